@@ -1,0 +1,45 @@
+//! Which agents owe reports.
+
+use std::time::Duration;
+
+use crate::books::Books;
+use crate::time::Span;
+
+/// An agent silent for longer than this is not expected back.
+const FORGOTTEN: Duration = Duration::from_secs(24 * 3600);
+
+/// Time for which a running agent's reports have not arrived.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Absence {
+    pub span: Span,
+    /// Still within the grace period. After it, the host counts as having no agent.
+    pub awaited: bool,
+}
+
+/// The reports that `host` owes within `span`. Time before a run's first report or after its last is not owed.
+pub fn absences(books: &Books, host: &str, span: Span) -> Vec<Absence> {
+    let reports: Vec<_> = books.reports(host).collect();
+    let enrolment = books.roster.get(host);
+    let owed = |hole: &Span| {
+        let before = reports.iter().rev().find(|report| report.span.end <= hole.start);
+        let after = reports.iter().find(|report| report.span.start >= hole.end);
+        match (before, after) {
+            (Some(before), _) if before.last => false,
+            (_, Some(after)) => after.sequence > 0,
+            (Some(_), None) => true,
+            (None, None) => enrolment.is_some_and(|known| {
+                let ended = known.reported.end + if known.stopped { Duration::ZERO } else { FORGOTTEN };
+                known.reported.start < hole.end && hole.start < ended
+            }),
+        }
+    };
+    let due = Span::new(span.start, span.end.min(books.timing.horizon(books.now)));
+    let holes = due.without(reports.iter().map(|report| report.span));
+    // The grace period runs from when the agent fell silent.
+    let recent = books.now - books.timing.grace;
+    let silent_since = |hole: Span| {
+        let last_word = enrolment.map(|known| known.reported.end).filter(|&end| end <= hole.start);
+        last_word.unwrap_or(hole.start)
+    };
+    holes.into_iter().filter(owed).map(|span| Absence { span, awaited: silent_since(span) > recent }).collect()
+}

@@ -1,0 +1,122 @@
+//! The samples that an answer is worked out from. Neither their order nor their repetition matters.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use crate::ports::{PortSample, SwitchReport};
+use crate::report::HostReport;
+use crate::time::{Span, Time};
+use crate::topology::{End, Topology};
+use crate::traffic::Rate;
+
+/// The longest window. A report can be longer, when its agent was down or stalled.
+pub const MAX_WINDOW: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Timing {
+    pub window: Duration,
+    /// How far apart the clocks of agents and switches may be.
+    pub clock_error: Duration,
+    /// How long a silent agent is waited for before its host counts as having none.
+    pub grace: Duration,
+}
+
+impl Default for Timing {
+    fn default() -> Self {
+        Self { window: Duration::from_secs(10), clock_error: Duration::from_secs(1), grace: Duration::from_secs(120) }
+    }
+}
+
+impl Timing {
+    /// The end of the last window whose reports should have arrived by `now`.
+    pub fn horizon(self, now: Time) -> Time {
+        (now - Duration::from_millis(750)).floor(self.window)
+    }
+}
+
+/// What is known of a host's agent apart from the reports at hand.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Enrolment {
+    /// From the start of its first report to the end of its latest.
+    pub reported: Span,
+    /// Its latest report said that it was stopping.
+    pub stopped: bool,
+    pub interfaces: Vec<KnownInterface>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct KnownInterface {
+    pub name: String,
+    pub addresses: Vec<IpAddr>,
+    pub speed: Option<Rate>,
+}
+
+#[derive(Debug)]
+pub struct Books<'a> {
+    pub topology: &'a Topology,
+    pub timing: Timing,
+    pub now: Time,
+    pub roster: BTreeMap<String, Enrolment>,
+    hosts: BTreeMap<String, BTreeMap<(Span, u64, u64), HostReport>>,
+    switches: BTreeMap<String, BTreeMap<String, Vec<PortSample>>>,
+}
+
+impl<'a> Books<'a> {
+    pub fn new(topology: &'a Topology, timing: Timing, now: Time) -> Self {
+        Self { topology, timing, now, roster: BTreeMap::new(), hosts: BTreeMap::new(), switches: BTreeMap::new() }
+    }
+
+    /// How far beyond a span its answer may need samples.
+    pub fn margin(topology: &Topology, timing: Timing) -> Duration {
+        let cache_age = topology.switches.values().map(|switch| switch.habits.cache_age).max().unwrap_or_default();
+        3 * timing.window + cache_age + timing.clock_error + MAX_WINDOW
+    }
+
+    pub fn add_host(&mut self, host: &str, report: HostReport) {
+        self.hosts.entry(host.into()).or_default().insert((report.span, report.run, report.sequence), report);
+    }
+
+    pub fn add_switch(&mut self, switch: &str, report: SwitchReport) {
+        let ports = self.switches.entry(switch.into()).or_default();
+        for port in report.ports {
+            let samples = ports.entry(port.name).or_default();
+            for sample in port.samples {
+                if let Err(at) = samples.binary_search(&sample) {
+                    samples.insert(at, sample);
+                }
+            }
+        }
+    }
+
+    pub(crate) fn hosts(&self) -> impl Iterator<Item = &str> {
+        self.hosts.keys().map(String::as_str)
+    }
+
+    /// A host's reports, in order of time.
+    pub(crate) fn reports(&self, host: &str) -> impl DoubleEndedIterator<Item = &HostReport> + use<'_> {
+        self.hosts.get(host).into_iter().flat_map(BTreeMap::values)
+    }
+
+    /// Each port of a switch with its samples, in order of time.
+    pub fn ports(&self, switch: &str) -> impl Iterator<Item = (&str, &[PortSample])> + use<'_> {
+        self.switches.get(switch).into_iter().flatten().map(|(name, samples)| (name.as_str(), samples.as_slice()))
+    }
+
+    /// The samples taken at one end of a link, in order of time.
+    pub(crate) fn samples(&self, end: &End) -> Vec<PortSample> {
+        match end {
+            End::Switch(port) => {
+                self.switches.get(&port.device).and_then(|ports| ports.get(&port.name)).cloned().unwrap_or_default()
+            }
+            End::Host(port) => {
+                let interfaces = self.reports(&port.device).flat_map(|report| &report.interfaces);
+                let own = interfaces.filter(|interface| interface.name == port.name);
+                let mut samples: Vec<_> = own.flat_map(|interface| interface.samples.iter().copied()).collect();
+                samples.sort_unstable();
+                samples
+            }
+            End::Site(_) | End::Unknown => Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! Raw counter readings to traffic. Switches and NICs both go through here.
+//!
+//! A counter that falls is never taken to have wrapped: 64 bits do not wrap in a port's life. What cannot be known
+//! is left out between two stretches, so it is never a spike and never a zero.
+
+use std::time::Duration;
+
+use crate::ports::{Field, PortSample};
+use crate::time::{Span, Time};
+use crate::traffic::{Rate, scale, total};
+
+/// How much earlier or later than its timestamp a reading may be, on top of the cache age, before a rise that is too
+/// fast for the port counts as bad data.
+const TIMING_SLACK: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Reading {
+    pub at: Time,
+    pub raw: u64,
+}
+
+/// At least two readings of a counter that ran without a break: in order, and never falling.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stretch(Vec<Reading>);
+
+impl Stretch {
+    fn new(readings: Vec<Reading>) -> Option<Self> {
+        (readings.len() >= 2).then_some(Self(readings))
+    }
+
+    pub fn readings(&self) -> &[Reading] {
+        &self.0
+    }
+
+    pub fn span(&self) -> Span {
+        Span::new(self.0[0].at, self.0[self.0.len() - 1].at)
+    }
+
+    pub fn rise(&self) -> u64 {
+        self.0[self.0.len() - 1].raw - self.0[0].raw
+    }
+
+    /// Each pair of neighbouring readings, with the rise between them.
+    pub fn steps(&self) -> impl Iterator<Item = (Span, u64)> {
+        self.0.windows(2).map(|pair| (Span::new(pair[0].at, pair[1].at), pair[1].raw - pair[0].raw))
+    }
+
+    /// The readings within `span`.
+    pub fn within(&self, span: Span) -> Option<Self> {
+        Self::new(self.0.iter().copied().filter(|reading| span.contains(reading.at)).collect())
+    }
+
+    /// The rise over `span`, supposing an even rate between readings.
+    pub fn estimate(&self, span: Span) -> u64 {
+        let value = |at: Time| {
+            let next = self.0.partition_point(|reading| reading.at < at).clamp(1, self.0.len() - 1);
+            let (before, after) = (self.0[next - 1], self.0[next]);
+            let whole = after.at.nanos().abs_diff(before.at.nanos());
+            let part = at.clamp(before.at, after.at).nanos().abs_diff(before.at.nanos());
+            before.raw + scale(after.raw - before.raw, part, whole)
+        };
+        value(span.end).saturating_sub(value(span.start))
+    }
+}
+
+/// The most that a counter can rise.
+#[derive(Clone, Copy, Debug)]
+pub struct Limit {
+    pub rate: Rate,
+    pub cache_age: Duration,
+}
+
+impl Limit {
+    fn allows(self, from: Reading, to: Reading) -> bool {
+        let most = self.rate.bytes_in(to.at.since(from.at) + self.cache_age + TIMING_SLACK);
+        to.raw.checked_sub(from.raw).is_some_and(|rise| rise <= most)
+    }
+}
+
+/// The readings of one counter among `samples`.
+pub fn readings(samples: &[PortSample], field: Field) -> Vec<Reading> {
+    samples.iter().filter_map(|sample| Some(Reading { at: sample.at, raw: sample.get(field)? })).collect()
+}
+
+/// Sorts readings into stretches, setting aside repeats, resets and bad values.
+pub fn stretches(mut readings: Vec<Reading>, limit: Limit) -> Vec<Stretch> {
+    readings.sort_unstable();
+    readings.dedup_by_key(|reading| reading.at);
+    let mut done = Vec::new();
+    let mut current: Vec<Reading> = Vec::new();
+    let mut rest = readings.as_slice();
+    while let Some((&reading, later)) = rest.split_first() {
+        rest = later;
+        let Some(&last) = current.last().filter(|&&last| !limit.allows(last, reading)) else {
+            current.push(reading);
+            continue;
+        };
+        // Zeros are also what a driver returns for as long as a reset takes, so look past all of them.
+        let later = &later[later.iter().take_while(|later| later.raw == 0).count()..];
+        let recovery = later.iter().take(3).find(|&&later| limit.allows(last, later));
+        let mut next = vec![reading];
+        match recovery {
+            // A dip or a wild value: the counter itself ran on.
+            Some(&recovery) if reading.raw > last.raw / 2 || !limit.allows(reading, recovery) => continue,
+            // A reset and a failed read look alike here, so the rise from zero cannot be trusted.
+            Some(_) if reading.raw == 0 => (next, rest) = (Vec::new(), later),
+            _ => {}
+        }
+        done.extend(Stretch::new(std::mem::replace(&mut current, next)));
+    }
+    done.extend(Stretch::new(current));
+    done
+}
+
+/// All that the counter is known to have risen; `None` if nothing is known.
+pub fn known_rise(stretches: &[Stretch]) -> Option<u64> {
+    (!stretches.is_empty()).then(|| total(stretches.iter().map(Stretch::rise)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The rise of each stretch, for readings 10 s apart on a 1 Gb/s port.
+    fn rises(values: &[u64]) -> Vec<u64> {
+        let readings = values.iter().zip(0..).map(|(&raw, n)| Reading { at: Time::from_secs(n * 10), raw }).collect();
+        let limit = Limit { rate: Rate(1_000_000_000), cache_age: Duration::ZERO };
+        stretches(readings, limit).iter().map(Stretch::rise).collect()
+    }
+
+    const HUGE: u64 = 9_000_000_000_000;
+
+    #[test]
+    fn a_reboot_is_unknown_and_the_new_baseline_is_used() {
+        assert_eq!(rises(&[HUGE, 500]), [0u64; 0]);
+        assert_eq!(rises(&[HUGE, 500, 1500]), [1000]);
+        assert_eq!(rises(&[HUGE, 0, 1500]), [1500]);
+        assert_eq!(rises(&[0, 1000, 10, 2000]), [1000, 1990]);
+    }
+
+    #[test]
+    fn a_small_dip_loses_nothing_and_adds_nothing() {
+        assert_eq!(rises(&[1_000_000, 999_990, 1_000_100]), [100]);
+        assert_eq!(rises(&[3_717_616_438, 3_717_611_343, 3_717_798_920]), [182_482]);
+    }
+
+    #[test]
+    fn a_rise_faster_than_the_port_is_set_aside() {
+        assert_eq!(rises(&[0, 100, 1_000_000_000_100, 1_000_000_000_300]), [100, 200]);
+        assert_eq!(rises(&[0, 100, 1_000_000_000_100, 300]), [300]);
+    }
+
+    #[test]
+    fn zeros_read_during_a_reset_do_not_book_the_lifetime_total() {
+        assert_eq!(rises(&[HUGE, 0, 0, 0, 0, 0, HUGE + 70]), [70]);
+        assert_eq!(rises(&[900, 1000, 0, 0, 1500, 1600]), [100, 100]);
+    }
+}

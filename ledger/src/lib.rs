@@ -1,0 +1,28 @@
+//! Every decision that Reconcile makes, as functions of their arguments: no I/O, no clock, no async.
+//!
+//! Samples ([`report`], [`ports`]) and a [`topology`] go into [`books::Books`]; [`explain::explain`] turns them
+//! into the one [`explanation::Explanation`] that every screen shows.
+
+#![forbid(unsafe_code)]
+
+mod attendance;
+mod balance;
+pub mod books;
+mod charge;
+mod condition;
+pub mod counters;
+mod crossing;
+mod envelope;
+pub mod explain;
+pub mod explanation;
+pub mod fold;
+mod measure;
+pub mod owner;
+pub mod peers;
+pub mod ports;
+pub mod report;
+pub mod routes;
+pub mod text;
+pub mod time;
+pub mod topology;
+pub mod traffic;

@@ -1,0 +1,88 @@
+//! What an agent says about one window.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use crate::owner::{Owner, Role};
+use crate::ports::PortSample;
+use crate::time::Span;
+use crate::traffic::Traffic;
+
+/// The other end of some traffic.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Peer {
+    /// Not IP, so it never left the local segment.
+    #[default]
+    Local,
+    Address(IpAddr),
+    /// Several small peers in one of the sites' prefixes, or outside all of them (a prefix of length 0).
+    Folded {
+        prefix: IpNet,
+        has_agent: bool,
+        /// Where their agents are, if that is not where the prefix is.
+        site: Option<String>,
+    },
+    /// A multicast group. Received traffic has a `source`.
+    Group {
+        group: IpAddr,
+        source: Option<IpAddr>,
+    },
+    /// It may have gone anywhere.
+    Unknown,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Claim {
+    /// An index into the report's `owners`.
+    pub owner: usize,
+    pub role: Role,
+    pub peer: Peer,
+    pub rx: Traffic,
+    pub tx: Traffic,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct InterfaceReport {
+    pub name: String,
+    /// The addresses whose traffic passes this interface's hooks.
+    pub addresses: Vec<IpAddr>,
+    /// The driver's counters at the end of the window, and in a run's first report also at the start.
+    pub samples: Vec<PortSample>,
+    pub claims: Vec<Claim>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum HookState {
+    Active,
+    /// Switched off by the operator.
+    Off,
+    Failed,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Hook {
+    pub name: String,
+    pub state: HookState,
+    /// How it is attached, or why it is not and what is lost.
+    pub detail: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct HostReport {
+    pub span: Span,
+    /// Random for each start of the agent. With `sequence` it identifies the report.
+    pub run: u64,
+    pub sequence: u64,
+    /// The agent stopped on purpose after this report.
+    pub last: bool,
+    /// How long after `span.end` the counters were read.
+    pub lag: Duration,
+    pub owners: Vec<Owner>,
+    pub interfaces: Vec<InterfaceReport>,
+    /// The hooks that were not active.
+    pub blind: Vec<Hook>,
+}

@@ -1,0 +1,163 @@
+//! Instants and spans, in nanoseconds since the Unix epoch.
+
+use std::fmt;
+use std::ops::{Add, Sub};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+/// An instant. Arithmetic saturates, so a wild timestamp from a device cannot overflow.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Time(i64);
+
+fn nanos(duration: Duration) -> i64 {
+    i64::try_from(duration.as_nanos()).unwrap_or(i64::MAX)
+}
+
+impl Time {
+    pub const fn from_nanos(nanos: i64) -> Self {
+        Self(nanos)
+    }
+
+    pub const fn from_secs(seconds: i64) -> Self {
+        Self(seconds.saturating_mul(1_000_000_000))
+    }
+
+    pub const fn nanos(self) -> i64 {
+        self.0
+    }
+
+    /// The latest multiple of `step` that is not after this instant.
+    pub fn floor(self, step: Duration) -> Self {
+        Self(self.0.saturating_sub(self.0.rem_euclid(nanos(step).max(1))))
+    }
+
+    /// How long after `earlier` this is; zero if it is before.
+    pub fn since(self, earlier: Self) -> Duration {
+        Duration::from_nanos(u64::try_from(self.0.saturating_sub(earlier.0)).unwrap_or(0))
+    }
+
+    pub fn distance(self, other: Self) -> Duration {
+        Duration::from_nanos(self.0.abs_diff(other.0))
+    }
+
+    pub fn timestamp(self) -> Timestamp {
+        Timestamp::from_nanosecond(self.0.into()).expect("64 bits of nanoseconds are within jiff's range")
+    }
+}
+
+impl From<Timestamp> for Time {
+    fn from(timestamp: Timestamp) -> Self {
+        let nanos = timestamp.as_nanosecond();
+        Self(i64::try_from(nanos).unwrap_or(if nanos < 0 { i64::MIN } else { i64::MAX }))
+    }
+}
+
+impl Add<Duration> for Time {
+    type Output = Self;
+    fn add(self, duration: Duration) -> Self {
+        Self(self.0.saturating_add(nanos(duration)))
+    }
+}
+
+impl Sub<Duration> for Time {
+    type Output = Self;
+    fn sub(self, duration: Duration) -> Self {
+        Self(self.0.saturating_sub(nanos(duration)))
+    }
+}
+
+impl fmt::Display for Time {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.timestamp().fmt(f)
+    }
+}
+
+impl Serialize for Time {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.timestamp().serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Time {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Timestamp::deserialize(deserializer).map(Self::from)
+    }
+}
+
+/// The time from `start` up to `end`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Span {
+    pub start: Time,
+    pub end: Time,
+}
+
+impl Span {
+    pub const fn new(start: Time, end: Time) -> Self {
+        Self { start, end }
+    }
+
+    pub fn duration(self) -> Duration {
+        self.end.since(self.start)
+    }
+
+    pub fn seconds(self) -> f64 {
+        self.duration().as_secs_f64()
+    }
+
+    pub fn is_empty(self) -> bool {
+        self.end <= self.start
+    }
+
+    pub fn contains(self, time: Time) -> bool {
+        self.start <= time && time <= self.end
+    }
+
+    pub fn overlap(self, other: Self) -> Option<Self> {
+        Some(Self::new(self.start.max(other.start), self.end.min(other.end))).filter(|both| !both.is_empty())
+    }
+
+    /// The shortest span that holds both.
+    pub fn hull(self, other: Self) -> Self {
+        Self::new(self.start.min(other.start), self.end.max(other.end))
+    }
+
+    pub fn widen(self, margin: Duration) -> Self {
+        Self::new(self.start - margin, self.end + margin)
+    }
+
+    /// The parts of this span that none of `covered`, sorted by start, reaches.
+    pub fn without(self, covered: impl IntoIterator<Item = Self>) -> Vec<Self> {
+        let mut holes = Vec::new();
+        let mut from = self.start;
+        for part in covered {
+            holes.extend(Self::new(from, part.start).overlap(self));
+            from = from.max(part.end);
+        }
+        holes.extend(Self::new(from, self.end).overlap(self));
+        holes
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn span(start: i64, end: i64) -> Span {
+        Span::new(Time::from_secs(start), Time::from_secs(end))
+    }
+
+    #[test]
+    fn holes_are_what_overlapping_parts_leave() {
+        let parts = [span(-5, 1), span(3, 6), span(4, 5), span(12, 20)];
+        assert_eq!(span(0, 10).without(parts), [span(1, 3), span(6, 10)]);
+    }
+
+    #[test]
+    fn the_ends_of_time_neither_overflow_nor_fail_to_print() {
+        let last = Time::from_nanos(i64::MAX) + Duration::MAX;
+        let first = Time::from_nanos(i64::MIN).floor(Duration::from_secs(10)) - Duration::MAX;
+        assert!(last.to_string().starts_with("2262-") && first.to_string().starts_with("1677-"));
+    }
+}

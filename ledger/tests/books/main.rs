@@ -1,0 +1,5 @@
+//! The ledger on a small invented network, whose truth each test knows from what it sent.
+
+mod network;
+mod properties;
+mod verdicts;

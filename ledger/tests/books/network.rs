@@ -1,0 +1,220 @@
+//! Sites oslo - ny - chi in a line. Hosts 0 to 2 of each site; a test chooses which have agents.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use ledger::books::{Books, Enrolment, KnownInterface, Timing};
+use ledger::explain::explain;
+use ledger::explanation::Explanation;
+use ledger::fold::Owners;
+use ledger::owner::{Kind, Owner, Role};
+use ledger::peers::{PeerMap, Prefixes};
+use ledger::ports::{Field, Habits, PortSample, PortSamples, SwitchReport};
+use ledger::report::{Claim, HostReport, InterfaceReport, Peer};
+use ledger::time::{Span, Time};
+use ledger::topology::{End, Link, Port, Switch, Topology};
+use ledger::traffic::{Rate, Traffic};
+
+pub const SITES: [&str; 3] = ["oslo", "ny", "chi"];
+pub const OSLO: u8 = 0;
+pub const NY: u8 = 1;
+pub const CHI: u8 = 2;
+pub const WINDOWS: i64 = 30;
+pub const SERVER_UID: u32 = 7;
+/// What the 1 Gb/s links move in a window.
+pub const LINE: u64 = 1_250_000_000;
+
+/// A site and a number.
+pub type Host = (u8, u8);
+
+pub fn name(host: Host) -> String {
+    format!("{}{}", SITES[usize::from(host.0)], host.1)
+}
+
+pub fn address(host: Host) -> IpAddr {
+    [198, 18, host.0, host.1 + 10].into()
+}
+
+pub fn windows(from: i64, to: i64) -> Span {
+    Span::new(Time::from_secs(from * 10), Time::from_secs(to * 10))
+}
+
+pub fn link(name: &str, a: &str, b: &str) -> Link {
+    let end = |text: &str| {
+        let port = Port::parse(text).unwrap();
+        if port.device.ends_with("-sw") { End::Switch(port) } else { End::Host(port) }
+    };
+    Link { name: name.into(), ends: [end(a), end(b)], capacity: None, framing: None }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Flow {
+    pub from: Host,
+    pub to: Host,
+    /// Whether the receiver opened the connection.
+    pub pulled: bool,
+    pub uid: u32,
+    pub window: i64,
+    pub bytes: u64,
+}
+
+pub fn pull(from: Host, to: Host, uid: u32, bytes: u64) -> impl Iterator<Item = Flow> {
+    (10..20).map(move |window| Flow { from, to, pulled: true, uid, window, bytes })
+}
+
+pub fn push(from: Host, to: Host, uid: u32, bytes: u64) -> impl Iterator<Item = Flow> {
+    pull(from, to, uid, bytes).map(|flow| Flow { pulled: false, ..flow })
+}
+
+#[derive(Clone, Debug)]
+pub enum Sample {
+    Host(String, HostReport),
+    Switch(String, SwitchReport),
+}
+
+#[derive(Clone, Debug)]
+pub struct Network {
+    pub flows: Vec<Flow>,
+    pub agents: Vec<Host>,
+    /// Agents that list no peer's address.
+    pub folding: Vec<Host>,
+    pub habits: Habits,
+    /// How old the switches' counters really are, and where in the window they are read, in milliseconds.
+    pub age: i64,
+    pub phase: i64,
+    pub links: Vec<Link>,
+    pub now: Time,
+}
+
+impl Network {
+    /// Hosts 0 and 1 have agents.
+    pub fn new(flows: impl IntoIterator<Item = Flow>) -> Self {
+        Self {
+            flows: flows.into_iter().collect(),
+            agents: (0..3).flat_map(|site| [(site, 0), (site, 1)]).collect(),
+            folding: Vec::new(),
+            habits: Habits { nominal_speed: false, ..Habits::LINUX },
+            age: 0,
+            phase: 3000,
+            links: vec![
+                link("oslo-ny", "oslo-sw:east", "ny-sw:west"),
+                link("ny-chi", "ny-sw:east", "chi-sw:west"),
+                link("chi0", "chi-sw:0", "chi0:eth0"),
+                link("chi2", "chi-sw:2", "chi2:eth0"),
+            ],
+            now: Time::from_secs(WINDOWS * 10 + 5),
+        }
+    }
+
+    pub fn topology(&self) -> Topology {
+        let prefixes = (0..).zip(SITES).map(|(n, site)| (format!("198.18.{n}.0/24").parse().unwrap(), site.into()));
+        let switches = SITES.map(|site| (format!("{site}-sw"), Switch { site: site.into(), habits: self.habits }));
+        Topology::new(Prefixes::new(prefixes), switches.into(), self.links.clone())
+    }
+
+    fn traffic(flow: &Flow) -> Traffic {
+        Traffic { bytes: flow.bytes, frames: flow.bytes.div_ceil(1514), padding: 0 }
+    }
+
+    /// A counter of the flows that `crosses` picks, each sent in a burst at the very start of its window.
+    fn counter(&self, at_ms: i64, crosses: impl Fn(&Flow) -> bool) -> u64 {
+        let mut by_window: BTreeMap<i64, u64> = BTreeMap::new();
+        for flow in self.flows.iter().filter(|flow| crosses(flow)) {
+            *by_window.entry(flow.window).or_default() += self.habits.framing.bytes(Self::traffic(flow));
+        }
+        let sent = |(window, bytes): (i64, u64)| {
+            let elapsed = u64::try_from(at_ms - self.age - window * 10_000).unwrap_or(0);
+            if elapsed >= 10_000 { bytes } else { bytes.min(elapsed * LINE / 10_000) }
+        };
+        5_000_000 + by_window.into_iter().map(sent).sum::<u64>()
+    }
+
+    fn switch_report(&self, site: u8, window: i64) -> SwitchReport {
+        let at = window * 10_000 + self.phase;
+        let port = |name: &str, beyond: &dyn Fn(Host) -> bool| {
+            let sample = PortSample::new(Time::from_nanos(at * 1_000_000))
+                .with(Field::OutOctets, self.counter(at, |flow| beyond(flow.to) && !beyond(flow.from)))
+                .with(Field::InOctets, self.counter(at, |flow| beyond(flow.from) && !beyond(flow.to)))
+                .with(Field::Speed, 1_000_000_000);
+            PortSamples { name: name.into(), samples: vec![sample] }
+        };
+        let mut ports = vec![port("east", &|host| host.0 > site), port("west", &|host| host.0 < site)];
+        ports.extend((0..3).map(|n| port(&n.to_string(), &|host| host == (site, n))));
+        SwitchReport { span: windows(window, window + 1), ports }
+    }
+
+    fn host_report(&self, host: Host, window: i64, map: &PeerMap) -> HostReport {
+        let mut owners = Owners::default();
+        let mine = self.flows.iter().filter(|f| f.window == window && (f.from == host) != (f.to == host));
+        let claims = mine.map(|flow| {
+            let received = flow.to == host;
+            let (uid, role) =
+                if received == flow.pulled { (flow.uid, Role::Opened) } else { (SERVER_UID, Role::Accepted) };
+            let far = address(if received { flow.from } else { flow.to });
+            let (traffic, none) = (Self::traffic(flow), Traffic::default());
+            Claim {
+                owner: owners.intern(&Owner { uid: Some(uid), ..Owner::of_kind(Kind::Process) }),
+                role,
+                peer: if self.folding.contains(&host) { map.fold(far) } else { Peer::Address(far) },
+                rx: if received { traffic } else { none },
+                tx: if received { none } else { traffic },
+            }
+        });
+        let claims = claims.collect();
+        HostReport {
+            span: windows(window, window + 1),
+            run: 1,
+            sequence: window.cast_unsigned(),
+            owners: owners.list().to_vec(),
+            interfaces: vec![InterfaceReport {
+                name: "eth0".into(),
+                addresses: vec![address(host)],
+                samples: vec![],
+                claims,
+            }],
+            ..HostReport::default()
+        }
+    }
+
+    pub fn samples(&self) -> Vec<Sample> {
+        let agents = self.agents.iter().map(|&host| (address(host), None)).collect();
+        let map = PeerMap { prefixes: self.topology().prefixes, agents };
+        let mut samples = Vec::new();
+        for window in 0..WINDOWS {
+            let switch = |(n, site)| Sample::Switch(format!("{site}-sw"), self.switch_report(n, window));
+            samples.extend((0..).zip(SITES).map(switch));
+            samples.extend(self.agents.iter().map(|&h| Sample::Host(name(h), self.host_report(h, window, &map))));
+        }
+        samples
+    }
+
+    pub fn books<'a>(&self, topology: &'a Topology, samples: Vec<Sample>) -> Books<'a> {
+        let timing = Timing { grace: Duration::from_secs(250), ..Timing::default() };
+        let mut books = Books::new(topology, timing, self.now);
+        for sample in samples {
+            match sample {
+                Sample::Switch(switch, report) => books.add_switch(&switch, report),
+                Sample::Host(host, report) => {
+                    let addresses = report.interfaces[0].addresses.clone();
+                    let interfaces =
+                        vec![KnownInterface { name: "eth0".into(), addresses, speed: Some(Rate(200_000_000)) }];
+                    let known = Enrolment { reported: report.span, stopped: false, interfaces };
+                    let known = books.roster.entry(host.clone()).or_insert(known);
+                    known.reported = known.reported.hull(report.span);
+                    books.add_host(&host, report);
+                }
+            }
+        }
+        books
+    }
+
+    pub fn explain_from(&self, samples: Vec<Sample>, link: &str, span: Span) -> Explanation {
+        let topology = self.topology();
+        explain(&self.books(&topology, samples), topology.find(link).unwrap(), span, 4)
+    }
+
+    pub fn explain(&self, link: &str) -> Explanation {
+        self.explain_from(self.samples(), link, windows(5, 25))
+    }
+}

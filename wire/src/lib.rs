@@ -1,0 +1,54 @@
+//! The contract between agents, the server and the store, with conversions to and from the ledger's types.
+//!
+//! A *packed* report is one byte, [`FORMAT`], followed by its protobuf message. The spool, the upload and the
+//! database all hold those same bytes, so fields from a newer agent survive an older server.
+
+mod addresses;
+pub mod host;
+pub mod map;
+pub mod switch;
+
+use prost::Message;
+
+#[allow(clippy::all, clippy::cast_possible_truncation)]
+pub mod proto {
+    tonic::include_proto!("reconcile.v1");
+}
+
+pub const FORMAT: u8 = 1;
+/// The largest upload, and so the largest report, in bytes.
+pub const MAX_UPLOAD: usize = 4 << 20;
+pub const MAX_REPORTS_PER_UPLOAD: usize = 256;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("it is in format {0}, and this release reads only format {FORMAT}; upgrade")]
+    Format(u8),
+    #[error("it is damaged: {0}")]
+    Decode(#[from] prost::DecodeError),
+    #[error("{0}")]
+    Invalid(&'static str),
+}
+
+pub fn pack(message: &impl Message) -> Vec<u8> {
+    [vec![FORMAT], message.encode_to_vec()].concat()
+}
+
+pub fn unpack<M: Message + Default>(packed: &[u8]) -> Result<M, Error> {
+    match packed.split_first() {
+        Some((&FORMAT, message)) => Ok(M::decode(message)?),
+        Some((&format, _)) => Err(Error::Format(format)),
+        None => Err(Error::Invalid("it is empty")),
+    }
+}
+
+/// Why `name` cannot be that of a host, switch or site, if it cannot.
+pub fn check_name(name: &str) -> Result<(), &'static str> {
+    if name.is_empty() || name.len() > 253 {
+        Err("a name has 1 to 253 characters")
+    } else if !name.chars().all(|c| c.is_alphanumeric() || matches!(c, '.' | '-' | '_')) {
+        Err("a name has only letters, digits, '.', '-' and '_'")
+    } else {
+        Ok(())
+    }
+}

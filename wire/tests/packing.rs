@@ -1,0 +1,127 @@
+use std::time::Duration;
+
+use ledger::owner::{Kind, Owner, Role};
+use ledger::peers::{PeerMap, Prefixes};
+use ledger::ports::{Field, PortSample, PortSamples, SwitchReport};
+use ledger::report::{Claim, Hook, HookState, HostReport, InterfaceReport, Peer};
+use ledger::time::{Span, Time};
+use ledger::traffic::Traffic;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use wire::proto;
+
+const SPAN: Span = Span::new(Time::from_secs(1_800_000_000), Time::from_secs(1_800_000_010));
+
+fn sample() -> PortSample {
+    PortSample::new(SPAN.end).with(Field::OutOctets, u64::MAX).with(Field::InErrors, 0)
+}
+
+fn report() -> HostReport {
+    let (v4, v6) = ("198.18.1.2".parse().unwrap(), "2001:db8::2".parse().unwrap());
+    let peers = [
+        Peer::Local,
+        Peer::Unknown,
+        Peer::Address(v4),
+        Peer::Address(v6),
+        Peer::Folded { prefix: "198.18.1.0/24".parse().unwrap(), has_agent: true, site: Some("chi".into()) },
+        Peer::Folded { prefix: "::/0".parse().unwrap(), has_agent: false, site: None },
+        Peer::Group { group: "239.1.1.1".parse().unwrap(), source: Some(v4) },
+        Peer::Group { group: "ff05::9".parse().unwrap(), source: None },
+    ];
+    let claim = |(peer, n): (Peer, u64)| Claim {
+        owner: usize::from(n > 2),
+        role: if n > 4 { Role::Opened } else { Role::Accepted },
+        peer,
+        rx: Traffic { bytes: n << 33, frames: n, padding: n % 3 },
+        tx: Traffic { bytes: n % 2 * 54, frames: n % 2, padding: n % 2 * 6 },
+    };
+    let name = |name: &str| Some(name.to_owned());
+    let user = Owner {
+        uid: Some(0),
+        user: name("root"),
+        program: name("rsync"),
+        via: name("ssh"),
+        ..Owner::of_kind(Kind::Process)
+    };
+    HostReport {
+        span: SPAN,
+        run: u64::MAX,
+        sequence: 7,
+        last: true,
+        lag: Duration::from_micros(1500),
+        owners: vec![
+            Owner::of_kind(Kind::Kernel),
+            Owner { job: name("9"), pod: name("a/b"), unit: name("u.service"), ..user },
+        ],
+        interfaces: vec![InterfaceReport {
+            name: "eth0".into(),
+            addresses: vec![v4, v6],
+            samples: vec![sample()],
+            claims: peers.into_iter().zip(0..).map(claim).collect(),
+        }],
+        blind: vec![Hook { name: "readers".into(), state: HookState::Off, detail: "by flag".into() }],
+    }
+}
+
+fn switch_report() -> SwitchReport {
+    SwitchReport { span: SPAN, ports: vec![PortSamples { name: "ethernet 1/2:1".into(), samples: vec![sample()] }] }
+}
+
+#[test]
+fn reports_come_back_as_they_were_packed() {
+    assert_eq!(wire::host::unpack(&wire::host::pack(&report())).unwrap(), report());
+    assert_eq!(wire::switch::unpack(&wire::switch::pack(&switch_report())).unwrap(), switch_report());
+}
+
+#[test]
+fn reports_stored_in_format_1_still_open() {
+    assert_eq!(wire::host::unpack(include_bytes!("../../fixtures/format-1/host-report.bin")).unwrap(), report());
+    assert_eq!(
+        wire::switch::unpack(include_bytes!("../../fixtures/format-1/switch-report.bin")).unwrap(),
+        switch_report()
+    );
+}
+
+#[test]
+fn a_newer_agents_kinds_and_counters_lose_no_bytes_but_a_newer_format_is_refused() {
+    let mut message: proto::HostReport = wire::unpack(&wire::host::pack(&report())).unwrap();
+    message.owners[0].kind = 99;
+    message.interfaces[0].samples[0].fields |= 1 << 40;
+    message.interfaces[0].samples[0].values.push(5);
+    let read = wire::host::unpack(&wire::pack(&message)).unwrap();
+    assert_eq!((read.owners[0].kind, read.interfaces), (Kind::Other, report().interfaces));
+    assert!(matches!(wire::host::unpack(&[2, 0]), Err(wire::Error::Format(2))));
+}
+
+#[test]
+fn a_claim_without_its_owner_is_refused() {
+    let orphaned = HostReport { owners: vec![], ..report() };
+    assert!(wire::host::unpack(&wire::host::pack(&orphaned)).unwrap_err().to_string().contains("owner"));
+}
+
+#[test]
+fn a_maps_version_changes_with_its_contents() {
+    let prefixes = Prefixes::new([("198.18.1.0/24".parse().unwrap(), "ny".to_owned())]);
+    let agents = [("198.18.1.2".parse().unwrap(), None), ("198.18.1.3".parse().unwrap(), Some("chi".to_owned()))];
+    let (map, window) = (PeerMap { prefixes, agents: agents.into() }, Duration::from_secs(5));
+    let encoded = wire::map::encode(&map, window);
+    assert_ne!(encoded.version, wire::map::encode(&map, window * 2).version);
+    assert_eq!(wire::map::decode(&encoded).unwrap(), (map, window));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn a_damaged_report_is_refused_or_still_consistent(damage in proptest::collection::vec(any::<(usize, u8)>(), 1..4)) {
+        let mut packed = wire::host::pack(&report());
+        let length = packed.len();
+        for (at, byte) in damage {
+            packed[at % length] = byte;
+        }
+        if let Ok(read) = wire::host::unpack(&packed) {
+            prop_assert!(!read.span.is_empty());
+            prop_assert!(read.interfaces.iter().flat_map(|i| &i.claims).all(|claim| claim.owner < read.owners.len()));
+        }
+    }
+}

@@ -1,1 +1,20 @@
+//! Counts a host's bytes at the wire, per segment, and names their owners from the sockets.
+//!
+//! The programs are in `bpf/`; start with `accounting.bpf.c`.
 
+mod accountant;
+mod cgroup;
+mod directory;
+mod error;
+mod hooks;
+mod inherited;
+mod layout;
+mod lookups;
+mod names;
+mod syscalls;
+mod tables;
+pub mod tc;
+
+pub use accountant::{Accountant, Harvest, Settings};
+pub use error::Error;
+pub use hooks::HookName;

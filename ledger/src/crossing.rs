@@ -129,7 +129,8 @@ impl<'a> Census<'a> {
             for report in books.reports(host) {
                 for interface in &report.interfaces {
                     // With its packet hook off an agent knows no peers, and senders' figures must serve.
-                    if !interface.claims.iter().any(|claim| report.owners[claim.owner].kind == Kind::Unseen) {
+                    let unseen = interface.claims.iter().any(|claim| report.owners[claim.owner].kind == Kind::Unseen);
+                    if !unseen || interface.claims.iter().any(|claim| claim.peer != Peer::Unknown) {
                         census.settle(host, &interface.name, &interface.addresses, report.span);
                     }
                 }

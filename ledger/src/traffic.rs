@@ -16,6 +16,14 @@ impl Traffic {
     pub fn is_empty(self) -> bool {
         self == Self::default()
     }
+
+    pub fn saturating_sub(self, other: Self) -> Self {
+        Self {
+            bytes: self.bytes.saturating_sub(other.bytes),
+            frames: self.frames.saturating_sub(other.frames),
+            padding: self.padding.saturating_sub(other.padding),
+        }
+    }
 }
 
 impl AddAssign for Traffic {

@@ -1,1 +1,4 @@
+//! Reads port counters from switches, into the ledger's one kind of sample.
 
+pub mod gnmi;
+pub mod profile;

@@ -7,6 +7,7 @@ use ledger::fold::MAX_CLAIMS;
 use ledger::owner::{Kind, Owner, Role};
 use ledger::ports::{Field, latest};
 use ledger::report::{Claim, Hook, HookState, HostReport, InterfaceReport, Peer};
+use ledger::sorting::MAX_ADDRESSES;
 use ledger::text::bounded;
 use ledger::time::Time;
 use ledger::traffic::{Rate, Traffic};
@@ -16,7 +17,6 @@ use crate::switch::{decode_samples, decode_span, encode_samples, encode_span};
 use crate::{Error, addresses, proto};
 
 pub const MAX_INTERFACES: usize = 64;
-pub const MAX_ADDRESSES: usize = 1024;
 /// More than any interface moves in a report; it keeps sums over a fleet far from overflowing.
 const MAX_COUNT: u64 = 1 << 56;
 

@@ -1,0 +1,50 @@
+//! `reconcile-agent detach`: removes what a killed agent left in the kernel.
+//!
+//! Only clsact filters can outlive an agent, and its tables go with them. Everything else ends with the process.
+
+use anyhow::{Result, bail};
+use clap::Args;
+use ledger::text::printable;
+use nic_stats::links::Netlink;
+
+use crate::sampler::named;
+use crate::{now, print, print_json};
+
+#[derive(Args)]
+pub struct Options {
+    /// Clean only this interface [default: all in this network namespace]
+    #[arg(long = "interface", short, value_name = "IF")]
+    interfaces: Vec<String>,
+}
+
+pub async fn detach(options: Options, json: bool) -> Result<()> {
+    let netlink = Netlink::open()?;
+    let links = netlink.links(now()).await?;
+    let mut chosen = options.interfaces.iter().map(|name| named(&links, name)).collect::<Result<Vec<_>, _>>()?;
+    if chosen.is_empty() {
+        chosen.extend(&links);
+    }
+    let has_ours = async |index| {
+        netlink.filters(index).await.is_ok_and(|all| all.iter().flatten().any(|name| host_ebpf::tc::is_ours(name)))
+    };
+    let (mut cleaned, mut in_use) = (Vec::new(), Vec::new());
+    for link in chosen {
+        if !has_ours(link.index).await {
+            continue;
+        } else if !host_ebpf::tc::remove_stale(link.index, &link.name) {
+            in_use.push(link.name.as_str());
+        } else if has_ours(link.index).await {
+            bail!("not permitted to remove the filters on {}; run as root, or grant CAP_NET_ADMIN", link.name);
+        } else {
+            cleaned.push(link.name.as_str());
+        }
+    }
+    if !in_use.is_empty() {
+        bail!("an agent is still running on {}; stop it, and it removes its own filters", in_use.join(", "));
+    }
+    if json {
+        return print_json(&serde_json::json!({ "cleaned": cleaned }));
+    }
+    let done = format!("Removed Reconcile's filters from {}.\n", printable(&cleaned.join(", ")));
+    Ok(print(if cleaned.is_empty() { "No agent has left anything behind.\n" } else { &done })?)
+}

@@ -1,0 +1,299 @@
+//! Follows the host's interfaces, keeps the hooks on them, and closes windows.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use futures_util::StreamExt;
+use host_ebpf::{Accountant, Harvest, HookName, Settings};
+use ipnet::IpNet;
+use ledger::fold::Owners;
+use ledger::ports::{Field, PortSample};
+use ledger::report::{Hook, HookState, InterfaceReport};
+use ledger::text;
+use ledger::time::{Span, Time};
+use nic_stats::ethtool::Ethtool;
+use nic_stats::links::{self, Change, Changes, Kind, Link, Netlink};
+use nic_stats::{rdma, stacking};
+
+use crate::interface::{Hooked, Interface, Reading};
+use crate::{BadInput, Counting, now};
+
+/// A window that is closed later than this ends when it is closed, not when it was due.
+const MAX_LAG: Duration = Duration::from_millis(500);
+
+/// All that was counted in one window, before folding.
+pub struct Window {
+    pub span: Span,
+    pub lag: Duration,
+    pub owners: Owners,
+    pub interfaces: Vec<InterfaceReport>,
+    pub hooks: Vec<Hook>,
+}
+
+pub struct Sampler {
+    netlink: Netlink,
+    ethtool: Ethtool,
+    changes: Changes,
+    /// Something has changed since the last survey.
+    stale: bool,
+    /// The names that were asked for, each with the device that last had it, which is followed through a rename.
+    asked: BTreeMap<String, Option<u32>>,
+    /// The name and controller of every device at the last survey.
+    surveyed: BTreeMap<u32, (String, Option<u32>)>,
+    addresses: Vec<IpNet>,
+    interfaces: BTreeMap<u32, Interface>,
+    /// `Err` holds why there are no hooks: nothing if they are switched off.
+    accountant: Result<Accountant, Option<String>>,
+    opened: (Time, Instant),
+}
+
+/// The device with this name, or an error with the names that there are.
+pub fn named<'a>(links: &'a [Link], name: &str) -> Result<&'a Link, BadInput> {
+    links.iter().find(|link| link.name == name).ok_or_else(|| {
+        let names = || links.iter().map(|link| link.name.clone());
+        let near = text::near_matches(name, names());
+        let known = if near.is_empty() { text::some_of(names()) } else { near.join(", ") };
+        BadInput(format!("there is no interface named {name}; this host has {known}"))
+    })
+}
+
+impl Sampler {
+    /// If BPF cannot be had, fails when `need_hooks`, and otherwise runs on the NICs' counters.
+    pub async fn start(options: &Counting, need_hooks: bool) -> Result<Self> {
+        let (changes, netlink) = (links::changes()?, Netlink::open()?);
+        let links = netlink.links(now()).await?;
+        for name in &options.interfaces {
+            named(&links, name)?;
+        }
+        let settings = Settings {
+            cgroup: options.cgroup.clone(),
+            off: options.without.clone(),
+            flow_entries: options.flow_entries,
+            count_entries: options.count_entries,
+            clsact: options.clsact,
+        };
+        let wanted = !options.counters_only && !options.without.contains(&HookName::Packets);
+        let accountant = match wanted.then(|| Accountant::start(&settings)) {
+            None => Err(None),
+            Some(Ok(accountant)) => Ok(accountant),
+            Some(Err(error)) if need_hooks || matches!(error, host_ebpf::Error::NotCgroup(_)) => {
+                return Err(error.into());
+            }
+            Some(Err(error)) => Err(Some(error.to_string())),
+        };
+        let mut sampler = Self {
+            netlink,
+            ethtool: Ethtool::open()?,
+            changes,
+            stale: true,
+            asked: options.interfaces.iter().map(|name| (name.clone(), None)).collect(),
+            surveyed: BTreeMap::new(),
+            addresses: Vec::new(),
+            interfaces: BTreeMap::new(),
+            accountant,
+            opened: (now(), Instant::now()),
+        };
+        sampler.survey().await?;
+        sampler.opened = (now(), Instant::now());
+        if need_hooks && sampler.interfaces.is_empty() {
+            return Err(BadInput("there is no physical interface here; name one with --interface".into()).into());
+        }
+        let failure =
+            |interface: &Interface| if let Hooked::Failed(why) = &interface.hooked { Some(why.clone()) } else { None };
+        let failures: Option<Vec<String>> = sampler.interfaces.values().map(failure).collect();
+        match failures.filter(|_| need_hooks).and_then(|all| all.into_iter().next()) {
+            Some(why) => anyhow::bail!(why),
+            None => Ok(sampler),
+        }
+    }
+
+    pub fn accountant(&self) -> Option<&Accountant> {
+        self.accountant.as_ref().ok()
+    }
+
+    /// When the open window began.
+    pub fn opened(&self) -> Time {
+        self.opened.0
+    }
+
+    /// Each interface's name and latest counters.
+    pub fn samples(&self) -> impl Iterator<Item = (&str, PortSample)> {
+        self.interfaces.values().map(|interface| (interface.name.as_str(), interface.last_sample()))
+    }
+
+    pub fn addresses(&self, name: &str) -> Vec<IpAddr> {
+        self.interfaces.values().filter(|interface| interface.name == name).flat_map(Interface::own_addresses).collect()
+    }
+
+    /// Ends when a device that may need counting has appeared; then call [`Self::survey`]. Safe to cancel.
+    pub async fn new_device(&mut self) {
+        while let Some(change) = self.changes.next().await {
+            self.stale = true;
+            let Change::Link(link) = change else { continue };
+            let is_news = self.surveyed.get(&link.index) != Some(&(link.name.clone(), link.controller));
+            let may_be_wanted = link.kind == Kind::Physical
+                || self.asked.contains_key(&link.name)
+                || self.asked.values().any(|index| index.is_some() && *index == link.controller)
+                || (self.asked.is_empty() && self.surveyed.len() < 16);
+            if is_news && may_be_wanted {
+                return;
+            }
+        }
+        std::future::pending().await
+    }
+
+    fn wanted(&mut self, links: &[Link]) -> BTreeSet<u32> {
+        if self.asked.is_empty() {
+            return stacking::physical(links);
+        }
+        let mut wanted = BTreeSet::new();
+        for (name, index) in &mut self.asked {
+            let link = links.iter().find(|link| Some(link.index) == *index).or(named(links, name).ok());
+            *index = link.map(|link| link.index);
+            wanted.extend(link.map(|link| stacking::lowest(links, link)).unwrap_or_default());
+        }
+        wanted
+    }
+
+    fn hook(&mut self, link: &Link) -> Hooked {
+        match &mut self.accountant {
+            Err(None) => Hooked::Off,
+            Err(Some(why)) => Hooked::Failed(why.clone()),
+            Ok(_) if !link.ethernet => Hooked::Failed("it is not an Ethernet interface".into()),
+            Ok(accountant) => accountant
+                .attach(link.index, &link.name)
+                .map_or_else(|why| Hooked::Failed(why.to_string()), Hooked::Yes),
+        }
+    }
+
+    /// Looks at every device and address, and starts counting on those that are new.
+    pub async fn survey(&mut self) -> Result<()> {
+        self.stale = false;
+        let (links, addresses) = (self.netlink.links(now()).await?, self.netlink.addresses().await?);
+        self.surveyed = links.iter().map(|link| (link.index, (link.name.clone(), link.controller))).collect();
+        self.addresses = addresses.iter().map(|&(_, address)| address).collect();
+        if let Ok(accountant) = &mut self.accountant {
+            let ports = |port: fn(Kind) -> Option<u16>| {
+                links.iter().filter_map(|link| port(link.kind)).collect::<BTreeSet<_>>().into_iter().collect::<Vec<_>>()
+            };
+            let vxlan = ports(|kind| if let Kind::Vxlan(port) = kind { Some(port) } else { None });
+            let geneve = ports(|kind| if let Kind::Geneve(port) = kind { Some(port) } else { None });
+            accountant.set_tunnel_ports(&vxlan, &geneve)?;
+        }
+        let wanted = self.wanted(&links);
+        for link in links.iter().filter(|link| wanted.contains(&link.index)) {
+            if !self.interfaces.contains_key(&link.index) && self.interfaces.len() < wire::host::MAX_INTERFACES {
+                let hooked = self.hook(link);
+                if let Some((_, first)) = self.read(link.index).await? {
+                    self.interfaces.insert(link.index, Interface::new(link.name.clone(), hooked, first));
+                }
+            }
+        }
+        for (&index, interface) in &mut self.interfaces {
+            let stack = stacking::with_uppers(&links, index);
+            let own = addresses.iter().filter(|(device, _)| stack.contains(device));
+            interface.addresses = own.map(|(_, address)| address.addr()).collect();
+            interface.wanted = wanted.contains(&index);
+        }
+        Ok(())
+    }
+
+    async fn read(&self, index: u32) -> Result<Option<(Link, Reading)>> {
+        let at = now();
+        let Some(link) = self.netlink.link(index, at).await? else { return Ok(None) };
+        let sample =
+            self.ethtool.speed(&link.name).map_or(link.sample, |speed| link.sample.with(Field::Speed, speed.0));
+        let rdma = (link.kind == Kind::Physical).then(|| rdma::sample("/sys".as_ref(), &link.name, at)).flatten();
+        let reading = Reading { sample, xdp: link.xdp, rdma, functions: link.functions.clone() };
+        Ok(Some((link, reading)))
+    }
+
+    fn hooks(&self) -> Vec<Hook> {
+        let packets = self.interfaces.values().map(|Interface { name, hooked, .. }| match hooked {
+            Hooked::Yes(method) => HookName::Packets.active(&format!("{name}: {method}")),
+            Hooked::Interrupted(why) => HookName::Packets.failed(format!("{name}: {why}, so it is attached again")),
+            Hooked::Failed(why) => HookName::Packets.failed(format!("{name}: {why}")),
+            Hooked::Off => HookName::Packets.off(),
+        });
+        let mut hooks: Vec<Hook> = packets.collect();
+        hooks.dedup();
+        match &self.accountant {
+            Ok(accountant) => hooks.extend_from_slice(accountant.cgroup_hooks()),
+            Err(_) => hooks.extend(HookName::ALL[1..].iter().map(|hook| hook.off())),
+        }
+        hooks
+    }
+
+    /// Says what cannot be seen.
+    pub fn warn(&self) {
+        for hook in self.hooks().iter().filter(|hook| hook.state == HookState::Failed) {
+            tracing::warn!("the {} hook is not running: {}", hook.name, text::printable(&hook.detail));
+        }
+    }
+
+    /// Ends the open window, which was due at `edge`, and opens the next.
+    pub async fn close(&mut self, edge: Option<Time>) -> Result<Window> {
+        // The NICs first, so that their counters are never ahead of the hooks'.
+        let mut readings = BTreeMap::new();
+        for &index in self.interfaces.keys() {
+            readings.extend(self.read(index).await?.map(|reading| (index, reading)));
+        }
+        if let Ok(accountant) = &mut self.accountant {
+            accountant.close_window()?;
+        }
+        let closed = now();
+        let end = edge.filter(|&edge| edge <= closed && closed.since(edge) <= MAX_LAG).unwrap_or(closed);
+        let (start, began) = std::mem::replace(&mut self.opened, (end, Instant::now()));
+        // If the clock was set back, the window still has its true length.
+        let start = if start < end { start } else { end - began.elapsed() };
+        let Harvest { mut owners, counts } =
+            self.accountant.as_mut().map_or(Ok(Harvest::default()), Accountant::harvest)?;
+        if self.stale {
+            self.survey().await?;
+        }
+
+        let mut reports = Vec::new();
+        for (index, interface) in &mut self.interfaces {
+            let reading = readings.get(index);
+            if let (Some((link, _)), Ok(accountant), Hooked::Yes(method)) =
+                (reading, &self.accountant, &interface.hooked)
+            {
+                let filters = if *method == "clsact" { self.netlink.filters(*index).await.ok() } else { None };
+                if accountant.is_displaced(*index, &link.name, filters.as_ref()) {
+                    interface.hooked = Hooked::Interrupted("it was removed, or another program was put before it");
+                }
+            }
+            interface.name = reading.map_or(&interface.name, |(link, _)| &link.name).clone();
+            let counts = counts.get(index).map_or(&[][..], Vec::as_slice);
+            reports.push(interface.close(
+                reading.map(|(_, reading)| reading.clone()),
+                counts,
+                &self.addresses,
+                &mut owners,
+            ));
+        }
+        let hooks = self.hooks();
+        self.repair(&readings);
+        Ok(Window { span: Span::new(start, end), lag: closed.since(end), owners, interfaces: reports, hooks })
+    }
+
+    /// Lets go of the interfaces that are gone or no longer wanted, and hooks again those that lost their hooks.
+    fn repair(&mut self, readings: &BTreeMap<u32, (Link, Reading)>) {
+        for (index, mut interface) in std::mem::take(&mut self.interfaces) {
+            if !interface.wanted {
+                self.accountant.iter_mut().for_each(|accountant| accountant.detach(index));
+                continue;
+            }
+            if let Some((link, _)) = readings.get(&index).filter(|_| !matches!(interface.hooked, Hooked::Yes(_))) {
+                if let Hooked::Interrupted(why) = interface.hooked {
+                    tracing::warn!("attaching to {} again: {why}", text::printable(&interface.name));
+                }
+                interface.hooked = self.hook(link);
+                interface.catching_up = true;
+            }
+            self.interfaces.insert(index, interface);
+        }
+    }
+}

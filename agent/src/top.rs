@@ -1,0 +1,183 @@
+//! `reconcile-agent top`: the claims of one host, live, with no server.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
+use std::io::IsTerminal;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Args;
+use ledger::owner::{Kind, Owner};
+use ledger::report::{Hook, HookState};
+use ledger::text::{self, fit};
+use ledger::time::Time;
+use ledger::traffic::{Rate, Traffic};
+use serde::Serialize;
+use tokio::time::{Instant, sleep_until};
+
+use crate::sampler::{Sampler, Window};
+use crate::{Counting, parse_duration, print, print_json};
+
+const REFRESH: Duration = Duration::from_secs(1);
+const LIVE_ROWS: usize = 20;
+/// Owners beyond this many in one run are added up as `other`.
+const MAX_OWNERS: usize = 10_000;
+
+#[derive(Args)]
+pub struct Options {
+    /// Stop after this long [default: at Ctrl-C]
+    #[arg(long = "for", value_name = "DURATION", value_parser = parse_duration)]
+    duration: Option<Duration>,
+    #[command(flatten)]
+    counting: Counting,
+}
+
+#[derive(Clone, Copy, Default, Serialize)]
+struct Amounts {
+    rx_bytes: u64,
+    tx_bytes: u64,
+    rx_frames: u64,
+    tx_frames: u64,
+}
+
+impl Amounts {
+    fn add(&mut self, rx: Traffic, tx: Traffic) {
+        self.rx_bytes += rx.bytes;
+        self.tx_bytes += tx.bytes;
+        self.rx_frames += rx.frames;
+        self.tx_frames += tx.frames;
+    }
+
+    fn bytes(self) -> u64 {
+        self.rx_bytes + self.tx_bytes
+    }
+}
+
+#[derive(Serialize)]
+struct Row<'a> {
+    #[serde(flatten)]
+    owner: &'a Owner,
+    #[serde(flatten)]
+    total: Amounts,
+    #[serde(skip)]
+    latest: Amounts,
+}
+
+#[derive(Serialize)]
+struct Summary<'a> {
+    start: Time,
+    end: Time,
+    claims: Vec<Row<'a>>,
+    /// The sum of the claims on each interface.
+    interfaces: &'a BTreeMap<String, Amounts>,
+    hooks: &'a [Hook],
+}
+
+#[derive(Default)]
+struct Totals {
+    start: Time,
+    end: Time,
+    /// Each owner's amounts in all, and in the latest window.
+    owners: HashMap<Owner, (Amounts, Amounts)>,
+    latest: Duration,
+    interfaces: BTreeMap<String, Amounts>,
+    /// Their latest state, and every failure before.
+    hooks: Vec<Hook>,
+}
+
+impl Totals {
+    fn add(&mut self, window: Window) {
+        (self.end, self.latest) = (window.span.end, window.span.duration());
+        self.hooks.retain(|hook| hook.state == HookState::Failed && !window.hooks.contains(hook));
+        self.hooks.extend(window.hooks);
+        self.owners.values_mut().for_each(|(_, latest)| *latest = Amounts::default());
+        let mut by_owner = vec![[Traffic::default(); 2]; window.owners.list().len()];
+        for interface in window.interfaces {
+            let sum = self.interfaces.entry(interface.name).or_default();
+            for claim in interface.claims {
+                sum.add(claim.rx, claim.tx);
+                by_owner[claim.owner][0] += claim.rx;
+                by_owner[claim.owner][1] += claim.tx;
+            }
+        }
+        for (owner, [rx, tx]) in window.owners.list().iter().zip(by_owner) {
+            let listed = self.owners.len() < MAX_OWNERS || self.owners.contains_key(owner);
+            let (total, latest) =
+                self.owners.entry(if listed { owner.clone() } else { Owner::of_kind(Kind::Other) }).or_default();
+            total.add(rx, tx);
+            latest.add(rx, tx);
+        }
+    }
+
+    fn summary(&self, live: bool) -> Summary<'_> {
+        let mut claims: Vec<Row> =
+            self.owners.iter().map(|(owner, &(total, latest))| Row { owner, total, latest }).collect();
+        claims.sort_by_key(|row| (Reverse((if live { row.latest.bytes() } else { 0 }, row.total.bytes())), row.owner));
+        Summary { start: self.start, end: self.end, claims, interfaces: &self.interfaces, hooks: &self.hooks }
+    }
+
+    /// With the latest window's rates if `live`, or else the mean rates.
+    fn render(&self, live: bool) -> String {
+        let (summary, elapsed) = (self.summary(live), self.end.since(self.start));
+        let line = |names: [String; 3], rows: &[Row]| {
+            let sum = |part: fn(&Row) -> u64| rows.iter().map(part).sum::<u64>();
+            let (rx, tx) = (sum(|row| row.total.rx_bytes), sum(|row| row.total.tx_bytes));
+            let latest = [sum(|row| row.latest.rx_bytes), sum(|row| row.latest.tx_bytes)]
+                .map(|bytes| Rate::of(bytes, self.latest));
+            let rates = if live { latest } else { [rx, tx].map(|bytes| Rate::of(bytes, elapsed)) };
+            [&names[..], &rates.map(text::rate), &[rx, tx].map(text::volume)].concat()
+        };
+        let label = |label: String| [label, String::new(), String::new()];
+        let (listed, rest) =
+            summary.claims.split_at(summary.claims.len().min(if live { LIVE_ROWS } else { usize::MAX }));
+        let mut rows =
+            vec![["WHO", "PROGRAM", "JOB / UNIT", "IN", "OUT", "RECEIVED", "SENT"].map(String::from).to_vec()];
+        rows.extend(listed.chunks(1).map(|row| {
+            let owner = row[0].owner;
+            line([fit(owner.who(), 12), fit(&owner.what(), 22), fit(&owner.workload().unwrap_or_default(), 18)], row)
+        }));
+        rows.extend((!rest.is_empty()).then(|| line(label(text::count(rest.len(), "other")), rest)));
+        rows.push(line(label("Total".into()), &summary.claims));
+        let interfaces = fit(&text::some_of(self.interfaces.keys()), 40);
+        let rates = if live { "the last second's" } else { "means" };
+        let mut out = format!("{interfaces}  {} counted at the wire; rates are {rates}\n\n", text::duration(elapsed));
+        out += &text::table(&rows, &[3, 4, 5, 6]);
+        for hook in self.hooks.iter().filter(|hook| hook.state != HookState::Active) {
+            out += &format!("NOT SEEN  {} hook: {}\n", hook.name, text::printable(&hook.detail));
+        }
+        out
+    }
+}
+
+pub async fn top(options: Options, json: bool) -> Result<()> {
+    const CLEAR: &str = "\x1b[H\x1b[2J";
+    let mut stop = std::pin::pin!(crate::stop_signal()?);
+    let mut sampler = Sampler::start(&options.counting, true).await?;
+    let live = !json && std::io::stdout().is_terminal();
+    if !live {
+        eprintln!("ready");
+    }
+    let mut totals = Totals { start: sampler.opened(), ..Totals::default() };
+    let (end, mut tick) = (options.duration.map(|duration| Instant::now() + duration), Instant::now() + REFRESH);
+    loop {
+        let last = tokio::select! {
+            () = sleep_until(end.map_or(tick, |end| end.min(tick))) => end.is_some_and(|end| end <= Instant::now()),
+            () = &mut stop => true,
+            () = sampler.new_device() => {
+                sampler.survey().await?;
+                continue;
+            }
+        };
+        tick = Instant::now() + REFRESH;
+        totals.add(sampler.close(None).await?);
+        if live {
+            print(&format!("{CLEAR}{}", totals.render(!last)))?;
+        }
+        match last {
+            false => {}
+            true if json => return print_json(&totals.summary(false)),
+            true if live => return Ok(()),
+            true => return Ok(print(&totals.render(false))?),
+        }
+    }
+}

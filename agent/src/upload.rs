@@ -1,0 +1,86 @@
+//! The connection to the server.
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use clap::Args;
+use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
+use wire::proto::ingest_client::IngestClient;
+use wire::proto::{UploadReply, UploadRequest};
+
+use crate::BadInput;
+
+/// The largest map that is accepted: several hundred thousand agents' addresses.
+const MAX_REPLY: usize = 16 << 20;
+
+#[derive(Args, Clone)]
+pub struct Options {
+    /// The server's agent_listen: https://HOST:PORT, http://ADDRESS:PORT on loopback, or unix:PATH
+    #[arg(long, value_name = "URL")]
+    pub server: String,
+    /// Trust this authority for the server's certificate [default: the system's]
+    #[arg(long, value_name = "FILE")]
+    ca_file: Option<PathBuf>,
+    /// This agent's certificate
+    #[arg(long, value_name = "FILE", requires = "key_file")]
+    cert_file: Option<PathBuf>,
+    /// The key of that certificate
+    #[arg(long, value_name = "FILE", requires = "cert_file")]
+    key_file: Option<PathBuf>,
+}
+
+#[derive(Clone)]
+pub struct Server(IngestClient<Channel>);
+
+fn endpoint(options: &Options) -> Result<Endpoint> {
+    let url = &options.server;
+    let bad = || {
+        BadInput(format!(
+            "{url} is not a server's address; write https://HOST:8471, http://127.0.0.1:8471 or unix:PATH"
+        ))
+    };
+    let endpoint = Endpoint::from_shared(url.clone()).map_err(|_| bad())?;
+    if url.strip_prefix("unix:").is_some_and(|path| !path.is_empty()) {
+        return Ok(endpoint);
+    }
+    let host = endpoint.uri().host().ok_or_else(bad)?.trim_matches(['[', ']']).to_owned();
+    if url.starts_with("https://") {
+        let read =
+            |path: &PathBuf| std::fs::read(path).map_err(|e| BadInput(format!("cannot read {}: {e}", path.display())));
+        let mut tls = ClientTlsConfig::new().domain_name(host);
+        tls = match &options.ca_file {
+            Some(path) => tls.ca_certificate(Certificate::from_pem(read(path)?)),
+            None => tls.with_native_roots(),
+        };
+        if let Some((certificate, key)) = options.cert_file.as_ref().zip(options.key_file.as_ref()) {
+            tls = tls.identity(Identity::from_pem(read(certificate)?, read(key)?));
+        }
+        endpoint.tls_config(tls).context("cannot use the certificates")
+    } else if !url.starts_with("http://") {
+        Err(bad().into())
+    } else if host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback()) {
+        Ok(endpoint)
+    } else {
+        Err(BadInput(format!("{url} would send users' names in the clear; use https://, or http:// on loopback"))
+            .into())
+    }
+}
+
+impl Server {
+    /// Checks the options. Connects when first used, and again after any failure.
+    pub fn new(options: &Options) -> Result<Self> {
+        let endpoint = endpoint(options)?.connect_timeout(Duration::from_secs(5)).timeout(Duration::from_secs(30));
+        let endpoint =
+            endpoint.http2_keep_alive_interval(Duration::from_secs(20)).keep_alive_timeout(Duration::from_secs(10));
+        Ok(Self(IngestClient::new(endpoint.connect_lazy()).max_decoding_message_size(MAX_REPLY)))
+    }
+
+    pub async fn upload(&mut self, request: UploadRequest) -> Result<UploadReply> {
+        self.0.upload(request).await.map(tonic::Response::into_inner).map_err(|status| {
+            let cause = std::iter::successors(std::error::Error::source(&status), |cause| cause.source()).last();
+            anyhow!(cause.map_or_else(|| status.message().to_owned(), ToString::to_string))
+        })
+    }
+}

@@ -1,0 +1,133 @@
+// The sums that the agent reads: one for each interface, owner, pair of addresses and core.
+//
+// The core is part of the key, so no two cores write one entry and no atomic operation is needed. There are two
+// tables: the agent switches the programs to the other one, waits until none can still be running, and empties this
+// one. No byte is lost when a table fills: first the peer is given up, and then the owner.
+#pragma once
+
+#include "packet.h"
+
+struct count {
+	struct tally rx, tx;
+	u64 owner;
+	struct address local, peer;
+	u32 ifindex;
+	// An enum family, or PEER_UNKNOWN.
+	u32 family;
+};
+
+#define PEER_UNKNOWN 3
+
+struct counts {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__uint(max_entries, 1);
+	__type(key, u64);
+	__type(value, struct count);
+} counts_even SEC(".maps"), counts_odd SEC(".maps");
+
+// The entries in each table. Written only when one is added.
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(max_entries, 2);
+	__type(key, u32);
+	__type(value, u64);
+} counts_used SEC(".maps");
+
+struct overflow {
+	struct tally rx, tx;
+};
+
+// By interface. The agent adds the entry before it attaches, and never resets it.
+struct {
+	__uint(type, BPF_MAP_TYPE_PERCPU_HASH);
+	__uint(max_entries, 128);
+	__type(key, u32);
+	__type(value, struct overflow);
+} overflow SEC(".maps");
+
+static __always_inline struct count *find_count(u32 epoch, u64 key)
+{
+	if (epoch & 1) {
+		struct count *count = bpf_map_lookup_elem(&counts_odd, &key);
+
+		// Keeps the two calls apart: the kernel inlines a lookup only where it knows the map.
+		opaque(count);
+		return count;
+	}
+	return bpf_map_lookup_elem(&counts_even, &key);
+}
+
+static __always_inline void add(struct tally *sum, const struct tally *more)
+{
+	sum->bytes += more->bytes;
+	sum->frames += more->frames;
+	sum->padding += more->padding;
+}
+
+static __always_inline u64 count_key(u64 owner, u32 ifindex, u32 family, const struct address *local,
+				     const struct address *peer)
+{
+	u64 key = mix(mix(seed, (u64)ifindex << 32 | bpf_get_smp_processor_id() << 2 | family), owner);
+
+	if (family == V4)
+		return mix(key, local->word[0] << 32 | peer->word[0]);
+	if (family == V6)
+		return mix(mix(key, fold_v6(local->word[0], local->word[1])), fold_v6(peer->word[0], peer->word[1]));
+	return key;
+}
+
+// Adds the amounts in `entry` to its sum, which may be new. Leaves the sum's key in `key`, or 0 if it overflowed.
+__noinline int book_slowly(struct count *entry, u32 epoch, u64 *key)
+{
+	u32 table = epoch & 1;
+	u64 *used = bpf_map_lookup_elem(&counts_used, &table);
+
+	if (!entry || !key || !used)
+		return 0;
+	*key = count_key(entry->owner, entry->ifindex, entry->family, &entry->local, &entry->peer);
+	struct count *sum = find_count(epoch, *key);
+
+	if (!sum && entry->family != NOT_IP && *used >= counts_with_peer) {
+		entry->family = PEER_UNKNOWN;
+		*key = count_key(entry->owner, entry->ifindex, PEER_UNKNOWN, &entry->local, &entry->peer);
+		sum = find_count(epoch, *key);
+	}
+	if (sum) {
+		add(&sum->rx, &entry->rx);
+		add(&sum->tx, &entry->tx);
+		return 0;
+	}
+	if (!bpf_map_update_elem(table ? &counts_odd : &counts_even, key, entry, BPF_NOEXIST)) {
+		__sync_fetch_and_add(used, 1);
+		return 0;
+	}
+	// Full, busy or out of memory.
+	struct overflow *rest = bpf_map_lookup_elem(&overflow, &entry->ifindex);
+
+	if (rest) {
+		add(&rest->rx, &entry->rx);
+		add(&rest->tx, &entry->tx);
+	}
+	*key = 0;
+	return 0;
+}
+
+// Counts a packet, and returns the key of the sum that holds it.
+static __always_inline u64 book(u32 ifindex, const struct packet *p, const struct tally *tally, u64 owner, u32 epoch,
+				bool received)
+{
+	const struct address *local = received ? &p->dst : &p->src, *peer = received ? &p->src : &p->dst;
+	u64 key = count_key(owner, ifindex, p->family, local, peer);
+	struct count *sum = find_count(epoch, key);
+
+	if (likely(sum)) {
+		add(received ? &sum->rx : &sum->tx, tally);
+		return key;
+	}
+	struct count entry = { .owner = owner, .local = *local, .peer = *peer, .ifindex = ifindex, .family = p->family };
+
+	*(received ? &entry.rx : &entry.tx) = *tally;
+	book_slowly(&entry, epoch, &key);
+	return key;
+}

@@ -1,0 +1,135 @@
+// Remembers each flow's owner for the packets that reach tc without a socket: all that are received, and those
+// that a container sent through a router or NAT.
+//
+// The table is a cache. It has no locks and is written only when an owner changes, and an entry that is pushed out
+// comes back with the flow's next packet.
+#pragma once
+
+#include "packet.h"
+
+#define WAYS 4
+
+// `check` is the flow's hash xor the owner, so an entry that another core has half written matches no flow.
+struct flow_set {
+	struct {
+		u64 check, owner;
+	} way[WAYS];
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	// Page-aligned, so that a set is one cache line.
+	__uint(map_flags, BPF_F_MMAPABLE);
+	__uint(max_entries, 1);
+	__type(key, u32);
+	__type(value, struct flow_set);
+} flows SEC(".maps");
+
+// Part of the hash of every flow that is not TCP. Such a flow has no SYN to say that its ports have a new owner, so
+// all the flows of a local port are forgotten at once when its socket is closed or changes hands.
+u16 port_generation[65536];
+
+static __always_inline void forget_port(u16 port)
+{
+	port_generation[port]++;
+}
+
+static __always_inline u64 flow_hash(u64 local, u64 peer, u16 local_port, u16 peer_port, u8 protocol)
+{
+	u64 generation = 0, port = local_port;
+
+	if (protocol != IPPROTO_TCP) {
+		opaque(port);
+		generation = port_generation[port & 0xffff];
+	}
+	return mix(mix(mix(seed, local), peer), generation << 40 | (u64)protocol << 32 | (u32)local_port << 16 | peer_port);
+}
+
+static __always_inline u64 flow_of(const struct packet *p, bool received)
+{
+	return received ? flow_hash(p->inner_dst, p->inner_src, p->dport, p->sport, p->protocol) :
+			  flow_hash(p->inner_src, p->inner_dst, p->sport, p->dport, p->protocol);
+}
+
+static __always_inline struct flow_set *set_of(u64 flow)
+{
+	u32 index = flow & flow_mask;
+
+	return bpf_map_lookup_elem(&flows, &index);
+}
+
+static __always_inline u64 recall(u64 flow)
+{
+	struct flow_set *set = set_of(flow);
+
+	if (!set)
+		return 0;
+#pragma unroll
+	for (int n = 0; n < WAYS; n++) {
+		u64 owner = *(volatile u64 *)&set->way[n].owner;
+
+		if ((set->way[n].check ^ owner) == flow)
+			return owner;
+	}
+	return 0;
+}
+
+__noinline int rewrite(u64 flow, u64 owner)
+{
+	struct flow_set *set = set_of(flow);
+	u64 choice = WAYS;
+
+	if (!set)
+		return 0;
+#pragma unroll
+	for (int n = 0; n < WAYS; n++) {
+		if ((set->way[n].check ^ set->way[n].owner) == flow)
+			set->way[n].check = set->way[n].owner = 0;
+		if (!set->way[n].owner)
+			choice = n;
+	}
+	if (!owner)
+		return 0;
+	if (choice == WAYS)
+		choice = bpf_get_prandom_u32();
+	opaque(choice);
+	set->way[choice & (WAYS - 1)].owner = owner;
+	set->way[choice & (WAYS - 1)].check = flow ^ owner;
+	return 0;
+}
+
+// With owner 0, forgets the flow.
+static __always_inline void remember(u64 flow, u64 owner)
+{
+	if (unlikely(recall(flow) != owner))
+		rewrite(flow, owner);
+}
+
+// The flow as its socket knows it, if this host translated the packet's addresses; else 0.
+static __always_inline u64 flow_before_nat(struct __sk_buff *skb)
+{
+	struct sk_buff *buffer = (void *)skb;
+	struct conntrack_tuple tuple;
+
+	if (!bpf_core_field_exists(buffer->_nfct) || !bpf_core_type_exists(struct nf_conn))
+		return 0;
+	unsigned long tracked = BPF_CORE_READ(buffer, _nfct);
+	struct nf_conn *connection = (void *)(tracked & ~NFCT_INFO_MASK);
+
+	if (!connection)
+		return 0;
+	void *as_sent = &connection->tuplehash[0].tuple;
+
+	if ((tracked & NFCT_INFO_MASK) >= IP_CT_IS_REPLY)
+		as_sent += bpf_core_type_size(struct nf_conntrack_tuple_hash);
+	if (bpf_probe_read_kernel(&tuple, sizeof(tuple), as_sent))
+		return 0;
+	u64 src[2], dst[2];
+
+	__builtin_memcpy(src, tuple.src, 16);
+	__builtin_memcpy(dst, tuple.dst, 16);
+	bool v6 = tuple.family == AF_INET6;
+
+	return flow_hash(v6 ? fold_v6(src[0], src[1]) : tuple.src[0], v6 ? fold_v6(dst[0], dst[1]) : tuple.dst[0],
+			 tuple.sport, is_icmp(tuple.protocol) ? 0 : tuple.dport, tuple.protocol);
+}

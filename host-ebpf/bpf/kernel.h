@@ -1,0 +1,176 @@
+// The few kernel fields that the programs read. The loader finds their real offsets in the running kernel's BTF.
+#pragma once
+
+#include <linux/bpf.h>
+#include <linux/if_ether.h>
+#include <linux/in.h>
+#include <linux/in6.h>
+#include <stdbool.h>
+#include <stddef.h>
+
+#include <bpf/bpf_core_read.h>
+#include <bpf/bpf_endian.h>
+#include <bpf/bpf_helpers.h>
+
+typedef __u8 u8;
+typedef __u16 u16;
+typedef __u32 u32;
+typedef __u64 u64;
+
+#define likely(x) __builtin_expect(!!(x), 1)
+#define unlikely(x) __builtin_expect(!!(x), 0)
+// Stops the compiler from reasoning away a bounds check that the verifier needs to see.
+#define opaque(x) asm volatile("" : "+r"(x))
+
+#define SOCK_STREAM 1
+#define SOCK_RAW 3
+#define AF_INET 2
+#define AF_INET6 10
+#define PF_KTHREAD 0x00200000
+#define IP_CT_IS_REPLY 3
+#define NFCT_INFO_MASK 7UL
+
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+
+struct inode {
+	unsigned long i_ino;
+};
+
+struct qstr {
+	const unsigned char *name;
+};
+
+struct dentry {
+	struct qstr d_name;
+};
+
+struct path {
+	struct dentry *dentry;
+};
+
+struct file {
+	struct path f_path;
+	struct inode *f_inode;
+};
+
+struct fdtable {
+	unsigned int max_fds;
+	struct file **fd;
+};
+
+struct files_struct {
+	struct fdtable *fdt;
+};
+
+struct mm_struct {
+	unsigned long arg_start, arg_end;
+	struct file *exe_file;
+};
+
+struct kuid {
+	unsigned int val;
+};
+
+struct cred {
+	struct kuid uid, euid;
+};
+
+struct kernfs_node {
+	const char *name;
+	u64 id;
+};
+
+struct cgroup_subsys_state {
+	struct cgroup *cgroup;
+	struct cgroup_subsys_state *parent;
+};
+
+struct cgroup {
+	struct cgroup_subsys_state self;
+	struct kernfs_node *kn;
+};
+
+struct css_set {
+	struct cgroup *dfl_cgrp;
+};
+
+struct task_struct {
+	unsigned int flags;
+	int tgid;
+	u64 start_time, self_exec_id;
+	char comm[16];
+	struct task_struct *group_leader, *real_parent;
+	struct mm_struct *mm;
+	const struct cred *real_cred;
+	struct files_struct *files;
+	struct css_set *cgroups;
+};
+
+struct pt_regs___x86 {
+	unsigned long di, dx;
+};
+
+struct pt_regs___arm64 {
+	u64 regs[31];
+	u64 orig_x0;
+};
+
+struct ns_common {
+	unsigned int inum;
+};
+
+struct net {
+	struct ns_common ns;
+};
+
+struct possible_net {
+	struct net *net;
+};
+
+struct sock_common {
+	u16 skc_dport, skc_num;
+	struct possible_net skc_net;
+};
+
+struct socket_lock {
+	int owned;
+};
+
+struct sock {
+	struct sock_common __sk_common;
+	struct socket_lock sk_lock;
+	u8 sk_kern_sock : 1;
+	u16 sk_type;
+	struct kuid sk_uid;
+	struct socket *sk_socket;
+};
+
+struct socket {
+	struct file *file;
+	struct sock *sk;
+};
+
+struct sk_buff {
+	unsigned long _nfct;
+};
+
+struct nf_conntrack_tuple_hash {
+	struct nf_conntrack_tuple {
+		u8 unused;
+	} tuple;
+};
+
+struct nf_conn {
+	struct nf_conntrack_tuple_hash tuplehash[2];
+};
+
+#pragma clang attribute pop
+
+// struct nf_conntrack_tuple, whose layout has not changed since Linux 2.6.
+struct conntrack_tuple {
+	u32 src[4];
+	u16 sport, family;
+	u32 dst[4];
+	u16 dport;
+	u8 protocol, direction;
+};

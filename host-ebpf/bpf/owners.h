@@ -1,0 +1,290 @@
+// Who uses a socket. Each socket carries a tag that outlives the process, so bytes still queued at exit have a name.
+#pragma once
+
+#include "flows.h"
+
+// An owner is one word: a number, what it is the number of, and the socket's role. 0 is nobody.
+enum role { ROLE_UNKNOWN, ROLE_OPENED, ROLE_ACCEPTED };
+enum owner_type { OWNER_PROCESS = 1, OWNER_USER, OWNER_KERNEL };
+#define ROLE_MASK 3
+#define OWNER(type, number) ((u64)(number) << 4 | (type) << 2)
+#define KERNEL_NFS_CLIENT 1
+#define KERNEL_NFS_SERVER 2
+#define NFS_PORT 2049
+
+struct tag {
+	u64 owner;
+	// The process that was last seen working on the socket, whether or not it became the owner.
+	u64 last_seen;
+	// When the owner started.
+	u64 born;
+	// The port that its packets have on the wire, if NAT changes it.
+	u16 wire_port;
+	// It is in another network namespace, so its packets may reach tc without it.
+	bool foreign;
+	// It is older than its tag, so its first packet says nothing of its role.
+	bool adopted;
+	bool kernel, closed;
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_SK_STORAGE);
+	// An accepted socket starts with its listener's tag.
+	__uint(map_flags, BPF_F_NO_PREALLOC | BPF_F_CLONE);
+	__type(key, int);
+	__type(value, struct tag);
+} tags SEC(".maps");
+
+// The owners of sockets older than the agent, by inode, as it found them in /proc.
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__uint(max_entries, 1);
+	__type(key, u64);
+	__type(value, u64);
+} inherited SEC(".maps");
+
+#define ARGUMENTS 384
+#define CGROUP_NAME 128
+#define CGROUP_NAMES 384
+#define CGROUP_DEPTH 10
+
+// Everything that names a process, read while it certainly exists. The arguments never leave the agent's memory.
+struct process {
+	u64 owner;
+	u32 pid, uid;
+	u32 arguments_length, cgroup_length;
+	char comm[16], parent_comm[16], executable[64];
+	char arguments[ARGUMENTS];
+	// From the leaf upwards, each name ended by a NUL.
+	char cgroup[CGROUP_NAMES + CGROUP_NAME];
+};
+
+#define PROCESS_RING (1 << 20)
+
+struct {
+	__uint(type, BPF_MAP_TYPE_RINGBUF);
+	__uint(max_entries, PROCESS_RING);
+} processes SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_LRU_HASH);
+	__uint(max_entries, 8192);
+	__type(key, u64);
+	__type(value, u8);
+} announced SEC(".maps");
+
+// The person behind a set-uid program, or the user that a root daemon has become.
+static __always_inline u32 uid_of(struct task_struct *task)
+{
+	const struct cred *cred = task->real_cred;
+
+	return cred->uid.val ?: cred->euid.val;
+}
+
+static __always_inline u64 current_start(void)
+{
+	return bpf_get_current_task_btf()->group_leader->start_time;
+}
+
+// Differs after an exec, a change of user or cgroup, and for a later process with the same PID.
+static __always_inline u64 current_process(void)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	u64 hash = mix(seed + task->group_leader->start_time, (u64)task->tgid << 32 | uid_of(task));
+
+	return OWNER(OWNER_PROCESS, mix(hash, task->self_exec_id << 40 ^ task->cgroups->dfl_cgrp->kn->id));
+}
+
+static __always_inline void read_cgroup(struct process *process, struct cgroup *cgroup)
+{
+	u64 length = 0;
+
+	for (int depth = 0; depth < CGROUP_DEPTH && cgroup && length < CGROUP_NAMES; depth++) {
+		opaque(length);
+		if (length >= CGROUP_NAMES)
+			break;
+		long read = bpf_probe_read_kernel_str(process->cgroup + length, CGROUP_NAME, BPF_CORE_READ(cgroup, kn, name));
+
+		if (read <= 1)
+			break;
+		length += read;
+		cgroup = BPF_CORE_READ(cgroup, self.parent, cgroup);
+	}
+	process->cgroup_length = length;
+}
+
+// Tells the agent about the current process, once. Returns 0 if there is no room to.
+__noinline int announce(u64 owner)
+{
+	u8 yes = 1;
+
+	if (bpf_map_lookup_elem(&announced, &owner))
+		return 1;
+	struct process *process = bpf_ringbuf_reserve(&processes, sizeof(*process), 0);
+
+	if (!process)
+		return 0;
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct mm_struct *mm = BPF_CORE_READ(task, mm);
+	u64 start = BPF_CORE_READ(mm, arg_start), length = BPF_CORE_READ(mm, arg_end) - start;
+
+	process->owner = owner;
+	process->pid = task->tgid;
+	process->uid = uid_of(task);
+	BPF_CORE_READ_INTO(&process->comm, task, group_leader, comm);
+	BPF_CORE_READ_INTO(&process->parent_comm, task, real_parent, group_leader, comm);
+	process->executable[0] = 0;
+	bpf_probe_read_kernel_str(process->executable, sizeof(process->executable),
+				  BPF_CORE_READ(mm, exe_file, f_path.dentry, d_name.name));
+	opaque(length);
+	if (length > ARGUMENTS)
+		length = ARGUMENTS;
+	process->arguments_length = bpf_probe_read_user(process->arguments, length, (void *)start) ? 0 : length;
+	read_cgroup(process, BPF_CORE_READ(task, cgroups, dfl_cgrp));
+	// The agent also reads the ring at the end of each window, so it needs waking only when the ring fills.
+	bool filling = bpf_ringbuf_query(&processes, BPF_RB_AVAIL_DATA) > PROCESS_RING / 8;
+
+	bpf_ringbuf_submit(process, filling ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP);
+	bpf_map_update_elem(&announced, &owner, &yes, BPF_ANY);
+	return 1;
+}
+
+static __always_inline void give_to_current(struct tag *tag, u64 process)
+{
+	u64 owner = announce(process) ? process : OWNER(OWNER_USER, uid_of(bpf_get_current_task_btf()));
+
+	tag->owner = owner | (tag->owner & ROLE_MASK);
+	tag->last_seen = owner;
+	tag->born = current_start();
+}
+
+// The verifier allows no arithmetic on a socket pointer; a copy of it can be read through like any kernel address.
+static __always_inline struct sock *as_address(void *sk)
+{
+	struct sock *address = NULL;
+
+	bpf_probe_read_kernel(&address, sizeof(address), &sk);
+	return address;
+}
+
+static __always_inline bool is_foreign(struct sock *sk)
+{
+	return BPF_CORE_READ(sk, __sk_common.skc_net.net, ns.inum) != own_netns;
+}
+
+static __always_inline void forget_flows_of(struct sock *sk, struct tag *tag)
+{
+	u16 type = BPF_CORE_READ(sk, sk_type);
+
+	if (type == SOCK_STREAM)
+		return;
+	forget_port(type == SOCK_RAW ? 0 : bpf_htons(BPF_CORE_READ(sk, __sk_common.skc_num)));
+	if (tag->wire_port)
+		forget_port(tag->wire_port);
+}
+
+#define DESCRIPTORS_SEARCHED 256
+
+// Whether the current process has a descriptor for the socket at `address`.
+__noinline int current_holds(u64 address)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct file *file = BPF_CORE_READ((struct sock *)address, sk_socket, file), *found[16];
+	struct fdtable *table = BPF_CORE_READ(task, files, fdt);
+	struct file **files = BPF_CORE_READ(table, fd);
+	u32 size = BPF_CORE_READ(table, max_fds), arguments[2] = {};
+
+	if (!file || (task->flags & PF_KTHREAD))
+		return 0;
+	// Nearly always it is the system call's first argument, or for splice its third.
+	struct pt_regs___x86 *x86 = (void *)as_address((void *)bpf_task_pt_regs(task));
+	struct pt_regs___arm64 *arm64 = (void *)x86;
+
+	if (bpf_core_field_exists(x86->di)) {
+		arguments[0] = BPF_CORE_READ(x86, di);
+		arguments[1] = BPF_CORE_READ(x86, dx);
+	} else if (bpf_core_field_exists(arm64->orig_x0)) {
+		arguments[0] = BPF_CORE_READ(arm64, orig_x0);
+		arguments[1] = BPF_CORE_READ(arm64, regs[2]);
+	}
+	for (int n = 0; n < 2; n++)
+		if (arguments[n] < size && !bpf_probe_read_kernel(found, 8, files + arguments[n]) && found[0] == file)
+			return 1;
+	for (u32 first = 0; first < DESCRIPTORS_SEARCHED && first < size; first += 16) {
+		bpf_probe_read_kernel(found, sizeof(found), files + first);
+		for (int n = 0; n < 16; n++)
+			if (found[n] == file)
+				return 1;
+	}
+	return 0;
+}
+
+// Called where the current process is working on the socket. A socket passes to whoever uses it: sshd and systemd
+// accept connections for other users. But the process must hold it, for `ss` too locks sockets and sends their ACKs.
+static __always_inline void follow_user(void *sk, struct tag *tag)
+{
+	u64 process = current_process();
+
+	if (likely(process == tag->last_seen) || tag->kernel)
+		return;
+	struct sock *address = as_address(sk);
+
+	tag->last_seen = process;
+	if (process != (tag->owner & ~ROLE_MASK) && current_holds((u64)address)) {
+		give_to_current(tag, process);
+		forget_flows_of(address, tag);
+	}
+}
+
+// The first tag of a socket that was not seen being made: an old one, the kernel's own, or not an IP socket.
+__noinline int adopt(u64 address, struct tag *tag)
+{
+	struct sock *sk = (void *)address;
+
+	if (!tag)
+		return 0;
+	tag->adopted = true;
+	tag->born = bpf_ktime_get_ns();
+	tag->foreign = is_foreign(sk);
+	tag->kernel = BPF_CORE_READ_BITFIELD_PROBED(sk, sk_kern_sock);
+	if (tag->kernel) {
+		if (BPF_CORE_READ(sk, __sk_common.skc_dport) == bpf_htons(NFS_PORT))
+			tag->owner = OWNER(OWNER_KERNEL, KERNEL_NFS_CLIENT) | ROLE_OPENED;
+		else if (BPF_CORE_READ(sk, __sk_common.skc_num) == NFS_PORT)
+			tag->owner = OWNER(OWNER_KERNEL, KERNEL_NFS_SERVER) | ROLE_ACCEPTED;
+		return 0;
+	}
+	u64 inode = BPF_CORE_READ(sk, sk_socket, file, f_inode, i_ino);
+	u64 *owner = bpf_map_lookup_elem(&inherited, &inode);
+
+	tag->owner = owner ? *owner : OWNER(OWNER_USER, BPF_CORE_READ(sk, sk_uid.val));
+	if (owner)
+		bpf_map_delete_elem(&inherited, &inode);
+	return 0;
+}
+
+static __always_inline struct tag *tag_of(struct bpf_sock *sk)
+{
+	struct tag *tag = bpf_sk_storage_get(&tags, sk, NULL, 0);
+
+	if (likely(tag))
+		return tag;
+	struct tag first = {};
+
+	adopt((u64)as_address(sk), &first);
+	return bpf_sk_storage_get(&tags, sk, &first, BPF_SK_STORAGE_GET_F_CREATE);
+}
+
+// A socket's first packet settles its role: the end that speaks first opened.
+static __always_inline void settle_role(struct bpf_sock *sk, struct tag *tag, bool sending)
+{
+	if (likely(tag->owner & ROLE_MASK) || !tag->owner)
+		return;
+	if (sk->state == BPF_TCP_SYN_SENT)
+		tag->owner |= ROLE_OPENED;
+	else if (sk->state == BPF_TCP_LISTEN)
+		tag->owner |= ROLE_ACCEPTED;
+	else if (!tag->adopted)
+		tag->owner |= sending && sk->type != SOCK_STREAM ? ROLE_OPENED : ROLE_ACCEPTED;
+}

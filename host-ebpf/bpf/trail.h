@@ -1,0 +1,142 @@
+// Names a received packet whose flow is not known yet.
+//
+// tc counts such a packet as nobody's and leaves a note. Moments later, on the same core, the packet reaches its
+// socket; the cgroup hook there finds the note, moves the count to the socket's owner and teaches the flow table.
+// The note is found by what routing and destination NAT leave unchanged, so this works for containers too, and the
+// kernel's own choice of socket is never second-guessed.
+#pragma once
+
+#include "counts.h"
+#include "flows.h"
+
+#define NOTES 512
+#define FRAGMENT_NOTES 64
+// In jiffies. An older note was for a packet that no socket took.
+#define NOTE_LIFE 25
+
+// What is needed to treat a packet as part of a flow.
+struct identity {
+	u64 flow, fingerprint;
+	u16 local_port;
+};
+
+struct note {
+	u64 fingerprint;
+	// 0 if packets of two flows had this fingerprint, so that neither can be named.
+	u64 flow;
+	u64 count;
+	u32 bytes, frames, padding;
+	u32 epoch, written;
+	u16 local_port;
+};
+
+struct trail {
+	u32 waiting, written;
+	struct note notes[NOTES];
+	// Only a datagram's first fragment has ports; the others take its identity from here.
+	struct {
+		u64 datagram;
+		struct identity identity;
+	} fragments[FRAGMENT_NOTES];
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+	__uint(max_entries, 1);
+	__type(key, u32);
+	__type(value, struct trail);
+} trail SEC(".maps");
+
+static __always_inline u64 fingerprint(struct __sk_buff *skb, const struct packet *p)
+{
+	// TCP's sequence numbers, or the start of the payload where there is that much.
+	u64 sample = 0;
+
+	bpf_skb_load_bytes(skb, p->transport + (p->protocol == IPPROTO_TCP ? 4 : 8), &sample, sizeof(sample));
+	if (p->protocol != IPPROTO_TCP && p->family == V4 && p->end < p->transport + 16)
+		sample = 0; // It was Ethernet's padding, which the socket will not see.
+	return mix(mix(mix(seed, p->inner_src), (u64)p->protocol << 32 | (u32)p->sport << 16 | p->ip_id), sample) | 1;
+}
+
+// Gives a fragment the identity of its datagram. A fragment that overtook the first is left with none.
+__noinline int join_fragments(struct __sk_buff *skb, struct packet *p, struct identity *identity)
+{
+	struct trail *own = only_value(&trail);
+
+	if (!own || !p || !identity)
+		return 0;
+	u64 slot = p->datagram & (FRAGMENT_NOTES - 1);
+
+	if (!(p->flags & LATER_FRAGMENT)) {
+		identity->fingerprint = fingerprint(skb, p);
+		own->fragments[slot].datagram = p->datagram;
+		own->fragments[slot].identity = *identity;
+	} else if (own->fragments[slot].datagram == p->datagram) {
+		*identity = own->fragments[slot].identity;
+	} else {
+		identity->flow = 0;
+	}
+	return 0;
+}
+
+static __always_inline bool is_fresh(u32 written)
+{
+	return (u32)bpf_jiffies64() - written <= NOTE_LIFE;
+}
+
+// A fingerprint has two places. Returns the one that holds it, or else the one to overwrite.
+static __always_inline struct note *note_for(struct trail *own, u64 fingerprint)
+{
+	struct note *first = &own->notes[(fingerprint >> 8) & (NOTES - 1)];
+	struct note *second = &own->notes[(fingerprint >> 24) & (NOTES - 1)];
+
+	if (first->fingerprint == fingerprint)
+		return first;
+	return second->fingerprint == fingerprint || (first->fingerprint && is_fresh(first->written)) ? second : first;
+}
+
+__noinline int leave_note(struct identity *identity, struct tally *tally, u64 count, u32 epoch)
+{
+	struct trail *own = only_value(&trail);
+
+	if (!own || !identity || !tally)
+		return 0;
+	struct note *note = note_for(own, identity->fingerprint);
+	bool repeated = note->fingerprint == identity->fingerprint && is_fresh(note->written);
+
+	if (!repeated) {
+		*note = (struct note){ identity->fingerprint, identity->flow, .local_port = identity->local_port };
+		own->waiting++;
+	} else if (note->flow != identity->flow) {
+		note->flow = 0;
+	}
+	if (note->count != count || note->epoch != epoch)
+		note->bytes = note->frames = note->padding = 0;
+	note->count = count;
+	note->epoch = epoch;
+	note->bytes += tally->bytes;
+	note->frames += tally->frames;
+	note->padding += tally->padding;
+	note->written = own->written = bpf_jiffies64();
+	return 0;
+}
+
+// Moves what `note` describes from nobody to `owner`, unless the agent has begun to read that window.
+static __always_inline void transfer(const struct note *note, u64 owner)
+{
+	struct control *settings = only_value(&control);
+	struct count *nobodys = settings && settings->epoch == note->epoch ? find_count(note->epoch, note->count) : NULL;
+
+	if (!nobodys || nobodys->rx.bytes < note->bytes)
+		return;
+	struct count entry = *nobodys;
+	u64 key = 0;
+
+	entry.owner = owner;
+	entry.rx = (struct tally){ note->bytes, note->frames, note->padding };
+	entry.tx = (struct tally){};
+	nobodys->rx.bytes -= note->bytes;
+	nobodys->rx.frames -= note->frames;
+	nobodys->rx.padding -= note->padding;
+	book_slowly(&entry, note->epoch, &key);
+}

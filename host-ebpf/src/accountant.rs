@@ -1,0 +1,251 @@
+//! Loads the programs, attaches them, and turns each window's sums into counts with owners.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use aya::maps::{MapData, MapInfo, RingBuf};
+use aya::{Btf, Ebpf, EbpfLoader};
+use ledger::fold::Owners;
+use ledger::owner::Role;
+use ledger::report::{Hook, HookState};
+use ledger::sorting::{Count, Ends};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+
+use crate::directory::lock;
+use crate::layout::{self, FLOWS_PER_SET, Who};
+use crate::names::Names;
+use crate::tables::{self, Tables};
+use crate::{Error, HookName, cgroup, inherited, tc};
+
+const OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/accounting.bpf.o"));
+const MAX_INHERITED: usize = 1 << 20;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// The processes to name. Default: all.
+    pub cgroup: Option<PathBuf>,
+    pub off: Vec<HookName>,
+    /// Flows whose owner is remembered for the receive direction.
+    pub flow_entries: u32,
+    /// Sums kept in one window.
+    pub count_entries: u32,
+    /// Attach by clsact even where the kernel has tcx.
+    pub clsact: bool,
+}
+
+/// One window's counts by interface index.
+#[derive(Debug, Default)]
+pub struct Harvest {
+    pub owners: Owners,
+    pub counts: BTreeMap<u32, Vec<Count>>,
+}
+
+/// The kernel's announcements of processes, and what has been learned from them.
+struct Registry {
+    ring: Mutex<RingBuf<MapData>>,
+    names: Names,
+}
+
+impl Registry {
+    fn catch_up(&self) {
+        let mut ring = lock(&self.ring);
+        while let Some(record) = ring.next() {
+            if let Ok(process) = bytemuck::try_pod_read_unaligned(&record) {
+                self.names.learn_announced(&process);
+            }
+        }
+    }
+
+    /// Keeps the ring from filling between windows. Ends with the registry.
+    fn listen(registry: &Weak<Self>, ring: &OwnedFd) {
+        loop {
+            // The kernel wakes us only when the ring is filling; the time-out lets names be looked up early.
+            poll(&mut [PollFd::new(ring.as_fd(), PollFlags::POLLIN)], PollTimeout::from(1000u16)).ok();
+            let Some(registry) = registry.upgrade() else { return };
+            registry.catch_up();
+        }
+    }
+}
+
+/// Dropping it detaches everything.
+pub struct Accountant {
+    attachments: BTreeMap<u32, tc::Attachment>,
+    ebpf: Ebpf,
+    tables: Tables,
+    registry: Arc<Registry>,
+    cgroup_hooks: Vec<Hook>,
+    clsact: bool,
+}
+
+fn load(settings: &Settings, btf: &Btf, inherited: usize) -> Result<Ebpf, Error> {
+    let sets = (settings.flow_entries / FLOWS_PER_SET).max(1).next_power_of_two();
+    let namespace = fs::metadata("/proc/thread-self/ns/net").map_or(0, |file| u32::try_from(file.ino()).unwrap_or(0));
+    let (seed, mask, with_peer) = (fastrand::u64(..), sets - 1, settings.count_entries / 4 * 3);
+    EbpfLoader::new()
+        .btf(Some(btf))
+        .override_global("seed", &seed, true)
+        .override_global("flow_mask", &mask, true)
+        .override_global("counts_with_peer", &with_peer, true)
+        .override_global("own_netns", &namespace, true)
+        .map_max_entries("flows", sets)
+        .map_max_entries("counts_even", settings.count_entries)
+        .map_max_entries("counts_odd", settings.count_entries)
+        .map_max_entries("inherited", u32::try_from(inherited).unwrap_or(u32::MAX))
+        .load(OBJECT)
+        .map_err(|error| Error::kernel("make the agent's tables", &error))
+}
+
+/// Room for twice the files that are open now, sockets among them.
+fn inherited_capacity() -> usize {
+    let counts = fs::read_to_string("/proc/sys/fs/file-nr").unwrap_or_default();
+    let files = counts.split_whitespace().next().and_then(|count| count.parse::<usize>().ok());
+    files.map_or(MAX_INHERITED, |files| (files * 2).clamp(4096, MAX_INHERITED))
+}
+
+impl Accountant {
+    /// Starts naming sockets. Nothing is counted until an interface is attached.
+    pub fn start(settings: &Settings) -> Result<Self, Error> {
+        let folder = settings.cgroup.clone().map_or_else(cgroup::root, Ok);
+        let cgroup = match folder.as_deref().map(cgroup::open) {
+            Ok(opened) => Ok(opened?),
+            Err(missing) => Err(missing),
+        };
+        let btf = Btf::from_sys_fs().map_err(|_| Error::NoBtf)?;
+        let mut ebpf = load(settings, &btf, inherited_capacity())?;
+        for name in HookName::Packets.programs() {
+            let loaded = tc::program(&mut ebpf, name).and_then(|program| program.load());
+            loaded.map_err(|error| Error::kernel("load the counting programs", &error))?;
+        }
+        let attach = |hook: HookName, ebpf: &mut Ebpf| match &cgroup {
+            _ if settings.off.contains(&hook) => hook.off(),
+            Ok(cgroup) => hook.attach(ebpf, &btf, cgroup),
+            Err(missing) => hook.failed(missing),
+        };
+        // New sockets are tagged from here on, and the older ones are listed before any packet asks about them.
+        let mut cgroup_hooks = vec![attach(HookName::Sockets, &mut ebpf)];
+        let names = Names::new(cgroup::root().unwrap_or_default());
+        if let Ok(folder) = &folder {
+            inherit(&mut ebpf, &names, folder);
+        }
+        cgroup_hooks
+            .extend([HookName::Senders, HookName::Receivers, HookName::Readers].map(|hook| attach(hook, &mut ebpf)));
+
+        let mut tables = Tables::take(&mut ebpf)?;
+        tables.control.sees_close = (cgroup_hooks[0].state == HookState::Active).into();
+        tables.set_tunnel_ports(&[], &[])?;
+        let ring: RingBuf<MapData> = tables::take(&mut ebpf, "processes")?;
+        let readable = ring.as_fd().try_clone_to_owned().map_err(|error| Error::kernel("share the ring", &error))?;
+        let registry = Arc::new(Registry { ring: Mutex::new(ring), names });
+        let weak = Arc::downgrade(&registry);
+        std::thread::spawn(move || Registry::listen(&weak, &readable));
+        Ok(Self { attachments: BTreeMap::new(), ebpf, tables, registry, cgroup_hooks, clsact: settings.clsact })
+    }
+
+    /// The state of every hook but `packets`, which is per interface.
+    pub fn cgroup_hooks(&self) -> &[Hook] {
+        &self.cgroup_hooks
+    }
+
+    /// Starts counting on an interface, in place of any earlier attachment to it, and says how.
+    pub fn attach(&mut self, index: u32, name: &str) -> Result<&'static str, Error> {
+        self.detach(index);
+        self.tables.add_interface(index)?;
+        let attachment = tc::attach(&mut self.ebpf, index, name, !self.clsact)?;
+        Ok(self.attachments.entry(index).or_insert(attachment).method())
+    }
+
+    /// Whether somebody has removed our programs from an interface, or put another in front of them.
+    pub fn is_displaced(&self, index: u32, name: &str, filters: Option<&[Vec<String>; 2]>) -> bool {
+        self.attachments.get(&index).and_then(|attachment| tc::leads(attachment, name, filters)) == Some(false)
+    }
+
+    /// What was counted on it so far comes with the next harvest.
+    pub fn detach(&mut self, index: u32) {
+        self.attachments.remove(&index);
+    }
+
+    pub fn set_tunnel_ports(&mut self, vxlan: &[u16], geneve: &[u16]) -> Result<(), Error> {
+        self.tables.set_tunnel_ports(vxlan, geneve)
+    }
+
+    /// Ends the window at this instant. [`Self::harvest`] must follow before the next call.
+    pub fn close_window(&mut self) -> Result<(), Error> {
+        self.tables.close_window()
+    }
+
+    pub fn harvest(&mut self) -> Result<Harvest, Error> {
+        let mut harvest = Harvest::default();
+        let (mut all, mut places) = (Vec::new(), HashMap::new());
+        self.tables.drain(|count| {
+            let (who, role) = layout::decode_owner(count.owner);
+            let mut place = || {
+                *places.entry(who).or_insert_with(|| {
+                    all.push(who);
+                    all.len() - 1
+                })
+            };
+            let (rx, tx) = (layout::traffic(count.rx), layout::traffic(count.tx));
+            if !(rx.is_empty() && tx.is_empty()) {
+                let owner = (who != Who::Nobody).then(&mut place);
+                harvest.counts.entry(count.ifindex).or_default().push(Count {
+                    owner,
+                    role,
+                    ends: count.ends(),
+                    rx,
+                    tx,
+                });
+            }
+        })?;
+        self.registry.catch_up();
+        let mut owners = Vec::with_capacity(all.len());
+        self.registry.names.resolve(&all, |owner| owners.push(harvest.owners.intern(&owner)));
+        for count in harvest.counts.values_mut().flatten() {
+            count.owner = count.owner.map(|place| owners[place]);
+        }
+        for (index, rx, tx) in self.tables.overflowed()? {
+            let (rx, tx) = (layout::traffic(rx), layout::traffic(tx));
+            let count = Count { owner: None, role: Role::Unknown, ends: Ends::Unknown, rx, tx };
+            harvest.counts.entry(index).or_default().push(count);
+        }
+        self.tables.forget_interfaces(|index| self.attachments.contains_key(&index));
+        Ok(harvest)
+    }
+
+    /// Makes the kernel time all BPF programs, at some cost to each, until the result is dropped.
+    pub fn time_programs() -> Option<OwnedFd> {
+        aya::sys::enable_stats(aya::sys::Stats::RunTime).ok()
+    }
+
+    /// The time that our programs took while they were being timed.
+    pub fn run_time(&self) -> Duration {
+        self.ebpf.programs().filter_map(|(_, program)| program.info().ok()).map(|info| info.run_time()).sum()
+    }
+
+    /// The kernel's memory in our maps, as it reports it. Before Linux 6.4 that is their size when full.
+    pub fn map_memory(&self) -> Option<u64> {
+        let programs = self.ebpf.programs().filter_map(|(_, program)| program.info().ok());
+        let ids: std::collections::BTreeSet<u32> = programs.filter_map(|info| info.map_ids().ok()?).flatten().collect();
+        let memory = |&id: &u32| {
+            let map = MapInfo::from_id(id).ok()?.fd().ok()?;
+            let info = fs::read_to_string(format!("/proc/self/fdinfo/{}", map.as_fd().as_raw_fd())).ok()?;
+            info.lines().find_map(|line| line.strip_prefix("memlock:")?.trim().parse::<u64>().ok())
+        };
+        ids.iter().map(memory).sum()
+    }
+}
+
+fn inherit(ebpf: &mut Ebpf, names: &Names, cgroup: &Path) {
+    let Some(Ok(mut map)) = ebpf.map_mut("inherited").map(aya::maps::HashMap::<_, u64, u64>::try_from) else { return };
+    for (holder, number) in inherited::search(cgroup).into_iter().zip(1..) {
+        names.learn(number, holder.pid, holder.sketch);
+        for (inode, role) in holder.sockets {
+            // A socket that finds no room is named by its user until it is next used.
+            map.insert(inode, layout::process_word(number, role), 0).ok();
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! The structs that `bpf/` shares with the loader.
+
+use std::net::IpAddr;
+
+use bytemuck::{Pod, Zeroable};
+use ledger::owner::Role;
+use ledger::sorting::Ends;
+use ledger::traffic::Traffic;
+
+pub const TUNNEL_PORTS: usize = 4;
+pub const FLOWS_PER_SET: u32 = 4;
+
+#[repr(C)]
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+pub struct Control {
+    pub epoch: u32,
+    pub sees_close: u32,
+    pub vxlan_ports: [u16; TUNNEL_PORTS],
+    pub geneve_ports: [u16; TUNNEL_PORTS],
+}
+
+/// Bytes, frames and padding.
+pub type Tally = [u64; 3];
+
+pub fn traffic([bytes, frames, padding]: Tally) -> Traffic {
+    Traffic { bytes, frames, padding }
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Count {
+    pub rx: Tally,
+    pub tx: Tally,
+    pub owner: u64,
+    local: [u64; 2],
+    peer: [u64; 2],
+    pub ifindex: u32,
+    family: u32,
+}
+
+impl Count {
+    pub fn ends(&self) -> Ends {
+        let v4 = |words: [u64; 2]| IpAddr::from(u32::try_from(words[0]).unwrap_or(0).to_ne_bytes());
+        let v6 = |words: [u64; 2]| IpAddr::from(bytemuck::cast::<_, [u8; 16]>(words));
+        match self.family {
+            0 => Ends::NotIp,
+            1 => Ends::Ip { local: v4(self.local), peer: v4(self.peer) },
+            2 => Ends::Ip { local: v6(self.local), peer: v6(self.peer) },
+            _ => Ends::Unknown,
+        }
+    }
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Process {
+    pub owner: u64,
+    pub pid: u32,
+    pub uid: u32,
+    pub arguments_length: u32,
+    pub cgroup_length: u32,
+    pub comm: [u8; 16],
+    pub parent_comm: [u8; 16],
+    pub executable: [u8; 64],
+    pub arguments: [u8; 384],
+    pub cgroup: [u8; 512],
+}
+
+/// Who an owner word stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Who {
+    Nobody,
+    /// By a number that the kernel announced or that the search of /proc gave out.
+    Process(u64),
+    User(u32),
+    NfsClient,
+    NfsServer,
+}
+
+pub fn decode_owner(word: u64) -> (Who, Role) {
+    let who = match (word >> 2 & 3, word >> 4) {
+        (1, number) => Who::Process(number),
+        (2, uid) => Who::User(u32::try_from(uid).unwrap_or(u32::MAX)),
+        (3, 1) => Who::NfsClient,
+        (3, 2) => Who::NfsServer,
+        _ => Who::Nobody,
+    };
+    let role = match word & 3 {
+        1 => Role::Opened,
+        2 => Role::Accepted,
+        _ => Role::Unknown,
+    };
+    (who, role)
+}
+
+pub fn process_word(number: u64, role: Role) -> u64 {
+    let role = match role {
+        Role::Unknown => 0,
+        Role::Opened => 1,
+        Role::Accepted => 2,
+    };
+    number << 4 | 1 << 2 | role
+}

@@ -1,0 +1,111 @@
+//! Reads the kernel's sums, one window at a time.
+
+use std::collections::HashMap;
+use std::error::Error as StdError;
+use std::os::fd::AsFd;
+
+use aya::Ebpf;
+use aya::maps::{Array, Map, MapData, MapError, PerCpuHashMap, PerCpuValues};
+
+use crate::layout::{Control, Count, TUNNEL_PORTS, Tally};
+use crate::{Error, syscalls};
+
+/// Received, then sent.
+type Overflow = [u64; 6];
+
+pub struct Tables {
+    pub control: Control,
+    control_map: Array<MapData, [u8; size_of::<Control>()]>,
+    counts: [MapData; 2],
+    used: Array<MapData, u64>,
+    overflow: PerCpuHashMap<MapData, u32, Overflow>,
+    overflow_seen: HashMap<u32, Overflow>,
+}
+
+fn failed(error: impl StdError + 'static) -> Error {
+    Error::kernel("read or write the agent's tables", &error)
+}
+
+pub fn take<T: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &str) -> Result<T, Error> {
+    T::try_from(ebpf.take_map(name).ok_or_else(|| failed(MapError::InvalidName { name: name.into() }))?).map_err(failed)
+}
+
+impl Tables {
+    pub fn take(ebpf: &mut Ebpf) -> Result<Self, Error> {
+        let mut counts = |name: &str| match ebpf.take_map(name) {
+            Some(Map::HashMap(map))
+                if map
+                    .info()
+                    .is_ok_and(|info| (info.key_size(), info.value_size() as usize) == (8, size_of::<Count>())) =>
+            {
+                Ok(map)
+            }
+            _ => Err(failed(MapError::InvalidName { name: name.into() })),
+        };
+        Ok(Self {
+            counts: [counts("counts_even")?, counts("counts_odd")?],
+            control: Control::default(),
+            control_map: take(ebpf, "control")?,
+            used: take(ebpf, "counts_used")?,
+            overflow: take(ebpf, "overflow")?,
+            overflow_seen: HashMap::new(),
+        })
+    }
+
+    pub fn write_control(&mut self) -> Result<(), Error> {
+        self.control_map.set(0, bytemuck::cast::<_, [u8; size_of::<Control>()]>(self.control), 0).map_err(failed)
+    }
+
+    /// The ports of the host's own tunnels come first, then the usual ones as far as there is room.
+    pub fn set_tunnel_ports(&mut self, vxlan: &[u16], geneve: &[u16]) -> Result<(), Error> {
+        let list = |own: &[u16], usual: &[u16]| -> [u16; TUNNEL_PORTS] {
+            let ports = [own, usual].concat();
+            std::array::from_fn(|n| ports[n % ports.len()].to_be())
+        };
+        self.control.vxlan_ports = list(vxlan, &[4789, 8472]);
+        self.control.geneve_ports = list(geneve, &[6081]);
+        self.write_control()
+    }
+
+    pub fn add_interface(&mut self, index: u32) -> Result<(), Error> {
+        if !self.overflow_seen.contains_key(&index) {
+            let cores = aya::util::nr_cpus().map_err(|(_, error)| failed(error))?;
+            let zeros = PerCpuValues::try_from(vec![Overflow::default(); cores]).map_err(failed)?;
+            self.overflow.insert(index, zeros, 0).map_err(failed)?;
+            self.overflow_seen.insert(index, Overflow::default());
+        }
+        Ok(())
+    }
+
+    pub fn forget_interfaces(&mut self, keep: impl Fn(u32) -> bool) {
+        self.overflow_seen.retain(|index, _| keep(*index) || self.overflow.remove(index).is_err());
+    }
+
+    /// Points the programs at the other table. What they counted until now is this window's.
+    pub fn close_window(&mut self) -> Result<(), Error> {
+        self.control.epoch = self.control.epoch.wrapping_add(1);
+        self.write_control()
+    }
+
+    /// Empties the table of the window that was closed last.
+    pub fn drain(&mut self, each: impl FnMut(&Count)) -> Result<(), Error> {
+        syscalls::wait_for_programs();
+        let closed = (self.control.epoch & 1) ^ 1;
+        syscalls::drain(self.counts[closed as usize].fd().as_fd(), each).map_err(failed)?;
+        self.used.set(closed, 0, 0).map_err(failed)
+    }
+
+    /// What each interface received and sent, since the last call, that found no room in the table.
+    pub fn overflowed(&mut self) -> Result<Vec<(u32, Tally, Tally)>, Error> {
+        let mut amounts = Vec::new();
+        for (&index, seen) in &mut self.overflow_seen {
+            let cores = self.overflow.get(&index, 0).map_err(failed)?;
+            let now: Overflow = std::array::from_fn(|n| cores.iter().fold(0u64, |sum, core| sum.wrapping_add(core[n])));
+            let [rx, tx] = [0, 3].map(|side| std::array::from_fn(|n| now[side + n].wrapping_sub(seen[side + n])));
+            if std::mem::replace(seen, now) != now {
+                amounts.push((index, rx, tx));
+            }
+        }
+        Ok(amounts)
+    }
+}

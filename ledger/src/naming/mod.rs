@@ -1,0 +1,4 @@
+//! Names that a person can act on, from what the kernel knows of a process.
+
+pub mod program;
+pub mod workload;

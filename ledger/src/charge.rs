@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::crossing::{Entry, Far, Part};
 use crate::explanation::{ClaimRow, PeerShare};
-use crate::owner::{Kind, Owner};
+use crate::owner::{Kind, Owner, Role};
 use crate::report::Peer;
 use crate::traffic::{apportion, total};
 
@@ -19,6 +19,12 @@ struct Account<'a> {
     /// What is still pooled, or still bid.
     open: u64,
     charged: u64,
+}
+
+#[derive(Default)]
+struct Charged {
+    by_peer: BTreeMap<Option<String>, u64>,
+    served: u64,
 }
 
 /// Moves what it can from the pooled accounts among `members` to the bidding ones.
@@ -80,23 +86,33 @@ pub fn charge<'a>(entries: impl Iterator<Item = (Entry<'a>, u64)>) -> Vec<ClaimR
         _ => Some(entry.sites),
     });
 
-    let mut rows: BTreeMap<(&str, &Owner, bool), BTreeMap<Option<String>, u64>> = BTreeMap::new();
+    let mut rows: BTreeMap<(&str, &Owner, bool), Charged> = BTreeMap::new();
     for Account { entry, open, charged } in accounts {
         let bytes = if entry.part == Part::Bid { charged } else { open };
         if bytes > 0 {
-            let peers = rows.entry((entry.host, entry.owner, entry.received)).or_default();
-            let sum = peers.entry(describe(entry.far)).or_default();
+            let row = rows.entry((entry.host, entry.owner, entry.received)).or_default();
+            let sum = row.by_peer.entry(describe(entry.far)).or_default();
             *sum = sum.saturating_add(bytes);
+            row.served = row.served.saturating_add(if entry.role == Role::Accepted { bytes } else { 0 });
         }
     }
-    let row = |((host, owner, received), peers): ((&str, &Owner, bool), BTreeMap<Option<String>, u64>)| {
-        let bytes = total(peers.values().copied());
-        let mut peers: Vec<_> =
-            peers.into_iter().filter_map(|(peer, bytes)| Some(PeerShare { peer: peer?, bytes })).collect();
+    let row = |((host, owner, received), charged): ((&str, &Owner, bool), Charged)| {
+        let bytes = total(charged.by_peer.values().copied());
+        let named = charged.by_peer.into_iter().filter_map(|(peer, bytes)| Some(PeerShare { peer: peer?, bytes }));
+        let mut peers: Vec<_> = named.collect();
         peers.sort_by_key(|peer| std::cmp::Reverse(peer.bytes));
-        let peer_count = peers.len();
+        let (peer_count, served) = (peers.len(), charged.served > bytes / 2);
         peers.truncate(PEERS);
-        ClaimRow { owner: owner.clone(), host: Some(host.into()), received, bytes, peers, peer_count, owners: 1 }
+        ClaimRow {
+            owner: owner.clone(),
+            host: Some(host.into()),
+            received,
+            served,
+            bytes,
+            peers,
+            peer_count,
+            owners: 1,
+        }
     };
     let mut rows: Vec<ClaimRow> = rows.into_iter().map(row).collect();
     rows.sort_by_key(|row| std::cmp::Reverse(row.bytes));

@@ -41,6 +41,7 @@ pub struct Entry<'a> {
     pub host: &'a str,
     pub owner: &'a Owner,
     pub received: bool,
+    pub role: Role,
     pub far: Far<'a>,
     /// The sending and the receiving site.
     pub sites: (&'a str, &'a str),
@@ -201,7 +202,8 @@ impl<'a> Census<'a> {
                 crossing.note_report(host, report, scope.asked);
                 for claim in &interface.claims {
                     let (owner, far) = (&report.owners[claim.owner], self.place(&claim.peer, report.span).1);
-                    let entry = Entry { part: Part::Own, host, owner, received, far, sites: ("", "") };
+                    let entry =
+                        Entry { part: Part::Own, host, owner, received, role: claim.role, far, sites: ("", "") };
                     let bytes = scope.framing.bytes(if received { claim.rx } else { claim.tx });
                     crossing.entries.push((entry, report.span, bytes));
                 }
@@ -287,7 +289,8 @@ impl<'a> Walk<'a, '_> {
             return crossing.unplaced.push((window, bytes));
         }
         let sites = if seat.received { (site, seat.site) } else { (seat.site, site) };
-        let entry = |part| Entry { part, host: seat.host, owner, received: seat.received, far, sites };
+        let entry =
+            |part| Entry { part, host: seat.host, owner, received: seat.received, role: claim.role, far, sites };
         let opened = claim.role == Role::Opened;
         if matches!(claim.peer, Peer::Group { .. }) {
             let largest = self.groups.entry((window, &claim.peer)).or_insert((0, entry(Part::Own)));

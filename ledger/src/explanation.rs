@@ -56,6 +56,8 @@ pub struct ClaimRow {
     pub host: Option<String>,
     /// Whether the host received these bytes, or sent them.
     pub received: bool,
+    /// Mostly on connections that the peers opened: this owner only answered.
+    pub served: bool,
     pub bytes: u64,
     /// The largest of `peer_count` peers.
     pub peers: Vec<PeerShare>,

@@ -30,6 +30,11 @@ pub fn bounded(text: &str) -> String {
     text[..text.floor_char_boundary(NAME_LIMIT)].to_owned()
 }
 
+/// The columns that `text` takes on a terminal.
+pub fn width(text: &str) -> usize {
+    text.width()
+}
+
 /// Printable `text` in at most `columns` columns.
 pub fn fit(text: &str, columns: usize) -> String {
     let text = printable(text);
@@ -82,7 +87,7 @@ pub fn near_matches(wanted: &str, known: impl IntoIterator<Item = String>) -> Ve
 }
 
 /// The decimal prefix that suits `value`, and what it divides by.
-pub fn prefix(value: u64) -> (&'static str, f64) {
+fn prefix(value: u64) -> (&'static str, f64) {
     let prefixes = [("P", 1e15), ("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3)];
     prefixes.into_iter().find(|(_, size)| value as f64 >= size * 0.9995).unwrap_or(("", 1.0))
 }

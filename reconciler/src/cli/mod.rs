@@ -1,0 +1,138 @@
+//! The command line.
+
+mod check;
+mod client;
+mod probe;
+mod show;
+mod when;
+
+use std::io::{ErrorKind, Write};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::{Args, Parser, Subcommand};
+use jiff::Zoned;
+use jiff::tz::TimeZone;
+
+use crate::{BadInput, units};
+use client::Client;
+
+#[derive(Parser)]
+#[command(version, about = "Double-entry books for a network: who filled a link, and what nobody claims")]
+pub struct Cli {
+    /// Print one JSON document
+    #[arg(long, global = true)]
+    json: bool,
+    /// Log more
+    #[arg(long, short, global = true)]
+    pub verbose: bool,
+    /// The server to ask
+    #[arg(long, global = true, value_name = "URL", env = "RECONCILE_SERVER", default_value = "http://127.0.0.1:8470")]
+    server: String,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Args)]
+struct Time {
+    /// now, 14:05, yesterday 14:05, 10m ago, 2026-12-15 14:05, RFC 3339, epoch seconds, or A..B [default: now]
+    time: Vec<String>,
+    /// How long, forward from TIME but back from now
+    #[arg(long = "for", value_name = "DURATION", value_parser = units::duration)]
+    duration: Option<Duration>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Say who used a link, and whether its books balance
+    Explain {
+        /// A link's name, SWITCH:PORT or HOST:INTERFACE
+        link: String,
+        #[command(flatten)]
+        time: Time,
+        /// Owners to list each way [default: 10, or 50 with --json]
+        #[arg(long, value_name = "N")]
+        rows: Option<usize>,
+    },
+    /// List the links with their load and verdicts
+    Links {
+        #[command(flatten)]
+        time: Time,
+    },
+    /// Show how the server, the switches and the agents are doing
+    Status,
+    /// Run the server
+    Serve {
+        #[arg(long, value_name = "FILE")]
+        config: PathBuf,
+        /// Where the private PostgreSQL lives [default: /var/lib/reconcile, or ~/.local/state/reconcile if not root]
+        #[arg(long, value_name = "DIR")]
+        data_dir: Option<PathBuf>,
+    },
+    /// Find the mistakes in a configuration; connects to nothing
+    Check {
+        #[arg(long, value_name = "FILE")]
+        config: PathBuf,
+    },
+    /// Read one switch's counters for a while, with no server
+    Probe(probe::Options),
+}
+
+/// A reader that has seen enough, such as `head`, is no failure.
+fn print(text: &str) -> Result<()> {
+    let mut out = std::io::stdout().lock();
+    match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+fn print_json(value: &impl serde::Serialize) -> Result<()> {
+    print(&(serde_json::to_string_pretty(value)? + "\n"))
+}
+
+impl Time {
+    fn query(&self) -> Result<Vec<(&'static str, String)>> {
+        let text = if self.time.is_empty() { "now".into() } else { self.time.join(" ") };
+        Ok(match when::parse(&text, self.duration, &Zoned::now()).map_err(BadInput)? {
+            when::When::Now => Vec::new(),
+            when::When::At(at) => vec![("at", at.to_string())],
+            when::When::Span(start, end) => vec![("start", start.to_string()), ("end", end.to_string())],
+        })
+    }
+}
+
+impl Cli {
+    /// Asks the server, and prints its JSON as it is, with any fields that this release does not know, or in words.
+    async fn ask<T: serde::de::DeserializeOwned>(
+        &self,
+        route: &str,
+        query: &[(&str, String)],
+        show: impl Fn(&T) -> String,
+    ) -> Result<()> {
+        let client = Client::new(&self.server)?;
+        if self.json {
+            print_json(&client.get::<serde_json::Value>(route, query).await?)
+        } else {
+            print(&show(&client.get(route, query).await?))
+        }
+    }
+
+    pub async fn run(self) -> Result<()> {
+        let zone = TimeZone::system();
+        match &self.command {
+            Command::Explain { link, time, rows } => {
+                let mut query = time.query()?;
+                query.push(("link", link.clone()));
+                query.extend(rows.or((!self.json).then_some(10)).map(|rows| ("rows", rows.to_string())));
+                self.ask("explain", &query, |answer| show::explain(answer, &zone, crate::now())).await
+            }
+            Command::Links { time } => self.ask("links", &time.query()?, |links| show::links(links, &zone)).await,
+            Command::Status => self.ask("status", &[], show::status).await,
+            Command::Serve { config, data_dir } => crate::serve::serve(config, data_dir.clone()).await,
+            Command::Check { config } => check::check(config, self.json),
+            Command::Probe(options) => probe::probe(options, self.json).await,
+        }
+    }
+}

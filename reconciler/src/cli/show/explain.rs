@@ -1,0 +1,265 @@
+//! `reconcile explain`.
+
+use std::time::Duration;
+
+use jiff::tz::TimeZone;
+use ledger::explanation::{Condition, Direction, Explanation, LinkKind, Verdict};
+use ledger::text::{self, percent};
+use ledger::time::{Span, Time};
+use ledger::traffic::{Rate, total};
+
+use super::{claims, clock, concern, condition, labelled, mean_rate, sentence, share, span, verdict, way};
+
+const LABEL: usize = 9;
+
+fn rate(bytes: u64, direction: &Direction) -> String {
+    text::rate(mean_rate(bytes, direction))
+}
+
+fn loss(direction: &Direction) -> Option<f64> {
+    share(direction.dropped_frames, direction.measured_frames?.checked_add(direction.dropped_frames?))
+}
+
+/// What is wrong with a direction, if anything is.
+fn trouble(direction: &Direction, zone: &TimeZone, now: Time) -> Option<String> {
+    let dropping = if direction.dropped_frames > Some(0) { " and dropping" } else { "" };
+    let harm = match (direction.condition, direction.full.first().zip(direction.full.last())) {
+        (Condition::Down, _) => Some("was DOWN".into()),
+        (Condition::Full, Some((first, last))) => {
+            let (since, length) =
+                (clock(first.start, zone), text::duration(direction.full.iter().map(|s| s.duration()).sum()));
+            Some(if last.end == direction.end && now.since(last.end) < Duration::from_secs(90) {
+                format!("is FULL{dropping}, since {since} ({length}, ongoing)")
+            } else {
+                format!("was FULL{dropping} for {length}, {since} to {}", clock(last.end, zone))
+            })
+        }
+        (Condition::Lossy, _) => Some(format!("is LOSING {} of its frames", percent(loss(direction).unwrap_or(0.0)))),
+        _ => None,
+    };
+    let unclaimed = direction.unclaimed_bytes.unwrap_or(0);
+    let part = share(Some(unclaimed.unsigned_abs()), direction.measured_bytes)
+        .map_or(String::new(), |part| format!(" ({})", percent(part)));
+    let books = match direction.verdict {
+        Verdict::Gap if unclaimed > 0 => {
+            Some(format!("has a GAP: {} unclaimed{part}", text::volume(unclaimed.unsigned_abs())))
+        }
+        Verdict::Gap => Some(format!("has a GAP: {}", direction.reason)),
+        Verdict::Overclaimed => Some(format!("is OVERCLAIMED: {}", direction.reason)),
+        _ => None,
+    };
+    let all: Vec<String> = harm.into_iter().chain(books).collect();
+    (!all.is_empty()).then(|| format!("{} {}", way(direction), all.join(", and ")))
+}
+
+/// The largest owner, if it is worth a sentence.
+fn leader(direction: &Direction) -> Option<String> {
+    let row = direction.claims.first().filter(|row| row.owner.is_named())?;
+    let part =
+        share(Some(row.bytes), direction.measured_bytes.max(direction.claimed_bytes)).filter(|&part| part >= 0.1)?;
+    let workload = row.owner.workload().map_or(String::new(), |workload| format!(" ({workload})"));
+    let caveat = if direction.verdict == Verdict::Unknown { ", by the agents that reported" } else { "" };
+    Some(format!(
+        "{}'s {}{workload} on {} takes {} of the traffic{caveat}.",
+        row.owner.who(),
+        row.owner.what(),
+        row.host.as_ref()?,
+        percent(part)
+    ))
+}
+
+fn all_is_well(both: [&Direction; 2]) -> String {
+    let sum = |part: &dyn Fn(&Direction) -> Option<u64>| {
+        both.iter().map(|direction| part(direction)).collect::<Option<Vec<u64>>>().map(total)
+    };
+    let peak = both
+        .iter()
+        .filter_map(|direction| direction.peak_utilisation)
+        .reduce(f64::max)
+        .map(|peak| format!("Peak {}", percent(peak)));
+    let drops = sum(&|direction| direction.dropped_frames)
+        .map(|drops| if drops == 0 { "no drops".into() } else { text::count(drops, "drop") });
+    let load = peak
+        .map_or(String::new(), |peak| format!(" {}.", [peak].into_iter().chain(drops).collect::<Vec<_>>().join(", ")));
+    let measured = sum(&|direction| direction.measured_bytes);
+    let out_by = share(sum(&|direction| direction.unclaimed_bytes.map(i64::unsigned_abs)), measured);
+    let named = share(sum(&|direction| direction.named_bytes), measured.max(sum(&|direction| direction.claimed_bytes)));
+    let books = match out_by.zip(named) {
+        None => "It carried nothing.".into(),
+        Some((0.0, named)) => format!("Books balance exactly; {} of bytes have a name.", percent(named)),
+        Some((out_by, named)) if out_by < 0.05 => {
+            format!(
+                "Books balance within {}; {} of bytes have a name.",
+                percent(out_by).trim_start_matches('<'),
+                percent(named)
+            )
+        }
+        Some((_, named)) => format!("No gap beyond timing and tolerance; {} of bytes have a name.", percent(named)),
+    };
+    format!("OK both ways.{load} {books}")
+}
+
+fn opening(answer: &Explanation, both: [&Direction; 2], zone: &TimeZone, now: Time) -> Vec<String> {
+    let mut lines: Vec<String> = both.iter().filter_map(|direction| trouble(direction, zone, now)).collect();
+    let unknown: Vec<&Direction> = both.into_iter().filter(|direction| direction.verdict == Verdict::Unknown).collect();
+    match unknown[..] {
+        [main, other] if main.reason == other.reason => {
+            let unchecked = main.claimed_bytes.filter(|_| main.measured_bytes.is_none());
+            let unchecked =
+                unchecked.map_or(String::new(), |bytes| format!(" Agents claim {}, unchecked.", rate(bytes, main)));
+            lines.push(format!(
+                "UNKNOWN {} to {}: {}.{unchecked}",
+                clock(answer.start, zone),
+                clock(answer.end, zone),
+                main.reason
+            ));
+        }
+        _ => lines
+            .extend(unknown.iter().map(|direction| format!("{} is UNKNOWN: {}.", way(direction), direction.reason))),
+    }
+    if lines.is_empty() {
+        lines.push(all_is_well(both));
+    }
+    lines[0] = format!("{}  {}", answer.link, lines[0]);
+    lines.extend(leader(both[0]));
+    lines
+}
+
+fn facts(answer: &Explanation, [main, reverse]: [&Direction; 2], zone: &TimeZone) -> String {
+    let incident = if answer.incident { ", the incident" } else { "" };
+    let mut out = labelled("Span", LABEL, &format!("{}{incident}", span(Span::new(answer.start, answer.end), zone)));
+    let capacity = main.capacity_bps.map_or(String::new(), |capacity| format!(", {}", text::rate(Rate(capacity))));
+    let meter = main
+        .measured_at
+        .as_ref()
+        .filter(|&at| *at != main.from)
+        .map_or(String::new(), |at| format!("; measured at {at}"));
+    out += &labelled("Link", LABEL, &format!("{} -> {}{capacity}{meter}", main.from, main.to));
+    if let Some(bytes) = main.measured_bytes {
+        let of_wire = main.utilisation.zip(main.peak_utilisation);
+        let of_wire = of_wire
+            .map_or(String::new(), |(mean, peak)| format!(", {} of the wire, peak {}", percent(mean), percent(peak)));
+        let back = reverse.measured_bytes.map_or("not measured".into(), |bytes| {
+            format!("{}, {}, {}", rate(bytes, reverse), condition(reverse.condition), verdict(reverse.verdict))
+        });
+        out += &labelled("Load", LABEL, &format!("{}{of_wire}. Reverse: {back}", rate(bytes, main)));
+    }
+    for direction in [main, reverse].into_iter().filter(|direction| direction.dropped_frames > Some(0)) {
+        let part = loss(direction).map_or(String::new(), |loss| format!(" ({})", percent(loss)));
+        out += &labelled(
+            "Loss",
+            LABEL,
+            &format!(
+                "{}{part} dropped at {}",
+                text::count(direction.dropped_frames.unwrap_or(0), "packet"),
+                direction.from
+            ),
+        );
+    }
+    out
+}
+
+/// Quoted if a shell would not take it as it is.
+fn argument(text: &str) -> String {
+    let plain = text.chars().all(|c| c.is_alphanumeric() || "-_.:/".contains(c));
+    if plain { text.into() } else { format!("'{}'", text.replace('\'', "'\\''")) }
+}
+
+fn next_steps(answer: &Explanation, main: &Direction) -> Vec<String> {
+    let mut steps = Vec::new();
+    // Only an owner whom the books support, and who outweighs whatever nobody claims.
+    let sound = matches!(main.verdict, Verdict::Balanced | Verdict::Gap) && !answer.provisional;
+    let culprit = main.claims.first().filter(|row| {
+        let outweighs = row.bytes.saturating_mul(4) >= main.measured_bytes.unwrap_or(0)
+            && main.unclaimed_bytes < i64::try_from(row.bytes).ok();
+        main.condition == Condition::Full && sound && row.owner.is_named() && outweighs
+    });
+    if let Some((row, host)) = culprit.and_then(|row| Some((row, row.host.as_ref()?))) {
+        let what = row.owner.workload().unwrap_or_else(|| row.owner.what());
+        steps.push(if row.served {
+            format!(
+                "{what} on {host} only answered: see who connected to it from {}.",
+                text::some_of(row.peers.iter().map(|p| &p.peer))
+            )
+        } else {
+            format!(
+                "Ask {} to limit or stop {what} on {host}. That frees about {}.",
+                row.owner.who(),
+                rate(row.bytes, main)
+            )
+        });
+    }
+    match (main.verdict, answer.kind) {
+        (Verdict::Gap, LinkKind::Wan) => steps.push(format!(
+            "Look for busy ports with no agent.    reconcile links {}",
+            argument(&format!("{}..{}", answer.start.timestamp().as_second(), answer.end.timestamp().as_second() + 1))
+        )),
+        (Verdict::Gap | Verdict::Overclaimed, _) => {
+            steps.push("Check the link's cabling and framing, and the agents.    reconcile status".into())
+        }
+        (Verdict::Unknown, _) => steps.push("See which switches and agents are reporting.    reconcile status".into()),
+        _ => {}
+    }
+    steps
+}
+
+fn caveats(answer: &Explanation, both: [&Direction; 2], zone: &TimeZone) -> String {
+    let mut unseen = Vec::new();
+    for direction in both.into_iter().filter(|direction| direction.measured_bytes.is_some()) {
+        let holes =
+            direction.unmeasured.iter().map(|hole| format!("{} to {}", clock(hole.start, zone), clock(hole.end, zone)));
+        // The two ends are read at slightly different times, and their holes are not worth listing twice.
+        if !direction.unmeasured.is_empty()
+            && (unseen.is_empty() || direction.unmeasured.len() != both[0].unmeasured.len())
+        {
+            unseen.push(format!("{}: no usable counters, so that time is left out", text::some_of(holes)));
+        }
+    }
+    for note in both.into_iter().flat_map(|direction| &direction.not_seen) {
+        if !unseen.contains(note) {
+            unseen.push(note.clone());
+        }
+    }
+    let mut out: String = unseen
+        .iter()
+        .enumerate()
+        .map(|(at, note)| labelled(if at == 0 { "NOT SEEN" } else { "" }, LABEL + 1, note))
+        .collect();
+    if answer.provisional {
+        let late = &answer.late_agents;
+        out += &sentence(&format!(
+            "Provisional: reports are missing from {} of {}: {}.",
+            late.len(),
+            text::count(answer.agents, "agent"),
+            text::some_of(late)
+        ));
+    }
+    if both[0].framing_bytes != 0 {
+        out += &sentence(&format!("Claims include {:+} B a frame, as the port counts.", both[0].framing_bytes));
+    }
+    out
+}
+
+pub fn explain(answer: &Explanation, zone: &TimeZone, now: Time) -> String {
+    let [first, second] = &answer.directions[..] else { return sentence("The answer has no directions.") };
+    let weight = |direction: &Direction| (concern(direction), direction.measured_bytes.or(direction.claimed_bytes));
+    let both @ [main, reverse] = if weight(second) > weight(first) { [second, first] } else { [first, second] };
+
+    let mut parts =
+        vec![opening(answer, both, zone, now).iter().map(|line| sentence(line)).collect(), facts(answer, both, zone)];
+    // The reverse of a transfer is its acknowledgements, which need no table.
+    let back_matters = concern(reverse) > 0 || weight(reverse).1 > weight(main).1.map(|bytes| bytes / 10);
+    for direction in both.into_iter().take(if back_matters { 2 } else { 1 }) {
+        if direction.claimed_bytes.is_some() && direction.claimed_bytes.max(direction.measured_bytes) > Some(0) {
+            parts
+                .push(if back_matters { sentence(&way(direction)) } else { String::new() } + &claims::table(direction));
+        }
+    }
+    let steps = next_steps(answer, main);
+    parts.extend(
+        (!steps.is_empty()).then(|| steps.iter().fold("NEXT\n".to_owned(), |all, step| all + &labelled("", 2, step))),
+    );
+    parts.push(caveats(answer, both, zone));
+    parts.retain(|part: &String| !part.is_empty());
+    parts.join("\n")
+}

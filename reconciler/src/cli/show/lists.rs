@@ -1,0 +1,157 @@
+//! `reconcile links` and `reconcile status`.
+
+use std::cmp::Reverse;
+use std::time::Duration;
+
+use jiff::tz::TimeZone;
+use ledger::explanation::{Direction, Explanation, LinkKind, Verdict};
+use ledger::report::HookState;
+use ledger::text::{self, count, fit, percent, table};
+use ledger::time::Span;
+
+use super::{concern, condition, labelled, mean_rate, sentence, share, span, verdict, way};
+use crate::api::Links;
+use crate::api::status::{AgentStatus, Health, Heard, Status};
+
+fn heading(titles: &[&str]) -> Vec<Vec<String>> {
+    vec![titles.iter().map(ToString::to_string).collect()]
+}
+
+fn or_dash(cell: Option<String>) -> String {
+    cell.unwrap_or_else(|| "-".into())
+}
+
+/// The worse of a link's two verdicts.
+fn overall(link: &Explanation) -> Verdict {
+    let has = |&verdict: &Verdict| link.directions.iter().any(|direction| direction.verdict == verdict);
+    [Verdict::Gap, Verdict::Overclaimed, Verdict::Unknown].into_iter().find(has).unwrap_or(Verdict::Balanced)
+}
+
+pub fn links(answer: &Links, zone: &TimeZone) -> String {
+    if answer.links.is_empty() {
+        return sentence(
+            "There are no links. Add a [[link]] to the configuration, or ask `reconcile explain HOST:INTERFACE`.",
+        );
+    }
+    let tally =
+        [Verdict::Balanced, Verdict::Gap, Verdict::Overclaimed, Verdict::Unknown].into_iter().filter_map(|wanted| {
+            let number = answer.links.iter().filter(|link| overall(link) == wanted).count();
+            (number > 0).then(|| format!("{number} {}", verdict(wanted).to_lowercase()))
+        });
+    let mut out = sentence(&format!("{}: {}", count(answer.links.len(), "link"), tally.collect::<Vec<_>>().join(", ")));
+    out += &sentence(&span(Span::new(answer.start, answer.end), zone));
+
+    let mut links: Vec<&Explanation> = answer.links.iter().collect();
+    links.sort_by_key(|link| {
+        (Reverse(link.directions.iter().map(concern).max()), link.kind != LinkKind::Wan, &link.link)
+    });
+    let mut rows = heading(&["LINK", "WAY", "RATE", "LOAD", "STATE", "BOOKS", "NAMED"]);
+    let row = |name: &str, direction: &Direction| {
+        vec![
+            fit(name, 22),
+            fit(&way(direction), 28),
+            or_dash(direction.measured_bytes.map(|bytes| text::rate(mean_rate(bytes, direction)))),
+            or_dash(direction.utilisation.map(percent)),
+            condition(direction.condition).into(),
+            verdict(direction.verdict).into(),
+            or_dash(share(direction.named_bytes, direction.measured_bytes.max(direction.claimed_bytes)).map(percent)),
+        ]
+    };
+    for link in links {
+        rows.extend(link.directions.iter().zip([link.link.as_str(), ""]).map(|(direction, name)| row(name, direction)));
+    }
+    format!("{out}\n{}", table(&rows, &[2, 3, 6]))
+}
+
+fn agent_problems(agent: &AgentStatus) -> Vec<String> {
+    let failed = agent.hooks.iter().filter(|hook| hook.state == HookState::Failed);
+    let mut problems: Vec<String> =
+        failed.map(|hook| format!("the {} hook is not running: {}", hook.name, hook.detail)).collect();
+    problems.extend(
+        (agent.heard.state == Health::Silent)
+            .then(|| "it is silent; check that the agent runs and can reach agent_listen".into()),
+    );
+    problems.extend(
+        (agent.lost_reports > 0)
+            .then(|| format!("it gave up {}: its spool was full or damaged", count(agent.lost_reports, "report"))),
+    );
+    problems
+}
+
+fn hooks(agent: &AgentStatus) -> Option<String> {
+    let mut idle: Vec<&str> =
+        agent.hooks.iter().filter(|hook| hook.state != HookState::Active).map(|hook| hook.name.as_str()).collect();
+    idle.dedup();
+    match idle.len() {
+        _ if agent.hooks.is_empty() => None,
+        0 => Some("all on".into()),
+        _ if agent.hooks.iter().all(|hook| hook.state != HookState::Active) => Some("counters only".into()),
+        _ => Some(fit(&format!("no {}", idle.join(", ")), 20)),
+    }
+}
+
+pub fn status(status: &Status) -> String {
+    let reporting = |states: Vec<Health>| {
+        let expected = states.iter().filter(|&&state| state != Health::Stopped).count();
+        format!("{} of {expected}", states.iter().filter(|&&state| state == Health::Reporting).count())
+    };
+    let switches = reporting(status.switches.iter().map(|switch| switch.heard.state).collect());
+    let agents = reporting(status.agents.iter().map(|agent| agent.heard.state).collect());
+    let database = if status.private_database { "private PostgreSQL" } else { "PostgreSQL" };
+    let mut parts = vec![
+        sentence(&format!("{switches} switches and {agents} agents are reporting."))
+            + &sentence(&format!(
+                "Reconcile {}; windows of {} s; {database} holds {} and keeps samples {}.",
+                status.version,
+                status.window_seconds,
+                text::volume(status.database_bytes),
+                text::duration(Duration::from_secs(status.retention_seconds)),
+            )),
+    ];
+    let common = |heard: &Heard| {
+        let age = heard.last_seen.map(|at| format!("{} ago", text::duration(status.now.since(at))));
+        vec![fit(&heard.name, 24), heard.state.word().into(), age.unwrap_or_else(|| "never".into())]
+    };
+    let mut problems: Vec<(&str, String)> = Vec::new();
+    let mut rows = heading(&["SWITCH", "STATE", "LAST SEEN", "PORTS", "SITE", "PROFILE"]);
+    for switch in &status.switches {
+        let own =
+            [or_dash(switch.ports.map(|ports| ports.to_string())), fit(&switch.site, 20), fit(&switch.profile, 20)];
+        rows.push([&common(&switch.heard), &own[..]].concat());
+        problems.extend(
+            switch.error.iter().map(|error| (switch.heard.name.as_str(), format!("{}: {error}", switch.address))),
+        );
+    }
+    parts.extend((rows.len() > 1).then(|| table(&rows, &[2, 3])));
+    let mut rows = heading(&["AGENT", "STATE", "LAST SEEN", "SPOOLED", "CPU", "MEMORY", "VERSION", "HOOKS"]);
+    for agent in &status.agents {
+        let cpu = agent.process_cpu.map(|own| percent(own + agent.bpf_cpu.unwrap_or(0.0)));
+        let memory = agent.resident_bytes.map(|own| text::volume(own.saturating_add(agent.map_bytes.unwrap_or(0))));
+        let own = [
+            agent.spooled_reports.to_string(),
+            or_dash(cpu),
+            or_dash(memory),
+            fit(&agent.version, 8),
+            or_dash(hooks(agent)),
+        ];
+        rows.push([&common(&agent.heard), &own[..]].concat());
+        problems.extend(agent_problems(agent).into_iter().map(|problem| (agent.heard.name.as_str(), problem)));
+        let offset = agent.heard.clock_offset_seconds.filter(|offset| offset.abs() > status.clock_error_seconds);
+        problems.extend(offset.map(|offset| {
+            (agent.heard.name.as_str(), format!("its clock is {:.1} s off; set it by NTP", offset.abs()))
+        }));
+    }
+    parts.push(if rows.len() > 1 {
+        table(&rows, &[2, 3, 4, 5])
+    } else {
+        sentence("No agent has reported. On each host: reconcile-agent run --server URL")
+    });
+    if !problems.is_empty() {
+        parts.push(
+            problems.iter().fold("TO FIX\n".to_owned(), |all, (name, problem)| {
+                all + &labelled("", 2, &format!("{name}: {problem}"))
+            }),
+        );
+    }
+    parts.join("\n")
+}

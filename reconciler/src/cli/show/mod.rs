@@ -1,0 +1,90 @@
+//! Answers in words: the answer first, at most 100 columns, and nothing that a terminal would obey.
+
+mod claims;
+mod explain;
+mod lists;
+#[cfg(test)]
+mod tests;
+
+use jiff::tz::TimeZone;
+use ledger::explanation::{Condition, Direction, Verdict};
+use ledger::text::printable;
+use ledger::time::{Span, Time};
+
+pub use explain::explain;
+pub use lists::{links, status};
+
+const WIDTH: usize = 100;
+
+/// `text` in lines, the first after `label` and the others under it.
+fn labelled(label: &str, indent: usize, text: &str) -> String {
+    let (first, rest) = (format!("{label:<indent$}"), " ".repeat(indent));
+    let options = textwrap::Options::new(WIDTH).initial_indent(&first).subsequent_indent(&rest);
+    textwrap::fill(&printable(text), options.word_splitter(textwrap::WordSplitter::NoHyphenation)) + "\n"
+}
+
+fn sentence(text: &str) -> String {
+    labelled("", 0, text)
+}
+
+fn clock(at: Time, zone: &TimeZone) -> String {
+    at.timestamp().to_zoned(zone.clone()).strftime("%H:%M:%S").to_string()
+}
+
+/// "Tue 2026-12-15 02:51:00 to 03:07:00 CST (08:51 to 09:07 UTC)".
+fn span(span: Span, zone: &TimeZone) -> String {
+    let [start, end] = [span.start, span.end].map(|at| at.timestamp().to_zoned(zone.clone()));
+    let from = start.strftime(if start.offset() == end.offset() { "%a %F %T" } else { "%a %F %T %Z" });
+    let local = format!("{from} to {}", end.strftime(if start.date() == end.date() { "%T %Z" } else { "%a %F %T %Z" }));
+    let [from, to] = [span.start, span.end].map(|at| at.timestamp().strftime("%H:%M").to_string());
+    if start.offset().is_zero() && end.offset().is_zero() { local } else { format!("{local} ({from} to {to} UTC)") }
+}
+
+/// "NY -> CHI" between sites, or else the devices.
+fn way(direction: &Direction) -> String {
+    let device = |end: &'_ str| end.split(':').next().unwrap_or(end).to_owned();
+    match (&direction.from_site, &direction.to_site) {
+        (Some(from), Some(to)) if from != to => format!("{} -> {}", from.to_uppercase(), to.to_uppercase()),
+        _ => format!("{} -> {}", device(&direction.from), device(&direction.to)),
+    }
+}
+
+fn verdict(verdict: Verdict) -> &'static str {
+    match verdict {
+        Verdict::Balanced => "balanced",
+        Verdict::Gap => "GAP",
+        Verdict::Overclaimed => "OVERCLAIMED",
+        Verdict::Unknown => "unknown",
+    }
+}
+
+fn condition(condition: Condition) -> &'static str {
+    match condition {
+        Condition::Ok => "ok",
+        Condition::Full => "FULL",
+        Condition::Lossy => "LOSSY",
+        Condition::Down => "DOWN",
+        Condition::Unknown => "unknown",
+    }
+}
+
+/// How much a direction deserves attention: harm, then books that are out, and nothing for the rest.
+fn concern(direction: &Direction) -> u8 {
+    match (direction.condition, direction.verdict) {
+        (Condition::Down, _) => 5,
+        (Condition::Full, _) => 4,
+        (Condition::Lossy, _) => 3,
+        (_, Verdict::Gap) => 2,
+        (_, Verdict::Overclaimed) => 1,
+        _ => 0,
+    }
+}
+
+/// `part` of `whole`, if both are known and there is a whole.
+fn share(part: Option<u64>, whole: Option<u64>) -> Option<f64> {
+    Some(part? as f64 / whole.filter(|&whole| whole > 0)? as f64)
+}
+
+fn mean_rate(bytes: u64, direction: &Direction) -> ledger::traffic::Rate {
+    ledger::traffic::Rate::of(bytes, std::time::Duration::try_from_secs_f64(direction.seconds).unwrap_or_default())
+}

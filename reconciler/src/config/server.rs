@@ -1,0 +1,85 @@
+//! The keys about the server itself.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use ledger::books::Timing;
+use ledger::topology::Topology;
+use sqlx::postgres::PgConnectOptions;
+
+use super::reader::Table;
+use super::{AgentListen, AgentTls, Config};
+use crate::units;
+
+fn address(text: &str) -> Result<SocketAddr, String> {
+    let numeric = text.strip_prefix("localhost:").map_or_else(|| text.to_owned(), |port| format!("127.0.0.1:{port}"));
+    numeric.parse().map_err(|_| format!("\"{text}\" is not ADDRESS:PORT, such as 127.0.0.1:8470"))
+}
+
+fn between(top: &mut Table, key: &'static str, least: &str, most: &str) -> Option<Duration> {
+    let parse = |text: &str| {
+        let duration = units::duration(text)?;
+        let allowed = units::duration(least)?..=units::duration(most)?;
+        if allowed.contains(&duration) { Ok(duration) } else { Err(format!("{text} is not from {least} to {most}")) }
+    };
+    top.text(key, parse).map(|at| at.value)
+}
+
+fn agent_tls(top: &mut Table) -> Option<AgentTls> {
+    let mut section = top.section("agent_tls")?;
+    let [cert_file, key_file, client_ca_file] = ["cert_file", "key_file", "client_ca_file"].map(|key| {
+        section.require(key, "\"/etc/reconcile/NAME.pem\"");
+        section.path(key).unwrap_or_default()
+    });
+    Some(AgentTls { cert_file, key_file, client_ca_file })
+}
+
+fn agent_listen(top: &mut Table, listen: SocketAddr) -> AgentListen {
+    let tls = agent_tls(top);
+    let parse = |text: &str| match text.strip_prefix("unix:") {
+        Some(_) if tls.is_some() => Err("a Unix socket takes no [agent_tls]; its file mode guards it".into()),
+        Some(path) if path.starts_with('/') && path.len() < 108 => Ok(AgentListen::Unix(path.into())),
+        Some(_) => Err("after unix: write a path from /, of at most 107 bytes".into()),
+        None => match address(text)? {
+            address if address == listen && address.port() != 0 => Err("this is the address of listen too".into()),
+            address if address.ip().is_loopback() || tls.is_some() => Ok(AgentListen::Tcp(address, tls.clone())),
+            _ => {
+                Err("off loopback, agents need TLS; add [agent_tls] with cert_file, key_file and client_ca_file".into())
+            }
+        },
+    };
+    top.text("agent_listen", parse)
+        .map_or_else(|| AgentListen::Tcp(([127, 0, 0, 1], 8471).into(), tls.clone()), |at| at.value)
+}
+
+/// A configuration with no network in it yet.
+pub fn read(top: &mut Table) -> Config {
+    let on_loopback = |text: &str| {
+        let refusal = "the API has no login, so it listens only on loopback; put a proxy with one in front of it";
+        Some(address(text)?).filter(|address| address.ip().is_loopback()).ok_or_else(|| refusal.into())
+    };
+    // The URL may hold a password, so it is never repeated in a message.
+    let database = |text: &str| {
+        let valid = ["postgres://", "postgresql://"].iter().any(|s| text.starts_with(s))
+            && text.parse::<PgConnectOptions>().is_ok();
+        if valid { Ok(text.to_owned()) } else { Err("write it like postgres://USER@HOST/DATABASE".into()) }
+    };
+    let (listen, usual) =
+        (top.text("listen", on_loopback).map_or(([127, 0, 0, 1], 8470).into(), |at| at.value), Timing::default());
+    Config {
+        listen,
+        agent_listen: agent_listen(top, listen),
+        database_url: top.text("database_url", database).map(|at| at.value),
+        retention: between(top, "retention", "1h", "90d").unwrap_or(Duration::from_secs(7 * 86_400)),
+        timing: Timing {
+            window: between(top, "window", "1s", "60s")
+                .map_or(usual.window, |window| Duration::from_millis(window.as_millis().try_into().unwrap_or(0))),
+            clock_error: between(top, "clock_error", "10ms", "30s").unwrap_or(usual.clock_error),
+            grace: between(top, "grace", "2s", "1h").unwrap_or(usual.grace),
+        },
+        sites: Vec::new(),
+        switches: Vec::new(),
+        topology: Topology::default(),
+        warnings: Vec::new(),
+    }
+}

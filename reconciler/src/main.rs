@@ -1,0 +1,55 @@
+//! `reconcile`: the server, and the command line that asks it questions.
+
+mod api;
+mod cli;
+mod config;
+mod serve;
+mod store;
+mod units;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use ledger::time::Time;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+/// A mistake in what the user asked for, as opposed to a failure: exit status 2.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct BadInput(String);
+
+fn now() -> Time {
+    jiff::Timestamp::now().into()
+}
+
+/// Catches SIGINT and SIGTERM from now on; the future ends at the first.
+fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let cli = cli::Cli::parse();
+    let own = if cli.verbose { Level::DEBUG } else { Level::INFO };
+    let levels = Targets::new().with_default(Level::ERROR).with_targets([("reconcile", own), ("switch_clients", own)]);
+    let log = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    tracing_subscriber::registry().with(log).with(levels).init();
+    // ring lacks post-quantum key exchange, but tonic and sqlx use it too, and it builds without CMake.
+    #[allow(deprecated)]
+    rustls::crypto::ring::default_provider().install_default().ok();
+
+    let Err(error) = cli.run().await else { return ExitCode::SUCCESS };
+    let lines: Vec<String> = format!("{error:#}").lines().map(ledger::text::printable).collect();
+    let mistakes = error.is::<config::Mistakes>();
+    eprintln!("{}{}", if mistakes { "" } else { "reconcile: " }, lines.join("\n"));
+    ExitCode::from(if mistakes || error.is::<BadInput>() { 2 } else { 1 })
+}

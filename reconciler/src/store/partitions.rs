@@ -1,0 +1,78 @@
+//! Makes and removes the hourly partitions without making inserts wait for readers.
+//!
+//! `CREATE TABLE .. PARTITION OF` and `DROP TABLE` both lock the parent, so a partition is made apart and then
+//! attached, and detached concurrently before it is dropped.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use jiff::civil::DateTime;
+use jiff::tz::TimeZone;
+use ledger::time::Time;
+use sqlx::{AssertSqlSafe, Connection};
+
+use super::Store;
+
+pub const HOUR: Duration = Duration::from_secs(3600);
+const TABLES: [&str; 2] = ["host_reports", "switch_reports"];
+const SUFFIX: &str = "%Y%m%d_%H%M";
+/// Advisory locks, so that several servers take turns.
+const MAKING: i64 = 0x7265_636f_6e00_0001;
+const EXPIRING: i64 = 0x7265_636f_6e00_0002;
+
+fn hour_of(partition: &str, table: &str) -> Option<Time> {
+    let start = DateTime::strptime(SUFFIX, partition.strip_prefix(table)?.strip_prefix('_')?).ok()?;
+    TimeZone::UTC.to_timestamp(start).ok().map(Time::from)
+}
+
+impl Store {
+    /// Makes sure that there are partitions for a report that starts at `time`.
+    pub async fn prepare_for(&self, time: Time) -> Result<()> {
+        let (hour, mut known) = (time.floor(HOUR), self.hours.lock().await);
+        if known.contains(&hour) {
+            return Ok(());
+        }
+        let mut transaction = self.pool.begin().await?;
+        sqlx::query("SELECT pg_advisory_xact_lock($1)").bind(MAKING).execute(&mut *transaction).await?;
+        for table in TABLES {
+            let name = format!("{table}_{}", hour.timestamp().strftime(SUFFIX));
+            let missing: bool =
+                sqlx::query_scalar("SELECT to_regclass($1) IS NULL").bind(&name).fetch_one(&mut *transaction).await?;
+            if missing {
+                let end = hour + HOUR;
+                let make = format!("CREATE TABLE {name} (LIKE {table})");
+                let attach =
+                    format!("ALTER TABLE {table} ATTACH PARTITION {name} FOR VALUES FROM ('{hour}') TO ('{end}')");
+                sqlx::raw_sql(AssertSqlSafe(format!("{make}; {attach}"))).execute(&mut *transaction).await?;
+            }
+        }
+        transaction.commit().await?;
+        known.insert(hour);
+        Ok(())
+    }
+
+    /// Drops the partitions that ended before `oldest`, also any that an interrupted attempt left half detached.
+    pub async fn expire(&self, oldest: Time) -> Result<()> {
+        // The lock ends with the connection, which therefore does not go back to the pool.
+        let mut connection = self.pool.acquire().await?.detach();
+        let ours: bool =
+            sqlx::query_scalar("SELECT pg_try_advisory_lock($1)").bind(EXPIRING).fetch_one(&mut connection).await?;
+        self.hours.lock().await.retain(|&hour| hour + HOUR > oldest);
+        for table in TABLES.into_iter().filter(|_| ours) {
+            let listing = "SELECT relname::text, inhdetachpending FROM pg_class LEFT JOIN pg_inherits ON inhrelid = oid
+                           WHERE relkind = 'r' AND starts_with(relname, $1) AND relnamespace = current_schema()::regnamespace";
+            let partitions: Vec<(String, Option<bool>)> =
+                sqlx::query_as(listing).bind(table).fetch_all(&mut connection).await?;
+            for (name, pending) in partitions {
+                if hour_of(&name, table).is_some_and(|hour| hour + HOUR <= oldest) {
+                    let how = pending.map(|pending| if pending { "FINALIZE" } else { "CONCURRENTLY" });
+                    let detach = how.map(|how| format!("ALTER TABLE {table} DETACH PARTITION {name} {how}"));
+                    for statement in detach.into_iter().chain([format!("DROP TABLE {name}")]) {
+                        sqlx::raw_sql(AssertSqlSafe(statement)).execute(&mut connection).await?;
+                    }
+                }
+            }
+        }
+        Ok(connection.close().await?)
+    }
+}

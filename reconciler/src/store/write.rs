@@ -1,0 +1,119 @@
+//! Stores reports. Each write is one statement, so it is all committed or not at all, and repeating it is harmless.
+
+use anyhow::Result;
+use ledger::books::MAX_WINDOW;
+use ledger::ports::SwitchReport;
+use ledger::report::HostReport;
+use ledger::time::Time;
+
+use super::Store;
+use super::timestamp::Stamp;
+
+pub struct HostUpload {
+    pub host: String,
+    /// Each as it was understood and as it came.
+    pub reports: Vec<(HostReport, Vec<u8>)>,
+    pub heard_at: Time,
+    pub clock_offset_ns: Option<i64>,
+    /// A packed `AgentStatus`.
+    pub status: Option<Vec<u8>>,
+}
+
+/// What came from a switch in one window, which may be nothing but an error.
+pub struct SwitchWindow {
+    pub report: SwitchReport,
+    pub run: i64,
+    pub sequence: i64,
+    pub clock_offset_ns: Option<i64>,
+    pub error: Option<String>,
+}
+
+const ADD_HOST: &str = "
+    WITH source AS (
+        UPDATE sources SET
+            first_start = least(first_start, $2), last_end = greatest(last_end, $3),
+            stopped = CASE WHEN $3 >= coalesce(last_end, $3) THEN $4 ELSE stopped END,
+            interfaces = CASE WHEN $3 >= coalesce(last_end, $3) THEN $5 ELSE interfaces END,
+            heard_at = $6, clock_offset_ns = $7, status = coalesce($8, status)
+        WHERE name = $1 AND kind = 'host' RETURNING id
+    ), stored AS (
+        INSERT INTO host_reports (window_start, run, sequence, long_until, body, source)
+        SELECT report.*, source.id FROM unnest($9, $10, $11, $12, $13) AS report, source
+        ON CONFLICT DO NOTHING
+    )
+    SELECT id FROM source";
+
+const ADD_SWITCH: &str = "
+    WITH source AS (
+        UPDATE sources SET
+            first_start = least(first_start, $2), last_end = greatest(last_end, $3), heard_at = greatest(heard_at, $3),
+            ports = coalesce($4, ports), clock_offset_ns = $5, error = $6
+        WHERE name = $1 AND kind = 'switch' RETURNING id
+    ), stored AS (
+        INSERT INTO switch_reports (window_start, run, sequence, body, source)
+        SELECT $2, $7, $8, $9, id FROM source WHERE $2 IS NOT NULL
+        ON CONFLICT DO NOTHING
+    )
+    SELECT id FROM source";
+
+impl Store {
+    /// Apart from the writes, because an insert that conflicts still uses up an id.
+    async fn enrol(&self, name: &str, kind: &str) -> Result<()> {
+        let insert = sqlx::query("INSERT INTO sources (name, kind) VALUES ($1, $2) ON CONFLICT DO NOTHING");
+        insert.bind(name).bind(kind).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    pub async fn add_host(&self, upload: &HostUpload) -> Result<()> {
+        let reports = || upload.reports.iter().map(|(report, _)| report);
+        for report in reports() {
+            self.prepare_for(report.span.start).await?;
+        }
+        let latest = reports().max_by_key(|report| report.span.end);
+        let long_until = |report: &HostReport| (report.span.duration() > MAX_WINDOW).then_some(Stamp(report.span.end));
+        let add = || {
+            sqlx::query(ADD_HOST)
+                .bind(&upload.host)
+                .bind(reports().map(|report| report.span.start).min().map(Stamp))
+                .bind(latest.map(|report| Stamp(report.span.end)))
+                .bind(latest.map(|report| report.last))
+                .bind(latest.map(wire::host::pack_interfaces))
+                .bind(Stamp(upload.heard_at))
+                .bind(upload.clock_offset_ns)
+                .bind(&upload.status)
+                .bind(reports().map(|report| Stamp(report.span.start)).collect::<Vec<_>>())
+                .bind(reports().map(|report| report.run.cast_signed()).collect::<Vec<_>>())
+                .bind(reports().map(|report| report.sequence.cast_signed()).collect::<Vec<_>>())
+                .bind(reports().map(long_until).collect::<Vec<_>>())
+                .bind(upload.reports.iter().map(|(_, body)| body.as_slice()).collect::<Vec<_>>())
+                // To the end of the results, which come only after the commit.
+                .fetch_all(&self.pool)
+        };
+        while add().await?.is_empty() {
+            self.enrol(&upload.host, "host").await?;
+        }
+        Ok(())
+    }
+
+    pub async fn add_switch(&self, switch: &str, window: &SwitchWindow) -> Result<()> {
+        let report = Some(&window.report).filter(|report| !report.ports.is_empty());
+        self.prepare_for(window.report.span.start).await?;
+        let add = || {
+            sqlx::query(ADD_SWITCH)
+                .bind(switch)
+                .bind(report.map(|report| Stamp(report.span.start)))
+                .bind(report.map(|report| Stamp(report.span.end)))
+                .bind(report.and_then(|report| i32::try_from(report.ports.len()).ok()))
+                .bind(window.clock_offset_ns)
+                .bind(&window.error)
+                .bind(window.run)
+                .bind(window.sequence)
+                .bind(report.map(wire::switch::pack))
+                .fetch_all(&self.pool)
+        };
+        while add().await?.is_empty() {
+            self.enrol(switch, "switch").await?;
+        }
+        Ok(())
+    }
+}

@@ -16,6 +16,7 @@ use crate::BadInput;
 const MAX_REPLY: usize = 16 << 20;
 
 #[derive(Args, Clone)]
+#[group(id = "upload")]
 pub struct Options {
     /// The server's agent_listen: https://HOST:PORT, http://ADDRESS:PORT on loopback, or unix:PATH
     #[arg(long, value_name = "URL")]

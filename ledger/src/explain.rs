@@ -53,7 +53,7 @@ pub fn incident_around(books: &Books, link: &Link, at: Time, search: Span) -> Op
         }
     }
     let lasting = incidents.into_iter().filter(|span| span.duration() >= 3 * window);
-    let near = lasting.filter(|span| span.widen(reach(books) + 2 * window).contains(at));
+    let near = lasting.filter(|span| span.widen(reach(books) + 4 * window).contains(at));
     // One window more each way takes in the start and the end of the traffic that filled it.
     near.max_by_key(|span| span.duration()).map(|span| span.widen(window))
 }

@@ -1,0 +1,28 @@
+.PHONY: build demo test lint
+
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+# The lab needs root. Tests are built as the user, and only run through sudo.
+AS_ROOT := --config 'target."cfg(all())".runner = "$(CURDIR)/scripts/as-root"'
+
+build:
+	@scripts/install build
+	cargo build --release --locked
+
+demo:
+	@scripts/install lab
+	cargo build --release --locked
+	@scripts/as-root $(TARGET)/release/lab demo
+
+test:
+	@scripts/install test
+	cargo build --workspace --bins --tests --locked
+	cargo test --workspace --locked $(AS_ROOT) -- --test-threads 2
+
+lint:
+	@scripts/install lint
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets --locked -- -D warnings
+	shellcheck .ci/run scripts/*
+	target/venv/bin/ruff check lab/peers
+	target/venv/bin/ruff format --check lab/peers
+	target/venv/bin/mypy --strict --ignore-missing-imports --cache-dir target/mypy lab/peers

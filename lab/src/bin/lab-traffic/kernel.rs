@@ -1,0 +1,81 @@
+//! The calls that no safe wrapper offers.
+
+#![allow(unsafe_code)]
+
+use std::io::{Error, Result};
+use std::os::fd::AsRawFd;
+
+use io_uring::{IoUring, opcode, types};
+use socket2::Socket;
+
+fn checked(result: impl Into<i64>) -> Result<i64> {
+    Some(result.into()).filter(|&result| result >= 0).ok_or_else(Error::last_os_error)
+}
+
+fn length<T>(value: &[T]) -> u32 {
+    u32::try_from(size_of_val(value)).unwrap_or(u32::MAX)
+}
+
+pub fn set_option(socket: &Socket, level: i32, name: i32, value: &[u8]) -> Result<()> {
+    // SAFETY: the kernel reads `value` for its stated length.
+    checked(unsafe { libc::setsockopt(socket.as_raw_fd(), level, name, value.as_ptr().cast(), length(value)) })
+        .map(drop)
+}
+
+/// A connection's payload bytes and segments: received, then sent with retransmissions.
+pub fn tcp_counts(socket: &Socket) -> Result<[(u64, u64); 2]> {
+    let mut info = [0u8; 208];
+    let mut size = length(&info);
+    // SAFETY: the kernel writes at most `size` bytes of struct tcp_info.
+    checked(unsafe {
+        libc::getsockopt(socket.as_raw_fd(), libc::IPPROTO_TCP, libc::TCP_INFO, info.as_mut_ptr().cast(), &raw mut size)
+    })?;
+    let bytes = |at: usize| u64::from_ne_bytes(std::array::from_fn(|n| info[at + n]));
+    let segments = |at: usize| u32::from_ne_bytes(std::array::from_fn(|n| info[at + n])).into();
+    // bytes_received and segs_in; bytes_sent and segs_out.
+    Ok([(bytes(128), segments(140)), (bytes(200), segments(136))])
+}
+
+pub fn bind_packet_socket(socket: &Socket, interface: u32) -> Result<()> {
+    let address = [libc::sockaddr_ll {
+        sll_family: libc::AF_PACKET.try_into().map_err(Error::other)?,
+        sll_protocol: 0,
+        sll_ifindex: interface.cast_signed(),
+        sll_hatype: 0,
+        sll_pkttype: 0,
+        sll_halen: 0,
+        sll_addr: [0; 8],
+    }];
+    // SAFETY: the kernel reads the address for its stated length.
+    checked(unsafe { libc::bind(socket.as_raw_fd(), address.as_ptr().cast(), length(&address)) }).map(drop)
+}
+
+/// One send or receive through io_uring.
+pub fn through_ring(ring: &mut IoUring, socket: &Socket, buffer: &mut [u8], send: bool) -> Result<usize> {
+    let (socket, size) = (types::Fd(socket.as_raw_fd()), length(buffer));
+    let entry = if send {
+        opcode::Send::new(socket, buffer.as_ptr(), size).build()
+    } else {
+        opcode::Recv::new(socket, buffer.as_mut_ptr(), size).build()
+    };
+    // SAFETY: the buffer is borrowed until the operation has completed, which is waited for below.
+    unsafe { ring.submission().push(&entry) }.map_err(Error::other)?;
+    loop {
+        ring.submit_and_wait(1).ok();
+        if let Some(done) = ring.completion().next() {
+            return usize::try_from(done.result()).map_err(|_| Error::from_raw_os_error(-done.result()));
+        }
+    }
+}
+
+/// Returns in a child that has this process id. The parent waits for it and exits as it does.
+pub fn continue_as(pid: i32) -> Result<()> {
+    // struct clone_args, as far as set_tid and its size.
+    let arguments: [u64; 10] = [0, 0, 0, 0, libc::SIGCHLD.unsigned_abs().into(), 0, 0, 0, (&raw const pid) as u64, 1];
+    // SAFETY: with no flags this is a fork, and it is called before any other thread exists.
+    if checked(unsafe { libc::syscall(libc::SYS_clone3, arguments.as_ptr(), size_of_val(&arguments)) })? == 0 {
+        return Ok(());
+    }
+    let ended = nix::sys::wait::wait()?;
+    std::process::exit(if let nix::sys::wait::WaitStatus::Exited(_, code) = ended { code } else { 1 })
+}

@@ -1,0 +1,48 @@
+//! `lab`: the demo, and the helper processes that the lab starts.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+use lab::{sandbox, waiting};
+
+#[derive(Parser)]
+#[command(about = "A real network in namespaces, for trying and testing Reconcile")]
+enum Command {
+    /// Play the full-WAN-link incident and explain it
+    Demo,
+    /// Remove what labs that were killed have left behind
+    Clean,
+    /// Serve a namespace's Ethernet* ports over gNMI
+    Target {
+        #[arg(long)]
+        listen: SocketAddr,
+        /// Such as /run/netns/NAME
+        #[arg(long)]
+        namespace: PathBuf,
+    },
+    /// Remove a lab once standard input ends
+    #[command(hide = true)]
+    Janitor { folder: PathBuf },
+}
+
+fn run(command: Command) -> Result<()> {
+    match command {
+        Command::Demo => waiting::catch_interrupts().and_then(|()| lab::demo::demo())?,
+        Command::Clean => sandbox::sweep(),
+        Command::Target { listen, namespace } => lab::target::serve(listen, &namespace)?,
+        Command::Janitor { folder } => {
+            std::io::copy(&mut std::io::stdin(), &mut std::io::sink()).ok();
+            sandbox::remove(&folder);
+        }
+    }
+    Ok(())
+}
+
+fn main() -> ExitCode {
+    let Err(error) = run(Command::parse()) else { return ExitCode::SUCCESS };
+    eprintln!("lab: {error:#}");
+    ExitCode::from(if waiting::interrupted() { 130 } else { 1 })
+}

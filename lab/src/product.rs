@@ -1,0 +1,99 @@
+//! Runs Reconcile's own programs in a sandbox, as a user would.
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+use crate::process::{Ended, Launch, Running};
+use crate::sandbox::{Sandbox, binary};
+use crate::waiting::until;
+
+/// The lab's users, whom only its agents know of.
+const ACCOUNTS: [(&str, u32); 5] =
+    [("root", 0), ("svc-mirror", 990), ("svc-files", 991), ("u1001", 1001), ("u1002", 1002)];
+pub const MIRROR_UID: u32 = 990;
+pub const FILES_UID: u32 = 991;
+
+/// `reconcile-agent SUBCOMMAND` on a node, naming that node's processes.
+pub fn agent<'a>(sandbox: &'a Sandbox, node: &str, subcommand: &str) -> Result<Launch<'a>> {
+    let passwd = sandbox.folder.join("passwd");
+    if !passwd.exists() {
+        fs::write(&passwd, ACCOUNTS.map(|(name, uid)| format!("{name}:x:{uid}:{uid}::/:/bin/false\n")).concat())?;
+    }
+    let launch = sandbox.launch(binary("reconcile-agent")?).on(node).seeing(passwd, "/etc/passwd").args(subcommand);
+    Ok(launch.arg("--cgroup").arg(sandbox.cgroup.join(node)))
+}
+
+pub struct Server<'a> {
+    sandbox: &'a Sandbox,
+    pub process: Running,
+    pub url: String,
+    pub agents_url: String,
+}
+
+impl<'a> Server<'a> {
+    /// With one-second windows, agents on a Unix socket and a private PostgreSQL. `rest` continues the configuration.
+    pub fn start(sandbox: &'a Sandbox, listen: &str, rest: &str) -> Result<Self> {
+        let socket = sandbox.folder.join("agents.sock");
+        Self::start_with(
+            sandbox,
+            &format!("listen = \"{listen}\"\nagent_listen = \"unix:{}\"\nwindow = \"1s\"\n{rest}", socket.display()),
+        )
+    }
+
+    pub fn start_with(sandbox: &'a Sandbox, configuration: &str) -> Result<Self> {
+        let path = sandbox.folder.join("reconcile.toml");
+        fs::write(&path, configuration)?;
+        let serve = sandbox.launch(binary("reconcile")?).args("serve --config").arg(path);
+        let mut process = serve.arg("--data-dir").arg(Self::data_dir(sandbox)).start()?;
+        let line = process.await_line("listening on ")?;
+        let (url, agents_url) = line.split_once(", and for agents on ").context("the server named no addresses")?;
+        Ok(Self { sandbox, process, url: url.into(), agents_url: agents_url.into() })
+    }
+
+    pub fn data_dir(sandbox: &Sandbox) -> PathBuf {
+        sandbox.folder.join("data")
+    }
+
+    /// An agent on a node's `eth0`, not yet started.
+    pub fn agent(&self, node: &str) -> Result<Launch<'a>> {
+        self.agent_on(node, "eth0")
+    }
+
+    pub fn agent_on(&self, node: &str, interface: &str) -> Result<Launch<'a>> {
+        let launch = agent(self.sandbox, node, "run")?.arg("--interface").arg(interface).arg("--name").arg(node);
+        Ok(launch
+            .arg("--server")
+            .arg(&self.agents_url)
+            .arg("--state-dir")
+            .arg(self.sandbox.folder.join(format!("{node}.state"))))
+    }
+
+    /// Runs `reconcile ARGUMENTS` against this server, whatever comes of it.
+    pub fn try_ask(&self, arguments: &str) -> Result<Ended> {
+        self.question(arguments)?.end()
+    }
+
+    pub fn ask(&self, arguments: &str) -> Result<String> {
+        self.question(arguments)?.finish()
+    }
+
+    pub fn json(&self, arguments: &str) -> Result<Value> {
+        self.question(&format!("{arguments} --json"))?.json()
+    }
+
+    fn question(&self, arguments: &str) -> Result<Running> {
+        self.sandbox.launch(binary("reconcile")?).args(arguments).env("RECONCILE_SERVER", &self.url).start()
+    }
+
+    /// Waits until this many switches and agents are reporting.
+    pub fn await_sources(&self, count: usize) -> Result<()> {
+        until("the switches and agents to report", || {
+            let status = self.json("status")?;
+            let all = ["switches", "agents"].into_iter().filter_map(|kind| status[kind].as_array()).flatten();
+            Ok((all.filter(|source| source["state"] == "reporting").count() >= count).then_some(()))
+        })
+    }
+}

@@ -1,0 +1,120 @@
+//! Reports reach the database once, whatever is stopped or killed on the way.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use lab::product::Server;
+use lab::sandbox::Sandbox;
+use lab::waiting::{pause, until};
+use nix::sys::signal::Signal;
+use serde_json::json;
+
+use crate::{certify, claimed, during, pair, psql, send_1_242_000_bytes, settled};
+
+#[test]
+fn what_is_counted_while_the_server_is_dead_survives_the_agents_death_and_arrives_once() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    pair(&sandbox)?;
+    let mut server = Server::start(&sandbox, "127.0.0.1:0", "")?;
+    let mut agent = server.agent("a")?.start()?;
+    server.await_sources(1)?;
+    let (span, ()) = during(|| {
+        send_1_242_000_bytes(&sandbox, 1001)?;
+        pause(Duration::from_millis(1500))?;
+        server.process.signal(Signal::SIGKILL)?;
+        send_1_242_000_bytes(&sandbox, 1002)
+    })?;
+    agent.await_line("Reports wait in the spool")?;
+    agent.signal(Signal::SIGKILL)?;
+    agent.end()?;
+    let (unwatched, ()) = during(|| send_1_242_000_bytes(&sandbox, 1003))?;
+
+    // The new agent sends the whole of the last segment again, acknowledged or not.
+    let server = Server::start(&sandbox, "127.0.0.1:0", "")?;
+    let _agent = server.agent("a")?.start()?;
+    server.await_sources(1)?;
+    let whole = format!("{}..{}", span.split_once("..").unwrap().0, unwatched.split_once("..").unwrap().1);
+    let sent = &settled(&server, "a:eth0", &whole)?["directions"][0];
+    let claims =
+        [json!({"uid": 1001}), json!({"uid": 1002}), json!({"kind": "unseen"})].map(|fields| claimed(sent, fields));
+    assert_eq!((claims, &sent["unclaimed_bytes"]), ([1_242_000; 3], &json!(0)), "{sent:#}");
+    Ok(())
+}
+
+#[test]
+fn nothing_is_acknowledged_while_the_database_refuses_it() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    pair(&sandbox)?;
+    let server = Server::start(&sandbox, "127.0.0.1:0", "")?;
+    let mut agent = server.agent("a")?.start()?;
+    server.await_sources(1)?;
+    // A deferred trigger fails at the commit, after the statement has returned its row.
+    psql(
+        &sandbox,
+        "CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE ''no''; END';
+         CREATE CONSTRAINT TRIGGER refuse AFTER UPDATE ON sources INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION refuse()",
+    )?;
+    let (span, ()) = during(|| send_1_242_000_bytes(&sandbox, 1001))?;
+    agent.await_line("cannot reach its database")?;
+    psql(&sandbox, "DROP TRIGGER refuse ON sources")?;
+    assert_eq!(claimed(&settled(&server, "a:eth0", &span)?["directions"][0], json!({"uid": 1001})), 1_242_000);
+
+    agent.stop()?;
+    assert_eq!(server.json("status")?["agents"][0]["state"], "stopped");
+    assert_eq!(std::fs::read_dir(sandbox.folder.join("a.state/spool"))?.count(), 0);
+    Ok(())
+}
+
+#[test]
+fn an_agent_with_no_hooks_books_the_nics_counters_as_unseen_and_one_with_them_reports_its_cost() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    pair(&sandbox)?;
+    let server = Server::start(&sandbox, "127.0.0.1:0", "")?;
+    let _agents = [
+        server.agent("a")?.args("--counters-only").start()?,
+        server.agent_on("b", "Ethernet1")?.args("--without readers").start()?,
+    ];
+    server.await_sources(2)?;
+    let (span, ()) = during(|| send_1_242_000_bytes(&sandbox, 1001))?;
+    let sent = &settled(&server, "a:eth0", &span)?["directions"][0];
+    assert_eq!((claimed(sent, json!({"kind": "unseen"})), &sent["named_bytes"]), (1_242_000, &json!(0)));
+
+    let (shown, hooked) = (server.ask("status")?, &server.json("status")?["agents"][1]);
+    assert!(shown.contains("counters only") && shown.contains("no readers"), "{shown}");
+    assert!(
+        ["process_cpu", "resident_bytes", "map_bytes"].iter().all(|cost| hooked[cost].as_f64() > Some(0.0)),
+        "{hooked:#}"
+    );
+    assert!(hooked["bpf_cpu"].is_number());
+    Ok(())
+}
+
+#[test]
+fn over_tls_only_an_agent_with_a_certificate_from_the_authority_is_heard() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    let ([_, _, server_ca], [certificate, key, _]) = (certify(&sandbox, "server")?, certify(&sandbox, "agent")?);
+    let tls = "[agent_tls]\ncert_file = \"server.pem\"\nkey_file = \"server.key\"\nclient_ca_file = \"agent-ca.pem\"";
+    let server = Server::start_with(
+        &sandbox,
+        &format!("listen = \"127.0.0.1:0\"\nagent_listen = \"127.0.0.1:0\"\nwindow = \"1s\"\n{tls}"),
+    )?;
+    let agent = |name: &str| {
+        let run = sandbox
+            .launch(lab::sandbox::binary("reconcile-agent").unwrap())
+            .args("run --counters-only --interface lo --name")
+            .arg(name);
+        run.arg("--server")
+            .arg(&server.agents_url)
+            .arg("--ca-file")
+            .arg(&server_ca)
+            .arg("--state-dir")
+            .arg(sandbox.folder.join(name))
+    };
+    let _known = agent("known").arg("--cert-file").arg(certificate).arg("--key-file").arg(key).start()?;
+    agent("stranger").start()?.await_line("cannot deliver")?;
+    let agents = until("the agent to be heard", || {
+        Ok(server.json("status")?["agents"].as_array().filter(|all| !all.is_empty()).cloned())
+    })?;
+    assert_eq!(agents.iter().map(|agent| &agent["name"]).collect::<Vec<_>>(), ["known"]);
+    Ok(())
+}

@@ -1,4 +1,4 @@
-.PHONY: build demo test lint
+.PHONY: build demo test test-kernels bench lint
 
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 # The lab needs root. Tests are built as the user, and only run through sudo.
@@ -18,11 +18,20 @@ test:
 	cargo build --workspace --bins --tests --locked
 	cargo test --workspace --locked $(AS_ROOT) -- --test-threads 2
 
+test-kernels:
+	@scripts/install test
+	lab/kernels/run
+
+bench:
+	@scripts/install bench
+	cargo build --release --locked
+	@scripts/as-root $(TARGET)/release/lab bench
+
 lint:
 	@scripts/install lint
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
-	shellcheck .ci/run scripts/*
+	shellcheck .ci/run scripts/* lab/kernels/*
 	target/venv/bin/ruff check lab/peers
 	target/venv/bin/ruff format --check lab/peers
 	target/venv/bin/mypy --strict --ignore-missing-imports --cache-dir target/mypy lab/peers

@@ -1,6 +1,7 @@
 //! `reconcile-agent`: counts a host's bytes by owner, and reports them or shows them.
 
 mod cost;
+mod courier;
 mod detach;
 mod interface;
 mod nics;

@@ -16,9 +16,10 @@ use ledger::residue::between;
 use ledger::text::printable;
 use ledger::time::Span;
 use tokio::sync::{mpsc, watch};
-use tokio::time::{Instant, sleep, sleep_until, timeout};
-use wire::proto::{AgentStatus, UploadRequest};
+use tokio::time::sleep;
+use wire::proto::AgentStatus;
 
+use crate::courier::{Courier, Guidance, Sampled};
 use crate::sampler::{Sampler, Window};
 use crate::spool::Spool;
 use crate::state::State;
@@ -29,9 +30,6 @@ use crate::{BadInput, Counting, cost, interface, now};
 const DEFAULT_WINDOW: Duration = Duration::from_secs(10);
 /// Time down for longer than this is left as a hole instead of being booked as unseen.
 const LONGEST_OUTAGE: Duration = Duration::from_secs(24 * 3600);
-/// How long a stopping agent tries to deliver what is left.
-const FAREWELL: Duration = Duration::from_secs(3);
-const RETRY: std::ops::Range<Duration> = Duration::from_millis(250)..Duration::from_secs(10);
 
 #[derive(Args, Clone)]
 pub struct Options {
@@ -49,12 +47,6 @@ pub struct Options {
     #[command(flatten)]
     counting: Counting,
 }
-
-/// What the server last said; `None` before it ever has.
-type Guidance = Option<(PeerMap, Duration)>;
-
-/// A packed report, and the agent's state when it was made.
-type Sampled = (Vec<u8>, AgentStatus);
 
 /// What the NICs counted between the last run's last window and this run's first.
 fn while_down(state: &State, sampler: &Sampler) -> Option<HostReport> {
@@ -142,104 +134,6 @@ async fn sample(
     }
 }
 
-struct Courier {
-    host: String,
-    server: Server,
-    spool: Spool,
-    state: Arc<State>,
-    status: AgentStatus,
-    map_version: u64,
-    guidance: watch::Sender<Guidance>,
-}
-
-impl Courier {
-    fn accept(&mut self, (report, status): Sampled) {
-        self.status = status;
-        if let Err(error) = self.spool.append(report) {
-            tracing::warn!("cannot write to the spool ({error}); holding reports in memory");
-        }
-    }
-
-    fn adopt(&mut self, map: &wire::proto::PeerMap) {
-        match wire::map::decode(map) {
-            Ok(guidance) => drop(self.guidance.send_replace(Some(guidance))),
-            Err(error) => tracing::warn!("ignoring the server's map: {error}"),
-        }
-        self.map_version = map.version;
-    }
-
-    /// Sends one batch, spooling whatever is sampled meanwhile.
-    async fn deliver(&mut self, sampled: &mut mpsc::Receiver<Sampled>) -> Result<()> {
-        let batch = self.spool.batch();
-        let status = AgentStatus {
-            version: env!("CARGO_PKG_VERSION").into(),
-            spooled_reports: self.spool.waiting().saturating_sub(batch.reports.len() as u64),
-            lost_reports: self.spool.lost(),
-            ..self.status.clone()
-        };
-        let (host, reports, map_version) = (self.host.clone(), batch.reports.clone(), self.map_version);
-        let request = UploadRequest { host, reports, map_version, sent_at: now().nanos(), status: Some(status) };
-        let mut server = self.server.clone();
-        let mut upload = std::pin::pin!(server.upload(request));
-        let reply = loop {
-            tokio::select! {
-                reply = &mut upload => break reply?,
-                next = sampled.recv(), if !(sampled.is_closed() && sampled.is_empty()) => match next {
-                    Some(next) => self.accept(next),
-                    None => break timeout(FAREWELL, &mut upload).await??,
-                },
-            }
-        };
-        self.spool.acknowledge(&batch);
-        if let Some(first) = reply.refused.first() {
-            tracing::warn!(
-                "the server refused {} reports, the first because {}",
-                reply.refused.len(),
-                printable(&first.reason)
-            );
-        }
-        if let Some(map) = reply.map {
-            self.state.save_map(&map);
-            self.adopt(&map);
-        }
-        Ok(())
-    }
-
-    /// Runs until sampling ends.
-    async fn run(&mut self, url: &str, mut sampled: mpsc::Receiver<Sampled>) {
-        // The first upload goes at once, even if empty, to learn the window.
-        let (mut due, mut pause, mut reachable) = (Some(Instant::now()), RETRY.start, None);
-        loop {
-            tokio::select! {
-                biased;
-                next = sampled.recv() => {
-                    let Some(next) = next else { break };
-                    self.accept(next);
-                    due.get_or_insert_with(Instant::now);
-                }
-                () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {
-                    let delivered = self.deliver(&mut sampled).await;
-                    match (&delivered, reachable.replace(delivered.is_ok())) {
-                        (Ok(()), None | Some(false)) => tracing::info!("reporting to {url} as {}", self.host),
-                        (Err(error), None | Some(true)) => tracing::warn!(
-                            "cannot deliver to {url} ({}); check that `reconcile serve` has it as agent_listen. \
-                             Reports wait in the spool",
-                            printable(&error.to_string())
-                        ),
-                        _ => {}
-                    }
-                    pause = if delivered.is_ok() { RETRY.start } else { (pause * 2).min(RETRY.end) };
-                    let retry = Instant::now() + pause.mul_f64(0.5 + fastrand::f64() / 2.0);
-                    due = if delivered.is_ok() { (self.spool.waiting() > 0).then(Instant::now) } else { Some(retry) };
-                }
-            }
-        }
-        let flush = async { while self.spool.waiting() > 0 && self.deliver(&mut sampled).await.is_ok() {} };
-        timeout(FAREWELL, flush).await.ok();
-        self.spool.close();
-    }
-}
-
 pub async fn run(options: Options) -> Result<()> {
     let host = match options.name {
         Some(name) => name,
@@ -251,18 +145,7 @@ pub async fn run(options: Options) -> Result<()> {
     let state = Arc::new(State::open(&options.state_dir)?);
     let spool = Spool::open(&state.spool_folder(), options.spool_size * 1_000_000).context("cannot open the spool")?;
     let (guidance, guided) = watch::channel(None);
-    let mut courier = Courier {
-        host,
-        server,
-        spool,
-        state: Arc::clone(&state),
-        status: AgentStatus::default(),
-        map_version: 0,
-        guidance,
-    };
-    if let Some(map) = state.map() {
-        courier.adopt(&map);
-    }
+    let mut courier = Courier::new(host, server, spool, Arc::clone(&state), guidance);
     let (out, sampled) = mpsc::channel(360);
     let sampling =
         std::thread::spawn(move || crate::runtime()?.block_on(sample(&options.counting, &state, guided, out)));

@@ -171,6 +171,7 @@ impl Sampler {
     /// Looks at every device and address, and starts counting on those that are new.
     pub async fn survey(&mut self) -> Result<()> {
         self.stale = false;
+        let first_survey = self.surveyed.is_empty();
         let (links, addresses) = (self.netlink.links(now()).await?, self.netlink.addresses().await?);
         self.surveyed = links.iter().map(|link| (link.index, (link.name.clone(), link.controller))).collect();
         self.addresses = addresses.iter().map(|&(_, address)| address).collect();
@@ -186,6 +187,9 @@ impl Sampler {
         for link in links.iter().filter(|link| wanted.contains(&link.index)) {
             if !self.interfaces.contains_key(&link.index) && self.interfaces.len() < wire::host::MAX_INTERFACES {
                 let hooked = self.hook(link);
+                if !first_survey {
+                    tracing::info!("now also counting on {}", text::printable(&link.name));
+                }
                 if let Some((_, first)) = self.read(link.index).await? {
                     self.interfaces.insert(link.index, Interface::new(link.name.clone(), hooked, first));
                 }
@@ -287,10 +291,10 @@ impl Sampler {
                 continue;
             }
             if let Some((link, _)) = readings.get(&index).filter(|_| !matches!(interface.hooked, Hooked::Yes(_))) {
-                if let Hooked::Interrupted(why) = interface.hooked {
-                    tracing::warn!("attaching to {} again: {why}", text::printable(&interface.name));
+                let before = std::mem::replace(&mut interface.hooked, self.hook(link));
+                if let (Hooked::Interrupted(why), Hooked::Yes(_)) = (before, &interface.hooked) {
+                    tracing::warn!("attached to {} again: {why}", text::printable(&interface.name));
                 }
-                interface.hooked = self.hook(link);
                 interface.catching_up = true;
             }
             self.interfaces.insert(index, interface);

@@ -77,39 +77,42 @@ static __always_inline u64 count_key(u64 owner, u32 ifindex, u32 family, const s
 	return key;
 }
 
-// Adds the amounts in `entry` to its sum, which may be new. Leaves the sum's key in `key`, or 0 if it overflowed.
-__noinline int book_slowly(struct count *entry, u32 epoch, u64 *key)
+// Adds `amounts` to their sum, which may be new. Leaves the sum's key in `booked`, or 0 if they overflowed.
+__noinline int book_slowly(struct count *amounts, u32 epoch, u64 *booked)
 {
 	u32 table = epoch & 1;
 	u64 *used = bpf_map_lookup_elem(&counts_used, &table);
 
-	if (!entry || !key || !used)
+	if (!amounts || !booked || !used)
 		return 0;
-	*key = count_key(entry->owner, entry->ifindex, entry->family, &entry->local, &entry->peer);
-	struct count *sum = find_count(epoch, *key);
+	// Older kernels take keys and values only from this function's own stack.
+	struct count entry = *amounts;
+	u64 key = count_key(entry.owner, entry.ifindex, entry.family, &entry.local, &entry.peer);
+	struct count *sum = find_count(epoch, key);
 
-	if (!sum && entry->family != NOT_IP && *used >= counts_with_peer) {
-		entry->family = PEER_UNKNOWN;
-		*key = count_key(entry->owner, entry->ifindex, PEER_UNKNOWN, &entry->local, &entry->peer);
-		sum = find_count(epoch, *key);
+	if (!sum && entry.family != NOT_IP && *used >= counts_with_peer) {
+		entry.family = PEER_UNKNOWN;
+		key = count_key(entry.owner, entry.ifindex, PEER_UNKNOWN, &entry.local, &entry.peer);
+		sum = find_count(epoch, key);
 	}
+	*booked = key;
 	if (sum) {
-		add(&sum->rx, &entry->rx);
-		add(&sum->tx, &entry->tx);
+		add(&sum->rx, &entry.rx);
+		add(&sum->tx, &entry.tx);
 		return 0;
 	}
-	if (!bpf_map_update_elem(table ? &counts_odd : &counts_even, key, entry, BPF_NOEXIST)) {
+	if (!bpf_map_update_elem(table ? &counts_odd : &counts_even, &key, &entry, BPF_NOEXIST)) {
 		__sync_fetch_and_add(used, 1);
 		return 0;
 	}
 	// Full, busy or out of memory.
-	struct overflow *rest = bpf_map_lookup_elem(&overflow, &entry->ifindex);
+	struct overflow *rest = bpf_map_lookup_elem(&overflow, &entry.ifindex);
 
 	if (rest) {
-		add(&rest->rx, &entry->rx);
-		add(&rest->tx, &entry->tx);
+		add(&rest->rx, &entry.rx);
+		add(&rest->tx, &entry.tx);
 	}
-	*key = 0;
+	*booked = 0;
 	return 0;
 }
 

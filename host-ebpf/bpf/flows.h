@@ -29,19 +29,21 @@ struct {
 // all the flows of a local port are forgotten at once when its socket is closed or changes hands.
 u16 port_generation[65536];
 
+static __always_inline u16 *generation_of(u64 port)
+{
+	opaque(port);
+	return &port_generation[port & 0xffff];
+}
+
 static __always_inline void forget_port(u16 port)
 {
-	port_generation[port]++;
+	++*generation_of(port);
 }
 
 static __always_inline u64 flow_hash(u64 local, u64 peer, u16 local_port, u16 peer_port, u8 protocol)
 {
-	u64 generation = 0, port = local_port;
+	u64 generation = protocol == IPPROTO_TCP ? 0 : *generation_of(local_port);
 
-	if (protocol != IPPROTO_TCP) {
-		opaque(port);
-		generation = port_generation[port & 0xffff];
-	}
 	return mix(mix(mix(seed, local), peer), generation << 40 | (u64)protocol << 32 | (u32)local_port << 16 | peer_port);
 }
 

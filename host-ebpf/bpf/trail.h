@@ -10,7 +10,7 @@
 #include "flows.h"
 
 #define NOTES 512
-#define FRAGMENT_NOTES 64
+#define FRAGMENT_NOTES 1024
 // In jiffies. An older note was for a packet that no socket took.
 #define NOTE_LIFE 25
 
@@ -33,11 +33,6 @@ struct note {
 struct trail {
 	u32 waiting, written;
 	struct note notes[NOTES];
-	// Only a datagram's first fragment has ports; the others take its identity from here.
-	struct {
-		u64 datagram;
-		struct identity identity;
-	} fragments[FRAGMENT_NOTES];
 };
 
 struct {
@@ -58,24 +53,29 @@ static __always_inline u64 fingerprint(struct __sk_buff *skb, const struct packe
 	return mix(mix(mix(seed, p->inner_src), (u64)p->protocol << 32 | (u32)p->sport << 16 | p->ip_id), sample) | 1;
 }
 
+// Only a datagram's first fragment has ports; the others take its identity from here. They may come on any core.
+// As in the flow table, `check` covers the rest, so that a half-written entry matches nothing.
+struct {
+	u64 check;
+	struct identity identity;
+} fragments[FRAGMENT_NOTES];
+
 // Gives a fragment the identity of its datagram. A fragment that overtook the first is left with none.
 __noinline int join_fragments(struct __sk_buff *skb, struct packet *p, struct identity *identity)
 {
-	struct trail *own = only_value(&trail);
-
-	if (!own || !p || !identity)
+	if (!p || !identity)
 		return 0;
 	u64 slot = p->datagram & (FRAGMENT_NOTES - 1);
 
 	if (!(p->flags & LATER_FRAGMENT)) {
 		identity->fingerprint = fingerprint(skb, p);
-		own->fragments[slot].datagram = p->datagram;
-		own->fragments[slot].identity = *identity;
-	} else if (own->fragments[slot].datagram == p->datagram) {
-		*identity = own->fragments[slot].identity;
-	} else {
-		identity->flow = 0;
+		fragments[slot].identity = *identity;
+		fragments[slot].check = p->datagram ^ identity->flow ^ identity->fingerprint;
+		return 0;
 	}
+	*identity = fragments[slot].identity;
+	if ((fragments[slot].check ^ identity->flow ^ identity->fingerprint) != p->datagram)
+		identity->flow = 0;
 	return 0;
 }
 

@@ -4,10 +4,13 @@
 //! target, and the programs, which are `lab-traffic` under other names. Nothing here uses the ledger: a scenario's
 //! truth is what its programs sent and what the kernel counted.
 
+pub mod bench;
 pub mod demo;
 pub mod network;
 pub mod process;
 pub mod product;
+pub mod rack;
 pub mod sandbox;
 pub mod target;
+pub mod usage;
 pub mod waiting;

@@ -1,4 +1,4 @@
-//! `lab`: the demo, and the helper processes that the lab starts.
+//! `lab`: the demo, the benchmark, and the helper processes that the lab starts.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -13,6 +13,12 @@ use lab::{sandbox, waiting};
 enum Command {
     /// Play the full-WAN-link incident and explain it
     Demo,
+    /// Measure the agent's cost beside nethogs's
+    Bench {
+        /// Run only the parts with this in their title
+        #[arg(default_value = "")]
+        only: String,
+    },
     /// Remove what labs that were killed have left behind
     Clean,
     /// Serve a namespace's Ethernet* ports over gNMI
@@ -31,6 +37,7 @@ enum Command {
 fn run(command: Command) -> Result<()> {
     match command {
         Command::Demo => waiting::catch_interrupts().and_then(|()| lab::demo::demo())?,
+        Command::Bench { only } => waiting::catch_interrupts().and_then(|()| lab::bench::bench(&only))?,
         Command::Clean => sandbox::sweep(),
         Command::Target { listen, namespace } => lab::target::serve(listen, &namespace)?,
         Command::Janitor { folder } => {

@@ -5,7 +5,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::crossing::{Entry, Far, Part};
+use crate::census::Far;
+use crate::crossing::{Entry, Part};
 use crate::explanation::{ClaimRow, PeerShare};
 use crate::owner::{Kind, Owner, Role};
 use crate::report::Peer;

@@ -3,26 +3,16 @@
 //! Between sites, bytes from A to B are all that B's agents received from A, and what A's agents sent to those of
 //! B's addresses that have no agent. The receiver's figure is preferred because it leaves out what the link dropped.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::net::IpAddr;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use crate::attendance::{Absence, absences};
-use crate::books::Books;
+use crate::attendance::Absence;
+use crate::census::{Census, Far};
 use crate::owner::{Kind, Owner, Role};
 use crate::report::{Claim, HostReport, InterfaceReport, Peer};
 use crate::time::Span;
 use crate::topology::Port;
 use crate::traffic::{Framing, Rate};
-
-/// Where some bytes came from or went to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Far<'a> {
-    /// A host with an agent.
-    Host(&'a str),
-    /// Any other peer.
-    Peer(&'a Peer),
-}
 
 /// How a claim takes part in the books of one direction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -103,145 +93,53 @@ pub struct Scope {
     pub line_rate: Rate,
 }
 
-/// An address that an agent answers for.
-#[derive(Debug)]
-struct Resident<'a> {
-    host: &'a str,
-    site: Option<&'a str>,
-    /// When it did, or is still expected to say that it did; in order, with neighbours joined.
-    spans: Vec<Span>,
+/// A host's link carries everything on its interface.
+pub fn on_host_link<'a>(census: &Census<'a>, port: &'a Port, received: bool, scope: Scope) -> Crossing<'a> {
+    let mut crossing = Crossing::default();
+    let host = port.device.as_str();
+    for report in census.books.reports(host) {
+        for interface in report.interfaces.iter().filter(|interface| interface.name == port.name) {
+            crossing.note_report(host, report, scope.asked);
+            for claim in &interface.claims {
+                let (owner, far) = (&report.owners[claim.owner], census.place(&claim.peer, report.span).1);
+                let entry = Entry { part: Part::Own, host, owner, received, role: claim.role, far, sites: ("", "") };
+                let bytes = scope.framing.bytes(if received { claim.rx } else { claim.tx });
+                crossing.entries.push((entry, report.span, bytes));
+            }
+        }
+    }
+    let absences = census.absences.get(host).map_or(&[][..], Vec::as_slice);
+    crossing.note_absences(host, absences, scope.line_rate, scope.asked);
+    crossing
 }
 
-/// Where the hosts are and which agents are missing: what all links over one span have in common.
-#[derive(Debug)]
-pub struct Census<'a> {
-    books: &'a Books<'a>,
-    residents: HashMap<IpAddr, Vec<Resident<'a>>>,
-    absences: BTreeMap<&'a str, Vec<Absence>>,
-}
-
-impl<'a> Census<'a> {
-    pub fn take(books: &'a Books<'a>, span: Span) -> Self {
-        let span = span.widen(Books::margin(books.topology, books.timing) - crate::books::MAX_WINDOW);
-        let hosts: BTreeSet<&str> = books.hosts().chain(books.roster.keys().map(String::as_str)).collect();
-        let mut census = Self { books, residents: HashMap::new(), absences: BTreeMap::new() };
-        for host in hosts {
-            let missing = absences(books, host, span);
-            for report in books.reports(host) {
-                for interface in &report.interfaces {
-                    // With its packet hook off an agent knows no peers, and senders' figures must serve.
-                    let unseen = interface.claims.iter().any(|claim| report.owners[claim.owner].kind == Kind::Unseen);
-                    if !unseen || interface.claims.iter().any(|claim| claim.peer != Peer::Unknown) {
-                        census.settle(host, &interface.name, &interface.addresses, report.span);
-                    }
-                }
-            }
-            for absence in missing.iter().filter(|absence| absence.awaited) {
-                for interface in books.roster.get(host).iter().flat_map(|known| &known.interfaces) {
-                    census.settle(host, &interface.name, &interface.addresses, absence.span);
-                }
-            }
-            census.absences.insert(host, missing);
-        }
-        census
-    }
-
-    fn site(&self, host: &str, interface: &str, addresses: &[IpAddr]) -> Option<&'a str> {
-        self.books.topology.site_of_interface(&Port { device: host.into(), name: interface.into() }, addresses)
-    }
-
-    fn settle(&mut self, host: &'a str, interface: &str, addresses: &[IpAddr], span: Span) {
-        let site = self.site(host, interface, addresses);
-        for &address in addresses {
-            let residents = self.residents.entry(address).or_default();
-            match residents.iter_mut().find(|resident| resident.host == host && resident.site == site) {
-                None => residents.push(Resident { host, site, spans: vec![span] }),
-                Some(resident) => match resident.spans.last_mut() {
-                    Some(last) if last.contains(span.start) => *last = last.hull(span),
-                    _ => resident.spans.push(span),
-                },
-            }
-        }
-    }
-
-    /// A peer's site, what to call it, and for how much of `window` an agent answered for it.
-    fn place(&self, peer: &'a Peer, window: Span) -> (Option<&'a str>, Far<'a>, Duration) {
-        let prefixes = &self.books.topology.prefixes;
-        let (site, answered) = match peer {
-            Peer::Address(address) | Peer::Group { source: Some(address), .. } => {
-                let covered = |resident: &Resident| -> Duration {
-                    resident.spans.iter().filter_map(|span| span.overlap(window)).map(Span::duration).sum()
-                };
-                let residents = self.residents.get(address).into_iter().flatten();
-                let present: Vec<_> = residents.map(|r| (covered(r), r)).filter(|(time, _)| !time.is_zero()).collect();
-                match present.as_slice() {
-                    [] => (prefixes.site(*address), Duration::ZERO),
-                    [(time, only)] => return (only.site.or(prefixes.site(*address)), Far::Host(only.host), *time),
-                    // A shared or moving address: agents count it, but no one host can be named.
-                    [(_, first), ..] => {
-                        let agreed = first.site.filter(|_| present.iter().all(|(_, other)| other.site == first.site));
-                        (agreed.or(prefixes.site(*address)), window.duration())
-                    }
-                }
-            }
-            Peer::Folded { prefix, has_agent, site } => (
-                site.as_deref().or(prefixes.site(*prefix)),
-                if *has_agent { window.duration() } else { Duration::ZERO },
-            ),
-            Peer::Local | Peer::Unknown | Peer::Group { source: None, .. } => (None, Duration::ZERO),
-        };
-        (site, Far::Peer(peer), answered)
-    }
-
-    /// A host's link carries everything on its interface.
-    pub fn on_host_link(&self, port: &'a Port, received: bool, scope: Scope) -> Crossing<'a> {
-        let mut crossing = Crossing::default();
-        let host = port.device.as_str();
-        for report in self.books.reports(host) {
-            for interface in report.interfaces.iter().filter(|interface| interface.name == port.name) {
-                crossing.note_report(host, report, scope.asked);
-                for claim in &interface.claims {
-                    let (owner, far) = (&report.owners[claim.owner], self.place(&claim.peer, report.span).1);
-                    let entry =
-                        Entry { part: Part::Own, host, owner, received, role: claim.role, far, sites: ("", "") };
-                    let bytes = scope.framing.bytes(if received { claim.rx } else { claim.tx });
-                    crossing.entries.push((entry, report.span, bytes));
+/// The traffic from the sites in `from` to those in `to`.
+pub fn between<'a>(census: &Census<'a>, from: &BTreeSet<&str>, to: &BTreeSet<&str>, scope: Scope) -> Crossing<'a> {
+    let mut walk = Walk { census, scope, crossing: Crossing::default(), groups: BTreeMap::new() };
+    let on_a_side = |site: &&str| from.contains(site) || to.contains(site);
+    for (&host, absences) in &census.absences {
+        let mut involved = false;
+        for report in census.books.reports(host) {
+            for interface in &report.interfaces {
+                if let Some(site) = census.site(host, &interface.name, &interface.addresses).filter(on_a_side) {
+                    let received = to.contains(site);
+                    let seat = Seat { host, site, received, other_side: if received { from } else { to } };
+                    walk.interface(&seat, report, interface);
+                    involved = true;
                 }
             }
         }
-        let absences = self.absences.get(host).map_or(&[][..], Vec::as_slice);
-        crossing.note_absences(host, absences, scope.line_rate, scope.asked);
-        crossing
-    }
-
-    /// The traffic from the sites in `from` to those in `to`.
-    pub fn between(&self, from: &BTreeSet<&str>, to: &BTreeSet<&str>, scope: Scope) -> Crossing<'a> {
-        let mut walk = Walk { census: self, scope, crossing: Crossing::default(), groups: BTreeMap::new() };
-        let on_a_side = |site: &&str| from.contains(site) || to.contains(site);
-        for (&host, absences) in &self.absences {
-            let mut involved = false;
-            for report in self.books.reports(host) {
-                for interface in &report.interfaces {
-                    if let Some(site) = self.site(host, &interface.name, &interface.addresses).filter(on_a_side) {
-                        let received = to.contains(site);
-                        let seat = Seat { host, site, received, other_side: if received { from } else { to } };
-                        walk.interface(&seat, report, interface);
-                        involved = true;
-                    }
-                }
-            }
-            let known = self.books.roster.get(host).into_iter().flat_map(|known| &known.interfaces);
-            let placed = known.filter(|i| self.site(host, &i.name, &i.addresses).as_ref().is_some_and(on_a_side));
-            let speeds: Vec<u64> = placed.map(|interface| interface.speed.unwrap_or(scope.line_rate).0).collect();
-            if involved || !speeds.is_empty() {
-                let most = Some(crate::traffic::total(speeds)).filter(|&sum| sum > 0).map_or(scope.line_rate, Rate);
-                walk.crossing.note_absences(host, absences, most.min(scope.line_rate), scope.asked);
-            }
+        let known = census.books.roster.get(host).into_iter().flat_map(|known| &known.interfaces);
+        let placed = known.filter(|i| census.site(host, &i.name, &i.addresses).as_ref().is_some_and(on_a_side));
+        let speeds: Vec<u64> = placed.map(|interface| interface.speed.unwrap_or(scope.line_rate).0).collect();
+        if involved || !speeds.is_empty() {
+            let most = Some(crate::traffic::total(speeds)).filter(|&sum| sum > 0).map_or(scope.line_rate, Rate);
+            walk.crossing.note_absences(host, absences, most.min(scope.line_rate), scope.asked);
         }
-        let Walk { mut crossing, groups, .. } = walk;
-        crossing.entries.extend(groups.into_iter().map(|((span, _), (bytes, entry))| (entry, span, bytes)));
-        crossing
     }
+    let Walk { mut crossing, groups, .. } = walk;
+    crossing.entries.extend(groups.into_iter().map(|((span, _), (bytes, entry))| (entry, span, bytes)));
+    crossing
 }
 
 /// One host's place in one direction of a link between sites.

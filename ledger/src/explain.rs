@@ -3,25 +3,23 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use crate::balance::{Balance, Evidence, Proof};
 use crate::books::Books;
+use crate::census::Census;
 use crate::charge::{charge, shorten};
 use crate::condition::{Load, condition};
-use crate::crossing::{Census, Crossing, Scope};
-use crate::envelope::Envelope;
-use crate::explanation::{Direction, Explanation, LinkKind, Verdict};
+use crate::crossing::{self, Crossing, Scope};
+use crate::evidence::evidence;
+use crate::explanation::{Direction, Explanation, LinkKind};
 use crate::measure::{Measurement, Meter, reach, share_by_time};
 use crate::ports::{Field, Habits};
+use crate::reasons::{late, no_agent, not_seen, verdict, why_unmeasured};
 use crate::routes::{self, NoRoute};
-use crate::text;
-use crate::time::{Span, Time};
+use crate::time::Span;
 use crate::topology::{End, Link};
 use crate::traffic::{Framing, Rate, clamp, total};
 
 /// The span that a point in time stands for when there is no incident around it.
 pub const AROUND: Duration = Duration::from_secs(300);
-/// Tolerated when the capacity is unknown, for the chatter of the switches themselves.
-const CHATTER: Rate = Rate(50_000);
 
 /// Answers for any number of links over one span.
 pub struct Explainer<'a> {
@@ -33,29 +31,6 @@ pub struct Explainer<'a> {
 /// The books of one link over `span`, with at most `rows` claims listed each way.
 pub fn explain(books: &Books, link: &Link, span: Span, rows: usize) -> Explanation {
     Explainer::new(books, span).explain(link, rows)
-}
-
-/// The time within `search` during which `link` was full, either way, at or just before `at`.
-pub fn incident_around(books: &Books, link: &Link, at: Time, search: Span) -> Option<Span> {
-    let window = books.timing.window;
-    let mut full: Vec<Span> = Vec::new();
-    for measurement in (0..2).filter_map(|from| Measurement::take(books, link, from, search)) {
-        if let Some(capacity) = link.capacity.or(measurement.meter.speed) {
-            full.extend(Load::of(&measurement, capacity, window).full);
-        }
-    }
-    full.sort();
-    let mut incidents: Vec<Span> = Vec::new();
-    for span in full {
-        match incidents.last_mut() {
-            Some(last) if span.start <= last.end + 3 * window => *last = last.hull(span),
-            _ => incidents.push(span),
-        }
-    }
-    let lasting = incidents.into_iter().filter(|span| span.duration() >= 3 * window);
-    let near = lasting.filter(|span| span.widen(reach(books) + 4 * window).contains(at));
-    // One window more each way takes in the start and the end of the traffic that filled it.
-    near.max_by_key(|span| span.duration()).map(|span| span.widen(window))
 }
 
 impl<'a> Explainer<'a> {
@@ -95,10 +70,10 @@ impl<'a> Explainer<'a> {
 
     fn crossing(&self, link: &'a Link, from: usize, scope: Scope) -> Result<Crossing<'a>, NoRoute> {
         if let Some(port) = link.host() {
-            return Ok(self.census.on_host_link(port, link.ends[from].port() != Some(port), scope));
+            return Ok(crossing::on_host_link(&self.census, port, link.ends[from].port() != Some(port), scope));
         }
         let sides = routes::sides(self.books.topology, link)?;
-        Ok(self.census.between(&sides[from], &sides[1 - from], scope))
+        Ok(crossing::between(&self.census, &sides[from], &sides[1 - from], scope))
     }
 
     fn direction(&self, link: &'a Link, from: usize) -> (Direction, Crossing<'a>) {
@@ -149,7 +124,7 @@ impl<'a> Explainer<'a> {
             ..Direction::default()
         };
         let Some(measurement) = &measurement else {
-            direction.reason = self.why_unmeasured(link);
+            direction.reason = why_unmeasured(books, link, self.asked);
             return (direction, crossing);
         };
         self.weigh(&mut direction, measurement, ends);
@@ -158,7 +133,7 @@ impl<'a> Explainer<'a> {
             (None, None) if crossing.absent.is_empty() => direction.reason = no_agent(link),
             (None, None) => direction.reason = late(&crossing),
             (None, Some(claimed)) => {
-                let evidence = self.evidence(link, from, measurement, &crossing, direction.capacity_bps);
+                let evidence = evidence(books, link, from, measurement, &crossing, direction.capacity_bps);
                 let balance = evidence.balance(&measurement.stretches);
                 let unclaimed = i128::from(measurement.bytes()) - i128::from(claimed);
                 let bound = if unclaimed >= 0 { unclaimed - balance.lowest } else { balance.highest - unclaimed };
@@ -201,128 +176,4 @@ impl<'a> Explainer<'a> {
         holes.retain(|hole| inside.overlap(*hole).is_some() || hole.duration() > reach(self.books));
         holes
     }
-
-    fn why_unmeasured(&self, link: &Link) -> String {
-        let timing = self.books.timing;
-        if self.asked.start >= timing.horizon(self.books.now) - timing.clock_error - timing.window {
-            return "the samples for this time are not in yet".into();
-        }
-        let misnamed = link.ends.iter().find_map(|end| {
-            let End::Switch(port) = end else { return None };
-            let known: Vec<String> = self.books.ports(&port.device).map(|(name, _)| name.into()).collect();
-            (!known.is_empty() && !known.contains(&port.name)).then(|| {
-                let near = text::near_matches(&port.name, known);
-                let hint = if near.is_empty() { String::new() } else { format!("; it has {}", text::some_of(near)) };
-                format!("{} reports no port named {}{hint}", port.device, port.name)
-            })
-        });
-        misnamed.unwrap_or_else(|| match &link.ends {
-            [End::Switch(_), End::Switch(_)] => "neither switch reported".into(),
-            ends => {
-                let devices: Vec<&str> = ends.iter().filter_map(End::port).map(|port| port.device.as_str()).collect();
-                format!("no counters from {}", devices.join(" or "))
-            }
-        })
-    }
-
-    /// The most bytes that the switches in `sites` can have dropped, other than at `link`.
-    fn dropped_within(&self, sites: &BTreeSet<&str>, link: &Link) -> Vec<(Span, u64)> {
-        let mut dropped = Vec::new();
-        for (name, switch) in self.books.topology.switches.iter().filter(|(_, s)| sites.contains(s.site.as_str())) {
-            let on_link =
-                |port: &str| link.ends.iter().filter_map(End::port).any(|p| p.device == *name && p.name == port);
-            for (_, samples) in self.books.ports(name).filter(|(port, _)| !on_link(port)) {
-                dropped
-                    .extend(Meter::new(&End::Unknown, switch.habits, samples.to_vec()).dropped(&[Field::OutDiscards]));
-            }
-        }
-        dropped
-    }
-
-    fn evidence(
-        &self,
-        link: &Link,
-        from: usize,
-        seen: &Measurement,
-        crossing: &Crossing,
-        capacity: Option<u64>,
-    ) -> Evidence {
-        let [sender, receiver] = [from, 1 - from].map(|end| Meter::at(self.books, &link.ends[end]));
-        let mut after = receiver.dropped(&[Field::InDiscards, Field::InErrors]);
-        let mut before = sender.dropped(&[Field::OutDiscards, Field::OutErrors]);
-        if !seen.sending {
-            before.extend(receiver.dropped(&[Field::InErrors]));
-        }
-        if let Ok(sides) = routes::sides(self.books.topology, link) {
-            before.extend(self.dropped_within(&sides[from], link));
-            after.extend(self.dropped_within(&sides[1 - from], link));
-        }
-        // A drop after the link hides bytes only from a receiver's agent, and one before it only misleads a sender's.
-        let counted = crossing.entries.iter().filter(|(entry, ..)| entry.part != crate::crossing::Part::Bid);
-        let by_end = |received: bool| counted.clone().any(|(entry, ..)| entry.received == received);
-        let mean = Rate::of(seen.bytes(), seen.duration());
-        Evidence {
-            claims: Envelope::new(crossing.counted(), Some(seen.meter.ceiling())),
-            dropped_after: Envelope::new(after.into_iter().filter(|_| by_end(true)), None),
-            dropped_before: Envelope::new(before.into_iter().filter(|_| by_end(false)), None),
-            doubtful: Envelope::new(crossing.late.iter().chain(&crossing.unplaced).copied(), None),
-            cache_age: seen.meter.habits.cache_age,
-            clock_error: self.books.timing.clock_error + crossing.lag,
-            tolerance: capacity.map_or(mean.scaled(1, 200).max(CHATTER), |capacity| Rate(capacity / 200)),
-        }
-    }
-}
-
-fn no_agent(link: &Link) -> String {
-    link.host().map_or_else(|| "no agent reported".into(), |port| format!("no agent reported for {port}"))
-}
-
-fn late(crossing: &Crossing) -> String {
-    format!("reports are missing from {}", text::some_of(crossing.absent.keys()))
-}
-
-fn verdict(balance: &Balance, crossing: &Crossing, link: &Link) -> (Verdict, String) {
-    let size = |proof: Proof| format!("{} in {}", text::volume(proof.bytes), text::duration(proof.span.duration()));
-    let gap = balance.gap.filter(|_| balance.overclaim.is_none() || balance.highest >= 0);
-    let overclaim = balance.overclaim.filter(|_| balance.gap.is_none() || balance.lowest <= 0);
-    match (gap, balance.certain_gap, overclaim) {
-        (Some(_), _, Some(_)) => {
-            let reason =
-                "claims run ahead of the counter and then behind it; check the switch's profile and the clocks";
-            (Verdict::Unknown, reason.into())
-        }
-        (Some(_), Some(proof), None) => (Verdict::Gap, format!("no agent claims at least {}", size(proof))),
-        (Some(proof), None, None) => {
-            let cause = match link.host() {
-                _ if !crossing.late.is_empty() && !crossing.absent.is_empty() => late(crossing),
-                None if !crossing.unplaced.is_empty() => {
-                    "agents moved enough bytes whose peers they did not see".into()
-                }
-                _ => "the last reports are not in yet".into(),
-            };
-            (Verdict::Unknown, format!("at least {} is unclaimed, but {cause}", size(proof)))
-        }
-        (None, _, Some(proof)) => {
-            (Verdict::Overclaimed, format!("agents claim at least {} more than the port counted", size(proof)))
-        }
-        (None, _, None) => (Verdict::Balanced, "claims match the counter, within what timing and drops explain".into()),
-    }
-}
-
-fn not_seen(crossing: &Crossing, share: impl Fn(Span, u64) -> u64) -> Vec<String> {
-    let amounts = [
-        (&crossing.unplaced, "that agents counted without both ends known"),
-        (&crossing.outside, "exchanged with addresses in no site"),
-        (&crossing.bypassed, "that bypassed hosts' kernels"),
-    ];
-    let mut notes = Vec::new();
-    for (amounts, what) in amounts {
-        let bytes = total(amounts.iter().map(|&(window, bytes)| share(window, bytes)));
-        if bytes > 0 {
-            notes.push(format!("whether {} {what} crossed this link", text::volume(bytes)));
-        }
-    }
-    let hooks = crossing.blind.iter();
-    notes.extend(hooks.map(|(hook, hosts)| format!("the {hook} hook was not active on {}", text::some_of(hosts))));
-    notes
 }

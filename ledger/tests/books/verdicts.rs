@@ -1,7 +1,7 @@
 use std::time::Duration;
 
-use ledger::explain::incident_around;
 use ledger::explanation::{Condition, Direction, Verdict};
+use ledger::incident::incident_around;
 use ledger::owner::Kind;
 use ledger::ports::Field;
 use ledger::report::Peer;

@@ -96,6 +96,9 @@ impl Config {
     pub fn parse(path: &Path, text: &str) -> Result<Self, Mistakes> {
         let file = reader::File::new(path, text);
         let document = file.parse()?;
+        if document.get_ref().is_empty() {
+            file.warn(1, "the file sets nothing, so only agents on this host will be heard");
+        }
         let mut top = file.top(document.get_ref());
         let mut config = server::read(&mut top);
         network::read(&mut top, &mut config);

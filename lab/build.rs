@@ -1,0 +1,6 @@
+#[path = "../host-ebpf/clang.rs"]
+mod clang;
+
+fn main() {
+    clang::compile("foreign");
+}

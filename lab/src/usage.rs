@@ -1,0 +1,58 @@
+//! What a process costs, read from outside it.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::time::Duration;
+
+fn field(text: &str, name: &str) -> Option<u64> {
+    text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')?.split_whitespace().next()?.parse().ok())
+}
+
+fn files(folder: String, name: &str) -> impl Iterator<Item = String> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter_map(move |entry| {
+        fs::read_to_string(if name.is_empty() { entry.path() } else { entry.path().join(name) }).ok()
+    })
+}
+
+/// The time that its threads have run.
+pub fn cpu(pid: u32) -> Duration {
+    Duration::from_nanos(
+        files(format!("/proc/{pid}/task"), "schedstat")
+            .filter_map(|stat| stat.split(' ').next()?.parse::<u64>().ok())
+            .sum(),
+    )
+}
+
+/// The most bytes that it has had resident, and what it has now.
+pub fn resident(pid: u32) -> Option<(u64, u64)> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    Some((field(&status, "VmHWM")? * 1024, field(&status, "VmRSS")? * 1024))
+}
+
+/// The kernel's memory in the BPF maps that it holds.
+pub fn map_memory(pid: u32) -> u64 {
+    let maps =
+        files(format!("/proc/{pid}/fdinfo"), "").filter_map(|info| field(&info, "map_id").zip(field(&info, "memlock")));
+    maps.collect::<BTreeMap<_, _>>().values().sum()
+}
+
+/// One BPF program's runs and nanoseconds while the kernel was timing it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Program {
+    pub at_tc: bool,
+    pub runs: u64,
+    pub nanos: u64,
+}
+
+/// The BPF programs that it holds, by id.
+pub fn programs(pid: u32) -> BTreeMap<u64, Program> {
+    let program = |info: String| {
+        let at_tc = field(&info, "prog_type")? == 3;
+        Some((
+            field(&info, "prog_id")?,
+            Program { at_tc, runs: field(&info, "run_cnt")?, nanos: field(&info, "run_time_ns")? },
+        ))
+    };
+    files(format!("/proc/{pid}/fdinfo"), "").filter_map(program).collect()
+}

@@ -1,0 +1,30 @@
+//! Finds the incident that an instant belongs to.
+
+use crate::books::Books;
+use crate::condition::Load;
+use crate::measure::{Measurement, reach};
+use crate::time::{Span, Time};
+use crate::topology::Link;
+
+/// The time within `search` during which `link` was full, either way, at or just before `at`.
+pub fn incident_around(books: &Books, link: &Link, at: Time, search: Span) -> Option<Span> {
+    let window = books.timing.window;
+    let mut full: Vec<Span> = Vec::new();
+    for measurement in (0..2).filter_map(|from| Measurement::take(books, link, from, search)) {
+        if let Some(capacity) = link.capacity.or(measurement.meter.speed) {
+            full.extend(Load::of(&measurement, capacity, window).full);
+        }
+    }
+    full.sort();
+    let mut incidents: Vec<Span> = Vec::new();
+    for span in full {
+        match incidents.last_mut() {
+            Some(last) if span.start <= last.end + 3 * window => *last = last.hull(span),
+            _ => incidents.push(span),
+        }
+    }
+    let lasting = incidents.into_iter().filter(|span| span.duration() >= 3 * window);
+    let near = lasting.filter(|span| span.widen(reach(books) + 4 * window).contains(at));
+    // One window more each way takes in the start and the end of the traffic that filled it.
+    near.max_by_key(|span| span.duration()).map(|span| span.widen(window))
+}

@@ -1,0 +1,87 @@
+//! A verdict with its reason, and what could not be seen, in words.
+
+use crate::balance::{Balance, Proof};
+use crate::books::Books;
+use crate::crossing::Crossing;
+use crate::explanation::Verdict;
+use crate::text;
+use crate::time::Span;
+use crate::topology::{End, Link};
+use crate::traffic::total;
+
+pub fn why_unmeasured(books: &Books, link: &Link, asked: Span) -> String {
+    let timing = books.timing;
+    if asked.start >= timing.horizon(books.now) - timing.clock_error - timing.window {
+        return "the samples for this time are not in yet".into();
+    }
+    let misnamed = link.ends.iter().find_map(|end| {
+        let End::Switch(port) = end else { return None };
+        let known: Vec<String> = books.ports(&port.device).map(|(name, _)| name.into()).collect();
+        (!known.is_empty() && !known.contains(&port.name)).then(|| {
+            let near = text::near_matches(&port.name, known);
+            let hint = if near.is_empty() { String::new() } else { format!("; it has {}", text::some_of(near)) };
+            format!("{} reports no port named {}{hint}", port.device, port.name)
+        })
+    });
+    misnamed.unwrap_or_else(|| match &link.ends {
+        [End::Switch(_), End::Switch(_)] => "neither switch reported".into(),
+        ends => {
+            let devices: Vec<&str> = ends.iter().filter_map(End::port).map(|port| port.device.as_str()).collect();
+            format!("no counters from {}", devices.join(" or "))
+        }
+    })
+}
+
+pub fn no_agent(link: &Link) -> String {
+    link.host().map_or_else(|| "no agent reported".into(), |port| format!("no agent reported for {port}"))
+}
+
+pub fn late(crossing: &Crossing) -> String {
+    format!("reports are missing from {}", text::some_of(crossing.absent.keys()))
+}
+
+pub fn verdict(balance: &Balance, crossing: &Crossing, link: &Link) -> (Verdict, String) {
+    let size = |proof: Proof| format!("{} in {}", text::volume(proof.bytes), text::duration(proof.span.duration()));
+    let gap = balance.gap.filter(|_| balance.overclaim.is_none() || balance.highest >= 0);
+    let overclaim = balance.overclaim.filter(|_| balance.gap.is_none() || balance.lowest <= 0);
+    match (gap, balance.certain_gap, overclaim) {
+        (Some(_), _, Some(_)) => {
+            let reason =
+                "claims run ahead of the counter and then behind it; check the switch's profile and the clocks";
+            (Verdict::Unknown, reason.into())
+        }
+        (Some(_), Some(proof), None) => (Verdict::Gap, format!("no agent claims at least {}", size(proof))),
+        (Some(proof), None, None) => {
+            let cause = match link.host() {
+                _ if !crossing.late.is_empty() && !crossing.absent.is_empty() => late(crossing),
+                None if !crossing.unplaced.is_empty() => {
+                    "agents moved enough bytes whose peers they did not see".into()
+                }
+                _ => "the last reports are not in yet".into(),
+            };
+            (Verdict::Unknown, format!("at least {} is unclaimed, but {cause}", size(proof)))
+        }
+        (None, _, Some(proof)) => {
+            (Verdict::Overclaimed, format!("agents claim at least {} more than the port counted", size(proof)))
+        }
+        (None, _, None) => (Verdict::Balanced, "claims match the counter, within what timing and drops explain".into()),
+    }
+}
+
+pub fn not_seen(crossing: &Crossing, share: impl Fn(Span, u64) -> u64) -> Vec<String> {
+    let amounts = [
+        (&crossing.unplaced, "that agents counted without both ends known"),
+        (&crossing.outside, "exchanged with addresses in no site"),
+        (&crossing.bypassed, "that bypassed hosts' kernels"),
+    ];
+    let mut notes = Vec::new();
+    for (amounts, what) in amounts {
+        let bytes = total(amounts.iter().map(|&(window, bytes)| share(window, bytes)));
+        if bytes > 0 {
+            notes.push(format!("whether {} {what} crossed this link", text::volume(bytes)));
+        }
+    }
+    let hooks = crossing.blind.iter();
+    notes.extend(hooks.map(|(hook, hosts)| format!("the {hook} hook was not active on {}", text::some_of(hosts))));
+    notes
+}

@@ -29,6 +29,21 @@ static __always_inline struct identity identify(struct __sk_buff *skb, struct pa
 	return identity;
 }
 
+// A container's datagrams can still be on their way here when their socket is closed and its flows are forgotten.
+__noinline int recall_closed(struct __sk_buff *skb, struct packet *p, u64 *owner)
+{
+	if (!p || !owner)
+		return 0;
+	struct identity before = { flow_before_nat(skb, 1) };
+
+	if (!before.flow && !(p->flags & LATER_FRAGMENT))
+		before.flow = flow_hash(p->inner_src, p->inner_dst, p->sport, p->dport, p->protocol, 1);
+	*owner = recall(before.flow);
+	if (*owner && (p->flags & FIRST_FRAGMENT))
+		join_fragments(skb, p, &before);
+	return 0;
+}
+
 SEC("classifier")
 int reconcile_tx(struct __sk_buff *skb)
 {
@@ -48,15 +63,20 @@ int reconcile_tx(struct __sk_buff *skb)
 			follow_user(sk, tag);
 		settle_role(sk, tag, true);
 		owner = tag->owner;
-		if (flow && !tag->closed)
+		// Once a window is enough, which spares most packets the flow table's cache line.
+		if (unlikely(tag->remembered != flow + owner + settings->epoch) && flow && !tag->closed) {
+			tag->remembered = flow + owner + settings->epoch;
 			remember(flow, owner);
+		}
 	} else if (flow) {
-		u64 original = flow_before_nat(skb);
+		u64 original = flow_before_nat(skb, 0);
 
 		if (original && original != flow && (owner = recall(original)))
 			remember(flow, owner);
 		else
 			owner = recall(flow);
+		if (!owner && p.protocol != IPPROTO_TCP)
+			recall_closed(skb, &p, &owner);
 	}
 	struct tally tally = on_the_wire(skb, &p, false);
 
@@ -119,14 +139,20 @@ SEC("cgroup_skb/egress")
 int reconcile_send(struct __sk_buff *skb)
 {
 	struct bpf_sock *sk = full_socket(skb);
-	struct tag *tag = sk ? tag_of(sk) : NULL;
 
-	if (!tag)
+	if (!sk)
 		return ALLOW;
 	// TCP also sends from interrupts, on top of any process; but never while a process has the socket locked.
 	struct sock *tcp = sk->type == SOCK_STREAM ? (void *)bpf_skc_to_tcp_sock(sk) : NULL;
+	bool by_user = tcp ? tcp->sk_lock.owned : sk->type != SOCK_STREAM;
 
-	if (tcp ? tcp->sk_lock.owned : sk->type != SOCK_STREAM)
+	if (tcp && !by_user && tcp->__sk_common.skc_net.net->ns.inum == own_netns)
+		return ALLOW;
+	struct tag *tag = tag_of(sk);
+
+	if (!tag)
+		return ALLOW;
+	if (by_user)
 		follow_user(sk, tag);
 	settle_role(sk, tag, true);
 	if (unlikely(tag->foreign) && tag->owner && !tag->closed) {

@@ -40,17 +40,18 @@ static __always_inline void forget_port(u16 port)
 	++*generation_of(port);
 }
 
-static __always_inline u64 flow_hash(u64 local, u64 peer, u16 local_port, u16 peer_port, u8 protocol)
+// `age` is 0, or 1 for the port's generation before this one.
+static __always_inline u64 flow_hash(u64 local, u64 peer, u16 local_port, u16 peer_port, u8 protocol, u16 age)
 {
-	u64 generation = protocol == IPPROTO_TCP ? 0 : *generation_of(local_port);
+	u64 generation = protocol == IPPROTO_TCP ? 0 : (u16)(*generation_of(local_port) - age);
 
 	return mix(mix(mix(seed, local), peer), generation << 40 | (u64)protocol << 32 | (u32)local_port << 16 | peer_port);
 }
 
 static __always_inline u64 flow_of(const struct packet *p, bool received)
 {
-	return received ? flow_hash(p->inner_dst, p->inner_src, p->dport, p->sport, p->protocol) :
-			  flow_hash(p->inner_src, p->inner_dst, p->sport, p->dport, p->protocol);
+	return received ? flow_hash(p->inner_dst, p->inner_src, p->dport, p->sport, p->protocol, 0) :
+			  flow_hash(p->inner_src, p->inner_dst, p->sport, p->dport, p->protocol, 0);
 }
 
 static __always_inline struct flow_set *set_of(u64 flow)
@@ -108,7 +109,7 @@ static __always_inline void remember(u64 flow, u64 owner)
 }
 
 // The flow as its socket knows it, if this host translated the packet's addresses; else 0.
-static __always_inline u64 flow_before_nat(struct __sk_buff *skb)
+static __always_inline u64 flow_before_nat(struct __sk_buff *skb, u16 age)
 {
 	struct sk_buff *buffer = (void *)skb;
 	struct conntrack_tuple tuple;
@@ -133,5 +134,5 @@ static __always_inline u64 flow_before_nat(struct __sk_buff *skb)
 	bool v6 = tuple.family == AF_INET6;
 
 	return flow_hash(v6 ? fold_v6(src[0], src[1]) : tuple.src[0], v6 ? fold_v6(dst[0], dst[1]) : tuple.dst[0],
-			 tuple.sport, is_icmp(tuple.protocol) ? 0 : tuple.dport, tuple.protocol);
+			 tuple.sport, is_icmp(tuple.protocol) ? 0 : tuple.dport, tuple.protocol, age);
 }

@@ -16,6 +16,8 @@ struct tag {
 	u64 owner;
 	// The process that was last seen working on the socket, whether or not it became the owner.
 	u64 last_seen;
+	// Stands for the flow, owner and window that were last put in the flow table.
+	u64 remembered;
 	// When the owner started.
 	u64 born;
 	// The port that its packets have on the wire, if NAT changes it.

@@ -141,6 +141,9 @@ impl Accountant {
         let ring: RingBuf<MapData> = tables::take(&mut ebpf, "processes")?;
         let readable = ring.as_fd().try_clone_to_owned().map_err(|error| Error::kernel("share the ring", &error))?;
         let registry = Arc::new(Registry { ring: Mutex::new(ring), names });
+        // Reading the kernel's BTF took more than the agent will ever need again.
+        drop(btf);
+        crate::syscalls::release_memory();
         let weak = Arc::downgrade(&registry);
         std::thread::spawn(move || Registry::listen(&weak, &readable));
         Ok(Self { attachments: BTreeMap::new(), ebpf, tables, registry, cgroup_hooks, clsact: settings.clsact })

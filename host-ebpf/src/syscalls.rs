@@ -1,4 +1,4 @@
-//! The two system calls that aya does not wrap.
+//! The few calls that no safe library wraps.
 
 #![allow(unsafe_code)]
 
@@ -68,4 +68,13 @@ pub fn wait_for_programs() {
         // Refused on kernels with nohz_full. A program runs for less than a microsecond and cannot be preempted.
         std::thread::sleep(Duration::from_millis(20));
     }
+}
+
+/// Gives the allocator's free memory back to the kernel.
+pub fn release_memory() {
+    // SAFETY: it touches only memory that is free.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::malloc_trim(0)
+    };
 }

@@ -186,6 +186,7 @@ fn compare(load: &Load) -> Result<()> {
 fn live_flows() -> Result<()> {
     let sandbox = rack::build()?;
     let (agent, _server) = agent(&sandbox)?;
+    let (peak, _) = usage::resident(agent.pid()).context("the agent ended")?;
     let _peer =
         sandbox.traffic("peer", 0, "load", "tcp --listen 0.0.0.0:9000 --repeat 10000 --keep --for 60")?.ready()?;
     let flows = "tcp --connect 198.19.0.1:9000 --spread 10000 --repeat 10000 --keep --send 100 --for 60";
@@ -193,16 +194,16 @@ fn live_flows() -> Result<()> {
     flows.await_line("all open")?;
     pause(WARM_UP)?;
     let cost = measure(&sandbox, Some(agent.pid()), WINDOW * 3)?;
-    let mut maps = 0;
+    let (mut maps, mut now) = (0, 0);
     for _ in 0..5 {
         maps = maps.max(usage::map_memory(agent.pid()));
+        now = now.max(usage::resident(agent.pid()).context("the agent ended")?.1);
         pause(WINDOW / 5)?;
     }
-    let (peak, now) = usage::resident(agent.pid()).context("the agent ended")?;
     let [now, peak, maps] = [now, peak, maps].map(|bytes| bytes as f64 / 1e6);
     println!("\n10,000 live TCP flows to 10,000 peers, each sending once a second");
     println!(
-        "  process {:.3}% of a core; {now:.1} MB resident ({peak:.1} at its peak); {maps:.1} MB of maps",
+        "  process {:.3}% of a core; {now:.1} MB resident ({peak:.1} while starting); {maps:.1} MB of maps",
         cost.process * 100.0
     );
     Ok(())

@@ -133,9 +133,10 @@ fn two_users_reading_through_one_mount_are_kernel_nfs_and_neither_gets_the_other
     let sandbox = rack::build()?;
     let folder = sandbox.folder.display();
     let serve = format!(
-        "mkdir -p {folder}/export {folder}/mount /var/lib/nfs/v4recovery; touch /var/lib/nfs/etab; mount -t tmpfs none {folder}/export
+        "mount -t tmpfs none /var/lib/nfs; mkdir {folder}/export {folder}/mount /var/lib/nfs/v4recovery
+         touch /var/lib/nfs/etab; mount -t tmpfs none {folder}/export
          for uid in 1001 1002; do head -c 3000000 /dev/zero > {folder}/export/$uid; done
-         modprobe nfsd; mount -t nfsd none /proc/fs/nfsd; exportfs -o ro,fsid=0,insecure 198.18.1.2:{folder}/export
+         modprobe nfsd; mount -t nfsd none /proc/fs/nfsd; exportfs -i -o ro,fsid=0,insecure 198.18.1.2:{folder}/export
          rpc.mountd -N 3; rpc.nfsd -N 3 -G 10 -L 10 2; trap 'rpc.nfsd 0' EXIT; echo ready >&2; cat"
     );
     let server = sandbox.launch("unshare").on("peer").args("--mount sh -ec").arg(serve).ready()?;
@@ -150,5 +151,25 @@ fn two_users_reading_through_one_mount_are_kernel_nfs_and_neither_gets_the_other
     seen.assert_exact();
     let nfs = seen.claimed(json!({"kind": "kernel", "program": "NFS"}))[0];
     assert!(nfs > 6_000_000 && nfs * 1000 >= seen.port[0] * 999, "{:#}", seen.summary);
+    Ok(())
+}
+
+#[test]
+fn datagrams_still_on_their_way_when_a_container_closes_its_socket_keep_their_owner() -> Result<()> {
+    let sandbox = rack::build()?;
+    sandbox.add_node("container")?;
+    sandbox.cable(("host", "veth0"), ("container", "eth0"))?;
+    sandbox.sh("host", &format!("{}; ip address add 198.18.2.1/24 dev veth0", lab::network::FORWARD))?;
+    // The queue holds them until long after the sender has gone.
+    let slow = "ip address add 198.18.2.2/24 dev eth0; ip route add default via 198.18.2.1
+                tc qdisc add dev eth0 root tbf rate 1mbit burst 2k limit 200k";
+    sandbox.sh("container", slow)?;
+    sandbox.sh("switch", "ip route replace blackhole 198.19.0.0/17")?;
+    let watch = Watch::start(&sandbox, "")?;
+    let sender =
+        sandbox.traffic("container", 1001, "brief", "udp --connect 198.19.0.1:9000 --send 60000 --size 3000")?;
+    sender.cgroup("host/container").start()?.finish()?;
+    // Each of the 20 is three fragments.
+    assert_eq!(watch.stop()?.claimed(json!({"uid": 1001, "program": "brief"})), [0, 0, 62_200, 60]);
     Ok(())
 }

@@ -118,3 +118,24 @@ fn over_tls_only_an_agent_with_a_certificate_from_the_authority_is_heard() -> Re
     assert_eq!(agents.iter().map(|agent| &agent["name"]).collect::<Vec<_>>(), ["known"]);
     Ok(())
 }
+
+#[test]
+fn one_unconnected_socket_has_bytes_for_each_of_its_peers_and_small_peers_fold_without_loss() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    pair(&sandbox)?;
+    sandbox.sh("a", "ip route add 198.19.0.0/16 via 198.18.0.2")?;
+    let server = Server::start(&sandbox, "127.0.0.1:0", "[[site]]\nname = \"far\"\nprefixes = [\"198.19.0.0/16\"]")?;
+    let _agent = server.agent("a")?.start()?;
+    server.await_sources(1)?;
+    let spray = |uid: u32, peers: u32, datagrams: u32| {
+        let arguments =
+            format!("udp --connect 198.19.0.1:9000 --via addressed --spread {peers} --send {}", datagrams * 1200);
+        sandbox.traffic("a", uid, "spray", &arguments)?.start()?.finish()
+    };
+    let (span, _) = during(|| spray(1001, 2, 200).and_then(|_| spray(1002, 2000, 2000)))?;
+    let claims = &settled(&server, "a:eth0", &span)?["directions"][0]["claims"];
+    let each = json!([{"peer": "198.19.0.1", "bytes": 124_200}, {"peer": "198.19.0.2", "bytes": 124_200}]);
+    assert_eq!([&claims[1]["uid"], &claims[1]["peers"]], [&json!(1001), &each]);
+    assert_eq!([&claims[0]["bytes"], &claims[0]["peers"][0]["peer"]], [&json!(2_484_000), &json!("198.19.0.0/16")]);
+    Ok(())
+}

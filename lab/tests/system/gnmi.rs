@@ -8,6 +8,7 @@ use lab::process::Launch;
 use lab::product::Server;
 use lab::sandbox::Sandbox;
 use lab::waiting::until;
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::{assert_refused, certify, claimed, during, pair, reconcile, send_1_242_000_bytes, settled};
@@ -95,4 +96,19 @@ fn a_switch_that_goes_away_is_shown_as_silent_and_loses_no_bytes_once_it_is_back
     assert_eq!([&sent["measured_at"], &sent["measured_bytes"]], [&json!("sw:Ethernet1"), &json!(1_242_000)]);
     assert_eq!(claimed(sent, json!({"uid": 1001})), 1_242_000);
     Ok(())
+}
+
+#[test]
+fn a_switch_that_accepts_and_then_says_nothing_is_given_up_on_and_tried_again() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    pair(&sandbox)?;
+    let (mut target, address) = start_target(&sandbox, "b", "127.0.0.1:0")?;
+    let switch =
+        format!("[[site]]\nname = \"x\"\n[[switch]]\nname = \"sw\"\nsite = \"x\"\ngnmi = \"{address}\"\ntls = \"off\"");
+    let mut server = Server::start(&sandbox, "127.0.0.1:0", &switch)?;
+    server.await_sources(1)?;
+    target.signal(Signal::SIGSTOP)?;
+    server.process.await_line("nothing came for 8 s")?;
+    target.signal(Signal::SIGCONT)?;
+    server.await_sources(1)
 }

@@ -243,3 +243,23 @@ fn owners_beyond_the_listed_rows_are_kept_in_a_last_row() {
     let last = east.directions[0].claims.last().unwrap();
     assert_eq!((last.owner.kind, last.bytes, last.owners), (Kind::Other, 30 * MB, 2));
 }
+
+#[test]
+fn multicast_counts_once_however_many_hosts_receive_it() {
+    let network = Network::new(push((NY, 0), (CHI, 0), 1001, 50 * MB));
+    let (group, mut samples) = ("233.252.0.1".parse().unwrap(), network.samples());
+    let mut second_receiver = Vec::new();
+    for sample in &mut samples {
+        let Sample::Host(host, report) = sample else { continue };
+        let source = (host == "chi0").then(|| address((NY, 0)));
+        report.interfaces[0].claims.iter_mut().for_each(|claim| claim.peer = Peer::Group { group, source });
+        if source.is_some() {
+            let mut copy = report.clone();
+            copy.interfaces[0].addresses = vec![address((CHI, 2))];
+            second_receiver.push(Sample::Host("chi2".into(), copy));
+        }
+    }
+    samples.extend(second_receiver);
+    let east = network.explain_from(samples, "ny-chi", windows(5, 25)).directions.remove(0);
+    assert_eq!((east.verdict, east.claimed_bytes), (Verdict::Balanced, Some(500 * MB)));
+}

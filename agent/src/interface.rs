@@ -47,6 +47,8 @@ pub struct Interface {
     reported: bool,
     sorter: Sorter,
     residue: [Residue; 2],
+    /// Frames that the hooks have seen and a driver with cached counters has yet to show.
+    ahead: [u64; 2],
 }
 
 /// A claim for bytes that only the NIC saw.
@@ -67,7 +69,7 @@ fn sum(amounts: impl Iterator<Item = [Traffic; 2]>) -> [Traffic; 2] {
 
 impl Interface {
     pub fn new(name: String, hooked: Hooked, first: Reading) -> Self {
-        let (addresses, sorter, residue) = Default::default();
+        let (addresses, sorter, residue, ahead) = Default::default();
         Self {
             name,
             hooked,
@@ -78,6 +80,7 @@ impl Interface {
             reported: false,
             sorter,
             residue,
+            ahead,
         }
     }
 
@@ -94,7 +97,8 @@ impl Interface {
         let mut claims = Vec::new();
         if let Some(driver) = between(&self.last.sample, &now.sample) {
             let xdp = now.xdp || self.last.xdp;
-            let silent = (0..2).any(|side| hooks[side].frames == 0 && driver[side].frames >= SILENCE_FRAMES);
+            let silent = (0..2).any(|n| hooks[n].frames == 0 && driver[n].frames >= self.ahead[n] + SILENCE_FRAMES);
+            self.ahead = [0, 1].map(|n| (self.ahead[n] + hooks[n].frames).saturating_sub(driver[n].frames));
             if silent && !xdp && matches!(self.hooked, Hooked::Yes(_)) {
                 self.hooked = Hooked::Interrupted("it saw none of the NIC's frames");
             }
@@ -168,6 +172,15 @@ mod tests {
         let claims = received(&mut interface, reading(10, 130, 1700, [58, 2]), 30);
         let expected = [("kernel", 30_000), ("kernel bypass RDMA", 700_000), ("kernel bypass SR-IOV", 8000)];
         assert_eq!(claims, expected.map(|(what, bytes)| (what.to_owned(), bytes)));
+    }
+
+    #[test]
+    fn a_driver_that_shows_a_burst_one_window_late_is_no_fault() {
+        let reading = |second, frames| Reading { sample: sample(second, frames), ..Reading::default() };
+        let mut interface = Interface::new("eth0".into(), Hooked::Yes("tcx"), reading(0, 100));
+        received(&mut interface, reading(1, 100), 500);
+        assert_eq!(received(&mut interface, reading(2, 600), 0), [("kernel".into(), 0)]);
+        assert_eq!(interface.hooked, Hooked::Yes("tcx"));
     }
 
     #[test]

@@ -38,6 +38,10 @@ impl Field {
         Self::Up,
         Self::Mtu,
     ];
+
+    pub fn is_counter(self) -> bool {
+        !matches!(self, Self::Speed | Self::Up | Self::Mtu)
+    }
 }
 
 /// What a port showed at one instant. A field that the source did not give is absent, not zero.

@@ -32,8 +32,7 @@ impl Gatherer {
             }
             let port = self.0.entry(name).or_default();
             port.quiet_windows = 0;
-            let (state, counters): (Vec<_>, Vec<_>) =
-                sample.fields().partition(|(field, _)| matches!(field, Field::Speed | Field::Up | Field::Mtu));
+            let (state, counters): (Vec<_>, Vec<_>) = sample.fields().partition(|(field, _)| !field.is_counter());
             let went_down = sample.get(Field::Up) == Some(0) && port.state.get(Field::Up) == Some(1);
             state.into_iter().for_each(|(field, value)| port.state.set(field, value));
             counted |= !counters.is_empty();

@@ -148,6 +148,15 @@ pub fn samples(notification: &Notification, at: Time) -> impl Iterator<Item = (S
     ports.0.into_iter().filter_map(move |(name, port)| Some((name, port.finish(at)?)))
 }
 
+/// The same without counters, which some switches send on any stream, asked or not.
+pub fn states(notification: &Notification, at: Time) -> impl Iterator<Item = (String, PortSample)> + use<> {
+    samples(notification, at).filter_map(move |(name, sample)| {
+        let mut fields = sample.fields().filter(|(field, _)| !field.is_counter()).peekable();
+        fields.peek()?;
+        Some((name, fields.fold(PortSample::new(at), |state, (field, value)| state.with(field, value))))
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use gnmi_proto::{Path, TypedValue, Update};
@@ -189,6 +198,16 @@ mod tests {
         let expected =
             vec![(Field::OutOctets, 7), (Field::InPackets, 6), (Field::Speed, 25_000_000_000), (Field::Up, 1)];
         assert_eq!(decoded("interfaces", Value::JsonIetfVal(json.into())), [("Et1".into(), expected)]);
+    }
+
+    #[test]
+    fn counters_that_come_unasked_with_the_state_are_not_taken_twice() {
+        let json = r#"{"interface": [{"name": "Et1", "state": {"mtu": 9000, "counters": {"in-octets": 5}}},
+            {"name": "Et2", "state": {"counters": {"in-octets": 5}}}]}"#;
+        let val = Some(TypedValue { value: Some(Value::JsonVal(json.into())) });
+        let update = vec![Update { path: Some(Path::of("interfaces")), val, duplicates: 0 }];
+        let found: Vec<_> = states(&Notification { update, ..Notification::default() }, Time::default()).collect();
+        assert_eq!(found, [("Et1".into(), PortSample::default().with(Field::Mtu, 9000))]);
     }
 
     #[test]

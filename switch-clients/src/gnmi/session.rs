@@ -138,7 +138,7 @@ impl Session {
         loop {
             let Err(failure) = self
                 .stream(paths, Duration::from_secs(3600), |notification| {
-                    send(events, decode::samples(&notification, now()).collect(), None)
+                    send(events, decode::states(&notification, now()).collect(), None)
                 })
                 .await;
             tracing::debug!("no {}: {failure}", paths[0]);

@@ -168,7 +168,7 @@ fn argument(text: &str) -> String {
 fn next_steps(answer: &Explanation, main: &Direction) -> Vec<String> {
     let mut steps = Vec::new();
     // Only an owner whom the books support, and who outweighs whatever nobody claims.
-    let sound = matches!(main.verdict, Verdict::Balanced | Verdict::Gap) && !answer.provisional;
+    let sound = matches!(main.verdict, Verdict::Balanced | Verdict::Gap);
     let culprit = main.claims.first().filter(|row| {
         let outweighs = row.bytes.saturating_mul(4) >= main.measured_bytes.unwrap_or(0)
             && main.unclaimed_bytes < i64::try_from(row.bytes).ok();

@@ -115,11 +115,11 @@ fn unmeasured_claims_are_called_unchecked() {
 }
 
 #[test]
-fn nobody_is_told_to_stop_when_more_is_unclaimed_or_agents_are_late_or_they_only_served() {
+fn nobody_is_told_to_stop_when_more_is_unclaimed_or_the_books_are_unknown_or_they_only_served() {
     let rsync = || row("u1001", "rsync", None, 500 * GB);
     assert!(shown(full(vec![rsync()], 0), &[]).contains("Ask u1001"));
     assert!(!shown(full(vec![rsync()], 600 * GB), &[]).contains("Ask"));
-    assert!(!shown(full(vec![rsync()], 0), &["gpu9"]).contains("Ask"));
+    assert!(!shown(Direction { verdict: Verdict::Unknown, ..full(vec![rsync()], 0) }, &["gpu9"]).contains("Ask"));
     assert!(!shown(full(vec![ClaimRow { served: true, ..rsync() }], 0), &[]).contains("Ask"));
 }
 

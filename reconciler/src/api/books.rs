@@ -189,6 +189,10 @@ pub async fn links(
         let explainer = Explainer::new(books, span);
         books.topology.links().iter().map(|link| explainer.explain(link, rows)).collect()
     };
-    let links = api.with_books(&sources.iter().collect::<Vec<_>>(), span, now, explain_all).await?;
-    Ok(Json(Links { start: span.start, end: span.end, links }))
+    let links: Vec<Explanation> = api.with_books(&sources.iter().collect::<Vec<_>>(), span, now, explain_all).await?;
+    let measured =
+        links.iter().flat_map(|link| &link.directions).filter(|direction| direction.measured_bytes.is_some());
+    let Span { start, end } =
+        measured.map(|direction| Span::new(direction.start, direction.end)).reduce(Span::hull).unwrap_or(span);
+    Ok(Json(Links { start, end, links }))
 }

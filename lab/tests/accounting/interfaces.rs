@@ -5,7 +5,7 @@ use lab::demo::Moved;
 use lab::rack;
 use serde_json::json;
 
-use crate::{DATAGRAMS, Watch, exchange, send_datagrams};
+use crate::{DATAGRAMS, FIELDS, Watch, exchange, port_counters, send_datagrams};
 
 fn push_and_pull(sandbox: &lab::sandbox::Sandbox, peer: &str) -> Result<()> {
     let (connect, listen) = (format!("tcp --connect {peer}:9000"), format!("tcp --listen {peer}:9000"));
@@ -77,13 +77,20 @@ fn a_vlan_on_a_bond_counts_once_on_the_members() -> Result<()> {
     rack::address_switch(&sandbox, "bond0.7")?;
     for options in ["", "--interface bond0.7 --interface bond0 --interface eth0"] {
         let watch = Watch::on(&sandbox, &["Ethernet1", "Ethernet3"], options)?;
+        let each_port = || ["Ethernet1", "Ethernet3"].map(|port| port_counters(&sandbox, &[port]).unwrap());
+        let before = each_port();
         push_and_pull(&sandbox, "198.19.0.1")?;
         let seen = watch.stop()?;
         seen.assert_exact();
         assert_eq!(seen.claimed(json!({"uid": 1001})), seen.port);
         let members = seen.summary["interfaces"].as_object().unwrap();
         assert_eq!(members.keys().collect::<Vec<_>>(), ["eth0", "eth1"]);
-        assert!(members.values().all(|member| member["tx_bytes"].as_u64() > Some(100_000)));
+        // Taking turns shares out frames, not bytes: one member may get every short tail of a write.
+        for ((member, before), after) in members.values().zip(before).zip(each_port()) {
+            let claimed = FIELDS.map(|field| member[field].as_u64().unwrap());
+            assert_eq!(claimed, std::array::from_fn(|n| after[n] - before[n]));
+            assert!(claimed.iter().all(|&count| count > 0));
+        }
     }
     Ok(())
 }

@@ -6,11 +6,11 @@ use std::time::Duration;
 use anyhow::Result;
 use ledger::peers::PeerMap;
 use ledger::text::printable;
+use terminal::now;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until, timeout};
 use wire::proto::{AgentStatus, UploadRequest};
 
-use crate::now;
 use crate::spool::Spool;
 use crate::state::State;
 use crate::upload::Server;

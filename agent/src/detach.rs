@@ -6,9 +6,9 @@ use anyhow::{Result, bail};
 use clap::Args;
 use ledger::text::printable;
 use nic_stats::links::Netlink;
+use terminal::{now, print, print_json};
 
-use crate::sampler::named;
-use crate::{now, print, print_json};
+use crate::sampler::chosen;
 
 #[derive(Args)]
 pub struct Options {
@@ -20,10 +20,7 @@ pub struct Options {
 pub async fn detach(options: Options, json: bool) -> Result<()> {
     let netlink = Netlink::open()?;
     let links = netlink.links(now()).await?;
-    let mut chosen = options.interfaces.iter().map(|name| named(&links, name)).collect::<Result<Vec<_>, _>>()?;
-    if chosen.is_empty() {
-        chosen.extend(&links);
-    }
+    let chosen = chosen(&links, &options.interfaces, |_| true)?;
     let has_ours = async |index| {
         netlink.filters(index).await.is_ok_and(|all| all.iter().flatten().any(|name| host_ebpf::tc::is_ours(name)))
     };
@@ -46,5 +43,5 @@ pub async fn detach(options: Options, json: bool) -> Result<()> {
         return print_json(&serde_json::json!({ "cleaned": cleaned }));
     }
     let done = format!("Removed Reconcile's filters from {}.\n", printable(&cleaned.join(", ")));
-    Ok(print(if cleaned.is_empty() { "No agent has left anything behind.\n" } else { &done })?)
+    print(if cleaned.is_empty() { "No agent has left anything behind.\n" } else { &done })
 }

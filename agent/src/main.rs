@@ -12,15 +12,12 @@ mod state;
 mod top;
 mod upload;
 
-use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, value_parser};
 use host_ebpf::HookName;
-use ledger::time::Time;
-use tokio::signal::unix::{SignalKind, signal};
+use terminal::BadInput;
 
 #[derive(Parser)]
 #[command(version, about = "Counts this host's network bytes by user and program")]
@@ -73,47 +70,8 @@ struct Counting {
     clsact: bool,
 }
 
-/// A mistake in what the user asked for, as opposed to a failure: exit status 2.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-struct BadInput(String);
-
-fn now() -> Time {
-    jiff::Timestamp::now().into()
-}
-
-fn parse_duration(text: &str) -> Result<Duration, String> {
-    let duration = text.parse::<jiff::SignedDuration>().ok().and_then(|signed| Duration::try_from(signed).ok());
-    let year = Duration::from_secs(365 * 24 * 3600);
-    duration
-        .filter(|&d| !d.is_zero() && d <= year)
-        .ok_or_else(|| "write a duration such as 500ms, 10s, 5m or 1h30m".into())
-}
-
-/// Catches SIGINT and SIGTERM from now on; the future ends at the first.
-fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    Ok(async move {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    })
-}
-
 fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()
-}
-
-/// A reader that has seen enough, such as `head`, is no failure.
-fn print(text: &str) -> std::io::Result<()> {
-    let mut out = std::io::stdout().lock();
-    let written = out.write_all(text.as_bytes()).and_then(|()| out.flush());
-    written.or_else(|error| if error.kind() == ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
-}
-
-fn print_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
-    Ok(print(&(serde_json::to_string_pretty(value)? + "\n"))?)
 }
 
 fn main() -> ExitCode {

@@ -9,9 +9,9 @@ use nic_stats::ethtool::Ethtool;
 use nic_stats::links::{Link, Netlink};
 use nic_stats::stacking;
 use serde::Serialize;
+use terminal::{now, print, print_json};
 
-use crate::sampler::named;
-use crate::{now, print, print_json};
+use crate::sampler::chosen;
 
 const LINK_STATISTICS: [(&str, Field); 8] = [
     ("rx_bytes", Field::InOctets),
@@ -77,19 +77,12 @@ fn render(nic: &Nic) -> String {
 
 pub async fn nics(options: Options, json: bool) -> Result<()> {
     let (links, ethtool) = (Netlink::open()?.links(now()).await?, Ethtool::open()?);
-    let mut chosen = options.interfaces.iter().map(|name| named(&links, name)).collect::<Result<Vec<_>, _>>()?;
-    if chosen.is_empty() {
-        let physical = stacking::physical(&links);
-        chosen.extend(links.iter().filter(|link| physical.contains(&link.index)));
-    }
+    let physical = stacking::physical(&links);
+    let chosen = chosen(&links, &options.interfaces, |link| physical.contains(&link.index))?;
     let nics: Vec<Nic> = chosen.into_iter().map(|link| describe(link, &ethtool)).collect();
     if json {
         return print_json(&serde_json::json!({ "interfaces": nics }));
     }
     let shown = nics.iter().map(render).collect::<Vec<_>>().join("\n");
-    Ok(print(if nics.is_empty() {
-        "There is no physical interface here; name one with --interface.\n"
-    } else {
-        &shown
-    })?)
+    print(if nics.is_empty() { "There is no physical interface here; name one with --interface.\n" } else { &shown })
 }

@@ -15,6 +15,7 @@ use ledger::report::{HookState, HostReport, InterfaceReport};
 use ledger::residue::between;
 use ledger::text::printable;
 use ledger::time::Span;
+use terminal::{BadInput, now};
 use tokio::sync::{mpsc, watch};
 use tokio::time::sleep;
 use wire::proto::AgentStatus;
@@ -24,7 +25,7 @@ use crate::sampler::{Sampler, Window};
 use crate::spool::Spool;
 use crate::state::State;
 use crate::upload::{self, Server};
-use crate::{BadInput, Counting, cost, interface, now};
+use crate::{Counting, cost, interface};
 
 /// Until the server says otherwise.
 const DEFAULT_WINDOW: Duration = Duration::from_secs(10);
@@ -91,7 +92,7 @@ async fn sample(
     mut guidance: watch::Receiver<Guidance>,
     out: mpsc::Sender<Sampled>,
 ) -> Result<()> {
-    let mut stop = std::pin::pin!(crate::stop_signal()?);
+    let mut stop = std::pin::pin!(terminal::stop_signal()?);
     let mut sampler = Sampler::start(counting, false).await?;
     sampler.warn();
     tracing::info!(

@@ -16,9 +16,10 @@ use ledger::time::{Span, Time};
 use nic_stats::ethtool::Ethtool;
 use nic_stats::links::{self, Change, Changes, Kind, Link, Netlink};
 use nic_stats::{rdma, stacking};
+use terminal::{BadInput, now};
 
+use crate::Counting;
 use crate::interface::{Hooked, Interface, Reading};
-use crate::{BadInput, Counting, now};
 
 /// A window that is closed later than this ends when it is closed, not when it was due.
 const MAX_LAG: Duration = Duration::from_millis(500);
@@ -50,13 +51,25 @@ pub struct Sampler {
 }
 
 /// The device with this name, or an error with the names that there are.
-pub fn named<'a>(links: &'a [Link], name: &str) -> Result<&'a Link, BadInput> {
+fn named<'a>(links: &'a [Link], name: &str) -> Result<&'a Link, BadInput> {
     links.iter().find(|link| link.name == name).ok_or_else(|| {
         let names = || links.iter().map(|link| link.name.clone());
         let near = text::near_matches(name, names());
         let known = if near.is_empty() { text::some_of(names()) } else { near.join(", ") };
         BadInput(format!("there is no interface named {name}; this host has {known}"))
     })
+}
+
+/// The devices with these names or, if there are none, those that `usual` accepts.
+pub fn chosen<'a>(
+    links: &'a [Link],
+    names: &[String],
+    usual: impl Fn(&Link) -> bool,
+) -> Result<Vec<&'a Link>, BadInput> {
+    if names.is_empty() {
+        return Ok(links.iter().filter(|link| usual(link)).collect());
+    }
+    names.iter().map(|name| named(links, name)).collect()
 }
 
 impl Sampler {
@@ -150,7 +163,10 @@ impl Sampler {
         }
         let mut wanted = BTreeSet::new();
         for (name, index) in &mut self.asked {
-            let link = links.iter().find(|link| Some(link.index) == *index).or(named(links, name).ok());
+            let link = links
+                .iter()
+                .find(|link| Some(link.index) == *index)
+                .or_else(|| links.iter().find(|link| link.name == *name));
             *index = link.map(|link| link.index);
             wanted.extend(link.map(|link| stacking::lowest(links, link)).unwrap_or_default());
         }

@@ -13,10 +13,11 @@ use ledger::text::{self, fit};
 use ledger::time::Time;
 use ledger::traffic::{Rate, Traffic};
 use serde::Serialize;
+use terminal::{print, print_json, units};
 use tokio::time::{Instant, sleep_until};
 
+use crate::Counting;
 use crate::sampler::{Sampler, Window};
-use crate::{Counting, parse_duration, print, print_json};
 
 const REFRESH: Duration = Duration::from_secs(1);
 const LIVE_ROWS: usize = 20;
@@ -26,7 +27,7 @@ const MAX_OWNERS: usize = 10_000;
 #[derive(Args)]
 pub struct Options {
     /// Stop after this long [default: at Ctrl-C]
-    #[arg(long = "for", value_name = "DURATION", value_parser = parse_duration)]
+    #[arg(long = "for", value_name = "DURATION", value_parser = units::duration)]
     duration: Option<Duration>,
     #[command(flatten)]
     counting: Counting,
@@ -151,7 +152,7 @@ impl Totals {
 
 pub async fn top(options: Options, json: bool) -> Result<()> {
     const CLEAR: &str = "\x1b[H\x1b[2J";
-    let mut stop = std::pin::pin!(crate::stop_signal()?);
+    let mut stop = std::pin::pin!(terminal::stop_signal()?);
     let mut sampler = Sampler::start(&options.counting, true).await?;
     let live = !json && std::io::stdout().is_terminal();
     if !live {
@@ -177,7 +178,7 @@ pub async fn top(options: Options, json: bool) -> Result<()> {
             false => {}
             true if json => return print_json(&totals.summary(false)),
             true if live => return Ok(()),
-            true => return Ok(print(&totals.render(false))?),
+            true => return print(&totals.render(false)),
         }
     }
 }

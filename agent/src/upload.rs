@@ -6,11 +6,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use clap::Args;
+use terminal::BadInput;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
 use wire::proto::ingest_client::IngestClient;
 use wire::proto::{UploadReply, UploadRequest};
-
-use crate::BadInput;
 
 /// The largest map that is accepted: several hundred thousand agents' addresses.
 const MAX_REPLY: usize = 16 << 20;

@@ -5,36 +5,14 @@ mod cli;
 mod config;
 mod serve;
 mod store;
-mod units;
 
 use std::process::ExitCode;
 
 use clap::Parser;
-use ledger::time::Time;
-use tokio::signal::unix::{SignalKind, signal};
+use terminal::BadInput;
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
-
-/// A mistake in what the user asked for, as opposed to a failure: exit status 2.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-struct BadInput(String);
-
-fn now() -> Time {
-    jiff::Timestamp::now().into()
-}
-
-/// Catches SIGINT and SIGTERM from now on; the future ends at the first.
-fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    Ok(async move {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    })
-}
 
 #[tokio::main]
 async fn main() -> ExitCode {

@@ -16,9 +16,9 @@ use ledger::text::{self, near_matches};
 use ledger::time::{Span, Time};
 use ledger::topology::{End, Link, Port};
 use serde::{Deserialize, Serialize};
+use terminal::now;
 
 use super::{Api, Problem, Refusal};
-use crate::now;
 use crate::store::Source;
 
 /// A day, even the one on which the clocks go back.

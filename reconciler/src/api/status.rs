@@ -7,9 +7,9 @@ use axum::extract::State;
 use ledger::report::Hook;
 use ledger::time::Time;
 use serde::{Deserialize, Serialize};
+use terminal::now;
 
 use super::{Api, Refusal};
-use crate::now;
 use crate::serve::Server;
 use crate::store::Source;
 

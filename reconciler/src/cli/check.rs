@@ -5,8 +5,8 @@ use std::path::Path;
 use anyhow::Result;
 use ledger::text::{count, printable};
 use serde_json::json;
+use terminal::{print, print_json};
 
-use super::{print, print_json};
 use crate::config::{Config, Mistakes};
 
 pub fn check(path: &Path, json: bool) -> Result<()> {

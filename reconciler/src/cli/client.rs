@@ -6,8 +6,8 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use reqwest::{StatusCode, Url};
 use serde::de::DeserializeOwned;
+use terminal::BadInput;
 
-use crate::BadInput;
 use crate::api::Problem;
 
 pub struct Client {

@@ -6,7 +6,6 @@ mod probe;
 mod show;
 mod when;
 
-use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -14,8 +13,8 @@ use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
 use jiff::Zoned;
 use jiff::tz::TimeZone;
+use terminal::{BadInput, print, print_json, units};
 
-use crate::{BadInput, units};
 use client::Client;
 
 #[derive(Parser)]
@@ -79,19 +78,6 @@ enum Command {
     Probe(probe::Options),
 }
 
-/// A reader that has seen enough, such as `head`, is no failure.
-fn print(text: &str) -> Result<()> {
-    let mut out = std::io::stdout().lock();
-    match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
-    }
-}
-
-fn print_json(value: &impl serde::Serialize) -> Result<()> {
-    print(&(serde_json::to_string_pretty(value)? + "\n"))
-}
-
 impl Time {
     fn query(&self) -> Result<Vec<(&'static str, String)>> {
         let text = if self.time.is_empty() { "now".into() } else { self.time.join(" ") };
@@ -126,7 +112,7 @@ impl Cli {
                 let mut query = time.query()?;
                 query.push(("link", link.clone()));
                 query.extend(rows.or((!self.json).then_some(10)).map(|rows| ("rows", rows.to_string())));
-                self.ask("explain", &query, |answer| show::explain(answer, &zone, crate::now())).await
+                self.ask("explain", &query, |answer| show::explain(answer, &zone, terminal::now())).await
             }
             Command::Links { time } => self.ask("links", &time.query()?, |links| show::links(links, &zone)).await,
             Command::Status => self.ask("status", &[], show::status).await,

@@ -14,10 +14,8 @@ use serde::Serialize;
 use switch_clients::gather::MAX_PORTS;
 use switch_clients::gnmi::{self, Event, Failure, Login, Target, Tls};
 use switch_clients::profile::Profile;
+use terminal::{print, print_json, units};
 use tokio::sync::mpsc;
-
-use super::{print, print_json};
-use crate::units;
 
 /// Samples kept in one probe, over all ports.
 const MAX_SAMPLES: usize = 2_000_000;
@@ -112,7 +110,8 @@ pub async fn probe(options: &Options, json: bool) -> Result<()> {
     tokio::spawn(gnmi::follow(Target { address: address.clone(), tls, login, interval: options.interval }, events));
 
     let (mut ports, mut kept) = (BTreeMap::<String, Vec<PortSample>>::new(), 0);
-    let (mut failure, mut end) = (None, std::pin::pin!(tokio::time::timeout(options.duration, crate::stop_signal()?)));
+    let (mut failure, mut end) =
+        (None, std::pin::pin!(tokio::time::timeout(options.duration, terminal::stop_signal()?)));
     while kept < MAX_SAMPLES {
         let event = tokio::select! {
             _ = &mut end => break,

@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use jiff::civil::{Date, DateTime, Time};
 use jiff::{SignedDuration, Timestamp, Zoned};
-
-use crate::units;
+use terminal::units;
 
 const FORMS: &str = "write now, 14:05, yesterday 14:05, 10m ago, 2026-12-15 14:05, RFC 3339 (2026-12-15T20:05:00Z), \
                      epoch seconds, or two of them as A..B";

@@ -16,8 +16,7 @@ use ledger::books::Timing;
 use ledger::topology::Topology;
 use serde::Serialize;
 use switch_clients::gnmi::Target;
-
-use crate::BadInput;
+use terminal::BadInput;
 
 const MAX_BYTES: u64 = 32 << 20;
 

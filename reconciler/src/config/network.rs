@@ -9,10 +9,10 @@ use ledger::text::{near_matches, printable};
 use ledger::topology::{End, Link, Port, Switch, Topology};
 use switch_clients::gnmi::{self, Login, Target, Tls};
 use switch_clients::profile::Profile;
+use terminal::units;
 
 use super::reader::{At, File, Table};
 use super::{Config, SwitchSource};
-use crate::units;
 
 /// Things that must each be given once, with the line that gave them.
 struct Once<T>(BTreeMap<T, usize>);

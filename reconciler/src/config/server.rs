@@ -6,10 +6,10 @@ use std::time::Duration;
 use ledger::books::Timing;
 use ledger::topology::Topology;
 use sqlx::postgres::PgConnectOptions;
+use terminal::units;
 
 use super::reader::Table;
 use super::{AgentListen, AgentTls, Config};
-use crate::units;
 
 fn address(text: &str) -> Result<SocketAddr, String> {
     let numeric = text.strip_prefix("localhost:").map_or_else(|| text.to_owned(), |port| format!("127.0.0.1:{port}"));

@@ -7,12 +7,12 @@ use anyhow::Result;
 use ledger::time::Span;
 use switch_clients::gather::Gatherer;
 use switch_clients::gnmi::{self, Event};
+use terminal::now;
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 
 use super::{Server, Stopping};
 use crate::config::SwitchSource;
-use crate::now;
 use crate::store::SwitchWindow;
 
 /// Windows held while the database is away. Counters are cumulative, so dropping more loses detail but no bytes.

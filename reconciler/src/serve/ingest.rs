@@ -6,13 +6,13 @@ use std::time::Duration;
 use ledger::report::HostReport;
 use ledger::text::{self, bounded};
 use ledger::time::Time;
+use terminal::now;
 use tokio::sync::watch;
 use tonic::{Request, Response, Status};
 use wire::proto::ingest_server::{Ingest, IngestServer};
 use wire::proto::{AgentStatus, PeerMap, Refusal, UploadReply, UploadRequest};
 
 use super::Server;
-use crate::now;
 use crate::store::HostUpload;
 
 /// A report that ends further ahead than this comes from a wrong clock.

@@ -6,11 +6,11 @@ use anyhow::Result;
 use ledger::peers::PeerMap;
 use ledger::report::HookState;
 use ledger::topology::Port;
+use terminal::now;
 use tokio::sync::watch;
 use wire::proto;
 
 use super::Server;
-use crate::now;
 use crate::store::Source;
 
 /// An agent that runs on counters alone cannot say what it received from whom.

@@ -11,14 +11,15 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use sqlx::postgres::PgConnectOptions;
+use terminal::now;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
+use crate::api;
 use crate::config::Config;
 use crate::store::private::Private;
 use crate::store::{HOUR, Store};
-use crate::{api, now};
 
 /// What every part of the server shares.
 pub struct Server {
@@ -88,7 +89,7 @@ async fn run(
 pub async fn serve(config: &Path, data_dir: Option<PathBuf>) -> Result<()> {
     let config = Config::load(config)?;
     config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-    let (stop, sockets) = (crate::stop_signal()?, listen::Sockets::bind(&config).await?);
+    let (stop, sockets) = (terminal::stop_signal()?, listen::Sockets::bind(&config).await?);
     if let Some(url) = &config.database_url {
         let database = url.parse()?;
         return run(config, sockets, database, stop).await;

@@ -3,6 +3,9 @@
 use ledger::explanation::{ClaimRow, Explanation, LinkKind, PeerShare};
 use ledger::owner::{Kind, Owner};
 
+use jiff::tz::TimeZone;
+use ledger::time::{Span, Time};
+
 use super::*;
 
 const GB: u64 = 1_000_000_000;

@@ -1,4 +1,4 @@
-.PHONY: build demo test test-kernels bench lint
+.PHONY: build demo test test-kernels bench soak lint
 
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 # The lab needs root. Tests are built as the user, and only run through sudo.
@@ -26,6 +26,11 @@ bench:
 	@scripts/install bench
 	cargo build --release --locked
 	@scripts/as-root $(TARGET)/release/lab bench
+
+soak:
+	@scripts/install lab
+	cargo build --release --locked
+	@scripts/as-root $(TARGET)/release/lab soak
 
 lint:
 	@scripts/install lint

@@ -7,12 +7,10 @@ use ledger::fold::Owners;
 use ledger::owner::{Kind, Owner};
 use ledger::ports::PortSample;
 use ledger::report::{Claim, InterfaceReport, Peer};
-use ledger::residue::{Residue, between};
+use ledger::residue::{Residue, Silence, between};
 use ledger::sorting::{Count, Sorter};
 use ledger::traffic::Traffic;
-
-/// A NIC that moved this many frames in a direction in which the hook saw none shows that the hook is not running.
-const SILENCE_FRAMES: u64 = 20;
+use nic_stats::ethtool::Driver;
 
 /// Everything that the NIC counts, at one instant.
 #[derive(Clone, Debug, Default)]
@@ -35,6 +33,7 @@ pub enum Hooked {
 
 pub struct Interface {
     pub name: String,
+    pub driver: Driver,
     pub hooked: Hooked,
     /// Those of the device and of all that are stacked on it.
     pub addresses: Vec<IpAddr>,
@@ -47,8 +46,7 @@ pub struct Interface {
     reported: bool,
     sorter: Sorter,
     residue: [Residue; 2],
-    /// Frames that the hooks have seen and a driver with cached counters has yet to show.
-    ahead: [u64; 2],
+    silence: [Silence; 2],
 }
 
 /// A claim for bytes that only the NIC saw.
@@ -69,9 +67,10 @@ fn sum(amounts: impl Iterator<Item = [Traffic; 2]>) -> [Traffic; 2] {
 
 impl Interface {
     pub fn new(name: String, hooked: Hooked, first: Reading) -> Self {
-        let (addresses, sorter, residue, ahead) = Default::default();
+        let (addresses, sorter, residue, silence) = Default::default();
         Self {
             name,
+            driver: Driver::default(),
             hooked,
             addresses,
             wanted: true,
@@ -80,7 +79,7 @@ impl Interface {
             reported: false,
             sorter,
             residue,
-            ahead,
+            silence,
         }
     }
 
@@ -97,8 +96,7 @@ impl Interface {
         let mut claims = Vec::new();
         if let Some(driver) = between(&self.last.sample, &now.sample) {
             let xdp = now.xdp || self.last.xdp;
-            let silent = (0..2).any(|n| hooks[n].frames == 0 && driver[n].frames >= self.ahead[n] + SILENCE_FRAMES);
-            self.ahead = [0, 1].map(|n| (self.ahead[n] + hooks[n].frames).saturating_sub(driver[n].frames));
+            let silent = [0, 1].map(|n| self.silence[n].is_fault(driver[n], hooks[n])).contains(&true);
             if silent && !xdp && matches!(self.hooked, Hooked::Yes(_)) {
                 self.hooked = Hooked::Interrupted("it saw none of the NIC's frames");
             }

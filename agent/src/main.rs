@@ -3,6 +3,7 @@
 mod cost;
 mod courier;
 mod detach;
+mod diagnose;
 mod interface;
 mod nics;
 mod run;
@@ -11,6 +12,7 @@ mod spool;
 mod state;
 mod top;
 mod upload;
+mod watch;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -20,7 +22,7 @@ use host_ebpf::HookName;
 use terminal::BadInput;
 
 #[derive(Parser)]
-#[command(version, about = "Counts this host's network bytes by user and program")]
+#[command(version, about = "Counts this host's network bytes by user and program, and watches for what drops them")]
 struct Cli {
     /// Print one JSON document
     #[arg(long, global = true)]
@@ -38,6 +40,8 @@ enum Command {
     Run(run::Options),
     /// Show who is using the network now, with no server
     Top(top::Options),
+    /// Name the cause of this host's drops, live or from pasted `ethtool -S` and `dmesg` text
+    Diagnose(diagnose::Options),
     /// Show each interface's link and driver statistics; needs no privilege
     Nics(nics::Options),
     /// Remove the filters that a killed agent left behind
@@ -59,6 +63,9 @@ struct Counting {
     /// Load no BPF at all, and report the NICs' counters alone
     #[arg(long)]
     counters_only: bool,
+    /// Take no samples of what the cores are running
+    #[arg(long)]
+    no_stacks: bool,
     /// Flows whose owner is remembered
     #[arg(long, value_name = "N", default_value_t = 131_072, value_parser = value_parser!(u32).range(4..=1 << 24))]
     flow_entries: u32,
@@ -83,6 +90,7 @@ fn main() -> ExitCode {
             match cli.command {
                 Command::Run(options) => run::run(options).await,
                 Command::Top(options) => top::top(options, cli.json).await,
+                Command::Diagnose(options) => diagnose::diagnose(options, cli.json).await,
                 Command::Nics(options) => nics::nics(options, cli.json).await,
                 Command::Detach(options) => detach::detach(options, cli.json).await,
             }
@@ -90,6 +98,8 @@ fn main() -> ExitCode {
     });
     let Err(error) = done else { return ExitCode::SUCCESS };
     eprintln!("reconcile-agent: {}", ledger::text::printable(&format!("{error:#}")));
-    let misused = error.is::<BadInput>() || matches!(error.downcast_ref(), Some(host_ebpf::Error::NotCgroup(_)));
+    let misused = error.is::<BadInput>()
+        || error.is::<nic_stats::pasted::Mistake>()
+        || matches!(error.downcast_ref(), Some(host_ebpf::Error::NotCgroup(_)));
     ExitCode::from(if misused { 2 } else { 1 })
 }

@@ -4,7 +4,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use clap::{Args, value_parser};
@@ -13,8 +13,10 @@ use ledger::owner::Kind;
 use ledger::peers::PeerMap;
 use ledger::report::{HookState, HostReport, InterfaceReport};
 use ledger::residue::between;
-use ledger::text::printable;
+use ledger::text::{NAME_LIMIT, printable};
 use ledger::time::Span;
+use ledger::vitals::Facts;
+use nic_stats::watch::{Watched, facts};
 use terminal::{BadInput, now};
 use tokio::sync::{mpsc, watch};
 use tokio::time::sleep;
@@ -25,12 +27,14 @@ use crate::sampler::{Sampler, Window};
 use crate::spool::Spool;
 use crate::state::State;
 use crate::upload::{self, Server};
+use crate::watch::Watch;
 use crate::{Counting, cost, interface};
 
 /// Until the server says otherwise.
 const DEFAULT_WINDOW: Duration = Duration::from_secs(10);
 /// Time down for longer than this is left as a hole instead of being booked as unseen.
 const LONGEST_OUTAGE: Duration = Duration::from_secs(24 * 3600);
+const MAX_LABELS: usize = 32;
 
 #[derive(Args, Clone)]
 pub struct Options {
@@ -39,6 +43,9 @@ pub struct Options {
     /// The name to report under [default: the host's name]
     #[arg(long, value_name = "HOST")]
     name: Option<String>,
+    /// Something to group hosts by, such as rack=r12; also overrides image, zone and the other facts
+    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]
+    labels: Vec<(String, String)>,
     /// Where reports wait for the server
     #[arg(long, value_name = "DIR", default_value = "/var/lib/reconcile-agent")]
     state_dir: PathBuf,
@@ -47,6 +54,36 @@ pub struct Options {
     spool_size: u64,
     #[command(flatten)]
     counting: Counting,
+}
+
+fn label(text: &str) -> Result<(String, String), String> {
+    let (key, value) = text.split_once('=').ok_or("write a label as KEY=VALUE, such as rack=r12")?;
+    let (key, value) = (key.trim(), value.trim());
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '-' | '.' | '/');
+    if key.is_empty() || key.len() > 63 || !key.chars().all(is_plain) {
+        Err("a label's key has 1 to 63 letters, digits, '_', '-', '.' and '/'".into())
+    } else if value.is_empty() || value.len() > NAME_LIMIT {
+        Err(format!("a label's value has 1 to {NAME_LIMIT} bytes"))
+    } else {
+        Ok((key.into(), value.into()))
+    }
+}
+
+/// Says what the host is when that may have changed, and once an hour in case the report that said so was lost.
+#[derive(Default)]
+struct Introduction {
+    said: Option<(Vec<Watched>, Instant)>,
+}
+
+impl Introduction {
+    fn facts(&mut self, watched: Vec<Watched>, labels: &[(String, String)]) -> Facts {
+        if self.said.as_ref().is_some_and(|(of, at)| *of == watched && at.elapsed() < Duration::from_secs(3600)) {
+            return Facts::new();
+        }
+        let facts = facts::read("/".as_ref(), &watched).into_iter().chain(labels.iter().cloned()).collect();
+        self.said = Some((watched, Instant::now()));
+        facts
+    }
 }
 
 /// What the NICs counted between the last run's last window and this run's first.
@@ -87,14 +124,16 @@ fn report_of(window: Window, map: Option<&PeerMap>) -> HostReport {
 }
 
 async fn sample(
-    counting: &Counting,
+    options: &Options,
     state: &State,
     mut guidance: watch::Receiver<Guidance>,
     out: mpsc::Sender<Sampled>,
 ) -> Result<()> {
     let mut stop = std::pin::pin!(terminal::stop_signal()?);
-    let mut sampler = Sampler::start(counting, false).await?;
+    let mut sampler = Sampler::start(&options.counting, false).await?;
     sampler.warn();
+    let (watch, mut introduction) = (Watch::start(&options.counting, &mut sampler).await?, Introduction::default());
+    tracing::info!("watching for drops and stalls");
     tracing::info!(
         "counting on {}",
         printable(&sampler.samples().map(|(name, _)| name).collect::<Vec<_>>().join(", "))
@@ -111,24 +150,31 @@ async fn sample(
     loop {
         let length = guidance.borrow_and_update().as_ref().map_or(DEFAULT_WINDOW, |(_, length)| *length);
         let edge = sampler.opened().min(now()).floor(length) + length;
-        let last = tokio::select! {
-            () = sleep(edge.since(now())) => false,
-            () = &mut stop => true,
+        // After a reset the host may be about to be terminated, so the evidence does not wait for the window's end.
+        let (last, early) = tokio::select! {
+            () = sleep(edge.since(now())) => (false, false),
+            () = &mut stop => (true, true),
+            () = watch.reset() => (false, true),
             Ok(()) = guidance.changed() => continue,
             () = sampler.new_device() => {
                 sampler.survey().await?;
+                watch.follow(sampler.watched());
                 continue;
             }
         };
-        if !last && now() < edge && edge.since(now()) < length {
+        if early {
+            watch.look_now().await;
+        } else if now() < edge && edge.since(now()) < length {
             continue; // The wall clock is being slowed, and has not reached the edge yet.
         }
-        let window = sampler.close((!last).then_some(edge)).await?;
+        let window = sampler.close((!early).then_some(edge)).await?;
+        watch.follow(sampler.watched());
         let hooks = window.hooks.iter().map(wire::host::encode_hook).collect();
         let report = report_of(window, guidance.borrow().as_ref().map(|(map, _)| map));
         state.save_counters(sampler.opened(), sampler.samples());
         let status = AgentStatus { hooks, cost: Some(meter.read(sampler.accountant())), ..AgentStatus::default() };
-        out.send((pack(HostReport { last, ..report }), status)).await?;
+        let (vitals, facts) = (watch.take(), introduction.facts(sampler.watched(), &options.labels));
+        out.send((pack(HostReport { last, vitals, facts, ..report }), status)).await?;
         if last {
             return Ok(());
         }
@@ -136,7 +182,10 @@ async fn sample(
 }
 
 pub async fn run(options: Options) -> Result<()> {
-    let host = match options.name {
+    if options.labels.len() > MAX_LABELS {
+        return Err(BadInput(format!("give at most {MAX_LABELS} labels")).into());
+    }
+    let host = match options.name.clone() {
         Some(name) => name,
         None => nix::unistd::gethostname()?.to_string_lossy().into_owned(),
     };
@@ -148,8 +197,8 @@ pub async fn run(options: Options) -> Result<()> {
     let (guidance, guided) = watch::channel(None);
     let mut courier = Courier::new(host, server, spool, Arc::clone(&state), guidance);
     let (out, sampled) = mpsc::channel(360);
-    let sampling =
-        std::thread::spawn(move || crate::runtime()?.block_on(sample(&options.counting, &state, guided, out)));
-    courier.run(&options.upload.server, sampled).await;
+    let url = options.upload.server.clone();
+    let sampling = std::thread::spawn(move || crate::runtime()?.block_on(sample(&options, &state, guided, out)));
+    courier.run(&url, sampled).await;
     sampling.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }

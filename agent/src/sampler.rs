@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use futures_util::StreamExt;
-use host_ebpf::{Accountant, Harvest, HookName, Settings};
+use host_ebpf::{Accountant, Harvest, HookName, Peaks, Settings};
 use ipnet::IpNet;
 use ledger::fold::Owners;
 use ledger::ports::{Field, PortSample};
@@ -15,6 +15,7 @@ use ledger::text;
 use ledger::time::{Span, Time};
 use nic_stats::ethtool::Ethtool;
 use nic_stats::links::{self, Change, Changes, Kind, Link, Netlink};
+use nic_stats::watch::Watched;
 use nic_stats::{rdma, stacking};
 use terminal::{BadInput, now};
 
@@ -126,6 +127,20 @@ impl Sampler {
         self.accountant.as_ref().ok()
     }
 
+    pub fn take_peaks(&mut self) -> Option<Peaks> {
+        self.accountant.as_mut().ok()?.take_peaks().ok()
+    }
+
+    /// The interfaces that are counted on, under their present names.
+    pub fn watched(&self) -> Vec<Watched> {
+        let watched = |(&index, interface): (&u32, &Interface)| Watched {
+            index,
+            name: interface.name.clone(),
+            driver: interface.driver.clone(),
+        };
+        self.interfaces.iter().map(watched).collect()
+    }
+
     /// When the open window began.
     pub fn opened(&self) -> Time {
         self.opened.0
@@ -207,7 +222,9 @@ impl Sampler {
                     tracing::info!("now also counting on {}", text::printable(&link.name));
                 }
                 if let Some((_, first)) = self.read(link.index).await? {
-                    self.interfaces.insert(link.index, Interface::new(link.name.clone(), hooked, first));
+                    let mut interface = Interface::new(link.name.clone(), hooked, first);
+                    interface.driver = self.ethtool.driver(&link.name).unwrap_or_default();
+                    self.interfaces.insert(link.index, interface);
                 }
             }
         }

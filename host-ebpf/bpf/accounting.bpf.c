@@ -3,6 +3,7 @@
 // Only the two tc programs count, so the claims add up to the NIC's counter whatever the others do. The cgroup
 // programs work out names. No program drops, delays or changes a packet.
 #include "owners.h"
+#include "peaks.h"
 #include "trail.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
@@ -81,6 +82,7 @@ int reconcile_tx(struct __sk_buff *skb)
 	struct tally tally = on_the_wire(skb, &p, false);
 
 	book(skb->ifindex, &p, &tally, owner, settings->epoch, false);
+	note_peak(lane_of(settings, skb->ifindex, false), tally.bytes, tally.frames, owner & ~ROLE_MASK);
 	return TC_NEXT;
 }
 
@@ -104,6 +106,7 @@ int reconcile_rx(struct __sk_buff *skb)
 	u32 epoch = settings->epoch;
 	u64 count = book(skb->ifindex, &p, &tally, owner, epoch, true);
 
+	note_peak(lane_of(settings, skb->ifindex, true), tally.bytes, tally.frames, owner & ~ROLE_MASK);
 	if (unlikely(!owner && identity.flow)) {
 		identity.fingerprint = identity.fingerprint ?: fingerprint(skb, &p);
 		leave_note(&identity, &tally, count, epoch);

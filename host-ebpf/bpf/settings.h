@@ -10,8 +10,11 @@ const volatile u32 flow_mask = 0;
 // Counts beyond this many in a window lose their peer, which keeps the rest of the table for owners.
 const volatile u32 counts_with_peer = 0;
 const volatile u32 own_netns = 0;
+// A slot of the peak counters is 2 to this power jiffies.
+const volatile u32 slot_shift = 0;
 
 #define TUNNEL_PORTS 4
+#define LANES 4
 
 struct control {
 	// Which of the two tables of counts is being written.
@@ -21,6 +24,8 @@ struct control {
 	// In network order.
 	u16 vxlan_ports[TUNNEL_PORTS];
 	u16 geneve_ports[TUNNEL_PORTS];
+	// The interface whose peaks are kept in each lane.
+	u32 lanes[LANES];
 };
 
 struct {

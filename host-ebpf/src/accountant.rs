@@ -19,6 +19,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use crate::directory::lock;
 use crate::layout::{self, FLOWS_PER_SET, Who};
 use crate::names::Names;
+use crate::peaks::{self, Peaks};
 use crate::tables::{self, Tables};
 use crate::{Error, HookName, cgroup, inherited, tc};
 
@@ -46,13 +47,13 @@ pub struct Harvest {
 }
 
 /// The kernel's announcements of processes, and what has been learned from them.
-struct Registry {
+pub(crate) struct Registry {
     ring: Mutex<RingBuf<MapData>>,
-    names: Names,
+    pub names: Names,
 }
 
 impl Registry {
-    fn catch_up(&self) {
+    pub fn catch_up(&self) {
         let mut ring = lock(&self.ring);
         while let Some(record) = ring.next() {
             if let Ok(process) = bytemuck::try_pod_read_unaligned(&record) {
@@ -86,12 +87,14 @@ fn load(settings: &Settings, btf: &Btf, inherited: usize) -> Result<Ebpf, Error>
     let sets = (settings.flow_entries / FLOWS_PER_SET).max(1).next_power_of_two();
     let namespace = fs::metadata("/proc/thread-self/ns/net").map_or(0, |file| u32::try_from(file.ino()).unwrap_or(0));
     let (seed, mask, with_peer) = (fastrand::u64(..), sets - 1, settings.count_entries / 4 * 3);
+    let (shift, _) = peaks::slot();
     EbpfLoader::new()
         .btf(Some(btf))
         .override_global("seed", &seed, true)
         .override_global("flow_mask", &mask, true)
         .override_global("counts_with_peer", &with_peer, true)
         .override_global("own_netns", &namespace, true)
+        .override_global("slot_shift", &shift, true)
         .map_max_entries("flows", sets)
         .map_max_entries("counts_even", settings.count_entries)
         .map_max_entries("counts_odd", settings.count_entries)
@@ -128,7 +131,7 @@ impl Accountant {
         };
         // New sockets are tagged from here on, and the older ones are listed before any packet asks about them.
         let mut cgroup_hooks = vec![attach(HookName::Sockets, &mut ebpf)];
-        let names = Names::new(cgroup::root().unwrap_or_default());
+        let names = Names::of_this_host();
         if let Ok(folder) = &folder {
             inherit(&mut ebpf, &names, folder);
         }
@@ -147,6 +150,11 @@ impl Accountant {
         let weak = Arc::downgrade(&registry);
         std::thread::spawn(move || Registry::listen(&weak, &readable));
         Ok(Self { attachments: BTreeMap::new(), ebpf, tables, registry, cgroup_hooks, clsact: settings.clsact })
+    }
+
+    /// The reader of the peak counters, which another thread can have. There is only one.
+    pub fn take_peaks(&mut self) -> Result<Peaks, Error> {
+        Ok(Peaks::new(tables::take(&mut self.ebpf, "peaks")?, self.tables.lanes(), Arc::clone(&self.registry)))
     }
 
     /// The state of every hook but `packets`, which is per interface.
@@ -215,7 +223,7 @@ impl Accountant {
             let count = Count { owner: None, role: Role::Unknown, ends: Ends::Unknown, rx, tx };
             harvest.counts.entry(index).or_default().push(count);
         }
-        self.tables.forget_interfaces(|index| self.attachments.contains_key(&index));
+        self.tables.forget_interfaces(|index| self.attachments.contains_key(&index))?;
         Ok(harvest)
     }
 

@@ -54,7 +54,7 @@ fn sockets(process: &Path) -> Vec<u64> {
 }
 
 /// The process's start time and name.
-fn describe(process: &Path) -> Option<(u64, Sketch)> {
+pub fn describe(process: &Path) -> Option<(u64, Sketch)> {
     let read = |path: PathBuf| fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned()).ok();
     let stat = read(process.join("stat"))?;
     let (comm, rest) = stat.split_once('(')?.1.rsplit_once(") ")?;
@@ -63,7 +63,7 @@ fn describe(process: &Path) -> Option<(u64, Sketch)> {
     let uids = status.lines().find_map(|line| line.strip_prefix("Uid:"))?.split_whitespace().take(2);
     let uid = uids.filter_map(|uid| uid.parse::<u32>().ok()).find(|&uid| uid != 0).unwrap_or(0);
     let executable = fs::read_link(process.join("exe")).unwrap_or_default();
-    let parent = read(format!("/proc/{}/comm", fields.get(1)?).into()).unwrap_or_default();
+    let parent = read(process.with_file_name(fields.get(1)?).join("comm")).unwrap_or_default();
     let seen = Seen {
         comm,
         parent_comm: parent.trim_end_matches('\n'),

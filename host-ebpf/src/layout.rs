@@ -8,6 +8,8 @@ use ledger::sorting::Ends;
 use ledger::traffic::Traffic;
 
 pub const TUNNEL_PORTS: usize = 4;
+pub const LANES: usize = 4;
+pub const SLOTS: usize = 256;
 pub const FLOWS_PER_SET: u32 = 4;
 
 #[repr(C)]
@@ -17,6 +19,23 @@ pub struct Control {
     pub sees_close: u32,
     pub vxlan_ports: [u16; TUNNEL_PORTS],
     pub geneve_ports: [u16; TUNNEL_PORTS],
+    pub lanes: [u32; LANES],
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+pub struct Vote {
+    pub owner: u64,
+    pub lead: u32,
+    pub total: u32,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+pub struct Slot {
+    pub number: u64,
+    /// In bytes, then in frames.
+    pub votes: [Vote; 2],
 }
 
 /// Bytes, frames and padding.

@@ -99,7 +99,9 @@ impl Processes {
     }
 }
 
+/// Names processes as owners.
 pub struct Names {
+    root: PathBuf,
     processes: Mutex<Processes>,
     users: Directory<u32>,
     workloads: Directory<Question>,
@@ -112,24 +114,44 @@ fn text(bytes: &[u8]) -> std::borrow::Cow<'_, str> {
 }
 
 impl Names {
-    pub fn new(cgroups: PathBuf) -> Self {
+    pub fn of_this_host() -> Self {
+        Self::under("/".into())
+    }
+
+    /// For the host whose `/proc` and `/var` are under `root`.
+    pub fn under(root: PathBuf) -> Self {
         let hybrid = crate::cgroup::open(crate::cgroup::USUAL_MOUNT.as_ref()).is_err();
-        let lookups = Lookups { root: "/".into(), cgroups };
+        let lookups = Lookups { root: root.clone(), cgroups: crate::cgroup::root().unwrap_or_default() };
         let (by_number, sketches, per_user) = Default::default();
         Self {
             processes: Mutex::new(Processes { by_number, sketches, per_user, tidied: Instant::now() }),
             users: Directory::new(|&uid| User::from_uid(Uid::from_raw(uid)).ok()?.map(|user| bounded(&user.name))),
             workloads: Directory::new(move |question| lookups.answer(question)),
             hybrid,
+            root,
         }
     }
 
-    pub fn learn(&self, number: u64, pid: u32, sketch: Sketch) {
+    /// A running process, whether or not it has a socket.
+    pub fn of_process(&self, pid: u32) -> Option<Owner> {
+        let (_, sketch) = crate::inherited::describe(&self.root.join(format!("proc/{pid}")))?;
+        self.complete(&sketch);
+        self.settle();
+        Some(self.complete(&sketch))
+    }
+
+    fn settle(&self) {
+        let deadline = Instant::now() + PATIENCE;
+        self.users.settle(deadline);
+        self.workloads.settle(deadline);
+    }
+
+    pub(crate) fn learn(&self, number: u64, pid: u32, sketch: Sketch) {
         self.complete(&sketch);
         lock(&self.processes).insert(number, pid, sketch);
     }
 
-    pub fn learn_announced(&self, process: &layout::Process) {
+    pub(crate) fn learn_announced(&self, process: &layout::Process) {
         let (Who::Process(number), _) = layout::decode_owner(process.owner) else { return };
         let folders =
             process.cgroup.get(..process.cgroup_length as usize).unwrap_or_default().rsplit(|&byte| byte == 0);
@@ -175,7 +197,7 @@ impl Names {
         }
     }
 
-    fn owner(&self, who: Who) -> Owner {
+    pub(crate) fn owner(&self, who: Who) -> Owner {
         let kernel = |program: &str| Owner { program: Some(program.into()), ..Owner::of_kind(Kind::Kernel) };
         match who {
             Who::Nobody => Owner::of_kind(Kind::Kernel),
@@ -193,12 +215,10 @@ impl Names {
     }
 
     /// Hands over the owner of each of a window's numbers, in order.
-    pub fn resolve(&self, all: &[Who], mut each: impl FnMut(Owner)) {
+    pub(crate) fn resolve(&self, all: &[Who], mut each: impl FnMut(Owner)) {
         // Announced processes have been asked about already.
         all.iter().filter(|who| matches!(who, Who::User(_))).for_each(|&who| drop(self.owner(who)));
-        let deadline = Instant::now() + PATIENCE;
-        self.users.settle(deadline);
-        self.workloads.settle(deadline);
+        self.settle();
         all.iter().for_each(|&who| each(self.owner(who)));
         let mut processes = lock(&self.processes);
         if processes.tidied.elapsed() > TIDY_EVERY {
@@ -213,7 +233,7 @@ mod tests {
 
     #[test]
     fn one_user_cannot_fill_memory_with_names_or_crowd_out_another() {
-        let names = Names::new("/nonexistent".into());
+        let names = Names::under("/nonexistent".into());
         let learn = |number: u64, uid, pid| {
             let seen = Seen { comm: &format!("p{number}"), ..Seen::default() };
             names.learn(number, pid, Sketch::new(uid, seen, Workload::default()));

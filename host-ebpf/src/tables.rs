@@ -3,11 +3,13 @@
 use std::collections::HashMap;
 use std::error::Error as StdError;
 use std::os::fd::AsFd;
+use std::sync::{Arc, Mutex};
 
 use aya::Ebpf;
 use aya::maps::{Array, Map, MapData, MapError, PerCpuHashMap, PerCpuValues};
 
-use crate::layout::{Control, Count, TUNNEL_PORTS, Tally};
+use crate::directory::lock;
+use crate::layout::{Control, Count, LANES, TUNNEL_PORTS, Tally};
 use crate::{Error, syscalls};
 
 /// Received, then sent.
@@ -20,6 +22,8 @@ pub struct Tables {
     used: Array<MapData, u64>,
     overflow: PerCpuHashMap<MapData, u32, Overflow>,
     overflow_seen: HashMap<u32, Overflow>,
+    /// A copy of `control.lanes`, for the reader of the peaks.
+    lanes: Arc<Mutex<[u32; LANES]>>,
 }
 
 fn failed(error: impl StdError + 'static) -> Error {
@@ -49,10 +53,16 @@ impl Tables {
             used: take(ebpf, "counts_used")?,
             overflow: take(ebpf, "overflow")?,
             overflow_seen: HashMap::new(),
+            lanes: Arc::default(),
         })
     }
 
+    pub fn lanes(&self) -> Arc<Mutex<[u32; LANES]>> {
+        Arc::clone(&self.lanes)
+    }
+
     pub fn write_control(&mut self) -> Result<(), Error> {
+        *lock(&self.lanes) = self.control.lanes;
         self.control_map.set(0, bytemuck::cast::<_, [u8; size_of::<Control>()]>(self.control), 0).map_err(failed)
     }
 
@@ -73,12 +83,18 @@ impl Tables {
             let zeros = PerCpuValues::try_from(vec![Overflow::default(); cores]).map_err(failed)?;
             self.overflow.insert(index, zeros, 0).map_err(failed)?;
             self.overflow_seen.insert(index, Overflow::default());
+            if let Some(free) = self.control.lanes.iter_mut().find(|lane| **lane == 0) {
+                *free = index;
+                self.write_control()?;
+            }
         }
         Ok(())
     }
 
-    pub fn forget_interfaces(&mut self, keep: impl Fn(u32) -> bool) {
+    pub fn forget_interfaces(&mut self, keep: impl Fn(u32) -> bool) -> Result<(), Error> {
         self.overflow_seen.retain(|index, _| keep(*index) || self.overflow.remove(index).is_err());
+        let lanes = self.control.lanes.map(|index| if self.overflow_seen.contains_key(&index) { index } else { 0 });
+        if std::mem::replace(&mut self.control.lanes, lanes) == lanes { Ok(()) } else { self.write_control() }
     }
 
     /// Points the programs at the other table. What they counted until now is this window's.

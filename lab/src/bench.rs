@@ -7,10 +7,10 @@ use anyhow::{Context, Result};
 
 use crate::process::Running;
 use crate::product::Server;
-use crate::rack;
 use crate::sandbox::Sandbox;
 use crate::usage::{self, Program};
 use crate::waiting::pause;
+use crate::{rack, sampling};
 
 /// The agent's default window, and nethogs's refresh, so that each measurement holds one of either.
 const WINDOW: Duration = Duration::from_secs(10);
@@ -126,7 +126,7 @@ fn under(
 }
 
 /// `reconcile-agent run` with its defaults, reporting to a real server.
-fn agent(sandbox: &Sandbox) -> Result<(Running, Running)> {
+pub(crate) fn agent(sandbox: &Sandbox) -> Result<(Running, Running)> {
     let settings = format!(
         "listen = \"127.0.0.1:0\"\nagent_listen = \"unix:{}/agents.sock\"\n[[site]]\nname = \"far\"\nprefixes = [\"198.19.0.0/16\"]",
         sandbox.folder.display()
@@ -214,5 +214,10 @@ pub fn bench(only: &str) -> Result<()> {
     let kernel = std::fs::read_to_string("/proc/sys/kernel/osrelease")?;
     println!("Linux {}, {} cores. Percentages are of one core.", kernel.trim(), std::thread::available_parallelism()?);
     LOADS.iter().filter(|load| load.0.contains(only)).try_for_each(compare)?;
-    if "live flows".contains(only) { live_flows() } else { Ok(()) }
+    let parts = [
+        ("live flows", live_flows as fn() -> _),
+        ("sampling a recording", sampling::recorded),
+        ("sampling live", sampling::live),
+    ];
+    parts.into_iter().filter(|(title, _)| title.contains(only)).try_for_each(|(_, part)| part())
 }

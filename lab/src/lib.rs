@@ -1,15 +1,18 @@
 //! A real network in namespaces, for the demo, the tests and the benchmarks.
 //!
 //! Packets, BPF and PostgreSQL are real. The stand-ins are the switches, which are Linux routers behind a gNMI
-//! target, and the programs, which are `lab-traffic` under other names. Nothing here uses the ledger: a scenario's
-//! truth is what its programs sent and what the kernel counted.
+//! target, and the programs, which are `lab-traffic` under other names. No truth here comes from the ledger: it is
+//! what a scenario staged, what its programs sent and what the kernel counted.
 
 pub mod bench;
 pub mod demo;
+pub mod faults;
 pub mod network;
 pub mod process;
 pub mod product;
 pub mod rack;
+pub mod replay;
+pub mod sampling;
 pub mod sandbox;
 pub mod target;
 pub mod usage;

@@ -13,11 +13,16 @@ use lab::{sandbox, waiting};
 enum Command {
     /// Play the full-WAN-link incident and explain it
     Demo,
-    /// Measure the agent's cost beside nethogs's
+    /// Measure the agent's cost beside nethogs's and node_exporter's
     Bench {
         /// Run only the parts with this in their title
         #[arg(default_value = "")]
         only: String,
+    },
+    /// Put a host under heavy but healthy load, and fail if any cause is named
+    Soak {
+        #[arg(default_value_t = 600)]
+        seconds: u32,
     },
     /// Remove what labs that were killed have left behind
     Clean,
@@ -38,6 +43,7 @@ fn run(command: Command) -> Result<()> {
     match command {
         Command::Demo => waiting::catch_interrupts().and_then(|()| lab::demo::demo())?,
         Command::Bench { only } => waiting::catch_interrupts().and_then(|()| lab::bench::bench(&only))?,
+        Command::Soak { seconds } => waiting::catch_interrupts().and_then(|()| lab::faults::soak(seconds))?,
         Command::Clean => sandbox::sweep(),
         Command::Target { listen, namespace } => lab::target::serve(listen, &namespace)?,
         Command::Janitor { folder } => {

@@ -16,32 +16,28 @@ use crate::sandbox::Sandbox;
 
 const FOREIGN: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/foreign.bpf.o"));
 
-/// Gives the host its addresses on `device`. Neighbours are fixed, so the link is silent when the programs are.
-pub fn address_host(sandbox: &Sandbox, device: &str) -> Result<()> {
+/// Neighbours are fixed, so the link is silent when the programs are.
+fn address(sandbox: &Sandbox, (node, device): (&str, &str), [own, other]: [u8; 2]) -> Result<()> {
     let script = format!(
         "ip -batch - <<END
-         link set {device} address 02:00:00:00:01:02 up
-         address add 198.18.1.2/24 dev {device}
-         address add 2001:db8:1::2/64 dev {device}
-         neighbour add 198.18.1.1 lladdr 02:00:00:00:01:01 dev {device}
-         neighbour add 2001:db8:1::1 lladdr 02:00:00:00:01:01 dev {device}
-         route add default via 198.18.1.1
-         route add default via 2001:db8:1::1\nEND"
+         link set {device} address 02:00:00:00:01:0{own} up
+         address add 198.18.1.{own}/24 dev {device}
+         address add 2001:db8:1::{own}/64 dev {device}
+         neighbour add 198.18.1.{other} lladdr 02:00:00:00:01:0{other} dev {device}
+         neighbour add 2001:db8:1::{other} lladdr 02:00:00:00:01:0{other} dev {device}\nEND"
     );
-    sandbox.sh("host", &script)
+    sandbox.sh(node, &script)
+}
+
+/// Gives the host its addresses on `device`.
+pub fn address_host(sandbox: &Sandbox, device: &str) -> Result<()> {
+    address(sandbox, ("host", device), [2, 1])?;
+    sandbox.sh("host", "ip route add default via 198.18.1.1; ip route add default via 2001:db8:1::1")
 }
 
 /// Gives the switch its addresses on the `device` that faces the host.
 pub fn address_switch(sandbox: &Sandbox, device: &str) -> Result<()> {
-    let script = format!(
-        "ip -batch - <<END
-         link set {device} address 02:00:00:00:01:01 up
-         address add 198.18.1.1/24 dev {device}
-         address add 2001:db8:1::1/64 dev {device}
-         neighbour add 198.18.1.2 lladdr 02:00:00:00:01:02 dev {device}
-         neighbour add 2001:db8:1::2 lladdr 02:00:00:00:01:02 dev {device}\nEND"
-    );
-    sandbox.sh("switch", &script)
+    address(sandbox, ("switch", device), [1, 2])
 }
 
 /// The three nodes, with the host's cable in place but no addresses on it.

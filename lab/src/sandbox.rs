@@ -27,13 +27,19 @@ pub fn binary(name: &str) -> Result<PathBuf> {
     found.with_context(|| format!("{name} is not built; run `cargo build --workspace`"))
 }
 
-fn own_cgroup() -> Result<PathBuf> {
-    let (mounts, cgroups) = (fs::read_to_string("/proc/self/mounts")?, fs::read_to_string("/proc/self/cgroup")?);
-    let mount =
-        mounts.lines().find(|line| line.split(' ').nth(2) == Some("cgroup2")).and_then(|line| line.split(' ').nth(1));
-    let own = mount.zip(cgroups.lines().find_map(|line| line.strip_prefix("0::/")));
-    own.map(|(mount, path)| Path::new(mount).join(path))
-        .context("the lab needs cgroup v2; mount it with `mount -t cgroup2 none DIR`")
+/// Ours in the hierarchy of cgroup v1 that has `controller`, or in that of v2.
+fn own_cgroup(controller: Option<&str>) -> Option<PathBuf> {
+    let (mounts, cgroups) =
+        (fs::read_to_string("/proc/self/mounts").ok()?, fs::read_to_string("/proc/self/cgroup").ok()?);
+    let has = |list: &str| list.split(',').any(|one| one == controller.unwrap_or_default());
+    let mount = mounts.lines().find_map(|line| match (line.split(' ').collect::<Vec<_>>().as_slice(), controller) {
+        ([_, folder, "cgroup2", ..], None) => Some(*folder),
+        ([_, folder, "cgroup", options, ..], Some(_)) if has(options) => Some(*folder),
+        _ => None,
+    })?;
+    let own =
+        cgroups.lines().find_map(|line| line.split_once(':')?.1.split_once(":/").filter(|(list, _)| has(list)))?;
+    Some(Path::new(mount).join(own.1))
 }
 
 fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
@@ -75,10 +81,12 @@ pub fn remove(folder: &Path) {
     if !id.starts_with(PREFIX) {
         return;
     }
-    if let Some(cgroup) =
-        fs::read_to_string(folder.join("cgroup")).ok().map(PathBuf::from).filter(|path| name_of(path) == id)
-    {
-        empty(&cgroup);
+    for note in ["cgroup", "cpu-cgroup"] {
+        if let Some(cgroup) =
+            fs::read_to_string(folder.join(note)).ok().map(PathBuf::from).filter(|path| name_of(path) == id)
+        {
+            empty(&cgroup);
+        }
     }
     for namespace in entries(NAMESPACES.as_ref()).filter(|path| name_of(path).starts_with(&format!("{id}."))) {
         Command::new("ip").args(["netns", "delete", name_of(&namespace)]).process_group(0).status().ok();
@@ -111,7 +119,8 @@ impl Sandbox {
         ensure!(Uid::effective().is_root(), "the lab makes network namespaces and loads BPF; run it as root");
         sweep();
         let id = format!("{PREFIX}{}-{}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed));
-        let (folder, cgroup) = (std::env::temp_dir().join(&id), own_cgroup()?.join(&id));
+        let own = own_cgroup(None).context("the lab needs cgroup v2; mount it with `mount -t cgroup2 none DIR`")?;
+        let (folder, cgroup) = (std::env::temp_dir().join(&id), own.join(&id));
         let mut janitor = Command::new(binary("lab")?);
         let janitor =
             janitor.arg("janitor").arg(&folder).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
@@ -149,6 +158,26 @@ impl Sandbox {
         fs::create_dir(self.cgroup.join(node))?;
         // Addresses are usable at once, and nothing speaks unasked.
         self.sh(node, "ip link set lo up; for key in accept_dad router_solicitations; do echo 0 > /proc/sys/net/ipv6/conf/default/$key; done")
+    }
+
+    /// Moves a process to a cgroup that may use `percent` of a core. `false` if this machine lets us set no limit.
+    pub fn limit_cpu(&self, pid: u32, percent: u32) -> Result<bool> {
+        let folder = match own_cgroup(Some("cpu")) {
+            Some(own) => {
+                let folder = own.join(name_of(&self.folder));
+                fs::write(self.folder.join("cpu-cgroup"), folder.as_os_str().as_encoded_bytes())?;
+                fs::create_dir_all(folder.join("limited"))?;
+                fs::write(folder.join("limited/cpu.cfs_quota_us"), (percent * 1000).to_string())?;
+                folder
+            }
+            None if fs::write(self.cgroup.join("cgroup.subtree_control"), "+cpu").is_err() => return Ok(false),
+            None => {
+                fs::create_dir(self.cgroup.join("limited"))?;
+                fs::write(self.cgroup.join("limited/cpu.max"), format!("{} 100000", percent * 1000))?;
+                self.cgroup.clone()
+            }
+        };
+        Ok(fs::write(folder.join("limited/cgroup.procs"), pid.to_string()).map(|()| true)?)
     }
 
     /// A program in the machine's own network namespace.

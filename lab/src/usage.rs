@@ -24,6 +24,20 @@ pub fn cpu(pid: u32) -> Duration {
     )
 }
 
+/// The same for the threads that have this name.
+pub fn cpu_of_threads(pid: u32, name: &str) -> Duration {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten().map(|thread| thread.path());
+    let named =
+        threads.filter(|thread| fs::read_to_string(thread.join("comm")).is_ok_and(|comm| comm.trim_end() == name));
+    Duration::from_nanos(
+        named
+            .filter_map(|thread| {
+                fs::read_to_string(thread.join("schedstat")).ok()?.split(' ').next()?.parse::<u64>().ok()
+            })
+            .sum(),
+    )
+}
+
 /// The most bytes that it has had resident, and what it has now.
 pub fn resident(pid: u32) -> Option<(u64, u64)> {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;

@@ -112,6 +112,40 @@ pub fn stretches(mut readings: Vec<Reading>, limit: Limit) -> Vec<Stretch> {
     done
 }
 
+/// Follows a counter one reading at a time, where [`stretches`] would have to wait for the next.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Odometer {
+    last: Option<Reading>,
+    /// Where the counter stood before a reading that did not follow from it. It may yet carry on from there.
+    before: Option<Reading>,
+}
+
+impl Odometer {
+    pub fn is_new(&self) -> bool {
+        self.last.is_none()
+    }
+
+    /// The rise since the last reading, if that can be known.
+    pub fn advance(&mut self, reading: Reading, limit: Limit) -> Option<u64> {
+        let last = self.last.replace(reading)?;
+        // Back from a dip, from zeros or from a wild value: the counter itself ran on.
+        if let Some(before) = self.before.filter(|&before| limit.allows(before, reading)) {
+            self.before = None;
+            return Some(reading.raw - before.raw);
+        }
+        if limit.allows(last, reading) {
+            // A counter that climbs from a fall has been reset. One that stays at zero may only be unreadable.
+            let is_left_behind = |before: &mut Reading| last.raw <= before.raw / 2 || before.raw < last.raw;
+            self.before.take_if(|before| reading.raw > last.raw && is_left_behind(before));
+            let still_in_a_dip =
+                self.before.is_some_and(|before| reading.raw > before.raw / 2 && reading.raw < before.raw);
+            return Some(if still_in_a_dip { 0 } else { reading.raw - last.raw });
+        }
+        self.before = self.before.filter(|_| reading.raw == 0).or(Some(last));
+        None
+    }
+}
+
 /// All that the counter is known to have risen; `None` if nothing is known.
 pub fn known_rise(stretches: &[Stretch]) -> Option<u64> {
     (!stretches.is_empty()).then(|| total(stretches.iter().map(Stretch::rise)))
@@ -126,6 +160,25 @@ mod tests {
         let readings = values.iter().zip(0..).map(|(&raw, n)| Reading { at: Time::from_secs(n * 10), raw }).collect();
         let limit = Limit { rate: Rate(1_000_000_000), cache_age: Duration::ZERO };
         stretches(readings, limit).iter().map(Stretch::rise).collect()
+    }
+
+    /// The same for an odometer, after its first reading.
+    fn steps(values: &[u64]) -> Vec<Option<u64>> {
+        let (mut odometer, limit) =
+            (Odometer::default(), Limit { rate: Rate(1_000_000_000), cache_age: Duration::ZERO });
+        let readings = values.iter().zip(0..).map(|(&raw, n)| Reading { at: Time::from_secs(n), raw });
+        readings.map(|reading| odometer.advance(reading, limit)).skip(1).collect()
+    }
+
+    #[test]
+    fn an_odometer_makes_no_spike_of_a_reset_a_dip_zeros_or_a_wild_value() {
+        assert_eq!(steps(&[1000, 10, 30, 1100]), [None, Some(20), Some(1070)]);
+        assert_eq!(steps(&[3_717_616_438, 3_717_611_343, 3_717_798_920]), [None, Some(182_482)]);
+        assert_eq!(steps(&[1000, 990, 995, 1010]), [None, Some(0), Some(10)]);
+        assert_eq!(steps(&[5000, 0, 0, 5070]), [None, Some(0), Some(70)]);
+        assert_eq!(steps(&[5000, 0, 0, 70, 90]), [None, Some(0), Some(70), Some(20)]);
+        assert_eq!(steps(&[100, HUGE, 300, 400]), [None, Some(200), Some(100)]);
+        assert_eq!(steps(&[100, HUGE, HUGE + 5]), [None, Some(5)]);
     }
 
     const HUGE: u64 = 9_000_000_000_000;

@@ -10,6 +10,7 @@ use crate::owner::{Owner, Role};
 use crate::ports::PortSample;
 use crate::time::Span;
 use crate::traffic::Traffic;
+use crate::vitals::{Facts, Vitals};
 
 /// The other end of some traffic.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -85,4 +86,7 @@ pub struct HostReport {
     pub interfaces: Vec<InterfaceReport>,
     /// The hooks that were not active.
     pub blind: Vec<Hook>,
+    pub vitals: Vitals,
+    /// Only in a run's first report, after a change, and once an hour.
+    pub facts: Facts,
 }

@@ -40,6 +40,23 @@ impl Residue {
     }
 }
 
+/// Tells a hook that has stopped running from a driver that shows its frames late.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Silence {
+    /// Frames that the hook has seen and a driver with cached counters has yet to show.
+    ahead: u64,
+}
+
+impl Silence {
+    /// Whether, in one direction and window, the NIC moved too many frames for a running hook to have seen none.
+    pub fn is_fault(&mut self, driver: Traffic, hook: Traffic) -> bool {
+        const TOO_MANY: u64 = 20;
+        let is_fault = hook.frames == 0 && driver.frames >= self.ahead + TOO_MANY;
+        self.ahead = (self.ahead + hook.frames).saturating_sub(driver.frames);
+        is_fault
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -132,10 +132,26 @@ pub fn percent(share: f64) -> String {
     }
 }
 
+/// "68,680".
+pub fn number(value: u64) -> String {
+    let digits = value.to_string();
+    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
+    groups.join(",")
+}
+
+/// "6.6 s" or "8 ms", where [`duration`] would round too much.
+pub fn brief(length: Duration) -> String {
+    match length.as_millis() {
+        milliseconds @ ..950 => format!("{milliseconds} ms"),
+        ..20_000 => format!("{:.1} s", length.as_secs_f64()).replace(".0 ", " "),
+        _ => duration(length),
+    }
+}
+
 /// "1 agent" or "3 agents".
 pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
     let number = number.try_into().unwrap_or(u64::MAX);
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+    format!("{} {noun}{}", self::number(number), if number == 1 { "" } else { "s" })
 }
 
 /// "a, b, c and 4 more".

@@ -30,6 +30,15 @@ pub struct Driver {
 /// Asks about the interfaces of the network namespace that it was opened in. Needs no privilege.
 pub struct Ethtool(OwnedFd);
 
+/// As the kernel wrote them, so that only the few that are wanted need be looked at.
+pub type Values<'a> = &'a [[u8; 8]];
+
+/// The count can change between two calls, when queues are added. An older kernel then writes the new count of entries
+/// whatever the buffer's size, so buffers are far larger than needed; untouched pages cost nothing.
+fn room(count: usize) -> usize {
+    MAX_STATISTICS.max(count * 2)
+}
+
 fn word(bytes: &[u8], index: usize) -> u32 {
     u32::from_ne_bytes(std::array::from_fn(|n| bytes[index * 4 + n]))
 }
@@ -50,11 +59,15 @@ impl Ethtool {
 
     /// Sends a request that starts with `header`, in a buffer of `size` bytes, and returns the buffer.
     fn call(&self, interface: &str, header: &[u32], size: usize) -> Result<Vec<u8>, Error> {
+        let mut buffer = vec![0; size];
+        self.call_in(&mut buffer, interface, header).map(|()| buffer)
+    }
+
+    fn call_in(&self, buffer: &mut [u8], interface: &str, header: &[u32]) -> Result<(), Error> {
         let failed = |cause| Error::Call { call: format!("ethtool command {:#x} on {interface}", header[0]), cause };
         if interface.len() >= libc::IFNAMSIZ {
             return Err(failed(io::Error::from_raw_os_error(libc::ENODEV)));
         }
-        let mut buffer = vec![0; size];
         buffer.iter_mut().zip(header.iter().flat_map(|word| word.to_ne_bytes())).for_each(|(to, byte)| *to = byte);
         let name = |n| interface.as_bytes().get(n).map_or(0, |&byte| libc::c_char::from_ne_bytes([byte]));
         let mut request = libc::ifreq {
@@ -65,7 +78,7 @@ impl Ethtool {
         if unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SIOCETHTOOL, &raw mut request) } < 0 {
             return Err(failed(io::Error::last_os_error()));
         }
-        Ok(buffer)
+        Ok(())
     }
 
     pub fn driver(&self, interface: &str) -> Result<Driver, Error> {
@@ -88,21 +101,39 @@ impl Ethtool {
         Ok(if reply[8..16] == mask { word(&reply, 4) } else { 0 })
     }
 
-    /// The driver's statistics in its own order, in which names can repeat. Empty if it has none.
+    /// The names of the driver's statistics in its own order, in which they can repeat. `None` if they just changed.
+    pub fn names(&self, interface: &str) -> Result<Option<Vec<String>>, Error> {
+        let count = self.count(interface)?;
+        if count == 0 {
+            return Ok(Some(Vec::new()));
+        }
+        let names =
+            self.call(interface, &[GET_STRINGS, STATISTICS_SET, count], 12 + room(count as usize) * NAME_BYTES)?;
+        Ok((word(&names, 2) == count).then(|| names[12..].chunks(NAME_BYTES).take(count as usize).map(text).collect()))
+    }
+
+    /// Their values, read into `buffer`. `None` if there are no longer `count` of them.
+    pub fn values<'a>(
+        &self,
+        interface: &str,
+        count: usize,
+        buffer: &'a mut Vec<u8>,
+    ) -> Result<Option<Values<'a>>, Error> {
+        if buffer.len() < 8 + room(count) * 8 {
+            *buffer = vec![0; 8 + room(count) * 8];
+        }
+        self.call_in(buffer, interface, &[GET_STATISTICS, u32::try_from(count).unwrap_or(0)])?;
+        Ok((word(buffer, 1) as usize == count).then(|| &buffer[8..].as_chunks().0[..count]))
+    }
+
+    /// Names and values together. Empty if the driver has none.
     pub fn statistics(&self, interface: &str) -> Result<Vec<(String, u64)>, Error> {
-        // The count can change between the calls, when queues are added. An older kernel then writes the new count of
-        // entries whatever the buffer's size, so the buffers are far larger than needed; untouched pages cost nothing.
         for _ in 0..3 {
-            let count = self.count(interface)?;
-            if count == 0 {
+            let Some(names) = self.names(interface)? else { continue };
+            if names.is_empty() {
                 return Ok(Vec::new());
-            }
-            let room = MAX_STATISTICS.max(count as usize * 2);
-            let names = self.call(interface, &[GET_STRINGS, STATISTICS_SET, count], 12 + room * NAME_BYTES)?;
-            let values = self.call(interface, &[GET_STATISTICS, count], 8 + room * 8)?;
-            if word(&names, 2) == count && word(&values, 1) == count {
-                let values = values[8..].as_chunks().0.iter().map(|&bytes| u64::from_ne_bytes(bytes));
-                return Ok(names[12..].chunks(NAME_BYTES).map(text).zip(values).take(count as usize).collect());
+            } else if let Some(values) = self.values(interface, names.len(), &mut Vec::new())? {
+                return Ok(names.into_iter().zip(values.iter().copied().map(u64::from_ne_bytes)).collect());
             }
         }
         let cause = io::Error::other("their number keeps changing");

@@ -1,10 +1,14 @@
-//! A host's network interfaces as the kernel and their drivers see them.
+//! A host's network interfaces as the kernel and their drivers see them, and whatever else can make it drop packets.
 
+pub mod drivers;
 pub mod ethtool;
 pub mod filters;
+pub mod kernel_log;
 pub mod links;
+pub mod pasted;
 pub mod rdma;
 pub mod stacking;
+pub mod watch;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -1,5 +1,6 @@
 //! What both commands do at a terminal: read units, lay out text, print, and stop on a signal.
 
+pub mod diagnosis;
 pub mod layout;
 pub mod units;
 

@@ -11,9 +11,11 @@ use ledger::sorting::MAX_ADDRESSES;
 use ledger::text::bounded;
 use ledger::time::Time;
 use ledger::traffic::{Rate, Traffic};
+use ledger::vitals::Vitals;
 
 use crate::proto::claim::Peer as WirePeer;
 use crate::switch::{decode_samples, decode_span, encode_samples, encode_span};
+use crate::vitals::{Carried, decode_facts, encode_facts};
 use crate::{Error, addresses, proto};
 
 pub const MAX_INTERFACES: usize = 64;
@@ -30,13 +32,13 @@ const KINDS: [(Kind, proto::Kind); 7] = [
     (Kind::Other, proto::Kind::Other),
 ];
 
-fn encode_owner(owner: &Owner) -> proto::Owner {
+pub(crate) fn encode_owner(owner: &Owner) -> proto::Owner {
     let Owner { kind, uid, user, program, via, unit, container, job, pod } = owner.clone();
     let kind = KINDS.iter().find(|pair| pair.0 == kind).map_or(proto::Kind::Other, |pair| pair.1).into();
     proto::Owner { kind, uid, user, program, via, unit, container, job, pod }
 }
 
-fn decode_owner(owner: proto::Owner) -> Owner {
+pub(crate) fn decode_owner(owner: proto::Owner) -> Owner {
     let name = |name: Option<String>| name.as_deref().map(bounded);
     Owner {
         kind: KINDS.iter().find(|pair| i32::from(pair.1) == owner.kind).map_or(Kind::Other, |pair| pair.0),
@@ -159,6 +161,8 @@ pub fn pack(report: &HostReport) -> Vec<u8> {
         owners: report.owners.iter().map(encode_owner).collect(),
         interfaces: report.interfaces.iter().map(|interface| encode_interface(interface, report.span.start)).collect(),
         blind: report.blind.iter().map(encode_hook).collect(),
+        vitals: report.vitals.encode(report.span.start).filter(|_| report.vitals != Vitals::default()),
+        facts: encode_facts(&report.facts),
     })
 }
 
@@ -182,6 +186,8 @@ pub fn unpack(packed: &[u8]) -> Result<HostReport, Error> {
         interfaces: interfaces.collect::<Result<_, _>>()?,
         owners: report.owners.into_iter().map(decode_owner).collect(),
         blind: report.blind.iter().map(decode_hook).collect(),
+        vitals: Vitals::decode(report.vitals, span.start).unwrap_or_default(),
+        facts: decode_facts(&report.facts),
     })
 }
 

@@ -7,6 +7,7 @@ mod addresses;
 pub mod host;
 pub mod map;
 pub mod switch;
+pub mod vitals;
 
 use prost::Message;
 

@@ -1,11 +1,13 @@
 use std::time::Duration;
 
+use ledger::causes::{Case, diagnose};
 use ledger::owner::{Kind, Owner, Role};
 use ledger::peers::{PeerMap, Prefixes};
 use ledger::ports::{Field, PortSample, PortSamples, SwitchReport};
 use ledger::report::{Claim, Hook, HookState, HostReport, InterfaceReport, Peer};
 use ledger::time::{Span, Time};
 use ledger::traffic::Traffic;
+use ledger::vitals::*;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use wire::proto;
@@ -60,6 +62,7 @@ fn report() -> HostReport {
             claims: peers.into_iter().zip(0..).map(claim).collect(),
         }],
         blind: vec![Hook { name: "readers".into(), state: HookState::Off, detail: "by flag".into() }],
+        ..HostReport::default()
     }
 }
 
@@ -122,6 +125,59 @@ proptest! {
         if let Ok(read) = wire::host::unpack(&packed) {
             prop_assert!(!read.span.is_empty());
             prop_assert!(read.interfaces.iter().flat_map(|i| &i.claims).all(|claim| claim.owner < read.owners.len()));
+        }
+    }
+}
+
+fn vitals() -> Vitals {
+    let span = Span::new(SPAN.start - Duration::from_millis(100), SPAN.end);
+    let (owner, stuck) = (report().owners.pop(), Duration::from_millis(6596));
+    let rise =
+        |signal| Rise { signal, counter: "c".into(), place: Some(0), span, total: 9, worst: 5, packets: u64::MAX };
+    let stacks = vec![Stack { frames: vec!["inner".into(), "outer".into()], samples: 2 }];
+    Vitals {
+        watched: vec![span],
+        seen: Source::ALL.iter().copied().collect(),
+        cores: 96,
+        nics: vec![Nic {
+            name: "eth0".into(),
+            known: Signal::ALL.iter().copied().collect(),
+            rises: Signal::ALL.iter().copied().map(rise).collect(),
+            conntrack: Some(Headroom { least: 0, at: SPAN.start, most: 7 }),
+            serving: vec![Serving::default()],
+            bursts: vec![Burst { span, owner: owner.clone(), peak: 8, ..Burst::default() }],
+            ..Nic::default()
+        }],
+        strains: vec![Strain { core: 41, span, waited: stuck, ..Strain::default() }],
+        profiles: vec![Profile { core: 41, span, samples: 2, tasks: vec![Task { pid: 7, owner, samples: 2, stacks }] }],
+        sockets: vec![SocketDrops { span, port: Some(0), cgroup: Some("/a".into()), ..SocketDrops::default() }],
+        ..Vitals::default()
+    }
+}
+
+#[test]
+fn vitals_come_back_as_they_were_packed_less_any_signal_of_a_newer_agent() {
+    let sent = HostReport { vitals: vitals(), facts: [("image".into(), "gpu-1".into())].into(), ..report() };
+    let mut message: proto::HostReport = wire::unpack(&wire::host::pack(&sent)).unwrap();
+    let rises = &mut message.vitals.as_mut().unwrap().nics[0].rises;
+    rises.push(proto::Rise { signal: 63, ..rises[0].clone() });
+    assert_eq!(wire::host::unpack(&wire::pack(&message)).unwrap(), sent);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 3000, rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn damaged_vitals_never_make_a_cause_without_evidence_or_a_panic(damage in proptest::collection::vec(any::<(usize, u8)>(), 1..4)) {
+        let mut packed = wire::host::pack(&HostReport { span: SPAN, vitals: vitals(), ..HostReport::default() });
+        let length = packed.len();
+        for (at, byte) in damage {
+            packed[at % length] = byte;
+        }
+        if let Ok(read) = wire::host::unpack(&packed) {
+            let mut case = Case { span: read.span, ..Case::default() };
+            case.add(read.span, read.vitals, &read.interfaces, &read.owners);
+            prop_assert!(diagnose(&case).causes.iter().all(|cause| !cause.evidence.is_empty() && !cause.remedy.is_empty()));
         }
     }
 }

@@ -1,7 +1,8 @@
 //! The agent alone, against its switch port's counters. Needs root.
 //!
-//! The ignored tests need kernel modules that not every machine has; `make test-kernels` runs them.
+//! The ignored tests need kernel modules or habits that not every machine has; `make test-kernels` runs them.
 
+mod cgroups;
 mod hooks;
 mod interfaces;
 mod mix;

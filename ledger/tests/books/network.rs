@@ -68,6 +68,7 @@ pub fn push(from: Host, to: Host, uid: u32, bytes: u64) -> impl Iterator<Item = 
 }
 
 #[derive(Clone, Debug)]
+#[allow(clippy::large_enum_variant)]
 pub enum Sample {
     Host(String, HostReport),
     Switch(String, SwitchReport),

@@ -6,23 +6,19 @@ use std::time::Duration;
 use axum::Json;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
-use axum::http::StatusCode;
 use ledger::books::Books;
-use ledger::explain::{AROUND, Explainer};
+use ledger::explain::Explainer;
 use ledger::explanation::Explanation;
 use ledger::incident::incident_around;
 use ledger::routes;
-use ledger::text::{self, near_matches};
 use ledger::time::{Span, Time};
 use ledger::topology::{End, Link, Port};
 use serde::{Deserialize, Serialize};
 use terminal::now;
 
-use super::{Api, Problem, Refusal};
+use super::{Api, Refusal, asked};
 use crate::store::Source;
 
-/// A day, even the one on which the clocks go back.
-const MAX_SPAN: Duration = Duration::from_secs(25 * 3600);
 /// How far each way from an instant an incident is followed.
 const INCIDENT_REACH: Duration = Duration::from_secs(3600);
 const DEFAULT_ROWS: usize = 50;
@@ -46,24 +42,8 @@ pub struct Links {
 }
 
 impl Question {
-    /// The span that was given, or else the five minutes around the instant, moved back so as not to pass `now`.
     fn span(&self, now: Time) -> Result<Span, Refusal> {
-        let span = match (self.at, self.start, self.end) {
-            (None, Some(start), Some(end)) => Span::new(start, end),
-            (at, None, None) => {
-                let at = at.unwrap_or(now);
-                let end = if at > now + AROUND / 2 { at + AROUND / 2 } else { now.min(at + AROUND / 2) };
-                Span::new(end - AROUND, end)
-            }
-            _ => return Err(Refusal::bad("give either at, or both start and end")),
-        };
-        if span.is_empty() {
-            Err(Refusal::bad("the span must end after it starts, and lie between the years 1678 and 2261"))
-        } else if span.duration() > MAX_SPAN {
-            Err(Refusal::bad(format!("a span is at most 25 h, and this one is {}", text::duration(span.duration()))))
-        } else {
-            Ok(span)
-        }
+        asked::span(self.at, self.start, self.end, now)
     }
 
     fn rows(&self, usual: usize) -> Result<usize, Refusal> {
@@ -75,17 +55,14 @@ impl Question {
 
 impl Api {
     /// Runs `work` on the books of `sources` around `span`, on a thread that may block.
-    async fn with_books<T: Send + 'static>(
+    pub(super) async fn with_books<T: Send + 'static>(
         &self,
         sources: &[&Source],
         span: Span,
         now: Time,
         work: impl FnOnce(&Books) -> T + Send + 'static,
     ) -> Result<T, Refusal> {
-        let turn = tokio::time::timeout(Duration::from_secs(5), Arc::clone(&self.turns).acquire_owned()).await;
-        let turn = turn.map_err(|_| {
-            Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the server is busy with other questions; try again")
-        })?;
+        let turn = self.turn().await?;
         let server = Arc::clone(&self.server);
         let margin = Books::margin(&server.config.topology, server.config.timing);
         let packed = server.store.reports(sources, span.widen(margin)).await?;
@@ -136,16 +113,8 @@ impl Api {
             .chain(&loose)
             .filter_map(End::port)
             .map(Port::to_string);
-        let near = near_matches(name, topology.links().iter().map(|link| link.name.clone()).chain(ends));
-        let hint = if near.is_empty() {
-            "`reconcile links` lists them".into()
-        } else {
-            format!("did you mean {}?", near.join(", "))
-        };
-        Err(Refusal(
-            StatusCode::NOT_FOUND,
-            Problem { error: format!("there is no link \"{}\"; {hint}", text::bounded(name)), near },
-        ))
+        let known = topology.links().iter().map(|link| link.name.clone()).chain(ends);
+        Err(Refusal::unknown("link", name, known, "reconcile links"))
     }
 }
 

@@ -1,9 +1,12 @@
 //! The HTTP API, under `/api/v1`.
 
+mod asked;
 mod books;
+pub mod hosts;
 pub mod status;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::extract::State;
 use axum::extract::rejection::QueryRejection;
@@ -11,8 +14,9 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
+use ledger::text::{bounded, near_matches};
 use serde::{Deserialize, Serialize};
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 pub use books::Links;
 
@@ -46,6 +50,30 @@ impl Refusal {
 
     fn bad(error: impl Into<String>) -> Self {
         Self::new(StatusCode::BAD_REQUEST, error)
+    }
+
+    /// There is no `what` of that name among the `known`, which the command `listing` shows.
+    fn unknown(what: &str, name: &str, known: impl Iterator<Item = String>, listing: &str) -> Self {
+        let near = near_matches(name, known);
+        let hint = if near.is_empty() {
+            format!("`{listing}` lists them")
+        } else {
+            format!("did you mean {}?", near.join(", "))
+        };
+        Self(
+            StatusCode::NOT_FOUND,
+            Problem { error: format!("there is no {what} \"{}\"; {hint}", bounded(name)), near },
+        )
+    }
+}
+
+impl Api {
+    /// The right to work on a question, until it is dropped.
+    async fn turn(&self) -> Result<OwnedSemaphorePermit, Refusal> {
+        let turn = tokio::time::timeout(Duration::from_secs(5), Arc::clone(&self.turns).acquire_owned()).await;
+        let busy =
+            || Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the server is busy with other questions; try again");
+        turn.ok().and_then(Result::ok).ok_or_else(busy)
     }
 }
 
@@ -82,13 +110,16 @@ async fn ready(State(api): State<Api>) -> Result<&'static str, Refusal> {
 }
 
 pub fn router(server: Arc<Server>) -> Router {
-    let routes = "there is no such route; try /api/v1/explain, /api/v1/links or /api/v1/status";
+    let routes =
+        "there is no such route; try /api/v1/explain, /api/v1/links, /api/v1/host, /api/v1/hosts or /api/v1/status";
     Router::new()
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready))
         .route("/metrics", get(status::metrics))
         .route("/api/v1/explain", get(books::explain))
         .route("/api/v1/links", get(books::links))
+        .route("/api/v1/host", get(hosts::host))
+        .route("/api/v1/hosts", get(hosts::hosts))
         .route("/api/v1/status", get(status::status))
         .fallback(async move || Refusal::new(StatusCode::NOT_FOUND, routes))
         .with_state(Api { server, turns: Arc::new(Semaphore::new(CONCURRENT_QUESTIONS)) })

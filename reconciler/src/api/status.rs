@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use terminal::now;
 
 use super::{Api, Refusal};
+use crate::config::Config;
 use crate::serve::Server;
 use crate::store::Source;
 
@@ -89,24 +90,41 @@ pub struct Status {
     pub agents: Vec<AgentStatus>,
 }
 
+pub fn heard(config: &Config, name: &str, source: Option<&Source>, now: Time) -> Heard {
+    let known = source.and_then(|source| source.enrolment.as_ref());
+    let state = match known {
+        _ if source.is_some_and(|source| source.error.is_some()) => Health::Silent,
+        None => Health::Waiting,
+        Some(known) if known.stopped => Health::Stopped,
+        Some(known) if now.since(known.reported.end) <= config.timing.window * 3 => Health::Reporting,
+        Some(_) => Health::Silent,
+    };
+    let clock_offset_seconds = source.and_then(|source| source.clock_offset_ns).map(|nanos| nanos as f64 / 1e9);
+    Heard { name: name.into(), state, last_seen: known.map(|known| known.reported.end), clock_offset_seconds }
+}
+
+pub fn agent(config: &Config, source: &Source, now: Time) -> AgentStatus {
+    let (status, cost) = (&source.status, source.status.cost.unwrap_or_default());
+    AgentStatus {
+        heard: heard(config, &source.name, Some(source), now),
+        version: status.version.clone(),
+        interfaces: source.enrolment.iter().flat_map(|known| &known.interfaces).map(|i| i.name.clone()).collect(),
+        hooks: status.hooks.iter().map(wire::host::decode_hook).collect(),
+        spooled_reports: status.spooled_reports,
+        lost_reports: status.lost_reports,
+        process_cpu: cost.process_cpu,
+        bpf_cpu: cost.bpf_cpu,
+        resident_bytes: cost.resident_bytes,
+        map_bytes: cost.map_bytes,
+    }
+}
+
 async fn gather(server: &Server) -> anyhow::Result<Status> {
     let (config, sources, now) = (&server.config, server.store.sources().await?, now());
-    let heard = |name: &str, source: Option<&Source>| {
-        let known = source.and_then(|source| source.enrolment.as_ref());
-        let state = match known {
-            _ if source.is_some_and(|source| source.error.is_some()) => Health::Silent,
-            None => Health::Waiting,
-            Some(known) if known.stopped => Health::Stopped,
-            Some(known) if now.since(known.reported.end) <= config.timing.window * 3 => Health::Reporting,
-            Some(_) => Health::Silent,
-        };
-        let clock_offset_seconds = source.and_then(|source| source.clock_offset_ns).map(|nanos| nanos as f64 / 1e9);
-        Heard { name: name.into(), state, last_seen: known.map(|known| known.reported.end), clock_offset_seconds }
-    };
     let switches = config.switches.iter().map(|switch| {
         let source = sources.iter().find(|source| !source.is_host && source.name == switch.name);
         SwitchStatus {
-            heard: heard(&switch.name, source),
+            heard: heard(config, &switch.name, source, now),
             site: config.topology.switches[&switch.name].site.clone(),
             address: switch.target.address.clone(),
             profile: switch.profile.into(),
@@ -117,21 +135,7 @@ async fn gather(server: &Server) -> anyhow::Result<Status> {
     // An agent whose reports have all expired is no longer worth listing.
     let recent =
         |source: &&Source| source.is_host && source.heard_at.is_some_and(|at| now.since(at) < config.retention);
-    let agents = sources.iter().filter(recent).map(|source| {
-        let (status, cost) = (&source.status, source.status.cost.unwrap_or_default());
-        AgentStatus {
-            heard: heard(&source.name, Some(source)),
-            version: status.version.clone(),
-            interfaces: source.enrolment.iter().flat_map(|known| &known.interfaces).map(|i| i.name.clone()).collect(),
-            hooks: status.hooks.iter().map(wire::host::decode_hook).collect(),
-            spooled_reports: status.spooled_reports,
-            lost_reports: status.lost_reports,
-            process_cpu: cost.process_cpu,
-            bpf_cpu: cost.bpf_cpu,
-            resident_bytes: cost.resident_bytes,
-            map_bytes: cost.map_bytes,
-        }
-    });
+    let agents = sources.iter().filter(recent).map(|source| agent(config, source, now));
     Ok(Status {
         version: env!("CARGO_PKG_VERSION").into(),
         now,

@@ -59,6 +59,24 @@ enum Command {
         #[command(flatten)]
         time: Time,
     },
+    /// Name the cause of a host's drops and resets
+    Host {
+        /// The name that its agent reports under
+        name: String,
+        #[command(flatten)]
+        time: Time,
+    },
+    /// List the hosts with their causes, over the last 7 days unless a time is given
+    Hosts {
+        /// Only the hosts that had this cause or are at risk of it, such as zombie_cgroups
+        #[arg(long)]
+        cause: Option<String>,
+        /// Set affected against unaffected hosts by image, kernel, driver, zone or a label
+        #[arg(long, value_name = "FACT")]
+        by: Option<String>,
+        #[command(flatten)]
+        time: Time,
+    },
     /// Show how the server, the switches and the agents are doing
     Status,
     /// Run the server
@@ -115,6 +133,21 @@ impl Cli {
                 self.ask("explain", &query, |answer| show::explain(answer, &zone, terminal::now())).await
             }
             Command::Links { time } => self.ask("links", &time.query()?, |links| show::links(links, &zone)).await,
+            Command::Host { name, time } => {
+                let mut query = time.query()?;
+                query.push(("host", name.clone()));
+                self.ask("host", &query, |answer| show::host(answer, &zone)).await
+            }
+            Command::Hosts { cause, by, time } => {
+                let mut query = time.query()?;
+                if query.is_empty() && !time.time.is_empty() {
+                    query.push(("at", terminal::now().to_string()));
+                }
+                query.extend(
+                    [("cause", cause), ("by", by)].into_iter().filter_map(|(key, value)| Some((key, value.clone()?))),
+                );
+                self.ask("hosts", &query, |answer| show::hosts(answer, &zone)).await
+            }
             Command::Status => self.ask("status", &[], show::status).await,
             Command::Serve { config, data_dir } => crate::serve::serve(config, data_dir.clone()).await,
             Command::Check { config } => check::check(config, self.json),

@@ -1,10 +1,13 @@
 //! Gathers one switch's samples into a report for each window, and stores them.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use ledger::ports::{Field, SwitchReport, latest};
 use ledger::time::Span;
+use ledger::topology::{Port, Topology};
 use switch_clients::gather::Gatherer;
 use switch_clients::gnmi::{self, Event};
 use terminal::now;
@@ -18,12 +21,27 @@ use crate::store::SwitchWindow;
 /// Windows held while the database is away. Counters are cumulative, so dropping more loses detail but no bytes.
 const BACKLOG: usize = 360;
 
-async fn gather(switch: &SwitchSource, windows: mpsc::Sender<SwitchWindow>, stopping: Stopping) {
+/// The hosts on ports whose discards or errors differ from those in `last`, which is brought up to date.
+fn troubled_hosts(
+    topology: &Topology,
+    switch: &str,
+    report: &SwitchReport,
+    last: &mut HashMap<String, [Option<u64>; 2]>,
+) -> Vec<String> {
+    let troubled = report.ports.iter().filter_map(|port| {
+        let host = topology.link_at(&Port { device: switch.into(), name: port.name.clone() })?.host()?;
+        let faults = [Field::OutDiscards, Field::InErrors].map(|field| latest(&port.samples, field));
+        (last.insert(port.name.clone(), faults).unwrap_or([Some(0); 2]) != faults).then(|| host.device.clone())
+    });
+    troubled.collect()
+}
+
+async fn gather(topology: &Topology, switch: &SwitchSource, windows: mpsc::Sender<SwitchWindow>, stopping: Stopping) {
     let (events, mut arriving) = mpsc::channel(1024);
     tokio::spawn(gnmi::follow(switch.target.clone(), events));
     let (name, length, run) = (&switch.name, switch.target.interval, fastrand::i64(..));
     let (mut gatherer, mut stop) = (Gatherer::default(), std::pin::pin!(stopping.begun()));
-    let (mut clock_offset_ns, mut state) = (None, None);
+    let (mut clock_offset_ns, mut state, mut faults) = (None, None, HashMap::new());
     for sequence in 0.. {
         let start = now().floor(length);
         let mut edge = std::pin::pin!(sleep((start + length).since(now())));
@@ -51,7 +69,8 @@ async fn gather(switch: &SwitchSource, windows: mpsc::Sender<SwitchWindow>, stop
             state = Some(latest);
         };
         let (report, error) = (gatherer.take(Span::new(start, start + length)), state.clone().and_then(Result::err));
-        windows.try_send(SwitchWindow { report, run, sequence, clock_offset_ns, error }).ok();
+        let troubled_hosts = troubled_hosts(topology, name, &report, &mut faults);
+        windows.try_send(SwitchWindow { report, run, sequence, clock_offset_ns, error, troubled_hosts }).ok();
         if last {
             return;
         }
@@ -71,6 +90,6 @@ pub async fn collect(server: Arc<Server>, switch: SwitchSource, stopping: Stoppi
             }
         }
     };
-    tokio::join!(gather(&switch, windows, stopping), store);
+    tokio::join!(gather(&server.config.topology, &switch, windows, stopping), store);
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! `reconcile serve`: starts every part of the server, and stops them in order.
 
 mod collect;
+pub mod derive;
 mod ingest;
 mod listen;
 mod map;
@@ -47,6 +48,7 @@ async fn keep_house(server: &Server) {
     loop {
         // An hour's margin, so that a report that was just young enough to accept still finds its partition.
         let expired = server.store.expire(now() - server.config.retention - HOUR).await;
+        let expired = expired.and(server.store.expire_causes(now()).await);
         if let Err(error) = expired.and(server.store.prepare_for(now() + HOUR).await) {
             tracing::warn!("cannot tidy the database: {error:#}");
         }
@@ -77,6 +79,7 @@ async fn run(
     let outcome = tokio::select! {
         () = stop => Ok(()),
         () = keep_house(&server) => Ok(()),
+        () = derive::keep_up(&server) => Ok(()),
         () = map::keep_current(&server, publish_map) => Ok(()),
         Some(ended) = parts.join_next() => ended?,
     };

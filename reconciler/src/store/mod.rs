@@ -1,5 +1,6 @@
 //! PostgreSQL: the schema is in `migrations/`.
 
+mod causes;
 mod partitions;
 pub mod private;
 mod read;
@@ -16,6 +17,7 @@ use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
 use sqlx::{Connection, PgConnection, PgPool};
 use tokio::sync::Mutex;
 
+pub use causes::{Due, SLOT};
 pub use partitions::HOUR;
 pub use read::{Source, TooMuch};
 pub use write::{HostUpload, SwitchWindow};

@@ -22,7 +22,7 @@ pub struct TooMuch;
 /// A host or a switch.
 #[derive(Debug)]
 pub struct Source {
-    id: i32,
+    pub(super) id: i32,
     pub name: String,
     pub is_host: bool,
     /// `None` until it has sent a report.

@@ -1,5 +1,7 @@
 //! Stores reports. Each write is one statement, so it is all committed or not at all, and repeating it is harmless.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use ledger::books::MAX_WINDOW;
 use ledger::ports::SwitchReport;
@@ -7,6 +9,7 @@ use ledger::report::HostReport;
 use ledger::time::Time;
 
 use super::Store;
+use super::causes::slots;
 use super::timestamp::Stamp;
 
 pub struct HostUpload {
@@ -26,6 +29,8 @@ pub struct SwitchWindow {
     pub sequence: i64,
     pub clock_offset_ns: Option<i64>,
     pub error: Option<String>,
+    /// The hosts whose ports dropped or damaged something.
+    pub troubled_hosts: Vec<String>,
 }
 
 const ADD_HOST: &str = "
@@ -40,6 +45,14 @@ const ADD_HOST: &str = "
         INSERT INTO host_reports (window_start, run, sequence, long_until, body, source)
         SELECT report.*, source.id FROM unnest($9, $10, $11, $12, $13) AS report, source
         ON CONFLICT DO NOTHING
+    ), due AS (
+        INSERT INTO host_slots_due (source, slot) SELECT id, slot FROM unnest($14) AS slot, source
+        ON CONFLICT (source, slot) DO UPDATE SET mark = host_slots_due.mark + 1
+    ), described AS (
+        INSERT INTO host_facts SELECT id, said.since, said.facts::jsonb FROM unnest($15, $16) AS said (since, facts), source
+        WHERE said.facts::jsonb IS DISTINCT FROM
+            (SELECT facts FROM host_facts WHERE source = id AND since <= said.since ORDER BY since DESC LIMIT 1)
+        ON CONFLICT DO NOTHING
     )
     SELECT id FROM source";
 
@@ -53,6 +66,10 @@ const ADD_SWITCH: &str = "
         INSERT INTO switch_reports (window_start, run, sequence, body, source)
         SELECT $2, $7, $8, $9, id FROM source WHERE $2 IS NOT NULL
         ON CONFLICT DO NOTHING
+    ), due AS (
+        INSERT INTO host_slots_due (source, slot)
+        SELECT id, slot FROM sources, unnest($11) AS slot WHERE name = ANY($10) AND kind = 'host' ORDER BY id, slot
+        ON CONFLICT (source, slot) DO UPDATE SET mark = host_slots_due.mark + 1
     )
     SELECT id FROM source";
 
@@ -71,6 +88,10 @@ impl Store {
         }
         let latest = reports().max_by_key(|report| report.span.end);
         let long_until = |report: &HostReport| (report.span.duration() > MAX_WINDOW).then_some(Stamp(report.span.end));
+        let eventful = reports().filter(|report| report.vitals.is_eventful());
+        let due: BTreeSet<Time> = eventful.flat_map(|report| slots(report.span)).collect();
+        let described = || reports().filter(|report| !report.facts.is_empty());
+        let facts = described().map(|report| serde_json::to_string(&report.facts)).collect::<Result<Vec<_>, _>>()?;
         let add = || {
             sqlx::query(ADD_HOST)
                 .bind(&upload.host)
@@ -86,6 +107,9 @@ impl Store {
                 .bind(reports().map(|report| report.sequence.cast_signed()).collect::<Vec<_>>())
                 .bind(reports().map(long_until).collect::<Vec<_>>())
                 .bind(upload.reports.iter().map(|(_, body)| body.as_slice()).collect::<Vec<_>>())
+                .bind(due.iter().copied().map(Stamp).collect::<Vec<_>>())
+                .bind(described().map(|report| Stamp(report.span.start)).collect::<Vec<_>>())
+                .bind(&facts)
                 // To the end of the results, which come only after the commit.
                 .fetch_all(&self.pool)
         };
@@ -109,6 +133,8 @@ impl Store {
                 .bind(window.run)
                 .bind(window.sequence)
                 .bind(report.map(wire::switch::pack))
+                .bind(&window.troubled_hosts)
+                .bind(slots(window.report.span).map(Stamp).collect::<Vec<_>>())
                 .fetch_all(&self.pool)
         };
         while add().await?.is_empty() {

@@ -6,6 +6,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use nix::time::{ClockId, clock_gettime};
 use socket2::{Domain, Socket, Type};
 
 use crate::{Moved, Options, Protocol, Via, kernel, streams};
@@ -56,9 +57,19 @@ fn message(options: &Options) -> Vec<u8> {
         // An echo request with id 1. The kernel fills in the checksum for all but a raw IPv4 socket.
         Protocol::Ping | Protocol::RawPing if options.connect.is_some_and(|peer| peer.is_ipv6()) => message[0] = 128,
         Protocol::Ping | Protocol::RawPing => message[..6].copy_from_slice(&[8, 0, 0xf7, 0xfe, 0, 1]),
-        Protocol::Tcp | Protocol::Udp => {}
+        _ => {}
     }
     message
+}
+
+fn dawdle(options: &Options) -> Result<()> {
+    let used = || clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map(Duration::from);
+    if options.work > 0 {
+        let done = used()? + Duration::from_micros(options.work);
+        while used()? < done {}
+    }
+    std::thread::sleep(Duration::from_micros(options.sleep));
+    Ok(())
 }
 
 /// A receiver runs until it is stopped or its time is up.
@@ -75,6 +86,7 @@ pub fn transfer(mut socket: &Socket, options: &Options) -> Result<Moved> {
                 socket.read(&mut buffer)
             };
             moved.payload_bytes += read.unwrap_or(0) as u64;
+            dawdle(options)?;
         }
         return Ok(moved);
     };

@@ -27,6 +27,10 @@ enum Protocol {
     RawPing,
     /// Frames of an experimental ethertype from a packet socket on eth0.
     Packet,
+    /// No traffic: keep a core busy in this program's own code.
+    Spin,
+    /// The same, but inside the kernel.
+    SpinInKernel,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -65,6 +69,12 @@ struct Options {
     /// The most that each socket sends a second
     #[arg(long)]
     megabits: Option<f64>,
+    /// Microseconds to sleep after each datagram that is read
+    #[arg(long, default_value_t = 0)]
+    sleep: u64,
+    /// Microseconds of CPU time to spend on each
+    #[arg(long, default_value_t = 0)]
+    work: u64,
     /// Stop sending after this many seconds
     #[arg(long = "for", default_value_t = 120)]
     seconds: u32,
@@ -203,6 +213,16 @@ impl Options {
     }
 }
 
+fn spin(options: &Options) -> Result<Moved> {
+    let (pace, mut random, mut buffer) = (options.pace(None), std::fs::File::open("/dev/urandom")?, vec![0; 1 << 20]);
+    while pace.allows(0) {
+        if options.protocol == Protocol::SpinInKernel {
+            random.read_exact(&mut buffer)?;
+        }
+    }
+    Ok(Moved::default())
+}
+
 fn main() -> Result<()> {
     let options = Options::parse();
     if let Some(pid) = options.pid {
@@ -212,6 +232,8 @@ fn main() -> Result<()> {
     let moved = if options.inherited {
         let socket = Socket::from(std::io::stdin().as_fd().try_clone_to_owned()?);
         Options { hand_to: None, ..options }.use_socket(&socket)?
+    } else if matches!(options.protocol, Protocol::Spin | Protocol::SpinInKernel) {
+        spin(&options)?
     } else if options.protocol == Protocol::Tcp {
         streams::run(&options)?
     } else {

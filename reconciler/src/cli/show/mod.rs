@@ -2,6 +2,7 @@
 
 mod claims;
 mod explain;
+mod hosts;
 mod lists;
 #[cfg(test)]
 mod tests;
@@ -10,6 +11,7 @@ use ledger::explanation::{Condition, Direction, Verdict};
 use terminal::layout::{WIDTH, clock, labelled, sentence, span};
 
 pub use explain::explain;
+pub use hosts::{host, hosts};
 pub use lists::{links, status};
 
 /// "NY -> CHI" between sites, or else the devices.

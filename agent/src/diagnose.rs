@@ -1,0 +1,151 @@
+//! `reconcile-agent diagnose`: the cause of one host's drops with no server, live or from pasted text.
+
+use std::io::{IsTerminal, Read};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Args;
+use jiff::tz::TimeZone;
+use ledger::causes::{self, Case};
+use ledger::time::Span;
+use nic_stats::ethtool::Ethtool;
+use nic_stats::pasted::{self, Pasted, Text};
+use nic_stats::watch::{Watched, facts};
+use terminal::{BadInput, now, print, print_json, units};
+use tokio::time::{Instant, sleep_until};
+
+use crate::Counting;
+use crate::sampler::Sampler;
+use crate::watch::Watch;
+
+const USUAL: Duration = Duration::from_secs(10);
+const LONGEST: Duration = Duration::from_secs(3600);
+const STEP: Duration = Duration::from_secs(1);
+const MAX_FILE: u64 = 32 << 20;
+
+#[derive(Args)]
+pub struct Options {
+    /// How long to watch, up to 1h; Ctrl-C ends it sooner [default: 10s]
+    #[arg(long = "for", value_name = "DURATION", value_parser = units::duration, conflicts_with_all = ["ethtool", "dmesg"])]
+    duration: Option<Duration>,
+    /// Instead of watching, read the output of `ethtool -S`: one dump, or one from before and one from after; - is standard input
+    #[arg(long, value_names = ["BEFORE", "AFTER"], num_args = 1..=2)]
+    ethtool: Vec<PathBuf>,
+    /// Instead of watching, read the output of `dmesg` or `journalctl -k`
+    #[arg(long, value_name = "FILE")]
+    dmesg: Option<PathBuf>,
+    /// The driver that the dumps are of [default: told from their counters]
+    #[arg(long, value_name = "NAME")]
+    driver: Option<String>,
+    #[command(flatten)]
+    counting: Counting,
+}
+
+fn read(path: &Path) -> Result<(String, String), BadInput> {
+    let is_input = path == Path::new("-");
+    let name = if is_input { "standard input".into() } else { path.display().to_string() };
+    let mut bytes = Vec::new();
+    let read = match is_input {
+        true => std::io::stdin().take(MAX_FILE + 1).read_to_end(&mut bytes),
+        false => std::fs::File::open(path).and_then(|file| file.take(MAX_FILE + 1).read_to_end(&mut bytes)),
+    };
+    match read {
+        Err(error) => Err(BadInput(format!("cannot read {name}: {error}"))),
+        Ok(length) if length as u64 > MAX_FILE => {
+            Err(BadInput(format!("{name} is larger than 32 MiB; keep the part around the incident")))
+        }
+        Ok(_) => Ok((name, pasted::decode(&bytes))),
+    }
+}
+
+fn from_text(options: &Options) -> Result<Case> {
+    if options.counting.interfaces.len() > 1 {
+        return Err(BadInput("pasted text is of one interface; give --interface once".into()).into());
+    }
+    // One ticket can hold both, and standard input can be read only once.
+    let mut files: Vec<(&PathBuf, (String, String))> = Vec::new();
+    for path in options.ethtool.iter().chain(&options.dmesg) {
+        if !files.iter().any(|(known, _)| *known == path) {
+            files.push((path, read(path)?));
+        }
+    }
+    let text =
+        |path: &PathBuf| files.iter().find(|(known, _)| *known == path).map(|(_, (name, text))| Text { name, text });
+    Ok(pasted::case(&Pasted {
+        driver: options.driver.as_deref(),
+        interface: options.counting.interfaces.first().map(String::as_str),
+        dumps: options.ethtool.iter().filter_map(text).collect(),
+        log: options.dmesg.as_ref().and_then(text),
+    })?)
+}
+
+/// What an interface's lifetime totals tell of the time before this look.
+fn history(ethtool: &Ethtool, interface: &Watched) -> Option<String> {
+    let dump: String =
+        ethtool.statistics(&interface.name).ok()?.iter().map(|(name, value)| format!("{name}: {value}\n")).collect();
+    let (driver, dumps) = (Some(interface.driver.name.as_str()), vec![Text { name: "", text: &dump }]);
+    let case = pasted::case(&Pasted { driver, interface: Some(&interface.name), dumps, log: None }).ok()?;
+    let effects: Vec<String> = causes::diagnose(&case).causes.into_iter().map(|cause| cause.effect).collect();
+    (!effects.is_empty()).then(|| format!("earlier, by the totals since the driver was loaded: {}", effects.join("; ")))
+}
+
+async fn live(options: &Options) -> Result<Case> {
+    let length = options.duration.unwrap_or(USUAL);
+    if !(STEP..=LONGEST).contains(&length) {
+        return Err(BadInput("--for is from 1s to 1h; to watch for longer, use `reconcile-agent run`".into()).into());
+    }
+    let mut stop = std::pin::pin!(terminal::stop_signal()?);
+    let mut sampler = Sampler::start(&options.counting, false).await?;
+    let (ethtool, watched) = (Ethtool::open()?, sampler.watched());
+    let notes = watched.iter().filter_map(|interface| history(&ethtool, interface)).collect();
+    let start = now();
+    let watch = Watch::start(&options.counting, &mut sampler).await?;
+    if std::io::stderr().is_terminal() {
+        eprintln!("Watching for {}; Ctrl-C ends it sooner.", ledger::text::duration(length));
+    } else {
+        eprintln!("ready");
+    }
+    let facts = facts::read("/".as_ref(), &watched);
+    let (mut case, end) = (
+        Case { span: Span::new(start, start + LONGEST * 2), facts, notes, ..Case::default() },
+        Instant::now() + length,
+    );
+    loop {
+        let last = tokio::select! {
+            () = sleep_until(end.min(Instant::now() + STEP)) => Instant::now() >= end,
+            () = &mut stop => true,
+        };
+        if last {
+            watch.look_now().await;
+        }
+        let window = sampler.close(None).await?;
+        watch.follow(sampler.watched());
+        let mut interfaces = window.interfaces;
+        let mut owners = window.owners;
+        for interface in &mut interfaces {
+            interface.claims.iter_mut().for_each(|claim| claim.peer = ledger::report::Peer::Unknown);
+            interface.claims = ledger::fold::fold(std::mem::take(&mut interface.claims), &mut owners, None);
+        }
+        case.add(window.span, watch.take(), &interfaces, owners.list());
+        if last {
+            case.span = case.vitals.watched.iter().copied().reduce(Span::hull).unwrap_or(Span::new(start, now()));
+            return Ok(case);
+        }
+    }
+}
+
+pub async fn diagnose(options: Options, json: bool) -> Result<()> {
+    let is_pasted = !options.ethtool.is_empty() || options.dmesg.is_some();
+    let case = match (is_pasted, &options.driver) {
+        (true, _) => from_text(&options)?,
+        (false, Some(_)) => return Err(BadInput("--driver is for pasted text; add --ethtool or --dmesg".into()).into()),
+        (false, None) => live(&options).await?,
+    };
+    let diagnosis = causes::diagnose(&case);
+    if json {
+        return print_json(&diagnosis);
+    }
+    let host = if is_pasted { String::new() } else { nix::unistd::gethostname()?.to_string_lossy().into_owned() };
+    print(&terminal::diagnosis::render(&host, &diagnosis, &TimeZone::system()))
+}

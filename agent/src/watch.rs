@@ -1,0 +1,121 @@
+//! Runs the watchers of the host's health, each on a thread of its own, once a second.
+
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::Result;
+use host_ebpf::Names;
+use ledger::vitals::Vitals;
+use ledger::vitals::journal::Journal;
+use nic_stats::watch::devices::Live;
+use nic_stats::watch::stacks::{Profiler, Stacks};
+use nic_stats::watch::{self, PeakReader, Setup, Tick, Watched, Watcher, lock};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use terminal::now;
+use tokio::sync::{Notify, oneshot};
+
+use crate::Counting;
+use crate::sampler::Sampler;
+
+const SECOND: Duration = Duration::from_secs(1);
+/// How long before each whole second the watchers look, so that a window that ends on it has what they saw. The last
+/// needs what the others found.
+const AHEAD: [Duration; 3] = [Duration::from_millis(100), Duration::from_millis(100), Duration::from_millis(50)];
+/// How long an urgent report waits for each watcher. One that is blocked is heard in the next.
+const PATIENCE: Duration = Duration::from_millis(700);
+
+#[derive(Default)]
+struct Shared {
+    journal: Mutex<Journal>,
+    interfaces: Mutex<Arc<[Watched]>>,
+    reset: Notify,
+}
+
+/// The threads end when it is dropped.
+pub struct Watch {
+    shared: Arc<Shared>,
+    /// Each asks one watcher to look now, and to say when it has.
+    requests: Vec<mpsc::Sender<oneshot::Sender<()>>>,
+}
+
+fn keep_looking(
+    mut watcher: Box<dyn Watcher>,
+    ahead: Duration,
+    shared: &Shared,
+    requests: &mpsc::Receiver<oneshot::Sender<()>>,
+) {
+    let mut request = requests.recv().map_err(RecvTimeoutError::from);
+    while !matches!(request, Err(RecvTimeoutError::Disconnected)) {
+        let interfaces = Arc::clone(&lock(&shared.interfaces));
+        let tick = Tick { at: now(), interfaces: &interfaces, urgent: request.is_ok() };
+        if watcher.tick(tick, &shared.journal) && !tick.urgent {
+            shared.reset.notify_one();
+        }
+        request.map(|done| done.send(())).ok();
+        // A look that would come right after this one is left out.
+        let due = (now() + ahead + SECOND / 4).floor(SECOND) + SECOND - ahead;
+        request = requests.recv_timeout(due.since(now()));
+    }
+}
+
+impl Watch {
+    /// Returns once the first readings are taken.
+    pub async fn start(options: &Counting, sampler: &mut Sampler) -> Result<Self> {
+        // A few files are held open for each core.
+        getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most)).ok();
+        let profiler = (!options.no_stacks)
+            .then(Profiler::start)
+            .and_then(|started| started.inspect_err(|error| tracing::debug!("cannot sample stacks: {error}")).ok());
+        let names = Names::of_this_host();
+        let watchers = watch::watchers(Setup {
+            root: "/".into(),
+            cgroup: options.cgroup.clone(),
+            devices: Box::new(Live::open()?),
+            stacks: profiler.map(|profiler| Box::new(profiler) as Box<dyn Stacks>),
+            peaks: sampler
+                .take_peaks()
+                .map(|mut peaks| Box::new(move |index, span| peaks.read(index, span)) as PeakReader),
+            namer: Arc::new(move |pid| names.of_process(pid)),
+        });
+        let mut watch = Self { shared: Arc::default(), requests: Vec::new() };
+        watch.follow(sampler.watched());
+        for (watcher, ahead) in watchers.into_iter().zip(AHEAD) {
+            let (shared, (ask, asked)) = (Arc::clone(&watch.shared), mpsc::channel());
+            std::thread::Builder::new()
+                .name("watch".into())
+                .spawn(move || keep_looking(watcher, ahead, &shared, &asked))?;
+            watch.requests.push(ask);
+        }
+        watch.look(PATIENCE * 10).await;
+        Ok(watch)
+    }
+
+    pub fn follow(&self, interfaces: Vec<Watched>) {
+        *lock(&self.shared.interfaces) = interfaces.into();
+    }
+
+    /// Ends when a device has been reset. Safe to cancel.
+    pub async fn reset(&self) {
+        self.shared.reset.notified().await;
+    }
+
+    async fn look(&self, patience: Duration) {
+        for watcher in &self.requests {
+            let (done, looked) = oneshot::channel();
+            if watcher.send(done).is_ok() {
+                tokio::time::timeout(patience, looked).await.ok();
+            }
+        }
+    }
+
+    /// Brings the journal up to this instant.
+    pub async fn look_now(&self) {
+        self.look(PATIENCE).await;
+    }
+
+    /// What was seen since the last call.
+    pub fn take(&self) -> Vitals {
+        lock(&self.shared.journal).take()
+    }
+}

@@ -1,0 +1,127 @@
+//! Sockets that overflowed because their program did not read: by its own slowness, or held back by its CPU quota.
+
+use std::collections::BTreeMap;
+
+use super::losses::{FEWEST, SLACK, near};
+use super::{Inquiry, describe, hull};
+use crate::diagnosis::{Cause, CauseKind, Step};
+use crate::text::{count, number};
+use crate::traffic::total;
+use crate::vitals::{SocketDrops, Throttle};
+
+/// More readers than this are summed up in a note.
+const READERS_SHOWN: usize = 5;
+
+fn throttle_step(throttles: &[&Throttle]) -> Option<Step> {
+    let first = throttles.first()?;
+    let own = || throttles.iter().filter(|throttle| throttle.cgroup == first.cgroup);
+    let (stopped, periods) = (total(own().map(|t| t.throttled)), total(own().map(|t| t.periods)));
+    let text = format!(
+        "{} used up its quota of {} of a core, and was stopped, in {} of {}",
+        first.cgroup,
+        crate::text::percent(f64::from(first.quota) / 1000.0),
+        number(stopped),
+        count(periods, "period")
+    );
+    Some(Step { cgroup: Some(first.cgroup.clone()), value: Some(stopped), ..Step::seen(first.span.start, text) })
+}
+
+fn cause(inquiry: &Inquiry, drops: &[&SocketDrops]) -> Option<Cause> {
+    let worst = drops.iter().max_by_key(|drops| drops.total)?;
+    let (dropped, span) = (total(drops.iter().map(|drops| drops.total)), hull(drops.iter().map(|drops| drops.span)));
+    let holds_back = |throttle: &&Throttle| {
+        throttle.is_heavy() && drops.iter().any(|drops| throttle.limits(drops) && near(throttle.span, drops.span))
+    };
+    let throttle = throttle_step(&inquiry.case.vitals.throttles.iter().filter(holds_back).collect::<Vec<_>>());
+    let who = worst.owner.as_ref().map_or("a program that was not found".into(), describe);
+    let (unit, socket, verb) = if worst.listener {
+        ("connection attempt", "TCP listener", "accept")
+    } else {
+        ("datagram", "UDP socket", "read")
+    };
+    let port = worst.port.map(|port| format!(" on port {port}")).unwrap_or_default();
+    let pid = worst.pid.map(|pid| format!(", pid {pid},")).unwrap_or_default();
+    let text = format!("the {socket}{port} of {who}{pid} was full, and dropped {}", count(dropped, unit));
+    // The kernel counts overflows of listeners for the namespace, so the one that was full is only the likely one.
+    let step = if worst.listener && worst.owner.is_some() {
+        Step::inferred(span.start, text)
+    } else {
+        Step::seen(span.start, text)
+    };
+    let step =
+        Step { value: Some(dropped), process: worst.owner.as_ref().map(|owner| owner.what()), pid: worst.pid, ..step };
+    let (kind, summary, remedy) = match throttle.as_ref().and_then(|step| step.cgroup.as_ref()) {
+        Some(cgroup) => (
+            CauseKind::CpuThrottling,
+            format!("{who} was stopped by its CPU quota, and could not {verb} in time"),
+            format!("Raise or remove the CPU limit of {cgroup}."),
+        ),
+        None if worst.listener => (
+            CauseKind::SlowReader,
+            format!("{who} did not accept connections fast enough"),
+            "Make it accept sooner, or raise its listen backlog and net.core.somaxconn.".into(),
+        ),
+        None => (
+            CauseKind::SlowReader,
+            format!("{who} did not read its socket fast enough"),
+            "Make it read sooner or on more threads. A larger SO_RCVBUF, with net.core.rmem_max, rides out short pauses.".into(),
+        ),
+    };
+    Some(Cause {
+        summary,
+        effect: format!("a {socket}{port} DROPPED {}", count(dropped, unit)),
+        dropped: Some(dropped),
+        owner: worst.owner.clone(),
+        evidence: throttle.into_iter().chain([step]).collect(),
+        remedy,
+        ..Cause::new(kind, span)
+    })
+}
+
+/// A reader that drops only while its interface is starved is that stall's victim, and not slow.
+fn is_part_of(reader: &Cause, stall: &Cause) -> bool {
+    let within =
+        reader.span().zip(stall.span()).is_some_and(|(own, stall)| own.hull(stall.widen(SLACK)) == stall.widen(SLACK));
+    (reader.cause, stall.cause) == (CauseKind::SlowReader, CauseKind::CpuStarvation) && within
+}
+
+pub fn find(inquiry: &mut Inquiry) {
+    let mut readers: BTreeMap<_, Vec<&SocketDrops>> = BTreeMap::new();
+    for drops in &inquiry.case.vitals.sockets {
+        readers.entry((&drops.owner, drops.listener)).or_default().push(drops);
+    }
+    let size = |drops: &[&SocketDrops]| total(drops.iter().map(|drops| drops.total));
+    let named = total(readers.iter().filter(|((owner, _), _)| owner.is_some()).map(|(_, drops)| size(drops)));
+    // A socket that closes takes its last second's count with it, which then has no name.
+    let is_fault = |drops: &Vec<&SocketDrops>| {
+        drops.iter().any(|drops| drops.worst >= FEWEST) && (drops[0].owner.is_some() || size(drops) > named)
+    };
+    let (mut faults, mut rest): (Vec<_>, Vec<_>) = readers.into_values().partition(is_fault);
+    faults.sort_by_key(|drops| std::cmp::Reverse(size(drops)));
+    rest.extend(faults.drain(READERS_SHOWN.min(faults.len())..));
+    let causes: Vec<Cause> = faults.iter().filter_map(|drops| cause(inquiry, drops)).collect();
+    let others = total(rest.iter().map(|drops| size(drops)));
+    if others > 0 {
+        let which = if causes.is_empty() { "full sockets" } else { "other sockets, or ones since closed," };
+        inquiry.notes.push(format!("{which} dropped {}", count(others, "packet")));
+    }
+    let Inquiry { case, notes, .. } = inquiry;
+    if !causes.iter().any(|cause| cause.cause == CauseKind::CpuThrottling) {
+        let within = case
+            .vitals
+            .throttles
+            .iter()
+            .filter(|throttle| throttle.is_heavy() && throttle.span.overlap(case.span).is_some());
+        let worst = within.max_by_key(|throttle| throttle.throttled).and_then(|worst| throttle_step(&[worst]));
+        notes.extend(worst.map(|step| format!("{}; no socket of it dropped", step.text)));
+    }
+    for cause in causes {
+        match inquiry.chains.iter_mut().flatten().find(|stall| is_part_of(&cause, stall)) {
+            Some(stall) => {
+                let text = "a poll that comes late hands over its packets all at once";
+                stall.evidence.extend(cause.start.map(|at| Step::inferred(at, text)).into_iter().chain(cause.evidence));
+            }
+            None => inquiry.chains.push(vec![cause]),
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! What drivers and the kernel count, under names that mean the same for every driver.
+
+use serde::Deserialize;
+
+/// Declares an enum whose numbers are stored, with the list of its values.
+macro_rules! numbered {
+    ($(#[$about:meta])* $name:ident { $($(#[$each:meta])* $value:ident = $number:literal,)* }) => {
+        $(#[$about])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
+        #[serde(rename_all = "snake_case")]
+        pub enum $name {
+            $($(#[$each])* $value = $number,)*
+        }
+
+        impl $name {
+            pub const ALL: &[Self] = &[$(Self::$value,)*];
+
+            /// `None` for a number from a newer release.
+            pub fn from_number(number: u32) -> Option<Self> {
+                Self::ALL.iter().copied().find(|&value| value as u32 == number)
+            }
+        }
+
+        impl From<$name> for Set {
+            fn from(value: $name) -> Self {
+                Self(1 << value as u32)
+            }
+        }
+    };
+}
+
+numbered! {
+    /// Something that is counted. The numbers are stored: never reuse one.
+    Signal {
+        PacketsIn = 0,
+        PacketsOut = 1,
+        /// Received packets for which the host had posted no buffer.
+        RingFull = 2,
+        /// Received packets that the NIC's own memory could not hold.
+        NicBufferFull = 3,
+        /// The driver could not allocate a receive buffer.
+        NoMemory = 4,
+        /// The link's `rx_dropped`, which drivers fill with any of the above and more.
+        DroppedIn = 5,
+        DroppedOut = 6,
+        /// What the other end of a veth could not hand over. A veth books its full ring only there.
+        PeerDropped = 7,
+        QdiscDropped = 8,
+        /// CRC, alignment and symbol errors.
+        Corrupted = 9,
+        PauseReceived = 10,
+        PauseSent = 11,
+        Reset = 12,
+        /// The watchdog fired. It rises beside `Reset` and a reason, so these are never added.
+        TxTimeout = 13,
+        ResetForStarvation = 14,
+        ResetForKeepAlive = 15,
+        ResetForCompletions = 16,
+        ResetForInterrupts = 17,
+        ResetByDevice = 18,
+        ResetForFault = 19,
+        /// By a reset or by an administrator: the counter cannot tell.
+        BroughtUp = 20,
+        BandwidthInExceeded = 21,
+        BandwidthOutExceeded = 22,
+        PpsExceeded = 23,
+        ConntrackExceeded = 24,
+        LinkLocalExceeded = 25,
+        /// A gauge.
+        ConntrackAvailable = 26,
+        /// Received on each queue.
+        QueuePackets = 27,
+        LinkLost = 28,
+        // The rest are the host's and no interface's.
+        BacklogDropped = 29,
+        Retransmitted = 30,
+        OutOfOrder = 31,
+        TimedOut = 32,
+    }
+}
+
+numbered! {
+    /// Somewhere that the agent looks. The numbers are stored: never reuse one.
+    Source {
+        Cores = 0,
+        Softnet = 1,
+        /// The run-queue wait of ksoftirqd and NAPI threads.
+        PollWait = 2,
+        Stacks = 3,
+        KernelLog = 4,
+        Sockets = 5,
+        Throttling = 6,
+        MemoryCgroups = 7,
+        Peaks = 8,
+    }
+}
+
+numbered! {
+    /// What a line of the kernel's log says. The numbers are stored: never reuse one.
+    Event {
+        /// A packet's transmission has not been completed in time. No reset need follow.
+        TxOverdue = 0,
+        /// So many are overdue that the device will be reset.
+        TxLost = 1,
+        TxTimeout = 2,
+        /// The driver's poll was due and did not run.
+        PollStarved = 3,
+        KeepAliveLost = 4,
+        InterruptLost = 5,
+        DeviceFault = 6,
+        ResetBegun = 7,
+        ResetDone = 8,
+        SoftLockup = 9,
+    }
+}
+
+/// Some signals, or some sources.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Set(pub u64);
+
+impl Set {
+    pub fn has(self, member: impl Into<Self>) -> bool {
+        self.0 & member.into().0 != 0
+    }
+
+    pub fn add(&mut self, members: impl Into<Self>) {
+        self.0 |= members.into().0;
+    }
+}
+
+impl<T: Into<Self>> FromIterator<T> for Set {
+    fn from_iter<I: IntoIterator<Item = T>>(members: I) -> Self {
+        Self(members.into_iter().fold(0, |all, member| all | member.into().0))
+    }
+}
+
+impl Signal {
+    /// The reasons that a driver gives for a reset. Each reset has one.
+    pub const RESET_REASONS: [Self; 6] = [
+        Self::ResetForStarvation,
+        Self::ResetForKeepAlive,
+        Self::ResetForCompletions,
+        Self::ResetForInterrupts,
+        Self::ResetByDevice,
+        Self::ResetForFault,
+    ];
+
+    pub fn means_reset(self) -> bool {
+        matches!(self, Self::Reset | Self::TxTimeout) || Self::RESET_REASONS.contains(&self)
+    }
+
+    /// Whether it is about what the interface sends, as opposed to receives.
+    pub fn is_outbound(self) -> bool {
+        matches!(self, Self::PacketsOut | Self::DroppedOut | Self::QdiscDropped | Self::BandwidthOutExceeded)
+    }
+
+    /// Whether a core that does not poll can make it rise.
+    pub fn follows_a_stall(self) -> bool {
+        self.means_reset()
+            || matches!(self, Self::RingFull | Self::NicBufferFull | Self::PeerDropped | Self::BacklogDropped)
+    }
+}
+
+impl Event {
+    /// Whether the device is about to be reset, or has been.
+    pub fn means_reset(self) -> bool {
+        matches!(self, Self::TxLost | Self::TxTimeout | Self::KeepAliveLost | Self::ResetBegun | Self::ResetDone)
+    }
+}

@@ -1,0 +1,121 @@
+//! How long the kernel's polling threads, ksoftirqd and NAPI's own, wait for a core.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use ledger::time::Span;
+use ledger::vitals::Nic;
+use ledger::vitals::strain::{LONG_WAIT, SATURATED, Ticks, polls};
+
+use super::files::{Held, Root, Stat};
+use super::{Every, Watched};
+
+/// On no more busy cores than this is every thread's state looked up; on more, only where the kernel holds the core.
+const FEW_CORES: usize = 16;
+
+pub struct Wait {
+    pub thread: String,
+    pub core: u32,
+    pub length: Duration,
+}
+
+struct Poller {
+    name: String,
+    core: u32,
+    schedstat: Held,
+    /// Nanoseconds running and waiting.
+    last: Option<(u64, u64)>,
+    /// It was ready at the last look. This much of its wait has been reported before the kernel booked it.
+    ready: Option<Duration>,
+}
+
+pub struct Pollers {
+    root: Root,
+    search: Every,
+    threads: BTreeMap<u32, Poller>,
+    others: BTreeSet<u32>,
+    buffer: Vec<u8>,
+}
+
+impl Pollers {
+    pub fn new(root: Root) -> Self {
+        let (threads, others, buffer) = Default::default();
+        Self { root, search: Every::seconds(5), threads, others, buffer }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.threads.values().all(|thread| thread.last.is_none())
+    }
+
+    /// The interfaces that have threads of their own.
+    pub fn threaded(&self, interfaces: &[Watched]) -> Vec<Nic> {
+        let napi = || self.threads.values().filter(|thread| thread.name.starts_with("napi/"));
+        let own = interfaces.iter().filter(|interface| napi().any(|thread| polls(&thread.name, &interface.name)));
+        own.map(|interface| Nic { name: interface.name.clone(), threaded: true, ..Nic::default() }).collect()
+    }
+
+    fn find(&mut self) {
+        // Kernel threads are the children of process 2.
+        let listed = self.root.read("proc/2/task/2/children");
+        let pids: BTreeSet<u32> = match listed {
+            Some(listed) => listed.split_ascii_whitespace().filter_map(|pid| pid.parse().ok()).collect(),
+            None => self.root.processes().into_iter().collect(),
+        };
+        self.others.retain(|pid| pids.contains(pid));
+        for pid in pids {
+            if self.threads.contains_key(&pid) || self.others.contains(&pid) {
+                continue;
+            }
+            let text = self.root.read(&format!("proc/{pid}/stat")).unwrap_or_default();
+            let Some(stat) = Stat::parse(&text).filter(|stat| stat.name != "kthreadd") else { continue };
+            let polls =
+                stat.is_kernel_thread() && (stat.name.starts_with("ksoftirqd/") || stat.name.starts_with("napi/"));
+            if let Some(core) = stat.core().filter(|_| polls) {
+                let schedstat = self.root.hold(&format!("proc/{pid}/schedstat"));
+                self.threads.insert(pid, Poller { name: stat.name.into(), core, schedstat, last: None, ready: None });
+            } else {
+                self.others.insert(pid);
+            }
+        }
+    }
+
+    /// The long waits in `span`, in which the cores spent `spent`.
+    pub fn waits(&mut self, span: Span, spent: &BTreeMap<u32, Ticks>) -> Vec<Wait> {
+        if self.search.is_due(span.end, false) {
+            self.find();
+        }
+        let few_are_busy = spent.values().filter(|ticks| ticks.busy() >= SATURATED).count() <= FEW_CORES;
+        let mut waits = Vec::new();
+        self.threads.retain(|pid, thread| {
+            let mut times = thread
+                .schedstat
+                .read(&mut self.buffer)
+                .unwrap_or_default()
+                .split(' ')
+                .map(|time| time.parse::<u64>().ok());
+            let Some(now) = times.next().flatten().zip(times.next().flatten()) else { return false };
+            let Some((ran, waited)) = thread.last.replace(now) else { return true };
+            let booked = Duration::from_nanos(now.1.saturating_sub(waited));
+            let was_ready = thread.ready.take();
+            let mut length = booked.saturating_sub(was_ready.unwrap_or_default());
+            // A wait is booked only when it ends, so one that goes on shows as a thread that is ready and never runs.
+            let is_suspect = |ticks: &Ticks| ticks.busy() >= SATURATED && (few_are_busy || ticks.system > ticks.user);
+            if length < LONG_WAIT && was_ready.is_none() && !spent.get(&thread.core).is_some_and(is_suspect) {
+                return true;
+            }
+            let text = self.root.read(&format!("proc/{pid}/stat")).unwrap_or_default();
+            let Some(stat) = Stat::parse(&text) else { return false };
+            thread.core = stat.core().unwrap_or(thread.core);
+            if stat.is_runnable() {
+                let never_ran = was_ready.filter(|_| now.0 == ran);
+                length += never_ran.map_or(Duration::ZERO, |_| span.duration());
+                thread.ready = Some(never_ran.map_or(Duration::ZERO, |reported| reported + span.duration()));
+            }
+            if length >= LONG_WAIT {
+                waits.push(Wait { thread: thread.name.clone(), core: thread.core, length });
+            }
+            true
+        });
+        waits
+    }
+}

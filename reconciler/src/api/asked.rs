@@ -1,0 +1,46 @@
+//! The time that a question is about.
+
+use std::time::Duration;
+
+use ledger::explain::AROUND;
+use ledger::text;
+use ledger::time::{Span, Time};
+
+use super::Refusal;
+
+/// A day, even the one on which the clocks go back.
+const MAX_SPAN: Duration = Duration::from_secs(25 * 3600);
+
+/// The span that was given, or else the five minutes around the instant, moved back so as not to pass `now`.
+pub fn span_of_any_length(
+    at: Option<Time>,
+    start: Option<Time>,
+    end: Option<Time>,
+    now: Time,
+) -> Result<Span, Refusal> {
+    let span = match (at, start, end) {
+        (None, Some(start), Some(end)) => Span::new(start, end),
+        (at, None, None) => {
+            let at = at.unwrap_or(now);
+            let end = if at > now + AROUND / 2 { at + AROUND / 2 } else { now.min(at + AROUND / 2) };
+            Span::new(end - AROUND, end)
+        }
+        _ => return Err(Refusal::bad("give either at, or both start and end")),
+    };
+    if span.is_empty() {
+        return Err(Refusal::bad("the span must end after it starts, and lie between the years 1678 and 2261"));
+    }
+    Ok(span)
+}
+
+/// The same, for a question that reads samples.
+pub fn span(at: Option<Time>, start: Option<Time>, end: Option<Time>, now: Time) -> Result<Span, Refusal> {
+    let span = span_of_any_length(at, start, end, now)?;
+    if span.duration() > MAX_SPAN {
+        return Err(Refusal::bad(format!(
+            "a span is at most 25 h, and this one is {}",
+            text::duration(span.duration())
+        )));
+    }
+    Ok(span)
+}

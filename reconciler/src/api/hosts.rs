@@ -1,0 +1,241 @@
+//! Questions about hosts: why one lost packets, and which others did for the same reason.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::rejection::QueryRejection;
+use axum::extract::{Query, State};
+use ledger::causes::{self, Case};
+use ledger::diagnosis::{CauseKind, Diagnosis};
+use ledger::fleet::{self, Group};
+use ledger::text::{bounded, near_matches};
+use ledger::time::{Span, Time};
+use ledger::topology::Port;
+use ledger::vitals::Facts;
+use serde::{Deserialize, Serialize};
+use terminal::now;
+
+use super::status::{self, AgentStatus, Health};
+use super::{Api, Refusal, asked};
+use crate::serve::derive;
+use crate::store::Source;
+
+const WEEK: Duration = Duration::from_secs(7 * 86_400);
+/// How far each way from an instant an incident is followed.
+const INCIDENT_REACH: Duration = Duration::from_secs(1800);
+/// How long a question waits for the latest reports to be derived.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct HostQuestion {
+    host: Option<String>,
+    at: Option<Time>,
+    start: Option<Time>,
+    end: Option<Time>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct FleetQuestion {
+    cause: Option<String>,
+    by: Option<String>,
+    at: Option<Time>,
+    start: Option<Time>,
+    end: Option<Time>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Fact {
+    pub key: String,
+    pub value: String,
+}
+
+/// The other hosts that had the same root cause in the week up to now.
+#[derive(Serialize, Deserialize)]
+pub struct Elsewhere {
+    pub cause: CauseKind,
+    pub affected: usize,
+    pub at_risk: usize,
+    /// What they all share with this one, and some sound hosts do not.
+    pub shared: Option<Fact>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct HostAnswer {
+    pub host: String,
+    #[serde(flatten)]
+    pub diagnosis: Diagnosis,
+    pub elsewhere: Option<Elsewhere>,
+    pub agent: AgentStatus,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct HostRow {
+    #[serde(flatten)]
+    pub host: fleet::Host,
+    pub state: Health,
+    pub last_seen: Option<Time>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Hosts {
+    pub start: Time,
+    pub end: Time,
+    pub cause: Option<CauseKind>,
+    pub by: Option<String>,
+    /// Some of the latest reports have not been looked at yet.
+    pub provisional: bool,
+    /// All that reported in the span.
+    pub total: usize,
+    /// Those of them whose agent is too old to look for causes.
+    pub unchecked: usize,
+    /// With `cause`, only those that had it or are at risk of it.
+    pub hosts: Vec<HostRow>,
+    pub groups: Vec<Group>,
+    pub shared: Option<Fact>,
+}
+
+impl Api {
+    /// A host that names no zone is in its site.
+    fn with_zone(&self, host: &Source, mut facts: Facts) -> Facts {
+        let mut interfaces = host.enrolment.iter().flat_map(|known| &known.interfaces);
+        let topology = &self.server.config.topology;
+        let site = interfaces.find_map(|own| {
+            topology.site_of_interface(&Port { device: host.name.clone(), name: own.name.clone() }, &own.addresses)
+        });
+        if let Some(site) = site.filter(|_| !facts.is_empty()) {
+            facts.entry("zone".into()).or_insert_with(|| site.into());
+        }
+        facts
+    }
+
+    /// Every host that reported in `span`, ended or not, and whether some of their reports are still to be derived.
+    async fn fleet<'a>(
+        &self,
+        sources: &'a [Source],
+        span: Span,
+    ) -> Result<(Vec<&'a Source>, Vec<fleet::Host>, bool), Refusal> {
+        let _turn = self.turn().await?;
+        let provisional = derive::catch_up(&self.server, PATIENCE).await? > 0;
+        let reported = |source: &&Source| {
+            source.is_host && source.enrolment.as_ref().is_some_and(|known| known.reported.overlap(span).is_some())
+        };
+        let members: Vec<&Source> = sources.iter().filter(reported).collect();
+        let (history, mut occurrences) =
+            (self.server.store.facts(&members).await?, self.server.store.occurrences(span).await?);
+        let hosts = members.iter().map(|source| {
+            let causes = occurrences.take(source);
+            let at = causes.iter().map(|cause| cause.end).max().unwrap_or(span.end);
+            fleet::Host { name: source.name.clone(), facts: self.with_zone(source, history.at(source, at)), causes }
+        });
+        let hosts = hosts.collect();
+        Ok((members, hosts, provisional))
+    }
+
+    async fn elsewhere(
+        &self,
+        host: &str,
+        cause: CauseKind,
+        sources: &[Source],
+        now: Time,
+    ) -> Result<Option<Elsewhere>, Refusal> {
+        let (_, hosts, _) = self.fleet(sources, Span::new(now - WEEK, now)).await?;
+        let others = || hosts.iter().filter(|other| other.name != host);
+        let affected = others().filter(|other| other.is_affected(Some(cause))).count();
+        let at_risk = others().filter(|other| other.is_at_risk(Some(cause))).count();
+        let shared = fleet::telling_fact(&hosts, Some(cause)).map(|(key, value)| Fact { key, value });
+        Ok(others().any(fleet::Host::was_checked).then_some(Elsewhere { cause, affected, at_risk, shared }))
+    }
+}
+
+pub(super) async fn host(
+    State(api): State<Api>,
+    question: Result<Query<HostQuestion>, QueryRejection>,
+) -> Result<Json<HostAnswer>, Refusal> {
+    let (Query(HostQuestion { host, at, start, end }), now) = (question?, now());
+    let name = host.ok_or_else(|| Refusal::bad("give host: the name that its agent reports under"))?;
+    let (span, sources) = (asked::span(at, start, end, now)?, api.server.store.sources().await?);
+    let hosts = || sources.iter().filter(|source| source.is_host);
+    let Some(source) = hosts().find(|source| source.name == name) else {
+        return Err(Refusal::unknown("host", &name, hosts().map(|source| source.name.clone()), "reconcile hosts"));
+    };
+    let facts = api.with_zone(source, api.server.store.facts(&[source]).await?.at(source, span.end));
+    let (involved, follow) =
+        (derive::with_its_switches(&api.server.config.topology, source, &sources), start.is_none());
+    let (search, host) = (if follow { span.widen(INCIDENT_REACH) } else { span }, name.clone());
+    let decide = move |books: &ledger::books::Books| {
+        let span = if follow { causes::incident_around(books, &host, span) } else { span };
+        let span = Span::new(span.start, if span.start < now { span.end.min(now) } else { span.end });
+        causes::diagnose(&Case::from_books(books, &host, span, facts))
+    };
+    let mut diagnosis = api.with_books(&involved, search, now, decide).await?;
+    if span.start < now - api.server.config.retention && diagnosis.coverage == Some(0.0) {
+        let kept = api.server.store.occurrences(span).await?.take(source);
+        diagnosis.notes.push("the samples of that time have expired".into());
+        diagnosis.notes.extend(kept.iter().map(|one| format!("on record is {}: {}", one.cause.name(), one.summary)));
+    }
+    let elsewhere = match diagnosis.causes.first().or(diagnosis.warnings.first()) {
+        Some(root) => api.elsewhere(&name, root.cause, &sources, now).await?,
+        None => None,
+    };
+    Ok(Json(HostAnswer { host: name, diagnosis, elsewhere, agent: status::agent(&api.server.config, source, now) }))
+}
+
+fn cause_named(name: &str) -> Result<CauseKind, Refusal> {
+    CauseKind::named(&name.trim().to_lowercase().replace(['-', ' '], "_")).ok_or_else(|| {
+        let all = CauseKind::NAMES.map(|(_, name)| name.to_owned());
+        let near = near_matches(name, all.clone());
+        let hint = if near.is_empty() {
+            format!("the causes are {}", all.join(", "))
+        } else {
+            format!("did you mean {}?", near.join(", "))
+        };
+        Refusal::bad(format!("there is no cause \"{}\"; {hint}", bounded(name)))
+    })
+}
+
+pub(super) async fn hosts(
+    State(api): State<Api>,
+    question: Result<Query<FleetQuestion>, QueryRejection>,
+) -> Result<Json<Hosts>, Refusal> {
+    let (Query(FleetQuestion { cause, by, at, start, end }), now) = (question?, now());
+    let span = match (at, start, end) {
+        (None, None, None) => Span::new(now - WEEK, now),
+        _ => asked::span_of_any_length(at, start, end, now)?,
+    };
+    let (cause, sources) = (cause.as_deref().map(cause_named).transpose()?, api.server.store.sources().await?);
+    let (members, all, provisional) = api.fleet(&sources, span).await?;
+    let mut keys: BTreeSet<&str> = all.iter().flat_map(|host| host.facts.keys()).map(String::as_str).collect();
+    keys.extend(["image", "kernel", "driver", "zone"]);
+    if let Some(by) = by.as_deref().filter(|by| !keys.contains(by)) {
+        let keys = keys.into_iter().collect::<Vec<_>>().join(", ");
+        return Err(Refusal::bad(format!("no host has a label \"{}\"; group by one of {keys}", bounded(by))));
+    }
+    let groups = by.as_deref().map(|by| fleet::group(&all, cause, by)).unwrap_or_default();
+    let shared = cause.and_then(|_| fleet::telling_fact(&all, cause)).map(|(key, value)| Fact { key, value });
+    let (total, unchecked) = (all.len(), all.iter().filter(|host| !host.was_checked()).count());
+    let wanted = all
+        .into_iter()
+        .zip(members)
+        .filter(|(host, _)| cause.is_none() || host.is_affected(cause) || host.is_at_risk(cause));
+    let row = |(host, source): (fleet::Host, &Source)| {
+        let heard = status::heard(&api.server.config, &source.name, Some(source), now);
+        HostRow { host, state: heard.state, last_seen: heard.last_seen }
+    };
+    let mut hosts: Vec<HostRow> = wanted.map(row).collect();
+    hosts.sort_by_key(|row| (!row.host.is_affected(cause), !row.host.is_at_risk(cause)));
+    Ok(Json(Hosts {
+        start: span.start,
+        end: span.end,
+        cause,
+        by,
+        provisional,
+        total,
+        unchecked,
+        hosts,
+        groups,
+        shared,
+    }))
+}

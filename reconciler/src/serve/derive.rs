@@ -1,0 +1,84 @@
+//! Keeps the table of hosts' causes up to date with their samples.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use ledger::books::Books;
+use ledger::causes::{self, Case};
+use ledger::fleet;
+use ledger::time::Span;
+use ledger::topology::{End, Topology};
+use terminal::now;
+use tokio::time::{Instant, sleep};
+
+use super::Server;
+use crate::store::{Due, SLOT, Source};
+
+/// A host in lasting trouble makes its slot due with every report, so slots are left to gather some.
+const PAUSE: Duration = Duration::from_secs(60);
+const BATCH: i64 = 10_000;
+
+/// A host, and the switches that it is cabled to.
+pub fn with_its_switches<'a>(topology: &Topology, host: &'a Source, sources: &'a [Source]) -> Vec<&'a Source> {
+    let links = topology.links().iter().filter(|link| link.host().is_some_and(|port| port.device == host.name));
+    let switches: Vec<&str> = links
+        .flat_map(|link| &link.ends)
+        .filter(|end| matches!(end, End::Switch(_)))
+        .filter_map(End::port)
+        .map(|port| port.device.as_str())
+        .collect();
+    sources.iter().filter(|source| !source.is_host && switches.contains(&source.name.as_str())).chain([host]).collect()
+}
+
+async fn derive(server: &Arc<Server>, due: Due, sources: &[Source]) -> Result<()> {
+    let slot = Span::new(due.slot, due.slot + SLOT);
+    // Once the samples are gone, what was derived from them is all there is.
+    let Some(host) =
+        sources.iter().find(|source| due.is_of(source)).filter(|_| slot.end > now() - server.config.retention)
+    else {
+        return server.store.settle(due, None).await;
+    };
+    let span = slot.widen(causes::LEAD);
+    let packed = server
+        .store
+        .reports(&with_its_switches(&server.config.topology, host, sources), span.widen(causes::LEAD))
+        .await?;
+    let (shared, name) = (Arc::clone(server), host.name.clone());
+    let found = tokio::task::spawn_blocking(move || {
+        let mut books = Books::new(&shared.config.topology, shared.config.timing, now());
+        packed.enter(&mut books)?;
+        anyhow::Ok(fleet::occurrences(
+            &causes::diagnose(&Case::from_books(&books, &name, span, Default::default())),
+            slot,
+        ))
+    });
+    let found = found.await.map_err(anyhow::Error::from).flatten();
+    // A slot that cannot be derived must not hold up the others for ever.
+    let found = found.inspect_err(|error| tracing::warn!("cannot derive the causes of {}: {error:#}", host.name)).ok();
+    server.store.settle(due, found.as_deref()).await
+}
+
+/// Derives the slots that are due now, for as long as `patience` lasts. Returns how many are left.
+pub async fn catch_up(server: &Arc<Server>, patience: Duration) -> Result<usize> {
+    let (deadline, all) = (Instant::now() + patience, server.store.slots_due(BATCH).await?);
+    let sources = if all.is_empty() { Vec::new() } else { server.store.sources().await? };
+    for (done, &due) in all.iter().enumerate() {
+        if Instant::now() >= deadline {
+            return Ok(all.len() - done);
+        }
+        derive(server, due, &sources).await?;
+    }
+    Ok(0)
+}
+
+pub async fn keep_up(server: &Arc<Server>) {
+    loop {
+        match catch_up(server, PAUSE).await {
+            Ok(1..) => continue,
+            Ok(0) => {}
+            Err(error) => tracing::warn!("cannot derive the hosts' causes: {error:#}"),
+        }
+        sleep(PAUSE).await;
+    }
+}

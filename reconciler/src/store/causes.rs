@@ -1,0 +1,132 @@
+//! Hosts' facts, and the causes that were derived from their samples.
+
+use std::collections::{BTreeSet, HashMap};
+use std::time::Duration;
+
+use anyhow::Result;
+use ledger::diagnosis::CauseKind;
+use ledger::fleet::Occurrence;
+use ledger::time::{Span, Time};
+use ledger::vitals::Facts;
+
+use super::timestamp::Stamp;
+use super::{Source, Store};
+
+/// Causes are derived for this much of a host's time at once.
+pub const SLOT: Duration = Duration::from_secs(300);
+/// Thirteen months.
+const KEPT: Duration = Duration::from_secs(396 * 86_400);
+
+/// The slots whose causes something in `span` can change: a stall in one can explain a loss in the next.
+pub fn slots(span: Span) -> impl Iterator<Item = Time> {
+    let Span { start, end } = span.widen(ledger::causes::LEAD);
+    BTreeSet::from([start.floor(SLOT), end.floor(SLOT)]).into_iter()
+}
+
+/// A slot that waits to be derived.
+#[derive(Clone, Copy, Debug)]
+pub struct Due {
+    source: i32,
+    pub slot: Time,
+    mark: i64,
+}
+
+impl Due {
+    pub fn is_of(&self, source: &Source) -> bool {
+        self.source == source.id
+    }
+}
+
+/// Each host's facts, oldest first.
+pub struct FactHistory(HashMap<i32, Vec<(Time, Facts)>>);
+
+impl FactHistory {
+    /// The first that are known stand for the time before them too.
+    pub fn at(&self, host: &Source, at: Time) -> Facts {
+        let history = self.0.get(&host.id).map_or(&[][..], Vec::as_slice);
+        history
+            .iter()
+            .rfind(|(since, _)| *since <= at)
+            .or(history.first())
+            .map(|(_, facts)| facts.clone())
+            .unwrap_or_default()
+    }
+}
+
+/// The latest time that each host had each cause.
+pub struct Occurrences(HashMap<i32, Vec<Occurrence>>);
+
+impl Occurrences {
+    pub fn take(&mut self, host: &Source) -> Vec<Occurrence> {
+        self.0.remove(&host.id).unwrap_or_default()
+    }
+}
+
+impl Store {
+    pub async fn facts(&self, hosts: &[&Source]) -> Result<FactHistory> {
+        let select = "SELECT source, since, facts::text FROM host_facts WHERE source = ANY($1) ORDER BY since";
+        let ids: Vec<i32> = hosts.iter().map(|host| host.id).collect();
+        let mut history: HashMap<i32, Vec<_>> = HashMap::new();
+        for (source, Stamp(since), facts) in
+            sqlx::query_as::<_, (i32, Stamp, String)>(select).bind(ids).fetch_all(&self.pool).await?
+        {
+            history.entry(source).or_default().push((since, serde_json::from_str(&facts)?));
+        }
+        Ok(FactHistory(history))
+    }
+
+    /// The latest first, since people ask about those.
+    pub async fn slots_due(&self, limit: i64) -> Result<Vec<Due>> {
+        let select = sqlx::query_as("SELECT source, slot, mark FROM host_slots_due ORDER BY slot DESC LIMIT $1");
+        let rows: Vec<(i32, Stamp, i64)> = select.bind(limit).fetch_all(&self.pool).await?;
+        Ok(rows.into_iter().map(|(source, Stamp(slot), mark)| Due { source, slot, mark }).collect())
+    }
+
+    /// Replaces a slot's causes. If a report has come meanwhile it stays due; if another server was first, nothing changes.
+    pub async fn settle(&self, due: Due, found: Option<&[Occurrence]>) -> Result<()> {
+        let mut transaction = self.pool.begin().await?;
+        let run = |statement: &'static str| sqlx::query(statement).bind(due.source).bind(Stamp(due.slot));
+        let held = run("SELECT FROM host_slots_due WHERE source = $1 AND slot = $2 FOR UPDATE")
+            .fetch_optional(&mut *transaction)
+            .await?;
+        if let Some(found) = found.filter(|_| held.is_some()) {
+            run("DELETE FROM host_causes WHERE source = $1 AND slot = $2").execute(&mut *transaction).await?;
+            for Occurrence { cause, warning, start, end, summary } in found {
+                let insert =
+                    run("INSERT INTO host_causes VALUES ($1, $2, $3, $4, $5, $6, $7)").bind(cause.name()).bind(warning);
+                insert
+                    .bind(Stamp(*start))
+                    .bind(Stamp(*end))
+                    .bind(summary.replace('\0', ""))
+                    .execute(&mut *transaction)
+                    .await?;
+            }
+        }
+        run("DELETE FROM host_slots_due WHERE source = $1 AND slot = $2 AND mark = $3")
+            .bind(due.mark)
+            .execute(&mut *transaction)
+            .await?;
+        Ok(transaction.commit().await?)
+    }
+
+    pub async fn occurrences(&self, span: Span) -> Result<Occurrences> {
+        let select = "SELECT DISTINCT ON (source, cause, warning) source, cause, warning, began_at, ended_at, summary
+                      FROM host_causes WHERE slot > $3 AND slot < $2 AND began_at < $2 AND ended_at > $1
+                      ORDER BY source, cause, warning, ended_at DESC, began_at";
+        let select =
+            sqlx::query_as(select).bind(Stamp(span.start)).bind(Stamp(span.end)).bind(Stamp(span.start - SLOT));
+        let rows: Vec<(i32, String, bool, Stamp, Stamp, String)> = select.fetch_all(&self.pool).await?;
+        let mut by_host: HashMap<i32, Vec<Occurrence>> = HashMap::new();
+        for (source, cause, warning, Stamp(start), Stamp(end), summary) in rows {
+            let cause = CauseKind::named(&cause).unwrap_or(CauseKind::Unexplained);
+            by_host.entry(source).or_default().push(Occurrence { cause, warning, start, end, summary });
+        }
+        by_host.values_mut().for_each(|found| found.sort_by_key(|one| (one.warning, one.cause)));
+        Ok(Occurrences(by_host))
+    }
+
+    pub async fn expire_causes(&self, now: Time) -> Result<()> {
+        sqlx::query("DELETE FROM host_causes WHERE slot < $1").bind(Stamp(now - KEPT)).execute(&self.pool).await?;
+        Ok(())
+    }
+}

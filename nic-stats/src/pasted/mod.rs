@@ -117,13 +117,14 @@ fn name_the_lines(found: &mut [Found]) {
 }
 
 fn add_log(pasted: &Pasted, Text { name, text }: Text, case: &mut Case) -> Result<(), Mistake> {
-    if text.trim().is_empty() || text.contains('\0') {
+    let mut found = log::parse(text);
+    // A crash leaves NULs in a log file, so they alone do not make it something else.
+    if text.trim().is_empty() || (text.contains('\0') && found.is_empty()) {
         return Err(Mistake(format!(
             "{name} is {}; give the output of dmesg or `journalctl -k`",
             if text.contains('\0') { "not text" } else { "empty" }
         )));
     }
-    let mut found = log::parse(text);
     if found.is_empty() && dump::parse(text).first().is_some_and(|dump| TABLE.recognise(&dump.names).is_some()) {
         return Err(Mistake(format!("{name} is the output of `ethtool -S`, for --ethtool")));
     }

@@ -27,7 +27,7 @@ pub fn lines(text: &str) -> impl Iterator<Item = String> {
     text.split(['\n', '\r', '\u{2028}']).map(|line| {
         let plain = if line.contains('\x1b') { COLOUR.replace_all(line, "") } else { line.into() };
         let plain = plain.replace("&gt;", ">").replace("&nbsp;", " ").replace("&#39;", "'");
-        let plain = plain.replace(['\u{feff}', '\u{200b}', '`'], "").replace(['\u{2018}', '\u{2019}'], "'");
+        let plain = plain.replace(['\0', '\u{feff}', '\u{200b}', '`'], "").replace(['\u{2018}', '\u{2019}'], "'");
         let words: Vec<&str> = plain
             .trim_start_matches(|c: char| c.is_whitespace() || matches!(c, '>' | '|'))
             .split_whitespace()

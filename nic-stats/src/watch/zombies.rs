@@ -90,8 +90,10 @@ impl Zombies {
             }
             is_the_same
         });
+        // Removals are asked for only because the kernel merges equal events that follow one another.
+        let events = AddWatchFlags::IN_CREATE | AddWatchFlags::IN_DELETE | AddWatchFlags::IN_ONLYDIR;
         for (folder, inode) in wanted {
-            if let Ok(watch) = inotify.add_watch(folder, AddWatchFlags::IN_CREATE | AddWatchFlags::IN_ONLYDIR) {
+            if let Ok(watch) = inotify.add_watch(folder, events) {
                 self.watches.insert(watch, (folder.clone(), inode));
             }
         }
@@ -104,7 +106,7 @@ impl Zombies {
             let (Some((folder, _)), Some(name)) = (self.watches.get(&event.wd), event.name) else { continue };
             let name = name.to_string_lossy().into_owned();
             let key = (folder.clone(), without_ids(&name));
-            if event.mask.contains(AddWatchFlags::IN_ISDIR)
+            if event.mask.contains(AddWatchFlags::IN_CREATE | AddWatchFlags::IN_ISDIR)
                 && (self.kinds.len() < MAX_KINDS || self.kinds.contains_key(&key))
             {
                 let kind = self

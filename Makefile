@@ -1,4 +1,4 @@
-.PHONY: build demo test test-kernels bench soak lint
+.PHONY: build demo test test-kernels bench soak verdicts lint
 
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 # The lab needs root. Tests are built as the user, and only run through sudo.
@@ -31,6 +31,9 @@ soak:
 	@scripts/install lab
 	cargo build --release --locked
 	@scripts/as-root $(TARGET)/release/lab soak
+
+verdicts: build
+	$(TARGET)/release/lab verdicts
 
 lint:
 	@scripts/install lint

@@ -152,7 +152,14 @@ mod tests {
 
     fn received(interface: &mut Interface, now: Reading, hooked_frames: u64) -> Vec<(String, u64)> {
         let rx = Traffic { bytes: hooked_frames * 1000, frames: hooked_frames, padding: 0 };
-        let count = Count { owner: None, role: Default::default(), ends: Ends::NotIp, rx, tx: Traffic::default() };
+        let count = Count {
+            owner: None,
+            role: Default::default(),
+            ends: Ends::NotIp,
+            rx,
+            tx: Traffic::default(),
+            fare: Default::default(),
+        };
         let mut owners = Owners::default();
         let claims = interface.close(Some(now), &[count], &[], &mut owners).claims;
         claims.iter().map(|claim| (owners.list()[claim.owner].what(), claim.rx.bytes)).collect()

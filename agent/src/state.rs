@@ -63,7 +63,9 @@ impl State {
     }
 
     pub fn save_counters<'a>(&self, at: Time, samples: impl Iterator<Item = (&'a str, PortSample)>) {
-        let ports = samples.map(|(name, sample)| PortSamples { name: name.into(), samples: vec![sample] }).collect();
+        let ports = samples
+            .map(|(name, sample)| PortSamples { name: name.into(), samples: vec![sample], ..PortSamples::default() })
+            .collect();
         let packed = wire::switch::pack(&SwitchReport { span: Span::new(at, at), ports });
         self.replace("counters", &[&self.epoch[..], &packed].concat());
     }

@@ -45,6 +45,33 @@ __noinline int recall_closed(struct __sk_buff *skb, struct packet *p, u64 *owner
 	return 0;
 }
 
+// Every other jiffy, adds a socket's round-trip time and new retransmits to the sum that its packet went into.
+static __always_inline void note_fare(struct bpf_sock *sk, struct tag *tag, u32 epoch, u64 key)
+{
+	u32 now = bpf_jiffies64() | 1;
+
+	if (likely(tag->looked == now))
+		return;
+	struct tcp_sock *tcp = bpf_skc_to_tcp_sock(sk);
+	struct count *sum = tcp ? find_count(epoch, key) : NULL;
+
+	if (!sum) {
+		tag->looked = now;
+		return;
+	}
+	// An end that only receives has had nothing acknowledged since the handshake, and keeps an estimate of its own.
+	u32 rtt = tcp->srtt_us, of_receiver = tcp->rcv_rtt_est.rtt_us, retransmits = tcp->total_retrans;
+
+	if (tcp->bytes_received > tcp->bytes_acked && of_receiver)
+		rtt = of_receiver;
+	if (tag->looked)
+		sum->retransmits += retransmits - tag->retransmits;
+	tag->looked = now;
+	tag->retransmits = retransmits;
+	sum->rtt_samples += rtt != 0;
+	sum->rtt_micros += rtt >> 3;
+}
+
 SEC("classifier")
 int reconcile_tx(struct __sk_buff *skb)
 {
@@ -80,8 +107,11 @@ int reconcile_tx(struct __sk_buff *skb)
 			recall_closed(skb, &p, &owner);
 	}
 	struct tally tally = on_the_wire(skb, &p, false);
+	u32 epoch = settings->epoch;
+	u64 count = book(skb->ifindex, &p, &tally, owner, epoch, false);
 
-	book(skb->ifindex, &p, &tally, owner, settings->epoch, false);
+	if (sk && tag && p.protocol == IPPROTO_TCP)
+		note_fare(sk, tag, epoch, count);
 	note_peak(lane_of(settings, skb->ifindex, false), tally.bytes, tally.frames, owner & ~ROLE_MASK);
 	return TC_NEXT;
 }

@@ -14,6 +14,8 @@ struct count {
 	u32 ifindex;
 	// An enum family, or PEER_UNKNOWN.
 	u32 family;
+	u32 retransmits, rtt_samples;
+	u64 rtt_micros;
 };
 
 #define PEER_UNKNOWN 3

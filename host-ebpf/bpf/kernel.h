@@ -145,6 +145,15 @@ struct sock {
 	struct socket *sk_socket;
 };
 
+struct tcp_sock {
+	u64 bytes_received, bytes_acked;
+	// Both times are in eighths of a microsecond.
+	u32 srtt_us, total_retrans;
+	struct {
+		u32 rtt_us;
+	} rcv_rtt_est;
+};
+
 struct socket {
 	struct file *file;
 	struct sock *sk;

@@ -20,6 +20,8 @@ struct tag {
 	u64 remembered;
 	// When the owner started.
 	u64 born;
+	// The jiffy in which its TCP was last looked at, and its count of retransmits then.
+	u32 looked, retransmits;
 	// The port that its packets have on the wire, if NAT changes it.
 	u16 wire_port;
 	// It is in another network namespace, so its packets may reach tc without it.

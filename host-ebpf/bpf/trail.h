@@ -135,6 +135,7 @@ static __always_inline void transfer(const struct note *note, u64 owner)
 	entry.owner = owner;
 	entry.rx = (struct tally){ note->bytes, note->frames, note->padding };
 	entry.tx = (struct tally){};
+	entry.retransmits = entry.rtt_samples = entry.rtt_micros = 0;
 	nobodys->rx.bytes -= note->bytes;
 	nobodys->rx.frames -= note->frames;
 	nobodys->rx.padding -= note->padding;

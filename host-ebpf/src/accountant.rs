@@ -207,6 +207,7 @@ impl Accountant {
                     owner,
                     role,
                     ends: count.ends(),
+                    fare: count.fare(),
                     rx,
                     tx,
                 });
@@ -220,7 +221,8 @@ impl Accountant {
         }
         for (index, rx, tx) in self.tables.overflowed()? {
             let (rx, tx) = (layout::traffic(rx), layout::traffic(tx));
-            let count = Count { owner: None, role: Role::Unknown, ends: Ends::Unknown, rx, tx };
+            let count =
+                Count { owner: None, role: Role::Unknown, ends: Ends::Unknown, rx, tx, fare: Default::default() };
             harvest.counts.entry(index).or_default().push(count);
         }
         self.tables.forget_interfaces(|index| self.attachments.contains_key(&index))?;

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use bytemuck::{Pod, Zeroable};
 use ledger::owner::Role;
 use ledger::sorting::Ends;
-use ledger::traffic::Traffic;
+use ledger::traffic::{Fare, Traffic};
 
 pub const TUNNEL_PORTS: usize = 4;
 pub const LANES: usize = 4;
@@ -55,9 +55,16 @@ pub struct Count {
     peer: [u64; 2],
     pub ifindex: u32,
     family: u32,
+    retransmits: u32,
+    rtt_samples: u32,
+    rtt_micros: u64,
 }
 
 impl Count {
+    pub fn fare(&self) -> Fare {
+        Fare { retransmits: self.retransmits.into(), rtt_micros: self.rtt_micros, samples: self.rtt_samples.into() }
+    }
+
     pub fn ends(&self) -> Ends {
         let v4 = |words: [u64; 2]| IpAddr::from(u32::try_from(words[0]).unwrap_or(0).to_ne_bytes());
         let v6 = |words: [u64; 2]| IpAddr::from(bytemuck::cast::<_, [u8; 16]>(words));

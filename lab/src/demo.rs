@@ -58,7 +58,7 @@ impl<'a> Site<'a> {
 }
 
 /// Who pulls from whom.
-struct Pull {
+pub struct Pull {
     from: (Host, u32, &'static str),
     to: (Host, u32, &'static str),
     cgroup: &'static str,
@@ -69,10 +69,14 @@ struct Pull {
 
 impl Pull {
     /// The server, then the client.
-    fn start(&self, sandbox: &Sandbox) -> Result<[Running; 2]> {
+    pub fn start(&self, sandbox: &Sandbox) -> Result<[Running; 2]> {
         let ((source, source_uid, server), (sink, uid, client), streams) = (self.from, self.to, self.streams);
         let (address, plenty) = (format!("{}:873", source.v4()), 1_000_000_000);
-        sandbox.sh(source.name, "echo 0 > /proc/sys/net/ipv4/ip_unprivileged_port_start")?;
+        // Reno, which every kernel has, shares a link by the number of streams.
+        sandbox.sh(
+            source.name,
+            "cd /proc/sys/net/ipv4; echo 0 > ip_unprivileged_port_start; echo reno > tcp_congestion_control",
+        )?;
         let serve = format!("tcp --listen {address} --send {plenty} --streams {streams} {}", self.pace);
         let server = sandbox.traffic(source.name, source_uid, server, &serve)?.ready()?;
         let client =
@@ -81,14 +85,14 @@ impl Pull {
     }
 }
 
-const MIRROR: Pull = Pull {
+pub const MIRROR: Pull = Pull {
     from: (NY_MIRROR, MIRROR_UID, "mirrord"),
     to: (CHI_CACHE, MIRROR_UID, "mirrord"),
     cgroup: "system.slice/mirror.service",
     streams: 1,
     pace: "--megabits 35 --for 26",
 };
-const COPY: Pull = Pull {
+pub const COPY: Pull = Pull {
     from: (NY_STORE, FILES_UID, "rsyncd"),
     to: (CHI_GPU, 1001, "rsync"),
     cgroup: "system.slice/slurmstepd.scope/job_884213/step_0",

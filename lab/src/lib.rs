@@ -7,6 +7,7 @@
 pub mod bench;
 pub mod demo;
 pub mod faults;
+pub mod fleet;
 pub mod network;
 pub mod process;
 pub mod product;

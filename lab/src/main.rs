@@ -6,6 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
+use lab::fleet::trials;
 use lab::{sandbox, waiting};
 
 #[derive(Parser)]
@@ -23,6 +24,17 @@ enum Command {
     Soak {
         #[arg(default_value_t = 600)]
         seconds: u32,
+    },
+    /// Try the verdicts and suspects on simulated fleets, and print how they did; needs no privilege
+    Verdicts {
+        /// Run only this part: gaps, detection or suspects
+        #[arg(default_value = "")]
+        only: String,
+        #[arg(long, default_value_t = trials::FIRST_FRESH_SEED)]
+        first_seed: u64,
+        /// Of the usual number of trials
+        #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u64).range(1..=10_000))]
+        percent: u64,
     },
     /// Remove what labs that were killed have left behind
     Clean,
@@ -44,6 +56,7 @@ fn run(command: Command) -> Result<()> {
         Command::Demo => waiting::catch_interrupts().and_then(|()| lab::demo::demo())?,
         Command::Bench { only } => waiting::catch_interrupts().and_then(|()| lab::bench::bench(&only))?,
         Command::Soak { seconds } => waiting::catch_interrupts().and_then(|()| lab::faults::soak(seconds))?,
+        Command::Verdicts { only, first_seed, percent } => trials::table(&only, first_seed, percent)?,
         Command::Clean => sandbox::sweep(),
         Command::Target { listen, namespace } => lab::target::serve(listen, &namespace)?,
         Command::Janitor { folder } => {

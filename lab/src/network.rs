@@ -11,6 +11,8 @@ use crate::sandbox::{Sandbox, binary};
 pub const SITES: [&str; 3] = ["ny", "chi", "oslo"];
 /// The link between ny and chi is shaped to this, in Mb/s.
 pub const WAN_MEGABITS: u32 = 100;
+/// Room in chi for thousands of addresses.
+const CROWD: &str = "198.18.64.0/21";
 
 #[derive(Clone, Copy, Debug)]
 pub struct Host {
@@ -35,6 +37,11 @@ pub const OSLO_LAB: Host = host("oslo-lab1", 3, 1, true);
 pub const HOSTS: [Host; 7] = [NY_STORE, NY_MIRROR, NY_NAS, CHI_GPU, CHI_CACHE, CHI_NAS, OSLO_LAB];
 
 impl Host {
+    /// One that Reconcile is not told of, for [`plug_in`].
+    pub fn without_agent(name: &'static str, site: &str, port: usize) -> Self {
+        host(name, 1 + SITES.iter().take_while(|other| **other != site).count(), port, false)
+    }
+
     pub fn v4(self) -> String {
         format!("198.18.{}.{}", self.site, 10 + self.port)
     }
@@ -72,8 +79,37 @@ pub fn start_target(sandbox: &Sandbox, node: &str, listen: &str) -> Result<(Runn
     Ok((target, address))
 }
 
-fn add_wan(sandbox: &Sandbox, number: usize, ends: [(usize, &str); 2]) -> Result<()> {
-    sandbox.cable((&switch(ends[0].0), ends[0].1), (&switch(ends[1].0), ends[1].1))?;
+pub fn plug_in(sandbox: &Sandbox, host: Host) -> Result<()> {
+    let ((switch, port), site) = (host.switch_port(), host.site);
+    sandbox.add_node(host.name)?;
+    sandbox.cable((&switch, &port), (host.name, "eth0"))?;
+    sandbox.sh(&switch, &format!("ip link set {port} master lan"))?;
+    let script = format!(
+        "ip address add {}/24 dev eth0; ip route add default via 198.18.{site}.1
+         ip address add {}/64 dev eth0; ip route add default via 2001:db8:{site}::1",
+        host.v4(),
+        host.v6().trim_matches(['[', ']']),
+    );
+    sandbox.sh(host.name, &script)
+}
+
+/// Cables ny-chi anew through a carrier, who drops what goes to chi above this rate.
+pub fn police(sandbox: &Sandbox, megabits: u32) -> Result<()> {
+    sandbox.add_node("carrier")?;
+    sandbox.sh(
+        "carrier",
+        "echo 1 > /proc/sys/net/ipv6/conf/default/disable_ipv6; ip link add span up type bridge mcast_snooping 0",
+    )?;
+    sandbox.sh("ny-sw", "ip link delete Ethernet49")?;
+    for site in &SITES[..2] {
+        sandbox.cable((&format!("{site}-sw"), "Ethernet49"), ("carrier", site))?;
+        sandbox.sh("carrier", &format!("ip link set {site} master span"))?;
+    }
+    sandbox.sh("carrier", &format!("tc qdisc add dev chi root tbf rate {megabits}mbit burst 64k limit 64k"))?;
+    address_wan(sandbox, 0, WANS[0].1)
+}
+
+fn address_wan(sandbox: &Sandbox, number: usize, ends: [(usize, &str); 2]) -> Result<()> {
     for (side, (site, port)) in ends.into_iter().enumerate() {
         let (own, other, far) = (side + 1, 2 - side, ends[1 - side].0);
         let (v4, v6) = if far == 1 {
@@ -100,24 +136,16 @@ impl Network {
             );
             sandbox.sh(&switch(site), &script)?;
         }
-        for host in HOSTS {
-            let ((switch, port), site) = (host.switch_port(), host.site);
-            sandbox.add_node(host.name)?;
-            sandbox.cable((&switch, &port), (host.name, "eth0"))?;
-            sandbox.sh(&switch, &format!("ip link set {port} master lan"))?;
-            let script = format!(
-                "ip address add {}/24 dev eth0; ip route add default via 198.18.{site}.1
-                 ip address add {}/64 dev eth0; ip route add default via 2001:db8:{site}::1",
-                host.v4(),
-                host.v6().trim_matches(['[', ']']),
-            );
-            sandbox.sh(host.name, &script)?;
+        HOSTS.into_iter().try_for_each(|host| plug_in(sandbox, host))?;
+        for (number, (_, ends)) in WANS.into_iter().enumerate() {
+            sandbox.cable((&switch(ends[0].0), ends[0].1), (&switch(ends[1].0), ends[1].1))?;
+            address_wan(sandbox, number, ends)?;
         }
-        WANS.iter().enumerate().try_for_each(|(number, (_, ends))| add_wan(sandbox, number, *ends))?;
         for (site, port) in WANS[0].1 {
             let shape = format!("tc qdisc add dev {port} root tbf rate {WAN_MEGABITS}mbit burst 256k latency 30ms");
             sandbox.sh(&switch(site), &shape).context("cannot shape the WAN; this kernel may lack sch_tbf")?;
         }
+        sandbox.sh("ny-sw", &format!("ip route add {CROWD} via 198.19.0.2"))?;
         let targets = (1..=SITES.len()).map(|site| start_target(sandbox, &switch(site), "127.0.0.1:0"));
         Ok(Self { targets: targets.collect::<Result<_>>()? })
     }
@@ -126,10 +154,9 @@ impl Network {
     pub fn configuration(&self) -> Result<String> {
         let mut text = String::new();
         for ((name, (_, address)), site) in SITES.iter().zip(&self.targets).zip(1..) {
-            writeln!(
-                text,
-                "[[site]]\nname = \"{name}\"\nprefixes = [\"198.18.{site}.0/24\", \"2001:db8:{site}::/48\"]\n"
-            )?;
+            let mut prefixes = vec![format!("198.18.{site}.0/24"), format!("2001:db8:{site}::/48")];
+            prefixes.extend((*name == "chi").then(|| CROWD.into()));
+            writeln!(text, "[[site]]\nname = \"{name}\"\nprefixes = {prefixes:?}\n")?;
             writeln!(
                 text,
                 "[[switch]]\nname = \"{name}-sw\"\nsite = \"{name}\"\ngnmi = \"{address}\"\ntls = \"off\"\nprofile = \"linux\"\n"

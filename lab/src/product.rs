@@ -3,8 +3,11 @@
 use std::fs;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use ledger::report::HostReport;
 use serde_json::Value;
+use wire::proto::UploadRequest;
+use wire::proto::ingest_client::IngestClient;
 
 use crate::process::{Ended, Launch, Running};
 use crate::sandbox::{Sandbox, binary};
@@ -69,6 +72,20 @@ impl<'a> Server<'a> {
             .arg(&self.agents_url)
             .arg("--state-dir")
             .arg(self.sandbox.folder.join(format!("{node}.state"))))
+    }
+
+    /// Sends reports as an agent would.
+    pub fn upload(&self, host: &str, reports: impl IntoIterator<Item = HostReport>) -> Result<()> {
+        let packed: Vec<Vec<u8>> = reports.into_iter().map(|report| wire::host::pack(&report)).collect();
+        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+            let mut client = IngestClient::connect(self.agents_url.clone()).await?;
+            for batch in packed.chunks(wire::MAX_REPORTS_PER_UPLOAD) {
+                let request = UploadRequest { host: host.into(), reports: batch.into(), ..Default::default() };
+                let refused = client.upload(request).await?.into_inner().refused;
+                ensure!(refused.is_empty(), "the server refused {refused:?}");
+            }
+            Ok(())
+        })
     }
 
     /// Runs `reconcile ARGUMENTS` against this server, whatever comes of it.

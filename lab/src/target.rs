@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::path::Path as FilePath;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -16,7 +17,7 @@ use gnmi_proto::*;
 use netlink_packet_route::link::{LinkAttribute, LinkFlags, LinkMessage};
 use netlink_packet_route::tc::{TcAttribute, TcHandle, TcMessage};
 use nix::sched::{CloneFlags, setns};
-use tokio::sync::mpsc;
+use tokio::sync::{Mutex, mpsc};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::transport::server::TcpIncoming;
 use tonic::{Request, Response, Status, Streaming};
@@ -24,10 +25,12 @@ use tonic::{Request, Response, Status, Streaming};
 use crate::waiting::since_epoch;
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
+/// Below `lldp/interfaces/interface`. No LLDP is spoken: a port whose alias is `lldp=NAME` has that neighbour.
+const NEIGHBOUR: &str = "neighbors/neighbor/state/system-name";
 const ENCODINGS: [Encoding; 3] = [Encoding::Json, Encoding::Proto, Encoding::JsonIetf];
 
 #[derive(Clone)]
-struct Target(rtnetlink::Handle);
+struct Target(Arc<Mutex<rtnetlink::Handle>>);
 
 /// A port's name, and its leaves by their paths below `interface`.
 fn leaves(link: &LinkMessage, queue_drops: u64) -> (&str, Vec<(String, Value)>) {
@@ -42,6 +45,10 @@ fn leaves(link: &LinkMessage, queue_drops: u64) -> (&str, Vec<(String, Value)>) 
     for attribute in &link.attributes {
         match attribute {
             LinkAttribute::IfName(own) => name = own,
+            LinkAttribute::IfAlias(alias) => match alias.strip_prefix("lldp=") {
+                Some(neighbour) => leaves.push((NEIGHBOUR.into(), word(neighbour))),
+                None => leaves.push(("state/description".into(), word(alias))),
+            },
             LinkAttribute::Mtu(mtu) => leaves.push(("state/mtu".into(), Value::UintVal((*mtu).into()))),
             LinkAttribute::Stats64(stats) => {
                 let counters = [
@@ -102,8 +109,12 @@ impl Selection {
             paths.map(|path| [prefix.map_or(&[][..], |prefix| &prefix.elem), &path.elem].concat()).collect();
         if !ENCODINGS.contains(&encoding) {
             Err(Status::unimplemented("the encodings are JSON, JSON_IETF and PROTO"))
-        } else if paths.iter().filter_map(|path| path.first()).any(|top| !top.name.ends_with("interfaces")) {
-            Err(Status::unimplemented("the only model is openconfig-interfaces"))
+        } else if paths
+            .iter()
+            .filter_map(|path| path.first())
+            .any(|top| !["interfaces", "lldp"].iter().any(|model| top.name.ends_with(model)))
+        {
+            Err(Status::unimplemented("the only models are openconfig-interfaces and openconfig-lldp"))
         } else {
             Ok(Self { paths, encoding })
         }
@@ -113,8 +124,10 @@ impl Selection {
 impl Target {
     /// A notification for each port that has something selected.
     async fn read(&self, selection: &Selection) -> Result<Vec<Notification>, Status> {
+        // A netlink socket takes one dump at a time.
+        let handle = self.0.lock().await;
         let failed = |error: rtnetlink::Error| Status::internal(error.to_string());
-        let queues: Vec<TcMessage> = self.0.qdisc().get().execute().try_collect().await.map_err(failed)?;
+        let queues: Vec<TcMessage> = handle.qdisc().get().execute().try_collect().await.map_err(failed)?;
         let roots = queues.iter().filter(|queue| queue.header.parent == TcHandle::ROOT);
         let drops =
             roots.flat_map(|queue| queue.attributes.iter().map(move |attribute| (queue.header.index, attribute)));
@@ -123,12 +136,13 @@ impl Target {
                 |(index, a)| if let TcAttribute::Stats(stats) = a { Some((index, stats.drops.into())) } else { None },
             )
             .collect();
-        let links: Vec<LinkMessage> = self.0.link().get().execute().try_collect().await.map_err(failed)?;
+        let links: Vec<LinkMessage> = handle.link().get().execute().try_collect().await.map_err(failed)?;
         let timestamp = i64::try_from(since_epoch().as_nanos()).unwrap_or(0);
-        let notification = |link: &LinkMessage| {
+        let notification = |(link, is_lldp): (&LinkMessage, bool)| {
             let (name, leaves) = leaves(link, drops.get(&link.header.index.cast_signed()).copied().unwrap_or(0));
-            let mut prefix = Path::of("interfaces/interface");
-            prefix.elem[1].key.insert("name".into(), name.into());
+            let leaves = leaves.into_iter().filter(|(leaf, _)| (leaf == NEIGHBOUR) == is_lldp);
+            let mut prefix = Path::of(if is_lldp { "lldp/interfaces/interface" } else { "interfaces/interface" });
+            prefix.elem[1 + usize::from(is_lldp)].key.insert("name".into(), name.into());
             let update = |(leaf, value): (String, Value)| {
                 let path = Path::of(&leaf);
                 let whole: Vec<&PathElem> = prefix.elem.iter().chain(&path.elem).collect();
@@ -136,11 +150,11 @@ impl Target {
                 let val = Some(TypedValue { value: Some(encode(value, selection.encoding)) });
                 wanted.then_some(Update { path: Some(path), val, duplicates: 0 })
             };
-            let update: Vec<Update> = leaves.into_iter().filter_map(update).collect();
+            let update: Vec<Update> = leaves.filter_map(update).collect();
             let served = name.starts_with("Ethernet") && !update.is_empty();
             served.then(|| Notification { timestamp, prefix: Some(prefix), update, ..Notification::default() })
         };
-        Ok(links.iter().filter_map(notification).collect())
+        Ok(links.iter().flat_map(|link| [(link, false), (link, true)]).filter_map(notification).collect())
     }
 }
 
@@ -213,6 +227,8 @@ pub fn serve(listen: std::net::SocketAddr, namespace: &FilePath) -> Result<()> {
         tokio::spawn(connection);
         eprintln!("listening on {}", listener.local_addr()?);
         let incoming = TcpIncoming::from(tokio::net::TcpListener::from_std(listener)?).with_nodelay(Some(true));
-        Ok(tonic::transport::Server::builder().serve_with_incoming(GNmiServer::new(Target(handle)), incoming).await?)
+        Ok(tonic::transport::Server::builder()
+            .serve_with_incoming(GNmiServer::new(Target(Arc::new(Mutex::new(handle)))), incoming)
+            .await?)
     })
 }

@@ -11,6 +11,7 @@ use crate::time::{Span, Time};
 use crate::traffic::{Rate, clamp};
 
 /// Everything that bounds the unclaimed bytes.
+#[derive(Default)]
 pub struct Evidence {
     pub claims: Envelope,
     /// Bytes that crossed the link but may have been dropped before an agent counted them.

@@ -1,13 +1,14 @@
 //! The samples that an answer is worked out from. Neither their order nor their repetition matters.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use crate::ports::{PortSample, SwitchReport};
+use crate::ports::{Labels, PortSample, SwitchReport};
 use crate::report::HostReport;
 use crate::time::{Span, Time};
-use crate::topology::{End, Topology};
+use crate::topology::{End, Port, Topology};
 use crate::traffic::Rate;
 
 /// The longest window. A report can be longer, when its agent was down or stalled.
@@ -60,11 +61,14 @@ pub struct Books<'a> {
     pub roster: BTreeMap<String, Enrolment>,
     hosts: BTreeMap<String, BTreeMap<(Span, u64, u64), HostReport>>,
     switches: BTreeMap<String, BTreeMap<String, Vec<PortSample>>>,
+    /// The latest of each port, with when it was said.
+    labels: BTreeMap<Port, (Time, Labels)>,
 }
 
 impl<'a> Books<'a> {
     pub fn new(topology: &'a Topology, timing: Timing, now: Time) -> Self {
-        Self { topology, timing, now, roster: BTreeMap::new(), hosts: BTreeMap::new(), switches: BTreeMap::new() }
+        let (roster, hosts, switches, labels) = Default::default();
+        Self { topology, timing, now, roster, hosts, switches, labels }
     }
 
     /// How far beyond a span its answer may need samples.
@@ -80,6 +84,10 @@ impl<'a> Books<'a> {
     pub fn add_switch(&mut self, switch: &str, report: SwitchReport) {
         let ports = self.switches.entry(switch.into()).or_default();
         for port in report.ports {
+            if port.labels != Labels::default() {
+                let known = self.labels.entry(Port { device: switch.into(), name: port.name.clone() }).or_default();
+                *known = std::mem::take(known).max((report.span.start, port.labels));
+            }
             let samples = ports.entry(port.name).or_default();
             for sample in port.samples {
                 if let Err(at) = samples.binary_search(&sample) {
@@ -87,6 +95,10 @@ impl<'a> Books<'a> {
                 }
             }
         }
+    }
+
+    pub(crate) fn labels(&self, port: &Port) -> Option<&Labels> {
+        self.labels.get(port).map(|(_, labels)| labels)
     }
 
     pub(crate) fn hosts(&self) -> impl Iterator<Item = &str> {
@@ -104,19 +116,22 @@ impl<'a> Books<'a> {
     }
 
     /// The samples taken at one end of a link, in order of time.
-    pub(crate) fn samples(&self, end: &End) -> Vec<PortSample> {
+    pub(crate) fn samples(&self, end: &End) -> Cow<'_, [PortSample]> {
         match end {
-            End::Switch(port) => {
-                self.switches.get(&port.device).and_then(|ports| ports.get(&port.name)).cloned().unwrap_or_default()
-            }
+            End::Switch(port) => self
+                .switches
+                .get(&port.device)
+                .and_then(|ports| ports.get(&port.name))
+                .map(Cow::from)
+                .unwrap_or_default(),
             End::Host(port) => {
                 let interfaces = self.reports(&port.device).flat_map(|report| &report.interfaces);
                 let own = interfaces.filter(|interface| interface.name == port.name);
                 let mut samples: Vec<_> = own.flat_map(|interface| interface.samples.iter().copied()).collect();
                 samples.sort_unstable();
-                samples
+                samples.into()
             }
-            End::Site(_) | End::Unknown => Vec::new(),
+            End::Site(_) | End::Unknown => Cow::default(),
         }
     }
 }

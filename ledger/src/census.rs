@@ -82,6 +82,16 @@ impl<'a> Census<'a> {
         }
     }
 
+    /// Whether a peer is an address of NAT or a load balancer, behind which agents may count the same bytes.
+    pub fn is_translated(&self, peer: &Peer) -> bool {
+        let translated = &self.books.topology.translated;
+        match peer {
+            Peer::Address(address) => translated.find(*address).is_some(),
+            Peer::Folded { prefix, .. } => translated.find(*prefix).is_some(),
+            _ => false,
+        }
+    }
+
     /// A peer's site, what to call it, and for how much of `window` an agent answered for it.
     pub fn place(&self, peer: &'a Peer, window: Span) -> (Option<&'a str>, Far<'a>, Duration) {
         let prefixes = &self.books.topology.prefixes;

@@ -113,6 +113,8 @@ pub fn charge<'a>(entries: impl Iterator<Item = (Entry<'a>, u64)>) -> Vec<ClaimR
             peers,
             peer_count,
             owners: 1,
+            host_count: 1,
+            ..ClaimRow::default()
         }
     };
     let mut rows: Vec<ClaimRow> = rows.into_iter().map(row).collect();
@@ -123,10 +125,18 @@ pub fn charge<'a>(entries: impl Iterator<Item = (Entry<'a>, u64)>) -> Vec<ClaimR
 /// The `limit` largest rows, and a last one of kind `other` that holds the rest.
 pub fn shorten(rows: Vec<ClaimRow>, limit: usize) -> Vec<ClaimRow> {
     let (mut listed, mut rest): (Vec<_>, Vec<_>) = rows.into_iter().partition(|row| row.owner.kind != Kind::Other);
+    let lost: Vec<ClaimRow> = listed.extract_if(.., |row| row.owner.kind == Kind::LostInTransit).collect();
     rest.extend(listed.split_off(limit.min(listed.len())));
+    listed.extend(lost);
     if !rest.is_empty() {
         let bytes = total(rest.iter().map(|row| row.bytes));
-        listed.push(ClaimRow { bytes, owners: rest.iter().map(|row| row.owners).sum(), ..ClaimRow::default() });
+        let usual_bps = rest.iter().map(|row| row.usual_bps).collect::<Option<Vec<u64>>>().map(total);
+        listed.push(ClaimRow {
+            bytes,
+            usual_bps,
+            owners: rest.iter().map(|row| row.owners).sum(),
+            ..ClaimRow::default()
+        });
     }
     listed
 }

@@ -26,14 +26,14 @@ pub struct Load {
 
 impl Load {
     pub fn of(measurement: &Measurement, capacity: Rate, window: Duration) -> Self {
-        let (bytes, habits) = (measurement.bytes(), measurement.meter.habits);
+        let (bytes, habits) = (measurement.bytes(), measurement.habits());
         let overhead = measurement.frames().unwrap_or(0).saturating_mul(habits.wire_overhead.into());
         let utilisation = |rise: u64, time: Duration| {
             Rate::of(rise.saturating_add(scale(overhead, rise, bytes)), time).0 as f64 / capacity.0 as f64
         };
         let mut load = Self { mean: utilisation(bytes, measurement.duration()), ..Self::default() };
         // A cached counter moves in steps, so its rate means something only over several cache ages.
-        let shortest = (habits.cache_age * 4).max(window / 2);
+        let shortest = ((habits.cache_age + measurement.skew) * 4).max(window / 2);
         for (span, rise) in measurement.stretches.iter().flat_map(|stretch| blocks(stretch, shortest)) {
             let utilisation = utilisation(rise, span.duration());
             load.peak = load.peak.max(utilisation);
@@ -66,6 +66,7 @@ fn blocks(stretch: &Stretch, shortest: Duration) -> Vec<(Span, u64)> {
     blocks
 }
 
+/// One link's condition, or a bundle's as a whole. `loss` is the share of frames that were dropped or lost on the way.
 pub fn condition(down: bool, load: Option<&Load>, measured: Duration, loss: Option<f64>) -> Condition {
     if down {
         Condition::Down
@@ -75,5 +76,21 @@ pub fn condition(down: bool, load: Option<&Load>, measured: Duration, loss: Opti
         Condition::Lossy
     } else {
         Condition::Ok
+    }
+}
+
+/// One full member harms the flows that are hashed to it, however empty the others are.
+pub fn of_bundle(whole: Condition, members: &[Condition]) -> Condition {
+    let any = |wanted| whole == wanted || members.contains(&wanted);
+    if members.iter().all(|&member| member == Condition::Down) {
+        Condition::Down
+    } else if any(Condition::Full) {
+        Condition::Full
+    } else if any(Condition::Down) {
+        Condition::Degraded
+    } else if any(Condition::Lossy) {
+        Condition::Lossy
+    } else {
+        whole
     }
 }

@@ -24,7 +24,7 @@ pub struct Reading {
 pub struct Stretch(Vec<Reading>);
 
 impl Stretch {
-    fn new(readings: Vec<Reading>) -> Option<Self> {
+    pub(crate) fn new(readings: Vec<Reading>) -> Option<Self> {
         (readings.len() >= 2).then_some(Self(readings))
     }
 
@@ -43,6 +43,11 @@ impl Stretch {
     /// Each pair of neighbouring readings, with the rise between them.
     pub fn steps(&self) -> impl Iterator<Item = (Span, u64)> {
         self.0.windows(2).map(|pair| (Span::new(pair[0].at, pair[1].at), pair[1].raw - pair[0].raw))
+    }
+
+    pub fn nearest(&self, at: Time) -> Reading {
+        let next = self.0.partition_point(|reading| reading.at < at).clamp(1, self.0.len() - 1);
+        std::cmp::min_by_key(self.0[next - 1], self.0[next], |reading| reading.at.distance(at))
     }
 
     /// The readings within `span`.

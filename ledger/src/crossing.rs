@@ -4,15 +4,18 @@
 //! B's addresses that have no agent. The receiver's figure is preferred because it leaves out what the link dropped.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 use std::time::Duration;
 
 use crate::attendance::Absence;
 use crate::census::{Census, Far};
 use crate::owner::{Kind, Owner, Role};
 use crate::report::{Claim, HostReport, InterfaceReport, Peer};
-use crate::time::Span;
+use crate::routes::{Crosses, Way};
+use crate::time::{Span, Time};
 use crate::topology::Port;
-use crate::traffic::{Framing, Rate};
+use crate::traffic::{Fare, Framing, Rate, Traffic, total};
+use crate::translation::Translated;
 
 /// How a claim takes part in the books of one direction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -37,13 +40,32 @@ pub struct Entry<'a> {
     pub sites: (&'a str, &'a str),
 }
 
+/// How one claim's TCP fared on its way across.
+#[derive(Clone, Copy, Debug)]
+pub struct Passage<'a> {
+    pub entry: Entry<'a>,
+    pub window: Span,
+    pub frames: u64,
+    pub fare: Fare,
+}
+
 /// The claims on one direction of a link, in the measuring port's framing.
 #[derive(Debug, Default)]
 pub struct Crossing<'a> {
     pub entries: Vec<(Entry<'a>, Span, u64)>,
+    /// The counted claims as the agents counted them.
+    pub raw: Vec<(Span, Traffic)>,
+    pub passages: Vec<Passage<'a>>,
     /// Bytes that hosts on either side moved without knowing where to, or that late agents may yet claim.
     pub unplaced: Vec<(Span, u64)>,
     pub late: Vec<(Span, u64)>,
+    /// Counted bytes that may not have crossed, or may be counted twice.
+    pub unsure: Vec<(Span, u64)>,
+    /// The bytes of each pair of sites that has several paths and no route.
+    pub unrouted: BTreeMap<(&'a str, &'a str), Vec<(Span, u64)>>,
+    /// The most that the hosts can have dropped: after the link and before their agents counted, and the reverse.
+    pub dropped_by_receivers: Vec<(Span, u64)>,
+    pub dropped_by_senders: Vec<(Span, u64)>,
     /// Bytes to or from addresses in no site, and bytes that bypassed the kernel. They excuse no gap, but may be it.
     pub outside: Vec<(Span, u64)>,
     pub bypassed: Vec<(Span, u64)>,
@@ -60,6 +82,39 @@ impl<'a> Crossing<'a> {
     /// Each counted claim's window and bytes.
     pub fn counted(&self) -> impl Iterator<Item = (Span, u64)> {
         self.entries.iter().filter(|(entry, ..)| entry.part != Part::Bid).map(|&(_, span, bytes)| (span, bytes))
+    }
+
+    pub fn count(&mut self, entry: Entry<'a>, window: Span, traffic: Traffic, framing: Framing) {
+        self.entries.push((entry, window, framing.bytes(traffic)));
+        self.raw.extend((entry.part != Part::Bid).then_some((window, traffic)));
+    }
+
+    fn note_fare(&mut self, entry: Entry<'a>, window: Span, claim: &Claim) {
+        // The acknowledgements of a transfer the other way say nothing of this one.
+        let is_this_way =
+            if entry.received { claim.rx.bytes > claim.tx.bytes } else { claim.tx.bytes >= claim.rx.bytes };
+        if claim.fare.samples > 0 && is_this_way {
+            self.passages.push(Passage { entry, window, frames: claim.tx.frames, fare: claim.fare });
+        }
+    }
+
+    /// Drops inside a host, between its port and its agent's hooks.
+    fn note_drops(&mut self, report: &HostReport, interface: &str, received: bool) {
+        use crate::vitals::Signal::*;
+        let rises = report.vitals.nics.iter().filter(|nic| nic.name == interface).flat_map(|nic| &nic.rises);
+        for rise in rises {
+            // A qdisc drops aggregates, and a NIC frames. A driver can show them two seconds late.
+            let span = Span::new(rise.span.start - Duration::from_secs(2), rise.span.end);
+            match (rise.signal, received) {
+                (RingFull | NicBufferFull | NoMemory | DroppedIn | Corrupted, true) => {
+                    self.dropped_by_receivers.push((span, rise.total.saturating_mul(crate::measure::JUMBO_FRAME)));
+                }
+                (QdiscDropped | DroppedOut, false) => {
+                    self.dropped_by_senders.push((span, rise.total.saturating_mul(1 << 16)))
+                }
+                _ => {}
+            }
+        }
     }
 
     fn note_report(&mut self, host: &'a str, report: &'a HostReport, asked: Span) {
@@ -94,118 +149,167 @@ pub struct Scope {
 }
 
 /// A host's link carries everything on its interface.
-pub fn on_host_link<'a>(census: &Census<'a>, port: &'a Port, received: bool, scope: Scope) -> Crossing<'a> {
+pub fn on_host_link<'a>(census: &Census<'a>, ports: &[&Port], received: bool, scope: Scope) -> Crossing<'a> {
     let mut crossing = Crossing::default();
-    let host = port.device.as_str();
-    for report in census.books.reports(host) {
-        for interface in report.interfaces.iter().filter(|interface| interface.name == port.name) {
-            crossing.note_report(host, report, scope.asked);
-            for claim in &interface.claims {
-                let (owner, far) = (&report.owners[claim.owner], census.place(&claim.peer, report.span).1);
-                let entry = Entry { part: Part::Own, host, owner, received, role: claim.role, far, sites: ("", "") };
-                let bytes = scope.framing.bytes(if received { claim.rx } else { claim.tx });
-                crossing.entries.push((entry, report.span, bytes));
+    if let Some((&host, absences)) = ports.first().and_then(|port| census.absences.get_key_value(port.device.as_str()))
+    {
+        for report in census.books.reports(host) {
+            for interface in report.interfaces.iter().filter(|own| ports.iter().any(|port| port.name == own.name)) {
+                crossing.note_report(host, report, scope.asked);
+                crossing.note_drops(report, &interface.name, received);
+                for claim in &interface.claims {
+                    let (owner, far) = (&report.owners[claim.owner], census.place(&claim.peer, report.span).1);
+                    let entry =
+                        Entry { part: Part::Own, host, owner, received, role: claim.role, far, sites: ("", "") };
+                    crossing.count(entry, report.span, if received { claim.rx } else { claim.tx }, scope.framing);
+                    crossing.note_fare(entry, report.span, claim);
+                }
             }
         }
+        crossing.note_absences(host, absences, scope.line_rate, scope.asked);
     }
-    let absences = census.absences.get(host).map_or(&[][..], Vec::as_slice);
-    crossing.note_absences(host, absences, scope.line_rate, scope.asked);
     crossing
 }
 
-/// The traffic from the sites in `from` to those in `to`.
-pub fn between<'a>(census: &Census<'a>, from: &BTreeSet<&str>, to: &BTreeSet<&str>, scope: Scope) -> Crossing<'a> {
-    let mut walk = Walk { census, scope, crossing: Crossing::default(), groups: BTreeMap::new() };
-    let on_a_side = |site: &&str| from.contains(site) || to.contains(site);
+/// The traffic that takes one direction of a link between sites.
+pub fn between<'a>(census: &Census<'a>, way: &Way, scope: Scope) -> Crossing<'a> {
+    let (crossing, groups, sources, translated) = Default::default();
+    let mut walk = Walk { census, way, scope, crossing, groups, sources, translated };
+    let is_involved = |site: &&str| way.sends(site) || way.receives(site);
     for (&host, absences) in &census.absences {
         let mut involved = false;
         for report in census.books.reports(host) {
             for interface in &report.interfaces {
-                if let Some(site) = census.site(host, &interface.name, &interface.addresses).filter(on_a_side) {
-                    let received = to.contains(site);
-                    let seat = Seat { host, site, received, other_side: if received { from } else { to } };
-                    walk.interface(&seat, report, interface);
+                if let Some(site) = census.site(host, &interface.name, &interface.addresses).filter(is_involved) {
+                    walk.crossing.note_report(host, report, scope.asked);
+                    let sides =
+                        [(true, way.receives(site)), (false, way.sends(site))].into_iter().filter(|side| side.1);
+                    sides.for_each(|(received, _)| walk.interface(&Seat { host, site, received }, report, interface));
                     involved = true;
                 }
             }
         }
         let known = census.books.roster.get(host).into_iter().flat_map(|known| &known.interfaces);
-        let placed = known.filter(|i| census.site(host, &i.name, &i.addresses).as_ref().is_some_and(on_a_side));
+        let placed = known.filter(|i| census.site(host, &i.name, &i.addresses).as_ref().is_some_and(is_involved));
         let speeds: Vec<u64> = placed.map(|interface| interface.speed.unwrap_or(scope.line_rate).0).collect();
         if involved || !speeds.is_empty() {
-            let most = Some(crate::traffic::total(speeds)).filter(|&sum| sum > 0).map_or(scope.line_rate, Rate);
+            let most = Some(total(speeds)).filter(|&sum| sum > 0).map_or(scope.line_rate, Rate);
             walk.crossing.note_absences(host, absences, most.min(scope.line_rate), scope.asked);
         }
     }
-    let Walk { mut crossing, groups, .. } = walk;
-    crossing.entries.extend(groups.into_iter().map(|((span, _), (bytes, entry))| (entry, span, bytes)));
-    crossing
+    walk.finish()
 }
 
 /// One host's place in one direction of a link between sites.
-struct Seat<'a, 'b> {
+struct Seat<'a> {
     host: &'a str,
     site: &'a str,
     received: bool,
-    other_side: &'b BTreeSet<&'b str>,
 }
+
+type Received<'a> = Vec<(Entry<'a>, Span, Traffic)>;
 
 struct Walk<'a, 'b> {
     census: &'b Census<'a>,
+    way: &'b Way,
     scope: Scope,
     crossing: Crossing<'a>,
-    /// Multicast crosses once however many hosts receive it: the largest figure per window, source and group.
-    groups: BTreeMap<(Span, &'a Peer), (u64, Entry<'a>)>,
+    /// Multicast crosses once however many hosts receive it: what each got, by window, source and group.
+    groups: BTreeMap<(Time, &'a Peer), BTreeMap<&'a str, Received<'a>>>,
+    /// What was sent to a group from the sending side.
+    sources: Vec<(Span, IpAddr, u64)>,
+    translated: Translated<'a>,
 }
 
 impl<'a> Walk<'a, '_> {
-    fn interface(&mut self, seat: &Seat<'a, '_>, report: &'a HostReport, interface: &'a InterfaceReport) {
-        self.crossing.note_report(seat.host, report, self.scope.asked);
+    fn interface(&mut self, seat: &Seat<'a>, report: &'a HostReport, interface: &'a InterfaceReport) {
+        self.crossing.note_drops(report, &interface.name, seat.received);
         for claim in &interface.claims {
-            let bytes = self.scope.framing.bytes(if seat.received { claim.rx } else { claim.tx });
-            if bytes > 0 {
-                self.claim(seat, report.span, &report.owners[claim.owner], claim, bytes);
+            let traffic = if seat.received { claim.rx } else { claim.tx };
+            if traffic.bytes > 0 {
+                self.claim(seat, report.span, &report.owners[claim.owner], claim, traffic);
             }
         }
     }
 
-    fn claim(&mut self, seat: &Seat<'a, '_>, window: Span, owner: &'a Owner, claim: &'a Claim, bytes: u64) {
-        let crossing = &mut self.crossing;
+    fn claim(&mut self, seat: &Seat<'a>, window: Span, owner: &'a Owner, claim: &'a Claim, traffic: Traffic) {
+        let (crossing, framing) = (&mut self.crossing, self.scope.framing);
+        let bytes = framing.bytes(traffic);
         match (owner.kind, &claim.peer) {
-            (_, Peer::Local | Peer::Group { source: None, .. }) => return,
+            (_, Peer::Local) => return,
+            (_, Peer::Group { group, source: None }) => return self.sources.push((window, *group, bytes)),
             (Kind::Bypass, _) => return crossing.bypassed.push((window, bytes)),
             (_, Peer::Unknown) => return crossing.unplaced.push((window, bytes)),
             _ => {}
         }
         let (site, far, answered) = self.census.place(&claim.peer, window);
         let Some(site) = site else { return crossing.outside.push((window, bytes)) };
-        if !seat.other_side.contains(site) {
-            return;
-        }
-        if owner.kind == Kind::Forwarded {
-            // The real end may have an agent of its own, and then this would count its bytes twice.
-            return crossing.unplaced.push((window, bytes));
-        }
         let sites = if seat.received { (site, seat.site) } else { (seat.site, site) };
+        match self.way.crosses(sites.0, sites.1) {
+            Crosses::No => return,
+            Crosses::Unrouted => return crossing.unrouted.entry(sites).or_default().push((window, bytes)),
+            Crosses::Perhaps => return crossing.unplaced.push((window, bytes)),
+            // The real end may have an agent of its own, and then this would count its bytes twice.
+            Crosses::Yes if owner.kind == Kind::Forwarded => return crossing.unplaced.push((window, bytes)),
+            Crosses::Yes => {}
+        }
         let entry =
             |part| Entry { part, host: seat.host, owner, received: seat.received, role: claim.role, far, sites };
-        let opened = claim.role == Role::Opened;
-        if matches!(claim.peer, Peer::Group { .. }) {
-            let largest = self.groups.entry((window, &claim.peer)).or_insert((0, entry(Part::Own)));
-            *largest = (*largest).max((bytes, entry(Part::Own)));
-        } else if seat.received {
-            let part = if opened || answered.is_zero() { Part::Own } else { Part::Pooled };
-            crossing.entries.push((entry(part), window, bytes));
-        } else if answered.is_zero() {
-            crossing.entries.push((entry(Part::Own), window, bytes));
+        let (opened, is_translated) = (claim.role == Role::Opened, self.census.is_translated(&claim.peer));
+        crossing.note_fare(entry(Part::Own), window, claim);
+        // Where a receiver's reports break off or resume, the senders' figures take over by clocks of their own.
+        let receiver = if let (false, Far::Host(far)) = (seat.received, far) {
+            Some(far)
         } else {
+            seat.received.then_some(seat.host)
+        };
+        let mut absences = receiver.and_then(|host| self.census.absences.get(host)).into_iter().flatten();
+        if absences.any(|absence| absence.span.end == window.start || absence.span.start == window.end) {
+            crossing
+                .unsure
+                .push((window, bytes.min(self.scope.line_rate.bytes_in(self.census.books.timing.clock_error))));
+        }
+        if matches!(claim.peer, Peer::Group { .. }) {
+            let key = (window.start.floor(self.census.books.timing.window), &claim.peer);
+            self.groups.entry(key).or_default().entry(seat.host).or_default().push((entry(Part::Own), window, traffic));
+        } else if seat.received {
+            let is_known = is_translated || !answered.is_zero();
+            self.translated.received(sites, if is_known { bytes } else { 0 });
+            crossing.count(entry(if opened || !is_known { Part::Own } else { Part::Pooled }), window, traffic, framing);
+        } else if is_translated {
+            self.translated.sent_through(entry(Part::Own), window, traffic);
+        } else if answered.is_zero() {
+            crossing.count(entry(Part::Own), window, traffic, framing);
+        } else {
+            self.translated.sent_directly(sites, bytes);
             if answered < window.duration() {
                 // The receiver's agent started or stopped in this window and may have missed any of these.
                 crossing.unplaced.push((window, bytes));
             }
             if opened {
-                crossing.entries.push((entry(Part::Bid), window, bytes));
+                crossing.count(entry(Part::Bid), window, traffic, framing);
             }
         }
+    }
+
+    fn finish(self) -> Crossing<'a> {
+        let Self { mut crossing, groups, sources, translated, scope, census, .. } = self;
+        let mut heard = BTreeSet::new();
+        for ((window, peer), receivers) in groups {
+            let largest =
+                receivers.into_values().max_by_key(|got| total(got.iter().map(|(.., traffic)| traffic.bytes)));
+            largest
+                .into_iter()
+                .flatten()
+                .for_each(|(entry, span, traffic)| crossing.count(entry, span, traffic, scope.framing));
+            heard.extend(if let Peer::Group { group, .. } = peer { Some((window, *group)) } else { None });
+        }
+        // Only a receiver shows that a group crosses, and it may have no agent.
+        let unheard = sources
+            .into_iter()
+            .filter(|(window, group, _)| !heard.contains(&(window.start.floor(census.books.timing.window), *group)));
+        crossing.unplaced.extend(unheard.map(|(window, _, bytes)| (window, bytes)));
+        translated.settle(&mut crossing, scope.framing);
+        crossing
     }
 }

@@ -53,6 +53,11 @@ impl Envelope {
         closed + passed.sum::<i128>()
     }
 
+    /// The most that can have passed during `span`.
+    pub fn most_in(&self, span: Span) -> u64 {
+        crate::traffic::clamp(self.at_most(span.end) - self.at_least(span.start))
+    }
+
     pub fn at_least(&self, at: Time) -> i128 {
         self.sum(at, |span, bytes, rate| rate.map_or(0, |rate| bytes.saturating_sub(rate.bytes_in(span.end.since(at)))))
     }

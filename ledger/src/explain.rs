@@ -5,44 +5,76 @@ use std::time::Duration;
 
 use crate::books::Books;
 use crate::census::Census;
-use crate::charge::{charge, shorten};
-use crate::condition::{Load, condition};
+use crate::charge::shorten;
+use crate::condition::Load;
 use crate::crossing::{self, Crossing, Scope};
-use crate::evidence::evidence;
-use crate::explanation::{Direction, Explanation, LinkKind};
-use crate::measure::{Measurement, Meter, reach, share_by_time};
-use crate::ports::{Field, Habits};
-use crate::reasons::{late, no_agent, not_seen, verdict, why_unmeasured};
-use crate::routes::{self, NoRoute};
+use crate::explanation::{ClaimRow, Condition, Direction, Explanation, Verdict};
+use crate::grouping::{Grouping, Key, Teams, group};
+use crate::judging::Judge;
+use crate::measure::{Measurement, reach, share_within};
+use crate::ports::Habits;
+use crate::reasons::{not_seen, why_unmeasured};
+use crate::routes::{Map, NoRoute, Way};
+use crate::rows::Rows;
+use crate::series::{Grid, mean, whole};
+use crate::squeeze::Crowding;
+use crate::suspects::Trace;
 use crate::time::Span;
-use crate::topology::{End, Link};
-use crate::traffic::{Framing, Rate, clamp, total};
+use crate::topology::{Bundle, End, Link, Port};
+use crate::traffic::{Rate, total};
+use crate::usual::{self, Past};
+use crate::weighing::weigh;
 
 /// The span that a point in time stands for when there is no incident around it.
 pub const AROUND: Duration = Duration::from_secs(300);
+/// How much of the time before a span is wanted in the books, for suspects, the squeezed and usual rates.
+pub const HISTORY: Duration = Duration::from_secs(600);
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// Claims to list each way.
+    pub rows: usize,
+    pub by: Option<Grouping>,
+    pub teams: Teams,
+    /// Leave out all that compares the span with another time: suspects, the squeezed and usual rates.
+    pub brief: bool,
+    pub working: bool,
+    /// Each direction at the same time on earlier days.
+    pub days: [Vec<Past>; 2],
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { rows: 50, by: None, teams: Teams::new(), brief: false, working: false, days: Default::default() }
+    }
+}
 
 /// Answers for any number of links over one span.
 pub struct Explainer<'a> {
     books: &'a Books<'a>,
     census: Census<'a>,
+    map: Map<'a>,
     asked: Span,
 }
 
-/// The books of one link over `span`, with at most `rows` claims listed each way.
-pub fn explain(books: &Books, link: &Link, span: Span, rows: usize) -> Explanation {
-    Explainer::new(books, span).explain(link, rows)
+pub fn explain(books: &Books, bundle: &Bundle, span: Span, options: &Options) -> Explanation {
+    Explainer::new(books, span).explain(bundle, options)
 }
+
+/// The claims on one direction, and for a link between sites whose they can be.
+type Claims<'a> = (Crossing<'a>, Option<Way>);
 
 impl<'a> Explainer<'a> {
     pub fn new(books: &'a Books<'a>, asked: Span) -> Self {
-        Self { books, census: Census::take(books, asked), asked }
+        Self { books, census: Census::take(books, asked), map: Map::of(books.topology), asked }
     }
 
-    pub fn explain(&self, link: &'a Link, rows: usize) -> Explanation {
+    pub fn explain(&self, bundle: &Bundle, options: &Options) -> Explanation {
         let (mut late, mut agents) = (BTreeSet::new(), BTreeSet::new());
         let directions = [0, 1].map(|from| {
-            let (mut direction, crossing) = self.direction(link, from);
-            direction.claims = shorten(direction.claims, rows);
+            let (mut direction, crossing) = self.direction(bundle, from, options);
+            direction.claims = shorten(direction.claims, options.rows);
+            direction.squeezed.truncate(options.rows.max(10));
             late.extend(crossing.absent.keys().copied());
             agents.extend(crossing.reporting.iter().chain(crossing.absent.keys()).copied());
             direction
@@ -50,60 +82,53 @@ impl<'a> Explainer<'a> {
         let measured = directions.iter().filter(|direction| direction.measured_bytes.is_some());
         let span = measured.map(|direction| Span::new(direction.start, direction.end)).reduce(Span::hull);
         let Span { start, end } = span.unwrap_or(self.asked);
-        let kind = match link.host() {
-            Some(_) => LinkKind::Host,
-            None if routes::is_wan(self.books.topology, link) => LinkKind::Wan,
-            None => LinkKind::Other,
-        };
         Explanation {
-            link: link.name.clone(),
-            kind,
+            link: bundle.name.clone(),
+            kind: self.books.topology.kind(bundle),
             start,
             end,
             provisional: !late.is_empty(),
             late_agents: late.into_iter().map(String::from).collect(),
             agents: agents.len(),
             directions: directions.into(),
+            circuits: bundle.members.iter().filter_map(|link| link.circuit.clone()).collect(),
+            by: options.by,
             ..Explanation::default()
         }
     }
 
-    fn crossing(&self, link: &'a Link, from: usize, scope: Scope) -> Result<Crossing<'a>, NoRoute> {
-        if let Some(port) = link.host() {
-            return Ok(crossing::on_host_link(&self.census, port, link.ends[from].port() != Some(port), scope));
+    fn claims(&self, bundle: &Bundle, from: usize, seen: Option<&Measurement>) -> Result<Claims<'a>, NoRoute> {
+        let scope = Scope {
+            asked: seen.map_or(self.asked, Measurement::span),
+            framing: seen.map_or(Habits::LINUX, Measurement::habits).framing,
+            line_rate: seen.map_or(Habits::LINUX.ceiling(None), Measurement::ceiling),
+        };
+        let ports: Vec<&Port> = bundle.members.iter().filter_map(Link::host).collect();
+        if !ports.is_empty() {
+            let received = !matches!(bundle.members[0].ends[from], End::Host(_));
+            return Ok((crossing::on_host_link(&self.census, &ports, received, scope), None));
         }
-        let sides = routes::sides(self.books.topology, link)?;
-        Ok(crossing::between(&self.census, &sides[from], &sides[1 - from], scope))
+        let way = self.map.way(self.books.topology, bundle, from)?;
+        Ok((crossing::between(&self.census, &way, scope), Some(way)))
     }
 
-    fn direction(&self, link: &'a Link, from: usize) -> (Direction, Crossing<'a>) {
-        let (books, ends) = (self.books, [&link.ends[from], &link.ends[1 - from]]);
-        let measurement = Measurement::take(books, link, from, self.asked);
-        let meter = measurement.as_ref().map(|measurement| &measurement.meter);
-        let habits = meter.map_or(Habits::LINUX, |meter| meter.habits);
-        let at_switch = meter.is_some_and(|meter| matches!(meter.end, End::Switch(_)));
-        let per_frame = link.framing.filter(|_| at_switch).unwrap_or(habits.framing.per_frame);
-        let span = measurement.as_ref().map_or(self.asked, Measurement::span);
-        let scope = Scope {
-            asked: span,
-            framing: Framing { per_frame, ..habits.framing },
-            line_rate: meter.map_or(habits.ceiling(None), Meter::ceiling),
+    fn direction(&self, bundle: &Bundle, from: usize, options: &Options) -> (Direction, Crossing<'a>) {
+        let (books, ends) = (self.books, [from, 1 - from].map(|end| &bundle.members[0].ends[end]));
+        let measurement = Measurement::take(books, &bundle.members, from, self.asked);
+        let (seen, span) = (measurement.as_ref(), measurement.as_ref().map_or(self.asked, Measurement::span));
+        let ((crossing, way), no_route) = match self.claims(bundle, from, seen) {
+            Ok(claims) => (claims, None),
+            Err(reason) => (Claims::default(), Some(reason)),
         };
-        let (crossing, no_route) = match self.crossing(link, from, scope) {
-            Ok(crossing) => (crossing, None),
-            Err(reason) => (Crossing::default(), Some(reason)),
+        let share = |window: Span, bytes: u64| {
+            seen.map_or_else(|| share_within(span, window, bytes), |seen| seen.share(window, bytes))
         };
-        let share = |window: Span, bytes: u64| match &measurement {
-            Some(measurement) => measurement.share(window, bytes),
-            None => share_by_time(window.overlap(span).unwrap_or_default().duration(), window, bytes),
-        };
-        let claims = charge(crossing.entries.iter().map(|&(entry, window, bytes)| (entry, share(window, bytes))));
+        let rows = Rows { crossing: &crossing, by: options.by, teams: &options.teams };
+        let each = rows.each(span, share);
         // Between sites, having no agents at all is a fact about the books. On a host's link it is no information.
-        let claimable = !crossing.reporting.is_empty()
-            || (no_route.is_none() && link.host().is_none() && measurement.is_some() && crossing.late.is_empty());
+        let claimable = !crossing.reporting.is_empty() || (way.is_some() && seen.is_some() && crossing.late.is_empty());
         let sum = |named_only: bool| {
-            let rows = claims.iter().filter(|row| !named_only || row.owner.is_named());
-            claimable.then(|| total(rows.map(|row| row.bytes)))
+            claimable.then(|| total(each.iter().filter(|row| !named_only || row.owner.is_named()).map(|row| row.bytes)))
         };
         let site = |end: &End| books.topology.site_of_end(end).map(String::from);
         let mut direction = Direction {
@@ -116,56 +141,96 @@ impl<'a> Explainer<'a> {
             seconds: span.seconds(),
             claimed_bytes: sum(false),
             named_bytes: sum(true),
-            framing_bytes: per_frame,
-            capacity_bps: link.capacity.or(meter.and_then(|meter| meter.speed)).map(|rate| rate.0),
-            unmeasured: self.unmeasured(measurement.as_ref()),
+            framing_bytes: seen.map_or(0, |seen| seen.habits().framing.per_frame),
+            unmeasured: self.unmeasured(seen),
             not_seen: not_seen(&crossing, share),
-            claims,
             ..Direction::default()
         };
-        let Some(measurement) = &measurement else {
-            direction.reason = why_unmeasured(books, link, self.asked);
+        weigh(books, bundle, from, seen, &mut direction);
+        let mut claims = group(each, options.by, &options.teams);
+        let Some(seen) = seen else {
+            direction.reason = why_unmeasured(books, bundle, from, self.asked);
+            direction.claims = claims.into_iter().map(|(_, row)| row).collect();
             return (direction, crossing);
         };
-        self.weigh(&mut direction, measurement, ends);
-        match (no_route, direction.claimed_bytes) {
-            (Some(reason), _) => direction.reason = reason.to_string(),
-            (None, None) if crossing.absent.is_empty() => direction.reason = no_agent(link),
-            (None, None) => direction.reason = late(&crossing),
-            (None, Some(claimed)) => {
-                let evidence = evidence(books, link, from, measurement, &crossing, direction.capacity_bps);
-                let balance = evidence.balance(&measurement.stretches);
-                let unclaimed = i128::from(measurement.bytes()) - i128::from(claimed);
-                let bound = if unclaimed >= 0 { unclaimed - balance.lowest } else { balance.highest - unclaimed };
-                direction.unclaimed_bytes = i64::try_from(unclaimed).ok();
-                direction.uncertainty_bytes = Some(clamp(bound));
-                (direction.verdict, direction.reason) = verdict(&balance, &crossing, link);
-            }
+        let judge = Judge { books, map: &self.map, bundle, from, seen, crossing: &crossing, way: way.as_ref() };
+        let lost = judge.judge(no_route, options.working, &mut direction);
+        let mut just_before = None;
+        if !options.brief && direction.claimed_bytes.is_some() {
+            just_before = self.look_back(&judge, rows, &mut claims, &mut direction);
         }
+        direction.claims = claims.into_iter().map(|(_, row)| row).chain(lost).collect();
+        usual::mark(&mut direction, &options.days[from], just_before.as_ref(), options.by);
         (direction, crossing)
     }
 
-    /// Fills in what the counters alone can say.
-    fn weigh(&self, direction: &mut Direction, measurement: &Measurement, ends: [&End; 2]) {
-        let [sender, receiver] = ends.map(|end| Meter::at(self.books, end));
-        let capacity = direction.capacity_bps.map(Rate);
-        let load = capacity.map(|capacity| Load::of(measurement, capacity, self.books.timing.window));
-        direction.seconds = measurement.duration().as_secs_f64();
-        direction.measured_at = Some(measurement.meter.end.to_string());
-        direction.measured_bytes = Some(measurement.bytes());
-        direction.measured_frames = measurement.frames();
-        direction.dropped_frames = sender.rise(Field::OutDiscards, &measurement.spans());
-        let loss = direction.dropped_frames.zip(direction.measured_frames);
-        let loss = loss.map(|(dropped, sent)| dropped as f64 / (dropped as f64 + sent as f64).max(1.0));
-        let down = sender.was_down(measurement.span()) || receiver.was_down(measurement.span());
-        direction.condition = condition(down, load.as_ref(), measurement.duration(), loss);
-        if let Some(load) = load {
-            direction.utilisation = Some(load.mean);
-            direction.peak_utilisation = Some(load.peak);
-            direction.full = load.full;
-        } else {
-            direction.not_seen.push("the port gives no speed, so load is not judged; set the link's capacity".into());
+    /// Sets the span against the minutes before it: finds suspects and the squeezed, and returns those minutes.
+    fn look_back(
+        &self,
+        judge: &Judge,
+        rows: Rows,
+        claims: &mut [(Key, ClaimRow)],
+        direction: &mut Direction,
+    ) -> Option<Past> {
+        let (books, window, Judge { bundle, from, crossing, .. }) = (self.books, self.books.timing.window, *judge);
+        let span = judge.seen.span();
+        // Before any agent reported, everything would look unclaimed and everyone new.
+        let first_report = crossing
+            .reporting
+            .iter()
+            .filter_map(|host| books.reports(host).next())
+            .map(|report| report.span.start)
+            .min();
+        let history = Span::new((span.start - HISTORY).max(first_report.unwrap_or_default()).min(span.start), span.end);
+        let lost = direction.transit.is_some_and(|transit| transit.lost_bytes > 0);
+        let whole_time =
+            if lost { Measurement::received } else { Measurement::take }(books, &bundle.members, from, history)?;
+        let history = Span::new(history.start.max(whole_time.span().start), history.end);
+        let unclaimed = |grid: &Grid| {
+            let mut series = grid.of_counter(&whole_time.context);
+            crossing.counted().for_each(|(window, bytes)| grid.subtract(&mut series, window, bytes));
+            series
+        };
+        if let Some(way) = judge.way.filter(|_| direction.verdict == Verdict::Gap && direction.suggestion.is_none()) {
+            // A counter that is refreshed seldom moves in steps of its own, which are no turns of the gap.
+            let grid = Grid::over(
+                history,
+                window,
+                (whole_time.habits().cache_age + whole_time.skew).min(history.duration() / 16),
+                240,
+            );
+            let crossing_of =
+                |link: &Link, from| Some(self.claims(&books.topology.bundle_of(link), from, None).ok()?.0);
+            let gap_bytes = direction.unclaimed_bytes.unwrap_or(0).max(0).unsigned_abs();
+            direction.suspects = Trace {
+                books,
+                bundle,
+                way,
+                grid: &grid,
+                gap: &unclaimed(&grid),
+                span,
+                gap_bytes,
+                crossing_of: &crossing_of,
+            }
+            .suspects();
         }
+        let grid = Grid::over(history, window, window, 240);
+        let mut calm = 0..grid.place(span.start);
+        if let Some(capacity) = direction.capacity_bps.filter(|_| direction.condition == Condition::Full) {
+            let full = [Load::of(&whole_time, Rate(capacity), window).full, direction.full.clone()].concat();
+            let (owners, unclaimed) = (rows.series(&grid), &unclaimed(&grid));
+            let crowding =
+                Crowding { grid: &grid, full: &full, span, capacity: capacity as f64 / 8.0, owners, unclaimed };
+            match crowding.steps() {
+                Some(steps) => (direction.squeezed, calm) = (crowding.find(&steps, rows, claims), 0..steps.start - 1),
+                None => {
+                    direction.not_seen.push("who was squeezed: the link was already full when the record begins".into())
+                }
+            }
+        }
+        let (before, measured) = (grid.span(calm.clone()), mean(&grid.of_counter(&whole_time.context)[calm.clone()]));
+        let then = (calm.len() >= 2 && !measured.is_nan()).then(|| rows.grouped(before))?;
+        Some(Past::of(Rate(whole(measured * 8.0)), then.iter().map(|(_, row)| row), before.duration(), rows.by))
     }
 
     fn unmeasured(&self, measurement: Option<&Measurement>) -> Vec<Span> {

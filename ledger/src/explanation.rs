@@ -2,8 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::grouping::Grouping;
 use crate::owner::Owner;
 use crate::time::{Span, Time};
+use crate::topology::PortRole;
 
 /// About the books.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,6 +26,8 @@ pub enum Condition {
     Ok,
     Full,
     Lossy,
+    /// A member of the bundle is down.
+    Degraded,
     Down,
     #[default]
     #[serde(other)]
@@ -48,12 +52,17 @@ pub struct PeerShare {
     pub bytes: u64,
 }
 
-/// What one owner on one host is charged.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// What one owner is charged: on one host, or on all those of a job or another group.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct ClaimRow {
     #[serde(flatten)]
     pub owner: Owner,
+    /// `None` if there are several; then `hosts` has the largest of `host_count`.
     pub host: Option<String>,
+    pub hosts: Vec<String>,
+    pub host_count: usize,
+    pub team: Option<String>,
     /// Whether the host received these bytes, or sent them.
     pub received: bool,
     /// Mostly on connections that the peers opened: this owner only answered.
@@ -64,20 +73,159 @@ pub struct ClaimRow {
     pub peer_count: usize,
     /// How many rows this one stands for.
     pub owners: usize,
+    /// `None` if there is nothing to compare with.
+    pub usual_bps: Option<u64>,
+    pub new: bool,
+    /// It grew by a tenth of the link as the link filled.
+    pub squeezing: bool,
+    pub rtt_ms: Option<f64>,
+    /// The share of its segments that were sent again.
+    pub retransmitted: Option<f64>,
+}
+
+/// A figure from before the link filled, and from while it was full.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Shift<T> {
+    pub before: T,
+    pub during: T,
+}
+
+/// An owner who kept trying and got less.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Squeezed {
+    #[serde(flatten)]
+    pub row: ClaimRow,
+    pub rate_shift_bps: Shift<u64>,
+    pub rtt_shift_ms: Option<Shift<f64>>,
+    pub retransmit_shift: Option<Shift<f64>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Side {
+    Sending,
+    Receiving,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Confidence {
+    Strong,
+    #[serde(other)]
+    Possible,
+}
+
+/// What is on a switch's port, as far as anything tells.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Occupant {
+    pub port: String,
+    /// As declared, or else from its link, LLDP or description.
+    pub name: Option<String>,
+    pub role: Option<PortRole>,
+    pub has_agent: bool,
+    pub team: Option<String>,
 }
 
 /// A port through which a gap may have come or gone.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Suspect {
-    pub port: String,
-    pub side: String,
+    #[serde(flatten)]
+    pub occupant: Occupant,
+    pub side: Side,
     pub bytes: u64,
-    pub confidence: String,
+    pub confidence: Confidence,
     pub tied_with: Vec<String>,
+    pub evidence: String,
+}
+
+/// One link of a bundle, in one direction.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Member {
+    pub link: String,
+    pub from: String,
+    pub to: String,
+    pub condition: Condition,
+    pub measured_bytes: Option<u64>,
+    pub capacity_bps: Option<u64>,
+    pub utilisation: Option<f64>,
+    pub dropped_frames: Option<u64>,
+}
+
+/// What one end of a link sent and the other never got, beyond what timing can explain.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Transit {
+    pub lost_bytes: u64,
+    pub lost_frames: Option<u64>,
+}
+
+/// A host's link at its three places of counting, in the port's terms.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Steps {
+    pub switch_bytes: Option<u64>,
+    pub driver_bytes: Option<u64>,
+    pub ebpf_bytes: Option<u64>,
+    /// `switch_to_driver` or `driver_to_ebpf`: the step at which the figures part.
+    pub differs_at: Option<String>,
+}
+
+/// A byte counter's first and last reading of an unbroken stretch. They are texts, since they can pass 2^53.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CounterRise {
+    pub port: String,
+    pub counter: String,
+    pub start: Time,
+    pub end: Time,
+    pub first: String,
+    pub last: String,
+    pub bytes: u64,
+}
+
+/// The arithmetic behind a verdict.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Working {
+    pub counters: Vec<CounterRise>,
+    /// The agents' claims as they counted them, and what the port's framing adds.
+    pub agent_bytes: u64,
+    pub agent_frames: u64,
+    pub framing_bytes: i64,
+    pub cache_age_seconds: f64,
+    pub clock_error_seconds: f64,
+    pub tolerance_bps: u64,
+    /// The most that drops after the link, drops before it, and late or unplaced claims can be.
+    pub dropped_after_bytes: u64,
+    pub dropped_before_bytes: u64,
+    pub doubtful_bytes: u64,
+    /// The unclaimed bytes lie between these.
+    pub lowest_bytes: i64,
+    pub highest_bytes: i64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Suggestion {
+    pub why: String,
+    /// Lines of TOML.
+    pub add: String,
+}
+
+/// What `usual_bps` is taken from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Baseline {
+    /// The same time of day, on up to three days before.
+    EarlierDays,
+    #[serde(other)]
+    JustBefore,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Change {
+    pub at: Time,
+    pub what: String,
 }
 
 /// The books of one direction. `measured_bytes = claimed_bytes + unclaimed_bytes`, exactly; what is not known is `None`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Direction {
     pub from: String,
     pub to: String,
@@ -115,12 +263,24 @@ pub struct Direction {
     pub unmeasured: Vec<Span>,
     pub claims: Vec<ClaimRow>,
     pub suspects: Vec<Suspect>,
-    pub squeezed: Vec<ClaimRow>,
+    pub squeezed: Vec<Squeezed>,
+    /// Empty unless the link is a bundle.
+    pub members: Vec<Member>,
+    /// `None` unless both ends counted.
+    pub transit: Option<Transit>,
+    pub steps: Option<Steps>,
+    pub baseline: Option<Baseline>,
+    pub usual_bps: Option<u64>,
+    /// What to add to the configuration, where the data points to something.
+    pub suggestion: Option<Suggestion>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub working: Option<Working>,
     /// What could not be seen, in words.
     pub not_seen: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Explanation {
     pub link: String,
     pub kind: LinkKind,
@@ -135,4 +295,9 @@ pub struct Explanation {
     pub agents: usize,
     pub directions: Vec<Direction>,
     pub findings: Vec<String>,
+    pub circuits: Vec<String>,
+    /// To the configuration, from a day before the span to its end, as far as they bear on this link.
+    pub changes: Vec<Change>,
+    /// How the claims are grouped, if not by owner and job.
+    pub by: Option<Grouping>,
 }

@@ -60,6 +60,7 @@ pub fn merge(claims: Vec<Claim>) -> Vec<Claim> {
         if let Some(sum) = out.get_mut(at) {
             sum.rx += claim.rx;
             sum.tx += claim.tx;
+            sum.fare += claim.fare;
         } else {
             out.push(claim);
         }

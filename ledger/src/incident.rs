@@ -4,14 +4,16 @@ use crate::books::Books;
 use crate::condition::Load;
 use crate::measure::{Measurement, reach};
 use crate::time::{Span, Time};
-use crate::topology::Link;
+use crate::topology::Bundle;
 
-/// The time within `search` during which `link` was full, either way, at or just before `at`.
-pub fn incident_around(books: &Books, link: &Link, at: Time, search: Span) -> Option<Span> {
+/// The time within `search` during which `bundle` or one of its members was full, either way, at or just before `at`.
+pub fn incident_around(books: &Books, bundle: &Bundle, at: Time, search: Span) -> Option<Span> {
     let window = books.timing.window;
     let mut full: Vec<Span> = Vec::new();
-    for measurement in (0..2).filter_map(|from| Measurement::take(books, link, from, search)) {
-        if let Some(capacity) = link.capacity.or(measurement.meter.speed) {
+    for (link, from) in bundle.members.iter().flat_map(|link| [(link, 0), (link, 1)]) {
+        if let Some(measurement) = Measurement::take(books, std::slice::from_ref(link), from, search)
+            && let Some(capacity) = link.capacity.or(measurement.parts[0].meter.speed)
+        {
             full.extend(Load::of(&measurement, capacity, window).full);
         }
     }

@@ -18,6 +18,8 @@ pub enum Kind {
     Bypass,
     /// Seen by the NIC while the agent was down or its hooks were off.
     Unseen,
+    /// Sent by one end of a link and never received by the other.
+    LostInTransit,
     /// What a list leaves out, or a kind from a newer agent.
     #[default]
     #[serde(other)]
@@ -80,6 +82,7 @@ impl Owner {
             Kind::Overflow => "table overflow",
             Kind::Bypass => "kernel bypass",
             Kind::Unseen => "unseen",
+            Kind::LostInTransit => "lost in transit",
             Kind::Other => "",
         };
         match (&self.program, &self.via, self.kind) {

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::time::{Span, Time};
 use crate::traffic::{Framing, Rate};
 
@@ -85,6 +87,16 @@ pub fn latest(samples: &[PortSample], field: Field) -> Option<u64> {
 pub struct PortSamples {
     pub name: String,
     pub samples: Vec<PortSample>,
+    /// Only in some reports, since they seldom change.
+    pub labels: Labels,
+}
+
+/// What a switch says is on a port.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Labels {
+    /// The system name of its LLDP neighbour.
+    pub neighbour: Option<String>,
+    pub description: Option<String>,
 }
 
 /// What arrived from one switch during one window.
@@ -95,7 +107,7 @@ pub struct SwitchReport {
 }
 
 /// How a kind of device counts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Habits {
     /// How much older than its timestamp a counter can be.
     pub cache_age: Duration,

@@ -4,16 +4,27 @@ use crate::balance::{Balance, Proof};
 use crate::books::Books;
 use crate::crossing::Crossing;
 use crate::explanation::Verdict;
+use crate::measure::Measurement;
 use crate::text;
 use crate::time::Span;
-use crate::topology::{End, Link};
+use crate::topology::{Bundle, End, Link};
 use crate::traffic::total;
 
-pub fn why_unmeasured(books: &Books, link: &Link, asked: Span) -> String {
+pub fn why_unmeasured(books: &Books, bundle: &Bundle, from: usize, asked: Span) -> String {
     let timing = books.timing;
     if asked.start >= timing.horizon(books.now) - timing.clock_error - timing.window {
         return "the samples for this time are not in yet".into();
     }
+    let is_silent = |link: &&Link| Measurement::take(books, std::slice::from_ref(link), from, asked).is_none();
+    let silent: Vec<&Link> = bundle.members.iter().filter(is_silent).collect();
+    match silent[..] {
+        [] => "the members' counters were never read at the same time".into(),
+        [link, ..] if silent.len() == bundle.members.len() => why_silent(books, link),
+        [link, ..] => format!("the member {} is not measured: {}", link.name, why_silent(books, link)),
+    }
+}
+
+fn why_silent(books: &Books, link: &Link) -> String {
     let misnamed = link.ends.iter().find_map(|end| {
         let End::Switch(port) = end else { return None };
         let known: Vec<String> = books.ports(&port.device).map(|(name, _)| name.into()).collect();
@@ -54,8 +65,8 @@ pub fn verdict(balance: &Balance, crossing: &Crossing, link: &Link) -> (Verdict,
         (Some(proof), None, None) => {
             let cause = match link.host() {
                 _ if !crossing.late.is_empty() && !crossing.absent.is_empty() => late(crossing),
-                None if !crossing.unplaced.is_empty() => {
-                    "agents moved enough bytes whose peers they did not see".into()
+                None if !crossing.unplaced.is_empty() || !crossing.unrouted.is_empty() => {
+                    "agents moved enough bytes whose other end cannot be placed".into()
                 }
                 _ => "the last reports are not in yet".into(),
             };
@@ -69,8 +80,10 @@ pub fn verdict(balance: &Balance, crossing: &Crossing, link: &Link) -> (Verdict,
 }
 
 pub fn not_seen(crossing: &Crossing, share: impl Fn(Span, u64) -> u64) -> Vec<String> {
+    let unrouted: Vec<(Span, u64)> = crossing.unrouted.values().flatten().copied().collect();
     let amounts = [
         (&crossing.unplaced, "that agents counted without both ends known"),
+        (&unrouted, "between sites that have several paths and no route"),
         (&crossing.outside, "exchanged with addresses in no site"),
         (&crossing.bypassed, "that bypassed hosts' kernels"),
     ];

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::owner::{Owner, Role};
 use crate::ports::PortSample;
 use crate::time::Span;
-use crate::traffic::Traffic;
+use crate::traffic::{Fare, Traffic};
 use crate::vitals::{Facts, Vitals};
 
 /// The other end of some traffic.
@@ -43,6 +43,7 @@ pub struct Claim {
     pub peer: Peer,
     pub rx: Traffic,
     pub tx: Traffic,
+    pub fare: Fare,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

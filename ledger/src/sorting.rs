@@ -11,7 +11,7 @@ use crate::owner::{Kind, Owner, Role};
 use crate::peers::is_routable;
 use crate::report::{Claim, Peer};
 use crate::time::Time;
-use crate::traffic::Traffic;
+use crate::traffic::{Fare, Traffic};
 
 /// How long an address that is on no interface stays the host's after its last packet.
 const ADDRESS_MEMORY: Duration = Duration::from_secs(600);
@@ -37,6 +37,7 @@ pub struct Count {
     pub ends: Ends,
     pub rx: Traffic,
     pub tx: Traffic,
+    pub fare: Fare,
 }
 
 /// One interface's addresses: those configured on it, and those that sockets were seen to receive on through it,
@@ -77,7 +78,7 @@ impl Sorter {
                 ),
             };
             let owner = count.owner.unwrap_or_else(|| owners.intern(&Owner::of_kind(kind)));
-            Claim { owner, role: count.role, peer, rx: count.rx, tx: count.tx }
+            Claim { owner, role: count.role, peer, rx: count.rx, tx: count.tx, fare: count.fare }
         };
         counts.iter().map(claim).collect()
     }
@@ -98,7 +99,7 @@ mod tests {
         let owner = owned.then(|| owners.intern(&Owner::of_kind(Kind::Process)));
         let ends = Ends::Ip { local: local.parse().unwrap(), peer: peer.parse().unwrap() };
         let rx = Traffic { bytes: 100, frames: 1, padding: 0 };
-        let count = Count { owner, role: Role::Unknown, ends, rx, tx: Traffic::default() };
+        let count = Count { owner, role: Role::Unknown, ends, rx, tx: Traffic::default(), fare: Fare::default() };
         let claim = sorter.sort(&[count], &["198.18.1.2/24".parse().unwrap()], &mut owners, Time::default()).remove(0);
         (owners.list()[claim.owner].kind, claim.peer)
     }

@@ -3,6 +3,8 @@
 use std::ops::AddAssign;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 /// Frames as the agent counts them: Ethernet header and payload, without FCS, VLAN tag or padding.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Traffic {
@@ -34,8 +36,26 @@ impl AddAssign for Traffic {
     }
 }
 
+/// How some TCP traffic fared, as its sockets saw it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Fare {
+    /// Segments that were sent again.
+    pub retransmits: u64,
+    /// The sum of this many samples of the round-trip time. With none, nothing is known of retransmits either.
+    pub rtt_micros: u64,
+    pub samples: u64,
+}
+
+impl AddAssign for Fare {
+    fn add_assign(&mut self, other: Self) {
+        self.retransmits = self.retransmits.saturating_add(other.retransmits);
+        self.rtt_micros = self.rtt_micros.saturating_add(other.rtt_micros);
+        self.samples = self.samples.saturating_add(other.samples);
+    }
+}
+
 /// How a counter's bytes differ from the agent's.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Framing {
     /// Bytes more (or fewer) for each frame: 4 for the FCS, 4 for a VLAN tag, 50 for VXLAN.
     pub per_frame: i32,
@@ -52,7 +72,7 @@ impl Framing {
 }
 
 /// Bits a second.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Rate(pub u64);
 
 impl Rate {

@@ -1,15 +1,18 @@
 //! Folds a stream of samples into one report a window, within fixed limits.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
-use ledger::ports::{Field, PortSample, PortSamples, SwitchReport};
-use ledger::time::Span;
+use ledger::ports::{Field, Labels, PortSample, PortSamples, SwitchReport};
+use ledger::time::{Span, Time};
 
 pub const MAX_PORTS: usize = 4096;
 /// For one port in one window. Counters are cumulative, so keeping only the newest of the rest loses no bytes.
 const MAX_SAMPLES: usize = 64;
 /// A port that is not heard of for this many windows is forgotten.
 const MEMORY: u32 = 360;
+/// Labels are stored this often, and when they change. Every question reads at least this much time.
+const LABEL_EVERY: Duration = ledger::books::MAX_WINDOW;
 
 #[derive(Debug, Default)]
 struct Port {
@@ -17,6 +20,9 @@ struct Port {
     /// Speed, state and MTU as last heard. They come apart from the counters, and are stored with them.
     state: PortSample,
     quiet_windows: u32,
+    labels: Labels,
+    /// When they were last in a report.
+    labelled: Option<Time>,
 }
 
 #[derive(Debug, Default)]
@@ -51,6 +57,22 @@ impl Gatherer {
         counted
     }
 
+    pub fn label(&mut self, ports: Vec<(String, Labels)>) {
+        for (name, Labels { neighbour, description }) in ports {
+            if self.0.len() < MAX_PORTS || self.0.contains_key(&name) {
+                let port = self.0.entry(name).or_default();
+                let latest =
+                    |new: Option<String>, old: &Option<String>| new.or(old.clone()).filter(|text| !text.is_empty());
+                let labels = Labels {
+                    neighbour: latest(neighbour, &port.labels.neighbour),
+                    description: latest(description, &port.labels.description),
+                };
+                port.labelled = port.labelled.filter(|_| labels == port.labels);
+                port.labels = labels;
+            }
+        }
+    }
+
     /// All that was added since the last call.
     pub fn take(&mut self, span: Span) -> SwitchReport {
         let mut ports = Vec::new();
@@ -62,7 +84,10 @@ impl Gatherer {
                     .fields()
                     .chain(last.fields())
                     .fold(PortSample::new(last.at), |all, (f, value)| all.with(f, value));
-                ports.push(PortSamples { name: name.clone(), samples });
+                let is_due = port.labelled.is_none_or(|at| span.start.distance(at) >= LABEL_EVERY);
+                port.labelled = if is_due { Some(span.start) } else { port.labelled };
+                let labels = if is_due { port.labels.clone() } else { Labels::default() };
+                ports.push(PortSamples { name: name.clone(), samples, labels });
             }
             port.quiet_windows += 1;
             port.quiet_windows < MEMORY
@@ -73,8 +98,6 @@ impl Gatherer {
 
 #[cfg(test)]
 mod tests {
-    use ledger::time::Time;
-
     use super::*;
 
     fn leaf(second: i64, field: Field, value: u64) -> Vec<(String, PortSample)> {

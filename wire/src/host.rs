@@ -10,7 +10,7 @@ use ledger::report::{Claim, Hook, HookState, HostReport, InterfaceReport, Peer};
 use ledger::sorting::MAX_ADDRESSES;
 use ledger::text::bounded;
 use ledger::time::Time;
-use ledger::traffic::{Rate, Traffic};
+use ledger::traffic::{Fare, Rate, Traffic};
 use ledger::vitals::Vitals;
 
 use crate::proto::claim::Peer as WirePeer;
@@ -57,6 +57,9 @@ fn encode_claim(claim: &Claim) -> proto::Claim {
     let Claim { rx, tx, .. } = claim;
     let mut counts = vec![rx.bytes, rx.frames, tx.bytes, tx.frames, rx.padding, tx.padding];
     while counts.pop_if(|count| *count == 0).is_some() {}
+    let Fare { retransmits, rtt_micros, samples } = claim.fare;
+    let mut fare = vec![rtt_micros.checked_div(samples).unwrap_or(0), samples, retransmits];
+    while fare.pop_if(|count| *count == 0).is_some() {}
     let role = match claim.role {
         Role::Unknown => proto::Role::Unknown,
         Role::Opened => proto::Role::Opened,
@@ -75,7 +78,7 @@ fn encode_claim(claim: &Claim) -> proto::Claim {
         Peer::Unknown => None,
     };
     let site = if let Peer::Folded { site, .. } = &claim.peer { site.clone() } else { None };
-    proto::Claim { owner: u32::try_from(claim.owner).unwrap_or(u32::MAX), role: role.into(), counts, peer, site }
+    proto::Claim { owner: u32::try_from(claim.owner).unwrap_or(u32::MAX), role: role.into(), counts, peer, site, fare }
 }
 
 fn decode_claim(claim: &proto::Claim, owners: usize) -> Result<Claim, Error> {
@@ -107,7 +110,9 @@ fn decode_claim(claim: &proto::Claim, owners: usize) -> Result<Claim, Error> {
     };
     let count = |index: usize| claim.counts.get(index).copied().unwrap_or(0);
     let traffic = |bytes, padding| Traffic { bytes: count(bytes), frames: count(bytes + 1), padding: count(padding) };
-    Ok(Claim { owner: claim.owner as usize, role, peer, rx: traffic(0, 4), tx: traffic(2, 5) })
+    let [rtt, samples, retransmits] = [0, 1, 2].map(|index| claim.fare.get(index).copied().unwrap_or(0));
+    let fare = Fare { retransmits, rtt_micros: rtt.saturating_mul(samples), samples };
+    Ok(Claim { owner: claim.owner as usize, role, peer, rx: traffic(0, 4), tx: traffic(2, 5), fare })
 }
 
 pub fn encode_hook(hook: &Hook) -> proto::Hook {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ledger::ports::{Field, PortSample, PortSamples, SwitchReport};
+use ledger::ports::{Field, Labels, PortSample, PortSamples, SwitchReport};
 use ledger::time::{Span, Time};
 
 use crate::{Error, proto};
@@ -42,6 +42,8 @@ pub fn pack(report: &SwitchReport) -> Vec<u8> {
     let port = |port: &PortSamples| proto::Port {
         name: port.name.clone(),
         samples: encode_samples(&port.samples, report.span.start),
+        neighbour: port.labels.neighbour.clone(),
+        description: port.labels.description.clone(),
     };
     crate::pack(&proto::SwitchReport { start, duration, ports: report.ports.iter().map(port).collect() })
 }
@@ -49,7 +51,12 @@ pub fn pack(report: &SwitchReport) -> Vec<u8> {
 pub fn unpack(packed: &[u8]) -> Result<SwitchReport, Error> {
     let report: proto::SwitchReport = crate::unpack(packed)?;
     let span = decode_span(report.start, report.duration);
-    let port =
-        |port: proto::Port| Ok(PortSamples { samples: decode_samples(&port.samples, span.start)?, name: port.name });
+    let port = |port: proto::Port| {
+        Ok(PortSamples {
+            samples: decode_samples(&port.samples, span.start)?,
+            name: port.name,
+            labels: Labels { neighbour: port.neighbour, description: port.description },
+        })
+    };
     Ok(SwitchReport { span, ports: report.ports.into_iter().map(port).collect::<Result<_, Error>>()? })
 }

@@ -36,6 +36,7 @@ fn report() -> HostReport {
         peer,
         rx: Traffic { bytes: n << 33, frames: n, padding: n % 3 },
         tx: Traffic { bytes: n % 2 * 54, frames: n % 2, padding: n % 2 * 6 },
+        ..Claim::default()
     };
     let name = |name: &str| Some(name.to_owned());
     let user = Owner {
@@ -67,7 +68,10 @@ fn report() -> HostReport {
 }
 
 fn switch_report() -> SwitchReport {
-    SwitchReport { span: SPAN, ports: vec![PortSamples { name: "ethernet 1/2:1".into(), samples: vec![sample()] }] }
+    SwitchReport {
+        span: SPAN,
+        ports: vec![PortSamples { name: "ethernet 1/2:1".into(), samples: vec![sample()], ..PortSamples::default() }],
+    }
 }
 
 #[test]

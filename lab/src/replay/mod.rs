@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use ledger::report::HostReport;
 use ledger::time::{Span, Time};
 use ledger::traffic::Rate;
@@ -19,8 +19,8 @@ use nic_stats::ethtool::{Driver, Values};
 use nic_stats::watch::devices::{Devices, LinkStatistics};
 use nic_stats::watch::stacks::{Sample, Stacks};
 use nic_stats::watch::{self, Setup, Tick, Watched, Watcher, facts, lock};
-use wire::proto::UploadRequest;
-use wire::proto::ingest_client::IngestClient;
+
+use crate::product::Server;
 
 pub use machine::{BUS, Machine, Second};
 
@@ -189,23 +189,11 @@ impl Replay {
     }
 
     /// Sends all the reports to a real server, as a host that was then shut down.
-    pub fn upload(mut self, url: &str, host: &str, labels: &[(&str, &str)]) -> Result<()> {
+    pub fn upload(mut self, server: &Server, host: &str, labels: &[(&str, &str)]) -> Result<()> {
         let mut facts: Facts = facts::read(&self.machine.root, std::slice::from_ref(&self.interface));
         facts.extend([("data", "simulated")].iter().chain(labels).map(|&(key, value)| (key.into(), value.into())));
         self.reports.first_mut().context("no window has passed")?.facts = facts;
         self.reports.iter_mut().next_back().into_iter().for_each(|report| report.last = true);
-        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-            let mut client = IngestClient::connect(url.to_owned()).await?;
-            for batch in self.reports.chunks(wire::MAX_REPORTS_PER_UPLOAD) {
-                let request = UploadRequest {
-                    host: host.into(),
-                    reports: batch.iter().map(wire::host::pack).collect(),
-                    ..Default::default()
-                };
-                let refused = client.upload(request).await?.into_inner().refused;
-                ensure!(refused.is_empty(), "the server refused {refused:?}");
-            }
-            Ok(())
-        })
+        server.upload(host, self.reports)
     }
 }

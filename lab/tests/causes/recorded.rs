@@ -61,7 +61,7 @@ impl<'a> Fleet<'a> {
         script(&mut host)?;
         host.pass(20)?;
         let end = host.reports.last().unwrap().span.end;
-        host.upload(&self.server.agents_url, name, &[])?;
+        host.upload(&self.server, name, &[])?;
         self.server.json(&format!("host {name} {}..{end}", self.start))
     }
 

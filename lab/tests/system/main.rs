@@ -5,7 +5,9 @@ mod cleanup;
 mod delivery;
 mod gnmi;
 mod input;
+mod simulated;
 mod storage;
+mod verdicts;
 
 use std::path::PathBuf;
 use std::time::Duration;

@@ -1,5 +1,8 @@
 //! The ledger on a small invented network, whose truth each test knows from what it sent.
 
+mod fabrics;
+mod harm;
+mod history;
 mod network;
 mod properties;
 mod verdicts;

@@ -5,15 +5,15 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use ledger::books::{Books, Enrolment, KnownInterface, Timing};
-use ledger::explain::explain;
-use ledger::explanation::Explanation;
+use ledger::explain::{Options, explain};
+use ledger::explanation::{Direction, Explanation};
 use ledger::fold::Owners;
 use ledger::owner::{Kind, Owner, Role};
-use ledger::peers::{PeerMap, Prefixes};
+use ledger::peers::PeerMap;
 use ledger::ports::{Field, Habits, PortSample, PortSamples, SwitchReport};
 use ledger::report::{Claim, HostReport, InterfaceReport, Peer};
 use ledger::time::{Span, Time};
-use ledger::topology::{End, Link, Port, Switch, Topology};
+use ledger::topology::{End, Entry, Link, Port, PortRole, PortUse, Switch, Topology};
 use ledger::traffic::{Rate, Traffic};
 
 pub const SITES: [&str; 3] = ["oslo", "ny", "chi"];
@@ -45,7 +45,7 @@ pub fn link(name: &str, a: &str, b: &str) -> Link {
         let port = Port::parse(text).unwrap();
         if port.device.ends_with("-sw") { End::Switch(port) } else { End::Host(port) }
     };
-    Link { name: name.into(), ends: [end(a), end(b)], capacity: None, framing: None }
+    Link { name: name.into(), ends: [end(a), end(b)], ..Link::default() }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -85,6 +85,8 @@ pub struct Network {
     pub age: i64,
     pub phase: i64,
     pub links: Vec<Link>,
+    /// Entries of the configuration beyond the sites, switches and links.
+    pub more: Vec<Entry>,
     pub now: Time,
 }
 
@@ -104,14 +106,25 @@ impl Network {
                 link("chi0", "chi-sw:0", "chi0:eth0"),
                 link("chi2", "chi-sw:2", "chi2:eth0"),
             ],
+            more: Vec::new(),
             now: Time::from_secs(WINDOWS * 10 + 5),
         }
     }
 
+    pub fn entries(&self) -> Vec<Entry> {
+        let site = |(n, site): (u8, &str)| {
+            let prefixes = vec![format!("198.18.{n}.0/24").parse().unwrap()];
+            [
+                Entry::Site { name: site.into(), prefixes, translated: Vec::new() },
+                Entry::Switch(format!("{site}-sw"), Switch { site: site.into(), habits: self.habits }),
+            ]
+        };
+        let links = self.links.iter().cloned().map(Entry::Link);
+        (0..).zip(SITES).flat_map(site).chain(links).chain(self.more.clone()).collect()
+    }
+
     pub fn topology(&self) -> Topology {
-        let prefixes = (0..).zip(SITES).map(|(n, site)| (format!("198.18.{n}.0/24").parse().unwrap(), site.into()));
-        let switches = SITES.map(|site| (format!("{site}-sw"), Switch { site: site.into(), habits: self.habits }));
-        Topology::new(Prefixes::new(prefixes), switches.into(), self.links.clone())
+        Topology::of(self.entries())
     }
 
     fn traffic(flow: &Flow) -> Traffic {
@@ -138,7 +151,7 @@ impl Network {
                 .with(Field::OutOctets, self.counter(at, |flow| beyond(flow.to) && !beyond(flow.from)))
                 .with(Field::InOctets, self.counter(at, |flow| beyond(flow.from) && !beyond(flow.to)))
                 .with(Field::Speed, 1_000_000_000);
-            PortSamples { name: name.into(), samples: vec![sample] }
+            PortSamples { name: name.into(), samples: vec![sample], ..PortSamples::default() }
         };
         let mut ports = vec![port("east", &|host| host.0 > site), port("west", &|host| host.0 < site)];
         ports.extend((0..3).map(|n| port(&n.to_string(), &|host| host == (site, n))));
@@ -155,11 +168,16 @@ impl Network {
             let far = address(if received { flow.from } else { flow.to });
             let (traffic, none) = (Self::traffic(flow), Traffic::default());
             Claim {
-                owner: owners.intern(&Owner { uid: Some(uid), ..Owner::of_kind(Kind::Process) }),
+                owner: owners.intern(&Owner {
+                    uid: Some(uid),
+                    user: Some(format!("u{uid}")),
+                    ..Owner::of_kind(Kind::Process)
+                }),
                 role,
                 peer: if self.folding.contains(&host) { map.fold(far) } else { Peer::Address(far) },
                 rx: if received { traffic } else { none },
                 tx: if received { none } else { traffic },
+                ..Claim::default()
             }
         });
         let claims = claims.collect();
@@ -210,12 +228,79 @@ impl Network {
         books
     }
 
-    pub fn explain_from(&self, samples: Vec<Sample>, link: &str, span: Span) -> Explanation {
+    pub fn explain_with(&self, samples: Vec<Sample>, link: &str, span: Span, options: &Options) -> Explanation {
         let topology = self.topology();
-        explain(&self.books(&topology, samples), topology.find(link).unwrap(), span, 4)
+        explain(&self.books(&topology, samples), &topology.find_bundle(link).unwrap(), span, options)
+    }
+
+    pub fn explain_from(&self, samples: Vec<Sample>, link: &str, span: Span) -> Explanation {
+        self.explain_with(samples, link, span, &Options { rows: 4, ..Options::default() })
+    }
+
+    /// The first direction, from the link's first end.
+    pub fn first_way(&self, samples: Vec<Sample>, link: &str) -> Direction {
+        self.explain_from(samples, link, windows(5, 25)).directions.remove(0)
     }
 
     pub fn explain(&self, link: &str) -> Explanation {
         self.explain_from(self.samples(), link, windows(5, 25))
     }
+}
+
+pub const MB: u64 = 1_000_000;
+
+pub fn charged(direction: &Direction) -> Vec<(&str, u32, u64)> {
+    direction.claims.iter().map(|row| (row.host.as_deref().unwrap(), row.owner.uid.unwrap(), row.bytes)).collect()
+}
+
+pub fn edit_port(samples: &mut [Sample], name: &str, edit: impl Fn(u64, &mut PortSample)) {
+    let (switch, port) = name.split_once(':').unwrap();
+    for sample in samples {
+        if let Sample::Switch(name, report) = sample
+            && name == switch
+        {
+            let window = report.span.start.nanos().cast_unsigned() / 10_000_000_000;
+            edit(window, &mut report.ports.iter_mut().find(|p| p.name == port).unwrap().samples[0]);
+        }
+    }
+}
+
+pub fn edit_host(samples: &mut [Sample], name: &str, edit: impl Fn(&mut HostReport)) {
+    for sample in samples {
+        match sample {
+            Sample::Host(host, report) if host == name => edit(report),
+            _ => {}
+        }
+    }
+}
+
+pub fn edit_claims(samples: &mut [Sample], host: &str, edit: impl Fn(&mut Claim)) {
+    edit_host(samples, host, |report| report.interfaces[0].claims.iter_mut().for_each(&edit));
+}
+
+/// Gives a switch a further port, at first a copy of one that it has.
+pub fn copy_port(samples: &mut [Sample], name: &str, copy: &str) {
+    let (switch, port) = name.split_once(':').unwrap();
+    for sample in samples {
+        if let Sample::Switch(name, report) = sample
+            && name == switch
+        {
+            let original = report.ports.iter().find(|one| one.name == port).unwrap().clone();
+            report.ports.push(PortSamples { name: copy.into(), ..original });
+        }
+    }
+}
+
+/// Leaves a port this many hundredths of its bytes.
+pub fn scale_port(samples: &mut [Sample], name: &str, hundredths: u64) {
+    edit_port(samples, name, |_, sample| {
+        for field in [Field::InOctets, Field::OutOctets] {
+            sample.set(field, sample.get(field).unwrap() * hundredths / 100);
+        }
+    });
+}
+
+pub fn declare(at: &str, role: PortRole, addresses: &[Host]) -> Entry {
+    let addresses = addresses.iter().map(|&host| address(host)).collect();
+    Entry::Port(PortUse { at: Port::parse(at).unwrap(), role, name: None, addresses, team: None })
 }

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use ledger::explanation::{Condition, Direction, Verdict};
+use ledger::explanation::{Condition, Verdict};
 use ledger::incident::incident_around;
 use ledger::owner::Kind;
 use ledger::ports::Field;
@@ -10,29 +10,11 @@ use ledger::traffic::Framing;
 
 use crate::network::*;
 
-const MB: u64 = 1_000_000;
-
-fn charged(direction: &Direction) -> Vec<(&str, u32, u64)> {
-    direction.claims.iter().map(|row| (row.host.as_deref().unwrap(), row.owner.uid.unwrap(), row.bytes)).collect()
-}
-
 fn without_reports(network: &Network, silent: &str, from: i64) -> Vec<Sample> {
     let mut samples = network.samples();
     samples
         .retain(|s| !matches!(s, Sample::Host(host, r) if host == silent && r.span.start >= windows(from, from).start));
     samples
-}
-
-fn edit_port(samples: &mut [Sample], name: &str, edit: impl Fn(u64, &mut ledger::ports::PortSample)) {
-    let (switch, port) = name.split_once(':').unwrap();
-    for sample in samples {
-        if let Sample::Switch(name, report) = sample
-            && name == switch
-        {
-            let window = report.span.start.nanos().cast_unsigned() / 10_000_000_000;
-            edit(window, &mut report.ports.iter_mut().find(|p| p.name == port).unwrap().samples[0]);
-        }
-    }
 }
 
 #[test]
@@ -212,15 +194,6 @@ fn bytes_whose_peer_is_unknown_withhold_a_gap_that_they_could_explain() {
 }
 
 #[test]
-fn a_second_path_makes_the_route_unknown_but_keeps_the_measurement() {
-    let mut network = Network::new(pull((NY, 0), (CHI, 0), 1001, 50 * MB));
-    network.links.push(link("oslo-chi", "oslo-sw:west", "chi-sw:east"));
-    let east = network.explain("ny-chi").directions.remove(0);
-    assert_eq!((east.verdict, east.measured_bytes, east.claimed_bytes), (Verdict::Unknown, Some(500 * MB), None));
-    assert!(east.reason.contains("more than one path between ny and chi"));
-}
-
-#[test]
 fn a_full_link_balances_and_its_incident_is_found_from_an_instant() {
     let network = Network::new(pull((NY, 0), (CHI, 0), 1001, LINE));
     let east = network.explain("ny-chi").directions.remove(0);
@@ -228,7 +201,8 @@ fn a_full_link_balances_and_its_incident_is_found_from_an_instant() {
 
     let topology = network.topology();
     let books = network.books(&topology, network.samples());
-    let around = |at| incident_around(&books, topology.find("ny-chi").unwrap(), Time::from_secs(at), windows(0, 30));
+    let around =
+        |at| incident_around(&books, &topology.find_bundle("ny-chi").unwrap(), Time::from_secs(at), windows(0, 30));
     let incident = around(150).unwrap();
     assert!(
         incident.overlap(windows(10, 20)) == Some(windows(10, 20)) && incident.duration() < Duration::from_secs(130)

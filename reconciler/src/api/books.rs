@@ -6,13 +6,16 @@ use std::time::Duration;
 use axum::Json;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
+use axum::http::StatusCode;
 use ledger::books::Books;
-use ledger::explain::Explainer;
-use ledger::explanation::Explanation;
+use ledger::explain::{self, AROUND, Explainer, HISTORY, Options};
+use ledger::explanation::{Change, Explanation, LinkKind};
+use ledger::grouping::Grouping;
 use ledger::incident::incident_around;
-use ledger::routes;
+use ledger::text;
 use ledger::time::{Span, Time};
-use ledger::topology::{End, Link, Port};
+use ledger::topology::{Bundle, End, Link, Port, PortRole, Topology};
+use ledger::usual::Past;
 use serde::{Deserialize, Serialize};
 use terminal::now;
 
@@ -21,6 +24,9 @@ use crate::store::Source;
 
 /// How far each way from an instant an incident is followed.
 const INCIDENT_REACH: Duration = Duration::from_secs(3600);
+const DAY: Duration = Duration::from_secs(86_400);
+/// Usual rates are those of this many days before.
+const USUAL_DAYS: u32 = 3;
 const DEFAULT_ROWS: usize = 50;
 const MAX_ROWS: usize = 1000;
 
@@ -32,6 +38,9 @@ pub struct Question {
     start: Option<Time>,
     end: Option<Time>,
     rows: Option<usize>,
+    by: Option<Grouping>,
+    #[serde(default)]
+    working: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -46,38 +55,42 @@ impl Question {
         asked::span(self.at, self.start, self.end, now)
     }
 
-    fn rows(&self, usual: usize) -> Result<usize, Refusal> {
-        Some(self.rows.unwrap_or(usual))
-            .filter(|&rows| rows <= MAX_ROWS)
-            .ok_or_else(|| Refusal::bad("rows is at most 1000"))
+    fn options(&self, api: &Api, usual_rows: usize) -> Result<Options, Refusal> {
+        let (rows, teams) = (self.rows.unwrap_or(usual_rows), api.server.config.teams.clone());
+        if rows > MAX_ROWS {
+            Err(Refusal::bad("rows is at most 1000"))
+        } else if self.by == Some(Grouping::Team) && teams.is_empty() {
+            Err(Refusal::bad("there are no teams; add a [[team]] with its name and users to the configuration"))
+        } else {
+            Ok(Options { rows, by: self.by, teams, working: self.working, ..Options::default() })
+        }
     }
 }
 
 impl Api {
-    /// Runs `work` on the books of `sources` around `span`, on a thread that may block.
-    pub(super) async fn with_books<T: Send + 'static>(
+    /// A configured link or bundle, or else a port of a known switch or host.
+    async fn find(
         &self,
-        sources: &[&Source],
+        topology: &Arc<Topology>,
+        name: &str,
+        sources: &[Source],
         span: Span,
         now: Time,
-        work: impl FnOnce(&Books) -> T + Send + 'static,
-    ) -> Result<T, Refusal> {
-        let turn = self.turn().await?;
-        let server = Arc::clone(&self.server);
-        let margin = Books::margin(&server.config.topology, server.config.timing);
-        let packed = server.store.reports(sources, span.widen(margin)).await?;
-        let done = tokio::task::spawn_blocking(move || {
-            let (_turn, mut books) = (turn, Books::new(&server.config.topology, server.config.timing, now));
-            packed.enter(&mut books).map(|()| work(&books))
-        });
-        Ok(done.await.map_err(anyhow::Error::from)??)
-    }
-
-    /// A configured link, or else a port of a known switch or host.
-    async fn find(&self, name: &str, sources: &[Source], span: Span, now: Time) -> Result<Link, Refusal> {
-        let topology = &self.server.config.topology;
-        if let Some(link) = topology.find(name) {
-            return Ok(link.clone());
+    ) -> Result<Bundle, Refusal> {
+        if let Some(bundle) = topology.find_bundle(name) {
+            return Ok(bundle);
+        } else if self
+            .server
+            .config
+            .topology
+            .links()
+            .iter()
+            .any(|link| link.name == name && topology.find(name).is_none() && Port::parse(name).is_none())
+        {
+            let why = format!(
+                "the link {name} was configured after that time; if it was there already, give its entry a `since`"
+            );
+            return Err(Refusal::new(StatusCode::NOT_FOUND, why));
         }
         let hosts = sources
             .iter()
@@ -100,11 +113,11 @@ impl Api {
                         .map(|(name, _)| End::Switch(Port { device: device.clone(), name: name.into() }))
                         .collect()
                 };
-                loose.extend(self.with_books(&switch, Span::new(at, at), now, ports).await?);
+                loose.extend(self.with_books(topology, &switch, Span::new(at, at), now, ports).await?);
             }
         }
         if let Some(end) = loose.iter().find(|end| end.to_string() == name) {
-            return Ok(Link::loose(end.clone()));
+            return Ok(Link::loose(end.clone()).into());
         }
         let ends = topology
             .links()
@@ -116,6 +129,49 @@ impl Api {
         let known = topology.links().iter().map(|link| link.name.clone()).chain(ends);
         Err(Refusal::unknown("link", name, known, "reconcile links"))
     }
+
+    /// Each direction at the same time of day on the days before, as far as the samples go back.
+    async fn earlier_days(
+        &self,
+        bundle: &Bundle,
+        sources: &[&Source],
+        span: Span,
+        options: &Options,
+        now: Time,
+    ) -> [Vec<Past>; 2] {
+        let middle = span.start + span.duration() / 2;
+        let sample = Span::new(middle, middle).widen(span.duration().clamp(AROUND, HISTORY) / 2);
+        let first =
+            sources.iter().filter_map(|source| Some(source.enrolment.as_ref()?.reported.start)).min().unwrap_or(now);
+        let days = (1..=USUAL_DAYS).map(|days| Span::new(sample.start - DAY * days, sample.end - DAY * days));
+        let mut found = [Vec::new(), Vec::new()];
+        for then in days.filter(|then| then.start >= first.max(now - self.server.config.retention)) {
+            let topology = self.topology_at(then.end);
+            let Some(same) =
+                topology.find_bundle(&bundle.name).filter(|same| same.members[0].ends[0] == bundle.members[0].ends[0])
+            else {
+                continue;
+            };
+            let (options, by) =
+                (Options { rows: usize::MAX, brief: true, working: false, ..options.clone() }, options.by);
+            // A day that cannot be read costs only the comparison with it.
+            let answer = self
+                .with_books(&topology, sources, then, now, move |books| explain::explain(books, &same, then, &options))
+                .await;
+            for (days, direction) in found.iter_mut().zip(answer.map(|answer| answer.directions).unwrap_or_default()) {
+                days.extend(Past::from_answer(&direction, by));
+            }
+        }
+        found
+    }
+}
+
+/// The part of `span` that no change cuts through: the one that holds `at`, or else the longest.
+fn unchanged_part(span: Span, changes: &[Change], at: Option<Time>) -> Span {
+    let cuts = changes.iter().map(|change| change.at).filter(|&cut| span.start < cut && cut < span.end);
+    let edges: Vec<Time> = [span.start].into_iter().chain(cuts).chain([span.end]).collect();
+    let parts = edges.windows(2).map(|pair| Span::new(pair[0], pair[1]));
+    parts.max_by_key(|part| (at.is_some_and(|at| part.contains(at)), part.duration())).unwrap_or(span)
 }
 
 pub async fn explain(
@@ -127,22 +183,46 @@ pub async fn explain(
         .link
         .as_deref()
         .ok_or_else(|| Refusal::bad("give link: a link's name, SWITCH:PORT or HOST:INTERFACE"))?;
-    let (mut span, rows, sources) =
-        (question.span(now)?, question.rows(DEFAULT_ROWS)?, api.server.store.sources().await?);
-    let link = api.find(name, &sources, span, now).await?;
-    let at_an_end = |source: &&Source| link.ends.iter().filter_map(End::port).any(|port| port.device == source.name);
-    let ends: Vec<&Source> = sources.iter().filter(at_an_end).collect();
+    let (mut span, mut options, sources) =
+        (question.span(now)?, question.options(&api, DEFAULT_ROWS)?, api.server.store.sources().await?);
+    let at = question.start.is_none().then(|| question.at.unwrap_or(now).min(span.end));
+    let mut topology = api.topology_at(at.unwrap_or(span.end));
+    if topology.find_bundle(name).is_none() && api.topology_at(span.start).find_bundle(name).is_some() {
+        topology = api.topology_at(span.start);
+    }
+    let mut bundle = api.find(&topology, name, &sources, span, now).await?;
+    let at_an_end = |bundle: &Bundle| -> Vec<&Source> {
+        let ports = || bundle.members.iter().flat_map(|link| &link.ends).filter_map(End::port);
+        sources.iter().filter(|source| ports().any(|port| port.device == source.name)).collect()
+    };
     let mut incident = None;
-    if question.start.is_none() {
-        let (at, link) = (question.at.unwrap_or(now), link.clone());
-        let search = Span::new(at, at).widen(INCIDENT_REACH);
-        incident = api.with_books(&ends, search, now, move |books| incident_around(books, &link, at, search)).await?;
+    if let Some(at) = at {
+        let (search, own) = (Span::new(at, at).widen(INCIDENT_REACH), bundle.clone());
+        incident = api
+            .with_books(&topology, &at_an_end(&bundle), search, now, move |books| {
+                incident_around(books, &own, at, search)
+            })
+            .await?;
         span = incident.unwrap_or(span);
     }
-    let involved = if routes::is_wan(&api.server.config.topology, &link) { sources.iter().collect() } else { ends };
-    let explanation =
-        api.with_books(&involved, span, now, move |books| ledger::explain::explain(books, &link, span, rows)).await?;
-    Ok(Json(Explanation { incident: incident.is_some(), ..explanation }))
+    let changes = api.server.history.changes(&bundle, &topology, Span::new(span.start - DAY, span.end));
+    let part = unchanged_part(span, &changes, at);
+    if part != span {
+        topology = api.topology_at(part.start);
+        bundle = api.find(&topology, name, &sources, part, now).await?;
+    }
+    let involved = if topology.kind(&bundle) == LinkKind::Wan { sources.iter().collect() } else { at_an_end(&bundle) };
+    options.days = api.earlier_days(&bundle, &involved, part, &options, now).await;
+    let work = move |books: &Books| explain::explain(books, &bundle, part, &options);
+    let mut answer = api.with_history(&topology, &involved, (part, HISTORY), now, work).await?;
+    if part != span {
+        let note = format!(
+            "{} of the span, on the other side of a change to the configuration; ask for it by itself",
+            text::duration(span.duration() - part.duration())
+        );
+        answer.directions.iter_mut().for_each(|direction| direction.not_seen.push(note.clone()));
+    }
+    Ok(Json(Explanation { incident: incident.is_some(), changes, ..answer }))
 }
 
 pub async fn links(
@@ -153,12 +233,17 @@ pub async fn links(
     if question.link.is_some() {
         return Err(Refusal::bad("for one link, ask /api/v1/explain"));
     }
-    let (span, rows, sources) = (question.span(now)?, question.rows(1)?, api.server.store.sources().await?);
+    let (span, options) = (question.span(now)?, Options { brief: true, ..question.options(&api, 1)? });
+    let (topology, sources) = (api.topology_at(span.end), api.server.store.sources().await?);
     let explain_all = move |books: &Books| {
         let explainer = Explainer::new(books, span);
-        books.topology.links().iter().map(|link| explainer.explain(link, rows)).collect()
+        let is_ignored =
+            |link: &Link| link.switch_ports().any(|port| books.topology.role(port) == Some(PortRole::Ignored));
+        let listed = books.topology.bundles().filter(|bundle| !bundle.members.iter().all(is_ignored));
+        listed.map(|bundle| explainer.explain(&bundle, &options)).collect()
     };
-    let links: Vec<Explanation> = api.with_books(&sources.iter().collect::<Vec<_>>(), span, now, explain_all).await?;
+    let links: Vec<Explanation> =
+        api.with_books(&topology, &sources.iter().collect::<Vec<_>>(), span, now, explain_all).await?;
     let measured =
         links.iter().flat_map(|link| &link.directions).filter(|direction| direction.measured_bytes.is_some());
     let Span { start, end } =

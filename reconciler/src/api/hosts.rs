@@ -162,15 +162,15 @@ pub(super) async fn host(
         return Err(Refusal::unknown("host", &name, hosts().map(|source| source.name.clone()), "reconcile hosts"));
     };
     let facts = api.with_zone(source, api.server.store.facts(&[source]).await?.at(source, span.end));
-    let (involved, follow) =
-        (derive::with_its_switches(&api.server.config.topology, source, &sources), start.is_none());
+    let topology = api.topology_at(span.end);
+    let (involved, follow) = (derive::with_its_switches(&topology, source, &sources), start.is_none());
     let (search, host) = (if follow { span.widen(INCIDENT_REACH) } else { span }, name.clone());
     let decide = move |books: &ledger::books::Books| {
         let span = if follow { causes::incident_around(books, &host, span) } else { span };
         let span = Span::new(span.start, if span.start < now { span.end.min(now) } else { span.end });
         causes::diagnose(&Case::from_books(books, &host, span, facts))
     };
-    let mut diagnosis = api.with_books(&involved, search, now, decide).await?;
+    let mut diagnosis = api.with_books(&topology, &involved, search, now, decide).await?;
     if span.start < now - api.server.config.retention && diagnosis.coverage == Some(0.0) {
         let kept = api.server.store.occurrences(span).await?.take(source);
         diagnosis.notes.push("the samples of that time have expired".into());

@@ -3,6 +3,7 @@
 mod asked;
 mod books;
 pub mod hosts;
+mod owners;
 pub mod status;
 
 use std::sync::Arc;
@@ -14,14 +15,17 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
+use ledger::books::Books;
 use ledger::text::{bounded, near_matches};
+use ledger::time::{Span, Time};
+use ledger::topology::Topology;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 pub use books::Links;
 
 use crate::serve::Server;
-use crate::store::TooMuch;
+use crate::store::{Source, TooMuch};
 
 /// Questions about the books that are worked on at once.
 const CONCURRENT_QUESTIONS: usize = 4;
@@ -75,6 +79,44 @@ impl Api {
             || Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the server is busy with other questions; try again");
         turn.ok().and_then(Result::ok).ok_or_else(busy)
     }
+
+    fn topology_at(&self, at: Time) -> Arc<Topology> {
+        Arc::new(self.server.history.at(at))
+    }
+
+    /// Runs `work` on the books of `sources` around `span`, on a thread that may block.
+    async fn with_books<T: Send + 'static>(
+        &self,
+        topology: &Arc<Topology>,
+        sources: &[&Source],
+        span: Span,
+        now: Time,
+        work: impl FnOnce(&Books) -> T + Send + 'static,
+    ) -> Result<T, Refusal> {
+        self.with_history(topology, sources, (span, Duration::ZERO), now, work).await
+    }
+
+    /// The same, with that much of the time before the span too, unless it would be too much to read.
+    async fn with_history<T: Send + 'static>(
+        &self,
+        topology: &Arc<Topology>,
+        sources: &[&Source],
+        (span, history): (Span, Duration),
+        now: Time,
+        work: impl FnOnce(&Books) -> T + Send + 'static,
+    ) -> Result<T, Refusal> {
+        let (turn, topology, timing) = (self.turn().await?, Arc::clone(topology), self.server.config.timing);
+        let (span, store) = (span.widen(Books::margin(&topology, timing)), &self.server.store);
+        let packed = match store.reports(sources, Span::new(span.start - history, span.end)).await {
+            Err(error) if error.is::<TooMuch>() && !history.is_zero() => store.reports(sources, span).await?,
+            packed => packed?,
+        };
+        let done = tokio::task::spawn_blocking(move || {
+            let (_turn, mut books) = (turn, Books::new(&topology, timing, now));
+            packed.enter(&mut books).map(|()| work(&books))
+        });
+        Ok(done.await.map_err(anyhow::Error::from)??)
+    }
 }
 
 impl IntoResponse for Refusal {
@@ -110,8 +152,7 @@ async fn ready(State(api): State<Api>) -> Result<&'static str, Refusal> {
 }
 
 pub fn router(server: Arc<Server>) -> Router {
-    let routes =
-        "there is no such route; try /api/v1/explain, /api/v1/links, /api/v1/host, /api/v1/hosts or /api/v1/status";
+    let routes = "there is no such route; under /api/v1/ are explain, links, host, hosts, who, coverage and status";
     Router::new()
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready))
@@ -120,6 +161,8 @@ pub fn router(server: Arc<Server>) -> Router {
         .route("/api/v1/links", get(books::links))
         .route("/api/v1/host", get(hosts::host))
         .route("/api/v1/hosts", get(hosts::hosts))
+        .route("/api/v1/who", get(owners::who))
+        .route("/api/v1/coverage", get(owners::coverage))
         .route("/api/v1/status", get(status::status))
         .fallback(async move || Refusal::new(StatusCode::NOT_FOUND, routes))
         .with_state(Api { server, turns: Arc::new(Semaphore::new(CONCURRENT_QUESTIONS)) })

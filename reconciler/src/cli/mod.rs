@@ -46,13 +46,31 @@ struct Time {
 enum Command {
     /// Say who used a link, and whether its books balance
     Explain {
-        /// A link's name, SWITCH:PORT or HOST:INTERFACE
+        /// A link's or bundle's name, SWITCH:PORT, HOST:INTERFACE, or HOST for all its links
         link: String,
         #[command(flatten)]
         time: Time,
         /// Owners to list each way [default: 10, or 50 with --json]
         #[arg(long, value_name = "N")]
         rows: Option<usize>,
+        /// One row for each of these [default: each owner, with a job's hosts together]
+        #[arg(long, value_name = "WHAT", value_parser = ["user", "program", "job", "host", "team"])]
+        by: Option<String>,
+        /// Also print the arithmetic, from the raw counters
+        #[arg(long)]
+        working: bool,
+    },
+    /// Say where a user, program, job or pod moved bytes, and what harm it did or came to
+    Who {
+        /// Its name or number; write user:NAME, program:NAME, job:NUMBER or pod:NAME if several have it
+        name: String,
+        #[command(flatten)]
+        time: Time,
+    },
+    /// Rank the ports where the next agents would name the most bytes
+    Coverage {
+        #[command(flatten)]
+        time: Time,
     },
     /// List the links with their load and verdicts
     Links {
@@ -126,10 +144,13 @@ impl Cli {
     pub async fn run(self) -> Result<()> {
         let zone = TimeZone::system();
         match &self.command {
-            Command::Explain { link, time, rows } => {
+            Command::Explain { link, time, rows, by, working } => {
                 let mut query = time.query()?;
                 query.push(("link", link.clone()));
                 query.extend(rows.or((!self.json).then_some(10)).map(|rows| ("rows", rows.to_string())));
+                query.extend(
+                    by.clone().map(|by| ("by", by)).into_iter().chain(working.then(|| ("working", "true".into()))),
+                );
                 self.ask("explain", &query, |answer| show::explain(answer, &zone, terminal::now())).await
             }
             Command::Links { time } => self.ask("links", &time.query()?, |links| show::links(links, &zone)).await,
@@ -147,6 +168,13 @@ impl Cli {
                     [("cause", cause), ("by", by)].into_iter().filter_map(|(key, value)| Some((key, value.clone()?))),
                 );
                 self.ask("hosts", &query, |answer| show::hosts(answer, &zone)).await
+            }
+            Command::Who { name, time } => {
+                let query = [time.query()?, vec![("name", name.clone())]].concat();
+                self.ask("who", &query, |answer| show::who(answer, &zone)).await
+            }
+            Command::Coverage { time } => {
+                self.ask("coverage", &time.query()?, |answer| show::coverage(answer, &zone)).await
             }
             Command::Status => self.ask("status", &[], show::status).await,
             Command::Serve { config, data_dir } => crate::serve::serve(config, data_dir.clone()).await,

@@ -123,6 +123,7 @@ pub async fn probe(options: &Options, json: bool) -> Result<()> {
             }
             Event::Down(latest) if ports.is_empty() => failure = Some(latest),
             Event::Down(failure) => tracing::warn!("{address}: {}; connecting again", printable(&failure.to_string())),
+            Event::Labels(_) => {}
             Event::Samples { ports: samples, .. } => {
                 for (name, sample) in samples {
                     if ports.len() < MAX_PORTS || ports.contains_key(&name) {

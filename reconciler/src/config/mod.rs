@@ -1,8 +1,12 @@
 //! The server's configuration file.
 
+mod links;
+mod names;
 mod network;
 mod reader;
 mod server;
+mod sites;
+mod switches;
 #[cfg(test)]
 mod tests;
 
@@ -13,7 +17,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use ledger::books::Timing;
-use ledger::topology::Topology;
+use ledger::grouping::Teams;
+use ledger::topology::history::Dated;
+use ledger::topology::{Entry, Topology};
 use serde::Serialize;
 use switch_clients::gnmi::Target;
 use terminal::BadInput;
@@ -49,7 +55,10 @@ pub struct Config {
     pub timing: Timing,
     pub sites: Vec<String>,
     pub switches: Vec<SwitchSource>,
+    /// The network as it is now, and the entries that say so.
     pub topology: Topology,
+    pub entries: Vec<Dated>,
+    pub teams: Teams,
     /// What is allowed, but probably not meant.
     pub warnings: Vec<Mistake>,
 }
@@ -89,6 +98,11 @@ impl Config {
             }])
         })?;
         Ok(Self::parse(path, &text)?)
+    }
+
+    /// Takes in what `table` says, from the time that it gives.
+    fn add(&mut self, table: &mut reader::Table, entry: Entry) {
+        self.entries.push(Dated { entry, since: table.time("since") });
     }
 
     /// Relative paths in `text` are taken from the folder of `path`.

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 
 use ledger::text::near_matches;
+use ledger::time::Time;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
@@ -126,6 +127,33 @@ impl<'a> Table<'a> {
             self.file.refuse(self.file.line(value.span().start), cause);
         }
         number
+    }
+
+    pub fn flag(&mut self, key: &'static str) -> bool {
+        let Some(value) = self.get(key) else { return false };
+        value.get_ref().as_bool().unwrap_or_else(|| {
+            self.file.refuse(self.file.line(value.span().start), format!("{key}: write true or false, without quotes"));
+            false
+        })
+    }
+
+    /// A past instant, in quotes or not.
+    pub fn time(&mut self, key: &'static str) -> Option<Time> {
+        let value = self.get(key)?;
+        let text =
+            value.get_ref().as_datetime().map(ToString::to_string).or(value.get_ref().as_str().map(String::from));
+        let cause = match text.and_then(|text| text.trim().parse::<jiff::Timestamp>().ok()).map(Time::from) {
+            Some(time) if time <= terminal::now() => return Some(time),
+            Some(_) => "that is in the future; it can only correct the past",
+            None => "write a date and time with its offset, like 2026-12-15T09:00:00Z or 2026-12-15T03:00:00-06:00",
+        };
+        self.file.refuse(self.file.line(value.span().start), format!("{key}: {cause}"));
+        None
+    }
+
+    /// The items of a list that are not mistaken.
+    pub fn items<T>(&mut self, key: &'static str, parse: impl Fn(&str) -> Result<T, String>) -> Vec<At<T>> {
+        self.list(key, parse).into_iter().flat_map(|list| list.value).flatten().collect()
     }
 
     /// A list of texts. Mistaken items are `None`.

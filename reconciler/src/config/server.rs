@@ -80,6 +80,8 @@ pub fn read(top: &mut Table) -> Config {
         sites: Vec::new(),
         switches: Vec::new(),
         topology: Topology::default(),
+        entries: Vec::new(),
+        teams: Default::default(),
         warnings: Vec::new(),
     }
 }

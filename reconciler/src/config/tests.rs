@@ -35,7 +35,7 @@ fn broken_toml_is_refused_at_its_line() {
 
 #[test]
 fn a_second_path_and_a_host_named_like_a_switch_are_warned_of() {
-    let extra = "[[link]]\nends = [\"ny-sw:7\", \"chi-sw:7\"]\n[[link]]\nends = [\"ny-sw:8\", \"chi-ws:8\"]\n";
+    let extra = "[[link]]\nends = [\"chi-sw:7\", \"aws\"]\n[[link]]\nends = [\"ny-sw:8\", \"chi-ws:8\"]\n";
     let warnings = Mistakes(parse(&format!("{EXAMPLE}{extra}")).unwrap().warnings).to_string();
     assert!(
         warnings.contains("the books of ny-chi will be unknown")

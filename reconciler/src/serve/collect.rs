@@ -53,6 +53,10 @@ async fn gather(topology: &Topology, switch: &SwitchSource, windows: mpsc::Sende
             };
             let latest = match event {
                 Event::Down(failure) => Err(ledger::text::printable(&failure.to_string())),
+                Event::Labels(ports) => {
+                    gatherer.label(ports);
+                    continue;
+                }
                 Event::Samples { ports, clock_offset } => {
                     clock_offset_ns = clock_offset.or(clock_offset_ns);
                     if !gatherer.add(ports) {

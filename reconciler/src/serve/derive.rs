@@ -40,13 +40,11 @@ async fn derive(server: &Arc<Server>, due: Due, sources: &[Source]) -> Result<()
         return server.store.settle(due, None).await;
     };
     let span = slot.widen(causes::LEAD);
-    let packed = server
-        .store
-        .reports(&with_its_switches(&server.config.topology, host, sources), span.widen(causes::LEAD))
-        .await?;
-    let (shared, name) = (Arc::clone(server), host.name.clone());
+    let topology = server.history.at(slot.end);
+    let packed = server.store.reports(&with_its_switches(&topology, host, sources), span.widen(causes::LEAD)).await?;
+    let (timing, name) = (server.config.timing, host.name.clone());
     let found = tokio::task::spawn_blocking(move || {
-        let mut books = Books::new(&shared.config.topology, shared.config.timing, now());
+        let mut books = Books::new(&topology, timing, now());
         packed.enter(&mut books)?;
         anyhow::Ok(fleet::occurrences(
             &causes::diagnose(&Case::from_books(&books, &name, span, Default::default())),

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use ledger::topology::history::History;
 use sqlx::postgres::PgConnectOptions;
 use terminal::now;
 use tokio::sync::watch;
@@ -26,6 +27,7 @@ use crate::store::{HOUR, Store};
 pub struct Server {
     pub config: Config,
     pub store: Store,
+    pub history: History,
 }
 
 /// Tells each part that the server is stopping.
@@ -62,7 +64,9 @@ async fn run(
     database: PgConnectOptions,
     stop: impl Future<Output = ()>,
 ) -> Result<()> {
-    let server = Arc::new(Server { store: Store::open(database).await?, config });
+    let store = Store::open(database).await?;
+    let history = store.adopt(&config.entries, now(), config.retention).await?;
+    let server = Arc::new(Server { store, config, history });
     let (announce_stop, stopping) = watch::channel(false);
     let stopping = Stopping(stopping);
     let (publish_map, map) = watch::channel(Arc::new(map::current(&server).await?));

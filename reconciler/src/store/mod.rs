@@ -5,6 +5,7 @@ mod partitions;
 pub mod private;
 mod read;
 mod timestamp;
+mod topologies;
 mod write;
 
 use std::collections::HashSet;

@@ -10,7 +10,7 @@ use ledger::time::Time;
 use serde_json::Value as Json;
 
 /// Without a YANG module's prefix, as in `openconfig-interfaces:state`.
-fn bare(name: &str) -> &str {
+pub(super) fn bare(name: &str) -> &str {
     name.rsplit(':').next().unwrap_or(name)
 }
 

@@ -3,6 +3,7 @@
 mod clock;
 mod connect;
 mod decode;
+mod labels;
 mod session;
 
 pub use connect::{Login, Target, Tls, check_address};

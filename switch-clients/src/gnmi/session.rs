@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::error::Error;
 use std::time::{Duration, Instant, SystemTime};
 
+use futures_util::future::select_all;
 use futures_util::{StreamExt, stream};
 use gnmi_proto::g_nmi_client::GNmiClient;
 use gnmi_proto::subscribe_request::Request;
@@ -11,7 +12,7 @@ use gnmi_proto::subscribe_response::Response;
 use gnmi_proto::{
     CapabilityRequest, Encoding, Notification, Path, SubscribeRequest, Subscription, SubscriptionList, SubscriptionMode,
 };
-use ledger::ports::PortSample;
+use ledger::ports::{Labels, PortSample};
 use ledger::time::Time;
 use tokio::sync::mpsc::Sender;
 use tokio::time::{sleep, timeout};
@@ -20,13 +21,15 @@ use tonic::transport::Channel;
 use tonic::{Code, Status};
 
 use super::clock::Clock;
-use super::{Target, decode};
+use super::{Target, decode, labels};
 
 const COUNTERS: &str = "interfaces/interface/state/counters";
 /// Each has a stream of its own, because a path that a switch lacks fails the whole call.
-const DETAILS: [&[&str]; 2] = [
+const DETAILS: [&[&str]; 4] = [
     &["interfaces/interface/state/oper-status", "interfaces/interface/state/mtu"],
     &["interfaces/interface/ethernet/state/port-speed"],
+    &["interfaces/interface/state/description"],
+    &["lldp/interfaces/interface/neighbors/neighbor/state/system-name"],
 ];
 const RETRY: std::ops::Range<Duration> = Duration::from_millis(500)..Duration::from_secs(30);
 
@@ -53,6 +56,8 @@ pub enum Event {
         /// How far the switch's clock is behind ours, in nanoseconds.
         clock_offset: Option<i64>,
     },
+    /// What is on some ports. A label that is `None` is not mentioned, and one that is empty has been taken away.
+    Labels(Vec<(String, Labels)>),
     /// The connection failed, and will be tried again.
     Down(Failure),
 }
@@ -133,12 +138,18 @@ impl Session {
         }
     }
 
-    /// State and speed are worth having, but their loss must not cost the counters.
+    /// State, speed and labels are worth having, but their loss must not cost the counters.
     async fn details(&self, paths: &[&str], events: &Sender<Event>) -> Infallible {
         loop {
             let Err(failure) = self
                 .stream(paths, Duration::from_secs(3600), |notification| {
-                    send(events, decode::states(&notification, now()).collect(), None)
+                    let (states, labels) = (decode::states(&notification, now()).collect(), labels::of(&notification));
+                    async move {
+                        send(events, states, None).await;
+                        if !labels.is_empty() {
+                            events.send(Event::Labels(labels)).await.ok();
+                        }
+                    }
                 })
                 .await;
             tracing::debug!("no {}: {failure}", paths[0]);
@@ -166,8 +177,7 @@ async fn session(target: &Target, events: &Sender<Event>) -> Result<Infallible, 
     tokio::select! {
         biased;
         failure = counters => failure,
-        never = session.details(DETAILS[0], events) => match never {},
-        never = session.details(DETAILS[1], events) => match never {},
+        (never, ..) = select_all(DETAILS.map(|paths| Box::pin(session.details(paths, events)))) => match never {},
     }
 }
 

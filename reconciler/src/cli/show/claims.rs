@@ -1,6 +1,7 @@
 //! One direction's claims as a table whose columns add up as printed.
 
 use ledger::explanation::{ClaimRow, Direction, Verdict};
+use ledger::grouping::Grouping;
 use ledger::owner::Kind;
 use ledger::text::{self, fit};
 use ledger::traffic::{apportion, total};
@@ -14,6 +15,8 @@ struct Column {
     claimed: u64,
     measured: Option<u64>,
     uncertainty: Option<u64>,
+    /// What its unit is of the plain one.
+    size: u64,
 }
 
 impl Column {
@@ -43,6 +46,7 @@ impl Column {
             claimed: tenths(claimed),
             measured: measured.map(tenths),
             uncertainty,
+            size,
         }
     }
 }
@@ -52,9 +56,31 @@ fn figure(tenths: impl Into<i128>) -> String {
     format!("{}{}.{}", if tenths < 0 { "-" } else { "" }, tenths.abs() / 10, tenths.abs() % 10)
 }
 
+/// Its host, or how many.
+fn hosts(row: &ClaimRow) -> Option<String> {
+    row.host.clone().or_else(|| (row.host_count > 1).then(|| text::count(row.host_count, "host")))
+}
+
+/// "u1001's rsync (job 7) on 8 hosts", as far as the row's members share these.
+pub fn subject(row: &ClaimRow) -> String {
+    let owner = &row.owner;
+    let name = match (&owner.user, &owner.program) {
+        (Some(user), Some(_)) => format!("{user}'s {}", owner.what()),
+        (Some(user), None) => user.clone(),
+        (None, Some(_)) => owner.what(),
+        (None, None) => row.team.as_ref().map_or("traffic".into(), |team| format!("team {team}")),
+    };
+    let workload = owner.workload().map(|workload| format!(" ({workload})"));
+    format!(
+        "{name}{}{}",
+        workload.unwrap_or_default(),
+        hosts(row).map(|hosts| format!(" on {hosts}")).unwrap_or_default()
+    )
+}
+
 /// "ny-store1 -> chi-gpu1", the way the data went.
 fn flow(row: &ClaimRow) -> String {
-    let Some(host) = &row.host else { return String::new() };
+    let Some(host) = hosts(row) else { return String::new() };
     let far = match row.peers.first() {
         // Not a stray packet to another peer, but nearly all to this one.
         Some(first) if first.bytes >= row.bytes - row.bytes / 100 => first.peer.clone(),
@@ -64,19 +90,50 @@ fn flow(row: &ClaimRow) -> String {
     if row.received { format!("{far} -> {host}") } else { format!("{host} -> {far}") }
 }
 
-pub fn table(direction: &Direction) -> String {
+/// Who, which program and which workload.
+pub fn names(row: &ClaimRow, by: Option<Grouping>) -> [String; 3] {
+    let (owner, is_several) = (&row.owner, row.owners > 1 && row.owner.kind == Kind::Process);
+    let who = match (owner.kind, by) {
+        (Kind::Other, _) => text::count(row.owners, "other"),
+        (Kind::LostInTransit, _) => String::new(),
+        (Kind::Process, Some(Grouping::Team)) => row.team.clone().unwrap_or("no team".into()),
+        _ if is_several && owner.user.is_none() => "several".into(),
+        _ => owner.who().into(),
+    };
+    [
+        who,
+        if is_several && owner.program.is_none() { "several".into() } else { owner.what() },
+        owner.workload().unwrap_or_default(),
+    ]
+}
+
+/// A column of usual rates, in the unit of `rates`, for each row and then the three sums.
+fn usual(direction: &Direction, rates: &Column) -> Vec<String> {
+    let Some(measured) = direction.usual_bps else { return Vec::new() };
+    let tenths = |rate: u64| rate.saturating_mul(10).saturating_add(rates.size / 2) / rates.size;
+    let counted = |row: &ClaimRow| row.usual_bps.filter(|_| !row.new).map(tenths);
+    let rows = direction
+        .claims
+        .iter()
+        .map(|row| if row.new { "new".into() } else { counted(row).map(figure).unwrap_or_default() });
+    // Those who are usually there and now are not have no row, so the claims have no sum.
+    ["USUAL".into()].into_iter().chain(rows).chain([String::new(), String::new(), figure(tenths(measured))]).collect()
+}
+
+pub fn table(direction: &Direction, by: Option<Grouping>) -> String {
     let columns = [
         Column::new(direction, "b/s", |bytes| mean_rate(bytes, direction).0),
         Column::new(direction, "B", |bytes| bytes),
     ];
     let line =
         |texts: [String; 4], figure: &dyn Fn(&Column) -> String| [&texts[..], &columns.each_ref().map(figure)].concat();
-    let mut rows =
-        vec![line(["WHO", "PROGRAM", "JOB / UNIT", "DATA FLOWS"].map(String::from), &|column| column.unit.clone())];
+    let heading = [if by == Some(Grouping::Team) { "TEAM" } else { "WHO" }, "PROGRAM", "JOB / UNIT", "DATA FLOWS"];
+    let mut rows = vec![line(heading.map(String::from), &|column| column.unit.clone())];
     for (at, row) in direction.claims.iter().enumerate() {
-        let who = if row.owner.kind == Kind::Other { text::count(row.owners, "other") } else { row.owner.who().into() };
-        let texts = [who, row.owner.what(), row.owner.workload().unwrap_or_default(), flow(row)];
-        rows.push(line(texts.map(|text| text::printable(&text)), &|column| figure(column.rows[at])));
+        let [who, program, workload] = names(row, by);
+        rows.push(line([who, program, workload, flow(row)].map(|text| text::printable(&text)), &|column| {
+            figure(column.rows[at])
+        }));
     }
     let listed = rows.len();
     let mut sum = |label: String, figure: &dyn Fn(&Column) -> String| {
@@ -93,12 +150,14 @@ pub fn table(direction: &Direction) -> String {
         sum("Measured".into(), &|column| figure(column.measured.unwrap_or(0)));
         rows[listed + 1].extend(columns[1].uncertainty.map(|tenths| format!("+/-{}", figure(tenths))));
     }
+    let mut usual = usual(direction, &columns[0]).into_iter();
+    rows.iter_mut().for_each(|row| row.insert(5, usual.next().unwrap_or_default()));
     // The widest of the text columns gives way until the table fits.
     let widest = |rows: &[Vec<String>], column: usize| {
         rows.iter().filter_map(|row| row.get(column)).map(|cell| text::width(cell)).max().unwrap_or(0)
     };
-    let mut widths: Vec<usize> = (0..7).map(|column| widest(&rows, column)).collect();
-    while widths.iter().sum::<usize>() + 12 > WIDTH {
+    let mut widths: Vec<usize> = (0..8).map(|column| widest(&rows, column)).collect();
+    while widths.iter().sum::<usize>() + 14 > WIDTH {
         let Some(longest) = widths[..4].iter_mut().max().filter(|width| **width > 8) else { break };
         *longest -= 1;
     }
@@ -108,5 +167,5 @@ pub fn table(direction: &Direction) -> String {
             row[3] = format!("{:>1$}", row[3], widths[3]);
         }
     }
-    text::table(&rows, &[4, 5])
+    text::table(&rows, &[4, 5, 6])
 }

@@ -3,18 +3,16 @@
 use std::time::Duration;
 
 use jiff::tz::TimeZone;
-use ledger::explanation::{Condition, Direction, Explanation, LinkKind, Verdict};
+use ledger::explanation::{Baseline, Condition, Direction, Explanation, Verdict};
 use ledger::text::{self, percent};
 use ledger::time::{Span, Time};
 use ledger::traffic::{Rate, total};
 
-use super::{claims, clock, concern, condition, labelled, mean_rate, sentence, share, span, verdict, way};
+use super::{
+    claims, clock, concern, condition, gap, harm, labelled, next, rate, sentence, share, span, verdict, way, working,
+};
 
 const LABEL: usize = 9;
-
-fn rate(bytes: u64, direction: &Direction) -> String {
-    text::rate(mean_rate(bytes, direction))
-}
 
 fn loss(direction: &Direction) -> Option<f64> {
     share(direction.dropped_frames, direction.measured_frames?.checked_add(direction.dropped_frames?))
@@ -34,6 +32,7 @@ fn trouble(direction: &Direction, zone: &TimeZone, now: Time) -> Option<String> 
                 format!("was FULL{dropping} for {length}, {since} to {}", clock(last.end, zone))
             })
         }
+        (Condition::Lossy, _) if harm::in_transit(direction) > loss(direction) => None,
         (Condition::Lossy, _) => Some(format!("is LOSING {} of its frames", percent(loss(direction).unwrap_or(0.0)))),
         _ => None,
     };
@@ -48,24 +47,24 @@ fn trouble(direction: &Direction, zone: &TimeZone, now: Time) -> Option<String> 
         Verdict::Overclaimed => Some(format!("is OVERCLAIMED: {}", direction.reason)),
         _ => None,
     };
-    let all: Vec<String> = harm.into_iter().chain(books).collect();
+    let all: Vec<String> = [harm, harm::members_in_trouble(direction), harm::transit_clause(direction), books]
+        .into_iter()
+        .flatten()
+        .collect();
     (!all.is_empty()).then(|| format!("{} {}", way(direction), all.join(", and ")))
 }
 
 /// The largest owner, if it is worth a sentence.
 fn leader(direction: &Direction) -> Option<String> {
-    let row = direction.claims.first().filter(|row| row.owner.is_named())?;
+    let row = direction
+        .claims
+        .first()
+        .filter(|row| row.owner.is_named() || (row.owners > 1 && row.owner.kind == ledger::owner::Kind::Process))?;
     let part =
         share(Some(row.bytes), direction.measured_bytes.max(direction.claimed_bytes)).filter(|&part| part >= 0.1)?;
-    let workload = row.owner.workload().map_or(String::new(), |workload| format!(" ({workload})"));
     let caveat = if direction.verdict == Verdict::Unknown { ", by the agents that reported" } else { "" };
-    Some(format!(
-        "{}'s {}{workload} on {} takes {} of the traffic{caveat}.",
-        row.owner.who(),
-        row.owner.what(),
-        row.host.as_ref()?,
-        percent(part)
-    ))
+    let (who, new) = (claims::subject(row), if row.new { " is new and" } else { "" });
+    Some(format!("{who}{new} takes {} of the traffic{caveat}.", percent(part)))
 }
 
 fn all_is_well(both: [&Direction; 2]) -> String {
@@ -121,7 +120,9 @@ fn opening(answer: &Explanation, both: [&Direction; 2], zone: &TimeZone, now: Ti
         lines.push(all_is_well(both));
     }
     lines[0] = format!("{}  {}", answer.link, lines[0]);
-    lines.extend(leader(both[0]));
+    let more: Vec<String> =
+        [leader(both[0]), harm::squeezed_sentence(both[0]), gap::sentence(both[0])].into_iter().flatten().collect();
+    lines.extend((!more.is_empty()).then(|| more.join(" ")));
     lines
 }
 
@@ -134,7 +135,14 @@ fn facts(answer: &Explanation, [main, reverse]: [&Direction; 2], zone: &TimeZone
         .as_ref()
         .filter(|&at| *at != main.from)
         .map_or(String::new(), |at| format!("; measured at {at}"));
-    out += &labelled("Link", LABEL, &format!("{} -> {}{capacity}{meter}", main.from, main.to));
+    let circuits =
+        if answer.circuits.is_empty() { String::new() } else { format!(", circuit {}", answer.circuits.join(" and ")) };
+    out += &match main.members.len() {
+        0 => labelled("Link", LABEL, &format!("{} -> {}{capacity}{circuits}{meter}", main.from, main.to)),
+        members => {
+            labelled("Link", LABEL, &format!("a bundle of {members}{capacity}{circuits}")) + &harm::members(main, LABEL)
+        }
+    };
     if let Some(bytes) = main.measured_bytes {
         let of_wire = main.utilisation.zip(main.peak_utilisation);
         let of_wire = of_wire
@@ -142,65 +150,37 @@ fn facts(answer: &Explanation, [main, reverse]: [&Direction; 2], zone: &TimeZone
         let back = reverse.measured_bytes.map_or("not measured".into(), |bytes| {
             format!("{}, {}, {}", rate(bytes, reverse), condition(reverse.condition), verdict(reverse.verdict))
         });
+        let usual = main.usual_bps.zip(main.baseline).map(|(usual, baseline)| match baseline {
+            Baseline::EarlierDays => format!("; usually {} at this time of day", text::rate(Rate(usual))),
+            Baseline::JustBefore => format!("; {} just before", text::rate(Rate(usual))),
+        });
+        let of_wire = of_wire + &usual.unwrap_or_default();
         out += &labelled("Load", LABEL, &format!("{}{of_wire}. Reverse: {back}", rate(bytes, main)));
     }
     for direction in [main, reverse].into_iter().filter(|direction| direction.dropped_frames > Some(0)) {
         let part = loss(direction).map_or(String::new(), |loss| format!(" ({})", percent(loss)));
+        let place = if direction.members.is_empty() { &direction.from } else { "the sending ports" };
+        let on_the_way = if direction.transit == Some(Default::default()) { "; none shows in transit" } else { "" };
         out += &labelled(
             "Loss",
             LABEL,
             &format!(
-                "{}{part} dropped at {}",
-                text::count(direction.dropped_frames.unwrap_or(0), "packet"),
-                direction.from
+                "{}{part} dropped at {place}{on_the_way}",
+                text::count(direction.dropped_frames.unwrap_or(0), "packet")
             ),
         );
     }
-    out
-}
-
-/// Quoted if a shell would not take it as it is.
-fn argument(text: &str) -> String {
-    let plain = text.chars().all(|c| c.is_alphanumeric() || "-_.:/".contains(c));
-    if plain { text.into() } else { format!("'{}'", text.replace('\'', "'\\''")) }
-}
-
-fn next_steps(answer: &Explanation, main: &Direction) -> Vec<String> {
-    let mut steps = Vec::new();
-    // Only an owner whom the books support, and who outweighs whatever nobody claims.
-    let sound = matches!(main.verdict, Verdict::Balanced | Verdict::Gap);
-    let culprit = main.claims.first().filter(|row| {
-        let outweighs = row.bytes.saturating_mul(4) >= main.measured_bytes.unwrap_or(0)
-            && main.unclaimed_bytes < i64::try_from(row.bytes).ok();
-        main.condition == Condition::Full && sound && row.owner.is_named() && outweighs
-    });
-    if let Some((row, host)) = culprit.and_then(|row| Some((row, row.host.as_ref()?))) {
-        let what = row.owner.workload().unwrap_or_else(|| row.owner.what());
-        steps.push(if row.served {
-            format!(
-                "{what} on {host} only answered: see who connected to it from {}.",
-                text::some_of(row.peers.iter().map(|p| &p.peer))
-            )
-        } else {
-            format!(
-                "Ask {} to limit or stop {what} on {host}. That frees about {}.",
-                row.owner.who(),
-                rate(row.bytes, main)
-            )
+    out.extend(gap::steps(main).map(|steps| labelled("Steps", LABEL, &steps)));
+    let changes =
+        answer.changes.iter().rev().map(|change| {
+            format!("{} at {}", change.what, change.at.timestamp().to_zoned(zone.clone()).strftime("%a %T"))
         });
+    if !answer.changes.is_empty() {
+        out += &labelled("Changes", LABEL, &text::some_of(changes));
+    } else if concern(main) > 0 {
+        out += &labelled("Changes", LABEL, "none to the configuration of links and routes in the 24 h before");
     }
-    match (main.verdict, answer.kind) {
-        (Verdict::Gap, LinkKind::Wan) => steps.push(format!(
-            "Look for busy ports with no agent.    reconcile links {}",
-            argument(&format!("{}..{}", answer.start.timestamp().as_second(), answer.end.timestamp().as_second() + 1))
-        )),
-        (Verdict::Gap | Verdict::Overclaimed, _) => {
-            steps.push("Check the link's cabling and framing, and the agents.    reconcile status".into())
-        }
-        (Verdict::Unknown, _) => steps.push("See which switches and agents are reporting.    reconcile status".into()),
-        _ => {}
-    }
-    steps
+    out
 }
 
 fn caveats(answer: &Explanation, both: [&Direction; 2], zone: &TimeZone) -> String {
@@ -234,6 +214,9 @@ fn caveats(answer: &Explanation, both: [&Direction; 2], zone: &TimeZone) -> Stri
             text::some_of(late)
         ));
     }
+    if both[0].baseline == Some(Baseline::JustBefore) && !both[0].claims.is_empty() {
+        out += &sentence("USUAL is the minutes just before: there is no earlier day to compare with.");
+    }
     if both[0].framing_bytes != 0 {
         out += &sentence(&format!("Claims include {:+} B a frame, as the port counts.", both[0].framing_bytes));
     }
@@ -251,14 +234,18 @@ pub fn explain(answer: &Explanation, zone: &TimeZone, now: Time) -> String {
     let back_matters = concern(reverse) > 0 || weight(reverse).1 > weight(main).1.map(|bytes| bytes / 10);
     for direction in both.into_iter().take(if back_matters { 2 } else { 1 }) {
         if direction.claimed_bytes.is_some() && direction.claimed_bytes.max(direction.measured_bytes) > Some(0) {
-            parts
-                .push(if back_matters { sentence(&way(direction)) } else { String::new() } + &claims::table(direction));
+            parts.push(
+                if back_matters { sentence(&way(direction)) } else { String::new() }
+                    + &claims::table(direction, answer.by),
+            );
         }
     }
-    let steps = next_steps(answer, main);
     parts.extend(
-        (!steps.is_empty()).then(|| steps.iter().fold("NEXT\n".to_owned(), |all, step| all + &labelled("", 2, step))),
+        both.into_iter()
+            .flat_map(|direction| [gap::traced(direction, back_matters), harm::squeezed(direction, back_matters)]),
     );
+    parts.push(next::steps(answer, both));
+    parts.extend(both.map(|direction| working::show(direction, zone)));
     parts.push(caveats(answer, both, zone));
     parts.retain(|part: &String| !part.is_empty());
     parts.join("\n")

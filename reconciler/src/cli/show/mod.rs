@@ -2,10 +2,15 @@
 
 mod claims;
 mod explain;
+mod gap;
+mod harm;
 mod hosts;
 mod lists;
+mod next;
+mod owners;
 #[cfg(test)]
 mod tests;
+mod working;
 
 use ledger::explanation::{Condition, Direction, Verdict};
 use terminal::layout::{WIDTH, clock, labelled, sentence, span};
@@ -13,6 +18,7 @@ use terminal::layout::{WIDTH, clock, labelled, sentence, span};
 pub use explain::explain;
 pub use hosts::{host, hosts};
 pub use lists::{links, status};
+pub use owners::{coverage, who};
 
 /// "NY -> CHI" between sites, or else the devices.
 fn way(direction: &Direction) -> String {
@@ -37,6 +43,7 @@ fn condition(condition: Condition) -> &'static str {
         Condition::Ok => "ok",
         Condition::Full => "FULL",
         Condition::Lossy => "LOSSY",
+        Condition::Degraded => "DEGRADED",
         Condition::Down => "DOWN",
         Condition::Unknown => "unknown",
     }
@@ -47,7 +54,7 @@ fn concern(direction: &Direction) -> u8 {
     match (direction.condition, direction.verdict) {
         (Condition::Down, _) => 5,
         (Condition::Full, _) => 4,
-        (Condition::Lossy, _) => 3,
+        (Condition::Lossy | Condition::Degraded, _) => 3,
         (_, Verdict::Gap) => 2,
         (_, Verdict::Overclaimed) => 1,
         _ => 0,
@@ -61,4 +68,20 @@ fn share(part: Option<u64>, whole: Option<u64>) -> Option<f64> {
 
 fn mean_rate(bytes: u64, direction: &Direction) -> ledger::traffic::Rate {
     ledger::traffic::Rate::of(bytes, std::time::Duration::try_from_secs_f64(direction.seconds).unwrap_or_default())
+}
+
+fn rate(bytes: u64, direction: &Direction) -> String {
+    ledger::text::rate(mean_rate(bytes, direction))
+}
+
+/// Quoted if a shell would not take it as it is.
+fn argument(text: &str) -> String {
+    let plain = text.chars().all(|c| c.is_alphanumeric() || "-_.:/".contains(c)) && !text.starts_with('-');
+    if plain { text.into() } else { format!("'{}'", text.replace('\'', "'\\''")) }
+}
+
+/// `lines` under a heading; nothing if there are none.
+fn under(heading: &str, lines: impl IntoIterator<Item = String>) -> String {
+    let body: String = lines.into_iter().map(|line| labelled("", 2, &line)).collect();
+    if body.is_empty() { body } else { format!("{heading}\n{body}") }
 }

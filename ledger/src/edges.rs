@@ -1,0 +1,114 @@
+//! The ports by which traffic enters and leaves a site, what is on them, and how much of their traffic agents claim.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use crate::books::Books;
+use crate::explanation::Occupant;
+use crate::measure::Meter;
+use crate::report::Peer;
+use crate::time::Span;
+use crate::topology::{End, Link, Port, PortRole};
+
+pub struct Edge<'a> {
+    pub port: Port,
+    pub occupant: Occupant,
+    pub meter: Meter<'a>,
+    /// To a site whose own switches cannot be read.
+    pub onward: Option<&'a Link>,
+    /// The host whose agent counts on it, and the interface if that is known.
+    agent: Option<(&'a str, Option<&'a str>)>,
+}
+
+/// LLDP gives names with or without their domain.
+fn same_name(a: &str, b: &str) -> bool {
+    let short = |name: &str| name.split('.').next().unwrap_or(name).to_lowercase();
+    a == b || (a.contains('.') != b.contains('.') && short(a) == short(b))
+}
+
+fn edge<'a>(books: &'a Books, port: Port) -> Option<Edge<'a>> {
+    let topology = books.topology;
+    let (declared, link, labels) = (topology.ports.get(&port), topology.link_at(&port), books.labels(&port));
+    let neighbour = labels.and_then(|labels| labels.neighbour.as_deref());
+    let to_a_switch = link.is_some_and(|link| link.switch_ports().count() == 2)
+        || neighbour.is_some_and(|name| topology.switches.keys().any(|switch| same_name(switch, name)));
+    match declared.map(|declared| declared.role) {
+        Some(PortRole::Uplink | PortRole::Mirror | PortRole::Ignored) => return None,
+        None if to_a_switch => return None,
+        _ => {}
+    }
+    let cabled = link.and_then(Link::host).map(|end| (end.device.as_str(), Some(end.name.as_str())));
+    let heard = neighbour.and_then(|name| books.hosts().find(|host| same_name(host, name))).map(|host| (host, None));
+    let agent = cabled.or(heard).filter(|(host, _)| books.reports(host).next().is_some());
+    let beyond = link.and_then(|link| {
+        link.ends.iter().find_map(|end| if let End::Site(site) = end { Some(site.as_str()) } else { None })
+    });
+    let name = declared
+        .and_then(|declared| declared.name.as_deref())
+        .or(cabled.map(|(host, _)| host))
+        .or(beyond)
+        .or(neighbour);
+    let occupant = Occupant {
+        port: port.to_string(),
+        name: name.or(labels.and_then(|labels| labels.description.as_deref())).map(String::from),
+        role: declared.map(|declared| declared.role),
+        has_agent: agent.is_some(),
+        team: declared.and_then(|declared| declared.team.clone()),
+    };
+    Some(Edge {
+        meter: Meter::at(books, &End::Switch(port.clone())),
+        port,
+        occupant,
+        onward: link.filter(|_| beyond.is_some()),
+        agent,
+    })
+}
+
+/// Those of the switches in the sites that are `wanted`.
+pub fn edges<'a>(books: &'a Books, wanted: impl Fn(&str) -> bool) -> Vec<Edge<'a>> {
+    let switches = books.topology.switches.iter().filter(|(_, switch)| wanted(&switch.site));
+    let ports = switches
+        .flat_map(|(name, _)| books.ports(name).map(|(port, _)| Port { device: name.clone(), name: port.into() }));
+    ports.filter_map(|port| edge(books, port)).collect()
+}
+
+/// Hands over what agents claim of each edge's traffic, `inbound` to the switch or out of it: the edge's place in
+/// `edges`, a window and bytes. Bytes whose peer nobody knows are left out, since no link between sites claims them.
+pub fn claimed(books: &Books, edges: &[Edge], inbound: bool, mut each: impl FnMut(usize, Span, u64)) {
+    let mut appliances: BTreeMap<IpAddr, Vec<usize>> = BTreeMap::new();
+    for (place, edge) in edges.iter().enumerate() {
+        let declared = books.topology.ports.get(&edge.port).filter(|_| edge.agent.is_none());
+        declared
+            .iter()
+            .flat_map(|declared| &declared.addresses)
+            .for_each(|&address| appliances.entry(address).or_default().push(place));
+        let Some((host, name)) = edge.agent else { continue };
+        // Which of a host's interfaces an LLDP neighbour is, nothing says; so only one that has no other is known.
+        for report in books.reports(host).filter(|report| name.is_some() || report.interfaces.len() == 1) {
+            let claims = report
+                .interfaces
+                .iter()
+                .filter(|own| name.is_none_or(|name| own.name == name))
+                .flat_map(|own| &own.claims);
+            for claim in claims.filter(|claim| claim.peer != Peer::Unknown) {
+                each(place, report.span, edge.meter.habits.framing.bytes(if inbound { claim.tx } else { claim.rx }));
+            }
+        }
+    }
+    for report in books.hosts().filter(|_| !appliances.is_empty()).flat_map(|host| books.reports(host)) {
+        for claim in report.interfaces.iter().flat_map(|interface| &interface.claims) {
+            let ports = match claim.peer {
+                Peer::Address(address) => appliances.get(&address),
+                Peer::Folded { prefix, .. } if prefix.prefix_len() == prefix.max_prefix_len() => {
+                    appliances.get(&prefix.addr())
+                }
+                _ => None,
+            };
+            // An appliance on several ports is taken to use them evenly.
+            for &place in ports.into_iter().flatten() {
+                let bytes = edges[place].meter.habits.framing.bytes(if inbound { claim.rx } else { claim.tx });
+                each(place, report.span, bytes / ports.map_or(1, Vec::len) as u64);
+            }
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! Last week is explained with last week's cabling.
+//!
+//! A configuration applies from when it was adopted. An entry with `since` applies from that time instead, in place of
+//! whatever was said of the same thing then.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Bundle, Entry, Port, Topology};
+use crate::explanation::Change;
+use crate::time::{Span, Time};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Dated {
+    pub entry: Entry,
+    pub since: Option<Time>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Version {
+    pub adopted: Time,
+    pub entries: Vec<Dated>,
+}
+
+/// Oldest first. The first also stands for the time before it.
+#[derive(Clone, Debug, Default)]
+pub struct History(pub Vec<Version>);
+
+impl Entry {
+    /// What it is about, in words.
+    fn subject(&self) -> String {
+        match self {
+            Self::Site { name, .. } => format!("site {name}"),
+            Self::Stretched { prefix, .. } => format!("subnet {prefix}"),
+            Self::Switch(name, _) => format!("switch {name}"),
+            Self::Link(link) => format!("link {}", link.name),
+            Self::Port(port) => format!("port {}", port.at),
+            Self::Route(route) => format!("route {} -> {}", route.from, route.to),
+        }
+    }
+
+    /// Gives way to `newer`. Returns whether anything is left of it.
+    fn yield_to(&mut self, newer: &Self) -> bool {
+        match (&mut *self, newer) {
+            (Self::Link(old), Self::Link(new)) => {
+                old.name != new.name && !old.ends.iter().any(|end| end.port().is_some() && new.ends.contains(end))
+            }
+            (Self::Site { name, prefixes, .. }, Self::Site { name: other, prefixes: moved, .. }) => {
+                prefixes.retain(|prefix| {
+                    !moved.iter().any(|new| new.contains(prefix) && (new.prefix_len() > 0 || new == prefix))
+                });
+                name != other
+            }
+            (old, new) => std::mem::discriminant(old) != std::mem::discriminant(new) || old.subject() != new.subject(),
+        }
+    }
+
+    fn bears_on(&self, bundle: &Bundle, topology: &Topology) -> bool {
+        let is_ours =
+            |port: &Port| bundle.members.iter().any(|link| link.ends.iter().any(|end| end.port() == Some(port)));
+        let is_wan = topology.sites_of(&bundle.members[0]).is_some();
+        match self {
+            Self::Link(link) => {
+                link.ends.iter().filter_map(|end| end.port()).any(is_ours)
+                    || (is_wan && topology.sites_of(link).is_some())
+            }
+            Self::Switch(name, _) => {
+                bundle.members.iter().flat_map(|link| link.switch_ports()).any(|port| port.device == *name)
+            }
+            Self::Port(port) => is_ours(&port.at),
+            Self::Site { .. } | Self::Stretched { .. } | Self::Route(_) => is_wan,
+        }
+    }
+}
+
+impl History {
+    fn entries_at(&self, at: Time) -> Vec<Entry> {
+        let current = self.0.iter().rposition(|version| version.adopted <= at).unwrap_or(0);
+        let Some(version) = self.0.get(current) else { return Vec::new() };
+        let is_due = |dated: &&Dated| dated.since.is_none_or(|since| since <= at);
+        let mut entries: Vec<Entry> = version.entries.iter().filter(is_due).map(|dated| dated.entry.clone()).collect();
+        // Until an entry's time comes, what it replaces stands.
+        for Dated { entry: coming, .. } in version.entries.iter().filter(|dated| !is_due(dated)) {
+            let earlier = self.0[..current].iter().rev().flat_map(|version| &version.entries).filter(is_due);
+            entries.extend(earlier.map(|dated| &dated.entry).find(|old| !(*old).clone().yield_to(coming)).cloned());
+        }
+        let later = self.0[current + 1..].iter().flat_map(|version| &version.entries);
+        for Dated { entry, .. } in later.filter(|dated| dated.since.is_some()).filter(is_due) {
+            if !entries.contains(entry) {
+                entries.retain_mut(|old| old.yield_to(entry));
+                entries.push(entry.clone());
+            }
+        }
+        entries
+    }
+
+    pub fn at(&self, at: Time) -> Topology {
+        Topology::of(self.entries_at(at))
+    }
+
+    /// The instants within `span` at which the topology may change.
+    pub fn turns(&self, span: Span) -> BTreeSet<Time> {
+        let dates = self.0.iter().flat_map(|version| &version.entries).filter_map(|dated| dated.since);
+        self.0
+            .iter()
+            .skip(1)
+            .map(|version| version.adopted)
+            .chain(dates)
+            .filter(|&at| span.start < at && at < span.end)
+            .collect()
+    }
+
+    /// What changed within `span` that bears on the books of `bundle`, which is in `topology`.
+    pub fn changes(&self, bundle: &Bundle, topology: &Topology, span: Span) -> Vec<Change> {
+        let relevant = |at| -> BTreeMap<String, Entry> {
+            self.entries_at(at)
+                .into_iter()
+                .filter(|entry| entry.bears_on(bundle, topology))
+                .map(|entry| (entry.subject(), entry))
+                .collect()
+        };
+        let mut changes = Vec::new();
+        for at in self.turns(span) {
+            let (before, after) = (relevant(at - Duration::from_nanos(1)), relevant(at));
+            for subject in before.keys().chain(after.keys()).collect::<BTreeSet<_>>() {
+                let how = match (before.get(subject), after.get(subject)) {
+                    (old, new) if old == new => continue,
+                    (None, _) => "added",
+                    (_, None) => "removed",
+                    _ => "changed",
+                };
+                changes.push(Change { at, what: format!("{subject} was {how}") });
+            }
+        }
+        changes
+    }
+}

@@ -1,0 +1,217 @@
+//! One user, program, job or pod: where it ran, what it moved, and what harm it did or came to.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::books::Books;
+use crate::causes::{self, Case, describe};
+use crate::diagnosis::Cause;
+use crate::explain::{Explainer, Options};
+use crate::explanation::{ClaimRow, Condition, Direction, Squeezed, Verdict};
+use crate::measure::share_within;
+use crate::owner::{Kind, Owner};
+use crate::text::{count, near_matches, some_of};
+use crate::time::{Span, Time};
+use crate::topology::Bundle;
+use crate::traffic::total;
+
+/// Only this many of its hosts, the busiest, are examined.
+const HOSTS_EXAMINED: usize = 500;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HostUse {
+    pub host: String,
+    pub rx_bytes: u64,
+    pub tx_bytes: u64,
+    pub causes: Vec<Cause>,
+    pub warnings: Vec<Cause>,
+}
+
+/// Its part in one direction of a link.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LinkUse {
+    pub link: String,
+    pub from: String,
+    pub to: String,
+    pub condition: Condition,
+    pub bytes: u64,
+    pub measured_bytes: Option<u64>,
+    /// Its own rows, if they were squeezed, and by whom.
+    pub was_squeezed: Vec<Squeezed>,
+    pub squeezed_by: Vec<String>,
+    /// The others, if it had a hand in squeezing them.
+    pub squeezed: Vec<Squeezed>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Who {
+    pub name: String,
+    /// Which of `user`, `program`, `job`, `pod`, `container` and `unit` have that name.
+    pub matched: Vec<String>,
+    pub start: Time,
+    pub end: Time,
+    /// Who and what it is, largest first.
+    pub owners: Vec<Owner>,
+    pub hosts: Vec<HostUse>,
+    pub links: Vec<LinkUse>,
+    pub checked: Vec<String>,
+    pub blind: Vec<String>,
+}
+
+/// The names that an owner goes by, each with what it is the name of.
+fn names(owner: &Owner) -> impl Iterator<Item = (&'static str, String)> {
+    let Owner { uid, user, program, job, pod, container, unit, .. } = owner.clone();
+    // "train.py" for "python3 train.py", and a pod without its namespace.
+    let last = |name: &Option<String>, mark| {
+        name.as_ref().and_then(|name| name.rsplit_once(mark)).map(|(_, last): (&str, &str)| last.to_owned())
+    };
+    let all = [
+        ("program", last(&program, ' ')),
+        ("pod", last(&pod, '/')),
+        ("user", uid.map(|uid| uid.to_string())),
+        ("user", user),
+        ("program", program),
+        ("job", job),
+        ("pod", pod),
+        ("container", container),
+        ("unit", unit),
+    ];
+    all.into_iter().filter_map(|(kind, name)| Some((kind, name?)))
+}
+
+/// What of `owner` has the name `wanted`, which can say what it is of: `job:1001` is no uid.
+fn matches(owner: &Owner, wanted: &str) -> Option<&'static str> {
+    let is_it = |kind: &str, name: &str| {
+        wanted == name || wanted.strip_prefix(kind).and_then(|rest| rest.strip_prefix([':', ' '])) == Some(name)
+    };
+    names(owner).find(|(kind, name)| is_it(kind, name)).map(|(kind, _)| kind)
+}
+
+fn link_use(link: &str, direction: Direction, wanted: &str) -> Option<LinkUse> {
+    let is_own = |row: &ClaimRow| matches(&row.owner, wanted).is_some();
+    let bytes = total(direction.claims.iter().filter(|row| is_own(row)).map(|row| row.bytes));
+    let (was_squeezed, others): (Vec<_>, Vec<_>) = direction.squeezed.into_iter().partition(|one| is_own(&one.row));
+    let squeezers = direction.claims.iter().filter(|row| row.squeezing);
+    let mut squeezed_by: Vec<String> =
+        squeezers.clone().filter(|row| !is_own(row)).map(|row| describe(&row.owner)).collect();
+    let gap_weighs = direction
+        .unclaimed_bytes
+        .zip(direction.measured_bytes)
+        .is_some_and(|(gap, all)| gap > 0 && gap.unsigned_abs() >= all / 10);
+    squeezed_by
+        .extend((direction.verdict == Verdict::Gap && gap_weighs).then(|| "traffic that no agent claims".into()));
+    squeezed_by.retain(|_| !was_squeezed.is_empty());
+    let squeezed = if squeezers.clone().any(is_own) { others } else { Vec::new() };
+    let Direction { from, to, condition, measured_bytes, .. } = direction;
+    (bytes > 0).then(|| LinkUse {
+        link: link.into(),
+        from,
+        to,
+        condition,
+        bytes,
+        measured_bytes,
+        was_squeezed,
+        squeezed_by,
+        squeezed,
+    })
+}
+
+/// `Err` has the names that are like `wanted`, if nothing of that name moved a byte.
+pub fn who(books: &Books, wanted: &str, span: Span, options: &Options) -> Result<Who, Vec<String>> {
+    let (mut moved, mut owners, mut everyone) =
+        (BTreeMap::<&str, [u64; 2]>::new(), BTreeMap::<&Owner, u64>::new(), BTreeSet::new());
+    for (host, report) in books.hosts().flat_map(|host| books.reports(host).map(move |report| (host, report))) {
+        if report.span.overlap(span).is_none() {
+            continue;
+        }
+        everyone.extend(report.owners.iter().filter(|owner| owner.kind == Kind::Process));
+        let is_own: Vec<bool> = report.owners.iter().map(|owner| matches(owner, wanted).is_some()).collect();
+        for claim in
+            report.interfaces.iter().flat_map(|interface| &interface.claims).filter(|claim| is_own[claim.owner])
+        {
+            let both = [claim.rx, claim.tx].map(|traffic| share_within(span, report.span, traffic.bytes));
+            let (sums, sum) = (moved.entry(host).or_default(), owners.entry(&report.owners[claim.owner]).or_default());
+            (*sums, *sum) = ([0, 1].map(|way| sums[way].saturating_add(both[way])), sum.saturating_add(total(both)));
+        }
+    }
+    if moved.is_empty() {
+        return Err(near_matches(
+            wanted,
+            everyone.into_iter().flat_map(names).map(|(_, name)| name).collect::<BTreeSet<_>>(),
+        ));
+    }
+    let (mut moved, mut owners): (Vec<_>, Vec<_>) = (moved.into_iter().collect(), owners.into_iter().collect());
+    moved.sort_by_key(|(_, both)| Reverse(total(*both)));
+    owners.sort_by_key(|(_, bytes)| Reverse(*bytes));
+    let matched: BTreeSet<&str> = owners.iter().filter_map(|(owner, _)| matches(owner, wanted)).collect();
+    let mut answer = Who {
+        name: wanted.into(),
+        matched: matched.into_iter().map(String::from).collect(),
+        start: span.start,
+        end: span.end,
+        owners: owners.into_iter().take(20).map(|(owner, _)| owner.clone()).collect(),
+        ..Who::default()
+    };
+
+    let (mut everywhere, mut unseen): (Option<Vec<String>>, BTreeMap<String, Vec<&str>>) = (None, BTreeMap::new());
+    for (place, &(host, [rx_bytes, tx_bytes])) in moved.iter().enumerate() {
+        let case = (place < HOSTS_EXAMINED).then(|| Case::from_books(books, host, span, Default::default()));
+        let diagnosis = case.as_ref().map(causes::diagnose).unwrap_or_default();
+        if case.is_some() {
+            everywhere
+                .get_or_insert_with(|| diagnosis.ruled_out.clone())
+                .retain(|check| diagnosis.ruled_out.contains(check));
+        }
+        diagnosis.blind.into_iter().for_each(|what| unseen.entry(what).or_default().push(host));
+        answer.hosts.push(HostUse {
+            host: host.into(),
+            rx_bytes,
+            tx_bytes,
+            causes: diagnosis.causes,
+            warnings: diagnosis.warnings,
+        });
+    }
+    let examined: BTreeSet<&str> = moved.iter().take(HOSTS_EXAMINED).map(|(host, _)| *host).collect();
+    let own_links = books
+        .topology
+        .links()
+        .iter()
+        .filter(|link| link.host().is_some_and(|end| examined.contains(end.device.as_str())));
+    let bundles: Vec<Bundle> = books.topology.wan_bundles().chain(own_links.cloned().map(Bundle::from)).collect();
+    let (explainer, mut judged, mut unjudged) = (Explainer::new(books, span), BTreeSet::new(), BTreeSet::new());
+    for bundle in &bundles {
+        for direction in
+            explainer.explain(bundle, &Options { rows: usize::MAX, by: None, ..options.clone() }).directions
+        {
+            let is_known = direction.claimed_bytes.is_some() && direction.condition != Condition::Unknown;
+            let used = link_use(&bundle.name, direction, wanted);
+            if !is_known {
+                unjudged.insert(&bundle.name)
+            } else {
+                used.is_some() && judged.insert(&bundle.name)
+            };
+            // A host's own link says nothing that its row does not, unless it is in trouble.
+            answer.links.extend(
+                used.filter(|used| {
+                    !bundle.is_a_hosts() || !matches!(used.condition, Condition::Ok | Condition::Unknown)
+                }),
+            );
+        }
+    }
+    answer.links.sort_by_key(|used| (used.condition == Condition::Ok, Reverse(used.bytes)));
+    let ruled_out = everywhere.filter(|checks| !checks.is_empty());
+    answer.checked.extend((!judged.is_empty()).then(|| format!("load, loss and squeezing on {}", some_of(&judged))));
+    answer
+        .checked
+        .extend(ruled_out.map(|checks| format!("on {}: {}", count(examined.len(), "host"), checks.join(", "))));
+    answer.blind.extend(
+        (!unjudged.is_empty()).then(|| format!("whose traffic was on {}, or how loaded that was", some_of(&unjudged))),
+    );
+    answer.blind.extend(unseen.into_iter().take(8).map(|(what, hosts)| format!("on {}: {what}", some_of(hosts))));
+    answer.blind.extend(
+        (moved.len() > HOSTS_EXAMINED).then(|| format!("causes on all but its {HOSTS_EXAMINED} busiest hosts")),
+    );
+    Ok(answer)
+}

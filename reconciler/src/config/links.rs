@@ -1,0 +1,166 @@
+//! The links, and the routes over them.
+
+use std::collections::BTreeMap;
+
+use ledger::encapsulation::KNOWN;
+use ledger::routes::{Map, NoRoute};
+use ledger::text::printable;
+use ledger::topology::{End, Entry, Link, Port, Route, Switch, Topology};
+use terminal::units;
+
+use super::Config;
+use super::names::{Once, label, name, one_of, well_formed};
+use super::reader::{At, File, Table};
+
+fn end(text: &str, sites: &[String], switches: &BTreeMap<String, Switch>) -> Result<End, String> {
+    if !text.contains(':') {
+        return one_of("site", sites, text)
+            .map(End::Site)
+            .map_err(|_| format!("\"{text}\" is not SWITCH:PORT, HOST:INTERFACE or a site"));
+    }
+    let port = Port::parse(text).filter(|port| port.name == printable(port.name.trim()));
+    let port =
+        port.ok_or_else(|| format!("\"{text}\" needs a name on each side of the colon, with no space around it"))?;
+    wire::check_name(&port.device).map_err(|why| format!("in \"{text}\", {why}"))?;
+    Ok(if switches.contains_key(&port.device) { End::Switch(port) } else { End::Host(port) })
+}
+
+fn ends(
+    table: &mut Table,
+    sites: &[String],
+    switches: &BTreeMap<String, Switch>,
+    ports: &mut Once<Port>,
+) -> Option<[End; 2]> {
+    table.require("ends", "[\"ny-sw:Ethernet49\", \"chi-sw:Ethernet49\"]");
+    let At { value: listed, line } = table.list("ends", |text| end(text, sites, switches))?;
+    let file = table.file;
+    let [a, b] = <[_; 2]>::try_from(listed).map_err(|_| file.refuse(line, "ends: a link has exactly two")).ok()?;
+    let ends = [a?, b?];
+    let mut like_a_switch = None;
+    for At { value: end, line } in &ends {
+        end.port().inspect(|&port| ports.add(file, "the port", &At { value: port.clone(), line: *line }));
+        if let End::Host(Port { device, .. }) = end {
+            let like = switches
+                .keys()
+                .find(|switch| strsim::osa_distance(&switch.to_lowercase(), &device.to_lowercase()) <= 1);
+            like_a_switch = like
+                .map(|switch| format!("{device} is taken for a host; did you mean the switch {switch}?"))
+                .or(like_a_switch);
+        }
+    }
+    if ends.iter().any(|end| matches!(end.value, End::Switch(_))) {
+        like_a_switch.into_iter().for_each(|hint| file.warn(line, hint));
+    } else {
+        let hint = like_a_switch.unwrap_or_else(|| "add a [[switch]] for one of them".into());
+        file.refuse(line, format!("ends: neither is a switch's port: {hint}"));
+    }
+    Some(ends.map(|end| end.value))
+}
+
+/// `vxlan`, or several joined by `+`, in bytes a frame.
+fn encapsulation(text: &str) -> Result<i32, String> {
+    let size = |part: &str| {
+        let known = KNOWN.iter().find(|(name, _)| part.trim().eq_ignore_ascii_case(name));
+        let names = KNOWN.map(|(name, _)| name).join(", ");
+        known.map(|(_, size)| *size).ok_or_else(|| format!("\"{part}\" is none of {names}; for any other, set framing"))
+    };
+    text.split('+').take(8).map(size).sum()
+}
+
+/// The links, each with its line.
+pub fn read(top: &mut Table, config: &mut Config, switches: &BTreeMap<String, Switch>) -> Vec<At<Link>> {
+    let (mut names, mut ports, mut links) = (Once::default(), Once::default(), Vec::new());
+    for mut table in top.sections("link") {
+        let name = name(&mut table, "the link", &mut names);
+        let ends = ends(&mut table, &config.sites, switches, &mut ports);
+        let (capacity, framing) =
+            (table.text("capacity", units::rate).map(|at| at.value), table.integer("framing", -14..=200));
+        let encapsulation = table.text("encapsulation", encapsulation).map_or(0, |at| at.value);
+        let (bundle, circuit) =
+            (table.text("bundle", well_formed).map(|at| at.value), table.text("circuit", label).map(|at| at.value));
+        let Some(ends) = ends else {
+            table.time("since");
+            continue;
+        };
+        let unnamed =
+            ends.iter().find(|end| matches!(end, End::Host(_))).or(ends.iter().find(|end| end.port().is_some()));
+        let name = name.or(unnamed.map(End::to_string)).unwrap_or_default();
+        let link = Link { name, ends, capacity, framing, encapsulation, bundle, circuit };
+        config.add(&mut table, Entry::Link(link.clone()));
+        links.push(At { value: link, line: table.line });
+    }
+    links
+}
+
+/// The members of a bundle must join the same two sites, or be of one host.
+pub fn check_bundles(file: &File, topology: &Topology, links: &[At<Link>]) {
+    let joins = |link: &Link| {
+        let mut sites = topology.sites_of(link).map(|both| both.map(String::from));
+        sites.iter_mut().for_each(|both| both.sort());
+        (link.host().map(|port| port.device.clone()), sites)
+    };
+    let mut first_members: BTreeMap<&String, &At<Link>> = BTreeMap::new();
+    for (member, bundle) in links.iter().filter_map(|link| Some((link, link.value.bundle.as_ref()?))) {
+        let first = *first_members.entry(bundle).or_insert(member);
+        if joins(&first.value) != joins(&member.value) {
+            file.refuse(
+                member.line,
+                format!("bundle: this link does not join the same places as {bundle}'s on line {}", first.line),
+            );
+        }
+    }
+    for link in links.iter().filter(|link| link.value.bundle.as_ref() != Some(&link.value.name)) {
+        if let Some(member) = first_members.get(&link.value.name) {
+            file.refuse(
+                link.line,
+                format!("name: {} is also that of the bundle on line {}", link.value.name, member.line),
+            );
+        }
+    }
+}
+
+pub fn read_routes(top: &mut Table, config: &mut Config, topology: &Topology) {
+    let names = topology.links().iter().flat_map(|link| [Some(&link.name), link.bundle.as_ref()]).flatten();
+    let (names, map, mut ways): (Vec<String>, _, _) = (names.cloned().collect(), Map::of(topology), Once::default());
+    for mut table in top.sections("route") {
+        [("from", "\"ny\""), ("to", "\"chi\""), ("links", "[\"ny-chi\"]")]
+            .iter()
+            .for_each(|(key, example)| table.require(key, example));
+        let [from, to] =
+            ["from", "to"].map(|key| table.text(key, |text| one_of("site", &config.sites, text)).map(|at| at.value));
+        let (listed, both_ways) = (table.list("links", |text| one_of("link", &names, text)), table.flag("both_ways"));
+        let since = table.time("since");
+        let Some(((from, to), At { value: links, line })) = from.zip(to).zip(listed) else { continue };
+        let Some(links) = links.into_iter().map(|link| Some(link?.value)).collect::<Option<Vec<String>>>() else {
+            continue;
+        };
+        let back = Route { from: to.clone(), to: from.clone(), links: links.iter().rev().cloned().collect() };
+        let route = Route { from, to, links };
+        if let Some(cause) =
+            if route.links.is_empty() { Some("it names no link".into()) } else { map.hops(&route).err() }
+        {
+            table.file.refuse(line, format!("links: {cause}"));
+            continue;
+        }
+        for route in [route].into_iter().chain(both_ways.then_some(back)) {
+            ways.add(
+                table.file,
+                "the route",
+                &At { value: format!("from {} to {}", route.from, route.to), line: table.line },
+            );
+            config.entries.push(ledger::topology::history::Dated { entry: Entry::Route(route), since });
+        }
+    }
+}
+
+pub fn warn_of_missing_routes(file: &File, topology: &Topology, links: &[At<Link>]) {
+    let map = Map::of(topology);
+    for bundle in topology.wan_bundles() {
+        let line = links.iter().find(|link| bundle.has(&link.value.name)).map_or(1, |link| link.line);
+        for from in 0..2 {
+            if let Err(why @ NoRoute::Ambiguous(_)) = map.way(topology, &bundle, from) {
+                file.warn(line, format!("the books of {} will be unknown: {why}", bundle.name));
+            }
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! Names, which must be well formed, given once, and known where they are used.
+
+use std::collections::BTreeMap;
+
+use ledger::text::{NAME_LIMIT, near_matches};
+
+use super::reader::{At, File, Table};
+
+/// Things that must each be given once, with the line that gave them.
+pub struct Once<T>(pub BTreeMap<T, usize>);
+
+impl<T> Default for Once<T> {
+    fn default() -> Self {
+        Self(BTreeMap::new())
+    }
+}
+
+impl<T: Ord + Clone + std::fmt::Display> Once<T> {
+    pub fn add(&mut self, file: &File, what: &str, item: &At<T>) {
+        match self.0.get(&item.value) {
+            Some(first) => file.refuse(item.line, format!("{what} {} is already on line {first}", item.value)),
+            None => drop(self.0.insert(item.value.clone(), item.line)),
+        }
+    }
+}
+
+pub fn well_formed(text: &str) -> Result<String, String> {
+    wire::check_name(text).map(|()| text.to_owned()).map_err(String::from)
+}
+
+/// Any short text.
+pub fn label(text: &str) -> Result<String, String> {
+    Some(text.trim().to_owned())
+        .filter(|text| (1..=NAME_LIMIT).contains(&text.len()))
+        .ok_or(format!("write 1 to {NAME_LIMIT} bytes"))
+}
+
+pub fn name(table: &mut Table, what: &str, names: &mut Once<String>) -> Option<String> {
+    let name = table.text("name", well_formed)?;
+    names.add(table.file, what, &name);
+    Some(name.value)
+}
+
+/// `text`, if it is one of the `known` names of a `what`.
+pub fn one_of(what: &str, known: &[String], text: &str) -> Result<String, String> {
+    known.iter().find(|name| *name == text).cloned().ok_or_else(|| {
+        let near = near_matches(text, known.iter().cloned());
+        let hint = near.first().map_or(format!("add a [[{what}]] for it"), |near| format!("did you mean {near}?"));
+        format!("there is no {what} \"{text}\"; {hint}")
+    })
+}

@@ -18,6 +18,15 @@ struct count {
 	u64 rtt_micros;
 };
 
+// What is added to a sum. Smaller than one, since a program and all that it calls share 512 bytes of stack.
+struct booking {
+	struct tally tally;
+	u64 owner;
+	struct address local, peer;
+	u32 ifindex;
+	u16 family, received;
+};
+
 #define PEER_UNKNOWN 3
 
 struct counts {
@@ -80,7 +89,7 @@ static __always_inline u64 count_key(u64 owner, u32 ifindex, u32 family, const s
 }
 
 // Adds `amounts` to their sum, which may be new. Leaves the sum's key in `booked`, or 0 if they overflowed.
-__noinline int book_slowly(struct count *amounts, u32 epoch, u64 *booked)
+__noinline int book_slowly(struct booking *amounts, u32 epoch, u64 *booked)
 {
 	u32 table = epoch & 1;
 	u64 *used = bpf_map_lookup_elem(&counts_used, &table);
@@ -88,7 +97,13 @@ __noinline int book_slowly(struct count *amounts, u32 epoch, u64 *booked)
 	if (!amounts || !booked || !used)
 		return 0;
 	// Older kernels take keys and values only from this function's own stack.
-	struct count entry = *amounts;
+	struct count entry = { .owner = amounts->owner, .local = amounts->local, .peer = amounts->peer,
+			       .ifindex = amounts->ifindex, .family = amounts->family };
+
+	if (amounts->received)
+		entry.rx = amounts->tally;
+	else
+		entry.tx = amounts->tally;
 	u64 key = count_key(entry.owner, entry.ifindex, entry.family, &entry.local, &entry.peer);
 	struct count *sum = find_count(epoch, key);
 
@@ -130,9 +145,8 @@ static __always_inline u64 book(u32 ifindex, const struct packet *p, const struc
 		add(received ? &sum->rx : &sum->tx, tally);
 		return key;
 	}
-	struct count entry = { .owner = owner, .local = *local, .peer = *peer, .ifindex = ifindex, .family = p->family };
+	struct booking entry = { *tally, owner, *local, *peer, ifindex, p->family, received };
 
-	*(received ? &entry.rx : &entry.tx) = *tally;
 	book_slowly(&entry, epoch, &key);
 	return key;
 }

@@ -129,13 +129,10 @@ static __always_inline void transfer(const struct note *note, u64 owner)
 
 	if (!nobodys || nobodys->rx.bytes < note->bytes)
 		return;
-	struct count entry = *nobodys;
+	struct booking entry = { { note->bytes, note->frames, note->padding }, owner, nobodys->local, nobodys->peer,
+				 nobodys->ifindex, nobodys->family, true };
 	u64 key = 0;
 
-	entry.owner = owner;
-	entry.rx = (struct tally){ note->bytes, note->frames, note->padding };
-	entry.tx = (struct tally){};
-	entry.retransmits = entry.rtt_samples = entry.rtt_micros = 0;
 	nobodys->rx.bytes -= note->bytes;
 	nobodys->rx.frames -= note->frames;
 	nobodys->rx.padding -= note->padding;

@@ -46,8 +46,13 @@ pub struct Site<'a> {
 impl<'a> Site<'a> {
     /// The server listens on `listen`, or on any port if that is taken.
     pub fn start(sandbox: &'a Sandbox, listen: &str) -> Result<Self> {
+        Self::start_with(sandbox, listen, "")
+    }
+
+    /// `more` continues the configuration.
+    pub fn start_with(sandbox: &'a Sandbox, listen: &str, more: &str) -> Result<Self> {
         let network = Network::build(sandbox)?;
-        let serve = |listen| Server::start(sandbox, listen, &network.configuration()?);
+        let serve = |listen| Server::start(sandbox, listen, &(network.configuration()? + more));
         let taken = |error: &anyhow::Error| error.to_string().contains("cannot listen on");
         let server = serve(listen).or_else(|error| if taken(&error) { serve("127.0.0.1:0") } else { Err(error) })?;
         let hosts = HOSTS.into_iter().filter(|host| host.has_agent);
@@ -99,7 +104,7 @@ pub const COPY: Pull = Pull {
     streams: 8,
     pace: "--for 20",
 };
-const FILERS: Pull = Pull {
+pub const FILERS: Pull = Pull {
     from: (NY_NAS, 0, "replicate"),
     to: (CHI_NAS, 0, "replicate"),
     cgroup: "",

@@ -9,6 +9,7 @@ pub mod demo;
 pub mod faults;
 pub mod fleet;
 pub mod network;
+pub mod pager;
 pub mod process;
 pub mod product;
 pub mod rack;

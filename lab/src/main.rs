@@ -27,7 +27,7 @@ enum Command {
     },
     /// Try the verdicts and suspects on simulated fleets, and print how they did; needs no privilege
     Verdicts {
-        /// Run only this part: gaps, detection or suspects
+        /// Run only this part: gaps, detection, suspects or pages
         #[arg(default_value = "")]
         only: String,
         #[arg(long, default_value_t = trials::FIRST_FRESH_SEED)]

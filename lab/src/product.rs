@@ -29,6 +29,19 @@ pub fn agent<'a>(sandbox: &'a Sandbox, node: &str, subcommand: &str) -> Result<L
     Ok(launch.arg("--cgroup").arg(sandbox.cgroup.join(node)))
 }
 
+pub fn upload(agents_url: &str, host: &str, reports: impl IntoIterator<Item = HostReport>) -> Result<()> {
+    let packed: Vec<Vec<u8>> = reports.into_iter().map(|report| wire::host::pack(&report)).collect();
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let mut client = IngestClient::connect(agents_url.to_owned()).await?;
+        for batch in packed.chunks(wire::MAX_REPORTS_PER_UPLOAD) {
+            let request = UploadRequest { host: host.into(), reports: batch.into(), ..Default::default() };
+            let refused = client.upload(request).await?.into_inner().refused;
+            ensure!(refused.is_empty(), "the server refused {refused:?}");
+        }
+        Ok(())
+    })
+}
+
 pub struct Server<'a> {
     sandbox: &'a Sandbox,
     pub process: Running,
@@ -76,16 +89,7 @@ impl<'a> Server<'a> {
 
     /// Sends reports as an agent would.
     pub fn upload(&self, host: &str, reports: impl IntoIterator<Item = HostReport>) -> Result<()> {
-        let packed: Vec<Vec<u8>> = reports.into_iter().map(|report| wire::host::pack(&report)).collect();
-        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-            let mut client = IngestClient::connect(self.agents_url.clone()).await?;
-            for batch in packed.chunks(wire::MAX_REPORTS_PER_UPLOAD) {
-                let request = UploadRequest { host: host.into(), reports: batch.into(), ..Default::default() };
-                let refused = client.upload(request).await?.into_inner().refused;
-                ensure!(refused.is_empty(), "the server refused {refused:?}");
-            }
-            Ok(())
-        })
+        upload(&self.agents_url, host, reports)
     }
 
     /// Runs `reconcile ARGUMENTS` against this server, whatever comes of it.

@@ -1,4 +1,4 @@
-//! Which agents owe reports.
+//! Which agents and switches owe reports.
 
 use std::time::Duration;
 
@@ -42,4 +42,17 @@ pub fn absences(books: &Books, host: &str, span: Span) -> Vec<Absence> {
         last_word.unwrap_or(hole.start)
     };
     holes.into_iter().filter(owed).map(|span| Absence { span, awaited: silent_since(span) > recent }).collect()
+}
+
+/// The times within `span` from which a switch has no samples at all.
+pub fn unheard(books: &Books, switch: &str, span: Span) -> Vec<Span> {
+    let (window, due) = (books.timing.window, Span::new(span.start, span.end.min(books.timing.horizon(books.now))));
+    // Its ports are read together, so the one with the most samples stands for all.
+    let samples =
+        books.ports(switch).map(|(_, samples)| samples).max_by_key(|samples| samples.len()).unwrap_or_default();
+    let reached = samples.iter().map(|sample| Span::new(sample.at - window, sample.at + window));
+    let was_heard = samples.iter().any(|sample| due.contains(sample.at));
+    let mut holes = due.without(reached.filter(|_| was_heard));
+    holes.retain(|hole| hole.duration() >= window);
+    holes
 }

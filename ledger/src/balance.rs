@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use crate::counters::{Reading, Stretch};
 use crate::envelope::Envelope;
+use crate::explanation::Proof;
 use crate::time::{Span, Time};
 use crate::traffic::{Rate, clamp};
 
@@ -24,13 +25,6 @@ pub struct Evidence {
     pub clock_error: Duration,
     /// A lasting difference below this rate is not a finding.
     pub tolerance: Rate,
-}
-
-/// The least that the books are out by, during the span where that is plainest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Proof {
-    pub span: Span,
-    pub bytes: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default)]

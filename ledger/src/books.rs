@@ -59,6 +59,8 @@ pub struct Books<'a> {
     pub timing: Timing,
     pub now: Time,
     pub roster: BTreeMap<String, Enrolment>,
+    /// A span's end moves back to a reading, as its start does, so that spans that meet add up exactly.
+    pub tiled: bool,
     hosts: BTreeMap<String, BTreeMap<(Span, u64, u64), HostReport>>,
     switches: BTreeMap<String, BTreeMap<String, Vec<PortSample>>>,
     /// The latest of each port, with when it was said.
@@ -68,7 +70,7 @@ pub struct Books<'a> {
 impl<'a> Books<'a> {
     pub fn new(topology: &'a Topology, timing: Timing, now: Time) -> Self {
         let (roster, hosts, switches, labels) = Default::default();
-        Self { topology, timing, now, roster, hosts, switches, labels }
+        Self { topology, timing, now, roster, tiled: false, hosts, switches, labels }
     }
 
     /// How far beyond a span its answer may need samples.

@@ -1,5 +1,6 @@
 //! Where the next agents would name the most bytes.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::books::Books;
@@ -12,7 +13,7 @@ use crate::time::{Span, Time};
 use crate::topology::PortRole;
 use crate::traffic::total;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Opening {
     #[serde(flatten)]
     pub occupant: Occupant,
@@ -22,7 +23,7 @@ pub struct Opening {
     pub gap_bytes: u64,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Coverage {
     pub start: Time,
     pub end: Time,

@@ -1,12 +1,13 @@
 //! Why a host lost packets: the one value that the command line and the API show.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::owner::Owner;
 use crate::time::{Span, Time};
 use crate::vitals::Facts;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum CauseKind {
     ZombieCgroups,
@@ -59,7 +60,7 @@ impl CauseKind {
 }
 
 /// What a diagnosis was made from.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Basis {
     /// One dump of the driver's statistics, which are totals since it was loaded.
@@ -74,7 +75,7 @@ pub enum Basis {
     Samples,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Certainty {
     Seen,
@@ -83,7 +84,7 @@ pub enum Certainty {
     Inferred,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Loss {
     /// Packets were lost.
@@ -97,7 +98,7 @@ pub enum Loss {
 }
 
 /// One step of a chain. `text` says it all; the other fields repeat parts of it for programs.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Step {
     /// `None` in pasted text.
     pub at: Option<Time>,
@@ -131,7 +132,7 @@ impl Step {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Cause {
     pub cause: CauseKind,
     /// Why, as a clause.
@@ -186,14 +187,14 @@ impl Cause {
 }
 
 /// Someone who lost packets, or was using an interface while it did.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Hurt {
     /// `None` for the host as a whole.
     pub owner: Option<Owner>,
     pub text: String,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Diagnosis {
     pub basis: Basis,
     /// `None` for pasted text.

@@ -1,5 +1,6 @@
 //! The answer about a link: the one value behind the command line and the API.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::grouping::Grouping;
@@ -8,7 +9,7 @@ use crate::time::{Span, Time};
 use crate::topology::PortRole;
 
 /// About the books.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
     Balanced,
@@ -20,7 +21,7 @@ pub enum Verdict {
 }
 
 /// About harm. A full link can balance.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Condition {
     Ok,
@@ -34,7 +35,7 @@ pub enum Condition {
     Unknown,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum LinkKind {
     /// Between two sites.
@@ -45,7 +46,7 @@ pub enum LinkKind {
     Other,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct PeerShare {
     /// A host's name, an address or a prefix.
     pub peer: String,
@@ -53,7 +54,7 @@ pub struct PeerShare {
 }
 
 /// What one owner is charged: on one host, or on all those of a job or another group.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct ClaimRow {
     #[serde(flatten)]
@@ -84,14 +85,14 @@ pub struct ClaimRow {
 }
 
 /// A figure from before the link filled, and from while it was full.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Shift<T> {
     pub before: T,
     pub during: T,
 }
 
 /// An owner who kept trying and got less.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Squeezed {
     #[serde(flatten)]
     pub row: ClaimRow,
@@ -100,14 +101,14 @@ pub struct Squeezed {
     pub retransmit_shift: Option<Shift<f64>>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Side {
     Sending,
     Receiving,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Confidence {
     Strong,
@@ -116,7 +117,7 @@ pub enum Confidence {
 }
 
 /// What is on a switch's port, as far as anything tells.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Occupant {
     pub port: String,
     /// As declared, or else from its link, LLDP or description.
@@ -127,7 +128,7 @@ pub struct Occupant {
 }
 
 /// A port through which a gap may have come or gone.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Suspect {
     #[serde(flatten)]
     pub occupant: Occupant,
@@ -139,7 +140,7 @@ pub struct Suspect {
 }
 
 /// One link of a bundle, in one direction.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Member {
     pub link: String,
     pub from: String,
@@ -152,14 +153,23 @@ pub struct Member {
 }
 
 /// What one end of a link sent and the other never got, beyond what timing can explain.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Transit {
     pub lost_bytes: u64,
     pub lost_frames: Option<u64>,
+    /// When the loss is plainest.
+    pub during: Option<Span>,
+}
+
+/// The least that the books are out by, during the span where that is plainest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Proof {
+    pub span: Span,
+    pub bytes: u64,
 }
 
 /// A host's link at its three places of counting, in the port's terms.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Steps {
     pub switch_bytes: Option<u64>,
     pub driver_bytes: Option<u64>,
@@ -169,7 +179,7 @@ pub struct Steps {
 }
 
 /// A byte counter's first and last reading of an unbroken stretch. They are texts, since they can pass 2^53.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct CounterRise {
     pub port: String,
     pub counter: String,
@@ -181,7 +191,7 @@ pub struct CounterRise {
 }
 
 /// The arithmetic behind a verdict.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Working {
     pub counters: Vec<CounterRise>,
     /// The agents' claims as they counted them, and what the port's framing adds.
@@ -200,7 +210,7 @@ pub struct Working {
     pub highest_bytes: i64,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Suggestion {
     pub why: String,
     /// Lines of TOML.
@@ -208,7 +218,7 @@ pub struct Suggestion {
 }
 
 /// What `usual_bps` is taken from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Baseline {
     /// The same time of day, on up to three days before.
@@ -217,14 +227,14 @@ pub enum Baseline {
     JustBefore,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Change {
     pub at: Time,
     pub what: String,
 }
 
 /// The books of one direction. `measured_bytes = claimed_bytes + unclaimed_bytes`, exactly; what is not known is `None`.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Direction {
     pub from: String,
@@ -238,6 +248,8 @@ pub struct Direction {
     pub seconds: f64,
     pub verdict: Verdict,
     pub reason: String,
+    /// Of a gap or an overclaim.
+    pub proof: Option<Proof>,
     pub condition: Condition,
     /// The port whose counter is `measured_bytes`.
     pub measured_at: Option<String>,
@@ -279,7 +291,7 @@ pub struct Direction {
     pub not_seen: Vec<String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Explanation {
     pub link: String,
@@ -300,4 +312,25 @@ pub struct Explanation {
     pub changes: Vec<Change>,
     /// How the claims are grouped, if not by owner and job.
     pub by: Option<Grouping>,
+    /// The span is long or old, and is answered from five-minute sums.
+    pub from_rollups: bool,
+}
+
+impl Direction {
+    /// "NY -> CHI" between sites, or else the devices.
+    pub fn way(&self) -> String {
+        let device = |end: &'_ str| end.split(':').next().unwrap_or(end).to_owned();
+        match (&self.from_site, &self.to_site) {
+            (Some(from), Some(to)) if from != to => format!("{} -> {}", from.to_uppercase(), to.to_uppercase()),
+            _ => format!("{} -> {}", device(&self.from), device(&self.to)),
+        }
+    }
+}
+
+impl Explanation {
+    /// The worse of its two verdicts.
+    pub fn verdict(&self) -> Verdict {
+        let has = |&verdict: &Verdict| self.directions.iter().any(|direction| direction.verdict == verdict);
+        [Verdict::Gap, Verdict::Overclaimed, Verdict::Unknown].into_iter().find(has).unwrap_or(Verdict::Balanced)
+    }
 }

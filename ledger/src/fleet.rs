@@ -2,16 +2,20 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::diagnosis::{CauseKind, Diagnosis};
+use crate::diagnosis::{CauseKind, Diagnosis, Loss};
 use crate::time::{Span, Time};
 use crate::vitals::Facts;
 
 /// A cause or a warning that a host had at some time.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Occurrence {
     pub cause: CauseKind,
+    /// The first of its chain.
+    pub root: CauseKind,
+    pub loss: Loss,
     /// It had done no harm yet.
     pub warning: bool,
     pub start: Time,
@@ -19,7 +23,7 @@ pub struct Occurrence {
     pub summary: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Host {
     pub name: String,
     /// As they were at its latest occurrence, or else at the end of the span. Empty if its agent is too old to look.
@@ -28,7 +32,7 @@ pub struct Host {
     pub causes: Vec<Occurrence>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Group {
     /// `None` for the hosts that have no such fact.
     pub value: Option<String>,
@@ -41,16 +45,30 @@ pub struct Group {
 pub fn occurrences(diagnosis: &Diagnosis, span: Span) -> Vec<Occurrence> {
     let mut found: Vec<Occurrence> = Vec::new();
     for (causes, warning) in [(&diagnosis.causes, false), (&diagnosis.warnings, true)] {
+        let mut led_from = None;
         for cause in causes {
+            let root = led_from.unwrap_or(cause.cause);
+            led_from = cause.leads_to.map(|_| root);
             // A warning is about a state, which held throughout.
             let Some(Span { start, end }) = cause.span().filter(|own| warning || own.overlap(span).is_some()) else {
                 continue;
             };
             match found.iter_mut().find(|other| (other.cause, other.warning) == (cause.cause, warning)) {
-                Some(other) => (other.start, other.end) = (other.start.min(start), other.end.max(end)),
+                Some(other) => {
+                    (other.start, other.end) = (other.start.min(start), other.end.max(end));
+                    other.loss = if cause.loss == Loss::Seen { Loss::Seen } else { other.loss };
+                }
                 None => {
                     let start = if warning { start.min(span.start) } else { start };
-                    found.push(Occurrence { cause: cause.cause, warning, start, end, summary: cause.summary.clone() });
+                    found.push(Occurrence {
+                        cause: cause.cause,
+                        root,
+                        loss: cause.loss,
+                        warning,
+                        start,
+                        end,
+                        summary: cause.summary.clone(),
+                    });
                 }
             }
         }

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::explanation::{ClaimRow, PeerShare};
@@ -12,7 +13,7 @@ use crate::traffic::total;
 /// Hosts and peers that are listed under one row.
 const LISTED: usize = 5;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Grouping {
     User,
@@ -98,12 +99,16 @@ fn merge(rows: Vec<ClaimRow>) -> ClaimRow {
         let weight: f64 = known().map(|(_, weight)| weight).sum();
         (weight > 0.0).then(|| known().map(|(value, own)| value * own).sum::<f64>() / weight)
     };
-    let hosts = largest(rows.iter().filter_map(|row| Some((row.host.clone()?, row.bytes))));
+    // A row may stand for several hosts already, if it is from a rollup.
+    let hosts = largest(rows.iter().flat_map(|row| {
+        let names = if row.host.is_some() { row.host.as_slice() } else { &row.hosts[..] };
+        names.iter().map(|host| (host.clone(), row.bytes / row.host_count.max(1) as u64))
+    }));
     let peers = largest(rows.iter().flat_map(|row| &row.peers).map(|share| (share.peer.clone(), share.bytes)));
     ClaimRow {
         owner,
         host: hosts.first().filter(|_| hosts.len() == 1).map(|(host, _)| host.clone()),
-        host_count: hosts.len(),
+        host_count: rows.iter().map(|row| row.host_count).fold(hosts.len(), usize::max),
         hosts: hosts.into_iter().take(LISTED).map(|(host, _)| host).collect(),
         team: common(&rows, |row| &row.team),
         received: rows[0].received,
@@ -111,7 +116,10 @@ fn merge(rows: Vec<ClaimRow>) -> ClaimRow {
         bytes,
         peer_count: rows.iter().map(|row| row.peer_count).fold(peers.len(), usize::max),
         peers: peers.into_iter().take(LISTED).map(|(peer, bytes)| PeerShare { peer, bytes }).collect(),
-        owners: rows.iter().map(|row| (&row.owner, &row.host)).collect::<BTreeSet<_>>().len(),
+        owners: rows
+            .iter()
+            .map(|row| row.owners)
+            .fold(rows.iter().map(|row| (&row.owner, &row.host)).collect::<BTreeSet<_>>().len(), usize::max),
         rtt_ms: weighted(|row| row.rtt_ms),
         retransmitted: weighted(|row| row.retransmitted),
         ..ClaimRow::default()

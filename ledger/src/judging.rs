@@ -4,7 +4,7 @@ use crate::balance::Balance;
 use crate::books::Books;
 use crate::crossing::{Crossing, Part};
 use crate::evidence::{Drops, evidence, tolerance};
-use crate::explanation::{ClaimRow, Direction, Suggestion, Verdict};
+use crate::explanation::{ClaimRow, Direction, Proof, Suggestion, Verdict};
 use crate::measure::Measurement;
 use crate::owner::{Kind, Owner};
 use crate::reasons::{late, no_agent, verdict};
@@ -49,6 +49,7 @@ impl Judge<'_> {
                 (direction.verdict, direction.claimed_bytes, direction.named_bytes) = (Verdict::Gap, Some(0), Some(0));
                 (direction.unclaimed_bytes, direction.uncertainty_bytes) =
                     (i64::try_from(self.seen.bytes()).ok(), Some(0));
+                direction.proof = Some(Proof { span: self.seen.span(), bytes: self.seen.bytes() });
                 format!("an agent is expected, but {}", no_agent(link))
             }
             _ if !self.crossing.absent.is_empty() => late(self.crossing),
@@ -66,7 +67,7 @@ impl Judge<'_> {
         (bytes > 0).then(|| ClaimRow { owner: Owner::of_kind(Kind::LostInTransit), bytes, ..ClaimRow::default() })
     }
 
-    /// The books by the far end's counter, if the near one's show a gap: what never arrived is no agent's to claim.
+    /// The books by the far end's counter: what never arrived is no agent's to claim.
     fn at_the_far_end(&self, drops: &Drops, capacity: Option<u64>) -> Option<Balance> {
         let both_count =
             self.bundle.members.iter().all(|link| link.ends.iter().all(|end| matches!(end, End::Switch(_))));
@@ -116,8 +117,12 @@ impl Judge<'_> {
         let lost_bytes = lost.as_ref().map_or(0, |row| row.bytes);
         (balance.lowest, balance.highest) =
             (balance.lowest - i128::from(lost_bytes), balance.highest - i128::from(lost_bytes));
-        if let Some(far) = balance.gap.and_then(|_| self.at_the_far_end(&drops, capacity)) {
-            if far.gap.is_none() || lost.is_some() {
+        // The far end's counter alone can prove a gap, and may have been read later than the near one's.
+        let excess = seen.bytes().saturating_sub(by_agents);
+        let is_suspect = balance.gap.is_some() || excess > evidence.tolerance.bytes_in(seen.duration());
+        if let Some(far) = is_suspect.then(|| self.at_the_far_end(&drops, capacity)).flatten() {
+            let is_first = balance.gap.is_none() && far.certain_gap.is_some_and(|proof| proof.bytes <= excess);
+            if is_first || (balance.gap.is_some() && (far.gap.is_none() || lost.is_some())) {
                 balance.lowest = balance.lowest.min(far.lowest);
                 (balance.gap, balance.certain_gap) = (far.gap, far.certain_gap);
             }
@@ -140,6 +145,12 @@ impl Judge<'_> {
                 )
             }
             None => verdict(&balance, self.crossing, &self.bundle.members[0]),
+        };
+
+        direction.proof = match direction.verdict {
+            Verdict::Gap => balance.certain_gap,
+            Verdict::Overclaimed => balance.overclaim,
+            _ => None,
         };
 
         let mut agents = Traffic::default();

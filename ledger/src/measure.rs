@@ -274,7 +274,8 @@ pub fn reach(books: &Books) -> Duration {
 fn snap(books: &Books, stretches: &[Stretch], asked: Span, skew: Duration) -> Span {
     let latest = books.timing.horizon(books.now) - books.timing.clock_error - skew;
     let times = || stretches.iter().flat_map(Stretch::readings).map(|reading| reading.at);
-    let before = times().filter(|&at| at <= asked.start && at >= asked.start - reach(books)).max();
+    let before = |edge: Time| times().filter(|&at| at <= edge && at >= edge - reach(books)).max();
     let after = times().filter(|&at| at >= asked.end && at <= asked.end + reach(books)).min();
-    Span::new(before.unwrap_or(asked.start), after.unwrap_or(asked.end).min(latest))
+    let end = if books.tiled { before(asked.end) } else { after };
+    Span::new(before(asked.start).unwrap_or(asked.start), end.unwrap_or(asked.end).min(latest))
 }

@@ -1,9 +1,9 @@
 //! A verdict with its reason, and what could not be seen, in words.
 
-use crate::balance::{Balance, Proof};
+use crate::balance::Balance;
 use crate::books::Books;
 use crate::crossing::Crossing;
-use crate::explanation::Verdict;
+use crate::explanation::{Proof, Verdict};
 use crate::measure::Measurement;
 use crate::text;
 use crate::time::Span;

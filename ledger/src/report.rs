@@ -4,9 +4,10 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use ipnet::IpNet;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::owner::{Owner, Role};
+use crate::owner::{Kind, Owner, Role};
 use crate::ports::PortSample;
 use crate::time::Span;
 use crate::traffic::{Fare, Traffic};
@@ -56,7 +57,7 @@ pub struct InterfaceReport {
     pub claims: Vec<Claim>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum HookState {
     Active,
@@ -65,7 +66,7 @@ pub enum HookState {
     Failed,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct Hook {
     pub name: String,
     pub state: HookState,
@@ -90,4 +91,11 @@ pub struct HostReport {
     pub vitals: Vitals,
     /// Only in a run's first report, after a change, and once an hour.
     pub facts: Facts,
+}
+
+impl HostReport {
+    /// Its agent saw bytes, and could place none of them.
+    pub fn is_counters_only(&self) -> bool {
+        !self.blind.is_empty() && !self.owners.is_empty() && self.owners.iter().all(|owner| owner.kind == Kind::Unseen)
+    }
 }

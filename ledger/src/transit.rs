@@ -7,7 +7,7 @@ use crate::balance::Evidence;
 use crate::books::Books;
 use crate::counters::Stretch;
 use crate::envelope::Envelope;
-use crate::explanation::Transit;
+use crate::explanation::{Proof, Transit};
 use crate::measure::Meter;
 use crate::ports::Field;
 use crate::time::Span;
@@ -23,7 +23,7 @@ fn shortfall(
     [sender, receiver]: &[Meter; 2],
     [out, into]: [Field; 2],
     span: Span,
-) -> Option<(i128, u64)> {
+) -> Option<(i128, Option<Proof>)> {
     let (far, error) = (receiver.stretches(into), books.timing.clock_error);
     // Only the sender's readings whose true time certainly lies within the receiver's.
     let inner = |far: &Stretch| {
@@ -44,7 +44,7 @@ fn shortfall(
     let time = stretches.iter().map(|stretch| stretch.span().duration()).reduce(|a, b| a + b)?;
     let difference = i128::from(sent) - i128::from(received);
     if difference <= 0 {
-        return Some((difference, 0));
+        return Some((difference, None));
     }
     let evidence = Evidence {
         claims: Envelope::new(receiver.rises(&[into]), is_bytes.then(|| receiver.ceiling())),
@@ -55,7 +55,7 @@ fn shortfall(
         tolerance: Rate::of(sent / SLIGHTEST, time).max(Rate(if is_bytes { 4000 } else { 16 })),
         ..Evidence::default()
     };
-    Some((difference, evidence.balance(&stretches).gap.map_or(0, |proof| proof.bytes)))
+    Some((difference, evidence.balance(&stretches).gap))
 }
 
 /// `None` unless both ends are switches that counted during `span`.
@@ -64,17 +64,20 @@ pub fn check(books: &Books, link: &Link, from: usize, span: Span) -> Option<Tran
         return None;
     }
     let ends = [from, 1 - from].map(|end| Meter::at(books, &link.ends[end]));
-    let (bytes, least_bytes) = shortfall(books, &ends, [Field::OutOctets, Field::InOctets], span)?;
-    if least_bytes == 0 {
-        return Some(Transit::default());
-    }
+    let (bytes, proof) = shortfall(books, &ends, [Field::OutOctets, Field::InOctets], span)?;
+    let Some(Proof { span: during, bytes: least_bytes }) = proof else { return Some(Transit::default()) };
+    let during = Some(during);
     let reframing = i128::from(ends[0].framing(link).per_frame - ends[1].framing(link).per_frame);
     Some(match shortfall(books, &ends, [Field::OutPackets, Field::InPackets], span) {
-        Some((frames, least @ 1..)) => {
+        Some((frames, Some(least))) => {
             let arrived = i128::from(ends[1].rise(Field::InPackets, &[span]).unwrap_or(0));
-            Transit { lost_bytes: clamp(bytes - reframing * arrived), lost_frames: Some(clamp(frames).max(least)) }
+            Transit {
+                lost_bytes: clamp(bytes - reframing * arrived),
+                lost_frames: Some(clamp(frames).max(least.bytes)),
+                during,
+            }
         }
-        None if reframing == 0 => Transit { lost_bytes: clamp(bytes).max(least_bytes), lost_frames: None },
+        None if reframing == 0 => Transit { lost_bytes: clamp(bytes).max(least_bytes), lost_frames: None, during },
         _ => Transit::default(),
     })
 }

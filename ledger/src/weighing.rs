@@ -81,6 +81,7 @@ pub fn weigh(books: &Books, bundle: &Bundle, from: usize, seen: Option<&Measurem
     direction.transit = transits.iter().flatten().copied().reduce(|a, b| Transit {
         lost_bytes: a.lost_bytes.saturating_add(b.lost_bytes),
         lost_frames: a.lost_frames.into_iter().chain(b.lost_frames).reduce(u64::saturating_add),
+        during: a.during.into_iter().chain(b.during).reduce(Span::hull),
     });
     let mut whole = Condition::Unknown;
     if let Some(seen) = seen {

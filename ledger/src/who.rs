@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::books::Books;
@@ -20,7 +21,7 @@ use crate::traffic::total;
 /// Only this many of its hosts, the busiest, are examined.
 const HOSTS_EXAMINED: usize = 500;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct HostUse {
     pub host: String,
     pub rx_bytes: u64,
@@ -30,7 +31,7 @@ pub struct HostUse {
 }
 
 /// Its part in one direction of a link.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct LinkUse {
     pub link: String,
     pub from: String,
@@ -45,7 +46,7 @@ pub struct LinkUse {
     pub squeezed: Vec<Squeezed>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Who {
     pub name: String,
     /// Which of `user`, `program`, `job`, `pod`, `container` and `unit` have that name.

@@ -3,7 +3,9 @@
 mod api;
 mod cli;
 mod config;
+mod notify;
 mod serve;
+mod show;
 mod store;
 
 use std::process::ExitCode;

@@ -4,8 +4,9 @@
 //! that are cached, jittered, offset and reset, and claims that come late or never.
 
 pub mod curve;
-mod feed;
+pub mod feed;
 pub mod trials;
+pub mod watching;
 
 use std::net::IpAddr;
 use std::ops::Range;
@@ -42,6 +43,8 @@ pub struct Device {
     pub appliance: bool,
     /// The reports of these times never arrive, or have not yet.
     pub missing: Vec<Range<f64>>,
+    /// Those of these times arrive at their end.
+    pub late: Vec<Range<f64>>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -89,6 +92,10 @@ pub struct Fleet {
     pub losses: Vec<Loss>,
     /// When each site's switch clears its counters.
     pub resets: [Vec<f64>; 2],
+    /// When it sends none.
+    pub silent: [Vec<Range<f64>>; 2],
+    /// The hosts' links are in the configuration.
+    pub cabled: bool,
 }
 
 #[allow(clippy::cast_possible_truncation, clippy::cast_sign_loss)]
@@ -114,6 +121,20 @@ impl Fleet {
 
     pub fn flow(&mut self, from: usize, to: Option<usize>, curve: Curve, owner: Owner) {
         self.flows.push(Flow { from, to, curve, frame: 1514, owner });
+    }
+
+    /// A site's switch is silent and loses its counters, and its hosts' reports wait.
+    pub fn reload(&mut self, site: usize, time: Range<f64>) {
+        self.devices.iter_mut().filter(|device| device.site == site).for_each(|device| device.late.push(time.clone()));
+        self.resets[site].push(time.start + 1.0);
+        self.silent[site].push(time);
+    }
+
+    /// Each host's end of its link, and the switch's.
+    fn cables(&self) -> impl Iterator<Item = (Port, Port)> {
+        let cabled =
+            self.devices.iter().enumerate().filter(|(_, device)| self.cabled && device.has_agent && device.monitored);
+        cabled.map(|(number, device)| (Port { device: device.name.clone(), name: "eth0".into() }, self.port(number)))
     }
 
     pub fn time(&self, seconds: f64) -> Time {
@@ -194,7 +215,8 @@ impl Fleet {
                 .zip(values)
                 .fold(sample.with(Field::Mtu, 1600), |sample, (field, value)| sample.with(field, value))
         };
-        (0..whole(self.length / WINDOW)).map(sample).collect()
+        let is_heard = |window: &u64| !self.silent[site].iter().any(|time| time.contains(&(*window as f64 * WINDOW)));
+        (0..whole(self.length / WINDOW)).filter(is_heard).map(sample).collect()
     }
 
     /// Every port of a site's switch, with all its samples.
@@ -303,6 +325,10 @@ impl Fleet {
                 let (at, name, addresses) = (self.port(number), Some(device.name.clone()), vec![self.address(number)]);
                 Entry::Port(PortUse { at, role: PortRole::Appliance, name, addresses, team: None })
             });
+        let cable = |(host, port): (Port, Port)| {
+            Entry::Link(Link { name: host.to_string(), ends: [End::Switch(port), End::Host(host)], ..Link::default() })
+        };
+        let appliances = appliances.chain(self.cables().map(cable));
         Topology::of((0..).zip(SITES).flat_map(site).chain([Entry::Link(wan)]).chain(appliances))
     }
 
@@ -328,7 +354,7 @@ pub struct Record<'a> {
 impl Record<'_> {
     /// The samples of a time, as the ledger would have them at its end.
     pub fn books<'a>(&self, topology: &'a Topology, time: Range<f64>) -> Books<'a> {
-        let span = self.fleet.span(time);
+        let span = self.fleet.span(time.clone());
         let mut books = Books::new(topology, Timing::default(), span.end);
         for (ports, site) in self.switches.iter().zip(SITES) {
             let part = |port: &PortSamples| {
@@ -342,8 +368,11 @@ impl Record<'_> {
             books.add_switch(&format!("{site}-sw"), SwitchReport { span, ports: ports.iter().map(part).collect() });
         }
         for (number, reports) in &self.agents {
-            let name = &self.fleet.devices[*number].name;
-            let [first, last] = [span.start, span.end].map(|at| reports.partition_point(|one| one.span.end <= at));
+            let Device { name, late, .. } = &self.fleet.devices[*number];
+            let arrived =
+                late.iter().find(|late| late.contains(&time.end)).map_or(span.end, |late| self.fleet.time(late.start));
+            let [first, last] =
+                [span.start.min(arrived), arrived].map(|at| reports.partition_point(|one| one.span.end <= at));
             reports[first..last].iter().for_each(|report| books.add_host(name, report.clone()));
             let (addresses, speed) = (vec![self.fleet.address(*number)], Some(Rate(EDGE_SPEED)));
             let interfaces = vec![KnownInterface { name: "eth0".into(), addresses, speed }];

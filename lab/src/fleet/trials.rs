@@ -9,10 +9,11 @@ use ledger::explain::{Options, explain};
 use ledger::explanation::{Confidence, Explanation, Side, Verdict};
 
 use super::curve::{Curve, between, log_normal};
+use super::watching::{Watcher, healthy_week};
 use super::{CHI, Fleet, LINE, Loss, NY, Stage, WINDOW, owner};
 
 /// The rules were tuned on seeds below this, and are judged on those from here on.
-pub const FIRST_FRESH_SEED: u64 = 1_000_000;
+pub const FIRST_FRESH_SEED: u64 = 2_000_000;
 const DAY: f64 = 86_400.0;
 pub const TRAFFIC: [&str; 5] = ["bursty", "heavy-tailed", "steady", "full", "daily and cron"];
 /// What a port counts beyond the agents' bytes, and what the link adds: no Ethernet header, nothing, the FCS, a VLAN
@@ -277,6 +278,19 @@ fn suspects(first: u64, trials: u64) -> bool {
     met
 }
 
+fn pages(first: u64, weeks: u64) -> bool {
+    let each = on_all_cores(first..first + weeks, |seed| {
+        let watcher = Watcher::default().watch(&healthy_week(seed), 30.0);
+        [watcher.pages().len(), watcher.findings.len()]
+    });
+    let [pages, findings] = [0, 1].map(|n| each.iter().map(|week| week[n]).sum::<usize>());
+    println!(
+        "\nPages in {weeks} healthy weeks: {pages} (target 0: {}); {findings} findings were only recorded",
+        mark(pages == 0)
+    );
+    pages == 0
+}
+
 /// Runs the parts whose name holds `only`, with this percentage of the usual trials.
 pub fn table(only: &str, first_seed: u64, percent: u64) -> Result<()> {
     println!("All of this is simulated, from seed {first_seed} on.\n");
@@ -284,6 +298,7 @@ pub fn table(only: &str, first_seed: u64, percent: u64) -> Result<()> {
         ("gaps", false_gaps as fn(u64, u64) -> bool, 1000),
         ("detection", detection, 200),
         ("suspects", suspects, 300),
+        ("pages", pages, 20),
     ];
     let chosen = parts.into_iter().filter(|(name, ..)| name.contains(only));
     let missed: Vec<&str> = chosen

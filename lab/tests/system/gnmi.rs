@@ -1,24 +1,15 @@
 //! Our gNMI against pygnmi's, in both roles.
 
-use std::path::Path;
-
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use lab::network::start_target;
-use lab::process::Launch;
 use lab::product::Server;
 use lab::sandbox::Sandbox;
 use lab::waiting::until;
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
+use std::path::Path;
 
-use crate::{assert_refused, certify, claimed, during, pair, reconcile, send_1_242_000_bytes, settled};
-
-fn python<'a>(sandbox: &'a Sandbox, script: &str) -> Result<Launch<'a>> {
-    let lab = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let python = lab.join("../target/venv/bin/python");
-    ensure!(python.exists(), "pygnmi is not installed; run `make test`");
-    Ok(sandbox.launch(python).arg(lab.join("peers").join(script)))
-}
+use crate::{assert_refused, certify, claimed, during, pair, peer, reconcile, send_1_242_000_bytes, settled};
 
 #[test]
 fn pygnmi_reads_the_labs_target_and_finds_the_kernels_counters() -> Result<()> {
@@ -26,7 +17,7 @@ fn pygnmi_reads_the_labs_target_and_finds_the_kernels_counters() -> Result<()> {
     pair(&sandbox)?;
     send_1_242_000_bytes(&sandbox, 0)?;
     let (_target, address) = start_target(&sandbox, "b", "127.0.0.1:0")?;
-    let seen: Value = python(&sandbox, "read_target.py")?.arg(address).start()?.json()?;
+    let seen: Value = peer(&sandbox, "read_target.py").arg(address).start()?.json()?;
     let leaf = "interfaces/interface[name=Ethernet1]/state/counters/in-octets";
     assert_eq!(seen["models"], json!(["openconfig-interfaces"]));
     assert_eq!(
@@ -39,7 +30,7 @@ fn pygnmi_reads_the_labs_target_and_finds_the_kernels_counters() -> Result<()> {
 #[test]
 fn probe_reads_a_target_built_on_pygnmis_stubs_exactly_and_across_a_clear() -> Result<()> {
     let sandbox = Sandbox::new()?;
-    let mut target = python(&sandbox, "serve_target.py")?.start()?;
+    let mut target = peer(&sandbox, "serve_target.py").start()?;
     let address = target.await_line("listening on ")?;
     let probed = reconcile(&sandbox, &format!("probe --gnmi {address} --tls off --interval 100ms --for 4s --json"))?;
     let expected = json!({
@@ -60,7 +51,7 @@ fn probe_reads_a_target_built_on_pygnmis_stubs_exactly_and_across_a_clear() -> R
 fn a_switch_is_verified_against_its_authority_and_given_the_login() -> Result<()> {
     let sandbox = Sandbox::new()?;
     let ([certificate, key, authority], [.., other]) = (certify(&sandbox, "switch")?, certify(&sandbox, "other")?);
-    let mut target = python(&sandbox, "serve_target.py")?.arg(certificate).arg(key).start()?;
+    let mut target = peer(&sandbox, "serve_target.py").arg(certificate).arg(key).start()?;
     let (address, file) = (target.await_line("listening on ")?, sandbox.folder.join("password"));
     let probe = |authority: &Path, password: &str| {
         std::fs::write(&file, password)?;

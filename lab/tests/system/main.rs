@@ -3,8 +3,11 @@
 mod books;
 mod cleanup;
 mod delivery;
+mod findings;
 mod gnmi;
 mod input;
+mod paging;
+mod reports;
 mod simulated;
 mod storage;
 mod verdicts;
@@ -13,7 +16,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
-use lab::process::Ended;
+use lab::process::{Ended, Launch};
 use lab::product::Server;
 use lab::sandbox::{Sandbox, binary};
 use lab::waiting::{pause, since_epoch, until};
@@ -39,6 +42,14 @@ fn assert_refused(ended: &Ended, status: i32, words: &[&str]) {
 
 fn reconcile(sandbox: &Sandbox, arguments: &str) -> Result<Ended> {
     sandbox.launch(binary("reconcile")?).args(arguments).start()?.end()
+}
+
+/// One of the Python programs that stand in for other people's.
+fn peer<'a>(sandbox: &'a Sandbox, script: &str) -> Launch<'a> {
+    let lab = PathBuf::from(env!("CARGO_MANIFEST_DIR"));
+    let python = lab.join("../target/venv/bin/python");
+    assert!(python.exists(), "the Python peers are not installed; run `make test`");
+    sandbox.launch(python).arg(lab.join("peers").join(script))
 }
 
 /// Runs `work` with quiet before and after, and returns its span as `A..B`.

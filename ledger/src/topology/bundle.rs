@@ -1,6 +1,6 @@
 //! Parallel links. Nothing says which of them a flow takes, so their books are kept together.
 
-use super::{End, Link, Topology};
+use super::{End, Link, PortRole, Topology};
 use crate::explanation::LinkKind;
 
 /// One or more links, each turned so that its first end is on the same side.
@@ -85,6 +85,12 @@ impl Topology {
             .map(|link| (link, self.bundle_of(link)))
             .filter(|(link, bundle)| bundle.members[0].name == link.name)
             .map(|(_, bundle)| bundle)
+    }
+
+    /// All but those on ports that are to be ignored.
+    pub fn watched(&self) -> impl Iterator<Item = Bundle> {
+        let is_ignored = |link: &Link| link.switch_ports().any(|port| self.role(port) == Some(PortRole::Ignored));
+        self.bundles().filter(move |bundle| !bundle.members.iter().all(is_ignored))
     }
 
     pub fn wan_bundles(&self) -> impl Iterator<Item = Bundle> {

@@ -114,12 +114,16 @@ impl History {
 
     /// What changed within `span` that bears on the books of `bundle`, which is in `topology`.
     pub fn changes(&self, bundle: &Bundle, topology: &Topology, span: Span) -> Vec<Change> {
+        self.changes_to(span, |entry| entry.bears_on(bundle, topology))
+    }
+
+    pub fn all_changes(&self, span: Span) -> Vec<Change> {
+        self.changes_to(span, |_| true)
+    }
+
+    fn changes_to(&self, span: Span, matters: impl Fn(&Entry) -> bool) -> Vec<Change> {
         let relevant = |at| -> BTreeMap<String, Entry> {
-            self.entries_at(at)
-                .into_iter()
-                .filter(|entry| entry.bears_on(bundle, topology))
-                .map(|entry| (entry.subject(), entry))
-                .collect()
+            self.entries_at(at).into_iter().filter(&matters).map(|entry| (entry.subject(), entry)).collect()
         };
         let mut changes = Vec::new();
         for at in self.turns(span) {

@@ -9,6 +9,7 @@ use std::net::IpAddr;
 
 pub use bundle::Bundle;
 use ipnet::IpNet;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::peers::Prefixes;
@@ -106,7 +107,7 @@ pub struct Switch {
     pub habits: Habits,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum PortRole {
     /// Its host must have an agent, so bytes that none claims are a gap.

@@ -38,9 +38,18 @@ pub fn span(at: Option<Time>, start: Option<Time>, end: Option<Time>, now: Time)
     let span = span_of_any_length(at, start, end, now)?;
     if span.duration() > MAX_SPAN {
         return Err(Refusal::bad(format!(
-            "a span is at most 25 h, and this one is {}",
+            "a span is at most 25 h, except on a link between sites, and this one is {}",
             text::duration(span.duration())
         )));
+    }
+    Ok(span)
+}
+
+/// The same, for a question that rollups can answer.
+pub fn long_span(at: Option<Time>, start: Option<Time>, end: Option<Time>, now: Time) -> Result<Span, Refusal> {
+    let span = span_of_any_length(at, start, end, now)?;
+    if span.duration() > Duration::from_hours(400 * 24) {
+        return Err(Refusal::bad("a span is at most 400 days, since nothing older is kept"));
     }
     Ok(span)
 }

@@ -3,9 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Json;
-use axum::extract::rejection::QueryRejection;
-use axum::extract::{Query, State};
 use axum::http::StatusCode;
 use ledger::books::Books;
 use ledger::explain::{self, AROUND, Explainer, HISTORY, Options};
@@ -14,13 +11,15 @@ use ledger::grouping::Grouping;
 use ledger::incident::incident_around;
 use ledger::text;
 use ledger::time::{Span, Time};
-use ledger::topology::{Bundle, End, Link, Port, PortRole, Topology};
+use ledger::topology::{Bundle, End, Link, Port, Topology};
 use ledger::usual::Past;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use terminal::now;
 
 use super::{Api, Refusal, asked};
-use crate::store::Source;
+use crate::serve::reading::{at_an_end, involved};
+use crate::store::{Source, Which};
 
 /// How far each way from an instant an incident is followed.
 const INCIDENT_REACH: Duration = Duration::from_secs(3600);
@@ -30,7 +29,7 @@ const USUAL_DAYS: u32 = 3;
 const DEFAULT_ROWS: usize = 50;
 const MAX_ROWS: usize = 1000;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Question {
     link: Option<String>,
@@ -43,7 +42,7 @@ pub struct Question {
     working: bool,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Links {
     pub start: Time,
     pub end: Time,
@@ -146,7 +145,7 @@ impl Api {
         let days = (1..=USUAL_DAYS).map(|days| Span::new(sample.start - DAY * days, sample.end - DAY * days));
         let mut found = [Vec::new(), Vec::new()];
         for then in days.filter(|then| then.start >= first.max(now - self.server.config.retention)) {
-            let topology = self.topology_at(then.end);
+            let topology = self.server.topology_at(then.end);
             let Some(same) =
                 topology.find_bundle(&bundle.name).filter(|same| same.members[0].ends[0] == bundle.members[0].ends[0])
             else {
@@ -174,44 +173,51 @@ fn unchanged_part(span: Span, changes: &[Change], at: Option<Time>) -> Span {
     parts.max_by_key(|part| (at.is_some_and(|at| part.contains(at)), part.duration())).unwrap_or(span)
 }
 
-pub async fn explain(
-    State(api): State<Api>,
-    question: Result<Query<Question>, QueryRejection>,
-) -> Result<Json<Explanation>, Refusal> {
-    let (Query(question), now) = (question?, now());
+pub async fn explain(api: Api, question: Question) -> Result<Explanation, Refusal> {
+    let now = now();
     let name = question
         .link
         .as_deref()
         .ok_or_else(|| Refusal::bad("give link: a link's name, SWITCH:PORT or HOST:INTERFACE"))?;
-    let (mut span, mut options, sources) =
-        (question.span(now)?, question.options(&api, DEFAULT_ROWS)?, api.server.store.sources().await?);
+    let mut span = asked::long_span(question.at, question.start, question.end, now)?;
+    let (mut options, sources) = (question.options(&api, DEFAULT_ROWS)?, api.server.store.sources().await?);
     let at = question.start.is_none().then(|| question.at.unwrap_or(now).min(span.end));
-    let mut topology = api.topology_at(at.unwrap_or(span.end));
-    if topology.find_bundle(name).is_none() && api.topology_at(span.start).find_bundle(name).is_some() {
-        topology = api.topology_at(span.start);
+    let mut topology = api.server.topology_at(at.unwrap_or(span.end));
+    if topology.find_bundle(name).is_none() && api.server.topology_at(span.start).find_bundle(name).is_some() {
+        topology = api.server.topology_at(span.start);
     }
     let mut bundle = api.find(&topology, name, &sources, span, now).await?;
-    let at_an_end = |bundle: &Bundle| -> Vec<&Source> {
-        let ports = || bundle.members.iter().flat_map(|link| &link.ends).filter_map(End::port);
-        sources.iter().filter(|source| ports().any(|port| port.device == source.name)).collect()
-    };
     let mut incident = None;
     if let Some(at) = at {
         let (search, own) = (Span::new(at, at).widen(INCIDENT_REACH), bundle.clone());
         incident = api
-            .with_books(&topology, &at_an_end(&bundle), search, now, move |books| {
+            .with_books(&topology, &at_an_end(&bundle, &sources), search, now, move |books| {
                 incident_around(books, &own, at, search)
             })
             .await?;
         span = incident.unwrap_or(span);
     }
     let changes = api.server.history.changes(&bundle, &topology, Span::new(span.start - DAY, span.end));
-    let part = unchanged_part(span, &changes, at);
+    let findings =
+        api.server.store.findings(Which::During(span, Some(&api.server.canonical_name(&bundle.name)))).await?;
+    let findings = findings.into_iter().filter(|one| one.end > span.start).map(|one| one.id).take(MAX_ROWS).collect();
+    if topology.kind(&bundle) == LinkKind::Wan && api.server.needs_rollups(&topology, &sources, span, now) {
+        let (_turn, is_whole) = (api.turn().await?, api.server.roll_for(span, super::reports::PATIENCE).await);
+        let answer = api.server.explain_from_rollups(&topology, &bundle, span, &options).await?.unwrap_or_default();
+        return Ok(Explanation {
+            incident: incident.is_some(),
+            provisional: answer.provisional || !is_whole,
+            changes,
+            findings,
+            ..answer
+        });
+    }
+    let part = unchanged_part(asked::span(None, Some(span.start), Some(span.end), now)?, &changes, at);
     if part != span {
-        topology = api.topology_at(part.start);
+        topology = api.server.topology_at(part.start);
         bundle = api.find(&topology, name, &sources, part, now).await?;
     }
-    let involved = if topology.kind(&bundle) == LinkKind::Wan { sources.iter().collect() } else { at_an_end(&bundle) };
+    let involved = involved(&topology, &bundle, &sources);
     options.days = api.earlier_days(&bundle, &involved, part, &options, now).await;
     let work = move |books: &Books| explain::explain(books, &bundle, part, &options);
     let mut answer = api.with_history(&topology, &involved, (part, HISTORY), now, work).await?;
@@ -222,25 +228,19 @@ pub async fn explain(
         );
         answer.directions.iter_mut().for_each(|direction| direction.not_seen.push(note.clone()));
     }
-    Ok(Json(Explanation { incident: incident.is_some(), changes, ..answer }))
+    Ok(Explanation { incident: incident.is_some(), changes, findings, ..answer })
 }
 
-pub async fn links(
-    State(api): State<Api>,
-    question: Result<Query<Question>, QueryRejection>,
-) -> Result<Json<Links>, Refusal> {
-    let (Query(question), now) = (question?, now());
+pub async fn links(api: Api, question: Question) -> Result<Links, Refusal> {
+    let now = now();
     if question.link.is_some() {
         return Err(Refusal::bad("for one link, ask /api/v1/explain"));
     }
     let (span, options) = (question.span(now)?, Options { brief: true, ..question.options(&api, 1)? });
-    let (topology, sources) = (api.topology_at(span.end), api.server.store.sources().await?);
+    let (topology, sources) = (api.server.topology_at(span.end), api.server.store.sources().await?);
     let explain_all = move |books: &Books| {
         let explainer = Explainer::new(books, span);
-        let is_ignored =
-            |link: &Link| link.switch_ports().any(|port| books.topology.role(port) == Some(PortRole::Ignored));
-        let listed = books.topology.bundles().filter(|bundle| !bundle.members.iter().all(is_ignored));
-        listed.map(|bundle| explainer.explain(&bundle, &options)).collect()
+        books.topology.watched().map(|bundle| explainer.explain(&bundle, &options)).collect()
     };
     let links: Vec<Explanation> =
         api.with_books(&topology, &sources.iter().collect::<Vec<_>>(), span, now, explain_all).await?;
@@ -248,5 +248,5 @@ pub async fn links(
         links.iter().flat_map(|link| &link.directions).filter(|direction| direction.measured_bytes.is_some());
     let Span { start, end } =
         measured.map(|direction| Span::new(direction.start, direction.end)).reduce(Span::hull).unwrap_or(span);
-    Ok(Json(Links { start, end, links }))
+    Ok(Links { start, end, links })
 }

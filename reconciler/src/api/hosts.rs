@@ -3,16 +3,12 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use axum::Json;
-use axum::extract::rejection::QueryRejection;
-use axum::extract::{Query, State};
 use ledger::causes::{self, Case};
 use ledger::diagnosis::{CauseKind, Diagnosis};
 use ledger::fleet::{self, Group};
 use ledger::text::{bounded, near_matches};
 use ledger::time::{Span, Time};
-use ledger::topology::Port;
-use ledger::vitals::Facts;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use terminal::now;
 
@@ -27,7 +23,7 @@ const INCIDENT_REACH: Duration = Duration::from_secs(1800);
 /// How long a question waits for the latest reports to be derived.
 const PATIENCE: Duration = Duration::from_secs(3);
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct HostQuestion {
     host: Option<String>,
@@ -36,7 +32,7 @@ pub struct HostQuestion {
     end: Option<Time>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct FleetQuestion {
     cause: Option<String>,
@@ -46,14 +42,14 @@ pub struct FleetQuestion {
     end: Option<Time>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Fact {
     pub key: String,
     pub value: String,
 }
 
 /// The other hosts that had the same root cause in the week up to now.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Elsewhere {
     pub cause: CauseKind,
     pub affected: usize,
@@ -62,7 +58,7 @@ pub struct Elsewhere {
     pub shared: Option<Fact>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct HostAnswer {
     pub host: String,
     #[serde(flatten)]
@@ -71,7 +67,7 @@ pub struct HostAnswer {
     pub agent: AgentStatus,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct HostRow {
     #[serde(flatten)]
     pub host: fleet::Host,
@@ -79,7 +75,7 @@ pub struct HostRow {
     pub last_seen: Option<Time>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Hosts {
     pub start: Time,
     pub end: Time,
@@ -98,19 +94,6 @@ pub struct Hosts {
 }
 
 impl Api {
-    /// A host that names no zone is in its site.
-    fn with_zone(&self, host: &Source, mut facts: Facts) -> Facts {
-        let mut interfaces = host.enrolment.iter().flat_map(|known| &known.interfaces);
-        let topology = &self.server.config.topology;
-        let site = interfaces.find_map(|own| {
-            topology.site_of_interface(&Port { device: host.name.clone(), name: own.name.clone() }, &own.addresses)
-        });
-        if let Some(site) = site.filter(|_| !facts.is_empty()) {
-            facts.entry("zone".into()).or_insert_with(|| site.into());
-        }
-        facts
-    }
-
     /// Every host that reported in `span`, ended or not, and whether some of their reports are still to be derived.
     async fn fleet<'a>(
         &self,
@@ -119,18 +102,7 @@ impl Api {
     ) -> Result<(Vec<&'a Source>, Vec<fleet::Host>, bool), Refusal> {
         let _turn = self.turn().await?;
         let provisional = derive::catch_up(&self.server, PATIENCE).await? > 0;
-        let reported = |source: &&Source| {
-            source.is_host && source.enrolment.as_ref().is_some_and(|known| known.reported.overlap(span).is_some())
-        };
-        let members: Vec<&Source> = sources.iter().filter(reported).collect();
-        let (history, mut occurrences) =
-            (self.server.store.facts(&members).await?, self.server.store.occurrences(span).await?);
-        let hosts = members.iter().map(|source| {
-            let causes = occurrences.take(source);
-            let at = causes.iter().map(|cause| cause.end).max().unwrap_or(span.end);
-            fleet::Host { name: source.name.clone(), facts: self.with_zone(source, history.at(source, at)), causes }
-        });
-        let hosts = hosts.collect();
+        let (members, hosts) = self.server.fleet(sources, span).await?.into_iter().unzip();
         Ok((members, hosts, provisional))
     }
 
@@ -150,19 +122,16 @@ impl Api {
     }
 }
 
-pub(super) async fn host(
-    State(api): State<Api>,
-    question: Result<Query<HostQuestion>, QueryRejection>,
-) -> Result<Json<HostAnswer>, Refusal> {
-    let (Query(HostQuestion { host, at, start, end }), now) = (question?, now());
+pub(super) async fn host(api: Api, question: HostQuestion) -> Result<HostAnswer, Refusal> {
+    let (HostQuestion { host, at, start, end }, now) = (question, now());
     let name = host.ok_or_else(|| Refusal::bad("give host: the name that its agent reports under"))?;
     let (span, sources) = (asked::span(at, start, end, now)?, api.server.store.sources().await?);
     let hosts = || sources.iter().filter(|source| source.is_host);
     let Some(source) = hosts().find(|source| source.name == name) else {
         return Err(Refusal::unknown("host", &name, hosts().map(|source| source.name.clone()), "reconcile hosts"));
     };
-    let facts = api.with_zone(source, api.server.store.facts(&[source]).await?.at(source, span.end));
-    let topology = api.topology_at(span.end);
+    let facts = api.server.with_zone(source, api.server.store.facts(&[source]).await?.at(source, span.end));
+    let topology = api.server.topology_at(span.end);
     let (involved, follow) = (derive::with_its_switches(&topology, source, &sources), start.is_none());
     let (search, host) = (if follow { span.widen(INCIDENT_REACH) } else { span }, name.clone());
     let decide = move |books: &ledger::books::Books| {
@@ -180,7 +149,7 @@ pub(super) async fn host(
         Some(root) => api.elsewhere(&name, root.cause, &sources, now).await?,
         None => None,
     };
-    Ok(Json(HostAnswer { host: name, diagnosis, elsewhere, agent: status::agent(&api.server.config, source, now) }))
+    Ok(HostAnswer { host: name, diagnosis, elsewhere, agent: status::agent(&api.server.config, source, now) })
 }
 
 fn cause_named(name: &str) -> Result<CauseKind, Refusal> {
@@ -196,11 +165,8 @@ fn cause_named(name: &str) -> Result<CauseKind, Refusal> {
     })
 }
 
-pub(super) async fn hosts(
-    State(api): State<Api>,
-    question: Result<Query<FleetQuestion>, QueryRejection>,
-) -> Result<Json<Hosts>, Refusal> {
-    let (Query(FleetQuestion { cause, by, at, start, end }), now) = (question?, now());
+pub(super) async fn hosts(api: Api, question: FleetQuestion) -> Result<Hosts, Refusal> {
+    let (FleetQuestion { cause, by, at, start, end }, now) = (question, now());
     let span = match (at, start, end) {
         (None, None, None) => Span::new(now - WEEK, now),
         _ => asked::span_of_any_length(at, start, end, now)?,
@@ -226,16 +192,5 @@ pub(super) async fn hosts(
     };
     let mut hosts: Vec<HostRow> = wanted.map(row).collect();
     hosts.sort_by_key(|row| (!row.host.is_affected(cause), !row.host.is_at_risk(cause)));
-    Ok(Json(Hosts {
-        start: span.start,
-        end: span.end,
-        cause,
-        by,
-        provisional,
-        total,
-        unchecked,
-        hosts,
-        groups,
-        shared,
-    }))
+    Ok(Hosts { start: span.start, end: span.end, cause, by, provisional, total, unchecked, hosts, groups, shared })
 }

@@ -2,42 +2,51 @@
 
 mod asked;
 mod books;
+pub mod findings;
 pub mod hosts;
+mod metrics;
 mod owners;
+mod reports;
+mod routes;
+pub mod silences;
 pub mod status;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::State;
-use axum::extract::rejection::QueryRejection;
+use axum::extract::rejection::{JsonRejection, QueryRejection};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use axum::routing::get;
+use axum::routing::{get, post};
 use axum::{Json, Router};
 use ledger::books::Books;
 use ledger::text::{bounded, near_matches};
 use ledger::time::{Span, Time};
 use ledger::topology::Topology;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 pub use books::Links;
 
 use crate::serve::Server;
+use crate::serve::reading::Reading;
+use crate::show::report::Format;
 use crate::store::{Source, TooMuch};
 
 /// Questions about the books that are worked on at once.
 const CONCURRENT_QUESTIONS: usize = 4;
 
 #[derive(Clone)]
-struct Api {
+pub struct Api {
     server: Arc<Server>,
     turns: Arc<Semaphore>,
 }
 
 /// The body of every answer that is not 200.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Problem {
     pub error: String,
     /// For an unknown name, those that are like it.
@@ -45,7 +54,7 @@ pub struct Problem {
     pub near: Vec<String>,
 }
 
-struct Refusal(StatusCode, Problem);
+pub struct Refusal(StatusCode, Problem);
 
 impl Refusal {
     fn new(status: StatusCode, error: impl Into<String>) -> Self {
@@ -80,10 +89,6 @@ impl Api {
         turn.ok().and_then(Result::ok).ok_or_else(busy)
     }
 
-    fn topology_at(&self, at: Time) -> Arc<Topology> {
-        Arc::new(self.server.history.at(at))
-    }
-
     /// Runs `work` on the books of `sources` around `span`, on a thread that may block.
     async fn with_books<T: Send + 'static>(
         &self,
@@ -105,17 +110,12 @@ impl Api {
         now: Time,
         work: impl FnOnce(&Books) -> T + Send + 'static,
     ) -> Result<T, Refusal> {
-        let (turn, topology, timing) = (self.turn().await?, Arc::clone(topology), self.server.config.timing);
-        let (span, store) = (span.widen(Books::margin(&topology, timing)), &self.server.store);
-        let packed = match store.reports(sources, Span::new(span.start - history, span.end)).await {
-            Err(error) if error.is::<TooMuch>() && !history.is_zero() => store.reports(sources, span).await?,
-            packed => packed?,
+        let (turn, reading) = (self.turn().await?, Reading { history, ..Reading::of(topology, sources, span, now) });
+        let work = move |books: &mut Books| {
+            let _turn = turn;
+            work(books)
         };
-        let done = tokio::task::spawn_blocking(move || {
-            let (_turn, mut books) = (turn, Books::new(&topology, timing, now));
-            packed.enter(&mut books).map(|()| work(&books))
-        });
-        Ok(done.await.map_err(anyhow::Error::from)??)
+        Ok(self.server.with_books(reading, work).await?)
     }
 }
 
@@ -128,6 +128,13 @@ impl IntoResponse for Refusal {
 impl From<QueryRejection> for Refusal {
     fn from(rejection: QueryRejection) -> Self {
         Self::bad(rejection.body_text())
+    }
+}
+
+impl From<JsonRejection> for Refusal {
+    fn from(rejection: JsonRejection) -> Self {
+        let is_ours = matches!(rejection.status(), StatusCode::PAYLOAD_TOO_LARGE | StatusCode::UNSUPPORTED_MEDIA_TYPE);
+        Self::new(if is_ours { rejection.status() } else { StatusCode::BAD_REQUEST }, rejection.body_text())
     }
 }
 
@@ -151,19 +158,49 @@ async fn ready(State(api): State<Api>) -> Result<&'static str, Refusal> {
     Ok("ready\n")
 }
 
+fn routes() -> (Router<Api>, Value) {
+    let routes = routes::Routes::new()
+        .get("explain", "Who used a link, and whether its books balance", books::explain)
+        .get("links", "Every link's load and verdict", books::links)
+        .get("host", "The cause of a host's drops and resets", hosts::host)
+        .get("hosts", "The hosts with their causes", hosts::hosts)
+        .get("who", "A user's, program's, job's or pod's hosts, links and harm", owners::who)
+        .get("coverage", "Where the next agents would name the most bytes", owners::coverage)
+        .get("status", "How the server, its sources and its deliveries are doing", status::status)
+        .get("findings", "The live findings, and those of a span; by default the last 24 hours", findings::list)
+        .get("finding", "One finding, with its answers then and now", findings::one)
+        .post("finding/acknowledge", "Acknowledge a finding", findings::acknowledge)
+        .post("finding/resolve", "Resolve a finding", findings::resolve)
+        .get("silences", "The silences and accepted gaps", silences::list)
+        .post("silences", "Silence a scope, or accept a gap", silences::add)
+        .post("silence/end", "End a silence or an acceptance now", silences::end)
+        .post("test-page", "Send a real page that resolves itself", findings::test_page)
+        .get("reports", "The days that have a nightly report", reports::list)
+        .get("report", "The report on a day or any span", reports::report);
+    let as_file = |routes: routes::Routes, format: Format| {
+        let parameters = routes::parameters::<reports::Question>();
+        let operation = json!({ "summary": "The report as a file", "parameters": parameters, "content": { format.media_type(): {} } });
+        routes.raw(
+            &format!("report.{}", format.ending()),
+            "get",
+            operation,
+            get(move |api, question| reports::file(format, api, question)),
+        )
+    };
+    let hook = json!({ "summary": "Take a signed V3 webhook from PagerDuty", "content": { "application/json": {} } });
+    let routes = [Format::Text, Format::Html, Format::Csv].into_iter().fold(routes, as_file);
+    routes.raw("pagerduty/webhook", "post", hook, post(findings::webhook)).finish()
+}
+
 pub fn router(server: Arc<Server>) -> Router {
-    let routes = "there is no such route; under /api/v1/ are explain, links, host, hosts, who, coverage and status";
-    Router::new()
+    let (routes, document) = routes();
+    routes
+        .route("/api/v1/openapi.json", get(Json(document)))
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready))
-        .route("/metrics", get(status::metrics))
-        .route("/api/v1/explain", get(books::explain))
-        .route("/api/v1/links", get(books::links))
-        .route("/api/v1/host", get(hosts::host))
-        .route("/api/v1/hosts", get(hosts::hosts))
-        .route("/api/v1/who", get(owners::who))
-        .route("/api/v1/coverage", get(owners::coverage))
-        .route("/api/v1/status", get(status::status))
-        .fallback(async move || Refusal::new(StatusCode::NOT_FOUND, routes))
+        .route("/metrics", get(metrics::metrics))
+        .fallback(async || {
+            Refusal::new(StatusCode::NOT_FOUND, "there is no such route; /api/v1/openapi.json lists them")
+        })
         .with_state(Api { server, turns: Arc::new(Semaphore::new(CONCURRENT_QUESTIONS)) })
 }

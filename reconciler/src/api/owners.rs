@@ -1,8 +1,5 @@
 //! Questions across all links: about one owner, and about the bytes that have none.
 
-use axum::Json;
-use axum::extract::rejection::QueryRejection;
-use axum::extract::{Query, State};
 use axum::http::StatusCode;
 use ledger::books::Books;
 use ledger::coverage::Coverage;
@@ -10,12 +7,13 @@ use ledger::explain::{HISTORY, Options};
 use ledger::text::bounded;
 use ledger::time::Time;
 use ledger::who::Who;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use terminal::now;
 
 use super::{Api, Problem, Refusal, asked};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Question {
     name: Option<String>,
@@ -24,11 +22,8 @@ pub struct Question {
     end: Option<Time>,
 }
 
-pub async fn who(
-    State(api): State<Api>,
-    question: Result<Query<Question>, QueryRejection>,
-) -> Result<Json<Who>, Refusal> {
-    let (Query(Question { name, at, start, end }), now) = (question?, now());
+pub async fn who(api: Api, question: Question) -> Result<Who, Refusal> {
+    let (Question { name, at, start, end }, now) = (question, now());
     let name = name
         .filter(|name| !name.trim().is_empty())
         .ok_or_else(|| Refusal::bad("give name: a user, program, job or pod"))?;
@@ -37,9 +32,15 @@ pub async fn who(
         (name.trim().to_owned(), Options { teams: api.server.config.teams.clone(), ..Options::default() });
     let work = move |books: &Books| ledger::who::who(books, &wanted, span, &options);
     let answer = api
-        .with_history(&api.topology_at(span.end), &sources.iter().collect::<Vec<_>>(), (span, HISTORY), now, work)
+        .with_history(
+            &api.server.topology_at(span.end),
+            &sources.iter().collect::<Vec<_>>(),
+            (span, HISTORY),
+            now,
+            work,
+        )
         .await?;
-    answer.map(Json).map_err(|near| {
+    answer.map_err(|near| {
         let hint = if near.is_empty() {
             "try another time, or a longer one with --for".into()
         } else {
@@ -51,18 +52,13 @@ pub async fn who(
     })
 }
 
-pub async fn coverage(
-    State(api): State<Api>,
-    question: Result<Query<Question>, QueryRejection>,
-) -> Result<Json<Coverage>, Refusal> {
-    let (Query(Question { name, at, start, end }), now) = (question?, now());
+pub async fn coverage(api: Api, question: Question) -> Result<Coverage, Refusal> {
+    let (Question { name, at, start, end }, now) = (question, now());
     if name.is_some() {
         return Err(Refusal::bad("coverage is of all ports, and takes no name"));
     }
     let (span, sources) = (asked::span(at, start, end, now)?, api.server.store.sources().await?);
     let work = move |books: &Books| ledger::coverage::coverage(books, span);
-    Ok(Json(
-        api.with_history(&api.topology_at(span.end), &sources.iter().collect::<Vec<_>>(), (span, HISTORY), now, work)
-            .await?,
-    ))
+    let (topology, all) = (api.server.topology_at(span.end), sources.iter().collect::<Vec<_>>());
+    api.with_history(&topology, &all, (span, HISTORY), now, work).await
 }

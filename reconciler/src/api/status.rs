@@ -1,20 +1,18 @@
 //! How the server and its sources are doing.
 
-use std::fmt::Write;
-
-use axum::Json;
-use axum::extract::State;
 use ledger::report::Hook;
 use ledger::time::Time;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use terminal::now;
 
+use super::routes::Nothing;
 use super::{Api, Refusal};
 use crate::config::Config;
 use crate::serve::Server;
-use crate::store::Source;
+use crate::store::{Delivery, Source};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Health {
     Reporting,
@@ -40,7 +38,7 @@ impl Health {
 }
 
 /// What switches and agents have in common.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Heard {
     pub name: String,
     pub state: Health,
@@ -50,7 +48,7 @@ pub struct Heard {
     pub clock_offset_seconds: Option<f64>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct SwitchStatus {
     #[serde(flatten)]
     pub heard: Heard,
@@ -61,7 +59,7 @@ pub struct SwitchStatus {
     pub error: Option<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct AgentStatus {
     #[serde(flatten)]
     pub heard: Heard,
@@ -77,7 +75,7 @@ pub struct AgentStatus {
     pub map_bytes: Option<u64>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Status {
     pub version: String,
     pub now: Time,
@@ -88,6 +86,15 @@ pub struct Status {
     pub database_bytes: u64,
     pub switches: Vec<SwitchStatus>,
     pub agents: Vec<AgentStatus>,
+    /// All of its data is made up.
+    pub simulated: bool,
+    /// The time that findings are up to, and why the latest look failed.
+    pub looked_at: Time,
+    pub look_error: Option<String>,
+    /// Without a routing key, findings only say that they would have paged.
+    pub pages: bool,
+    pub deliveries: Vec<Delivery>,
+    pub heartbeat_error: Option<String>,
 }
 
 pub fn heard(config: &Config, name: &str, source: Option<&Source>, now: Time) -> Heard {
@@ -119,7 +126,7 @@ pub fn agent(config: &Config, source: &Source, now: Time) -> AgentStatus {
     }
 }
 
-async fn gather(server: &Server) -> anyhow::Result<Status> {
+pub async fn gather(server: &Server) -> anyhow::Result<Status> {
     let (config, sources, now) = (&server.config, server.store.sources().await?, now());
     let switches = config.switches.iter().map(|switch| {
         let source = sources.iter().find(|source| !source.is_host && source.name == switch.name);
@@ -136,7 +143,14 @@ async fn gather(server: &Server) -> anyhow::Result<Status> {
     let recent =
         |source: &&Source| source.is_host && source.heard_at.is_some_and(|at| now.since(at) < config.retention);
     let agents = sources.iter().filter(recent).map(|source| agent(config, source, now));
+    let (look_error, heartbeat_error) = (server.latest.borrow().error.clone(), server.heartbeat_error.borrow().clone());
     Ok(Status {
+        simulated: config.simulated,
+        looked_at: server.store.watched().await?.end,
+        look_error,
+        pages: config.telling.policy.all.route.is_some(),
+        deliveries: server.store.deliveries(now).await?,
+        heartbeat_error,
         version: env!("CARGO_PKG_VERSION").into(),
         now,
         window_seconds: config.timing.window.as_secs_f64(),
@@ -149,25 +163,6 @@ async fn gather(server: &Server) -> anyhow::Result<Status> {
     })
 }
 
-pub(super) async fn status(State(api): State<Api>) -> Result<Json<Status>, Refusal> {
-    Ok(Json(gather(&api.server).await?))
-}
-
-/// In Prometheus's text format. No label holds anything that a user chose.
-pub(super) async fn metrics(State(api): State<Api>) -> Result<String, Refusal> {
-    let status = gather(&api.server).await?;
-    let mut out =
-        String::from("# HELP reconcile_sources Switches and agents by state.\n# TYPE reconcile_sources gauge\n");
-    let switches: Vec<Health> = status.switches.iter().map(|switch| switch.heard.state).collect();
-    for (kind, states) in
-        [("switch", switches), ("agent", status.agents.iter().map(|agent| agent.heard.state).collect())]
-    {
-        for state in Health::ALL {
-            let count = states.iter().filter(|&&other| other == state).count();
-            writeln!(out, "reconcile_sources{{kind=\"{kind}\",state=\"{}\"}} {count}", state.word()).ok();
-        }
-    }
-    out += "# HELP reconcile_database_bytes The database's size on disk.\n# TYPE reconcile_database_bytes gauge\n";
-    writeln!(out, "reconcile_database_bytes {}", status.database_bytes).ok();
-    Ok(out)
+pub(super) async fn status(api: Api, _: Nothing) -> Result<Status, Refusal> {
+    Ok(gather(&api.server).await?)
 }

@@ -33,6 +33,14 @@ impl Client {
     }
 
     pub async fn get<T: DeserializeOwned>(&self, route: &str, query: &[(&str, String)]) -> Result<T> {
+        self.send(self.http.get(self.base.join(&format!("api/v1/{route}"))?).query(query)).await
+    }
+
+    pub async fn post<T: DeserializeOwned>(&self, route: &str, request: &impl serde::Serialize) -> Result<T> {
+        self.send(self.http.post(self.base.join(&format!("api/v1/{route}"))?).json(request)).await
+    }
+
+    async fn send<T: DeserializeOwned>(&self, request: reqwest::RequestBuilder) -> Result<T> {
         let server = self.base.origin().ascii_serialization();
         let unreachable = |error: reqwest::Error| {
             let cause = std::iter::successors(Some(&error as &dyn Error), |&cause| cause.source())
@@ -41,13 +49,7 @@ impl Client {
             let fix = "start `reconcile serve`, or name another with --server or RECONCILE_SERVER";
             anyhow!("cannot reach the server at {server} ({}); {fix}", cause.unwrap_or_default())
         };
-        let response = self
-            .http
-            .get(self.base.join(&format!("api/v1/{route}"))?)
-            .query(query)
-            .send()
-            .await
-            .map_err(unreachable)?;
+        let response = request.send().await.map_err(unreachable)?;
         let (status, body) = (response.status(), response.bytes().await.map_err(unreachable)?);
         let stranger = |_| {
             anyhow!("{server} answered {status}, but not as Reconcile does; give --server the address in its `listen`")

@@ -3,7 +3,7 @@
 mod check;
 mod client;
 mod probe;
-mod show;
+mod telling;
 mod when;
 
 use std::path::PathBuf;
@@ -16,6 +16,8 @@ use jiff::tz::TimeZone;
 use terminal::{BadInput, print, print_json, units};
 
 use client::Client;
+
+use crate::show;
 
 #[derive(Parser)]
 #[command(version, about = "Double-entry books for a network: who filled a link, and what nobody claims")]
@@ -34,7 +36,7 @@ pub struct Cli {
 }
 
 #[derive(Args)]
-struct Time {
+pub struct Time {
     /// now, 14:05, yesterday 14:05, 10m ago, 2026-12-15 14:05, RFC 3339, epoch seconds, or A..B [default: now]
     time: Vec<String>,
     /// How long, forward from TIME but back from now
@@ -95,6 +97,8 @@ enum Command {
         #[command(flatten)]
         time: Time,
     },
+    #[command(flatten)]
+    Telling(telling::Command),
     /// Show how the server, the switches and the agents are doing
     Status,
     /// Run the server
@@ -123,9 +127,31 @@ impl Time {
             when::When::Span(start, end) => vec![("start", start.to_string()), ("end", end.to_string())],
         })
     }
+
+    /// For a question whose default is not now, so that `now` must be passed on.
+    fn explicit_query(&self) -> Result<Vec<(&'static str, String)>> {
+        let query = self.query()?;
+        Ok(if query.is_empty() && !self.time.is_empty() { vec![("at", terminal::now().to_string())] } else { query })
+    }
 }
 
 impl Cli {
+    fn client(&self) -> Result<Client> {
+        Client::new(&self.server)
+    }
+
+    /// Has the server do something, and prints what came of it.
+    async fn tell<T: serde::de::DeserializeOwned>(
+        &self,
+        route: &str,
+        request: &impl serde::Serialize,
+        show: impl Fn(&T) -> String,
+    ) -> Result<T> {
+        let raw: serde_json::Value = self.client()?.post(route, request).await?;
+        let answer = T::deserialize(&raw)?;
+        if self.json { print_json(&raw) } else { print(&show(&answer)) }.map(|()| answer)
+    }
+
     /// Asks the server, and prints its JSON as it is, with any fields that this release does not know, or in words.
     async fn ask<T: serde::de::DeserializeOwned>(
         &self,
@@ -133,7 +159,7 @@ impl Cli {
         query: &[(&str, String)],
         show: impl Fn(&T) -> String,
     ) -> Result<()> {
-        let client = Client::new(&self.server)?;
+        let client = self.client()?;
         if self.json {
             print_json(&client.get::<serde_json::Value>(route, query).await?)
         } else {
@@ -160,10 +186,7 @@ impl Cli {
                 self.ask("host", &query, |answer| show::host(answer, &zone)).await
             }
             Command::Hosts { cause, by, time } => {
-                let mut query = time.query()?;
-                if query.is_empty() && !time.time.is_empty() {
-                    query.push(("at", terminal::now().to_string()));
-                }
+                let mut query = time.explicit_query()?;
                 query.extend(
                     [("cause", cause), ("by", by)].into_iter().filter_map(|(key, value)| Some((key, value.clone()?))),
                 );
@@ -176,6 +199,7 @@ impl Cli {
             Command::Coverage { time } => {
                 self.ask("coverage", &time.query()?, |answer| show::coverage(answer, &zone)).await
             }
+            Command::Telling(command) => command.run(&self, &zone).await,
             Command::Status => self.ask("status", &[], show::status).await,
             Command::Serve { config, data_dir } => crate::serve::serve(config, data_dir.clone()).await,
             Command::Check { config } => check::check(config, self.json),

@@ -73,6 +73,19 @@ fn whole_day(text: &str, now: &Zoned) -> Option<When> {
     Some(When::Span(midnight(day)?, midnight(day.tomorrow().ok()?)?))
 }
 
+/// A time to come: a bare time of day is the next one.
+pub fn upcoming(text: &str, now: &Zoned) -> Result<Timestamp, String> {
+    let (text, lower) = (text.trim(), text.trim().to_lowercase());
+    let tomorrow = || {
+        now.time_zone()
+            .to_timestamp(now.date().tomorrow().ok()?.to_datetime(clock(lower.strip_prefix("tomorrow")?.trim())?))
+            .ok()
+    };
+    let next = clock(text).and_then(|time| showings(time, now).filter(|&at| at >= now.timestamp()).min());
+    let forms = "write 22:00, tomorrow 02:00, 2026-12-15 22:00 or RFC 3339";
+    next.or_else(tomorrow).or_else(|| instant(text, now)).ok_or_else(|| format!("\"{text}\" is not a time; {forms}"))
+}
+
 /// `length` runs forward, but back from now.
 pub fn parse(text: &str, length: Option<Duration>, now: &Zoned) -> Result<When, String> {
     let text = text.trim();

@@ -78,6 +78,7 @@ pub fn read(top: &mut Table, config: &mut Config, switches: &BTreeMap<String, Sw
         let encapsulation = table.text("encapsulation", encapsulation).map_or(0, |at| at.value);
         let (bundle, circuit) =
             (table.text("bundle", well_formed).map(|at| at.value), table.text("circuit", label).map(|at| at.value));
+        let team = table.text("team", well_formed);
         let Some(ends) = ends else {
             table.time("since");
             continue;
@@ -85,6 +86,7 @@ pub fn read(top: &mut Table, config: &mut Config, switches: &BTreeMap<String, Sw
         let unnamed =
             ends.iter().find(|end| matches!(end, End::Host(_))).or(ends.iter().find(|end| end.port().is_some()));
         let name = name.or(unnamed.map(End::to_string)).unwrap_or_default();
+        config.telling.policy.owners.extend(team.map(|team| (name.clone(), team.value)));
         let link = Link { name, ends, capacity, framing, encapsulation, bundle, circuit };
         config.add(&mut table, Entry::Link(link.clone()));
         links.push(At { value: link, line: table.line });

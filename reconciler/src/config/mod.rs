@@ -7,6 +7,7 @@ mod reader;
 mod server;
 mod sites;
 mod switches;
+pub mod telling;
 #[cfg(test)]
 mod tests;
 
@@ -59,6 +60,9 @@ pub struct Config {
     pub topology: Topology,
     pub entries: Vec<Dated>,
     pub teams: Teams,
+    pub telling: telling::Telling,
+    /// The data is made up: no switch is read, and every page and report says so.
+    pub simulated: bool,
     /// What is allowed, but probably not meant.
     pub warnings: Vec<Mistake>,
 }
@@ -115,6 +119,7 @@ impl Config {
         let mut top = file.top(document.get_ref());
         let mut config = server::read(&mut top);
         network::read(&mut top, &mut config);
+        telling::read(&mut top, &mut config);
         drop(top);
         config.warnings = file.finish()?;
         Ok(config)

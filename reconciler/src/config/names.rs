@@ -31,8 +31,8 @@ pub fn well_formed(text: &str) -> Result<String, String> {
 /// Any short text.
 pub fn label(text: &str) -> Result<String, String> {
     Some(text.trim().to_owned())
-        .filter(|text| (1..=NAME_LIMIT).contains(&text.len()))
-        .ok_or(format!("write 1 to {NAME_LIMIT} bytes"))
+        .filter(|text| (1..=NAME_LIMIT).contains(&text.len()) && !text.contains(char::is_control))
+        .ok_or(format!("write one line of 1 to {NAME_LIMIT} bytes"))
 }
 
 pub fn name(table: &mut Table, what: &str, names: &mut Once<String>) -> Option<String> {

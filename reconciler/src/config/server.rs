@@ -16,7 +16,7 @@ fn address(text: &str) -> Result<SocketAddr, String> {
     numeric.parse().map_err(|_| format!("\"{text}\" is not ADDRESS:PORT, such as 127.0.0.1:8470"))
 }
 
-fn between(top: &mut Table, key: &'static str, least: &str, most: &str) -> Option<Duration> {
+pub fn between(top: &mut Table, key: &'static str, least: &str, most: &str) -> Option<Duration> {
     let parse = |text: &str| {
         let duration = units::duration(text)?;
         let allowed = units::duration(least)?..=units::duration(most)?;
@@ -82,6 +82,8 @@ pub fn read(top: &mut Table) -> Config {
         topology: Topology::default(),
         entries: Vec::new(),
         teams: Default::default(),
+        telling: Default::default(),
+        simulated: top.flag("simulated"),
         warnings: Vec::new(),
     }
 }

@@ -7,16 +7,15 @@ use anyhow::Result;
 use ledger::books::Books;
 use ledger::causes::{self, Case};
 use ledger::fleet;
+use ledger::rollup::SLOT;
 use ledger::time::Span;
 use ledger::topology::{End, Topology};
 use terminal::now;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use super::Server;
-use crate::store::{Due, SLOT, Source};
+use crate::store::{Due, MAX_REPORTS, Source};
 
-/// A host in lasting trouble makes its slot due with every report, so slots are left to gather some.
-const PAUSE: Duration = Duration::from_secs(60);
 const BATCH: i64 = 10_000;
 
 /// A host, and the switches that it is cabled to.
@@ -41,7 +40,10 @@ async fn derive(server: &Arc<Server>, due: Due, sources: &[Source]) -> Result<()
     };
     let span = slot.widen(causes::LEAD);
     let topology = server.history.at(slot.end);
-    let packed = server.store.reports(&with_its_switches(&topology, host, sources), span.widen(causes::LEAD)).await?;
+    let packed = server
+        .store
+        .reports(&with_its_switches(&topology, host, sources), span.widen(causes::LEAD), MAX_REPORTS)
+        .await?;
     let (timing, name) = (server.config.timing, host.name.clone());
     let found = tokio::task::spawn_blocking(move || {
         let mut books = Books::new(&topology, timing, now());
@@ -68,15 +70,4 @@ pub async fn catch_up(server: &Arc<Server>, patience: Duration) -> Result<usize>
         derive(server, due, &sources).await?;
     }
     Ok(0)
-}
-
-pub async fn keep_up(server: &Arc<Server>) {
-    loop {
-        match catch_up(server, PAUSE).await {
-            Ok(1..) => continue,
-            Ok(0) => {}
-            Err(error) => tracing::warn!("cannot derive the hosts' causes: {error:#}"),
-        }
-        sleep(PAUSE).await;
-    }
 }

@@ -77,8 +77,18 @@ impl Ingest for Service {
         }
         let clock_offset_ns = (sent_at != 0).then(|| heard_at.nanos().saturating_sub(sent_at));
         let status = status.map(|status| wire::pack(&tidy(status)));
-        if let Err(error) =
-            self.server.store.add_host(&HostUpload { host, reports: accepted, heard_at, clock_offset_ns, status }).await
+        if let Err(error) = self
+            .server
+            .store
+            .add_host(&HostUpload {
+                host,
+                reports: accepted,
+                heard_at,
+                late_before: heard_at - config.timing.grace,
+                clock_offset_ns,
+                status,
+            })
+            .await
         {
             tracing::warn!("cannot store an agent's reports: {error}");
             return Err(Status::unavailable("the server cannot reach its database"));

@@ -1,20 +1,27 @@
 //! `reconcile serve`: starts every part of the server, and stops them in order.
 
 mod collect;
+mod deliver;
 pub mod derive;
 mod ingest;
 mod listen;
 mod map;
+mod nightly;
+pub mod reading;
+mod roll;
+mod watch;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use ledger::time::Time;
 use ledger::topology::history::History;
 use sqlx::postgres::PgConnectOptions;
 use terminal::now;
-use tokio::sync::watch;
+use tokio::sync::watch::{Receiver, Sender, channel};
+use tokio::sync::{Mutex, Notify};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
@@ -28,11 +35,26 @@ pub struct Server {
     pub config: Config,
     pub store: Store,
     pub history: History,
+    started: Time,
+    pub latest: Sender<watch::Latest>,
+    pub heartbeat_error: Sender<Option<String>>,
+    /// Something has been put in the outbox.
+    pub posted: Notify,
+    /// Held while a slot is summed up, with how long the last one took.
+    rolling: Mutex<Duration>,
+}
+
+impl Server {
+    /// The name that a link's findings are under, which is its bundle's.
+    pub fn canonical_name(&self, link: &str) -> String {
+        let topology = &self.config.topology;
+        topology.find(link).map_or(link.into(), |link| topology.bundle_of(link).name)
+    }
 }
 
 /// Tells each part that the server is stopping.
 #[derive(Clone)]
-struct Stopping(watch::Receiver<bool>);
+struct Stopping(Receiver<bool>);
 
 impl Stopping {
     async fn begun(mut self) {
@@ -50,7 +72,7 @@ async fn keep_house(server: &Server) {
     loop {
         // An hour's margin, so that a report that was just young enough to accept still finds its partition.
         let expired = server.store.expire(now() - server.config.retention - HOUR).await;
-        let expired = expired.and(server.store.expire_causes(now()).await);
+        let expired = expired.and(server.store.expire_records(now()).await);
         if let Err(error) = expired.and(server.store.prepare_for(now() + HOUR).await) {
             tracing::warn!("cannot tidy the database: {error:#}");
         }
@@ -59,19 +81,23 @@ async fn keep_house(server: &Server) {
 }
 
 async fn run(
-    config: Config,
+    mut config: Config,
     sockets: listen::Sockets,
     database: PgConnectOptions,
     stop: impl Future<Output = ()>,
 ) -> Result<()> {
     let store = Store::open(database).await?;
     let history = store.adopt(&config.entries, now(), config.retention).await?;
-    let server = Arc::new(Server { store, config, history });
-    let (announce_stop, stopping) = watch::channel(false);
+    if config.telling.public_url.is_empty() {
+        config.telling.public_url = format!("http://{}", sockets.api.local_addr()?);
+    }
+    let (latest, heartbeat_error, posted, rolling) = Default::default();
+    let server = Arc::new(Server { store, config, history, started: now(), latest, heartbeat_error, posted, rolling });
+    let (announce_stop, stopping) = channel(false);
     let stopping = Stopping(stopping);
-    let (publish_map, map) = watch::channel(Arc::new(map::current(&server).await?));
+    let (publish_map, map) = channel(Arc::new(map::current(&server).await?));
     let mut parts: JoinSet<Result<()>> = JoinSet::new();
-    for switch in &server.config.switches {
+    for switch in server.config.switches.iter().filter(|_| !server.config.simulated) {
         parts.spawn(collect::collect(Arc::clone(&server), switch.clone(), stopping.clone()));
     }
     let (address, agents_at) = (sockets.api.local_addr()?, sockets.agents.address());
@@ -83,7 +109,10 @@ async fn run(
     let outcome = tokio::select! {
         () = stop => Ok(()),
         () = keep_house(&server) => Ok(()),
-        () = derive::keep_up(&server) => Ok(()),
+        () = watch::keep_watch(&server) => Ok(()),
+        () = roll::keep_up(&server) => Ok(()),
+        () = nightly::keep_reporting(&server) => Ok(()),
+        () = deliver::keep_telling(&server) => Ok(()),
         () = map::keep_current(&server, publish_map) => Ok(()),
         Some(ended) = parts.join_next() => ended?,
     };

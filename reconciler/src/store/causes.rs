@@ -1,21 +1,16 @@
 //! Hosts' facts, and the causes that were derived from their samples.
 
 use std::collections::{BTreeSet, HashMap};
-use std::time::Duration;
 
 use anyhow::Result;
-use ledger::diagnosis::CauseKind;
+use ledger::diagnosis::{CauseKind, Loss};
 use ledger::fleet::Occurrence;
+use ledger::rollup::SLOT;
 use ledger::time::{Span, Time};
 use ledger::vitals::Facts;
 
 use super::timestamp::Stamp;
 use super::{Source, Store};
-
-/// Causes are derived for this much of a host's time at once.
-pub const SLOT: Duration = Duration::from_secs(300);
-/// Thirteen months.
-const KEPT: Duration = Duration::from_secs(396 * 86_400);
 
 /// The slots whose causes something in `span` can change: a stall in one can explain a loss in the next.
 pub fn slots(span: Span) -> impl Iterator<Item = Time> {
@@ -57,6 +52,10 @@ impl FactHistory {
 pub struct Occurrences(HashMap<i32, Vec<Occurrence>>);
 
 impl Occurrences {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn take(&mut self, host: &Source) -> Vec<Occurrence> {
         self.0.remove(&host.id).unwrap_or_default()
     }
@@ -91,13 +90,16 @@ impl Store {
             .await?;
         if let Some(found) = found.filter(|_| held.is_some()) {
             run("DELETE FROM host_causes WHERE source = $1 AND slot = $2").execute(&mut *transaction).await?;
-            for Occurrence { cause, warning, start, end, summary } in found {
-                let insert =
-                    run("INSERT INTO host_causes VALUES ($1, $2, $3, $4, $5, $6, $7)").bind(cause.name()).bind(warning);
+            for Occurrence { cause, root, loss, warning, start, end, summary } in found {
+                let insert = run("INSERT INTO host_causes VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)")
+                    .bind(cause.name())
+                    .bind(warning);
                 insert
                     .bind(Stamp(*start))
                     .bind(Stamp(*end))
                     .bind(summary.replace('\0', ""))
+                    .bind(root.name())
+                    .bind(serde_json::to_value(loss)?.as_str())
                     .execute(&mut *transaction)
                     .await?;
             }
@@ -110,23 +112,21 @@ impl Store {
     }
 
     pub async fn occurrences(&self, span: Span) -> Result<Occurrences> {
-        let select = "SELECT DISTINCT ON (source, cause, warning) source, cause, warning, began_at, ended_at, summary
+        let select = "SELECT DISTINCT ON (source, cause, warning) source, cause, warning, began_at, ended_at, summary,
+                          coalesce(root, cause), coalesce(loss, 'possible')
                       FROM host_causes WHERE slot > $3 AND slot < $2 AND began_at < $2 AND ended_at > $1
                       ORDER BY source, cause, warning, ended_at DESC, began_at";
         let select =
             sqlx::query_as(select).bind(Stamp(span.start)).bind(Stamp(span.end)).bind(Stamp(span.start - SLOT));
-        let rows: Vec<(i32, String, bool, Stamp, Stamp, String)> = select.fetch_all(&self.pool).await?;
+        type Row = (i32, String, bool, Stamp, Stamp, String, String, String);
+        let rows: Vec<Row> = select.fetch_all(&self.pool).await?;
         let mut by_host: HashMap<i32, Vec<Occurrence>> = HashMap::new();
-        for (source, cause, warning, Stamp(start), Stamp(end), summary) in rows {
-            let cause = CauseKind::named(&cause).unwrap_or(CauseKind::Unexplained);
-            by_host.entry(source).or_default().push(Occurrence { cause, warning, start, end, summary });
+        for (source, cause, warning, Stamp(start), Stamp(end), summary, root, loss) in rows {
+            let [cause, root] = [cause, root].map(|name| CauseKind::named(&name).unwrap_or(CauseKind::Unexplained));
+            let loss = serde_json::from_value(loss.into()).unwrap_or(Loss::Possible);
+            by_host.entry(source).or_default().push(Occurrence { cause, root, loss, warning, start, end, summary });
         }
         by_host.values_mut().for_each(|found| found.sort_by_key(|one| (one.warning, one.cause)));
         Ok(Occurrences(by_host))
-    }
-
-    pub async fn expire_causes(&self, now: Time) -> Result<()> {
-        sqlx::query("DELETE FROM host_causes WHERE slot < $1").bind(Stamp(now - KEPT)).execute(&self.pool).await?;
-        Ok(())
     }
 }

@@ -1,9 +1,13 @@
 //! PostgreSQL: the schema is in `migrations/`.
 
 mod causes;
+mod findings;
+mod outbox;
 mod partitions;
 pub mod private;
 mod read;
+mod reports;
+mod rollups;
 mod timestamp;
 mod topologies;
 mod write;
@@ -18,9 +22,12 @@ use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
 use sqlx::{Connection, PgConnection, PgPool};
 use tokio::sync::Mutex;
 
-pub use causes::{Due, SLOT};
+pub use causes::Due;
+pub use findings::{Answers, Desk, Which};
+pub use outbox::{Delivery, Letter, Outcome, Taken};
 pub use partitions::HOUR;
-pub use read::{Source, TooMuch};
+pub use read::{MAX_REPORTS, Source, TooMuch};
+pub use reports::Edition;
 pub use write::{HostUpload, SwitchWindow};
 
 const OLDEST_POSTGRES: u32 = 150_000;
@@ -52,7 +59,7 @@ impl Store {
         }
         first.close().await.ok();
         let pool =
-            PgPoolOptions::new().max_connections(12).acquire_timeout(Duration::from_secs(5)).connect_lazy_with(options);
+            PgPoolOptions::new().max_connections(20).acquire_timeout(Duration::from_secs(5)).connect_lazy_with(options);
         Ok(Self { pool, hours: Mutex::default() })
     }
 
@@ -62,6 +69,28 @@ impl Store {
 
     pub async fn ping(&self) -> Result<()> {
         Ok(self.pool.acquire().await?.ping().await?)
+    }
+
+    /// Removes what was derived or sent long ago.
+    pub async fn expire_records(&self, now: Time) -> Result<()> {
+        // Thirteen months, so that a month can be set against the same one a year before.
+        let [year, month] = [396, 31].map(|days| timestamp::Stamp(now - Duration::from_hours(24 * days)));
+        for (statement, oldest) in [
+            ("DELETE FROM host_causes WHERE slot < $1", year),
+            ("DELETE FROM rollups WHERE start < $1", year),
+            ("DELETE FROM findings WHERE NOT live AND ended_at < $1", year),
+            ("DELETE FROM silences WHERE ends_at < $1", year),
+            ("DELETE FROM reports WHERE finish < $1", year),
+            ("DELETE FROM webhook_events WHERE heard_at < $1", year),
+            // A trigger stays until something follows it, since its resolve needs its routing key.
+            (
+                "DELETE FROM outbox AS own WHERE done_at < $1 AND (action <> 'trigger' OR EXISTS (SELECT FROM outbox WHERE target = own.target AND key = own.key AND id > own.id AND action = 'resolve' AND done_at IS NOT NULL))",
+                month,
+            ),
+        ] {
+            sqlx::query(statement).bind(oldest).execute(&self.pool).await?;
+        }
+        Ok(())
     }
 
     pub async fn size(&self) -> Result<u64> {

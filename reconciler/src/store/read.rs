@@ -82,16 +82,23 @@ impl Store {
         sqlx::query("SELECT * FROM sources ORDER BY name").fetch_all(&self.pool).await?.iter().map(source).collect()
     }
 
-    async fn bodies(&self, table: &str, condition: &str, span: Span, ids: &[i32]) -> Result<Vec<(i32, Vec<u8>)>> {
+    async fn bodies(
+        &self,
+        table: &str,
+        condition: &str,
+        span: Span,
+        ids: &[i32],
+        most: i64,
+    ) -> Result<Vec<(i32, Vec<u8>)>> {
         if ids.is_empty() {
             return Ok(Vec::new());
         }
         let (from, to, rows) =
             (Stamp(span.start - MAX_WINDOW), Stamp(span.end), format!("FROM {table} WHERE {condition}"));
-        let count = format!("SELECT count(*) FROM (SELECT {rows} LIMIT {}) AS counted", MAX_REPORTS + 1);
+        let count = format!("SELECT count(*) FROM (SELECT {rows} LIMIT {}) AS counted", most + 1);
         // Planned afresh each time, so that only the span's partitions are locked and searched.
         let count = sqlx::query_scalar::<_, i64>(AssertSqlSafe(count)).persistent(false).bind(from).bind(to).bind(ids);
-        if count.fetch_one(&self.pool).await? > MAX_REPORTS {
+        if count.fetch_one(&self.pool).await? > most {
             return Err(TooMuch.into());
         }
         let select = sqlx::query_as(AssertSqlSafe(format!("SELECT source, body {rows} ORDER BY window_start")));
@@ -99,17 +106,17 @@ impl Store {
     }
 
     /// Every report of `sources` that reaches into `span`, and a few before it.
-    pub async fn reports(&self, sources: &[&Source], span: Span) -> Result<Packed> {
+    pub async fn reports(&self, sources: &[&Source], span: Span, most: i64) -> Result<Packed> {
         let ids = |is_host| {
             sources.iter().filter(|source| source.is_host == is_host).map(|source| source.id).collect::<Vec<_>>()
         };
-        let mut hosts = self.bodies("host_reports", IN_SPAN, span, &ids(true)).await?;
+        let mut hosts = self.bodies("host_reports", IN_SPAN, span, &ids(true), most).await?;
         let long = "window_start < $1 AND long_until > $1 AND $2 > $1 AND source = ANY($3)";
-        hosts.extend(self.bodies("host_reports", long, span, &ids(true)).await?);
+        hosts.extend(self.bodies("host_reports", long, span, &ids(true), most).await?);
         let enrolled = sources.iter().filter(|source| source.is_host);
         Ok(Packed {
             hosts,
-            switches: self.bodies("switch_reports", IN_SPAN, span, &ids(false)).await?,
+            switches: self.bodies("switch_reports", IN_SPAN, span, &ids(false), most).await?,
             names: sources.iter().map(|source| (source.id, source.name.clone())).collect(),
             roster: enrolled.filter_map(|source| Some((source.name.clone(), source.enrolment.clone()?))).collect(),
         })

@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use ledger::time::Time;
+use ledger::rollup::SLOT;
+use ledger::time::{Span, Time};
 use ledger::topology::Entry;
 use ledger::topology::history::{Dated, History, Version};
 
+use super::Store;
 use super::timestamp::Stamp;
-use super::{SLOT, Store};
 
 /// A host's causes depend on its cabling, so a correction of that makes the slots since then due again.
 const DERIVE_AGAIN: &str = "
@@ -38,6 +39,13 @@ impl Store {
             insert.bind(serde_json::to_string(entries)?).execute(&mut *transaction).await?;
             let is_new = |dated: &&Dated| versions.last().is_some_and(|last| !last.entries.contains(dated));
             for dated in entries.iter().filter(|dated| dated.since.is_some()).filter(is_new) {
+                let corrected = dated.since.map(|since| Span::new(since.max(now - retention), now));
+                let again = "INSERT INTO slots_due (slot) SELECT start FROM rollups WHERE link = '' AND NOT hourly AND start = ANY($1)
+                             ON CONFLICT (slot) DO UPDATE SET mark = slots_due.mark + 1";
+                sqlx::query(again)
+                    .bind(super::rollups::slots_of(corrected.into_iter()))
+                    .execute(&mut *transaction)
+                    .await?;
                 if let (Entry::Link(link), Some(since)) = (&dated.entry, dated.since) {
                     let from = Stamp(since.max(now - retention).floor(SLOT));
                     sqlx::query(DERIVE_AGAIN)

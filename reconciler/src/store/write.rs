@@ -10,6 +10,7 @@ use ledger::time::Time;
 
 use super::Store;
 use super::causes::slots;
+use super::rollups::slots_of;
 use super::timestamp::Stamp;
 
 pub struct HostUpload {
@@ -17,6 +18,8 @@ pub struct HostUpload {
     /// Each as it was understood and as it came.
     pub reports: Vec<(HostReport, Vec<u8>)>,
     pub heard_at: Time,
+    /// A report that ended before this may belong to a slot that has been closed.
+    pub late_before: Time,
     pub clock_offset_ns: Option<i64>,
     /// A packed `AgentStatus`.
     pub status: Option<Vec<u8>>,
@@ -48,6 +51,9 @@ const ADD_HOST: &str = "
     ), due AS (
         INSERT INTO host_slots_due (source, slot) SELECT id, slot FROM unnest($14) AS slot, source
         ON CONFLICT (source, slot) DO UPDATE SET mark = host_slots_due.mark + 1
+    ), late AS (
+        INSERT INTO slots_due (slot) SELECT slot FROM unnest($17) AS slot, source
+        ON CONFLICT (slot) DO UPDATE SET mark = slots_due.mark + 1
     ), described AS (
         INSERT INTO host_facts SELECT id, said.since, said.facts::jsonb FROM unnest($15, $16) AS said (since, facts), source
         WHERE said.facts::jsonb IS DISTINCT FROM
@@ -66,6 +72,9 @@ const ADD_SWITCH: &str = "
         INSERT INTO switch_reports (window_start, run, sequence, body, source)
         SELECT $2, $7, $8, $9, id FROM source WHERE $2 IS NOT NULL
         ON CONFLICT DO NOTHING
+    ), late AS (
+        INSERT INTO slots_due (slot) SELECT slot FROM unnest($12) AS slot, source
+        ON CONFLICT (slot) DO UPDATE SET mark = slots_due.mark + 1
     ), due AS (
         INSERT INTO host_slots_due (source, slot)
         SELECT id, slot FROM sources, unnest($11) AS slot WHERE name = ANY($10) AND kind = 'host' ORDER BY id, slot
@@ -110,6 +119,7 @@ impl Store {
                 .bind(due.iter().copied().map(Stamp).collect::<Vec<_>>())
                 .bind(described().map(|report| Stamp(report.span.start)).collect::<Vec<_>>())
                 .bind(&facts)
+                .bind(slots_of(reports().map(|report| report.span).filter(|span| span.end < upload.late_before)))
                 // To the end of the results, which come only after the commit.
                 .fetch_all(&self.pool)
         };
@@ -135,6 +145,9 @@ impl Store {
                 .bind(report.map(wire::switch::pack))
                 .bind(&window.troubled_hosts)
                 .bind(slots(window.report.span).map(Stamp).collect::<Vec<_>>())
+                .bind(slots_of(
+                    report.map(|report| report.span).into_iter().filter(|span| span.end + MAX_WINDOW < terminal::now()),
+                ))
                 .fetch_all(&self.pool)
         };
         while add().await?.is_empty() {

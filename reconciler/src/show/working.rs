@@ -6,7 +6,7 @@ use ledger::owner::Kind;
 use ledger::text::{self, number, printable};
 use ledger::traffic::{Rate, total};
 
-use super::{clock, under, verdict, way};
+use super::{clock, under, verdict};
 
 fn signed(value: i64) -> String {
     format!("{}{}", if value < 0 { "-" } else { "" }, number(value.unsigned_abs()))
@@ -54,5 +54,5 @@ pub fn show(direction: &Direction, zone: &TimeZone) -> String {
         ]);
     }
     lines.push(format!("{}: {}", verdict(direction.verdict), direction.reason));
-    under(&format!("WORKING, {}", printable(&way(direction))), lines)
+    under(&format!("WORKING, {}", printable(&direction.way())), lines)
 }

@@ -5,7 +5,7 @@ use ledger::text::{count, some_of, volume};
 use ledger::topology::PortRole;
 use ledger::traffic::total;
 
-use super::{labelled, way};
+use super::labelled;
 
 const INDENT: usize = 11;
 
@@ -48,14 +48,14 @@ pub fn sentence(direction: &Direction) -> Option<String> {
     }
 }
 
-pub fn traced(direction: &Direction, say_which_way: bool) -> String {
+pub fn traced(direction: &Direction, from_rollups: bool, say_which_way: bool) -> String {
     let Some(gap) = direction.unclaimed_bytes.and_then(|bytes| u64::try_from(bytes).ok()) else { return String::new() };
     let is_between_sites = direction.from_site.is_some() && direction.to_site.is_some() && direction.steps.is_none();
     if direction.verdict != Verdict::Gap || !is_between_sites || direction.suggestion.is_some() {
         return String::new();
     }
     let mut out = if say_which_way {
-        format!("THE GAP, {}\n", ledger::text::printable(&way(direction)))
+        format!("THE GAP, {}\n", ledger::text::printable(&direction.way()))
     } else {
         "THE GAP\n".into()
     };
@@ -78,7 +78,13 @@ pub fn traced(direction: &Direction, say_which_way: bool) -> String {
         .into_iter()
         .max()
         .unwrap_or(0);
-    if direction.suspects.is_empty() {
+    if from_rollups {
+        out += &labelled(
+            &format!("{:>9}", volume(gap)),
+            INDENT,
+            "not traced: ask for a shorter span, or see its findings",
+        );
+    } else if direction.suspects.is_empty() {
         out += &labelled(&format!("{:>9}", volume(gap)), INDENT, "not traced: no monitored port's traffic fits it");
     } else if gap.saturating_sub(traced) > gap / 50 {
         out += &labelled(&format!("{:>9}", volume(gap - traced)), INDENT, "not traced with confidence");

@@ -9,7 +9,7 @@ use ledger::time::{Span, Time};
 use ledger::traffic::{Rate, total};
 
 use super::{
-    claims, clock, concern, condition, gap, harm, labelled, next, rate, sentence, share, span, verdict, way, working,
+    claims, clock, concern, condition, gap, harm, labelled, next, rate, sentence, share, span, verdict, working,
 };
 
 const LABEL: usize = 9;
@@ -18,18 +18,26 @@ fn loss(direction: &Direction) -> Option<f64> {
     share(direction.dropped_frames, direction.measured_frames?.checked_add(direction.dropped_frames?))
 }
 
+/// With its date, if the direction's span is so long that a time of day could mean two.
+fn moment(at: Time, direction: &Direction, zone: &TimeZone) -> String {
+    let is_long = direction.end.since(direction.start) > Duration::from_hours(23);
+    if is_long { super::stamp(at, zone)[..16].into() } else { clock(at, zone) }
+}
+
 /// What is wrong with a direction, if anything is.
 fn trouble(direction: &Direction, zone: &TimeZone, now: Time) -> Option<String> {
     let dropping = if direction.dropped_frames > Some(0) { " and dropping" } else { "" };
     let harm = match (direction.condition, direction.full.first().zip(direction.full.last())) {
         (Condition::Down, _) => Some("was DOWN".into()),
         (Condition::Full, Some((first, last))) => {
-            let (since, length) =
-                (clock(first.start, zone), text::duration(direction.full.iter().map(|s| s.duration()).sum()));
+            let (since, length) = (
+                moment(first.start, direction, zone),
+                text::duration(direction.full.iter().map(|s| s.duration()).sum()),
+            );
             Some(if last.end == direction.end && now.since(last.end) < Duration::from_secs(90) {
                 format!("is FULL{dropping}, since {since} ({length}, ongoing)")
             } else {
-                format!("was FULL{dropping} for {length}, {since} to {}", clock(last.end, zone))
+                format!("was FULL{dropping} for {length}, {since} to {}", moment(last.end, direction, zone))
             })
         }
         (Condition::Lossy, _) if harm::in_transit(direction) > loss(direction) => None,
@@ -51,7 +59,7 @@ fn trouble(direction: &Direction, zone: &TimeZone, now: Time) -> Option<String> 
         .into_iter()
         .flatten()
         .collect();
-    (!all.is_empty()).then(|| format!("{} {}", way(direction), all.join(", and ")))
+    (!all.is_empty()).then(|| format!("{} {}", direction.way(), all.join(", and ")))
 }
 
 /// The largest owner, if it is worth a sentence.
@@ -108,13 +116,13 @@ fn opening(answer: &Explanation, both: [&Direction; 2], zone: &TimeZone, now: Ti
                 unchecked.map_or(String::new(), |bytes| format!(" Agents claim {}, unchecked.", rate(bytes, main)));
             lines.push(format!(
                 "UNKNOWN {} to {}: {}.{unchecked}",
-                clock(answer.start, zone),
-                clock(answer.end, zone),
+                moment(answer.start, main, zone),
+                moment(answer.end, main, zone),
                 main.reason
             ));
         }
         _ => lines
-            .extend(unknown.iter().map(|direction| format!("{} is UNKNOWN: {}.", way(direction), direction.reason))),
+            .extend(unknown.iter().map(|direction| format!("{} is UNKNOWN: {}.", direction.way(), direction.reason))),
     }
     if lines.is_empty() {
         lines.push(all_is_well(both));
@@ -127,7 +135,12 @@ fn opening(answer: &Explanation, both: [&Direction; 2], zone: &TimeZone, now: Ti
 }
 
 fn facts(answer: &Explanation, [main, reverse]: [&Direction; 2], zone: &TimeZone) -> String {
-    let incident = if answer.incident { ", the incident" } else { "" };
+    let findings = if answer.findings.is_empty() {
+        String::new()
+    } else {
+        format!("; findings {}", text::some_of(&answer.findings))
+    };
+    let incident = format!("{}{findings}", if answer.incident { ", the incident" } else { "" });
     let mut out = labelled("Span", LABEL, &format!("{}{incident}", span(Span::new(answer.start, answer.end), zone)));
     let capacity = main.capacity_bps.map_or(String::new(), |capacity| format!(", {}", text::rate(Rate(capacity))));
     let meter = main
@@ -186,8 +199,10 @@ fn facts(answer: &Explanation, [main, reverse]: [&Direction; 2], zone: &TimeZone
 fn caveats(answer: &Explanation, both: [&Direction; 2], zone: &TimeZone) -> String {
     let mut unseen = Vec::new();
     for direction in both.into_iter().filter(|direction| direction.measured_bytes.is_some()) {
-        let holes =
-            direction.unmeasured.iter().map(|hole| format!("{} to {}", clock(hole.start, zone), clock(hole.end, zone)));
+        let holes = direction
+            .unmeasured
+            .iter()
+            .map(|hole| format!("{} to {}", moment(hole.start, direction, zone), moment(hole.end, direction, zone)));
         // The two ends are read at slightly different times, and their holes are not worth listing twice.
         if !direction.unmeasured.is_empty()
             && (unseen.is_empty() || direction.unmeasured.len() != both[0].unmeasured.len())
@@ -205,7 +220,9 @@ fn caveats(answer: &Explanation, both: [&Direction; 2], zone: &TimeZone) -> Stri
         .enumerate()
         .map(|(at, note)| labelled(if at == 0 { "NOT SEEN" } else { "" }, LABEL + 1, note))
         .collect();
-    if answer.provisional {
+    if answer.provisional && answer.from_rollups {
+        out += &sentence("Provisional: the latest reports are not all summed up yet.");
+    } else if answer.provisional {
         let late = &answer.late_agents;
         out += &sentence(&format!(
             "Provisional: reports are missing from {} of {}: {}.",
@@ -235,15 +252,14 @@ pub fn explain(answer: &Explanation, zone: &TimeZone, now: Time) -> String {
     for direction in both.into_iter().take(if back_matters { 2 } else { 1 }) {
         if direction.claimed_bytes.is_some() && direction.claimed_bytes.max(direction.measured_bytes) > Some(0) {
             parts.push(
-                if back_matters { sentence(&way(direction)) } else { String::new() }
+                if back_matters { sentence(&direction.way()) } else { String::new() }
                     + &claims::table(direction, answer.by),
             );
         }
     }
-    parts.extend(
-        both.into_iter()
-            .flat_map(|direction| [gap::traced(direction, back_matters), harm::squeezed(direction, back_matters)]),
-    );
+    parts.extend(both.into_iter().flat_map(|direction| {
+        [gap::traced(direction, answer.from_rollups, back_matters), harm::squeezed(direction, back_matters)]
+    }));
     parts.push(next::steps(answer, both));
     parts.extend(both.map(|direction| working::show(direction, zone)));
     parts.push(caveats(answer, both, zone));

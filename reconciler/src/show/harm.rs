@@ -4,7 +4,7 @@ use ledger::explanation::{ClaimRow, Condition, Direction, Member, Shift, Squeeze
 use ledger::text::{self, count, fit, percent, some_of, table};
 use ledger::traffic::Rate;
 
-use super::{claims, condition, rate, share, way};
+use super::{claims, condition, rate, share};
 
 /// The share of what was sent that never arrived, if any.
 pub fn in_transit(direction: &Direction) -> Option<f64> {
@@ -85,7 +85,7 @@ pub fn squeezed_table(heading: &str, all: &[Squeezed]) -> String {
 
 pub fn squeezed(direction: &Direction, say_which_way: bool) -> String {
     squeezed_table(
-        &if say_which_way { format!("SQUEEZED, {}", way(direction)) } else { "SQUEEZED".into() },
+        &if say_which_way { format!("SQUEEZED, {}", direction.way()) } else { "SQUEEZED".into() },
         &direction.squeezed,
     )
 }

@@ -9,7 +9,7 @@ use ledger::report::HookState;
 use ledger::text::{self, count, fit, percent, table};
 use ledger::time::Span;
 
-use super::{concern, condition, labelled, mean_rate, sentence, share, span, verdict, way};
+use super::{concern, condition, labelled, mean_rate, sentence, share, span, verdict};
 use crate::api::Links;
 use crate::api::status::{AgentStatus, Health, Heard, Status};
 
@@ -21,12 +21,6 @@ fn or_dash(cell: Option<String>) -> String {
     cell.unwrap_or_else(|| "-".into())
 }
 
-/// The worse of a link's two verdicts.
-fn overall(link: &Explanation) -> Verdict {
-    let has = |&verdict: &Verdict| link.directions.iter().any(|direction| direction.verdict == verdict);
-    [Verdict::Gap, Verdict::Overclaimed, Verdict::Unknown].into_iter().find(has).unwrap_or(Verdict::Balanced)
-}
-
 pub fn links(answer: &Links, zone: &TimeZone) -> String {
     if answer.links.is_empty() {
         return sentence(
@@ -35,7 +29,7 @@ pub fn links(answer: &Links, zone: &TimeZone) -> String {
     }
     let tally =
         [Verdict::Balanced, Verdict::Gap, Verdict::Overclaimed, Verdict::Unknown].into_iter().filter_map(|wanted| {
-            let number = answer.links.iter().filter(|link| overall(link) == wanted).count();
+            let number = answer.links.iter().filter(|link| link.verdict() == wanted).count();
             (number > 0).then(|| format!("{number} {}", verdict(wanted).to_lowercase()))
         });
     let mut out = sentence(&format!("{}: {}", count(answer.links.len(), "link"), tally.collect::<Vec<_>>().join(", ")));
@@ -49,7 +43,7 @@ pub fn links(answer: &Links, zone: &TimeZone) -> String {
     let row = |name: &str, direction: &Direction| {
         vec![
             fit(name, 22),
-            fit(&way(direction), 28),
+            fit(&direction.way(), 28),
             or_dash(direction.measured_bytes.map(|bytes| text::rate(mean_rate(bytes, direction)))),
             or_dash(direction.utilisation.map(percent)),
             condition(direction.condition).into(),
@@ -146,6 +140,23 @@ pub fn status(status: &Status) -> String {
     } else {
         sentence("No agent has reported. On each host: reconcile-agent run --server URL")
     });
+    let ago = |at| format!("{} ago", text::duration(status.now.since(at)));
+    let paging =
+        if status.pages { "" } else { " There is no routing key, so they only say that they would have paged." };
+    let mut telling = sentence(&format!("Findings were last looked for {}.{paging}", ago(status.looked_at)));
+    for one in &status.deliveries {
+        let last =
+            one.last_delivered.map_or("nothing delivered yet".into(), |at| format!("last delivered {}", ago(at)));
+        telling +=
+            &sentence(&format!("To {}: {last}; {} waiting, {} refused in 24 h.", one.target, one.waiting, one.refused));
+        problems.extend(one.error.iter().map(|error| (one.target.as_str(), error.clone())));
+    }
+    parts.push(telling);
+    problems.extend(
+        [("findings", &status.look_error), ("heartbeat", &status.heartbeat_error)]
+            .into_iter()
+            .filter_map(|(part, error)| Some((part, error.clone()?))),
+    );
     if !problems.is_empty() {
         parts.push(
             problems.iter().fold("TO FIX\n".to_owned(), |all, (name, problem)| {

@@ -2,12 +2,14 @@
 
 mod claims;
 mod explain;
+mod findings;
 mod gap;
 mod harm;
 mod hosts;
 mod lists;
 mod next;
 mod owners;
+pub mod report;
 #[cfg(test)]
 mod tests;
 mod working;
@@ -16,17 +18,13 @@ use ledger::explanation::{Condition, Direction, Verdict};
 use terminal::layout::{WIDTH, clock, labelled, sentence, span};
 
 pub use explain::explain;
+pub use findings::{command, evidence, finding, finding_line, findings, silence, silences, test_page};
 pub use hosts::{host, hosts};
 pub use lists::{links, status};
 pub use owners::{coverage, who};
 
-/// "NY -> CHI" between sites, or else the devices.
-fn way(direction: &Direction) -> String {
-    let device = |end: &'_ str| end.split(':').next().unwrap_or(end).to_owned();
-    match (&direction.from_site, &direction.to_site) {
-        (Some(from), Some(to)) if from != to => format!("{} -> {}", from.to_uppercase(), to.to_uppercase()),
-        _ => format!("{} -> {}", device(&direction.from), device(&direction.to)),
-    }
+fn stamp(at: ledger::time::Time, zone: &jiff::tz::TimeZone) -> String {
+    at.timestamp().to_zoned(zone.clone()).strftime("%F %T").to_string()
 }
 
 fn verdict(verdict: Verdict) -> &'static str {

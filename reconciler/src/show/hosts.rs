@@ -5,18 +5,14 @@ use ledger::diagnosis::CauseKind;
 use ledger::fleet::Occurrence;
 use ledger::report::HookState;
 use ledger::text::{count, fit, percent, some_of, table};
-use ledger::time::{Span, Time};
+use ledger::time::Span;
 use terminal::diagnosis::{MARGIN, render};
 
-use super::{labelled, sentence, span};
+use super::{labelled, sentence, span, stamp};
 use crate::api::hosts::{Elsewhere, Fact, HostAnswer, HostRow, Hosts};
 use crate::api::status::{AgentStatus, Health};
 
 const ROWS: usize = 50;
-
-fn stamp(at: Time, zone: &TimeZone) -> String {
-    at.timestamp().to_zoned(zone.clone()).strftime("%F %T").to_string()
-}
 
 fn all_share(shared: Option<&Fact>) -> String {
     shared.map(|Fact { key, value }| format!("; all have {key} {value}")).unwrap_or_default()

@@ -1,0 +1,67 @@
+//! What is worth telling people, and after how long.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::{FindingKind, Severity};
+
+/// What one entry of the configuration sets.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Settings {
+    pub after: Option<Duration>,
+    pub clear_after: Option<Duration>,
+    pub gap_share: Option<f64>,
+    pub severities: BTreeMap<FindingKind, Severity>,
+    /// Where its pages go. The ledger only hands this back.
+    pub route: Option<String>,
+    pub runbook: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Policy {
+    pub all: Settings,
+    pub teams: BTreeMap<String, Settings>,
+    pub links: BTreeMap<String, Settings>,
+    /// Whose each link is.
+    pub owners: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rules {
+    pub after: Duration,
+    pub clear_after: Duration,
+    /// A gap or an overclaim is minor up to this share of the capacity.
+    pub gap_share: f64,
+    severities: BTreeMap<FindingKind, Severity>,
+    pub route: Option<String>,
+    pub runbook: Option<String>,
+}
+
+impl Rules {
+    /// That of a grave case of this kind.
+    pub fn severity(&self, kind: FindingKind, is_wan: bool) -> Severity {
+        use FindingKind::*;
+        self.severities.get(&kind).copied().unwrap_or(match kind {
+            Full if is_wan => Severity::Critical,
+            Blind | LossInTransit | HostCause => Severity::Critical,
+            Gap => Severity::Warning,
+            Full | Overclaimed | HostAtRisk | Other => Severity::Info,
+        })
+    }
+}
+
+impl Policy {
+    /// The link's settings, then its team's, then those for all.
+    pub fn rules(&self, link: Option<&str>, team: Option<&str>) -> Rules {
+        let (link, team) = (link.and_then(|link| self.links.get(link)), team.and_then(|team| self.teams.get(team)));
+        let layers = || link.into_iter().chain(team).chain([&self.all]);
+        Rules {
+            after: layers().find_map(|layer| layer.after).unwrap_or(Duration::from_mins(5)),
+            clear_after: layers().find_map(|layer| layer.clear_after).unwrap_or(Duration::from_mins(10)),
+            gap_share: layers().find_map(|layer| layer.gap_share).unwrap_or(0.05),
+            severities: layers().rev().flat_map(|layer| layer.severities.clone()).collect(),
+            route: layers().find_map(|layer| layer.route.clone()),
+            runbook: layers().find_map(|layer| layer.runbook.clone()),
+        }
+    }
+}

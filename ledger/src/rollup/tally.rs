@@ -1,0 +1,84 @@
+//! How all links and sources did in one slot or many, by name where they did badly.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::attendance::{absences, unheard};
+use crate::books::Books;
+use crate::explanation::{Explanation, Verdict};
+use crate::time::Span;
+
+/// These are stored as JSON: add fields with defaults, and rename none.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Tally {
+    /// The most that there were at once.
+    pub links: usize,
+    pub switches: usize,
+    pub agents: usize,
+    pub counters_only: usize,
+    pub gap: BTreeSet<String>,
+    pub overclaimed: BTreeSet<String>,
+    /// Never judged.
+    pub unknown: BTreeSet<String>,
+    /// Seconds.
+    pub silent_switches: BTreeMap<String, f64>,
+    pub silent_agents: BTreeMap<String, f64>,
+    /// Seconds, each weighted by the share of the switches or of the agents that reported, whichever is less.
+    pub seen: f64,
+}
+
+impl Tally {
+    pub(super) fn of_sources(books: &Books, span: Span) -> Self {
+        let due = Span::new(span.start, span.end.min(books.timing.horizon(books.now)));
+        let mut tally = Self { switches: books.topology.switches.len(), ..Self::default() };
+        for name in books.topology.switches.keys() {
+            let silent: f64 = unheard(books, name, due).into_iter().map(Span::seconds).sum();
+            tally.silent_switches.extend((silent > 0.0).then(|| (name.clone(), silent)));
+        }
+        for host in books.roster.keys() {
+            let silent: f64 = absences(books, host, due).iter().map(|absence| absence.span.seconds()).sum();
+            let latest = books.reports(host).rfind(|report| report.span.overlap(due).is_some());
+            tally.agents += usize::from(silent > 0.0 || latest.is_some());
+            tally.counters_only += usize::from(latest.is_some_and(|report| report.is_counters_only()));
+            tally.silent_agents.extend((silent > 0.0).then(|| (host.clone(), silent)));
+        }
+        let missed = |silent: &BTreeMap<String, f64>, all: usize| silent.values().sum::<f64>() / all.max(1) as f64;
+        if tally.switches + tally.agents > 0 {
+            tally.seen = due.seconds()
+                - missed(&tally.silent_switches, tally.switches).max(missed(&tally.silent_agents, tally.agents));
+        }
+        tally
+    }
+
+    pub(super) fn add_link(&mut self, answer: &Explanation) {
+        self.links += 1;
+        match answer.verdict() {
+            Verdict::Gap => self.gap.insert(answer.link.clone()),
+            Verdict::Overclaimed => self.overclaimed.insert(answer.link.clone()),
+            Verdict::Unknown => self.unknown.insert(answer.link.clone()),
+            Verdict::Balanced => false,
+        };
+    }
+
+    pub fn join(parts: impl IntoIterator<Item = Self>) -> Self {
+        let join = |mut all: Self, more: Self| {
+            (all.links, all.switches) = (all.links.max(more.links), all.switches.max(more.switches));
+            (all.agents, all.counters_only) = (all.agents.max(more.agents), all.counters_only.max(more.counters_only));
+            all.gap.extend(more.gap);
+            all.overclaimed.extend(more.overclaimed);
+            all.unknown.retain(|link| more.unknown.contains(link));
+            for (sums, silent) in
+                [(&mut all.silent_switches, more.silent_switches), (&mut all.silent_agents, more.silent_agents)]
+            {
+                silent.into_iter().for_each(|(name, seconds)| *sums.entry(name).or_default() += seconds);
+            }
+            all.seen += more.seen;
+            all
+        };
+        let mut whole = parts.into_iter().reduce(join).unwrap_or_default();
+        whole.overclaimed.retain(|link| !whole.gap.contains(link));
+        whole
+    }
+}

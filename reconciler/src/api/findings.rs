@@ -1,0 +1,254 @@
+//! Findings, and what people and PagerDuty do to them.
+
+use std::time::Duration;
+
+use axum::Json;
+use axum::body::{Body, to_bytes};
+use axum::extract::State as Shared;
+use axum::http::{HeaderMap, StatusCode};
+use ledger::findings::life::Action;
+use ledger::findings::{Finding, FindingKind, Paging, Severity, State, Subject, number};
+use ledger::text::{bounded, fit};
+use ledger::time::{Span, Time};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use terminal::now;
+
+use super::{Api, Refusal, asked};
+use crate::notify::{self, pagerduty};
+use crate::store::{Answers, Which};
+
+const MAX_LISTED: usize = 1000;
+const DELIVERY_PATIENCE: Duration = Duration::from_secs(20);
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Question {
+    at: Option<Time>,
+    start: Option<Time>,
+    end: Option<Time>,
+    link: Option<String>,
+    host: Option<String>,
+    /// Only those that are open or acknowledged.
+    #[serde(default)]
+    live: bool,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Findings {
+    pub start: Time,
+    pub end: Time,
+    pub total: usize,
+    /// Live ones first, the gravest first; at most 1,000.
+    pub findings: Vec<Finding>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Named {
+    id: String,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct FindingAnswer {
+    #[serde(flatten)]
+    pub finding: Finding,
+    #[serde(flatten)]
+    pub answers: Answers,
+    /// What to type for the same answer.
+    pub command: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Step {
+    id: String,
+    by: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Trial {
+    /// Whose policy to send by.
+    team: Option<String>,
+    link: Option<String>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Sent {
+    pub target: String,
+    pub delivered: bool,
+    pub error: Option<String>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct TestPage {
+    pub sent: Vec<Sent>,
+    pub resolves_at: Time,
+}
+
+fn missing(id: &str) -> Refusal {
+    Refusal::new(
+        StatusCode::NOT_FOUND,
+        format!("there is no finding \"{}\"; `reconcile findings` lists them", bounded(id)),
+    )
+}
+
+pub async fn list(api: Api, Question { at, start, end, link, host, live }: Question) -> Result<Findings, Refusal> {
+    let now = now();
+    let span = match (at, start, end) {
+        (None, None, None) => Span::new(now - Duration::from_hours(24), now),
+        _ => asked::span_of_any_length(at, start, end, now)?,
+    };
+    let link = link.map(|name| api.server.canonical_name(&name.replace('\0', "")));
+    let mut findings = api.server.store.findings(Which::During(span, link.as_deref())).await?;
+    findings.retain(|one| (!live || one.state.is_live()) && host.as_ref().is_none_or(|host| one.hosts.contains(host)));
+    findings.sort_by_key(|one| {
+        one.state.is_live().then_some((std::cmp::Reverse(one.severity), one.subject.kind)).ok_or(())
+    });
+    let total = findings.len();
+    findings.truncate(MAX_LISTED);
+    Ok(Findings { start: span.start, end: span.end, total, findings })
+}
+
+pub async fn one(api: Api, Named { id }: Named) -> Result<FindingAnswer, Refusal> {
+    let store = &api.server.store;
+    let finding = store.findings(Which::Numbered(number(&id).unwrap_or(0))).await?.pop().ok_or_else(|| missing(&id))?;
+    let answers = store.answers(&finding).await?;
+    Ok(FindingAnswer { command: crate::show::command(&finding, answers.latest.as_ref()), finding, answers })
+}
+
+async fn turn(api: Api, Step { id, by }: Step, state: State) -> Result<Finding, Refusal> {
+    let mut desk = api.server.store.desk().await?;
+    let mut finding =
+        desk.findings(Which::Numbered(number(&id).unwrap_or(0))).await?.pop().ok_or_else(|| missing(&id))?;
+    if !finding.state.is_live() && state.is_live() {
+        return Err(Refusal::bad(format!("{} is already {}", finding.id, finding.state.name())));
+    }
+    let action = finding.turn(state, now(), &format!("by {}", by.map_or("hand".into(), |name| fit(&name, 64))));
+    api.server.record(&mut desk, &finding, None, action).await?;
+    desk.commit().await?;
+    api.server.posted.notify_waiters();
+    Ok(finding)
+}
+
+pub async fn acknowledge(api: Api, step: Step) -> Result<Finding, Refusal> {
+    turn(api, step, State::Acknowledged).await
+}
+
+pub async fn resolve(api: Api, step: Step) -> Result<Finding, Refusal> {
+    turn(api, step, State::Resolved).await
+}
+
+/// It goes the way of a real page, through the outbox.
+pub async fn test_page(api: Api, Trial { team, link }: Trial) -> Result<TestPage, Refusal> {
+    let (config, now) = (&api.server.config, now());
+    let (policy, link) = (&config.telling.policy, link.map(|name| api.server.canonical_name(&name)));
+    if let Some(team) = team.as_ref().filter(|team| !policy.teams.contains_key(*team)) {
+        return Err(Refusal::unknown("policy for the team", team, policy.teams.keys().cloned(), "reconcile check"));
+    } else if let Some(link) = link.as_ref().filter(|link| config.topology.find_bundle(link).is_none()) {
+        return Err(Refusal::unknown(
+            "link",
+            link,
+            config.topology.links().iter().map(|link| link.name.clone()),
+            "reconcile links",
+        ));
+    }
+    let team = team.or(link.as_ref().and_then(|link| policy.owners.get(link)).cloned());
+    let paging = if policy.rules(link.as_deref(), team.as_deref()).route.is_some() {
+        Paging::Paged
+    } else {
+        Paging::WouldHavePaged
+    };
+    let (summary, subject) = (
+        "TEST from Reconcile: no action is needed; it resolves itself in a minute".into(),
+        Subject { kind: FindingKind::Other, link, team, ..Subject::default() },
+    );
+    let finding = Finding {
+        id: "test".into(),
+        key: format!("test/{}", now.nanos()),
+        subject,
+        summary,
+        severity: Severity::Critical,
+        start: now,
+        paging,
+        ..Finding::default()
+    };
+    let (mut desk, mut posted, resolves_at) =
+        (api.server.store.desk().await?, Vec::new(), now + Duration::from_secs(60));
+    for letter in notify::letters(config, &finding, Action::Trigger, None, now) {
+        posted.push((letter.target, desk.post(&letter).await?));
+    }
+    for letter in
+        notify::letters(config, &Finding { state: State::Resolved, ..finding }, Action::Resolve, None, resolves_at)
+    {
+        desk.post(&letter).await?;
+    }
+    if posted.is_empty() {
+        return Err(Refusal::bad(
+            "there is nowhere to send it; add routing_key_file under [pagerduty], or a [webhook]",
+        ));
+    }
+    desk.commit().await?;
+    api.server.posted.notify_waiters();
+    let mut sent = Vec::new();
+    for (target, id) in posted {
+        let (done, error) = loop {
+            match api.server.store.fate(id).await? {
+                (false, None) if terminal::now().since(now) < DELIVERY_PATIENCE => {
+                    tokio::time::sleep(Duration::from_millis(50)).await
+                }
+                fate => break fate,
+            }
+        };
+        let (delivered, waits) = (done && error.is_none(), if done { "" } else { "; it will be tried again" });
+        sent.push(Sent {
+            target: target.into(),
+            delivered,
+            error: (!delivered).then(|| format!("{}{waits}", error.as_deref().unwrap_or("it is still waiting"))),
+        });
+    }
+    Ok(TestPage { sent, resolves_at })
+}
+
+/// PagerDuty stops sending after three answers of 4xx, so whatever it has signed and can be read gets 200.
+pub async fn webhook(Shared(api): Shared<Api>, headers: HeaderMap, body: Body) -> Result<Json<Value>, Refusal> {
+    let off = || Refusal::new(StatusCode::NOT_FOUND, "webhooks are off; set webhook_secret_file under [pagerduty]");
+    let secret =
+        notify::secret(api.server.config.telling.webhook_secret_file.as_ref().ok_or_else(off)?).map_err(|why| {
+            tracing::warn!("cannot check a webhook: {why}");
+            Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the server cannot read its secret; see its log")
+        })?;
+    let body = tokio::time::timeout(Duration::from_secs(10), to_bytes(body, pagerduty::MAX_WEBHOOK)).await;
+    let body = body
+        .ok()
+        .and_then(Result::ok)
+        .ok_or_else(|| Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, "a webhook is at most 256 KiB, sent within 10 s"))?;
+    let mut signatures = headers.get_all("x-pagerduty-signature").iter().filter_map(|value| value.to_str().ok());
+    if !signatures.any(|header| pagerduty::is_signed(&secret, header, &body)) {
+        return Err(Refusal::new(StatusCode::UNAUTHORIZED, "the signature does not match"));
+    }
+    let pagerduty::Webhook { event } =
+        serde_json::from_slice(&body).map_err(|_| Refusal::bad("this is not a V3 webhook"))?;
+    let (Some(state), now) = (event.state(), now()) else { return Ok(Json(json!({ "finding": null }))) };
+    let (mut desk, mut changed) = (api.server.store.desk().await?, None);
+    if desk.is_first_hearing(&ledger::text::printable(&bounded(&event.id)), now).await?
+        && let Some(mut finding) =
+            desk.findings(Which::Watched(now)).await?.into_iter().find(|one| one.state.is_live() && event.is_about(one))
+    {
+        let action = finding.turn(state, now, &event.by());
+        desk.save(&finding, None, api.server.pace()).await?;
+        // PagerDuty knows already. A resolve is still queued, behind any trigger that is yet to be sent again.
+        let letters =
+            action.into_iter().flat_map(|action| notify::letters(&api.server.config, &finding, action, None, now));
+        for letter in
+            letters.filter(|letter| letter.target != notify::PAGERDUTY || state == State::Resolved).collect::<Vec<_>>()
+        {
+            desk.post(&letter).await?;
+        }
+        changed = Some(finding.id);
+    }
+    desk.commit().await?;
+    Ok(Json(json!({ "finding": changed })))
+}

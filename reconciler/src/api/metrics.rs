@@ -1,0 +1,101 @@
+//! Prometheus's text format. Every label is from the configuration or a fixed list, so their number is bounded.
+
+use std::time::Duration;
+
+use axum::extract::State;
+use ledger::explanation::{Condition, Direction, LinkKind, Verdict};
+use ledger::findings::{FindingKind, Severity};
+use terminal::now;
+
+use super::status::{Health, gather};
+use super::{Api, Refusal};
+use crate::store::Which;
+
+/// A value that is not known has no line.
+fn gauge(name: &str, help: &str, values: impl IntoIterator<Item = (String, Option<f64>)>) -> String {
+    let line = |(labels, value): (String, Option<f64>)| {
+        Some(format!(
+            "reconcile_{name}{} {}\n",
+            if labels.is_empty() { labels } else { format!("{{{labels}}}") },
+            value?
+        ))
+    };
+    format!("# HELP reconcile_{name} {help}\n# TYPE reconcile_{name} gauge\n")
+        + &values.into_iter().filter_map(line).collect::<String>()
+}
+
+fn quoted(text: &str) -> String {
+    format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
+}
+
+pub(super) async fn metrics(State(api): State<Api>) -> Result<String, Refusal> {
+    let (status, server) = (gather(&api.server).await?, &api.server);
+    let switches: Vec<Health> = status.switches.iter().map(|switch| switch.heard.state).collect();
+    let sources = [("switch", switches), ("agent", status.agents.iter().map(|agent| agent.heard.state).collect())];
+    let by_state = sources.iter().flat_map(|(kind, states)| {
+        Health::ALL.map(|state| {
+            (
+                format!("kind=\"{kind}\",state=\"{}\"", state.word()),
+                Some(states.iter().filter(|&&other| other == state).count() as f64),
+            )
+        })
+    });
+    let mut out = gauge("sources", "Switches and agents by state.", by_state);
+    out +=
+        &gauge("database_bytes", "The database's size on disk.", [(String::new(), Some(status.database_bytes as f64))]);
+    out += &gauge(
+        "look_age_seconds",
+        "Since findings were looked for.",
+        [(String::new(), Some(now().since(status.looked_at).as_secs_f64()))],
+    );
+    let waiting =
+        status.deliveries.iter().map(|one| (format!("target={}", quoted(&one.target)), Some(one.waiting as f64)));
+    out += &gauge("outbox_waiting", "Pages and mails that are not yet delivered.", waiting);
+
+    let findings = server.store.findings(Which::Watched(now())).await?;
+    let live = FindingKind::ALL.into_iter().flat_map(|kind| {
+        [Severity::Info, Severity::Warning, Severity::Critical].map(|severity| {
+            let those = findings
+                .iter()
+                .filter(|one| one.state.is_live() && (one.subject.kind, one.severity) == (kind, severity));
+            (format!("kind=\"{}\",severity=\"{}\"", kind.name(), severity.name()), Some(those.count() as f64))
+        })
+    });
+    out += &gauge("findings", "Open and acknowledged findings.", live);
+
+    let links = server.latest.borrow().fresh(server.pace().look + Duration::from_secs(60));
+    let by_verdict = [
+        ("balanced", Verdict::Balanced),
+        ("gap", Verdict::Gap),
+        ("overclaimed", Verdict::Overclaimed),
+        ("unknown", Verdict::Unknown),
+    ]
+    .map(|(name, verdict)| {
+        (format!("verdict=\"{name}\""), Some(links.iter().filter(|link| link.verdict() == verdict).count() as f64))
+    });
+    out += &gauge("links", "All links by their latest verdict.", by_verdict);
+    type Figure = fn(&Direction) -> Option<f64>;
+    let figures: [(&str, &str, Figure); 7] = [
+        ("measured_bytes_per_second", "What the port counted.", |way| Some(way.measured_bytes? as f64 / way.seconds)),
+        ("named_bytes_per_second", "The claims that have a user.", |way| Some(way.named_bytes? as f64 / way.seconds)),
+        ("unclaimed_bytes_per_second", "Measured less claimed.", |way| Some(way.unclaimed_bytes? as f64 / way.seconds)),
+        ("capacity_bytes_per_second", "What it can carry.", |way| Some(way.capacity_bps? as f64 / 8.0)),
+        ("dropped_frames_per_second", "Discards at the sending port.", |way| {
+            Some(way.dropped_frames? as f64 / way.seconds)
+        }),
+        ("gap", "1 if the verdict is a gap.", |way| {
+            (way.verdict != Verdict::Unknown).then(|| f64::from(way.verdict == Verdict::Gap))
+        }),
+        ("full", "1 if it was full.", |way| way.utilisation.map(|_| f64::from(way.condition == Condition::Full))),
+    ];
+    for (name, help, figure) in figures {
+        let ways = links
+            .iter()
+            .filter(|link| link.kind == LinkKind::Wan)
+            .flat_map(|link| link.directions.iter().map(move |way| (link, way)));
+        let values =
+            ways.map(|(link, way)| (format!("link={},from={}", quoted(&link.link), quoted(&way.from)), figure(way)));
+        out += &gauge(&format!("link_{name}"), &format!("Between sites, over the latest look. {help}"), values);
+    }
+    Ok(out)
+}

@@ -1,0 +1,111 @@
+//! Reports: those that are kept, and any other span's.
+
+use std::time::Duration;
+
+use axum::extract::rejection::QueryRejection;
+use axum::extract::{Query, State};
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use jiff::civil::Date;
+use ledger::daybook::{Report, calendar};
+use ledger::text::bounded;
+use ledger::time::{Span, Time};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use terminal::now;
+
+use super::routes::Nothing;
+use super::{Api, Refusal, asked};
+use crate::serve::derive;
+use crate::show::report::Format;
+use crate::store::Edition;
+
+/// How long a question waits for the latest samples to be summed up.
+pub const PATIENCE: Duration = Duration::from_secs(8);
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Question {
+    /// `2026-12-15`, `today` or `yesterday`, which is the default; or two of them as `A..B`, with both included.
+    date: Option<String>,
+    start: Option<Time>,
+    end: Option<Time>,
+    revision: Option<i32>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Reports {
+    pub zone: String,
+    pub reports: Vec<Edition>,
+}
+
+pub async fn list(api: Api, _: Nothing) -> Result<Reports, Refusal> {
+    Ok(Reports {
+        zone: api.server.config.telling.zone.iana_name().unwrap_or("UTC").into(),
+        reports: api.server.store.editions().await?,
+    })
+}
+
+pub async fn report(api: Api, Question { date, start, end, revision }: Question) -> Result<Report, Refusal> {
+    let (server, zone, now) = (&api.server, &api.server.config.telling.zone, now());
+    let day = |text: &str| {
+        let date = match text.trim().to_lowercase().as_str() {
+            "today" => Some(calendar::date_of(now, zone)),
+            "yesterday" => calendar::date_of(now, zone).yesterday().ok(),
+            text => Date::strptime("%Y-%m-%d", text).ok(),
+        };
+        let day = date.and_then(|date| Some((date, calendar::day(date, zone)?)));
+        day.ok_or_else(|| {
+            Refusal::bad(format!("\"{}\" is not a date; write it like 2026-12-15, today or yesterday", bounded(text)))
+        })
+    };
+    let (date, span) = match (date.as_deref(), start.or(end)) {
+        (Some(_), Some(_)) => return Err(Refusal::bad("give either date, or both start and end")),
+        (None, Some(_)) => (None, Span::new(start.unwrap_or_default(), end.unwrap_or_default())),
+        (text, None) => match text.and_then(|text| text.split_once("..")) {
+            Some((first, last)) => (None, Span::new(day(first)?.1.start, day(last)?.1.end)),
+            None => day(text.unwrap_or("yesterday")).map(|(date, span)| (Some(date), span))?,
+        },
+    };
+    let span = asked::long_span(None, Some(span.start), Some(span.end), now)?;
+    if span.start >= now {
+        return Err(Refusal::bad("that time has not come yet"));
+    }
+    let name = date.map(|date| date.to_string()).unwrap_or_default();
+    if let Some(number) = revision {
+        let missing = || {
+            Refusal::new(
+                StatusCode::NOT_FOUND,
+                format!("there is no revision {number} of that; only a past day's report has revisions"),
+            )
+        };
+        return server.store.report(&name, revision).await?.ok_or_else(missing);
+    }
+    let _turn = api.turn().await?;
+    let is_whole =
+        server.roll_for(span, PATIENCE).await && derive::catch_up(server, Duration::from_secs(1)).await? == 0;
+    Ok(match server.store.report(&name, None).await? {
+        Some(kept) if is_whole && server.stale_reports(terminal::now()).await?.contains(&name) => {
+            server.revise(kept).await?
+        }
+        Some(kept) => kept,
+        None => server.make_report(span, date).await?,
+    })
+}
+
+pub async fn file(
+    format: Format,
+    State(api): State<Api>,
+    question: Result<Query<Question>, QueryRejection>,
+) -> Result<impl IntoResponse, Refusal> {
+    let report = report(api, question?.0).await?;
+    let name =
+        format!("inline; filename=\"reconcile-{}.{}\"", report.date.as_deref().unwrap_or("report"), format.ending());
+    let policy = "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'";
+    let headers = [
+        (header::CONTENT_TYPE, format.media_type().into()),
+        (header::CONTENT_DISPOSITION, name),
+        (header::CONTENT_SECURITY_POLICY, policy.into()),
+    ];
+    Ok((headers, format.render(&report)?))
+}

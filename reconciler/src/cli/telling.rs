@@ -1,0 +1,181 @@
+//! The commands about findings, silences and reports.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use clap::Subcommand;
+use jiff::Zoned;
+use jiff::tz::TimeZone;
+use ledger::daybook::Report;
+use ledger::traffic::Rate;
+use serde_json::json;
+use terminal::{BadInput, now, print, units};
+
+use super::when::{self, When};
+use super::{Cli, Time};
+use crate::api::findings::TestPage;
+use crate::api::silences::{Request, Silences};
+use crate::show::{self, report::Format};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// List the open findings, and those of the last 24 hours unless a time is given
+    Findings {
+        /// Only those that are open or acknowledged
+        #[arg(long)]
+        open: bool,
+        #[command(flatten)]
+        time: Time,
+    },
+    /// Show a finding, with its answer from when it opened and the latest
+    Finding { id: String },
+    /// Acknowledge a finding, here and in PagerDuty
+    #[command(visible_alias = "acknowledge")]
+    Ack { id: String },
+    /// Resolve a finding, here and in PagerDuty. If the problem lasts, a new one opens
+    Resolve { id: String },
+    /// Keep a scope's findings from paging for a time. They are still recorded
+    Silence {
+        /// A site, switch, host or link, or all; write switch:NAME and so on if several have the name
+        scope: String,
+        /// At most 30d
+        #[arg(long = "for", value_name = "DURATION", value_parser = units::duration)]
+        duration: Duration,
+        /// When it starts: the next 22:00, or a date and time [default: now]
+        #[arg(long, value_name = "TIME")]
+        start: Option<String>,
+        #[arg(long)]
+        reason: Option<String>,
+    },
+    /// Accept a link's known gap up to a rate, for a time
+    Accept {
+        link: String,
+        /// Such as 500M; above it the gap counts again
+        #[arg(long, value_name = "RATE", value_parser = units::rate)]
+        up_to: Rate,
+        /// At most 366d
+        #[arg(long = "for", value_name = "DURATION", value_parser = units::duration)]
+        duration: Duration,
+        /// Only the direction from this site or switch
+        #[arg(long, value_name = "END")]
+        from: Option<String>,
+        #[arg(long)]
+        reason: Option<String>,
+    },
+    /// List the silences and accepted gaps
+    Silences,
+    /// End a silence or an acceptance now
+    Unsilence { id: String },
+    /// Send a real page that resolves itself in a minute, and say whether it was delivered
+    TestPage {
+        /// By this team's policy
+        #[arg(long)]
+        team: Option<String>,
+        /// By this link's policy
+        #[arg(long, conflicts_with = "team")]
+        link: Option<String>,
+    },
+    /// Report on a day or any span
+    Report {
+        /// A date in the server's report zone, today, yesterday, or A..B of dates or times [default: yesterday]
+        #[arg(value_name = "DATE")]
+        when: Vec<String>,
+        #[arg(long, default_value = "text")]
+        format: Format,
+        /// An earlier revision of a day's report
+        #[arg(long, value_name = "N")]
+        revision: Option<u16>,
+    },
+}
+
+fn user() -> Option<String> {
+    ["SUDO_USER", "USER", "LOGNAME"].into_iter().find_map(|name| std::env::var(name).ok())
+}
+
+/// Dates are left to the server, which knows the zone of its reports.
+fn report_span(text: &str) -> Result<Vec<(&'static str, String)>> {
+    let is_a_day = |part: &str| matches!(when::parse(part, None, &Zoned::now()), Ok(When::Span(..)));
+    if text.is_empty() {
+        return Ok(Vec::new());
+    } else if !text.contains("..") || text.split("..").all(is_a_day) {
+        return Ok(vec![("date", text.into())]);
+    }
+    Time { time: vec![text.into()], duration: None }.query()
+}
+
+impl Command {
+    pub async fn run(&self, cli: &Cli, zone: &TimeZone) -> Result<()> {
+        let silence = async |request: Request| {
+            cli.tell("silences", &request, |made| show::silence(made, zone, now())).await.map(drop)
+        };
+        match self {
+            Self::Findings { open, time } => {
+                let query =
+                    [time.explicit_query()?, open.then(|| ("live", "true".into())).into_iter().collect()].concat();
+                cli.ask("findings", &query, |answer| show::findings(answer, zone)).await
+            }
+            Self::Finding { id } => {
+                cli.ask("finding", &[("id", id.clone())], |answer| show::finding(answer, zone, now())).await
+            }
+            Self::Ack { id } => {
+                cli.tell("finding/acknowledge", &json!({ "id": id, "by": user() }), show::finding_line).await.map(drop)
+            }
+            Self::Resolve { id } => {
+                cli.tell("finding/resolve", &json!({ "id": id, "by": user() }), show::finding_line).await.map(drop)
+            }
+            Self::Silence { scope, duration, start, reason } => {
+                let start = start
+                    .as_ref()
+                    .map(|text| when::upcoming(text, &Zoned::now()))
+                    .transpose()
+                    .map_err(BadInput)?
+                    .map(Into::into);
+                let end = start.unwrap_or_else(now) + *duration;
+                silence(Request {
+                    scope: scope.clone(),
+                    start,
+                    end,
+                    reason: reason.clone(),
+                    by: user(),
+                    ..Request::default()
+                })
+                .await
+            }
+            Self::Accept { link, up_to, duration, from, reason } => {
+                let (scope, from, reason) = (link.clone(), from.clone(), reason.clone());
+                silence(Request {
+                    scope,
+                    start: None,
+                    end: now() + *duration,
+                    ceiling_bps: Some(up_to.0),
+                    from,
+                    reason,
+                    by: user(),
+                })
+                .await
+            }
+            Self::Silences => {
+                cli.ask("silences", &[], |all: &Silences| show::silences(&all.silences, zone, now())).await
+            }
+            Self::Unsilence { id } => {
+                let words = |ended: &ledger::findings::silence::Silence| show::silence(ended, zone, ended.end);
+                cli.tell("silence/end", &json!({ "id": id }), words).await.map(drop)
+            }
+            Self::TestPage { team, link } => {
+                let answer: TestPage = cli
+                    .tell("test-page", &json!({ "team": team, "link": link }), |answer| show::test_page(answer, zone))
+                    .await?;
+                ensure!(answer.sent.iter().all(|sent| sent.delivered), "the test page was not delivered");
+                Ok(())
+            }
+            Self::Report { when, format, revision } => {
+                let mut query = report_span(when.join(" ").trim())?;
+                query.extend(revision.map(|number| ("revision", number.to_string())));
+                if cli.json {
+                    return cli.ask("report", &query, |_: &Report| String::new()).await;
+                }
+                print(&format.render(&cli.client()?.get("report", &query).await?)?)
+            }
+        }
+    }
+}

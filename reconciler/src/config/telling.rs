@@ -1,0 +1,220 @@
+//! Whom to tell, of what, and when: the policy, PagerDuty, the webhook, the heartbeat and the report.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use jiff::civil;
+use jiff::tz::TimeZone;
+use ledger::findings::policy::{Policy, Settings};
+use ledger::findings::{FindingKind, Severity};
+use lettre::message::Mailbox;
+use reqwest::Url;
+
+use super::Config;
+use super::names::{Once, label, one_of, well_formed};
+use super::reader::{At, Table};
+use super::server::between;
+
+const EVENTS: [&str; 2] = ["https://events.pagerduty.com/v2/enqueue", "https://events.eu.pagerduty.com/v2/enqueue"];
+
+/// One that may hold a secret.
+pub enum Address {
+    Given(Url),
+    InFile(PathBuf),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Security {
+    StartTls,
+    Tls,
+    Off,
+}
+
+pub struct Smtp {
+    pub host: String,
+    pub port: u16,
+    pub security: Security,
+    pub ca_file: Option<PathBuf>,
+    /// The username, and the password's file.
+    pub login: Option<(String, PathBuf)>,
+    pub from: Mailbox,
+    pub to: Vec<Mailbox>,
+}
+
+pub struct Telling {
+    /// Without a slash at the end.
+    pub public_url: String,
+    pub policy: Policy,
+    pub events_url: Url,
+    pub webhook_secret_file: Option<PathBuf>,
+    pub webhook: Option<Address>,
+    pub heartbeat: Option<(Address, Duration)>,
+    pub report_at: civil::Time,
+    pub zone: TimeZone,
+    pub smtp: Option<Smtp>,
+}
+
+impl Default for Telling {
+    fn default() -> Self {
+        let (public_url, policy, webhook_secret_file, webhook, heartbeat, smtp) = Default::default();
+        let (events_url, report_at, zone) =
+            (Url::parse(EVENTS[0]).expect("it is a URL"), civil::time(6, 0, 0, 0), TimeZone::system());
+        Self { public_url, policy, events_url, webhook_secret_file, webhook, heartbeat, report_at, zone, smtp }
+    }
+}
+
+/// The text is never repeated in the message.
+pub fn url(text: &str) -> Result<Url, String> {
+    let url =
+        Url::parse(text.trim()).ok().filter(|url| ["http", "https"].contains(&url.scheme()) && text.len() <= 2000);
+    url.ok_or_else(|| "write an address that starts with https://".into())
+}
+
+fn outward(table: &mut Table, key: &'static str) -> Option<Url> {
+    let At { value, line } = table.text(key, url)?;
+    let host = value.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    if value.scheme() == "http"
+        && host != "localhost"
+        && !host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
+    {
+        table.file.warn(line, format!("{key}: without https, keys and findings cross the network in the clear"));
+    }
+    Some(value)
+}
+
+fn address(table: &mut Table) -> Option<Address> {
+    if table.has("url") == table.has("url_file") {
+        table.file.refuse(table.line, "give either url, or url_file for an address that is a secret");
+    }
+    let (given, file) = (outward(table, "url"), table.path("url_file"));
+    given.map(Address::Given).or(file.map(Address::InFile))
+}
+
+fn share(text: &str) -> Result<f64, String> {
+    let percent = text.trim().strip_suffix('%').and_then(|number| number.trim().parse::<f64>().ok());
+    percent
+        .filter(|percent| (0.0..=100.0).contains(percent))
+        .map(|percent| percent / 100.0)
+        .ok_or_else(|| format!("\"{text}\" is not a share; write it like 5%"))
+}
+
+fn severity(text: &str) -> Result<Severity, String> {
+    serde_json::from_value(text.trim().to_lowercase().into())
+        .map_err(|_| format!("\"{text}\" is none of critical, warning and info, which never pages"))
+}
+
+/// Adds what `table` sets to `settings`.
+fn settings(table: &mut Table, settings: &mut Settings) {
+    settings.after = between(table, "after", "1s", "24h").or(settings.after);
+    settings.clear_after = between(table, "clear_after", "1s", "24h").or(settings.clear_after);
+    settings.route = table.path("routing_key_file").map(|path| path.to_string_lossy().into()).or(settings.route.take());
+    settings.runbook = table.text("runbook", url).map(|at| at.value.into()).or(settings.runbook.take());
+}
+
+fn read_policies(top: &mut Table, config: &mut Config) {
+    let links = config.topology.links().iter().flat_map(|link| [Some(&link.name), link.bundle.as_ref()]).flatten();
+    let (links, mut scopes): (Vec<String>, _) = (links.cloned().collect(), Once::default());
+    for mut table in top.sections("policy") {
+        let (policy, mut mistaken) = (&mut config.telling.policy, Settings::default());
+        let link = table.text("link", |text| one_of("link", &links, text)).and_then(|at| {
+            config.topology.find(&at.value).map(|link| config.topology.bundle_of(link).name).or(Some(at.value))
+        });
+        let (scope, own) = match (link, table.text("team", well_formed)) {
+            (Some(link), None) => (format!("link {link}"), policy.links.entry(link).or_default()),
+            (None, Some(team)) => (format!("team {}", team.value), policy.teams.entry(team.value).or_default()),
+            (None, None) if !table.has("link") && !table.has("team") => ("everything".into(), &mut policy.all),
+            (link, team) => {
+                link.zip(team)
+                    .inspect(|_| table.file.refuse(table.line, "a policy is for a link or for a team, and not both"));
+                (table.line.to_string(), &mut mistaken)
+            }
+        };
+        scopes.add(table.file, "the policy for", &At { value: scope, line: table.line });
+        settings(&mut table, own);
+        own.gap_share = table.text("gap_share", share).map(|at| at.value);
+        own.severities = FindingKind::ALL
+            .into_iter()
+            .filter_map(|kind| Some((kind, table.text(kind.name(), severity)?.value)))
+            .collect();
+    }
+}
+
+fn smtp(mut table: Table) -> Option<Smtp> {
+    for (key, example) in
+        [("server", "\"mail.example:587\""), ("from", "\"reconcile@example.com\""), ("to", "[\"noc@example.com\"]")]
+    {
+        table.require(key, example);
+    }
+    let server = table.text("server", |text| {
+        let parts = text
+            .trim()
+            .rsplit_once(':')
+            .and_then(|(host, port)| Some((host.trim_matches(['[', ']']).to_owned(), port.parse::<u16>().ok()?)));
+        parts
+            .filter(|(host, _)| !host.is_empty() && !host.contains(['/', '@']))
+            .ok_or("write HOST:PORT, such as mail.example:587".into())
+    });
+    let security = table.text("tls", |text| match text.trim().to_lowercase().as_str() {
+        "starttls" => Ok(Security::StartTls),
+        "tls" => Ok(Security::Tls),
+        "off" => Ok(Security::Off),
+        _ => Err(format!("\"{text}\" is none of starttls, tls and off")),
+    });
+    if table.has("username") || table.has("password_file") {
+        table.require("username", "\"reconcile\"");
+        table.require("password_file", "\"/etc/reconcile/smtp.password\"");
+    }
+    let login = table.text("username", label).map(|at| at.value).zip(table.path("password_file"));
+    if let Some(off) = security.as_ref().filter(|at| at.value == Security::Off && login.is_some()) {
+        table.file.refuse(off.line, "tls is off, so the password would cross the network in the clear");
+    }
+    let mailbox =
+        |text: &str| text.trim().parse::<Mailbox>().map_err(|_| format!("\"{text}\" is not one mail address"));
+    let (from, to, ca_file) = (table.text("from", mailbox), table.list("to", mailbox)?, table.path("ca_file"));
+    if to.value.is_empty() {
+        table.file.refuse(to.line, "to: name at least one address");
+    }
+    let ((host, port), to) = (server?.value, to.value.into_iter().flatten().map(|at| at.value).collect());
+    let security = security.map_or(if port == 465 { Security::Tls } else { Security::StartTls }, |at| at.value);
+    Some(Smtp { host, port, security, ca_file, login, from: from?.value, to })
+}
+
+pub fn read(top: &mut Table, config: &mut Config) {
+    let telling = &mut config.telling;
+    telling.public_url =
+        top.text("public_url", url).map(|at| at.value.as_str().trim_end_matches('/').into()).unwrap_or_default();
+    if let Some(mut table) = top.section("pagerduty") {
+        let region = table.text("region", |text| {
+            let place = ["us", "eu"].iter().position(|region| text.trim().eq_ignore_ascii_case(region));
+            place.ok_or_else(|| format!("\"{text}\" is neither \"us\" nor \"eu\"")).and_then(|place| url(EVENTS[place]))
+        });
+        region
+            .iter()
+            .filter(|_| table.has("events_url"))
+            .for_each(|at| table.file.refuse(at.line, "give either region or events_url"));
+        telling.events_url =
+            outward(&mut table, "events_url").or(region.map(|at| at.value)).unwrap_or(telling.events_url.clone());
+        telling.webhook_secret_file = table.path("webhook_secret_file");
+        settings(&mut table, &mut telling.policy.all);
+    }
+    telling.webhook = top.section("webhook").and_then(|mut table| address(&mut table));
+    telling.heartbeat = top.section("heartbeat").and_then(|mut table| {
+        let every = between(&mut table, "every", "1s", "1h").unwrap_or(Duration::from_secs(60));
+        Some((address(&mut table)?, every))
+    });
+    if let Some(mut table) = top.section("report") {
+        let at = table.text("at", |text| {
+            let time =
+                ["%H:%M", "%H:%M:%S"].into_iter().find_map(|format| civil::Time::strptime(format, text.trim()).ok());
+            time.ok_or_else(|| format!("\"{text}\" is not a time of day; write it like 06:00"))
+        });
+        let zone = table.text("zone", |text| {
+            TimeZone::get(text.trim())
+                .map_err(|_| format!("\"{text}\" is not a zone; write it like America/Chicago or UTC"))
+        });
+        (telling.report_at, telling.zone) =
+            (at.map_or(telling.report_at, |at| at.value), zone.map_or(telling.zone.clone(), |at| at.value));
+    }
+    telling.smtp = top.section("smtp").and_then(smtp);
+    read_policies(top, config);
+}

@@ -1,0 +1,151 @@
+//! Tells people: PagerDuty, a plain webhook, mail, and a dead-man's switch.
+//!
+//! Addresses can hold secrets as keys do, so neither is ever put in an error.
+
+pub mod mail;
+pub mod pagerduty;
+
+use std::error::Error;
+use std::path::Path;
+use std::time::Duration;
+
+use ledger::findings::life::Action;
+use ledger::findings::{Evidence, Finding, Paging};
+use ledger::text::fit;
+use ledger::time::Time;
+use reqwest::{Client, RequestBuilder, StatusCode, Url};
+use serde_json::{Value, json};
+
+use crate::config::Config;
+use crate::config::telling::Address;
+use crate::show;
+use crate::store::{Letter, Outcome};
+
+pub const PAGERDUTY: &str = "pagerduty";
+pub const WEBHOOK: &str = "webhook";
+pub const MAIL: &str = "mail";
+const PATIENCE: Duration = Duration::from_secs(15);
+
+/// Read at each use, so that it can be changed while the server runs.
+pub fn secret(path: &Path) -> Result<String, String> {
+    let text = std::fs::read_to_string(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+    Some(text.trim_start_matches('\u{feff}').trim().to_owned())
+        .filter(|text| !text.is_empty())
+        .ok_or_else(|| format!("{} is empty", path.display()))
+}
+
+impl Address {
+    pub fn url(&self) -> Result<Url, String> {
+        match self {
+            Self::Given(url) => Ok(url.clone()),
+            Self::InFile(path) => {
+                crate::config::telling::url(&secret(path)?).map_err(|cause| format!("in {}, {cause}", path.display()))
+            }
+        }
+    }
+}
+
+fn root_cause(error: &(dyn Error + 'static)) -> String {
+    std::iter::successors(Some(error), |&cause| cause.source()).last().map(ToString::to_string).unwrap_or_default()
+}
+
+/// Makes one request. Only 408, 429, 5xx and a failure of the network are worth another.
+pub async fn request(url: Url, hidden: &str, build: impl FnOnce(&Client, Url) -> RequestBuilder) -> Outcome {
+    let mut client = Client::builder().timeout(PATIENCE).redirect(reqwest::redirect::Policy::none());
+    if url.scheme() == "http" {
+        client = client.no_proxy().tls_certs_only([]);
+    }
+    let path = url.path().trim_matches('/').to_owned();
+    let mut response = match async { build(&client.build()?, url).send().await }.await {
+        Ok(response) => response,
+        Err(error) => {
+            return Outcome::Retry(format!("no answer ({})", fit(&root_cause(&error.without_url()), 200)), None);
+        }
+    };
+    let (status, wait) =
+        (response.status(), response.headers().get("retry-after").and_then(|value| value.to_str().ok()?.parse().ok()));
+    if status.is_success() {
+        return Outcome::Delivered;
+    }
+    let said = String::from_utf8_lossy(&response.chunk().await.ok().flatten().unwrap_or_default()).into_owned();
+    let said = [hidden, &path]
+        .into_iter()
+        .filter(|secret| secret.len() > 3)
+        .fold(said, |said, secret| said.replace(secret, "..."));
+    let why = format!("it answered {status}: {}", fit(said.trim(), 300));
+    if status.is_server_error() || matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT) {
+        Outcome::Retry(why, wait.map(Duration::from_secs))
+    } else {
+        Outcome::Refused(why)
+    }
+}
+
+/// Slack reads `text`, in which these three would make links and mentions.
+fn for_webhook(finding: &Finding, action: Action, permalink: &str) -> Value {
+    let state = if action == Action::Trigger { finding.severity.name() } else { finding.state.name() };
+    let text = format!("[{}] {} ({}) {permalink}", state.to_uppercase(), finding.summary, finding.id);
+    let text = text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+    json!({ "text": text, "mrkdwn": false, "event": action.name(), "url": permalink, "finding": finding })
+}
+
+/// All that is to be sent of one step in a finding's life.
+pub fn letters(
+    config: &Config,
+    finding: &Finding,
+    action: Action,
+    evidence: Option<&Evidence>,
+    at: Time,
+) -> Vec<Letter> {
+    let (telling, subject) = (&config.telling, &finding.subject);
+    let (rules, permalink) = (
+        telling.policy.rules(subject.link.as_deref(), subject.team.as_deref()),
+        format!("{}/findings/{}", telling.public_url, finding.id),
+    );
+    let key = pagerduty::dedup_key(&finding.key);
+    let letter = |target, route, body: Value| Letter {
+        target,
+        key: key.clone(),
+        action: action.name().into(),
+        route,
+        body: body.to_string(),
+        at,
+    };
+    let answer = evidence.map(|evidence| show::evidence(evidence, &telling.zone, at)).unwrap_or_default();
+    let page = pagerduty::Page {
+        finding,
+        answer,
+        command: show::command(finding, evidence),
+        permalink: &permalink,
+        runbook: rules.runbook,
+    };
+    let paged = (finding.paging == Paging::Paged).then(|| letter(PAGERDUTY, rules.route, page.event(action, &key)));
+    paged
+        .into_iter()
+        .chain(telling.webhook.as_ref().map(|_| letter(WEBHOOK, None, for_webhook(finding, action, &permalink))))
+        .collect()
+}
+
+pub async fn send_to_webhook(address: Option<&Address>, letter: &Letter) -> Outcome {
+    match address.map(Address::url) {
+        None => Outcome::Refused("there is no longer a [webhook]".into()),
+        Some(Err(why)) => Outcome::Retry(why, None),
+        Some(Ok(url)) => {
+            request(url, "", |http, url| {
+                http.post(url).header("content-type", "application/json").body(letter.body.clone())
+            })
+            .await
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_mention_a_slack_channel() {
+        let finding = Finding { summary: "62% <!channel> & <http://x|y>".into(), ..Finding::default() };
+        let text = for_webhook(&finding, Action::Trigger, "")["text"].to_string();
+        assert!(text.contains("&lt;!channel&gt; &amp;") && !text.contains('<'));
+    }
+}

@@ -1,0 +1,194 @@
+//! PagerDuty's Events API v2, and its V3 webhooks.
+
+use std::collections::{HashMap, VecDeque};
+use std::time::{Duration, Instant};
+
+use ledger::findings::life::Action;
+use ledger::findings::{Finding, State};
+use ledger::text::fit;
+use ledger::time::Time;
+use reqwest::Url;
+use ring::{digest, hmac};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{request, secret};
+use crate::store::{Outcome, Taken};
+
+/// PagerDuty drops larger webhooks itself.
+pub const MAX_WEBHOOK: usize = 256 * 1024;
+/// It takes about 120 events a minute for each routing key.
+const EVENTS_A_MINUTE: usize = 100;
+const MAX_KEY: usize = 255;
+/// Of the answer in a page's details. A whole event may be 512 KB, and escapes can make text six times longer.
+const MAX_ANSWER: usize = 60_000;
+
+pub fn dedup_key(key: &str) -> String {
+    let key = format!("reconcile/{key}");
+    if key.len() <= MAX_KEY {
+        return key;
+    }
+    let digest = hex::encode(digest::digest(&digest::SHA256, key.as_bytes()));
+    format!("{}/{digest}", &key[..key.floor_char_boundary(MAX_KEY - 1 - digest.len())])
+}
+
+pub struct Page<'a> {
+    pub finding: &'a Finding,
+    pub answer: String,
+    pub command: String,
+    pub permalink: &'a str,
+    pub runbook: Option<String>,
+}
+
+impl Page<'_> {
+    /// Less the routing key, which is added as it is sent.
+    pub fn event(&self, action: Action, key: &str) -> Value {
+        let (finding, subject) = (self.finding, &self.finding.subject);
+        if action != Action::Trigger {
+            return json!({ "event_action": action.name(), "dedup_key": key });
+        }
+        let links = [(Some(self.permalink), "The finding in Reconcile"), (self.runbook.as_deref(), "Runbook")];
+        let source = subject.link.as_ref().or(subject.site.as_ref()).or(finding.hosts.first());
+        json!({
+            "event_action": action.name(),
+            "dedup_key": key,
+            "client": "Reconcile",
+            "client_url": self.permalink,
+            "links": links.iter().filter_map(|(href, text)| Some(json!({ "href": (*href)?, "text": text }))).collect::<Vec<_>>(),
+            "payload": {
+                // The id comes back in a webhook's title, where the key may not.
+                "summary": format!("{} [{}]", &finding.summary[..finding.summary.floor_char_boundary(1000)], finding.id),
+                "source": fit(source.map_or("reconcile", String::as_str), 200),
+                "severity": finding.severity.name(),
+                "timestamp": finding.start.floor(Duration::from_secs(1)),
+                "class": subject.kind.name(),
+                "custom_details": {
+                    "explain": &self.answer[..self.answer.floor_char_boundary(MAX_ANSWER)],
+                    "command": self.command,
+                    "permalink": self.permalink,
+                    "runbook": self.runbook,
+                },
+            },
+        })
+    }
+}
+
+/// Sends events, no faster than PagerDuty takes them.
+#[derive(Default)]
+pub struct Sender(HashMap<String, VecDeque<Instant>>);
+
+impl Sender {
+    /// How long `routing_key` must wait; if not at all, this counts as its call.
+    fn wait(&mut self, routing_key: &str, now: Instant) -> Option<Duration> {
+        let (calls, minute) = (self.0.entry(routing_key.into()).or_default(), Duration::from_secs(60));
+        calls.retain(|&call| now - call < minute);
+        let wait = calls.front().filter(|_| calls.len() >= EVENTS_A_MINUTE).map(|&oldest| minute - (now - oldest));
+        calls.extend(wait.is_none().then_some(now));
+        wait
+    }
+
+    pub async fn send(&mut self, url: &Url, taken: &Taken) -> Outcome {
+        let Ok(mut event) = serde_json::from_str::<Value>(&taken.letter.body) else {
+            return Outcome::Refused("it cannot be read".into());
+        };
+        let routing_key = match (taken.routing_key.clone(), &taken.letter.route) {
+            (Some(of_the_trigger), _) => of_the_trigger,
+            (None, None) => return Outcome::Refused("there is no longer a routing key".into()),
+            (None, Some(file)) => match secret(file.as_ref()) {
+                Ok(key) => key,
+                Err(why) => return Outcome::Retry(why, None),
+            },
+        };
+        if let Some(wait) = self.wait(&routing_key, Instant::now()) {
+            return Outcome::Retry(format!("held back, to keep to {EVENTS_A_MINUTE} events a minute"), Some(wait));
+        }
+        event["routing_key"] = routing_key.clone().into();
+        request(url.clone(), &routing_key, |http, url| http.post(url).json(&event)).await
+    }
+}
+
+/// Whether any of the signatures in an `X-PagerDuty-Signature` header is that of `body`.
+pub fn is_signed(secret: &str, header: &str, body: &[u8]) -> bool {
+    let key = hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes());
+    let mut signatures = header.split(',').take(8).filter_map(|one| hex::decode(one.trim().strip_prefix("v1=")?).ok());
+    signatures.any(|signature| hmac::verify(&key, body, &signature).is_ok())
+}
+
+#[derive(Deserialize)]
+pub struct Webhook {
+    pub event: Event,
+}
+
+#[derive(Deserialize)]
+pub struct Event {
+    pub id: String,
+    event_type: String,
+    occurred_at: Option<Time>,
+    /// Their shapes differ with the type.
+    #[serde(default)]
+    agent: Value,
+    #[serde(default)]
+    data: Value,
+}
+
+impl Event {
+    /// What it makes of a finding, if anything.
+    pub fn state(&self) -> Option<State> {
+        match self.event_type.as_str() {
+            "incident.acknowledged" => Some(State::Acknowledged),
+            "incident.unacknowledged" => Some(State::Open),
+            "incident.resolved" => Some(State::Resolved),
+            _ => None,
+        }
+    }
+
+    pub fn by(&self) -> String {
+        self.agent["summary"]
+            .as_str()
+            .map_or("in PagerDuty".into(), |name| format!("in PagerDuty by {}", fit(name, 64)))
+    }
+
+    /// A key is used again, so news of an earlier incident must not touch the finding that has it now.
+    pub fn is_about(&self, finding: &Finding) -> bool {
+        let titled = self.data["title"]
+            .as_str()
+            .and_then(|title| title.trim_end().strip_suffix(']')?.rsplit_once(" ["))
+            .map(|(_, id)| id);
+        let is_keyed =
+            self.data["incident_key"].as_str().filter(|key| !key.is_empty()).map(|key| key == dedup_key(&finding.key));
+        let is_later = |paged: Time| self.occurred_at.is_none_or(|at| at >= paged.floor(Duration::from_secs(1)));
+        finding.paged_at.is_some_and(|paged| match titled.filter(|id| id.starts_with("F-")) {
+            Some(id) => id == finding.id && is_keyed != Some(false),
+            None => is_keyed == Some(true) && is_later(paged),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_key_is_cut_to_fit_and_stays_its_own() {
+        let [a, b] = ["a", "b"].map(|end| dedup_key(&format!("gap/{}{end}", "数".repeat(100))));
+        assert!(a != b && a.len() <= MAX_KEY);
+    }
+
+    #[test]
+    fn each_routing_key_gets_a_hundred_calls_in_any_minute() {
+        let (mut sender, start) = (Sender::default(), Instant::now());
+        let allowed =
+            (0..600).filter(|tenth| sender.wait("a", start + Duration::from_millis(tenth * 100)).is_none()).count();
+        assert_eq!(
+            (allowed, sender.wait("b", start), sender.wait("a", start + Duration::from_secs(60))),
+            (100, None, None)
+        );
+    }
+
+    #[test]
+    fn the_signature_is_that_of_rfc_4231_and_any_of_several_will_do() {
+        let right = "v1=5bdcc146bf60754e6a042426089575c75a003f089d2739839dec58b964ec3843";
+        assert!(is_signed("Jefe", &format!("v1=00, {right}"), b"what do ya want for nothing?"));
+        assert!(!is_signed("Jefe", right, b"what do ya want for nothing!") && !is_signed("Jefe", "v1=", b""));
+    }
+}

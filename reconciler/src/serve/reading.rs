@@ -1,0 +1,145 @@
+//! Loads samples for the ledger to work on.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use ledger::books::Books;
+use ledger::explain::Options;
+use ledger::explanation::{Explanation, LinkKind};
+use ledger::fleet;
+use ledger::rollup::{self, LONG};
+use ledger::time::{Span, Time};
+use ledger::topology::{Bundle, End, Port, Topology};
+use ledger::vitals::Facts;
+
+use super::Server;
+use crate::store::{MAX_REPORTS, Source, TooMuch};
+
+/// The server's own work has nobody waiting, and may read more than a question.
+pub const MAX_REPORTS_UNASKED: i64 = 2_000_000;
+
+/// The samples that an answer needs.
+#[derive(Clone, Copy)]
+pub struct Reading<'a> {
+    pub topology: &'a Arc<Topology>,
+    pub sources: &'a [&'a Source],
+    pub span: Span,
+    /// This much of the time before the span too, unless that would be too much to read.
+    pub history: Duration,
+    pub now: Time,
+    pub most: i64,
+}
+
+impl<'a> Reading<'a> {
+    pub fn of(topology: &'a Arc<Topology>, sources: &'a [&'a Source], span: Span, now: Time) -> Self {
+        Self { topology, sources, span, history: Duration::ZERO, now, most: MAX_REPORTS }
+    }
+
+    pub fn unasked(self) -> Self {
+        Self { most: MAX_REPORTS_UNASKED, ..self }
+    }
+}
+
+pub fn at_an_end<'a>(bundle: &Bundle, sources: &'a [Source]) -> Vec<&'a Source> {
+    let ports = || bundle.members.iter().flat_map(|link| &link.ends).filter_map(End::port);
+    sources.iter().filter(|source| ports().any(|port| port.device == source.name)).collect()
+}
+
+/// Those whose samples bear on a link's books.
+pub fn involved<'a>(topology: &Topology, bundle: &Bundle, sources: &'a [Source]) -> Vec<&'a Source> {
+    if topology.kind(bundle) == LinkKind::Wan { sources.iter().collect() } else { at_an_end(bundle, sources) }
+}
+
+impl Server {
+    pub fn topology_at(&self, at: Time) -> Arc<Topology> {
+        Arc::new(self.history.at(at))
+    }
+
+    /// Runs `work` on a thread that may block.
+    pub async fn with_books<T: Send + 'static>(
+        &self,
+        reading: Reading<'_>,
+        work: impl FnOnce(&mut Books) -> T + Send + 'static,
+    ) -> Result<T> {
+        let Reading { sources, history, now, most, .. } = reading;
+        let (topology, timing) = (Arc::clone(reading.topology), self.config.timing);
+        let span = reading.span.widen(Books::margin(&topology, timing));
+        let packed = match self.store.reports(sources, Span::new(span.start - history, span.end), most).await {
+            Err(error) if error.is::<TooMuch>() && !history.is_zero() => {
+                self.store.reports(sources, span, most).await?
+            }
+            packed => packed?,
+        };
+        let done = tokio::task::spawn_blocking(move || {
+            let mut books = Books::new(&topology, timing, now);
+            packed.enter(&mut books).map(|()| work(&mut books))
+        });
+        done.await?
+    }
+
+    /// Whether a link between sites is explained from rollups: its span is long, or its samples are gone or too many.
+    pub fn needs_rollups(&self, topology: &Topology, sources: &[Source], span: Span, now: Time) -> bool {
+        let (timing, due) = (self.config.timing, Span::new(span.start, span.end.min(now)));
+        let read = due.widen(Books::margin(topology, timing));
+        let of = |source: &Source| {
+            Some(source.enrolment.as_ref()?.reported.overlap(read)?.seconds() / timing.window.as_secs_f64())
+        };
+        let reports: f64 = sources.iter().filter(|source| source.is_host).filter_map(of).sum();
+        span.duration() > LONG || span.start < now - self.config.retention || reports > MAX_REPORTS as f64 * 0.8
+    }
+
+    /// `None` unless the bundle is between sites.
+    pub async fn explain_from_rollups(
+        &self,
+        topology: &Topology,
+        bundle: &Bundle,
+        span: Span,
+        options: &Options,
+    ) -> Result<Option<Explanation>> {
+        let Some((key, _)) = rollup::key(topology, bundle) else { return Ok(None) };
+        let due = Span::new(span.start, span.end.min(terminal::now()));
+        Ok(Some(self.store.rollup(&key, span).await?.explain(
+            topology,
+            bundle,
+            if due.is_empty() { span } else { due },
+            options,
+        )))
+    }
+
+    /// A host that names no zone is in its site.
+    pub fn with_zone(&self, host: &Source, mut facts: Facts) -> Facts {
+        let mut interfaces = host.enrolment.iter().flat_map(|known| &known.interfaces);
+        let site = interfaces.find_map(|own| {
+            self.config
+                .topology
+                .site_of_interface(&Port { device: host.name.clone(), name: own.name.clone() }, &own.addresses)
+        });
+        if let Some(site) = site.filter(|_| !facts.is_empty()) {
+            facts.entry("zone".into()).or_insert_with(|| site.into());
+        }
+        facts
+    }
+
+    /// Every host that reported in `span`, ended or not, with its causes.
+    pub async fn fleet<'a>(&self, sources: &'a [Source], span: Span) -> Result<Vec<(&'a Source, fleet::Host)>> {
+        let reported = |source: &&Source| {
+            source.is_host && source.enrolment.as_ref().is_some_and(|known| known.reported.overlap(span).is_some())
+        };
+        let members: Vec<&Source> = sources.iter().filter(reported).collect();
+        let (history, mut occurrences) = (self.store.facts(&members).await?, self.store.occurrences(span).await?);
+        let host = |source: &'a Source| {
+            let causes = occurrences.take(source);
+            let at = causes.iter().map(|cause| cause.end).max().unwrap_or(span.end);
+            (
+                source,
+                fleet::Host {
+                    name: source.name.clone(),
+                    facts: self.with_zone(source, history.at(source, at)),
+                    causes,
+                },
+            )
+        };
+        Ok(members.into_iter().map(host).collect())
+    }
+}

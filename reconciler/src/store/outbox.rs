@@ -1,0 +1,130 @@
+//! What is to be sent, in order for each target and key.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use ledger::time::Time;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use sqlx::{PgExecutor, Postgres, Transaction};
+
+use super::Store;
+use super::timestamp::Stamp;
+
+#[derive(Clone, Debug)]
+pub struct Letter {
+    pub target: &'static str,
+    pub key: String,
+    pub action: String,
+    pub route: Option<String>,
+    pub body: String,
+    /// It is not sent before then.
+    pub at: Time,
+}
+
+pub(super) async fn post(executor: impl PgExecutor<'_>, letter: &Letter) -> Result<i64> {
+    let insert = "INSERT INTO outbox (target, key, action, route, body, made_at, next_at) VALUES ($1, $2, $3, $4, $5, $6, $6) RETURNING id";
+    let insert =
+        sqlx::query_scalar(insert).bind(letter.target).bind(&letter.key).bind(&letter.action).bind(&letter.route);
+    Ok(insert.bind(&letter.body).bind(Stamp(letter.at)).fetch_one(executor).await?)
+}
+
+pub enum Outcome {
+    Delivered,
+    /// It will never be taken.
+    Refused(String),
+    /// With the least time to wait, if the far end gave one.
+    Retry(String, Option<Duration>),
+}
+
+/// A letter that no other server can take, until its outcome is known or this one dies.
+pub struct Taken {
+    transaction: Transaction<'static, Postgres>,
+    id: i64,
+    pub letter: Letter,
+    pub attempts: u32,
+    /// That of the latest trigger, which may be this letter.
+    pub routing_key: Option<String>,
+}
+
+impl Taken {
+    /// With no `retry_at` it is done with: delivered, or refused if there is an error.
+    pub async fn settle(mut self, error: Option<&str>, retry_at: Option<Time>, now: Time) -> Result<()> {
+        let update = "UPDATE outbox SET attempts = attempts + 1, error = $2, next_at = coalesce($3, next_at),
+                          done_at = CASE WHEN $3 IS NULL THEN $4 END WHERE id = $1";
+        let update = sqlx::query(update).bind(self.id).bind(error).bind(retry_at.map(Stamp)).bind(Stamp(now));
+        update.execute(&mut *self.transaction).await?;
+        Ok(self.transaction.commit().await?)
+    }
+
+    /// Gives it back unsent, with the routing key that it and all that follows it must go with.
+    pub async fn address(mut self, routing_key: &str) -> Result<()> {
+        let update = sqlx::query("UPDATE outbox SET routing_key = $2 WHERE id = $1").bind(self.id);
+        update.bind(routing_key.replace('\0', "")).execute(&mut *self.transaction).await?;
+        Ok(self.transaction.commit().await?)
+    }
+}
+
+/// How the letters to one target are faring.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Delivery {
+    /// `pagerduty`, `webhook` or `mail`.
+    pub target: String,
+    pub waiting: i64,
+    pub waiting_since: Option<Time>,
+    /// In the last 24 hours.
+    pub refused: i64,
+    pub last_delivered: Option<Time>,
+    /// The latest, of a letter that waits or was refused in that time.
+    pub error: Option<String>,
+}
+
+const NEXT: &str = "
+    SELECT id, key, action, route, body, attempts,
+        (SELECT routing_key FROM outbox WHERE target = $1 AND key = own.key AND id <= own.id AND action = 'trigger'
+            ORDER BY id DESC LIMIT 1)
+    FROM outbox AS own
+    WHERE target = $1 AND done_at IS NULL AND next_at <= $2
+        AND NOT EXISTS (SELECT FROM outbox WHERE target = $1 AND key = own.key AND id < own.id AND done_at IS NULL)
+    ORDER BY attempts, id LIMIT 1 FOR UPDATE SKIP LOCKED";
+
+const FARING: &str = "
+    SELECT target, count(*) FILTER (WHERE done_at IS NULL AND made_at <= $1), min(made_at) FILTER (WHERE done_at IS NULL AND made_at <= $1),
+        count(error) FILTER (WHERE done_at > $2), max(done_at) FILTER (WHERE error IS NULL),
+        (array_agg(key || ': ' || error ORDER BY id DESC) FILTER (WHERE error IS NOT NULL AND coalesce(done_at > $2, true)))[1]
+    FROM outbox GROUP BY target ORDER BY target";
+
+impl Store {
+    pub async fn take_letter(&self, target: &'static str, now: Time) -> Result<Option<Taken>> {
+        let mut transaction = self.pool.begin().await?;
+        type Row = (i64, String, String, Option<String>, String, i32, Option<String>);
+        let row: Option<Row> =
+            sqlx::query_as(NEXT).bind(target).bind(Stamp(now)).fetch_optional(&mut *transaction).await?;
+        Ok(row.map(|(id, key, action, route, body, attempts, routing_key)| {
+            let letter = Letter { target, key, action, route, body, at: now };
+            Taken { transaction, id, letter, attempts: attempts.unsigned_abs(), routing_key }
+        }))
+    }
+
+    /// Whether a letter is done with, and its latest error.
+    pub async fn fate(&self, id: i64) -> Result<(bool, Option<String>)> {
+        Ok(sqlx::query_as("SELECT done_at IS NOT NULL, error FROM outbox WHERE id = $1")
+            .bind(id)
+            .fetch_one(&self.pool)
+            .await?)
+    }
+
+    pub async fn deliveries(&self, now: Time) -> Result<Vec<Delivery>> {
+        let select = sqlx::query_as(FARING).bind(Stamp(now)).bind(Stamp(now - Duration::from_hours(24)));
+        let delivery =
+            |(target, waiting, since, refused, last, error): (_, _, Option<Stamp>, _, Option<Stamp>, _)| Delivery {
+                target,
+                waiting,
+                waiting_since: since.map(|stamp| stamp.0),
+                refused,
+                last_delivered: last.map(|stamp| stamp.0),
+                error,
+            };
+        Ok(select.fetch_all(&self.pool).await?.into_iter().map(delivery).collect())
+    }
+}

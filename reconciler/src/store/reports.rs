@@ -1,0 +1,77 @@
+//! The nightly reports, with all their revisions.
+
+use anyhow::{Context, Result};
+use ledger::daybook::Report;
+use ledger::time::Time;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Store;
+use super::outbox::{Letter, post};
+use super::timestamp::Stamp;
+
+/// A day's latest revision.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Edition {
+    pub date: String,
+    pub revision: i32,
+    pub made_at: Time,
+    pub summary: String,
+}
+
+/// The days whose rollups or findings may have changed since they were checked, but not since `$1`.
+const STALE: &str = "
+    SELECT day FROM (SELECT DISTINCT ON (day) * FROM reports ORDER BY day, revision DESC) AS report
+    WHERE finish > $2 AND (SELECT max(derived_at) FROM rollups WHERE NOT hourly AND link IN (SELECT unnest($3))
+                           AND start >= report.start AND start < report.finish) BETWEEN checked_at AND $1";
+
+impl Store {
+    /// The latest day first.
+    pub async fn editions(&self) -> Result<Vec<Edition>> {
+        let select = sqlx::query_as(
+            "SELECT DISTINCT ON (day) day, revision, made_at, summary FROM reports ORDER BY day DESC, revision DESC",
+        );
+        let edition = |(date, revision, Stamp(made_at), summary)| Edition { date, revision, made_at, summary };
+        Ok(select.fetch_all(&self.pool).await?.into_iter().map(edition).collect())
+    }
+
+    /// That revision, or else the latest.
+    pub async fn report(&self, day: &str, revision: Option<i32>) -> Result<Option<Report>> {
+        let select = "SELECT body FROM reports WHERE day = $1 AND revision = coalesce($2, revision) ORDER BY revision DESC LIMIT 1";
+        let body: Option<String> =
+            sqlx::query_scalar(select).bind(day).bind(revision).fetch_optional(&self.pool).await?;
+        body.as_deref().map(serde_json::from_str).transpose().context("a stored report cannot be read")
+    }
+
+    /// Keeps a revision and posts its mail, unless another server has been first.
+    pub async fn add_report(&self, report: &Report, mail: Option<Letter>) -> Result<()> {
+        let mut transaction = self.pool.begin().await?;
+        let insert = sqlx::query("INSERT INTO reports VALUES ($1, $2, $3, $4, $5, $5, $6, $7) ON CONFLICT DO NOTHING")
+            .bind(&report.date)
+            .bind(report.revision.map(u32::cast_signed))
+            .bind(Stamp(report.start))
+            .bind(Stamp(report.end))
+            .bind(Stamp(report.made_at))
+            .bind(&report.summary)
+            .bind(serde_json::to_string(report)?);
+        if let (1, Some(mail)) = (insert.execute(&mut *transaction).await?.rows_affected(), mail) {
+            post(&mut *transaction, &mail).await?;
+        }
+        Ok(transaction.commit().await?)
+    }
+
+    /// The days since `oldest` that late data has come for, and none since `quiet_since`. `links` are the rollups' keys.
+    pub async fn stale_reports(&self, links: &[String], oldest: Time, quiet_since: Time) -> Result<Vec<String>> {
+        let select = sqlx::query_scalar(STALE).bind(Stamp(quiet_since)).bind(Stamp(oldest));
+        Ok(select.bind([links, &[String::new()]].concat()).fetch_all(&self.pool).await?)
+    }
+
+    pub async fn mark_checked(&self, day: &str, at: Time) -> Result<()> {
+        sqlx::query("UPDATE reports SET checked_at = $2 WHERE day = $1")
+            .bind(day)
+            .bind(Stamp(at))
+            .execute(&self.pool)
+            .await?;
+        Ok(())
+    }
+}

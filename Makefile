@@ -1,4 +1,4 @@
-.PHONY: build demo test test-kernels bench soak verdicts lint
+.PHONY: build demo tour screenshots test test-kernels bench soak verdicts lint
 
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 # The lab needs root. Tests are built as the user, and only run through sudo.
@@ -12,6 +12,16 @@ demo:
 	@scripts/install lab
 	cargo build --release --locked
 	@scripts/as-root $(TARGET)/release/lab demo
+
+tour:
+	@scripts/install tour
+	cargo build --release --locked
+	@$(TARGET)/release/lab tour
+
+screenshots:
+	@scripts/install test
+	cargo build --release --locked
+	$(TARGET)/release/lab tour --script scripts/screenshots.js
 
 test:
 	@scripts/install test
@@ -39,6 +49,10 @@ lint:
 	@scripts/install lint
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
+	mkdir -p web/generated
+	cargo build --workspace --bins --tests --locked
+	$(TARGET)/debug/reconcile openapi > web/generated/openapi.json
+	cd web && npm run --silent types && npm run --silent lint
 	shellcheck .ci/run scripts/* lab/kernels/*
 	target/venv/bin/ruff check lab/peers
 	target/venv/bin/ruff format --check lab/peers

@@ -120,6 +120,7 @@ pub fn demo() -> Result<()> {
     let sandbox = Sandbox::new()?;
     tell(&format!("building sites oslo, ny and chi in network namespaces; ny-chi is shaped to {WAN_MEGABITS} Mb/s"));
     let site = Site::start(&sandbox, USUAL_ADDRESS)?;
+    tell(&format!("the dashboard is at {}", site.server.url));
     tell("a mirror copies from New York to Chicago, as it always does");
     let mirror = MIRROR.start(&sandbox)?;
     pause(Duration::from_secs(6))?;
@@ -141,7 +142,8 @@ pub fn demo() -> Result<()> {
         } else {
             format!(" --server {}", site.server.url)
         };
-        tell(&format!("still up until Ctrl-C. In another terminal: {} links{server}", binary("reconcile")?.display()));
+        tell(&format!("still up until Ctrl-C. The dashboard is at {}", site.server.url));
+        tell(&format!("or, in another terminal: {} links{server}", binary("reconcile")?.display()));
         pause(Duration::MAX).ok();
     }
     tell("removing the lab");

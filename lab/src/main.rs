@@ -14,7 +14,15 @@ use lab::{sandbox, waiting};
 enum Command {
     /// Play the full-WAN-link incident and explain it
     Demo,
-    /// Measure the agent's cost beside nethogs's and node_exporter's
+    /// Load simulated days with both incidents into a real server, for the dashboard; needs no privilege
+    Tour {
+        #[arg(long, default_value_t = 8 * 24, value_parser = clap::value_parser!(u32).range(3..=9 * 24))]
+        hours: u32,
+        /// Run this script of web/ against it, and end
+        #[arg(long)]
+        script: Option<String>,
+    },
+    /// Measure the agent's cost beside nethogs's and node_exporter's, and the server's answers for a large fleet
     Bench {
         /// Run only the parts with this in their title
         #[arg(default_value = "")]
@@ -54,6 +62,9 @@ enum Command {
 fn run(command: Command) -> Result<()> {
     match command {
         Command::Demo => waiting::catch_interrupts().and_then(|()| lab::demo::demo())?,
+        Command::Tour { hours, script } => {
+            waiting::catch_interrupts().and_then(|()| lab::tour::tour(hours, script.as_deref()))?
+        }
         Command::Bench { only } => waiting::catch_interrupts().and_then(|()| lab::bench::bench(&only))?,
         Command::Soak { seconds } => waiting::catch_interrupts().and_then(|()| lab::faults::soak(seconds))?,
         Command::Verdicts { only, first_seed, percent } => trials::table(&only, first_seed, percent)?,

@@ -53,3 +53,7 @@ pub fn until<T>(what: &str, mut attempt: impl FnMut() -> Result<Option<T>>) -> R
 pub fn since_epoch() -> Duration {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
 }
+
+pub fn now() -> ledger::time::Time {
+    ledger::time::Time::default() + since_epoch()
+}

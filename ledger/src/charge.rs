@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::census::Far;
 use crate::crossing::{Entry, Part};
 use crate::explanation::{ClaimRow, PeerShare};
+use crate::grouping::to_sites;
 use crate::owner::{Kind, Owner, Role};
 use crate::report::Peer;
 use crate::traffic::{apportion, total};
@@ -23,7 +24,8 @@ struct Account<'a> {
 }
 
 #[derive(Default)]
-struct Charged {
+struct Charged<'a> {
+    by_site: BTreeMap<&'a str, u64>,
     by_peer: BTreeMap<Option<String>, u64>,
     served: u64,
 }
@@ -94,6 +96,8 @@ pub fn charge<'a>(entries: impl Iterator<Item = (Entry<'a>, u64)>) -> Vec<ClaimR
             let row = rows.entry((entry.host, entry.owner, entry.received)).or_default();
             let sum = row.by_peer.entry(describe(entry.far)).or_default();
             *sum = sum.saturating_add(bytes);
+            let sum = row.by_site.entry(entry.sites.1).or_default();
+            *sum = sum.saturating_add(bytes);
             row.served = row.served.saturating_add(if entry.role == Role::Accepted { bytes } else { 0 });
         }
     }
@@ -112,6 +116,12 @@ pub fn charge<'a>(entries: impl Iterator<Item = (Entry<'a>, u64)>) -> Vec<ClaimR
             bytes,
             peers,
             peer_count,
+            to_sites: charged
+                .by_site
+                .into_iter()
+                .filter(|(site, _)| !site.is_empty())
+                .map(|(site, bytes)| (site.into(), bytes))
+                .collect(),
             owners: 1,
             host_count: 1,
             ..ClaimRow::default()
@@ -134,6 +144,7 @@ pub fn shorten(rows: Vec<ClaimRow>, limit: usize) -> Vec<ClaimRow> {
         listed.push(ClaimRow {
             bytes,
             usual_bps,
+            to_sites: to_sites(&rest),
             owners: rest.iter().map(|row| row.owners).sum(),
             ..ClaimRow::default()
         });

@@ -1,12 +1,14 @@
 //! The ports by which traffic enters and leaves a site, what is on them, and how much of their traffic agents claim.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
 
 use crate::books::Books;
 use crate::explanation::Occupant;
 use crate::measure::Meter;
+use crate::ports::Field;
 use crate::report::Peer;
+use crate::series::{Grid, Series};
 use crate::time::Span;
 use crate::topology::{End, Link, Port, PortRole};
 
@@ -20,25 +22,38 @@ pub struct Edge<'a> {
     agent: Option<(&'a str, Option<&'a str>)>,
 }
 
-/// LLDP gives names with or without their domain.
-fn same_name(a: &str, b: &str) -> bool {
-    let short = |name: &str| name.split('.').next().unwrap_or(name).to_lowercase();
-    a == b || (a.contains('.') != b.contains('.') && short(a) == short(b))
+/// Names as LLDP may give them: with or without their domain.
+struct Names<'a>(HashMap<String, Vec<&'a str>>);
+
+fn short(name: &str) -> String {
+    name.split('.').next().unwrap_or(name).to_lowercase()
 }
 
-fn edge<'a>(books: &'a Books, port: Port) -> Option<Edge<'a>> {
+impl<'a> Names<'a> {
+    fn of(names: impl Iterator<Item = &'a str>) -> Self {
+        let mut by_short: HashMap<String, Vec<&str>> = HashMap::new();
+        names.for_each(|name| by_short.entry(short(name)).or_default().push(name));
+        Self(by_short)
+    }
+
+    fn find(&self, name: &str) -> Option<&'a str> {
+        self.0.get(&short(name))?.iter().copied().find(|own| *own == name || own.contains('.') != name.contains('.'))
+    }
+}
+
+fn edge<'a>(books: &'a Books, [switches, hosts]: &[Names<'a>; 2], port: Port) -> Option<Edge<'a>> {
     let topology = books.topology;
     let (declared, link, labels) = (topology.ports.get(&port), topology.link_at(&port), books.labels(&port));
     let neighbour = labels.and_then(|labels| labels.neighbour.as_deref());
     let to_a_switch = link.is_some_and(|link| link.switch_ports().count() == 2)
-        || neighbour.is_some_and(|name| topology.switches.keys().any(|switch| same_name(switch, name)));
+        || neighbour.is_some_and(|name| switches.find(name).is_some());
     match declared.map(|declared| declared.role) {
         Some(PortRole::Uplink | PortRole::Mirror | PortRole::Ignored) => return None,
         None if to_a_switch => return None,
         _ => {}
     }
     let cabled = link.and_then(Link::host).map(|end| (end.device.as_str(), Some(end.name.as_str())));
-    let heard = neighbour.and_then(|name| books.hosts().find(|host| same_name(host, name))).map(|host| (host, None));
+    let heard = neighbour.and_then(|name| hosts.find(name)).map(|host| (host, None));
     let agent = cabled.or(heard).filter(|(host, _)| books.reports(host).next().is_some());
     let beyond = link.and_then(|link| {
         link.ends.iter().find_map(|end| if let End::Site(site) = end { Some(site.as_str()) } else { None })
@@ -69,7 +84,8 @@ pub fn edges<'a>(books: &'a Books, wanted: impl Fn(&str) -> bool) -> Vec<Edge<'a
     let switches = books.topology.switches.iter().filter(|(_, switch)| wanted(&switch.site));
     let ports = switches
         .flat_map(|(name, _)| books.ports(name).map(|(port, _)| Port { device: name.clone(), name: port.into() }));
-    ports.filter_map(|port| edge(books, port)).collect()
+    let names = [Names::of(books.topology.switches.keys().map(String::as_str)), Names::of(books.hosts())];
+    ports.filter_map(|port| edge(books, &names, port)).collect()
 }
 
 /// Hands over what agents claim of each edge's traffic, `inbound` to the switch or out of it: the edge's place in
@@ -111,4 +127,12 @@ pub fn claimed(books: &Books, edges: &[Edge], inbound: bool, mut each: impl FnMu
             }
         }
     }
+}
+
+/// Each edge's counter less what agents claim of it, step by step.
+pub fn unclaimed(books: &Books, edges: &[Edge], inbound: bool, grid: &Grid) -> Vec<Series> {
+    let field = if inbound { Field::InOctets } else { Field::OutOctets };
+    let mut all: Vec<Series> = edges.iter().map(|edge| grid.of_counter(&edge.meter.stretches(field))).collect();
+    claimed(books, edges, inbound, |place, window, bytes| grid.subtract(&mut all[place], window, bytes));
+    all
 }

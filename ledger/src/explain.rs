@@ -1,6 +1,7 @@
 //! Puts a link's measurement, claims, balance and condition together.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 use std::time::Duration;
 
 use crate::books::Books;
@@ -54,7 +55,8 @@ pub struct Explainer<'a> {
     books: &'a Books<'a>,
     census: Census<'a>,
     map: Map<'a>,
-    asked: Span,
+    appliances: BTreeMap<IpAddr, &'a str>,
+    pub(crate) asked: Span,
 }
 
 pub fn explain(books: &Books, bundle: &Bundle, span: Span, options: &Options) -> Explanation {
@@ -66,7 +68,9 @@ type Claims<'a> = (Crossing<'a>, Option<Way>);
 
 impl<'a> Explainer<'a> {
     pub fn new(books: &'a Books<'a>, asked: Span) -> Self {
-        Self { books, census: Census::take(books, asked), map: Map::of(books.topology), asked }
+        let named = books.topology.ports.values().filter_map(|port| Some((&port.addresses, port.name.as_deref()?)));
+        let appliances = named.flat_map(|(all, name)| all.iter().map(move |&address| (address, name))).collect();
+        Self { books, census: Census::take(books, asked), map: Map::of(books.topology), appliances, asked }
     }
 
     pub fn explain(&self, bundle: &Bundle, options: &Options) -> Explanation {
@@ -74,6 +78,10 @@ impl<'a> Explainer<'a> {
         let directions = [0, 1].map(|from| {
             let (mut direction, crossing) = self.direction(bundle, from, options);
             direction.claims = shorten(direction.claims, options.rows);
+            for share in direction.claims.iter_mut().flat_map(|row| &mut row.peers) {
+                let name = share.peer.parse().ok().and_then(|address| self.appliances.get(&address));
+                name.into_iter().for_each(|&name| share.peer = name.into());
+            }
             direction.squeezed.truncate(options.rows.max(10));
             late.extend(crossing.absent.keys().copied());
             agents.extend(crossing.reporting.iter().chain(crossing.absent.keys()).copied());
@@ -97,7 +105,12 @@ impl<'a> Explainer<'a> {
         }
     }
 
-    fn claims(&self, bundle: &Bundle, from: usize, seen: Option<&Measurement>) -> Result<Claims<'a>, NoRoute> {
+    pub(crate) fn claims(
+        &self,
+        bundle: &Bundle,
+        from: usize,
+        seen: Option<&Measurement>,
+    ) -> Result<Claims<'a>, NoRoute> {
         let scope = Scope {
             asked: seen.map_or(self.asked, Measurement::span),
             framing: seen.map_or(Habits::LINUX, Measurement::habits).framing,
@@ -112,7 +125,7 @@ impl<'a> Explainer<'a> {
         Ok((crossing::between(&self.census, &way, scope), Some(way)))
     }
 
-    fn direction(&self, bundle: &Bundle, from: usize, options: &Options) -> (Direction, Crossing<'a>) {
+    pub(crate) fn direction(&self, bundle: &Bundle, from: usize, options: &Options) -> (Direction, Crossing<'a>) {
         let (books, ends) = (self.books, [from, 1 - from].map(|end| &bundle.members[0].ends[end]));
         let measurement = Measurement::take(books, &bundle.members, from, self.asked);
         let (seen, span) = (measurement.as_ref(), measurement.as_ref().map_or(self.asked, Measurement::span));

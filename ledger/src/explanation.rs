@@ -1,5 +1,7 @@
 //! The answer about a link: the one value behind the command line and the API.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -48,7 +50,7 @@ pub enum LinkKind {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct PeerShare {
-    /// A host's name, an address or a prefix.
+    /// A host's or an appliance's name, an address or a prefix.
     pub peer: String,
     pub bytes: u64,
 }
@@ -72,6 +74,9 @@ pub struct ClaimRow {
     /// The largest of `peer_count` peers.
     pub peers: Vec<PeerShare>,
     pub peer_count: usize,
+    /// On a link between sites, its bytes by the site that they were for.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub to_sites: BTreeMap<String, u64>,
     /// How many rows this one stands for.
     pub owners: usize,
     /// `None` if there is nothing to compare with.

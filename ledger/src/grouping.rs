@@ -62,7 +62,8 @@ impl Key {
     }
 }
 
-fn largest(amounts: impl Iterator<Item = (String, u64)>) -> Vec<(String, u64)> {
+/// The sum for each name, largest first.
+pub(crate) fn largest(amounts: impl Iterator<Item = (String, u64)>) -> Vec<(String, u64)> {
     let mut sums: BTreeMap<String, u64> = BTreeMap::new();
     for (name, bytes) in amounts {
         let sum = sums.entry(name).or_default();
@@ -71,6 +72,10 @@ fn largest(amounts: impl Iterator<Item = (String, u64)>) -> Vec<(String, u64)> {
     let mut sums: Vec<_> = sums.into_iter().collect();
     sums.sort_by_key(|(_, bytes)| Reverse(*bytes));
     sums
+}
+
+pub(crate) fn to_sites(rows: &[ClaimRow]) -> BTreeMap<String, u64> {
+    largest(rows.iter().flat_map(|row| row.to_sites.clone())).into_iter().collect()
 }
 
 /// A name is kept if it has nearly all the bytes, so that a job's helper does not cost it its program's name.
@@ -120,6 +125,7 @@ fn merge(rows: Vec<ClaimRow>) -> ClaimRow {
             .iter()
             .map(|row| row.owners)
             .fold(rows.iter().map(|row| (&row.owner, &row.host)).collect::<BTreeSet<_>>().len(), usize::max),
+        to_sites: to_sites(&rows),
         rtt_ms: weighted(|row| row.rtt_ms),
         retransmitted: weighted(|row| row.retransmitted),
         ..ClaimRow::default()

@@ -27,6 +27,19 @@ impl Grid {
         Self { start: end - step * len, step, len: len as usize }
     }
 
+    /// Steps that start on multiples of their length, so that they stay put as the span moves, and cover `span`.
+    pub fn aligned(span: Span, unit: Duration, shortest: Duration, most: u32) -> Self {
+        let step = Self::over(span, unit, shortest, most).step;
+        let start = span.start.floor(step);
+        let len = span.end.since(start).as_nanos().div_ceil(step.as_nanos());
+        Self { start, step, len: usize::try_from(len).unwrap_or(0).max(1) }
+    }
+
+    /// Without the steps that end after `due`, which are not missing but still to come; unless that is all of them.
+    pub fn up_to(self, due: Time) -> Self {
+        Self { len: Some(self.place(due)).filter(|&len| len > 0).unwrap_or(self.len), ..self }
+    }
+
     pub fn span(&self, steps: std::ops::Range<usize>) -> Span {
         let at = |step: usize| self.start + self.step * u32::try_from(step).unwrap_or(u32::MAX);
         Span::new(at(steps.start), at(steps.end))
@@ -82,4 +95,9 @@ pub fn percentile(values: impl Iterator<Item = f64>, hundredths: usize) -> f64 {
 #[allow(clippy::cast_possible_truncation, clippy::cast_sign_loss)]
 pub fn whole(value: f64) -> u64 {
     value.round() as u64
+}
+
+/// Bytes a second as bits, with `None` for what was not measured.
+pub fn in_bits(series: &[f64]) -> Vec<Option<u64>> {
+    series.iter().map(|&rate| rate.is_finite().then(|| whole(rate * 8.0))).collect()
 }

@@ -23,8 +23,9 @@ fn when(cause: &Cause, zone: &TimeZone) -> String {
     }
 }
 
-fn opening(host: &str, diagnosis: &Diagnosis, zone: &TimeZone) -> String {
-    let named = |text: String| sentence(if host.is_empty() { text } else { format!("{host}  {text}") }.as_str());
+/// The answer in a few sentences.
+pub fn opening(host: &str, diagnosis: &Diagnosis, zone: &TimeZone) -> Vec<String> {
+    let named = |text: String| vec![if host.is_empty() { text } else { format!("{host}  {text}") }];
     let scope = match diagnosis.basis {
         Basis::Lifetime => " at some time: these are lifetime totals",
         Basis::TwoDumps => " between the two dumps",
@@ -34,8 +35,8 @@ fn opening(host: &str, diagnosis: &Diagnosis, zone: &TimeZone) -> String {
     let mut out = match (all.next(), diagnosis.coverage) {
         (Some((root, last)), _) => {
             let (effect, rest) = last.effect.split_at(last.effect.find(';').unwrap_or(last.effect.len()));
-            named(format!("{effect}{}{scope}{rest}", when(last, zone)))
-                + &sentence(&format!("Cause: {}.", root.summary))
+            [named(format!("{effect}{}{scope}{rest}", when(last, zone))), vec![format!("Cause: {}.", root.summary)]]
+                .concat()
         }
         (None, Some(0.0)) => named("UNKNOWN: no agent watched it in this span.".into()),
         (None, Some(share)) => named(format!("No network fault found. Data for {} of the span.", percent(share))),
@@ -45,13 +46,17 @@ fn opening(host: &str, diagnosis: &Diagnosis, zone: &TimeZone) -> String {
             _ => format!("No fault shows{scope}."),
         }),
     };
-    for (root, last) in all {
-        out += &labelled("Also:", 6, &format!("{}{}. Cause: {}.", last.effect, when(last, zone), root.summary));
-    }
-    for warning in &diagnosis.warnings {
-        out += &labelled("Warning:", 9, &format!("{}: {}.", warning.effect, warning.summary));
-    }
+    out.extend(all.map(|(root, last)| format!("Also: {}{}. Cause: {}.", last.effect, when(last, zone), root.summary)));
+    out.extend(diagnosis.warnings.iter().map(|warning| format!("Warning: {}: {}.", warning.effect, warning.summary)));
     out
+}
+
+/// The fix for each root cause.
+pub fn remedies(Diagnosis { causes, warnings, .. }: &Diagnosis) -> Vec<String> {
+    let mut remedies: Vec<String> =
+        chains(causes).map(|chain| &chain[0]).chain(warnings).map(|root| root.remedy.clone()).collect();
+    remedies.dedup();
+    remedies
 }
 
 fn step(step: &Step, start: Option<Time>, zone: &TimeZone) -> String {
@@ -87,7 +92,11 @@ pub fn render(host: &str, diagnosis: &Diagnosis, zone: &TimeZone) -> String {
         start.zip(*end).map(|(start, end)| labelled("Span", 6, &span(Span::new(start, end), zone))).unwrap_or_default();
     let (label, indent) = if host.is_empty() { ("Driver", 8) } else { ("Host", 6) };
     about.extend(host_line(diagnosis).map(|line| labelled(label, indent, &line)));
-    let mut parts = vec![opening(host, diagnosis, zone), about];
+    let hanging = |line: &String| match line.split_once(' ') {
+        Some((label @ ("Also:" | "Warning:"), rest)) => labelled(label, label.len() + 1, rest),
+        _ => sentence(line),
+    };
+    let mut parts = vec![opening(host, diagnosis, zone).iter().map(hanging).collect(), about];
     let listed = |heading: &str, chain: &[Cause]| {
         let names: Vec<&str> = chain.iter().map(|cause| cause.cause.name()).collect();
         let steps = chain.iter().flat_map(|cause| &cause.evidence).map(|one| step(one, *start, zone));
@@ -108,10 +117,7 @@ pub fn render(host: &str, diagnosis: &Diagnosis, zone: &TimeZone) -> String {
         ]
         .concat(),
     );
-    let mut remedies: Vec<String> =
-        chains(causes).map(|chain| &chain[0]).chain(warnings).map(|root| root.remedy.clone()).collect();
-    remedies.dedup();
-    parts.push(section("FIX", remedies));
+    parts.push(section("FIX", remedies(diagnosis)));
     parts.retain(|part| !part.is_empty());
     parts.join("\n")
 }

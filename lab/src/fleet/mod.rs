@@ -4,24 +4,26 @@
 //! that are cached, jittered, offset and reset, and claims that come late or never.
 
 pub mod curve;
+pub mod dress;
 pub mod feed;
+pub mod record;
 pub mod trials;
 pub mod watching;
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::ops::Range;
 use std::time::Duration;
 
 use curve::{Curve, between};
 use fastrand::Rng;
-use ledger::books::{Books, Enrolment, KnownInterface, Timing};
 use ledger::fold::Owners;
 use ledger::owner::{Kind, Owner, Role};
-use ledger::ports::{Field, Habits, Labels, PortSample, PortSamples, SwitchReport};
+use ledger::ports::{Field, Habits, Labels, PortSample, PortSamples};
 use ledger::report::{Claim, HostReport, InterfaceReport, Peer};
 use ledger::time::{Span, Time};
 use ledger::topology::{End, Entry, Link, Port, PortRole, PortUse, Switch, Topology};
-use ledger::traffic::{Framing, Rate, Traffic};
+use ledger::traffic::{Framing, Traffic};
 
 pub const SITES: [&str; 2] = ["ny", "chi"];
 pub const NY: usize = 0;
@@ -96,6 +98,8 @@ pub struct Fleet {
     pub silent: [Vec<Range<f64>>; 2],
     /// The hosts' links are in the configuration.
     pub cabled: bool,
+    /// The devices are on leaf switches, this many to each; with 0, on their site's one switch.
+    pub rack: usize,
 }
 
 #[allow(clippy::cast_possible_truncation, clippy::cast_sign_loss)]
@@ -147,7 +151,29 @@ impl Fleet {
     }
 
     pub fn port(&self, device: usize) -> Port {
-        Port { device: format!("{}-sw", SITES[self.devices[device].site]), name: format!("Ethernet{}", device + 1) }
+        let switch = device.checked_div(self.rack).map_or("sw".into(), |leaf| format!("leaf{leaf}"));
+        Port {
+            device: format!("{}-{switch}", SITES[self.devices[device].site]),
+            name: format!("Ethernet{}", device + 1),
+        }
+    }
+
+    /// Each switch's name and site.
+    fn switch_names(&self) -> BTreeMap<String, &'static str> {
+        let leaves =
+            self.devices.iter().enumerate().map(|(number, device)| (self.port(number).device, SITES[device.site]));
+        SITES.map(|site| (format!("{site}-sw"), site)).into_iter().chain(leaves).collect()
+    }
+
+    /// Each switch's ports, with all their samples.
+    fn switches(&self) -> BTreeMap<String, Vec<PortSamples>> {
+        let mut switches: BTreeMap<String, Vec<PortSamples>> = BTreeMap::new();
+        for site in [NY, CHI] {
+            let own = (0..self.devices.len()).filter(|&n| self.devices[n].site == site && self.devices[n].monitored);
+            let names = [format!("{}-sw", SITES[site])].into_iter().chain(own.map(|n| self.port(n).device));
+            names.zip(self.switch(site)).for_each(|(name, port)| switches.entry(name).or_default().push(port));
+        }
+        switches
     }
 
     fn address(&self, device: usize) -> IpAddr {
@@ -219,7 +245,7 @@ impl Fleet {
         (0..whole(self.length / WINDOW)).filter(is_heard).map(sample).collect()
     }
 
-    /// Every port of a site's switch, with all its samples.
+    /// Every port of a site, the link's first, with all its samples.
     pub fn switch(&self, site: usize) -> Vec<PortSamples> {
         let mut random = Rng::with_seed(self.seed ^ (site as u64 + 1) << 48);
         let [leaving, entering] =
@@ -313,11 +339,12 @@ impl Fleet {
             Habits { cache_age: Duration::from_secs_f64(self.cache), framing, wire_overhead: 0, nominal_speed: false };
         let site = |(n, name): (u8, &str)| {
             let prefixes = ipnet::IpNet::new([198, 18 + n, 0, 0].into(), 16).into_iter().collect();
-            [
-                Entry::Site { name: name.into(), prefixes, translated: Vec::new() },
-                Entry::Switch(format!("{name}-sw"), Switch { site: name.into(), habits }),
-            ]
+            Entry::Site { name: name.into(), prefixes, translated: Vec::new() }
         };
+        let switches = self
+            .switch_names()
+            .into_iter()
+            .map(|(name, site)| Entry::Switch(name, Switch { site: site.into(), habits }));
         let ends = SITES.map(|site| End::Switch(Port { device: format!("{site}-sw"), name: "Wan1".into() }));
         let wan = Link { name: "ny-chi".into(), ends, encapsulation: self.encapsulation, ..Link::default() };
         let appliances =
@@ -329,57 +356,6 @@ impl Fleet {
             Entry::Link(Link { name: host.to_string(), ends: [End::Switch(port), End::Host(host)], ..Link::default() })
         };
         let appliances = appliances.chain(self.cables().map(cable));
-        Topology::of((0..).zip(SITES).flat_map(site).chain([Entry::Link(wan)]).chain(appliances))
-    }
-
-    /// All that the switches and agents report.
-    pub fn record(&self) -> Record<'_> {
-        let agents = (0..self.devices.len()).filter(|&number| self.devices[number].has_agent);
-        let agents = agents.map(|number| (number, self.agent(number).collect())).collect();
-        Record { fleet: self, switches: [NY, CHI].map(|site| self.switch(site)), agents }
-    }
-
-    /// All of it, as the ledger would have it at the end.
-    pub fn books<'a>(&self, topology: &'a Topology) -> Books<'a> {
-        self.record().books(topology, 0.0..self.length + 1.0)
-    }
-}
-
-pub struct Record<'a> {
-    fleet: &'a Fleet,
-    switches: [Vec<PortSamples>; 2],
-    agents: Vec<(usize, Vec<HostReport>)>,
-}
-
-impl Record<'_> {
-    /// The samples of a time, as the ledger would have them at its end.
-    pub fn books<'a>(&self, topology: &'a Topology, time: Range<f64>) -> Books<'a> {
-        let span = self.fleet.span(time.clone());
-        let mut books = Books::new(topology, Timing::default(), span.end);
-        for (ports, site) in self.switches.iter().zip(SITES) {
-            let part = |port: &PortSamples| {
-                let [first, last] = [span.start, span.end].map(|at| port.samples.partition_point(|one| one.at < at));
-                PortSamples {
-                    name: port.name.clone(),
-                    samples: port.samples[first..last].into(),
-                    labels: port.labels.clone(),
-                }
-            };
-            books.add_switch(&format!("{site}-sw"), SwitchReport { span, ports: ports.iter().map(part).collect() });
-        }
-        for (number, reports) in &self.agents {
-            let Device { name, late, .. } = &self.fleet.devices[*number];
-            let arrived =
-                late.iter().find(|late| late.contains(&time.end)).map_or(span.end, |late| self.fleet.time(late.start));
-            let [first, last] =
-                [span.start.min(arrived), arrived].map(|at| reports.partition_point(|one| one.span.end <= at));
-            reports[first..last].iter().for_each(|report| books.add_host(name, report.clone()));
-            let (addresses, speed) = (vec![self.fleet.address(*number)], Some(Rate(EDGE_SPEED)));
-            let interfaces = vec![KnownInterface { name: "eth0".into(), addresses, speed }];
-            let reported =
-                Span::new(self.fleet.start, reports[..last].last().map_or(self.fleet.start, |one| one.span.end));
-            books.roster.insert(name.clone(), Enrolment { reported, stopped: false, interfaces });
-        }
-        books
+        Topology::of((0..).zip(SITES).map(site).chain(switches).chain([Entry::Link(wan)]).chain(appliances))
     }
 }

@@ -4,6 +4,7 @@
 //! driver's ioctl, netlink and the profiler's ring are answered from memory. Time is simulated.
 
 mod machine;
+pub mod zombie;
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
@@ -19,8 +20,6 @@ use nic_stats::ethtool::{Driver, Values};
 use nic_stats::watch::devices::{Devices, LinkStatistics};
 use nic_stats::watch::stacks::{Sample, Stacks};
 use nic_stats::watch::{self, Setup, Tick, Watched, Watcher, facts, lock};
-
-use crate::product::Server;
 
 pub use machine::{BUS, Machine, Second};
 
@@ -188,12 +187,12 @@ impl Replay {
         Ok(())
     }
 
-    /// Sends all the reports to a real server, as a host that was then shut down.
-    pub fn upload(mut self, server: &Server, host: &str, labels: &[(&str, &str)]) -> Result<()> {
+    /// All its reports, as those of a host that was then shut down.
+    pub fn finish(mut self, labels: &[(&str, &str)]) -> Result<Vec<HostReport>> {
         let mut facts: Facts = facts::read(&self.machine.root, std::slice::from_ref(&self.interface));
         facts.extend([("data", "simulated")].iter().chain(labels).map(|&(key, value)| (key.into(), value.into())));
         self.reports.first_mut().context("no window has passed")?.facts = facts;
         self.reports.iter_mut().next_back().into_iter().for_each(|report| report.last = true);
-        server.upload(host, self.reports)
+        Ok(self.reports)
     }
 }

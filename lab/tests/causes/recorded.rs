@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use lab::product::Server;
-use lab::replay::{BUS, Replay, Second};
+use lab::replay::zombie::{self, STARVED, WALK, leak, stall, with_pods};
+use lab::replay::{Replay, Second};
 use lab::sandbox::Sandbox;
 use lab::waiting::since_epoch;
 use ledger::owner::{Kind, Owner};
@@ -19,8 +20,6 @@ use crate::{assert_causes, assert_says, capture, evidence, names};
 const OUT_OF_TREE: &str = "ena-2.txt";
 /// It has no counter of resets and no reason but the keep-alive, like the driver in the kernel's tree.
 const WITHOUT_REASONS: &str = "ena-3.txt";
-const WALK: [&str; 5] = ["mem_cgroup_nr_lru_pages", "memcg_numa_stat_show", "seq_read", "vfs_read", "do_syscall_64"];
-const KUBELET: u32 = 2210;
 
 struct Fleet<'a> {
     sandbox: &'a Sandbox,
@@ -61,7 +60,7 @@ impl<'a> Fleet<'a> {
         script(&mut host)?;
         host.pass(20)?;
         let end = host.reports.last().unwrap().span.end;
-        host.upload(&self.server, name, &[])?;
+        self.server.upload(name, host.finish(&[])?)?;
         self.server.json(&format!("host {name} {}..{end}", self.start))
     }
 
@@ -75,56 +74,11 @@ impl<'a> Fleet<'a> {
     }
 }
 
-/// ecs-agent.service crashes every 9 s, and each time leaves a memory cgroup behind.
-fn leak(host: &mut Replay, seconds: u32) -> Result<()> {
-    let unit = "sys/fs/cgroup/memory/system.slice/ecs-agent.service";
-    host.machine.process(3000, "amazon-ecs-init", "ecs-agent.service")?;
-    for _ in 0..seconds / 9 {
-        fs::remove_dir_all(host.machine.root.join(unit)).ok();
-        host.machine.write(&format!("{unit}/cgroup.procs"), "3000\n")?;
-        host.machine.memory_cgroups += 1;
-        host.pass(9)?;
-    }
-    Ok(())
-}
-
-fn with_pods(host: &mut Replay, tracked: u64) -> Result<()> {
-    host.machine.memory_cgroups = tracked;
-    (0..236).try_for_each(|n| host.machine.write(&format!("sys/fs/cgroup/memory/kubepods/pod{n}/tasks"), ""))
-}
-
-/// kubelet keeps `core` inside `functions` for six seconds, and nothing else runs there.
-fn stall(host: &mut Replay, core: u32, functions: &[&str]) -> Result<()> {
-    host.machine.process(KUBELET, "kubelet", "kubelet.service")?;
-    let usual = std::mem::replace(&mut host.machine.cores[core as usize], Second { system: 100, ..Second::default() });
-    host.machine.softirq_thread(core, 'R')?;
-    for _ in 0..6 {
-        host.sample(core, KUBELET, functions, 6)?;
-        host.sample(core, KUBELET, &functions[1..], 1)?;
-        host.pass(1)?;
-    }
-    host.machine.cores[core as usize] = usual;
-    host.machine.end_wait(core, 6596)
-}
-
-/// The driver's complaint, a reset during which it gives zeros, and the counters that rise.
 fn reset(host: &mut Replay, counters: &[&str]) -> Result<()> {
     let log = fs::read_to_string(capture("ena-dmesg-1.txt").unwrap())?;
     let lines: Vec<&str> = log.lines().collect();
-    lines[..2].iter().try_for_each(|line| host.machine.log(line))?;
-    host.machine.log(&format!("ena {BUS} eth0: Trigger reset is on"))?;
-    host.blank(true);
-    host.pass(2)?;
-    host.blank(false);
-    host.machine.log(lines[2])?;
-    ["queue_0_rx_cnt", "queue_1_rx_cnt", "link.rx_packets", "link.tx_packets"]
-        .iter()
-        .try_for_each(|name| host.change(name, |_| 0))?;
-    counters.iter().chain(&["interface_up", "interface_down"]).try_for_each(|name| host.add(name, 1))?;
-    host.pass(1)
+    zombie::reset(host, [lines[0], lines[1], lines[2]], counters)
 }
-
-const STARVED: [&str; 3] = ["total_resets", "tx_timeout", "suspected_poll_starvation"];
 
 #[test]
 fn the_zombie_host_is_solved_in_one_command_after_it_is_gone_and_its_like_are_found() -> Result<()> {

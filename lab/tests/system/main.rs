@@ -2,6 +2,7 @@
 
 mod books;
 mod cleanup;
+mod dashboard;
 mod delivery;
 mod findings;
 mod gnmi;

@@ -40,7 +40,8 @@ pub fn sightings(books: &Books, hosts: &[Host], watch: &Watch) -> Vec<(Sighting,
         let who = if names.len() == 1 { fit(&worst.name, 32) } else { count(names.len(), "host") };
         let shared = fleet::telling_fact(hosts, subject.cause)
             .map(|(key, value)| format!("; all have {} {}", fit(&key, 16), fit(&value, 40)));
-        let why = format!("{}{}", fit(&root.summary, 100), shared.unwrap_or_default());
+        let reason = root.summary.split(", so ").next().unwrap_or_default();
+        let why = format!("{}{}", fit(reason, 110), shared.unwrap_or_default());
         let headline = match harm.loss {
             _ if harm.warning => [format!("{who} AT RISK for "), format!(": {why}")],
             _ if is_reset(harm) => [format!("{who}: NIC RESET, over "), format!(": {why}")],

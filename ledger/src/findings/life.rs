@@ -15,6 +15,7 @@ pub const DOUBTED: Duration = Duration::from_hours(24);
 /// The most hosts that a finding lists, and the most lines of its timeline.
 const LISTED: usize = 10_000;
 const REMEMBERED: usize = 100;
+const UNWATCHED: &str = "not paged: no server was watching then";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
@@ -34,7 +35,7 @@ impl Finding {
         if self.timeline.len() >= REMEMBERED {
             self.timeline.remove(REMEMBERED / 2);
         }
-        self.timeline.push(Happening { at, what: what.into() });
+        self.timeline.push(Happening { at, what: what.into(), by_hand: false });
     }
 
     /// Moves it to `state`, if that is a step that it can take. Returns what those who were paged must be told.
@@ -52,6 +53,13 @@ impl Finding {
             State::Resolved | State::Retracted => Some(Action::Resolve),
         };
         action.filter(|_| was_live && self.paged_at.is_some())
+    }
+
+    /// The same, when a person does it.
+    pub fn turn_by_hand(&mut self, state: State, now: Time, who: &str) -> Option<Action> {
+        let (before, action) = (self.state, self.turn(state, now, who));
+        self.timeline.last_mut().filter(|_| self.state != before).into_iter().for_each(|step| step.by_hand = true);
+        action
     }
 
     pub fn examined(&mut self, now: Time, provisional: bool) {
@@ -163,6 +171,7 @@ fn take_in(finding: &mut Finding, sighting: &Sighting, watch: &Watch) {
             None if finding.severity == Severity::Info => {
                 (Paging::Minor, "not paged: the policy only records this".into())
             }
+            None if kind == FindingKind::Blind && watch.now < watch.started => (Paging::Late, UNWATCHED.into()),
             // That stands until it pages.
             None if matches!(finding.paging, Paging::Folded | Paging::Acknowledged) => return,
             None => (
@@ -213,9 +222,8 @@ fn page(findings: &mut [Finding], place: usize, watch: &Watch) -> Option<Action>
             (Paging::Acknowledged, "not paged: it was acknowledged first".into())
         }
         None if !is_news && matches!(finding.paging, Paging::Folded | Paging::Acknowledged) => return None,
-        None if !is_news || now < watch.started => {
-            (Paging::Late, "not paged: it was over by the time it was known".into())
-        }
+        None if now < watch.started => (Paging::Late, UNWATCHED.into()),
+        None if !is_news => (Paging::Late, "not paged: it was over by the time it was known".into()),
         None if rules.route.is_none() => {
             (Paging::WouldHavePaged, "would have paged, but there is no routing key".into())
         }
@@ -268,7 +276,7 @@ pub fn advance(
         }
         let Some(Span { start, end }) = sighting.parts.first().map(|part| part.span) else { continue };
         let place = *live.entry(key.clone()).or_insert_with(|| {
-            let timeline = vec![Happening { at: now, what: "opened".into() }];
+            let timeline = vec![Happening { at: now, what: "opened".into(), by_hand: false }];
             findings.push(Finding {
                 id: new_id(),
                 key,

@@ -138,6 +138,9 @@ impl Subject {
 pub struct Happening {
     pub at: Time,
     pub what: String,
+    /// A person did it, here or in PagerDuty.
+    #[serde(default)]
+    pub by_hand: bool,
 }
 
 /// The answer behind a finding: about its link, or about its worst host.
@@ -292,7 +295,7 @@ impl Watch<'_> {
     pub fn wants_evidence(&self, subject: &Subject) -> bool {
         self.live(subject).is_none_or(|finding| {
             let (after, age) = (self.rules(subject).after, self.now.since(finding.opened_at));
-            let is_near = finding.paging == Paging::Brief
+            let is_near = matches!(finding.paging, Paging::Brief | Paging::Late)
                 && (finding.memory.sudden.is_some()
                     || finding.memory.pressing.pressure(after) + self.pace.window * 3 >= after);
             is_near

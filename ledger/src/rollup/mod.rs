@@ -18,6 +18,7 @@ use crate::text;
 use crate::time::{Span, Time};
 use crate::topology::{Bundle, Topology};
 use crate::traffic::{Rate, total};
+use crate::who::presence::{self, Presence};
 use tally::Tally;
 
 pub const SLOT: Duration = Duration::from_mins(5);
@@ -109,8 +110,16 @@ fn way(slot: Time, direction: Direction, provisional: bool) -> Way {
     Way { beats: vec![beat], owners: if direction.claimed_bytes.is_some() { direction.claims } else { Vec::new() } }
 }
 
-/// All that is kept of the slot that starts at `slot`. The books must be [`Books::tiled`].
-pub fn close(books: &Books, slot: Time) -> (Vec<(String, Rollup)>, Tally) {
+/// All that is kept of a slot.
+#[derive(Debug, Default)]
+pub struct Closed {
+    pub links: Vec<(String, Rollup)>,
+    pub tally: Tally,
+    pub owners: Vec<Presence>,
+}
+
+/// The books must be [`Books::tiled`].
+pub fn close(books: &Books, slot: Time) -> Closed {
     let span = Span::new(slot, slot + SLOT);
     let (explainer, mut rollups, mut tally) = (Explainer::new(books, span), Vec::new(), Tally::of_sources(books, span));
     for bundle in books.topology.watched() {
@@ -131,7 +140,7 @@ pub fn close(books: &Books, slot: Time) -> (Vec<(String, Rollup)>, Tally) {
             rollups.push((key, Rollup { ways }));
         }
     }
-    (rollups, tally)
+    Closed { links: rollups, tally, owners: presence::gather(books, span) }
 }
 
 fn regroup(mut rows: Vec<ClaimRow>, by: Grouping, teams: &Teams) -> Vec<ClaimRow> {

@@ -9,7 +9,6 @@ use crate::books::Books;
 use crate::crossing::Crossing;
 use crate::edges::{self, Edge, edges};
 use crate::explanation::{Confidence, Side, Suspect};
-use crate::ports::Field;
 use crate::routes::Way;
 use crate::series::{Grid, Series, known, whole};
 use crate::text::{count, percent};
@@ -49,12 +48,7 @@ fn words(fit: &Fit, standing: &Standing, others: usize, ties: usize) -> String {
 
 impl Trace<'_> {
     fn unclaimed(&self, edges: &[Edge], inbound: bool) -> Vec<Series> {
-        let field = if inbound { Field::InOctets } else { Field::OutOctets };
-        let mut all: Vec<Series> =
-            edges.iter().map(|edge| self.grid.of_counter(&edge.meter.stretches(field))).collect();
-        edges::claimed(self.books, edges, inbound, |place, window, bytes| {
-            self.grid.subtract(&mut all[place], window, bytes)
-        });
+        let mut all = edges::unclaimed(self.books, edges, inbound, self.grid);
         for (series, link) in all.iter_mut().zip(edges).filter_map(|(series, edge)| Some((series, edge.onward?))) {
             let from = usize::from(matches!(link.ends[0], End::Site(_)) != inbound);
             (self.crossing_of)(link, from)

@@ -114,14 +114,15 @@ impl History {
 
     /// What changed within `span` that bears on the books of `bundle`, which is in `topology`.
     pub fn changes(&self, bundle: &Bundle, topology: &Topology, span: Span) -> Vec<Change> {
-        self.changes_to(span, |entry| entry.bears_on(bundle, topology))
+        self.changes_to(span, |entry| entry.bears_on(bundle, topology)).into_iter().map(|(change, _)| change).collect()
     }
 
     pub fn all_changes(&self, span: Span) -> Vec<Change> {
-        self.changes_to(span, |_| true)
+        self.changes_to(span, |_| true).into_iter().map(|(change, _)| change).collect()
     }
 
-    fn changes_to(&self, span: Span, matters: impl Fn(&Entry) -> bool) -> Vec<Change> {
+    /// Each with its entry before and after.
+    pub fn changes_to(&self, span: Span, matters: impl Fn(&Entry) -> bool) -> Vec<(Change, [Option<Entry>; 2])> {
         let relevant = |at| -> BTreeMap<String, Entry> {
             self.entries_at(at).into_iter().filter(&matters).map(|entry| (entry.subject(), entry)).collect()
         };
@@ -135,7 +136,8 @@ impl History {
                     (_, None) => "removed",
                     _ => "changed",
                 };
-                changes.push(Change { at, what: format!("{subject} was {how}") });
+                let entries = [&before, &after].map(|entries| entries.get(subject).cloned());
+                changes.push((Change { at, what: format!("{subject} was {how}") }, entries));
             }
         }
         changes

@@ -7,6 +7,7 @@ mod join;
 pub mod journal;
 pub mod nic;
 pub mod peak;
+pub mod picture;
 mod signal;
 pub mod strain;
 

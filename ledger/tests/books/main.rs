@@ -5,4 +5,5 @@ mod harm;
 mod history;
 mod network;
 mod properties;
+mod stored;
 mod verdicts;

@@ -1,4 +1,4 @@
-//! The time that a question is about.
+//! The time that a question is about, and the rows that it wants.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use ledger::time::{Span, Time};
 use super::Refusal;
 
 /// A day, even the one on which the clocks go back.
-const MAX_SPAN: Duration = Duration::from_secs(25 * 3600);
+pub const MAX_SPAN: Duration = Duration::from_secs(25 * 3600);
 
 /// The span that was given, or else the five minutes around the instant, moved back so as not to pass `now`.
 pub fn span_of_any_length(
@@ -52,4 +52,19 @@ pub fn long_span(at: Option<Time>, start: Option<Time>, end: Option<Time>, now: 
         return Err(Refusal::bad("a span is at most 400 days, since nothing older is kept"));
     }
     Ok(span)
+}
+
+/// The rows from `offset` on, and no more than `limit` of them.
+pub fn page<T>(
+    rows: impl IntoIterator<Item = T>,
+    offset: Option<usize>,
+    limit: Option<usize>,
+) -> impl Iterator<Item = T> {
+    rows.into_iter().skip(offset.unwrap_or(0)).take(limit.unwrap_or(usize::MAX))
+}
+
+/// Whether a name holds `text`, whatever the case.
+pub fn holding(text: Option<&str>) -> impl Fn(&str) -> bool + use<> {
+    let text = text.unwrap_or_default().trim().to_lowercase();
+    move |name| text.is_empty() || name.to_lowercase().contains(&text)
 }

@@ -55,20 +55,42 @@ impl Question {
     }
 
     fn options(&self, api: &Api, usual_rows: usize) -> Result<Options, Refusal> {
-        let (rows, teams) = (self.rows.unwrap_or(usual_rows), api.server.config.teams.clone());
-        if rows > MAX_ROWS {
-            Err(Refusal::bad("rows is at most 1000"))
-        } else if self.by == Some(Grouping::Team) && teams.is_empty() {
-            Err(Refusal::bad("there are no teams; add a [[team]] with its name and users to the configuration"))
-        } else {
-            Ok(Options { rows, by: self.by, teams, working: self.working, ..Options::default() })
+        match self.rows.unwrap_or(usual_rows) {
+            rows @ ..=MAX_ROWS => Ok(Options { rows, working: self.working, ..api.grouped(self.by)? }),
+            _ => Err(Refusal::bad("rows is at most 1000")),
         }
     }
 }
 
 impl Api {
+    pub(super) fn grouped(&self, by: Option<Grouping>) -> Result<Options, Refusal> {
+        let teams = self.server.config.teams.clone();
+        if by == Some(Grouping::Team) && teams.is_empty() {
+            return Err(Refusal::bad(
+                "there are no teams; add a [[team]] with its name and users to the configuration",
+            ));
+        }
+        Ok(Options { by, teams, ..Options::default() })
+    }
+
+    /// Every link's brief answer, from samples.
+    pub(super) async fn all_links(
+        &self,
+        sources: &[Source],
+        span: Span,
+        options: Options,
+        now: Time,
+    ) -> Result<Vec<Explanation>, Refusal> {
+        let explain_all = move |books: &Books| {
+            let (explainer, options) = (Explainer::new(books, span), Options { brief: true, ..options });
+            books.topology.watched().map(|bundle| explainer.explain(&bundle, &options)).collect()
+        };
+        self.with_books(&self.server.topology_at(span.end), &sources.iter().collect::<Vec<_>>(), span, now, explain_all)
+            .await
+    }
+
     /// A configured link or bundle, or else a port of a known switch or host.
-    async fn find(
+    pub(super) async fn find(
         &self,
         topology: &Arc<Topology>,
         name: &str,
@@ -236,17 +258,14 @@ pub async fn links(api: Api, question: Question) -> Result<Links, Refusal> {
     if question.link.is_some() {
         return Err(Refusal::bad("for one link, ask /api/v1/explain"));
     }
-    let (span, options) = (question.span(now)?, Options { brief: true, ..question.options(&api, 1)? });
-    let (topology, sources) = (api.server.topology_at(span.end), api.server.store.sources().await?);
-    let explain_all = move |books: &Books| {
-        let explainer = Explainer::new(books, span);
-        books.topology.watched().map(|bundle| explainer.explain(&bundle, &options)).collect()
-    };
-    let links: Vec<Explanation> =
-        api.with_books(&topology, &sources.iter().collect::<Vec<_>>(), span, now, explain_all).await?;
-    let measured =
-        links.iter().flat_map(|link| &link.directions).filter(|direction| direction.measured_bytes.is_some());
-    let Span { start, end } =
-        measured.map(|direction| Span::new(direction.start, direction.end)).reduce(Span::hull).unwrap_or(span);
+    let (span, options) = (question.span(now)?, question.options(&api, 1)?);
+    let links = api.all_links(&api.server.store.sources().await?, span, options, now).await?;
+    let Span { start, end } = measured(&links).unwrap_or(span);
     Ok(Links { start, end, links })
+}
+
+/// The span that the figures of these links are of.
+pub fn measured<'a>(links: impl IntoIterator<Item = &'a Explanation>) -> Option<Span> {
+    let ways = links.into_iter().flat_map(|link| &link.directions).filter(|way| way.measured_bytes.is_some());
+    ways.map(|way| Span::new(way.start, way.end)).reduce(Span::hull)
 }

@@ -126,7 +126,7 @@ async fn turn(api: Api, Step { id, by }: Step, state: State) -> Result<Finding, 
     if !finding.state.is_live() && state.is_live() {
         return Err(Refusal::bad(format!("{} is already {}", finding.id, finding.state.name())));
     }
-    let action = finding.turn(state, now(), &format!("by {}", by.map_or("hand".into(), |name| fit(&name, 64))));
+    let action = finding.turn_by_hand(state, now(), &format!("by {}", by.map_or("hand".into(), |name| fit(&name, 64))));
     api.server.record(&mut desk, &finding, None, action).await?;
     desk.commit().await?;
     api.server.posted.notify_waiters();
@@ -237,7 +237,7 @@ pub async fn webhook(Shared(api): Shared<Api>, headers: HeaderMap, body: Body) -
         && let Some(mut finding) =
             desk.findings(Which::Watched(now)).await?.into_iter().find(|one| one.state.is_live() && event.is_about(one))
     {
-        let action = finding.turn(state, now, &event.by());
+        let action = finding.turn_by_hand(state, now, &event.by());
         desk.save(&finding, None, api.server.pace()).await?;
         // PagerDuty knows already. A resolve is still queued, behind any trigger that is yet to be sent again.
         let letters =

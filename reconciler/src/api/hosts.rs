@@ -8,6 +8,7 @@ use ledger::diagnosis::{CauseKind, Diagnosis};
 use ledger::fleet::{self, Group};
 use ledger::text::{bounded, near_matches};
 use ledger::time::{Span, Time};
+use ledger::vitals::picture::{HostVitals, picture};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use terminal::now;
@@ -40,6 +41,10 @@ pub struct FleetQuestion {
     at: Option<Time>,
     start: Option<Time>,
     end: Option<Time>,
+    /// A part of the names of the hosts to list. The counts and groups are still of all.
+    name: Option<String>,
+    offset: Option<usize>,
+    limit: Option<usize>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -87,8 +92,14 @@ pub struct Hosts {
     pub total: usize,
     /// Those of them whose agent is too old to look for causes.
     pub unchecked: usize,
-    /// With `cause`, only those that had it or are at risk of it.
+    pub affected: usize,
+    pub at_risk: usize,
+    /// With `cause`, only those that had it or are at risk of it; `matched` counts them before `offset` and `limit`.
     pub hosts: Vec<HostRow>,
+    pub matched: usize,
+    /// The causes that any host had, and what hosts can be grouped by.
+    pub causes: BTreeSet<CauseKind>,
+    pub labels: Vec<String>,
     pub groups: Vec<Group>,
     pub shared: Option<Fact>,
 }
@@ -122,14 +133,31 @@ impl Api {
     }
 }
 
+fn named<'a>(sources: &'a [Source], name: &str) -> Result<&'a Source, Refusal> {
+    let hosts = || sources.iter().filter(|source| source.is_host);
+    let unknown = || Refusal::unknown("host", name, hosts().map(|source| source.name.clone()), "reconcile hosts");
+    hosts().find(|source| source.name == name).ok_or_else(unknown)
+}
+
+pub(super) async fn vitals(
+    api: Api,
+    HostQuestion { host, at, start, end }: HostQuestion,
+) -> Result<HostVitals, Refusal> {
+    let (name, now) = (host.unwrap_or_default(), now());
+    let (span, sources) = (asked::span(at, start, end, now)?, api.server.store.sources().await?);
+    let (topology, span) = (
+        api.server.topology_at(span.end),
+        Span::new(span.start, if span.start < now { span.end.min(now) } else { span.end }),
+    );
+    let involved = derive::with_its_switches(&topology, named(&sources, &name)?, &sources);
+    api.with_books(&topology, &involved, span, now, move |books| picture(books, &name, span)).await
+}
+
 pub(super) async fn host(api: Api, question: HostQuestion) -> Result<HostAnswer, Refusal> {
     let (HostQuestion { host, at, start, end }, now) = (question, now());
     let name = host.ok_or_else(|| Refusal::bad("give host: the name that its agent reports under"))?;
     let (span, sources) = (asked::span(at, start, end, now)?, api.server.store.sources().await?);
-    let hosts = || sources.iter().filter(|source| source.is_host);
-    let Some(source) = hosts().find(|source| source.name == name) else {
-        return Err(Refusal::unknown("host", &name, hosts().map(|source| source.name.clone()), "reconcile hosts"));
-    };
+    let source = named(&sources, &name)?;
     let facts = api.server.with_zone(source, api.server.store.facts(&[source]).await?.at(source, span.end));
     let topology = api.server.topology_at(span.end);
     let (involved, follow) = (derive::with_its_switches(&topology, source, &sources), start.is_none());
@@ -166,7 +194,7 @@ fn cause_named(name: &str) -> Result<CauseKind, Refusal> {
 }
 
 pub(super) async fn hosts(api: Api, question: FleetQuestion) -> Result<Hosts, Refusal> {
-    let (FleetQuestion { cause, by, at, start, end }, now) = (question, now());
+    let (FleetQuestion { cause, by, at, start, end, name, offset, limit }, now) = (question, now());
     let span = match (at, start, end) {
         (None, None, None) => Span::new(now - WEEK, now),
         _ => asked::span_of_any_length(at, start, end, now)?,
@@ -182,15 +210,36 @@ pub(super) async fn hosts(api: Api, question: FleetQuestion) -> Result<Hosts, Re
     let groups = by.as_deref().map(|by| fleet::group(&all, cause, by)).unwrap_or_default();
     let shared = cause.and_then(|_| fleet::telling_fact(&all, cause)).map(|(key, value)| Fact { key, value });
     let (total, unchecked) = (all.len(), all.iter().filter(|host| !host.was_checked()).count());
-    let wanted = all
-        .into_iter()
-        .zip(members)
-        .filter(|(host, _)| cause.is_none() || host.is_affected(cause) || host.is_at_risk(cause));
+    let [affected, at_risk] = [fleet::Host::is_affected, fleet::Host::is_at_risk]
+        .map(|test| all.iter().filter(|host| test(host, cause)).count());
+    let causes = all.iter().flat_map(|host| &host.causes).map(|had| had.cause).collect();
+    let (labels, holds) = (keys.into_iter().map(String::from).collect(), asked::holding(name.as_deref()));
+    let mut wanted: Vec<_> = all.into_iter().zip(members).collect();
+    wanted.retain(|(host, _)| {
+        holds(&host.name) && (cause.is_none() || host.is_affected(cause) || host.is_at_risk(cause))
+    });
+    wanted.sort_by_key(|(host, _)| (!host.is_affected(cause), !host.is_at_risk(cause)));
     let row = |(host, source): (fleet::Host, &Source)| {
         let heard = status::heard(&api.server.config, &source.name, Some(source), now);
         HostRow { host, state: heard.state, last_seen: heard.last_seen }
     };
-    let mut hosts: Vec<HostRow> = wanted.map(row).collect();
-    hosts.sort_by_key(|row| (!row.host.is_affected(cause), !row.host.is_at_risk(cause)));
-    Ok(Hosts { start: span.start, end: span.end, cause, by, provisional, total, unchecked, hosts, groups, shared })
+    let (matched, hosts, Span { start, end }) =
+        (wanted.len(), asked::page(wanted, offset, limit).map(row).collect(), span);
+    Ok(Hosts {
+        start,
+        end,
+        cause,
+        by,
+        provisional,
+        total,
+        unchecked,
+        affected,
+        at_risk,
+        hosts,
+        matched,
+        causes,
+        labels,
+        groups,
+        shared,
+    })
 }

@@ -1,7 +1,5 @@
 //! Prometheus's text format. Every label is from the configuration or a fixed list, so their number is bounded.
 
-use std::time::Duration;
-
 use axum::extract::State;
 use ledger::explanation::{Condition, Direction, LinkKind, Verdict};
 use ledger::findings::{FindingKind, Severity};
@@ -63,7 +61,7 @@ pub(super) async fn metrics(State(api): State<Api>) -> Result<String, Refusal> {
     });
     out += &gauge("findings", "Open and acknowledged findings.", live);
 
-    let links = server.latest.borrow().fresh(server.pace().look + Duration::from_secs(60));
+    let links = server.latest_links();
     let by_verdict = [
         ("balanced", Verdict::Balanced),
         ("gap", Verdict::Gap),

@@ -1,15 +1,20 @@
-//! The HTTP API, under `/api/v1`.
+//! The HTTP API, under `/api/v1`, and the dashboard that uses it.
 
 mod asked;
 mod books;
+mod changes;
+mod dashboard;
 pub mod findings;
 pub mod hosts;
 mod metrics;
+mod overview;
 mod owners;
 mod reports;
 mod routes;
+mod search;
 pub mod silences;
 pub mod status;
+mod timeline;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,8 +22,9 @@ use std::time::Duration;
 use axum::extract::State;
 use axum::extract::rejection::{JsonRejection, QueryRejection};
 use axum::http::StatusCode;
+use axum::middleware::map_response;
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
+use axum::routing::{any, get, post};
 use axum::{Json, Router};
 use ledger::books::Books;
 use ledger::text::{bounded, near_matches};
@@ -34,6 +40,7 @@ pub use books::Links;
 use crate::serve::Server;
 use crate::serve::reading::Reading;
 use crate::show::report::Format;
+use crate::show::words;
 use crate::store::{Source, TooMuch};
 
 /// Questions about the books that are worked on at once.
@@ -160,15 +167,26 @@ async fn ready(State(api): State<Api>) -> Result<&'static str, Refusal> {
 
 fn routes() -> (Router<Api>, Value) {
     let routes = routes::Routes::new()
-        .get("explain", "Who used a link, and whether its books balance", books::explain)
+        .worded("explain", "Who used a link, and whether its books balance", books::explain, words::explain)
         .get("links", "Every link's load and verdict", books::links)
-        .get("host", "The cause of a host's drops and resets", hosts::host)
-        .get("hosts", "The hosts with their causes", hosts::hosts)
-        .get("who", "A user's, program's, job's or pod's hosts, links and harm", owners::who)
+        .worded("host", "The cause of a host's drops and resets", hosts::host, words::host)
+        .worded("hosts", "The hosts with their causes", hosts::hosts, words::hosts)
+        .worded("who", "A user's, program's, job's or pod's hosts, links and harm", owners::who, words::who)
+        .get("overview", "The data's age, the sources, and the links between sites as they are now", overview::overview)
+        .get("link-list", "Links a row each, sorted, filtered and in pages", overview::list)
+        .get("timeline", "A link by time, stacked by owner", timeline::timeline)
+        .get("host/vitals", "A host's cores, drops, resets and stacks by time", hosts::vitals)
+        .get("search", "The links, ports, hosts, users and jobs that a text may mean", search::search)
+        .get("changes", "What changed in the configuration, and what people did to findings", changes::changes)
         .get("coverage", "Where the next agents would name the most bytes", owners::coverage)
         .get("status", "How the server, its sources and its deliveries are doing", status::status)
-        .get("findings", "The live findings, and those of a span; by default the last 24 hours", findings::list)
-        .get("finding", "One finding, with its answers then and now", findings::one)
+        .worded(
+            "findings",
+            "The live findings, and those of a span; by default the last 24 hours",
+            findings::list,
+            words::findings,
+        )
+        .worded("finding", "One finding, with its answers then and now", findings::one, words::finding)
         .post("finding/acknowledge", "Acknowledge a finding", findings::acknowledge)
         .post("finding/resolve", "Resolve a finding", findings::resolve)
         .get("silences", "The silences and accepted gaps", silences::list)
@@ -176,7 +194,7 @@ fn routes() -> (Router<Api>, Value) {
         .post("silence/end", "End a silence or an acceptance now", silences::end)
         .post("test-page", "Send a real page that resolves itself", findings::test_page)
         .get("reports", "The days that have a nightly report", reports::list)
-        .get("report", "The report on a day or any span", reports::report);
+        .worded("report", "The report on a day or any span", reports::report, words::report);
     let as_file = |routes: routes::Routes, format: Format| {
         let parameters = routes::parameters::<reports::Question>();
         let operation = json!({ "summary": "The report as a file", "parameters": parameters, "content": { format.media_type(): {} } });
@@ -192,6 +210,10 @@ fn routes() -> (Router<Api>, Value) {
     routes.raw("pagerduty/webhook", "post", hook, post(findings::webhook)).finish()
 }
 
+pub fn openapi() -> Value {
+    routes().1
+}
+
 pub fn router(server: Arc<Server>) -> Router {
     let (routes, document) = routes();
     routes
@@ -199,8 +221,13 @@ pub fn router(server: Arc<Server>) -> Router {
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready))
         .route("/metrics", get(metrics::metrics))
-        .fallback(async || {
-            Refusal::new(StatusCode::NOT_FOUND, "there is no such route; /api/v1/openapi.json lists them")
-        })
+        .route(
+            "/api/{*rest}",
+            any(async || {
+                Refusal::new(StatusCode::NOT_FOUND, "there is no such route; /api/v1/openapi.json lists them")
+            }),
+        )
+        .fallback(get(dashboard::serve))
+        .layer(map_response(dashboard::guard))
         .with_state(Api { server, turns: Arc::new(Semaphore::new(CONCURRENT_QUESTIONS)) })
 }

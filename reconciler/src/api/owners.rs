@@ -1,17 +1,24 @@
 //! Questions across all links: about one owner, and about the bytes that have none.
 
+use std::collections::HashMap;
+use std::time::Duration;
+
 use axum::http::StatusCode;
 use ledger::books::Books;
 use ledger::coverage::Coverage;
 use ledger::explain::{HISTORY, Options};
-use ledger::text::bounded;
-use ledger::time::Time;
-use ledger::who::Who;
+use ledger::findings::FindingKind;
+use ledger::text::{bounded, near_matches};
+use ledger::time::{Span, Time};
+use ledger::who::{self, Who};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use terminal::now;
 
 use super::{Api, Problem, Refusal, asked};
+use crate::store::{Source, Which};
+
+const LONGEST: Duration = Duration::from_hours(8 * 24);
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -22,24 +29,59 @@ pub struct Question {
     end: Option<Time>,
 }
 
+impl Api {
+    async fn who_from_rollups(
+        &self,
+        wanted: &str,
+        sources: &[Source],
+        span: Span,
+        options: Options,
+    ) -> Result<Result<Who, Vec<String>>, Refusal> {
+        let (_turn, server, store) = (self.turn().await?, &self.server, &self.server.store);
+        server.roll_for(span, super::reports::PATIENCE).await;
+        let (slots, mut occurrences) = (store.presences(wanted, span).await?, store.occurrences(span).await?);
+        let links = server.wan_from_rollups(span, &Options { rows: usize::MAX, ..options }).await?;
+        let mut examined = Vec::new();
+        let findings = store.findings(Which::During(span, None)).await?;
+        for finding in
+            findings.iter().filter(|one| one.subject.kind == FindingKind::Full && one.end > span.start).take(50)
+        {
+            let answers = store.answers(finding).await?;
+            examined.extend(
+                [answers.when_opened, answers.when_paged, answers.latest]
+                    .into_iter()
+                    .filter_map(|one| one?.explanation),
+            );
+        }
+        let hosts: HashMap<&str, &Source> =
+            sources.iter().filter(|source| source.is_host).map(|source| (source.name.as_str(), source)).collect();
+        let causes = |host: &str| hosts.get(host).map(|source| occurrences.take(source)).unwrap_or_default();
+        Ok(match who::from_rollups(wanted, (span, now()), &slots, causes, (links, examined)) {
+            Some(answer) => Ok(answer),
+            None => {
+                let name = who::qualified(wanted).map_or(wanted, |(_, name)| name);
+                let like = store.owner_names(&name.chars().take(2).collect::<String>(), 1000).await?;
+                Err(near_matches(name, like.into_iter().map(|(other, ..)| other).filter(|other| other != name)))
+            }
+        })
+    }
+}
+
 pub async fn who(api: Api, question: Question) -> Result<Who, Refusal> {
     let (Question { name, at, start, end }, now) = (question, now());
     let name = name
         .filter(|name| !name.trim().is_empty())
         .ok_or_else(|| Refusal::bad("give name: a user, program, job or pod"))?;
-    let (span, sources) = (asked::span(at, start, end, now)?, api.server.store.sources().await?);
-    let (wanted, options) =
-        (name.trim().to_owned(), Options { teams: api.server.config.teams.clone(), ..Options::default() });
-    let work = move |books: &Books| ledger::who::who(books, &wanted, span, &options);
-    let answer = api
-        .with_history(
-            &api.server.topology_at(span.end),
-            &sources.iter().collect::<Vec<_>>(),
-            (span, HISTORY),
-            now,
-            work,
-        )
-        .await?;
+    let (span, sources) = (asked::span_of_any_length(at, start, end, now)?, api.server.store.sources().await?);
+    let (wanted, options, topology) = (name.trim().to_owned(), api.grouped(None)?, api.server.topology_at(span.end));
+    let answer = if span.duration() > LONGEST {
+        return Err(Refusal::bad("a span is at most 8 days for a user or a job"));
+    } else if span.duration() > asked::MAX_SPAN || api.server.is_too_much(&topology, &sources, span, now) {
+        api.who_from_rollups(&wanted, &sources, span, options).await?
+    } else {
+        let work = move |books: &Books| who::who(books, &wanted, span, &options);
+        api.with_history(&topology, &sources.iter().collect::<Vec<_>>(), (span, HISTORY), now, work).await?
+    };
     answer.map_err(|near| {
         let hint = if near.is_empty() {
             "try another time, or a longer one with --for".into()

@@ -2,8 +2,11 @@
 
 use axum::extract::rejection::{JsonRejection, QueryRejection};
 use axum::extract::{Query, State};
+use axum::http::Uri;
 use axum::routing::{self, MethodRouter};
 use axum::{Json, Router};
+use jiff::tz::{TimeZone, TimeZoneDatabase};
+use ledger::text::bounded;
 use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, SchemaGenerator};
 use serde::Serialize;
@@ -11,11 +14,42 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
 use super::{Api, Problem, Refusal};
+use crate::show::words::Words;
 
 /// For a route that takes nothing.
 #[derive(serde::Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Nothing {}
+
+#[derive(serde::Deserialize, JsonSchema)]
+struct Wording {
+    /// A time zone, such as `America/Chicago`, in which to add the answer in words.
+    words: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Worded{A}")]
+struct Worded<A> {
+    #[serde(flatten)]
+    answer: A,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    words: Option<Words>,
+}
+
+/// The question, and the zone that its words are wanted in.
+fn apart<Q: DeserializeOwned>(uri: &Uri) -> Result<(Q, Option<TimeZone>), Refusal> {
+    // Browsers use old names of zones, which some systems leave out.
+    let zone = |name: String| {
+        let found = TimeZone::get(&name).or_else(|_| TimeZoneDatabase::bundled().get(&name));
+        found.map_err(|_| {
+            Refusal::bad(format!("\"{}\" is not a zone; write it like America/Chicago or UTC", bounded(&name)))
+        })
+    };
+    let rest: Vec<&str> =
+        uri.query().unwrap_or_default().split('&').filter(|pair| !pair.starts_with("words=")).collect();
+    let rest: Uri = format!("/?{}", rest.join("&")).parse().map_err(|_| Refusal::bad("the query cannot be read"))?;
+    Ok((Query::try_from_uri(&rest)?.0, Query::<Wording>::try_from_uri(uri)?.0.words.map(zone).transpose()?))
+}
 
 pub struct Routes {
     router: Router<Api>,
@@ -71,6 +105,34 @@ impl Routes {
         let operation = json!({ "summary": summary, "parameters": parameters::<Q>(), "content": as_json(self.answers.subschema_for::<A>()) });
         let handle = move |State(api), question: Result<Query<Q>, QueryRejection>| async move {
             handler(api, question?.0).await.map(Json)
+        };
+        self.raw(name, "get", operation, routing::get(handle))
+    }
+
+    /// The same, and with `words=ZONE` the answer has the command line's words for it too.
+    pub fn worded<Q, A, F>(
+        mut self,
+        name: &str,
+        summary: &str,
+        handler: fn(Api, Q) -> F,
+        say: fn(&A, &TimeZone) -> Words,
+    ) -> Self
+    where
+        Q: DeserializeOwned + JsonSchema + Send + 'static,
+        A: Serialize + JsonSchema + 'static,
+        F: Future<Output = Result<A, Refusal>> + Send + 'static,
+    {
+        let all: Vec<Value> = [parameters::<Q>(), parameters::<Wording>()]
+            .iter()
+            .filter_map(Value::as_array)
+            .flatten()
+            .cloned()
+            .collect();
+        let operation = json!({ "summary": summary, "parameters": all, "content": as_json(self.answers.subschema_for::<Worded<A>>()) });
+        let handle = move |State(api), uri: Uri| async move {
+            let (question, zone) = apart(&uri)?;
+            let answer = handler(api, question).await?;
+            Ok::<_, Refusal>(Json(Worded { words: zone.map(|zone| say(&answer, &zone)), answer }))
         };
         self.raw(name, "get", operation, routing::get(handle))
     }

@@ -1,14 +1,16 @@
 //! How the server and its sources are doing.
 
-use ledger::report::Hook;
+use std::collections::HashMap;
+
+use ledger::report::{Hook, HookState};
+use ledger::text::count;
 use ledger::time::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use terminal::now;
 
-use super::routes::Nothing;
-use super::{Api, Refusal};
-use crate::config::Config;
+use super::{Api, Refusal, asked};
+use crate::config::{Config, SwitchSource};
 use crate::serve::Server;
 use crate::store::{Delivery, Source};
 
@@ -57,6 +59,9 @@ pub struct SwitchStatus {
     pub profile: String,
     pub ports: Option<i32>,
     pub error: Option<String>,
+    /// By its profile: how old its counters can be, and the bytes a frame that they hold beyond the agents'.
+    pub cache_age_seconds: f64,
+    pub framing_bytes: i32,
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -73,6 +78,18 @@ pub struct AgentStatus {
     pub bpf_cpu: Option<f64>,
     pub resident_bytes: Option<u64>,
     pub map_bytes: Option<u64>,
+    /// What is wrong with it, each with the fix.
+    pub problems: Vec<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Question {
+    /// A part of the names of the switches and agents to list.
+    name: Option<String>,
+    /// Of the agents. With a limit, the sources that are in trouble come first.
+    offset: Option<usize>,
+    limit: Option<usize>,
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -86,6 +103,8 @@ pub struct Status {
     pub database_bytes: u64,
     pub switches: Vec<SwitchStatus>,
     pub agents: Vec<AgentStatus>,
+    /// Before `offset` and `limit`.
+    pub agents_matched: usize,
     /// All of its data is made up.
     pub simulated: bool,
     /// The time that findings are up to, and why the latest look failed.
@@ -112,11 +131,26 @@ pub fn heard(config: &Config, name: &str, source: Option<&Source>, now: Time) ->
 
 pub fn agent(config: &Config, source: &Source, now: Time) -> AgentStatus {
     let (status, cost) = (&source.status, source.status.cost.unwrap_or_default());
+    let heard = heard(config, &source.name, Some(source), now);
+    let hooks: Vec<Hook> = status.hooks.iter().map(wire::host::decode_hook).collect();
+    let failed = hooks.iter().filter(|hook| hook.state == HookState::Failed);
+    let offset = heard.clock_offset_seconds.filter(|offset| offset.abs() > config.timing.clock_error.as_secs_f64());
+    let others = [
+        (heard.state == Health::Silent)
+            .then(|| "it is silent; check that the agent runs and can reach agent_listen".into()),
+        (status.lost_reports > 0)
+            .then(|| format!("it gave up {}: its spool was full or damaged", count(status.lost_reports, "report"))),
+        offset.map(|offset| format!("its clock is {:.1} s off; set it by NTP", offset.abs())),
+    ];
     AgentStatus {
-        heard: heard(config, &source.name, Some(source), now),
+        problems: failed
+            .map(|hook| format!("the {} hook is not running: {}", hook.name, hook.detail))
+            .chain(others.into_iter().flatten())
+            .collect(),
+        heard,
         version: status.version.clone(),
         interfaces: source.enrolment.iter().flat_map(|known| &known.interfaces).map(|i| i.name.clone()).collect(),
-        hooks: status.hooks.iter().map(wire::host::decode_hook).collect(),
+        hooks,
         spooled_reports: status.spooled_reports,
         lost_reports: status.lost_reports,
         process_cpu: cost.process_cpu,
@@ -126,11 +160,30 @@ pub fn agent(config: &Config, source: &Source, now: Time) -> AgentStatus {
     }
 }
 
+/// Each switch of the configuration, with what has been heard of it.
+pub fn switches<'a>(
+    config: &'a Config,
+    sources: &'a [Source],
+) -> impl Iterator<Item = (&'a SwitchSource, Option<&'a Source>)> {
+    let by_name: HashMap<&String, &Source> =
+        sources.iter().filter(|source| !source.is_host).map(|source| (&source.name, source)).collect();
+    config.switches.iter().map(move |switch| (switch, by_name.get(&switch.name).copied()))
+}
+
+/// An agent whose reports have all expired is no longer worth listing.
+pub fn agents<'a>(config: &'a Config, sources: &'a [Source], now: Time) -> impl Iterator<Item = &'a Source> {
+    sources
+        .iter()
+        .filter(move |source| source.is_host && source.heard_at.is_some_and(|at| now.since(at) < config.retention))
+}
+
 pub async fn gather(server: &Server) -> anyhow::Result<Status> {
     let (config, sources, now) = (&server.config, server.store.sources().await?, now());
-    let switches = config.switches.iter().map(|switch| {
-        let source = sources.iter().find(|source| !source.is_host && source.name == switch.name);
+    let switches = switches(config, &sources).map(|(switch, source)| {
+        let habits = config.topology.switches[&switch.name].habits;
         SwitchStatus {
+            cache_age_seconds: habits.cache_age.as_secs_f64(),
+            framing_bytes: habits.framing.per_frame,
             heard: heard(config, &switch.name, source, now),
             site: config.topology.switches[&switch.name].site.clone(),
             address: switch.target.address.clone(),
@@ -139,10 +192,7 @@ pub async fn gather(server: &Server) -> anyhow::Result<Status> {
             error: source.and_then(|source| source.error.clone()),
         }
     });
-    // An agent whose reports have all expired is no longer worth listing.
-    let recent =
-        |source: &&Source| source.is_host && source.heard_at.is_some_and(|at| now.since(at) < config.retention);
-    let agents = sources.iter().filter(recent).map(|source| agent(config, source, now));
+    let agents: Vec<AgentStatus> = agents(config, &sources, now).map(|source| agent(config, source, now)).collect();
     let (look_error, heartbeat_error) = (server.latest.borrow().error.clone(), server.heartbeat_error.borrow().clone());
     Ok(Status {
         simulated: config.simulated,
@@ -159,10 +209,22 @@ pub async fn gather(server: &Server) -> anyhow::Result<Status> {
         private_database: config.database_url.is_none(),
         database_bytes: server.store.size().await?,
         switches: switches.collect(),
-        agents: agents.collect(),
+        agents_matched: agents.len(),
+        agents,
     })
 }
 
-pub(super) async fn status(api: Api, _: Nothing) -> Result<Status, Refusal> {
-    Ok(gather(&api.server).await?)
+pub(super) async fn status(api: Api, Question { name, offset, limit }: Question) -> Result<Status, Refusal> {
+    let (mut status, holds) = (gather(&api.server).await?, asked::holding(name.as_deref()));
+    status.switches.retain(|switch| holds(&switch.heard.name));
+    status.agents.retain(|agent| holds(&agent.heard.name));
+    if limit.is_some() {
+        status.switches.sort_by_key(|switch| switch.heard.state == Health::Reporting);
+        status.agents.sort_by_key(|agent| (agent.problems.is_empty(), agent.heard.state == Health::Stopped));
+    }
+    Ok(Status {
+        agents_matched: status.agents.len(),
+        agents: asked::page(status.agents, offset, limit).collect(),
+        ..status
+    })
 }

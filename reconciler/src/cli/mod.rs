@@ -116,6 +116,8 @@ enum Command {
     },
     /// Read one switch's counters for a while, with no server
     Probe(probe::Options),
+    /// Print the OpenAPI document of the HTTP API; needs no server
+    Openapi,
 }
 
 impl Time {
@@ -203,6 +205,7 @@ impl Cli {
             Command::Status => self.ask("status", &[], show::status).await,
             Command::Serve { config, data_dir } => crate::serve::serve(config, data_dir.clone()).await,
             Command::Check { config } => check::check(config, self.json),
+            Command::Openapi => print_json(&crate::api::openapi()),
             Command::Probe(options) => probe::probe(options, self.json).await,
         }
     }

@@ -39,7 +39,7 @@ async fn derive(server: &Arc<Server>, due: Due, sources: &[Source]) -> Result<()
         return server.store.settle(due, None).await;
     };
     let span = slot.widen(causes::LEAD);
-    let topology = server.history.at(slot.end);
+    let topology = server.topology_at(slot.end);
     let packed = server
         .store
         .reports(&with_its_switches(&topology, host, sources), span.widen(causes::LEAD), MAX_REPORTS)

@@ -40,8 +40,12 @@ pub struct Server {
     pub heartbeat_error: Sender<Option<String>>,
     /// Something has been put in the outbox.
     pub posted: Notify,
-    /// Held while a slot is summed up, with how long the last one took.
-    rolling: Mutex<Duration>,
+    /// Held while a slot is summed up, and how long that has lately taken.
+    rolling: Mutex<()>,
+    roll_cost: Sender<Duration>,
+    eras: reading::Eras,
+    /// What to give an agent as `--server`.
+    pub agent_url: String,
 }
 
 impl Server {
@@ -71,7 +75,8 @@ fn default_data_dir() -> PathBuf {
 async fn keep_house(server: &Server) {
     loop {
         // An hour's margin, so that a report that was just young enough to accept still finds its partition.
-        let expired = server.store.expire(now() - server.config.retention - HOUR).await;
+        let oldest = now() - server.config.retention - HOUR;
+        let expired = server.store.expire(oldest).await.and(server.store.expire_owners(oldest).await);
         let expired = expired.and(server.store.expire_records(now()).await);
         if let Err(error) = expired.and(server.store.prepare_for(now() + HOUR).await) {
             tracing::warn!("cannot tidy the database: {error:#}");
@@ -91,8 +96,21 @@ async fn run(
     if config.telling.public_url.is_empty() {
         config.telling.public_url = format!("http://{}", sockets.api.local_addr()?);
     }
-    let (latest, heartbeat_error, posted, rolling) = Default::default();
-    let server = Arc::new(Server { store, config, history, started: now(), latest, heartbeat_error, posted, rolling });
+    let (latest, heartbeat_error, posted, rolling, roll_cost) = Default::default();
+    let (eras, agent_url, started) = (reading::Eras::of(&history), sockets.agents.address(), now());
+    let server = Arc::new(Server {
+        store,
+        config,
+        history,
+        started,
+        latest,
+        heartbeat_error,
+        posted,
+        rolling,
+        roll_cost,
+        eras,
+        agent_url,
+    });
     let (announce_stop, stopping) = channel(false);
     let stopping = Stopping(stopping);
     let (publish_map, map) = channel(Arc::new(map::current(&server).await?));

@@ -1,6 +1,7 @@
 //! Loads samples for the ledger to work on.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -10,6 +11,7 @@ use ledger::explanation::{Explanation, LinkKind};
 use ledger::fleet;
 use ledger::rollup::{self, LONG};
 use ledger::time::{Span, Time};
+use ledger::topology::history::History;
 use ledger::topology::{Bundle, End, Port, Topology};
 use ledger::vitals::Facts;
 
@@ -51,9 +53,27 @@ pub fn involved<'a>(topology: &Topology, bundle: &Bundle, sources: &'a [Source])
     if topology.kind(bundle) == LinkKind::Wan { sources.iter().collect() } else { at_an_end(bundle, sources) }
 }
 
+/// The times between two changes of the topology, with that of the few that were last asked for.
+pub struct Eras {
+    turns: Vec<Time>,
+    built: Mutex<BTreeMap<usize, Arc<Topology>>>,
+}
+
+impl Eras {
+    pub fn of(history: &History) -> Self {
+        let always = Span::new(Time::from_nanos(i64::MIN), Time::from_nanos(i64::MAX));
+        Self { turns: history.turns(always).into_iter().collect(), built: Mutex::default() }
+    }
+}
+
 impl Server {
     pub fn topology_at(&self, at: Time) -> Arc<Topology> {
-        Arc::new(self.history.at(at))
+        let era = self.eras.turns.partition_point(|&turn| turn <= at);
+        let mut built = self.eras.built.lock().unwrap_or_else(PoisonError::into_inner);
+        if built.len() >= 4 && !built.contains_key(&era) {
+            built.pop_first();
+        }
+        Arc::clone(built.entry(era).or_insert_with(|| Arc::new(self.history.at(at))))
     }
 
     /// Runs `work` on a thread that may block.
@@ -78,15 +98,34 @@ impl Server {
         done.await?
     }
 
-    /// Whether a link between sites is explained from rollups: its span is long, or its samples are gone or too many.
-    pub fn needs_rollups(&self, topology: &Topology, sources: &[Source], span: Span, now: Time) -> bool {
+    /// About how many of the hosts' reports an answer about `span` has to read.
+    pub fn reports_for(&self, topology: &Topology, sources: &[Source], span: Span, now: Time) -> f64 {
         let (timing, due) = (self.config.timing, Span::new(span.start, span.end.min(now)));
         let read = due.widen(Books::margin(topology, timing));
         let of = |source: &Source| {
             Some(source.enrolment.as_ref()?.reported.overlap(read)?.seconds() / timing.window.as_secs_f64())
         };
-        let reports: f64 = sources.iter().filter(|source| source.is_host).filter_map(of).sum();
-        span.duration() > LONG || span.start < now - self.config.retention || reports > MAX_REPORTS as f64 * 0.8
+        sources.iter().filter(|source| source.is_host).filter_map(of).sum()
+    }
+
+    pub fn is_too_much(&self, topology: &Topology, sources: &[Source], span: Span, now: Time) -> bool {
+        self.reports_for(topology, sources, span, now) > MAX_REPORTS as f64 * 0.8
+    }
+
+    /// Whether a link between sites is explained from rollups: its span is long, or its samples are gone or too many.
+    pub fn needs_rollups(&self, topology: &Topology, sources: &[Source], span: Span, now: Time) -> bool {
+        span.duration() > LONG
+            || span.start < now - self.config.retention
+            || self.is_too_much(topology, sources, span, now)
+    }
+
+    /// The books of every link between sites, from rollups as they are.
+    pub async fn wan_from_rollups(&self, span: Span, options: &Options) -> Result<Vec<Explanation>> {
+        let (topology, mut answers) = (self.topology_at(span.end), Vec::new());
+        for bundle in topology.wan_bundles().collect::<Vec<_>>() {
+            answers.extend(self.explain_from_rollups(&topology, &bundle, span, options).await?);
+        }
+        Ok(answers)
     }
 
     /// `None` unless the bundle is between sites.

@@ -1,6 +1,5 @@
 //! Keeps the rollups up to date with the samples.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -52,19 +51,18 @@ impl Server {
         let mut is_open = false;
         for (slot, mark) in self.store.rollups_due(span, now() - self.config.retention, now()).await? {
             // One slot at a time, so that a question gets its turn during a long backlog.
-            let (mut cost, started) = (self.rolling.lock().await, Instant::now());
+            let (_turn, started) = (self.rolling.lock().await, Instant::now());
             is_open |= now() < self.closing_time(slot);
             self.roll_up(slot, mark).await?;
-            *cost = started.elapsed();
+            self.roll_cost.send_modify(|cost| *cost = started.elapsed().max(*cost * 3 / 4));
         }
         Ok(is_open)
     }
 
     /// The same for a question, which waits only for `patience`. Returns whether the rollups are up to date.
-    pub async fn roll_for(self: &Arc<Self>, span: Span, patience: Duration) -> bool {
-        let server = Arc::clone(self);
-        let roll =
-            async move { *server.rolling.lock().await <= CHEAP.min(patience) && server.roll(span).await.is_ok() };
+    pub async fn roll_for(&self, span: Span, patience: Duration) -> bool {
+        let is_cheap = *self.roll_cost.borrow() <= CHEAP.min(patience);
+        let roll = async { is_cheap && self.roll(span).await.is_ok() };
         let is_due = async || {
             self.store.rollups_due(span, now() - self.config.retention, now()).await.is_ok_and(|due| !due.is_empty())
         };
@@ -77,7 +75,7 @@ pub async fn keep_up(server: &Server) {
         if let Err(error) = server.roll(Span::new(Time::default(), now())).await {
             tracing::warn!("cannot derive the rollups: {error:#}");
         }
-        let cost = *server.rolling.lock().await;
+        let cost = *server.roll_cost.borrow();
         sleep((cost * 20).clamp(PAUSE, SLOT)).await;
     }
 }

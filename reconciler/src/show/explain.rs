@@ -8,9 +8,7 @@ use ledger::text::{self, percent};
 use ledger::time::{Span, Time};
 use ledger::traffic::{Rate, total};
 
-use super::{
-    claims, clock, concern, condition, gap, harm, labelled, next, rate, sentence, share, span, verdict, working,
-};
+use super::{claims, clock, condition, gap, harm, labelled, next, rate, sentence, share, span, verdict, working};
 
 const LABEL: usize = 9;
 
@@ -106,7 +104,7 @@ fn all_is_well(both: [&Direction; 2]) -> String {
     format!("OK both ways.{load} {books}")
 }
 
-fn opening(answer: &Explanation, both: [&Direction; 2], zone: &TimeZone, now: Time) -> Vec<String> {
+pub fn opening(answer: &Explanation, both: [&Direction; 2], zone: &TimeZone, now: Time) -> Vec<String> {
     let mut lines: Vec<String> = both.iter().filter_map(|direction| trouble(direction, zone, now)).collect();
     let unknown: Vec<&Direction> = both.into_iter().filter(|direction| direction.verdict == Verdict::Unknown).collect();
     match unknown[..] {
@@ -190,7 +188,7 @@ fn facts(answer: &Explanation, [main, reverse]: [&Direction; 2], zone: &TimeZone
         });
     if !answer.changes.is_empty() {
         out += &labelled("Changes", LABEL, &text::some_of(changes));
-    } else if concern(main) > 0 {
+    } else if main.concern() > 0 {
         out += &labelled("Changes", LABEL, "none to the configuration of links and routes in the 24 h before");
     }
     out
@@ -240,15 +238,22 @@ fn caveats(answer: &Explanation, both: [&Direction; 2], zone: &TimeZone) -> Stri
     out
 }
 
-pub fn explain(answer: &Explanation, zone: &TimeZone, now: Time) -> String {
-    let [first, second] = &answer.directions[..] else { return sentence("The answer has no directions.") };
-    let weight = |direction: &Direction| (concern(direction), direction.measured_bytes.or(direction.claimed_bytes));
-    let both @ [main, reverse] = if weight(second) > weight(first) { [second, first] } else { [first, second] };
+fn weight(direction: &Direction) -> (u8, Option<u64>) {
+    (direction.concern(), direction.measured_bytes.or(direction.claimed_bytes))
+}
 
+/// The one that matters more first.
+pub fn in_order(answer: &Explanation) -> Option<[&Direction; 2]> {
+    let [first, second] = &answer.directions[..] else { return None };
+    Some(if weight(second) > weight(first) { [second, first] } else { [first, second] })
+}
+
+pub fn explain(answer: &Explanation, zone: &TimeZone, now: Time) -> String {
+    let Some(both @ [main, reverse]) = in_order(answer) else { return sentence("The answer has no directions.") };
     let mut parts =
         vec![opening(answer, both, zone, now).iter().map(|line| sentence(line)).collect(), facts(answer, both, zone)];
     // The reverse of a transfer is its acknowledgements, which need no table.
-    let back_matters = concern(reverse) > 0 || weight(reverse).1 > weight(main).1.map(|bytes| bytes / 10);
+    let back_matters = reverse.concern() > 0 || weight(reverse).1 > weight(main).1.map(|bytes| bytes / 10);
     for direction in both.into_iter().take(if back_matters { 2 } else { 1 }) {
         if direction.claimed_bytes.is_some() && direction.claimed_bytes.max(direction.measured_bytes) > Some(0) {
             parts.push(
@@ -260,7 +265,7 @@ pub fn explain(answer: &Explanation, zone: &TimeZone, now: Time) -> String {
     parts.extend(both.into_iter().flat_map(|direction| {
         [gap::traced(direction, answer.from_rollups, back_matters), harm::squeezed(direction, back_matters)]
     }));
-    parts.push(next::steps(answer, both));
+    parts.push(super::under("NEXT", next::steps(answer, both)));
     parts.extend(both.map(|direction| working::show(direction, zone)));
     parts.push(caveats(answer, both, zone));
     parts.retain(|part: &String| !part.is_empty());

@@ -62,11 +62,11 @@ pub fn host(answer: &HostAnswer, zone: &TimeZone) -> String {
     format!("{}{others}\n{}", render(&answer.host, &answer.diagnosis, zone), agent(&answer.agent, zone))
 }
 
-fn opening(answer: &Hosts) -> String {
-    let tally = |test: fn(&ledger::fleet::Host, Option<CauseKind>) -> bool| {
-        answer.hosts.iter().filter(|row| test(&row.host, answer.cause)).count()
-    };
-    let (affected, at_risk) = (tally(ledger::fleet::Host::is_affected), tally(ledger::fleet::Host::is_at_risk));
+pub fn opening(answer: &Hosts) -> String {
+    let Hosts { affected, at_risk, .. } = *answer;
+    if answer.total == 0 {
+        return "No agent reported in this span. Start one with `reconcile-agent run --server URL`.".into();
+    }
     let risk = if at_risk > 0 {
         format!(", and {at_risk} more {} at risk", if at_risk == 1 { "is" } else { "are" })
     } else {
@@ -75,7 +75,7 @@ fn opening(answer: &Hosts) -> String {
     let (checked, what) =
         (count(answer.total - answer.unchecked, "host"), answer.cause.map_or("a network fault", CauseKind::name));
     let how_many = if affected == 0 { "None".into() } else { affected.to_string() };
-    sentence(&format!("{how_many} of {checked} had {what}{risk}{}.", all_share(answer.shared.as_ref())))
+    format!("{how_many} of {checked} had {what}{risk}{}.", all_share(answer.shared.as_ref()))
 }
 
 fn groups(answer: &Hosts, by: &str) -> String {
@@ -116,16 +116,13 @@ fn list(answer: &Hosts, zone: &TimeZone) -> String {
     };
     let heading = ["HOST", "AGENT", "LAST", "CAUSES"].map(String::from).to_vec();
     table(&[heading].into_iter().chain(answer.hosts.iter().take(ROWS).map(row)).collect::<Vec<_>>(), &[])
-        + &more(answer.hosts.len(), "host")
+        + &more(answer.matched, "host")
 }
 
 pub fn hosts(answer: &Hosts, zone: &TimeZone) -> String {
     let span = labelled("Span", 6, &span(Span::new(answer.start, answer.end), zone));
-    if answer.total == 0 {
-        return format!("No agent reported in this span. Start one with `reconcile-agent run --server URL`.\n{span}");
-    }
-    let mut parts = vec![opening(answer) + &span];
-    parts.extend(answer.by.as_deref().map(|by| groups(answer, by)));
+    let mut parts = vec![sentence(&opening(answer)) + &span];
+    parts.extend(answer.by.as_deref().filter(|_| answer.total > 0).map(|by| groups(answer, by)));
     if !answer.hosts.is_empty() && (answer.by.is_none() || answer.cause.is_some()) {
         parts.push(list(answer, zone));
     }

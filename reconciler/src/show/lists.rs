@@ -9,7 +9,7 @@ use ledger::report::HookState;
 use ledger::text::{self, count, fit, percent, table};
 use ledger::time::Span;
 
-use super::{concern, condition, labelled, mean_rate, sentence, share, span, verdict};
+use super::{condition, labelled, mean_rate, sentence, share, span, verdict};
 use crate::api::Links;
 use crate::api::status::{AgentStatus, Health, Heard, Status};
 
@@ -37,7 +37,7 @@ pub fn links(answer: &Links, zone: &TimeZone) -> String {
 
     let mut links: Vec<&Explanation> = answer.links.iter().collect();
     links.sort_by_key(|link| {
-        (Reverse(link.directions.iter().map(concern).max()), link.kind != LinkKind::Wan, &link.link)
+        (Reverse(link.directions.iter().map(Direction::concern).max()), link.kind != LinkKind::Wan, &link.link)
     });
     let mut rows = heading(&["LINK", "WAY", "RATE", "LOAD", "STATE", "BOOKS", "NAMED"]);
     let row = |name: &str, direction: &Direction| {
@@ -55,21 +55,6 @@ pub fn links(answer: &Links, zone: &TimeZone) -> String {
         rows.extend(link.directions.iter().zip([link.link.as_str(), ""]).map(|(direction, name)| row(name, direction)));
     }
     format!("{out}\n{}", table(&rows, &[2, 3, 6]))
-}
-
-fn agent_problems(agent: &AgentStatus) -> Vec<String> {
-    let failed = agent.hooks.iter().filter(|hook| hook.state == HookState::Failed);
-    let mut problems: Vec<String> =
-        failed.map(|hook| format!("the {} hook is not running: {}", hook.name, hook.detail)).collect();
-    problems.extend(
-        (agent.heard.state == Health::Silent)
-            .then(|| "it is silent; check that the agent runs and can reach agent_listen".into()),
-    );
-    problems.extend(
-        (agent.lost_reports > 0)
-            .then(|| format!("it gave up {}: its spool was full or damaged", count(agent.lost_reports, "report"))),
-    );
-    problems
 }
 
 fn hooks(agent: &AgentStatus) -> Option<String> {
@@ -129,11 +114,7 @@ pub fn status(status: &Status) -> String {
             or_dash(hooks(agent)),
         ];
         rows.push([&common(&agent.heard), &own[..]].concat());
-        problems.extend(agent_problems(agent).into_iter().map(|problem| (agent.heard.name.as_str(), problem)));
-        let offset = agent.heard.clock_offset_seconds.filter(|offset| offset.abs() > status.clock_error_seconds);
-        problems.extend(offset.map(|offset| {
-            (agent.heard.name.as_str(), format!("its clock is {:.1} s off; set it by NTP", offset.abs()))
-        }));
+        problems.extend(agent.problems.iter().map(|problem| (agent.heard.name.as_str(), problem.clone())));
     }
     parts.push(if rows.len() > 1 {
         table(&rows, &[2, 3, 4, 5])

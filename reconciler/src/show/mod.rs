@@ -12,6 +12,7 @@ mod owners;
 pub mod report;
 #[cfg(test)]
 mod tests;
+pub mod words;
 mod working;
 
 use ledger::explanation::{Condition, Direction, Verdict};
@@ -44,18 +45,6 @@ fn condition(condition: Condition) -> &'static str {
         Condition::Degraded => "DEGRADED",
         Condition::Down => "DOWN",
         Condition::Unknown => "unknown",
-    }
-}
-
-/// How much a direction deserves attention: harm, then books that are out, and nothing for the rest.
-fn concern(direction: &Direction) -> u8 {
-    match (direction.condition, direction.verdict) {
-        (Condition::Down, _) => 5,
-        (Condition::Full, _) => 4,
-        (Condition::Lossy | Condition::Degraded, _) => 3,
-        (_, Verdict::Gap) => 2,
-        (_, Verdict::Overclaimed) => 1,
-        _ => 0,
     }
 }
 

@@ -3,7 +3,7 @@
 use ledger::explanation::{Condition, Direction, Explanation, LinkKind, Side, Verdict};
 use ledger::text::{printable, some_of};
 
-use super::{argument, claims, gap, harm, rate, under};
+use super::{argument, claims, gap, harm, rate};
 
 /// Only an owner whom the books support, and who outweighs whatever nobody claims.
 fn about_the_largest(main: &Direction, time: &str) -> Option<String> {
@@ -59,7 +59,8 @@ fn about_the_gap(answer: &Explanation, direction: &Direction, time: &str) -> Opt
     }
 }
 
-pub fn steps(answer: &Explanation, both @ [main, _]: [&Direction; 2]) -> String {
+/// A line that is to be typed is indented.
+pub fn steps(answer: &Explanation, both @ [main, _]: [&Direction; 2]) -> Vec<String> {
     let time = format!("{}..{}", answer.start.timestamp().as_second(), answer.end.timestamp().as_second() + 1);
     let circuit =
         answer.circuits.first().map(|_| format!(", circuit {}", answer.circuits.join(" and "))).unwrap_or_default();
@@ -87,5 +88,5 @@ pub fn steps(answer: &Explanation, both @ [main, _]: [&Direction; 2]) -> String 
         ));
         lines.extend(suggestion.add.lines().map(|line| format!("  {}", printable(line))));
     }
-    under("NEXT", lines)
+    lines
 }

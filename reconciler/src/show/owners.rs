@@ -56,22 +56,19 @@ fn findings(answer: &Who) -> Vec<String> {
     found
 }
 
+pub fn opening(answer: &Who) -> Vec<String> {
+    let mut found = findings(answer).into_iter();
+    let first = found.next().unwrap_or("No network fault found, in what could be checked.".into());
+    let odd = answer.hosts.iter().find_map(|host| Some(format!("{} stands out: {}.", host.host, host.odd.as_ref()?)));
+    [format!("{}  {first}", answer.name)]
+        .into_iter()
+        .chain(found.map(|line| format!("It also {line}")))
+        .chain(odd)
+        .collect()
+}
+
 pub fn who(answer: &Who, zone: &TimeZone) -> String {
-    let found = findings(answer);
-    let opening = match found.is_empty() {
-        true => sentence(&format!("{}  No network fault found, in what could be checked.", answer.name)),
-        false => found
-            .iter()
-            .enumerate()
-            .map(|(n, line)| {
-                sentence(&format!("{}  {line}", if n == 0 { &answer.name } else { "It also" }).replacen(
-                    "It also  ",
-                    "It also ",
-                    1,
-                ))
-            })
-            .collect(),
-    };
+    let opening = opening(answer).iter().map(|line| sentence(line)).collect();
     let [received, sent] = [|host: &HostUse| host.rx_bytes, |host: &HostUse| host.tx_bytes]
         .map(|bytes| volume(total(answer.hosts.iter().map(bytes))));
     let about = labelled("Span", 7, &span(Span::new(answer.start, answer.end), zone))
@@ -80,7 +77,14 @@ pub fn who(answer: &Who, zone: &TimeZone) -> String {
             7,
             &format!("{}, by its {}", some_of(answer.owners.iter().map(describe)), answer.matched.join(" or ")),
         )
-        + &labelled("Moved", 7, &format!("{received} in and {sent} out, on {}", count(answer.hosts.len(), "host")));
+        + &labelled("Moved", 7, &format!("{received} in and {sent} out, on {}", count(answer.hosts.len(), "host")))
+        + &answer.peers.first().map_or(String::new(), |_| {
+            labelled(
+                "With",
+                7,
+                &some_of(answer.peers.iter().map(|share| format!("{} ({})", share.peer, volume(share.bytes)))),
+            )
+        });
     let link = |used: &LinkUse| {
         let part = share(Some(used.bytes), used.measured_bytes).map_or("-".into(), |part| percent(part.min(1.0)));
         vec![

@@ -3,6 +3,7 @@
 mod causes;
 mod findings;
 mod outbox;
+mod owners;
 mod partitions;
 pub mod private;
 mod read;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result};
 use ledger::books::MAX_WINDOW;
 use ledger::rollup::tally::Tally;
-use ledger::rollup::{Rollup, SLOT, ceil};
+use ledger::rollup::{Closed, Rollup, SLOT, ceil};
 use ledger::time::{Span, Time};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -91,18 +91,14 @@ impl Store {
     }
 
     /// Replaces a slot's rollups and its hour's. With a `mark` the slot is no longer due, unless late data has come meanwhile.
-    pub async fn roll_up(
-        &self,
-        slot: Time,
-        mark: Option<i64>,
-        derived: Option<(Vec<(String, Rollup)>, Tally)>,
-    ) -> Result<()> {
+    pub async fn roll_up(&self, slot: Time, mark: Option<i64>, derived: Option<Closed>) -> Result<()> {
         let (mut transaction, hour) = (self.pool.begin().await?, slot.floor(HOUR));
         // An hour is the sum of its slots, so two servers must not each miss the other's.
         sqlx::query("SELECT pg_advisory_xact_lock($1)").bind(hour.nanos()).execute(&mut *transaction).await?;
-        if let Some((rollups, tally)) = derived {
+        if let Some(Closed { links, tally, owners }) = derived {
             let (connection, whole) = (&mut *transaction, Span::new(hour, hour + HOUR));
-            for (link, rollup) in rollups {
+            super::owners::replace(connection, slot, &owners).await?;
+            for (link, rollup) in links {
                 put(connection, (&link, false, slot), &rollup).await?;
                 let sum = Rollup::join(bodies(get(connection, &link, whole, false).await?)).condensed();
                 put(connection, (&link, true, hour), &sum).await?;

@@ -1,5 +1,8 @@
 //! One user, program, job or pod: where it ran, what it moved, and what harm it did or came to.
 
+pub mod presence;
+mod rolled;
+
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,24 +13,33 @@ use crate::books::Books;
 use crate::causes::{self, Case, describe};
 use crate::diagnosis::Cause;
 use crate::explain::{Explainer, Options};
-use crate::explanation::{ClaimRow, Condition, Direction, Squeezed, Verdict};
+use crate::explanation::{ClaimRow, Condition, Direction, PeerShare, Squeezed, Verdict};
 use crate::measure::share_within;
 use crate::owner::{Kind, Owner};
-use crate::text::{count, near_matches, some_of};
+use crate::report::Peer;
+use crate::series::{Grid, in_bits, percentile};
+use crate::text::{count, near_matches, percent, some_of};
 use crate::time::{Span, Time};
 use crate::topology::Bundle;
 use crate::traffic::total;
+use presence::Directory;
+pub use rolled::from_rollups;
 
 /// Only this many of its hosts, the busiest, are examined.
 const HOSTS_EXAMINED: usize = 500;
+const STEPS: u32 = 60;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct HostUse {
     pub host: String,
     pub rx_bytes: u64,
     pub tx_bytes: u64,
     pub causes: Vec<Cause>,
     pub warnings: Vec<Cause>,
+    /// Both ways, in the answer's steps; `None` where its agent did not report. Empty for all but the busiest hosts.
+    pub bps: Vec<Option<u64>>,
+    /// How it differs from the others, if they are alike and it is not.
+    pub odd: Option<String>,
 }
 
 /// Its part in one direction of a link.
@@ -55,7 +67,16 @@ pub struct Who {
     pub end: Time,
     /// Who and what it is, largest first.
     pub owners: Vec<Owner>,
+    /// The busiest of `host_count`.
     pub hosts: Vec<HostUse>,
+    pub host_count: usize,
+    /// The steps of each host's `bps`.
+    pub chart_start: Time,
+    pub chart_step_seconds: f64,
+    /// The filers and other hosts that it exchanged the most with.
+    pub peers: Vec<PeerShare>,
+    /// The span is long or the fleet large, and it is answered from five-minute sums.
+    pub from_rollups: bool,
     pub links: Vec<LinkUse>,
     pub checked: Vec<String>,
     pub blind: Vec<String>,
@@ -82,12 +103,52 @@ fn names(owner: &Owner) -> impl Iterator<Item = (&'static str, String)> {
     all.into_iter().filter_map(|(kind, name)| Some((kind, name?)))
 }
 
+/// `job:1001` or `job 1001` as the sort of name that it is, and the name.
+pub fn qualified(wanted: &str) -> Option<(&str, &str)> {
+    wanted
+        .split_once([':', ' '])
+        .filter(|(kind, _)| ["user", "program", "job", "pod", "container", "unit"].contains(kind))
+}
+
 /// What of `owner` has the name `wanted`, which can say what it is of: `job:1001` is no uid.
 fn matches(owner: &Owner, wanted: &str) -> Option<&'static str> {
-    let is_it = |kind: &str, name: &str| {
-        wanted == name || wanted.strip_prefix(kind).and_then(|rest| rest.strip_prefix([':', ' '])) == Some(name)
-    };
-    names(owner).find(|(kind, name)| is_it(kind, name)).map(|(kind, _)| kind)
+    names(owner).find(|(kind, name)| wanted == name || qualified(wanted) == Some((kind, name))).map(|(kind, _)| kind)
+}
+
+/// Marks the hosts that moved far less or more than the rest, where the rest are alike as a job's tasks are.
+fn mark_the_odd(hosts: &mut [HostUse]) {
+    let moved = |host: &HostUse| total([host.rx_bytes, host.tx_bytes]) as f64;
+    let median = percentile(hosts.iter().map(moved), 50);
+    let alike = hosts.iter().filter(|host| (0.75..1.33).contains(&(moved(host) / median))).count();
+    if hosts.len() >= 4 && alike * 3 >= hosts.len() * 2 {
+        for host in hosts.iter_mut().filter(|host| !(0.5..2.0).contains(&(moved(host) / median))) {
+            host.odd = Some(format!("it moved {} of what the others did", percent(moved(host) / median)));
+        }
+    }
+}
+
+/// Its rate on one host, and what it exchanged with each peer.
+fn follow<'a>(
+    books: &'a Books,
+    host: &str,
+    wanted: &str,
+    grid: &Grid,
+    mut peer: impl FnMut(&'a Peer, Span, u64),
+) -> Vec<Option<u64>> {
+    let mut series = vec![f64::NAN; grid.len];
+    for report in books.reports(host) {
+        let is_own: Vec<bool> = report.owners.iter().map(|owner| matches(owner, wanted).is_some()).collect();
+        let mut sum = 0.0;
+        for claim in report.interfaces.iter().flat_map(|own| &own.claims).filter(|claim| is_own[claim.owner]) {
+            let bytes = total([claim.rx.bytes, claim.tx.bytes]);
+            peer(&claim.peer, report.span, bytes);
+            sum += bytes as f64;
+        }
+        for (step, share) in grid.shares(report.span) {
+            series[step] = series[step].max(0.0) + sum * share / grid.step.as_secs_f64();
+        }
+    }
+    in_bits(&series)
 }
 
 fn link_use(link: &str, direction: Direction, wanted: &str) -> Option<LinkUse> {
@@ -147,8 +208,14 @@ pub fn who(books: &Books, wanted: &str, span: Span, options: &Options) -> Result
     moved.sort_by_key(|(_, both)| Reverse(total(*both)));
     owners.sort_by_key(|(_, bytes)| Reverse(*bytes));
     let matched: BTreeSet<&str> = owners.iter().filter_map(|(owner, _)| matches(owner, wanted)).collect();
+    let window = books.timing.window;
+    let (grid, mut peers) =
+        (Grid::aligned(span, window, window, STEPS).up_to(books.timing.horizon(books.now)), Vec::new());
     let mut answer = Who {
         name: wanted.into(),
+        host_count: moved.len(),
+        chart_start: grid.span(0..0).start,
+        chart_step_seconds: grid.step.as_secs_f64(),
         matched: matched.into_iter().map(String::from).collect(),
         start: span.start,
         end: span.end,
@@ -166,14 +233,19 @@ pub fn who(books: &Books, wanted: &str, span: Span, options: &Options) -> Result
                 .retain(|check| diagnosis.ruled_out.contains(check));
         }
         diagnosis.blind.into_iter().for_each(|what| unseen.entry(what).or_default().push(host));
+        let note = |peer, window, bytes| peers.push((peer, share_within(span, window, bytes)));
         answer.hosts.push(HostUse {
             host: host.into(),
+            bps: if case.is_some() { follow(books, host, wanted, &grid, note) } else { Vec::new() },
+            odd: None,
             rx_bytes,
             tx_bytes,
             causes: diagnosis.causes,
             warnings: diagnosis.warnings,
         });
     }
+    mark_the_odd(&mut answer.hosts);
+    answer.peers = Directory::of(books).largest(peers.into_iter());
     let examined: BTreeSet<&str> = moved.iter().take(HOSTS_EXAMINED).map(|(host, _)| *host).collect();
     let own_links = books
         .topology

@@ -1,0 +1,15 @@
+//! The dashboard in Chromium, on a real server with the tour's simulated data. The tests are in `web/tests`.
+
+use anyhow::Result;
+use lab::served::Served;
+use lab::tour::with_tour;
+
+#[test]
+fn both_incidents_are_walked_in_a_browser() -> Result<()> {
+    with_tour(3, "127.0.0.1:0", true, |served| served.run_node("--test tests/tour.test.js"))
+}
+
+#[test]
+fn an_empty_installation_says_how_to_begin() -> Result<()> {
+    Served::start("listen = \"127.0.0.1:0\"\nagent_listen = \"127.0.0.1:0\"")?.run_node("--test tests/empty.test.js")
+}

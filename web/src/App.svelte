@@ -1,0 +1,102 @@
+<script lang="ts">
+  import { tick, type Component } from "svelte";
+  import { answer, api } from "./lib/api";
+  import { Asked, pace } from "./lib/asked.svelte";
+  import { place } from "./lib/place.svelte";
+  import { shell } from "./lib/shell.svelte";
+  import { seconds } from "./lib/time";
+  import { plain } from "./lib/words";
+  import Changes from "./pages/Changes.svelte";
+  import Finding from "./pages/Finding.svelte";
+  import Host from "./pages/Host.svelte";
+  import Hosts from "./pages/Hosts.svelte";
+  import Link from "./pages/Link.svelte";
+  import Links from "./pages/Links.svelte";
+  import Lost from "./pages/Lost.svelte";
+  import Now from "./pages/Now.svelte";
+  import Report from "./pages/Report.svelte";
+  import Reports from "./pages/Reports.svelte";
+  import Sources from "./pages/Sources.svelte";
+  import Who from "./pages/Who.svelte";
+  import Header from "./shell/Header.svelte";
+
+  /** Each section's list, and its page for one name. */
+  const SECTIONS: [string, Component | undefined, Component<{ name: string }>?][] = [
+    ["", Now],
+    ["findings", Now, Finding],
+    ["links", Links, Link],
+    ["hosts", Hosts, Host],
+    ["who", undefined, Who],
+    ["reports", Reports, Report],
+    ["sources", Sources],
+    ["changes", Changes],
+  ];
+
+  function decoded(text: string): string {
+    try {
+      return decodeURIComponent(text);
+    } catch {
+      return text;
+    }
+  }
+
+  const section = $derived(place.path.split("/")[1] ?? "");
+  const name = $derived(decoded(place.path.slice(section.length + 2).replace(/\/$/, "")) || (place.query.name ?? ""));
+  const [, List, Named] = $derived(SECTIONS.find(([own]) => own === section) ?? []);
+  let main = $state<HTMLElement>();
+
+  const overview = new Asked(
+    async (signal) => {
+      const got = await answer(api.GET("/api/v1/overview", { signal }));
+      place.ahead = seconds(got.now) - Date.now() / 1000;
+      pace.every = Math.min(Math.max(got.window_seconds, 2), 10);
+      [shell.overview, shell.now] = [got, place.now()];
+      return got;
+    },
+    () => true,
+  );
+
+  $effect.pre(() => {
+    document.documentElement.dataset.theme = shell.theme;
+  });
+  $effect(() => {
+    const timer = setInterval(() => (shell.now = place.now()), 1000);
+    return () => clearInterval(timer);
+  });
+
+  let shown = place.path;
+  $effect(() => {
+    if (place.path === shown) return;
+    shown = place.path;
+    scrollTo(0, 0);
+    void tick().then(() => main?.focus({ preventScroll: true }));
+  });
+
+  function follow(event: MouseEvent): void {
+    const link = event.target instanceof Element ? event.target.closest("a") : null;
+    const href = link?.getAttribute("href") ?? "";
+    const isPlain = !(event.button || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey);
+    if (isPlain && href.startsWith("/") && !href.startsWith("/api/")) {
+      event.preventDefault();
+      place.go(href);
+    }
+  }
+</script>
+
+<svelte:window onpopstate={place.read} onclick={follow} />
+<svelte:head><title>{plain(name) || section || "now"} · Reconcile</title></svelte:head>
+
+<Header {section} lost={Boolean(overview.error)} skip={() => main?.focus()} />
+<main bind:this={main} tabindex="-1">
+  {#key `${section}/${name}`}
+    {#if place.mistake}
+      <Lost />
+    {:else if name && Named}
+      <Named {name} />
+    {:else if !name && List}
+      <List />
+    {:else}
+      <Lost />
+    {/if}
+  {/key}
+</main>

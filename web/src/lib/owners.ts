@@ -1,0 +1,46 @@
+// What to call a claim, and which page tells more of it.
+
+import type { Api } from "./api";
+import { place, type Changes } from "./place.svelte";
+import { count } from "./words";
+
+type Owner = Api["Owner"];
+type Row = Api["ClaimRow"];
+export type By = Api["Grouping"] | null | undefined;
+
+const STAND_INS: Partial<Record<Owner["kind"], string>> = {
+  kernel: "kernel",
+  forwarded: "forwarded",
+  overflow: "table overflow",
+  bypass: "kernel bypass",
+  unseen: "unseen",
+  lost_in_transit: "lost in transit",
+};
+
+export function program(owner: Owner): string {
+  return [STAND_INS[owner.kind], owner.program, owner.via && `through ${owner.via}`].filter(Boolean).join(" ");
+}
+
+/** The most telling of job, pod, container and unit. */
+export function workload(owner: Owner): { label: string; name: string } | undefined {
+  const kind = (["job", "pod", "container", "unit"] as const).find((kind) => owner[kind]);
+  return kind && { label: `${kind === "unit" ? "" : `${kind} `}${owner[kind]}`, name: `${kind}:${owner[kind]}` };
+}
+
+export const describe = (owner: Owner): string =>
+  [owner.user, program(owner), workload(owner)?.label].filter(Boolean).join(" ") || "unknown";
+
+export const hosts = (row: Row): string => row.host ?? (row.host_count ? count(row.host_count, "host") : "");
+
+/** One name for a row, by what the rows are grouped by. */
+export function label(row: Row, by: By): string {
+  if (row.kind === "other") return "others";
+  if (row.kind === "lost_in_transit") return program(row);
+  if (by === "host") return hosts(row);
+  if (by === "team") return row.team ? `team ${row.team}` : row.kind === "process" ? "no team" : program(row);
+  if (by === "user") return row.user ?? (program(row) || "no owner");
+  if (by === "program") return program(row) || "unknown program";
+  return describe(row) + (row.job || by || !row.host ? "" : ` on ${row.host}`);
+}
+
+export const whoPage = (name: string, changes?: Changes): string => place.to("who", name, changes);

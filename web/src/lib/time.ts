@@ -1,0 +1,81 @@
+// Times are seconds since the epoch, and are shown in the page's one zone.
+
+import { fromAbsolute, parseAbsolute, parseDateTime, toCalendarDateTime, toZoned } from "@internationalized/date";
+
+export interface Span {
+  start: number;
+  end: number;
+}
+
+const UNITS: Record<string, number> = { s: 1, m: 60, h: 3600, d: 86400 };
+const LATEST = 9e9;
+
+export const seconds = (time: string): number => Date.parse(time) / 1000;
+export const iso = (at: number): string => new Date(at * 1000).toISOString();
+export const spanOf = (of: { start: string; end: string }): Span => ({
+  start: seconds(of.start),
+  end: seconds(of.end),
+});
+
+/** As the address and the command line write it. */
+export const spanText = ({ start, end }: Span): string => `${Math.floor(start)}..${Math.ceil(end)}`;
+export const asQuery = (span: Span): { start: string; end: string } => ({ start: iso(span.start), end: iso(span.end) });
+
+/** With time either side, to see what came before and after. */
+export function around({ start, end }: Span): Span {
+  const margin = Math.max((end - start) * 0.75, 30);
+  return { start: start - margin, end: end + margin };
+}
+
+/** "15m" or "7d". */
+export function lengthOf(text: string): number | undefined {
+  const [, count, unit] = /^(\d{1,6})([smhd])$/.exec(text) ?? [];
+  return Number(count) * (UNITS[unit ?? ""] ?? 0) || undefined;
+}
+
+/** Epoch seconds, RFC 3339, or a date and time in `zone`. */
+export function instant(text: string, zone: string): number | undefined {
+  const tries = [
+    () => (/^\d+$/.test(text) ? Number(text) : NaN),
+    () => parseAbsolute(text, zone).toDate().getTime() / 1000,
+    () =>
+      toZoned(parseDateTime(text.replace(" ", "T")), zone)
+        .toDate()
+        .getTime() / 1000,
+  ];
+  for (const attempt of tries) {
+    try {
+      const at = attempt();
+      if (at >= 0 && at < LATEST) return at;
+    } catch {
+      continue;
+    }
+  }
+  return undefined;
+}
+
+/** A length back from `now`, or `A..B`. */
+export function parseSpan(text: string, zone: string, now: number): Span | undefined {
+  const length = lengthOf(text);
+  if (length) return length < now ? { start: now - length, end: now } : undefined;
+  const [start, end, ...more] = text.split("..").map((part) => instant(part.trim(), zone));
+  return start !== undefined && end !== undefined && start < end && !more.length ? { start, end } : undefined;
+}
+
+export function isZone(name: string): boolean {
+  try {
+    // An offset is a zone to a browser, but not to the server.
+    return /^[A-Za-z]/.test(new Intl.DateTimeFormat("en", { timeZone: name }).resolvedOptions().timeZone);
+  } catch {
+    return false;
+  }
+}
+
+/** "2026-12-15T02:51:00", as a datetime-local input has it. */
+export const local = (at: number, zone: string): string =>
+  toCalendarDateTime(fromAbsolute(Math.floor(at) * 1000, zone)).toString();
+
+export function zoneName(at: number, zone: string): string {
+  const parts = new Intl.DateTimeFormat("en-US", { timeZone: zone, timeZoneName: "short" }).formatToParts(at * 1000);
+  return parts.find((part) => part.type === "timeZoneName")?.value ?? zone;
+}

@@ -1,0 +1,25 @@
+<script lang="ts">
+  import type { Api } from "../lib/api";
+  import type { Changes } from "../lib/place.svelte";
+  import { percent, rate, UNKNOWN } from "../lib/words";
+  import Owner from "../parts/Owner.svelte";
+  import Table from "../parts/Table.svelte";
+
+  const { title, rows, then }: { title: string; rows: Api["Squeezed"][]; then?: Changes } = $props();
+  const shift = (both: { before: number; during: number } | null, words: (value: number) => string): string =>
+    both ? `${words(both.before)} → ${words(both.during)}` : UNKNOWN;
+</script>
+
+{#if rows.length}
+  <h3>{title}</h3>
+  <Table label={title} headings={["Who", ">Rate, before and during", ">Round trip", ">Retransmits"]}>
+    {#each rows as row, at (at)}
+      <tr>
+        <td><Owner owner={row} {then} /></td>
+        <td class="number">{shift(row.rate_shift_bps, rate)}</td>
+        <td class="number">{shift(row.rtt_shift_ms, (ms) => `${ms.toFixed(ms < 10 ? 1 : 0)} ms`)}</td>
+        <td class="number">{shift(row.retransmit_shift, percent)}</td>
+      </tr>
+    {/each}
+  </Table>
+{/if}

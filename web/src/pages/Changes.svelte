@@ -1,0 +1,94 @@
+<script lang="ts">
+  import { answer, api } from "../lib/api";
+  import { Asked } from "../lib/asked.svelte";
+  import { place } from "../lib/place.svelte";
+  import { asQuery, spanOf } from "../lib/time";
+  import { command, type Sheet } from "../lib/words";
+  import Answer from "../parts/Answer.svelte";
+  import Pager, { pageOf } from "../parts/Pager.svelte";
+  import SilenceForm from "../parts/SilenceForm.svelte";
+  import SilenceList from "../parts/SilenceList.svelte";
+  import Table from "../parts/Table.svelte";
+  import Title from "../parts/Title.svelte";
+
+  const silences = new Asked(
+    (signal) => answer(api.GET("/api/v1/silences", { signal })),
+    () => true,
+  );
+  const changes = new Asked(
+    (signal) => answer(api.GET("/api/v1/changes", { params: { query: asQuery(place.span("30d")) }, signal })),
+    place.isLive,
+  );
+
+  const sheet = (): Sheet => [
+    ["at", "until", "what", "by", "before", "after"],
+    ...(changes.value?.changes ?? []).map(({ at, what, before, after }) => [
+      at,
+      null,
+      what,
+      null,
+      before.join("; "),
+      after.join("; "),
+    ]),
+    ...(changes.value?.steps ?? []).map(({ at, finding, what }) => [at, null, `${finding} ${what}`, null, null, null]),
+    ...(silences.value?.silences ?? []).map((one) => [
+      one.start,
+      one.end,
+      `${one.id} ${one.scope}: ${one.reason}`,
+      one.by,
+      null,
+      null,
+    ]),
+  ];
+</script>
+
+<Title title="Changes" command={command("silences")} {sheet} />
+<section class="card">
+  <h2>Silences and accepted gaps</h2>
+  <SilenceForm changed={silences.again} />
+  <Answer asked={silences} what="the silences">
+    {#snippet children(got)}
+      <SilenceList silences={pageOf(got.silences, "silences")} changed={silences.again} />
+      <Pager total={got.silences.length} key="silences" />
+      {#if !got.silences.length}<p class="faint">There has been none in 30 days. Add one before planned work.</p>{/if}
+    {/snippet}
+  </Answer>
+</section>
+
+<Answer asked={changes} what="the changes">
+  {#snippet children(got)}
+    <section class="card">
+      <h2>The network's configuration</h2>
+      <p class="faint">{place.during(spanOf(got))}</p>
+      {#if got.changes.length}
+        <Table label="Changes to the configuration" headings={["When", "What", "Before", "After"]}>
+          {#each pageOf(got.changes) as { at, what, before, after }, row (row)}
+            <tr>
+              <td class="whole">{place.stamp(at)}</td>
+              <td>{what}</td>
+              {#each [before, after] as lines, side (side)}
+                <td>
+                  {#each lines as line (line)}<div><code>{line}</code></div>{/each}
+                </td>
+              {/each}
+            </tr>
+          {/each}
+        </Table>
+        <Pager total={got.changes.length} />
+      {:else}
+        <p>No site, switch, link, port or route changed in this range.</p>
+      {/if}
+    </section>
+    <section class="card">
+      <h2>What people did to findings</h2>
+      <dl>
+        {#each pageOf(got.steps, "steps") as { at, finding, what }, row (row)}
+          <dt>{place.stamp(at)}</dt>
+          <dd><a href={place.to("findings", finding)}>{finding}</a> {what}</dd>
+        {/each}
+      </dl>
+      <Pager total={got.steps.length} key="steps" />
+      {#if !got.steps.length}<p>Nobody acknowledged or resolved one in this range.</p>{/if}
+    </section>
+  {/snippet}
+</Answer>

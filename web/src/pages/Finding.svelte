@@ -1,0 +1,199 @@
+<script lang="ts">
+  import Chain from "../host/Chain.svelte";
+  import { answer, api, type Api } from "../lib/api";
+  import { Asked } from "../lib/asked.svelte";
+  import { place } from "../lib/place.svelte";
+  import { around, seconds, spanOf, spanText } from "../lib/time";
+  import { count, type Sheet } from "../lib/words";
+  import { claimsSheet, inOrder } from "../link/books";
+  import Direction from "../link/Direction.svelte";
+  import Answer from "../parts/Answer.svelte";
+  import Badge from "../parts/Badge.svelte";
+  import Lines from "../parts/Lines.svelte";
+  import SilenceForm from "../parts/SilenceForm.svelte";
+  import Title from "../parts/Title.svelte";
+
+  const { name }: { name: string } = $props();
+  const MOMENTS = [
+    ["latest", "Latest"],
+    ["when_paged", "When it paged"],
+    ["when_opened", "When it opened"],
+  ] as const;
+
+  const asked = new Asked(
+    (signal) => answer(api.GET("/api/v1/finding", { params: { query: { id: name, words: place.zone } }, signal })),
+    () => true,
+  );
+  const moment = $derived(MOMENTS.find(([key]) => key === place.query.when && asked.value?.[key])?.[0] ?? "latest");
+  const evidence = $derived(asked.value?.[moment] ?? asked.value?.when_opened);
+  let failure = $state("");
+
+  function turn(step: "acknowledge" | "resolve"): void {
+    failure = "";
+    answer(api.POST(`/api/v1/finding/${step}`, { body: { id: name, by: "dashboard" } })).then(
+      asked.again,
+      (error: Error) => (failure = error.message),
+    );
+  }
+
+  const directionOf = (
+    finding: Api["Finding"],
+    books: Api["Explanation"] | null | undefined,
+  ): Api["Direction"] | undefined =>
+    books?.directions.find((direction) => direction.from === finding.from) ?? inOrder(books?.directions ?? [])[0];
+
+  /** The time of its answer about a host, or else its own. */
+  function hostRange(finding: Api["Finding"], host: string): string {
+    const { start, end } = (host === evidence?.host && evidence.diagnosis) || finding;
+    const span = around(start && end ? spanOf({ start, end }) : spanOf(finding));
+    return spanText({ start: Math.max(span.start, span.end - 86400), end: Math.min(span.end, place.now()) });
+  }
+
+  function linkPage(finding: Api["Finding"]): string {
+    const span = spanOf(evidence?.explanation ?? finding);
+    const range = around(spanOf(finding));
+    return place.to("links", finding.link ?? "", {
+      range: spanText({
+        start: Math.min(range.start, span.start),
+        end: Math.max(Math.min(range.end, place.now()), span.end),
+      }),
+      span: spanText(span),
+    });
+  }
+
+  function scopes({ link, switches, hosts, site }: Api["Finding"]): string[] {
+    const named = (sort: string, names: (string | null)[]): string[] =>
+      names
+        .filter(Boolean)
+        .slice(0, 50)
+        .map((one) => `${sort}:${one}`);
+    return [
+      ...named("link", [link]),
+      ...named("switch", switches),
+      ...named("host", hosts),
+      ...named("site", [site]),
+      "all",
+    ];
+  }
+
+  const sheet = (): Sheet =>
+    evidence?.explanation
+      ? claimsSheet(evidence.explanation)
+      : [["at", "what"], ...(asked.value?.timeline ?? []).map(({ at, what }) => [at, what])];
+</script>
+
+<Title
+  title="Finding {asked.value?.id ?? name}"
+  command={asked.value?.command}
+  text={asked.value?.words?.text}
+  sheet={asked.value && sheet}
+/>
+<Answer {asked} what="the finding">
+  {#snippet children(finding)}
+    {const direction = $derived(directionOf(finding, evidence?.explanation))}
+    <section class="card">
+      <p class="lead">{finding.summary}</p>
+      <p class="row">
+        <Badge state={finding.severity} />
+        <Badge state={finding.state} />
+        <span class="faint">{place.during(spanOf(finding))} · {finding.why}</span>
+      </p>
+      {#if finding.when_paged && finding.when_paged.summary !== finding.summary}
+        <p class="faint">At {place.clock(finding.when_paged.at)} the page said: {finding.when_paged.summary}</p>
+      {/if}
+      <p class="row">
+        {#if finding.link}<a class="button" href={linkPage(finding)}>See it on the link</a>{/if}
+        {#if evidence?.host}
+          <a class="button" href={place.to("hosts", evidence.host, { range: hostRange(finding, evidence.host) })}>
+            See it on {evidence.host}
+          </a>
+        {/if}
+        {#if finding.kind === "blind"}<a class="button" href={place.to("sources")}>See the sources</a>{/if}
+        {#if finding.state === "open"}<button onclick={() => turn("acknowledge")}>Acknowledge</button>{/if}
+        {#if finding.state === "open" || finding.state === "acknowledged"}<button onclick={() => turn("resolve")}>
+            Resolve
+          </button>{/if}
+      </p>
+      {#if failure}<p class="critical" role="alert">Nothing was changed: {failure}</p>{/if}
+      <Lines title="Next" lines={finding.words?.next ?? []} />
+    </section>
+
+    {#if evidence && (direction || evidence.diagnosis)}
+      <section class="card">
+        <div class="row spread">
+          <h2>The answer at {place.clock(evidence.at)}{evidence.host ? `, on ${evidence.host}` : ""}</h2>
+          <div class="row">
+            {#each MOMENTS.filter(([key]) => finding[key]) as [key, title] (key)}
+              <a class="button" href={place.with({ when: key })} aria-current={key === moment}>{title}</a>
+            {/each}
+          </div>
+        </div>
+        {#if direction}
+          <p class="faint">
+            {place.during(spanOf(direction))}{evidence.explanation?.provisional
+              ? " · provisional: reports were missing"
+              : ""}
+          </p>
+          <Direction {direction} />
+        {:else if evidence.diagnosis}
+          <Chain diagnosis={evidence.diagnosis} />
+        {/if}
+      </section>
+    {/if}
+
+    {#if finding.hosts.length || finding.switches.length}
+      <section class="card">
+        <h2>
+          {[
+            finding.switches.length && count(finding.switches.length, "switch", "switches"),
+            finding.hosts.length && count(finding.hosts.length, "host"),
+          ]
+            .filter(Boolean)
+            .join(" and ")}
+        </h2>
+        <p class="row">
+          {#each finding.switches.slice(0, 60) as one (one)}<a href={place.to("sources", undefined, { text: one })}>
+              {one}
+            </a>{/each}
+          {#each finding.hosts.slice(0, 60) as host (host)}<a
+              href={place.to("hosts", host, { range: hostRange(finding, host) })}
+            >
+              {host}
+            </a>{/each}
+        </p>
+        {#if finding.cause}
+          <p>
+            <a href={place.to("hosts", undefined, { cause: finding.cause, by: "image" })}>
+              Set them against the unaffected hosts
+            </a>
+          </p>
+        {/if}
+      </section>
+    {/if}
+
+    <div class="columns">
+      <section class="card">
+        <h2>Timeline</h2>
+        <dl>
+          {#each [{ at: finding.start, what: "began" }, ...finding.timeline].sort((a, b) => seconds(a.at) - seconds(b.at)) as step, at (at)}
+            <dt>{place.stamp(step.at).slice(5)}</dt>
+            <dd>{step.what}</dd>
+          {/each}
+        </dl>
+      </section>
+      <section class="card">
+        <h2>Keep it from paging</h2>
+        <SilenceForm scopes={scopes(finding)} changed={asked.again} />
+        {#if finding.link && (finding.kind === "gap" || finding.kind === "overclaimed")}
+          {const bits = $derived((Math.abs(direction?.unclaimed_bytes ?? 0) * 8) / (direction?.seconds || 1))}
+          <h3>Or accept it as known</h3>
+          <SilenceForm
+            scopes={[`link:${finding.link}`]}
+            gap={{ from: finding.from, megabits: Math.ceil((bits * 1.5) / 1e6) }}
+            changed={asked.again}
+          />
+        {/if}
+      </section>
+    </div>
+  {/snippet}
+</Answer>

@@ -1,0 +1,142 @@
+<script lang="ts">
+  import { answer, api, type Api } from "../lib/api";
+  import { Asked } from "../lib/asked.svelte";
+  import { place } from "../lib/place.svelte";
+  import { asQuery, seconds, spanOf, spanText } from "../lib/time";
+  import { command, number, share, someOf, spaced, type Sheet } from "../lib/words";
+  import Answer from "../parts/Answer.svelte";
+  import Badge from "../parts/Badge.svelte";
+  import Filter from "../parts/Filter.svelte";
+  import Meter from "../parts/Meter.svelte";
+  import Opening from "../parts/Opening.svelte";
+  import Pager, { offsetOf, PAGE, pageOf } from "../parts/Pager.svelte";
+  import Table from "../parts/Table.svelte";
+  import Title from "../parts/Title.svelte";
+
+  const by = $derived(place.query.by ?? "image");
+
+  function load(offset: number, limit: number, signal?: AbortSignal) {
+    const { cause, text } = place.query;
+    const query = { ...asQuery(place.span("7d")), cause, by, name: text, offset, limit, words: place.zone };
+    return answer(api.GET("/api/v1/hosts", { params: { query }, signal }));
+  }
+  const asked = new Asked((signal) => load(offsetOf(), PAGE, signal), place.isLive);
+
+  /** Harm before warnings, and then the latest. */
+  const worst = ({ causes }: Api["HostRow"]): Api["Occurrence"] | undefined =>
+    causes.toSorted((a, b) => Number(a.warning) - Number(b.warning) || seconds(b.end) - seconds(a.end))[0];
+
+  /** A host's page, at the time of its trouble or of its end. */
+  function page(host: Api["HostRow"]): string {
+    const had = worst(host);
+    const last = had
+      ? seconds(had.end) + 60
+      : host.state === "reporting" || !host.last_seen
+        ? undefined
+        : seconds(host.last_seen);
+    const end = last && Math.min(last, place.now());
+    return place.to("hosts", host.name, { range: end ? spanText({ start: end - 300, end }) : undefined });
+  }
+
+  const sheet = async (): Promise<Sheet> => [
+    ["host", "agent", "last_seen", by, "causes", "at_risk_of"],
+    ...(await load(0, 1e6)).hosts.map(({ name, state, last_seen, facts, causes }) => [
+      name,
+      state,
+      last_seen,
+      facts[by],
+      ...[false, true].map((warning) =>
+        causes
+          .filter((had) => had.warning === warning)
+          .map((had) => had.cause)
+          .join(" "),
+      ),
+    ]),
+  ];
+</script>
+
+<Title
+  title="Hosts"
+  command={command(
+    "hosts",
+    place.range && spanText(place.span("")),
+    place.query.cause && `--cause=${place.query.cause}`,
+    `--by=${by}`,
+  )}
+  text={asked.value?.words?.text}
+  {sheet}
+/>
+<Answer {asked} what="the hosts">
+  {#snippet children(got)}
+    <Opening words={got.words} />
+    <p class="faint">
+      {place.during(spanOf(got))}{got.provisional
+        ? " · provisional: the latest reports are still being worked through"
+        : ""}
+    </p>
+    {#if got.total}
+      <section class="card">
+        <div class="row spread">
+          <h2>Affected against unaffected</h2>
+          <div class="row">
+            <Filter label="Cause" key="cause" none="any" choices={got.causes} />
+            <Filter label="By" key="by" none="image" choices={got.labels.filter((label) => label !== "image")} />
+          </div>
+        </div>
+        <Table
+          label="Groups of hosts"
+          headings={[spaced(by), ">Affected", ">At risk", ">Unaffected", ">Share affected", "Such as"]}
+        >
+          {#each pageOf(got.groups, "groups") as { value, affected, at_risk, unaffected } (value)}
+            <tr>
+              <th>{value ?? "(not set)"}</th>
+              <td class={["number", { critical: affected.length }]}>{number(affected.length)}</td>
+              <td class="number">{number(at_risk.length)}</td>
+              <td class="number">{number(unaffected)}</td>
+              <td class="number">
+                <Meter share={share(affected.length, affected.length + at_risk.length + unaffected)} />
+              </td>
+              <td>{someOf([...affected, ...at_risk])}</td>
+            </tr>
+          {/each}
+        </Table>
+        <Pager total={got.groups.length} key="groups" />
+        {#if got.unchecked}<p class="faint">
+            Not counted: {number(got.unchecked)} whose agents do not look for causes.
+          </p>{/if}
+      </section>
+
+      <section class="card">
+        <div class="row spread">
+          <h2>Hosts, ended ones too</h2>
+          <Filter label="Name" key="text" />
+        </div>
+        <Table label="Hosts" headings={["Host", "Agent", `Its ${spaced(by)}`, "Causes", "Last"]}>
+          {#each got.hosts as host (host.name)}
+            {const had = $derived(worst(host))}
+            <tr>
+              <td class="whole"><a href={page(host)}>{host.name}</a></td>
+              <td><Badge state={host.state} label={host.state === "stopped" ? "ended" : undefined} /></td>
+              <td>{host.facts[by] ?? ""}</td>
+              <td>
+                <div class="row">
+                  {#each host.causes.filter((one) => !one.warning || !host.causes.some((other) => other.cause === one.cause && !other.warning)) as one (one.cause)}
+                    <Badge
+                      state={one.warning ? "warning" : "critical"}
+                      label="{one.warning ? 'at risk of ' : ''}{spaced(one.cause)}"
+                    />
+                  {:else}
+                    <span class="faint">{Object.keys(host.facts).length ? "none" : "not checked"}</span>
+                  {/each}
+                </div>
+              </td>
+              <td class="whole">{had ? place.stamp(had.end).slice(5) : ""}</td>
+            </tr>
+          {/each}
+        </Table>
+        {#if !got.matched}<p>No host matches. <a href={place.to("hosts")}>Clear the filters</a></p>{/if}
+        <Pager total={got.matched} />
+      </section>
+    {/if}
+  {/snippet}
+</Answer>

@@ -1,0 +1,114 @@
+<script lang="ts">
+  import { answer, api, type Api } from "../lib/api";
+  import { Asked } from "../lib/asked.svelte";
+  import { place } from "../lib/place.svelte";
+  import { shell } from "../lib/shell.svelte";
+  import { asQuery, spanOf, spanText } from "../lib/time";
+  import { arrow, command, count, duration, percent, rate, type Sheet } from "../lib/words";
+  import Answer from "../parts/Answer.svelte";
+  import Badge from "../parts/Badge.svelte";
+  import Filter from "../parts/Filter.svelte";
+  import Meter from "../parts/Meter.svelte";
+  import Pager, { offsetOf, PAGE } from "../parts/Pager.svelte";
+  import Table from "../parts/Table.svelte";
+  import Title from "../parts/Title.svelte";
+
+  const SORTS = { Link: "name", State: "concern", Load: "load", Full: "full", Loss: "loss", Gap: "gap" } as const;
+  const sort = $derived(Object.values(SORTS).find((known) => known === place.query.sort) ?? "concern");
+
+  function load(offset: number, limit: number, signal?: AbortSignal): Promise<Api["LinkList"]> {
+    const { site, role, text, accepted } = place.query;
+    const time = place.range ? asQuery(place.span("")) : {};
+    const query = { ...time, site, role, text, accepted: Boolean(accepted), sort, offset, limit };
+    return answer(api.GET("/api/v1/link-list", { params: { query }, signal }));
+  }
+  const links = new Asked((signal) => load(offsetOf(), PAGE, signal), place.isLive);
+
+  const FIELDS = [
+    "from",
+    "to",
+    "condition",
+    "verdict",
+    "measured_bps",
+    "capacity_bps",
+    "load",
+    "full_seconds",
+    "loss",
+    "gap_bps",
+    "named_share",
+  ] as const;
+  const sheet = async (): Promise<Sheet> => [
+    ["link", ...FIELDS],
+    ...(await load(0, 1e6)).links.flatMap((link) =>
+      link.ways.map((way) => [link.link, ...FIELDS.map((field) => way[field])]),
+    ),
+  ];
+</script>
+
+<Title title="Links" command={command("links", place.range && spanText(place.span("")))} {sheet} />
+<section class="card">
+  <div class="row">
+    <Filter label="Name or port" key="text" />
+    <Filter label="Site" key="site" choices={shell.overview?.sites ?? []} />
+    <Filter label="Role" key="role" choices={["wan", "host", "agent", "appliance", "uplink", "mirror", "other"]} />
+    <label>
+      <input
+        type="checkbox"
+        checked={Boolean(place.query.accepted)}
+        onchange={(event) => place.change({ accepted: event.currentTarget.checked ? "yes" : undefined })}
+      /> Show accepted gaps
+    </label>
+  </div>
+  <Answer asked={links} what="the links">
+    {#snippet children(list)}
+      <p class="faint">
+        {count(list.matched, "link")}, each by its {sort === "name" || sort === "concern"
+          ? "worse or busier"
+          : "higher"} direction.
+        {place.during(spanOf(list))}.
+        {#if list.accepted}{count(list.accepted, "accepted gap")} hidden.{/if}
+      </p>
+      {#if list.only_wan}
+        <p class="notice">
+          Over this range only links between sites are listed, from five-minute sums.
+          {#if place.range}<a href={place.with({ range: undefined })}>Show all links as they are now</a>{/if}
+        </p>
+      {/if}
+      {#if list.links.length}
+        <Table
+          label="Links"
+          headings={["Link", "Direction", "State", ">Rate", ">Load", ">Full", ">Loss", ">Gap", ">Named"]}
+          sorts={SORTS}
+          sorted={sort}
+        >
+          {#each list.links as link (link.link)}
+            {const way = $derived(link.ways[0])}
+            {#if way}
+              <tr>
+                <td class="whole"><a href={place.to("links", link.link)}>{link.link}</a></td>
+                <td class="whole">{arrow(way.way)}</td>
+                <td class="whole" title={way.reason}>
+                  <Badge state={way.condition} />
+                  {#if way.verdict !== way.condition}<Badge state={way.verdict} />{/if}
+                </td>
+                <td class="number">{rate(way.measured_bps)}</td>
+                <td class="number"><Meter share={way.load} /></td>
+                <td class="number">{duration(way.full_seconds)}</td>
+                <td class="number">{percent(way.loss)}</td>
+                <td class="number">{way.gap_bps === 0 ? "none" : rate(way.gap_bps)}</td>
+                <td class="number">{percent(way.named_share)}</td>
+              </tr>
+            {/if}
+          {/each}
+        </Table>
+      {:else if list.total}
+        <p>No link matches. <a href={place.to("links")}>Clear the filters</a></p>
+      {:else}
+        <p>
+          No link is configured. Add a <code>[[link]]</code> with its two ends, or search for any port as SWITCH:PORT.
+        </p>
+      {/if}
+      <Pager total={list.matched} />
+    {/snippet}
+  </Answer>
+</section>

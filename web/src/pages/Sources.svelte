@@ -1,0 +1,199 @@
+<script lang="ts">
+  import { cpu, hooks, memory } from "../host/agents";
+  import { answer, api, type Api } from "../lib/api";
+  import { Asked } from "../lib/asked.svelte";
+  import { place } from "../lib/place.svelte";
+  import { shell } from "../lib/shell.svelte";
+  import { asQuery, seconds, spanOf } from "../lib/time";
+  import { command, duration, number, percent, share, UNKNOWN, volume, type Sheet } from "../lib/words";
+  import Answer from "../parts/Answer.svelte";
+  import Badge from "../parts/Badge.svelte";
+  import Filter from "../parts/Filter.svelte";
+  import Pager, { offsetOf, PAGE, pageOf } from "../parts/Pager.svelte";
+  import Table from "../parts/Table.svelte";
+  import Title from "../parts/Title.svelte";
+  import Welcome from "../parts/Welcome.svelte";
+
+  const load = (offset: number, limit: number, signal?: AbortSignal): Promise<Api["Status"]> =>
+    answer(api.GET("/api/v1/status", { params: { query: { name: place.query.text, offset, limit } }, signal }));
+  const asked = new Asked(
+    (signal) => load(offsetOf(), PAGE, signal),
+    () => true,
+  );
+  const coverage = new Asked((signal) =>
+    answer(api.GET("/api/v1/coverage", { params: { query: asQuery(place.span("5m")) }, signal })),
+  );
+
+  const ago = (at: string | null): string => (at ? `${duration(shell.now - seconds(at))} ago` : "never");
+  const offset = (behind: number | null): string =>
+    behind === null ? UNKNOWN : `${behind > 0 ? "−" : "+"}${Math.abs(behind).toFixed(2)} s`;
+
+  async function sheet(): Promise<Sheet> {
+    const { switches, agents } = await load(0, 1e6);
+    return [
+      ["kind", "name", "state", "last_seen", "clock_offset_seconds", "version_or_profile", "problems"],
+      ...switches.map((one) => [
+        "switch",
+        one.name,
+        one.state,
+        one.last_seen,
+        one.clock_offset_seconds,
+        one.profile,
+        one.error,
+      ]),
+      ...agents.map((one) => [
+        "agent",
+        one.name,
+        one.state,
+        one.last_seen,
+        one.clock_offset_seconds,
+        one.version,
+        one.problems.join("; "),
+      ]),
+    ];
+  }
+</script>
+
+{#snippet heard(source: Api["SwitchStatus"] | Api["AgentStatus"])}
+  <td><Badge state={source.state} /></td>
+  <td class="number">{ago(source.last_seen)}</td>
+  <td class="number">{offset(source.clock_offset_seconds)}</td>
+{/snippet}
+
+<Title title="Sources" command={command("status")} {sheet} />
+<Answer {asked} what="the sources">
+  {#snippet children(status)}
+    <section class="card">
+      <h2>The server</h2>
+      <dl>
+        <dt>Release</dt>
+        <dd>{status.version}, with windows of {duration(status.window_seconds)}</dd>
+        <dt>Latest report</dt>
+        <dd>{ago(shell.overview?.data_until ?? null)}</dd>
+        <dt>Findings</dt>
+        <dd>
+          looked for {ago(status.looked_at)}
+          {#if status.look_error}<Badge state="failed" /> {status.look_error}{/if}
+        </dd>
+        <dt>Database</dt>
+        <dd>{volume(status.database_bytes)}; samples are kept {duration(status.retention_seconds)}</dd>
+        {#if !status.pages}
+          <dt>Paging</dt>
+          <dd>
+            Findings only say that they would have paged. Set <code>routing_key_file</code> under
+            <code>[pagerduty]</code>.
+          </dd>
+        {:else if !status.deliveries.some(({ target }) => target === "pagerduty")}
+          <dt>Paging</dt>
+          <dd>Nothing has been sent yet. Try it with <code>reconcile test-page</code>.</dd>
+        {/if}
+        {#each status.deliveries as { target, last_delivered, waiting, refused, error } (target)}
+          <dt>To {target}</dt>
+          <dd>
+            last delivered {ago(last_delivered)}; {waiting} waiting, {refused} refused {#if error}<Badge
+                state="failed"
+              />
+              {error}{/if}
+          </dd>
+        {/each}
+        {#if status.heartbeat_error}<dt>Heartbeat</dt>
+          <dd><Badge state="failed" /> {status.heartbeat_error}</dd>{/if}
+      </dl>
+    </section>
+
+    <p><Filter label="Name" key="text" /></p>
+    <section class="card">
+      <h2>Switches: {number(status.switches.length)}</h2>
+      {#if status.switches.length}
+        <Table
+          label="Switches"
+          headings={[
+            "Switch",
+            "State",
+            ">Last seen",
+            ">Clock",
+            "Site",
+            ">Ports",
+            "Profile",
+            ">Counters up to",
+            ">Framing",
+          ]}
+        >
+          {#each pageOf(status.switches, "switches") as one (one.name)}
+            <tr>
+              <td>
+                <a class="whole" href={place.to("links", undefined, { text: `${one.name}:` })}>{one.name}</a>
+                {#if one.error}<div class="critical">{one.address}: {one.error}</div>{/if}
+              </td>
+              {@render heard(one)}
+              <td>{one.site}</td>
+              <td class="number">{number(one.ports)}</td>
+              <td>{one.profile}</td>
+              <td class="number">{duration(one.cache_age_seconds)} old</td>
+              <td class="number">{one.framing_bytes} B</td>
+            </tr>
+          {/each}
+        </Table>
+        <Pager total={status.switches.length} key="switches" />
+      {/if}
+    </section>
+
+    <section class="card">
+      <h2>Agents: {number(status.agents_matched)}</h2>
+      {#if status.agents.length}
+        <Table
+          label="Agents"
+          headings={["Host", "State", ">Last seen", ">Clock", "Version", "Hooks", ">Spooled", ">CPU", ">Memory"]}
+        >
+          {#each status.agents as one (one.name)}
+            <tr>
+              <td>
+                <a class="whole" href={place.to("hosts", one.name)}>{one.name}</a>
+                {#each one.problems as problem, at (at)}<div class="critical">{problem}</div>{/each}
+              </td>
+              {@render heard(one)}
+              <td>{one.version || UNKNOWN}</td>
+              <td>{hooks(one)}</td>
+              <td class="number">{number(one.spooled_reports)}</td>
+              <td class="number">{cpu(one)}</td>
+              <td class="number">{memory(one)}</td>
+            </tr>
+          {/each}
+        </Table>
+      {/if}
+      <Pager total={status.agents_matched} />
+    </section>
+  {/snippet}
+</Answer>
+
+{#if shell.overview?.switches.total}
+  <section class="card">
+    <h2>Where to add agents next</h2>
+    <Answer asked={coverage} what="the ports without agents">
+      {#snippet children(got)}
+        <p class="faint">
+          {number(got.ports_with_agents)} of {number(got.ports)} edge ports have an agent, and carry {percent(
+            share(got.bytes_with_agents, got.bytes),
+          )} of the bytes. {place.during(spanOf(got))}.
+        </p>
+        {#if got.openings.length}
+          <Table label="Ports without agents" headings={["Port", "On it", ">Unnamed", ">In gaps between sites"]}>
+            {#each got.openings.slice(0, 20) as { port, name, role, team, unnamed_bytes, gap_bytes } (port)}
+              <tr>
+                <td><a href={place.to("links", port)}>{port}</a></td>
+                <td>
+                  {[name, role === "appliance" && "an appliance, which cannot have one", team && `team ${team}`]
+                    .filter(Boolean)
+                    .join("; ")}
+                </td>
+                <td class="number">{volume(unnamed_bytes)}</td>
+                <td class="number">{volume(gap_bytes)}</td>
+              </tr>
+            {/each}
+          </Table>
+        {/if}
+      {/snippet}
+    </Answer>
+  </section>
+{/if}
+{#if shell.overview}<Welcome overview={shell.overview} />{/if}

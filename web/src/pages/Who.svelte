@@ -1,0 +1,150 @@
+<script lang="ts">
+  import { answer, api } from "../lib/api";
+  import { Asked } from "../lib/asked.svelte";
+  import { place } from "../lib/place.svelte";
+  import { asQuery, spanOf, spanText } from "../lib/time";
+  import { command, count, rate, share, someOf, spaced, volume, type Sheet } from "../lib/words";
+  import Squeezed from "../link/Squeezed.svelte";
+  import Answer from "../parts/Answer.svelte";
+  import Badge from "../parts/Badge.svelte";
+  import Bars from "../parts/Bars.svelte";
+  import Lines from "../parts/Lines.svelte";
+  import Meter from "../parts/Meter.svelte";
+  import Opening from "../parts/Opening.svelte";
+  import Owner from "../parts/Owner.svelte";
+  import Pager, { pageOf } from "../parts/Pager.svelte";
+  import Table from "../parts/Table.svelte";
+  import Title from "../parts/Title.svelte";
+
+  const { name }: { name: string } = $props();
+  const USUAL = "1h";
+
+  const asked = new Asked((signal) => {
+    const query = { name, ...asQuery(place.span(USUAL)), words: place.zone };
+    return answer(api.GET("/api/v1/who", { params: { query }, signal }));
+  }, place.isLive);
+
+  const hosts = $derived(
+    (asked.value?.hosts ?? []).toSorted(
+      (a, b) => b.causes.length - a.causes.length || Number(Boolean(b.odd)) - Number(Boolean(a.odd)),
+    ),
+  );
+  const most = $derived(hosts.reduce((most, host) => Math.max(most, ...host.bps.map((value) => value ?? 0)), 0));
+
+  const sheet = (): Sheet => [
+    ["host", "rx_bytes", "tx_bytes", "causes", "odd"],
+    ...hosts.map((one) => [
+      one.host,
+      one.rx_bytes,
+      one.tx_bytes,
+      one.causes.map(({ cause }) => cause).join(" "),
+      one.odd,
+    ]),
+  ];
+</script>
+
+<Title
+  title={name.replace(/^(user|program|job|pod|container|unit):/, "$1 ")}
+  command={command("who", name, spanText(place.span(USUAL)))}
+  text={asked.value?.words?.text}
+  sheet={asked.value && sheet}
+/>
+<Answer {asked} what="this user or job" section="who">
+  {#snippet children(who)}
+    <Opening words={who.words} />
+    <p class="faint">{place.during(spanOf(who))}{who.from_rollups ? " · from five-minute sums" : ""}</p>
+    <p class="row">
+      <span class="faint">Is</span>
+      {#each who.owners.slice(0, 5) as owner, at (at)}<span><Owner {owner} /></span>{/each}
+    </p>
+
+    <div class="columns">
+      <section class="card">
+        <h2>Links</h2>
+        {#if who.links.length}
+          <Table label="Links" headings={["Link", "From", "State", ">Volume", ">Share"]}>
+            {#each who.links.slice(0, 50) as used (used.link + used.from)}
+              <tr>
+                <td class="whole"><a href={place.to("links", used.link)}>{used.link}</a></td>
+                <td>{used.from}</td>
+                <td><Badge state={used.condition} /></td>
+                <td class="number" data-bytes={used.bytes}>{volume(used.bytes)}</td>
+                <td class="number">
+                  <Meter share={share(used.bytes, Math.max(used.measured_bytes ?? NaN, used.bytes))} />
+                </td>
+              </tr>
+            {/each}
+          </Table>
+        {:else}
+          <p>None of its bytes was seen on a link between sites.</p>
+        {/if}
+      </section>
+      <section class="card">
+        <h2>Filers and other peers</h2>
+        {#if who.peers.length}
+          <Table label="Peers" headings={["Peer", ">Volume"]}>
+            {#each who.peers as { peer, bytes } (peer)}<tr>
+                <td>{peer}</td><td class="number">{volume(bytes)}</td>
+              </tr>{/each}
+          </Table>
+        {:else}
+          <p>None is known.</p>
+        {/if}
+      </section>
+    </div>
+
+    {#each who.links.filter((used) => used.was_squeezed.length || used.squeezed.length) as used (used.link + used.from)}
+      <section class="card">
+        <h2>Harm on {used.link}</h2>
+        <Squeezed
+          title="It was squeezed{used.squeezed_by.length ? ` by ${someOf(used.squeezed_by)}` : ''}"
+          rows={used.was_squeezed}
+        />
+        <Squeezed title="It squeezed" rows={used.squeezed} />
+      </section>
+    {/each}
+
+    <section class="card">
+      <h2>
+        {count(who.host_count, "host")} <span class="faint">each chart is of the whole range, up to {rate(most)}</span>
+      </h2>
+      <Table label="Hosts" headings={["Host", "Rate by time", ">In", ">Out", "Stands out"]}>
+        {#each pageOf(hosts) as used (used.host)}
+          <tr>
+            <td class="whole"><a href={place.to("hosts", used.host)}>{used.host}</a></td>
+            <td class="chart">
+              {#if used.bps.length}<Bars values={used.bps} {most} label="The rate on {used.host} by time" />{/if}
+            </td>
+            <td class="number">{volume(used.rx_bytes)}</td>
+            <td class="number">{volume(used.tx_bytes)}</td>
+            <td>
+              {#each used.causes.slice(0, 1) as { cause } (cause)}<Badge
+                  state="critical"
+                  label={spaced(cause)}
+                />{/each}
+              {#if used.odd}<Badge state="warning" label="odd one" /> <span class="faint">{used.odd}</span>{/if}
+            </td>
+          </tr>
+        {/each}
+      </Table>
+      <Pager total={hosts.length} />
+      <Lines title="Checked" lines={who.checked} />
+      <Lines title="Not seen" lines={who.blind} />
+    </section>
+
+    <details class="card">
+      <summary><strong>A summary to forward</strong></summary>
+      <pre>{who.words?.text}</pre>
+    </details>
+  {/snippet}
+</Answer>
+
+<style>
+  .chart {
+    width: 42%;
+    vertical-align: middle;
+  }
+  td {
+    vertical-align: middle;
+  }
+</style>

@@ -1,0 +1,34 @@
+import assert from "node:assert/strict";
+import { after, test } from "node:test";
+import { launch, open, seriousAxeFindings, visit } from "./browser.js";
+
+const browser = await launch();
+after(() => browser.close());
+
+test("each page of an empty installation says what to do, and none claims to be simulated", async () => {
+  const page = await open(browser);
+  for (const [address, words] of [
+    ["/", /Add the first agent.*reconcile-agent run --server http:\/\/127.*Add the first switch.*\[\[switch\]\]/s],
+    ["/links", /No link is configured. Add/],
+    ["/hosts", /No agent reported.*Start one/],
+    ["/reports", /none yet/],
+    ["/reports/today", /No data/],
+    ["/sources", /Add the first switch/],
+    ["/changes", /Add one before planned work/],
+  ]) {
+    await visit(page, address);
+    assert.match(await page.innerText("main"), words);
+    assert.doesNotMatch(await page.innerText("header"), /Simulated/);
+    assert.deepEqual([...page.troubles, ...(await seriousAxeFindings(page))], [], address);
+  }
+});
+
+test("a server that stops answering is said to have, and the page recovers by itself", async () => {
+  const page = await open(browser);
+  await page.route("**/api/**", (route) => route.abort());
+  await page.goto("/sources");
+  await page.getByText(/does not answer; check that reconcile serve/).waitFor();
+  await page.getByText("No answer from the server").waitFor();
+  await page.unroute("**/api/**");
+  await page.getByText("The server", { exact: true }).waitFor();
+});

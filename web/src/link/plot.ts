@@ -161,7 +161,7 @@ function nameLayers(plot: uPlot, { chart, labels, start, step }: Picture): void 
 }
 
 function drawMarks(plot: uPlot, { chart, changes }: Picture): void {
-  const { ctx, bbox, x, y, write, line } = pen(plot);
+  const { bbox, x, y, write, line } = pen(plot);
   const [right, bottom] = [bbox.left + bbox.width, bbox.top + bbox.height];
   if (chart.capacity_bps) {
     const isShown = chart.capacity_bps < ceiling(chart);

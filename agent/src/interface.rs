@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use ledger::fold::Owners;
 use ledger::owner::{Kind, Owner};
-use ledger::ports::PortSample;
+use ledger::ports::{Mac, PortSample};
 use ledger::report::{Claim, InterfaceReport, Peer};
 use ledger::residue::{Residue, Silence, between};
 use ledger::sorting::{Count, Sorter};
@@ -37,6 +37,7 @@ pub struct Interface {
     pub hooked: Hooked,
     /// Those of the device and of all that are stacked on it.
     pub addresses: Vec<IpAddr>,
+    pub mac: Option<Mac>,
     /// If not, this is its last window.
     pub wanted: bool,
     /// The hook came back only after this window had begun.
@@ -73,6 +74,7 @@ impl Interface {
             driver: Driver::default(),
             hooked,
             addresses,
+            mac: None,
             wanted: true,
             catching_up: false,
             last: first,
@@ -131,7 +133,7 @@ impl Interface {
             samples.push(now.sample);
             (self.last, self.reported) = (now, true);
         }
-        InterfaceReport { name: self.name.clone(), addresses: self.own_addresses(), samples, claims }
+        InterfaceReport { name: self.name.clone(), addresses: self.own_addresses(), samples, claims, mac: self.mac }
     }
 }
 

@@ -99,6 +99,7 @@ fn while_down(state: &State, sampler: &Sampler) -> Option<HostReport> {
             name: name.into(),
             addresses: sampler.addresses(name),
             samples: vec![*then, now],
+            mac: None,
             claims,
         })
     });

@@ -232,6 +232,7 @@ impl Sampler {
             let stack = stacking::with_uppers(&links, index);
             let own = addresses.iter().filter(|(device, _)| stack.contains(device));
             interface.addresses = own.map(|(_, address)| address.addr()).collect();
+            interface.mac = links.iter().find(|link| link.index == index).and_then(|link| link.mac);
             interface.wanted = wanted.contains(&index);
         }
         Ok(())

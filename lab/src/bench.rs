@@ -218,6 +218,8 @@ pub fn bench(only: &str) -> Result<()> {
         ("live flows", live_flows as fn() -> _),
         ("sampling a recording", sampling::recorded),
         ("sampling live", sampling::live),
+        ("switches: decoding", crate::streams::decoding),
+        ("switches: streams", crate::streams::thousand),
         ("large fleet", crate::scale::bench),
     ];
     parts.into_iter().filter(|(title, _)| title.contains(only)).try_for_each(|(_, part)| part())

@@ -44,6 +44,16 @@ enum Command {
         #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u64).range(1..=10_000))]
         percent: u64,
     },
+    /// Feed the gNMI and SNMP decoders with seeded random and damaged input. A debug build also catches overflows
+    Fuzz {
+        #[arg(default_value_t = 1_000_000)]
+        cases: u64,
+        #[arg(long, default_value_t = 0)]
+        first_seed: u64,
+    },
+    /// Read this many switches at one address as the server does, and store nothing
+    #[command(hide = true)]
+    Collect { address: String, switches: usize },
     /// Remove what labs that were killed have left behind
     Clean,
     /// Serve a namespace's Ethernet* ports over gNMI
@@ -68,6 +78,10 @@ fn run(command: Command) -> Result<()> {
         Command::Bench { only } => waiting::catch_interrupts().and_then(|()| lab::bench::bench(&only))?,
         Command::Soak { seconds } => waiting::catch_interrupts().and_then(|()| lab::faults::soak(seconds))?,
         Command::Verdicts { only, first_seed, percent } => trials::table(&only, first_seed, percent)?,
+        Command::Fuzz { cases, first_seed } => {
+            println!("{cases} cases gave {} ports.", lab::fuzz::fuzz(first_seed..first_seed + cases)?)
+        }
+        Command::Collect { address, switches } => lab::streams::collect(&address, switches)?,
         Command::Clean => sandbox::sweep(),
         Command::Target { listen, namespace } => lab::target::serve(listen, &namespace)?,
         Command::Janitor { folder } => {

@@ -44,6 +44,8 @@ pub fn upload(agents_url: &str, host: &str, reports: impl IntoIterator<Item = Ho
 
 pub struct Server<'a> {
     sandbox: &'a Sandbox,
+    /// Whose loopback it listens on, if not the caller's.
+    node: Option<&'a str>,
     pub process: Running,
     pub url: String,
     pub agents_url: String,
@@ -52,21 +54,27 @@ pub struct Server<'a> {
 impl<'a> Server<'a> {
     /// With one-second windows, agents on a Unix socket and a private PostgreSQL. `rest` continues the configuration.
     pub fn start(sandbox: &'a Sandbox, listen: &str, rest: &str) -> Result<Self> {
+        Self::start_with(sandbox, &Self::configuration(sandbox, listen, rest))
+    }
+
+    pub fn configuration(sandbox: &Sandbox, listen: &str, rest: &str) -> String {
         let socket = sandbox.folder.join("agents.sock");
-        Self::start_with(
-            sandbox,
-            &format!("listen = \"{listen}\"\nagent_listen = \"unix:{}\"\nwindow = \"1s\"\n{rest}", socket.display()),
-        )
+        format!("listen = \"{listen}\"\nagent_listen = \"unix:{}\"\nwindow = \"1s\"\n{rest}", socket.display())
     }
 
     pub fn start_with(sandbox: &'a Sandbox, configuration: &str) -> Result<Self> {
+        Self::start_on(sandbox, None, configuration)
+    }
+
+    pub fn start_on(sandbox: &'a Sandbox, node: Option<&'a str>, configuration: &str) -> Result<Self> {
         let path = sandbox.folder.join("reconcile.toml");
         fs::write(&path, configuration)?;
-        let serve = sandbox.launch(binary("reconcile")?).args("serve --config").arg(path);
+        let serve =
+            node.into_iter().fold(sandbox.launch(binary("reconcile")?), Launch::on).args("serve --config").arg(path);
         let mut process = serve.arg("--data-dir").arg(Self::data_dir(sandbox)).start()?;
         let line = process.await_line("listening on ")?;
         let (url, agents_url) = line.split_once(", and for agents on ").context("the server named no addresses")?;
-        Ok(Self { sandbox, process, url: url.into(), agents_url: agents_url.into() })
+        Ok(Self { sandbox, node, process, url: url.into(), agents_url: agents_url.into() })
     }
 
     pub fn data_dir(sandbox: &Sandbox) -> PathBuf {
@@ -106,7 +114,12 @@ impl<'a> Server<'a> {
     }
 
     fn question(&self, arguments: &str) -> Result<Running> {
-        self.sandbox.launch(binary("reconcile")?).args(arguments).env("RECONCILE_SERVER", &self.url).start()
+        self.node
+            .into_iter()
+            .fold(self.sandbox.launch(binary("reconcile")?), Launch::on)
+            .args(arguments)
+            .env("RECONCILE_SERVER", &self.url)
+            .start()
     }
 
     /// Waits until this many switches and agents are reporting.

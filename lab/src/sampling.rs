@@ -17,7 +17,7 @@ use crate::{bench, rack, usage};
 const RECORDED_SECONDS: u32 = 600;
 const LIVE_SECONDS: u32 = 60;
 const CGROUPS: u32 = 240;
-const EXPORTER: &str = "target/node-exporter/usr/bin/prometheus-node-exporter";
+const EXPORTER: &str = "target/unpacked/usr/bin/prometheus-node-exporter";
 /// Those that read what the agent reads.
 const COLLECTORS: [&str; 8] = ["cpu", "softnet", "schedstat", "ethtool", "netdev", "qdisc", "netstat", "cgroups"];
 

@@ -237,3 +237,19 @@ impl Drop for Sandbox {
         self.janitor.wait().ok();
     }
 }
+
+impl Sandbox {
+    /// Something that `scripts/install` has put under `target/`.
+    pub fn installed(path: &str) -> Result<PathBuf> {
+        let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../target").join(path);
+        anyhow::ensure!(path.exists(), "{} is missing; run `scripts/install test`", path.display());
+        Ok(path)
+    }
+
+    /// One of the Python programs that stand in for other people's.
+    pub fn peer(&self, script: &str) -> Result<Launch<'_>> {
+        Ok(self
+            .launch(Self::installed("venv/bin/python")?)
+            .arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("peers").join(script)))
+    }
+}

@@ -34,7 +34,7 @@ struct Target(Arc<Mutex<rtnetlink::Handle>>);
 
 /// A port's name, and its leaves by their paths below `interface`.
 fn leaves(link: &LinkMessage, queue_drops: u64) -> (&str, Vec<(String, Value)>) {
-    let word = |text: &str| Value::StringVal(text.into());
+    let word = |text: &str| Value::StringVal(text.to_owned().into());
     let up = link.header.flags.contains(LinkFlags::LowerUp);
     // The speed that veth reports.
     let mut leaves = vec![
@@ -74,7 +74,7 @@ fn encode(value: Value, encoding: Encoding) -> Value {
         // RFC 7951 writes 64-bit numbers as strings.
         Value::UintVal(number) if encoding == Encoding::JsonIetf => format!("\"{number}\""),
         Value::UintVal(number) => number.to_string(),
-        Value::StringVal(text) => format!("\"{text}\""),
+        Value::StringVal(text) => serde_json::json!(String::from_utf8_lossy(text)).to_string(),
         _ => return value,
     };
     match encoding {
@@ -86,10 +86,11 @@ fn encode(value: Value, encoding: Encoding) -> Value {
 
 /// Whether `leaf` is at or under `wanted`.
 fn is_under(wanted: &[PathElem], leaf: &[&PathElem]) -> bool {
-    let same = |wanted: &str, actual: &str| wanted == "*" || wanted == actual;
+    let same = |wanted: &[u8], actual: &[u8]| wanted == b"*" || wanted == actual;
     let matches = |(wanted, actual): (&PathElem, &&PathElem)| {
-        same(wanted.name.rsplit(':').next().unwrap_or_default(), &actual.name)
-            && wanted.key.iter().all(|(key, value)| actual.key.get(key).is_some_and(|actual| same(value, actual)))
+        let has = |key: &Key| actual.key.iter().any(|own| own.name == key.name && same(&key.value, &own.value));
+        same(wanted.name.rsplit(|&byte| byte == b':').next().unwrap_or_default(), &actual.name)
+            && wanted.key.iter().all(has)
     };
     wanted.len() <= leaf.len() && wanted.iter().zip(leaf).all(matches)
 }
@@ -112,7 +113,7 @@ impl Selection {
         } else if paths
             .iter()
             .filter_map(|path| path.first())
-            .any(|top| !["interfaces", "lldp"].iter().any(|model| top.name.ends_with(model)))
+            .any(|top| !["interfaces", "lldp"].iter().any(|model| top.name.ends_with(model.as_bytes())))
         {
             Err(Status::unimplemented("the only models are openconfig-interfaces and openconfig-lldp"))
         } else {
@@ -142,13 +143,12 @@ impl Target {
             let (name, leaves) = leaves(link, drops.get(&link.header.index.cast_signed()).copied().unwrap_or(0));
             let leaves = leaves.into_iter().filter(|(leaf, _)| (leaf == NEIGHBOUR) == is_lldp);
             let mut prefix = Path::of(if is_lldp { "lldp/interfaces/interface" } else { "interfaces/interface" });
-            prefix.elem[1 + usize::from(is_lldp)].key.insert("name".into(), name.into());
+            prefix.elem[1 + usize::from(is_lldp)].key.push(Key { name: "name".into(), value: name.to_owned().into() });
             let update = |(leaf, value): (String, Value)| {
                 let path = Path::of(&leaf);
                 let whole: Vec<&PathElem> = prefix.elem.iter().chain(&path.elem).collect();
                 let wanted = selection.paths.iter().any(|wanted| is_under(wanted, &whole));
-                let val = Some(TypedValue { value: Some(encode(value, selection.encoding)) });
-                wanted.then_some(Update { path: Some(path), val, duplicates: 0 })
+                wanted.then(|| Update::of(path, encode(value, selection.encoding)))
             };
             let update: Vec<Update> = leaves.filter_map(update).collect();
             let served = name.starts_with("Ethernet") && !update.is_empty();

@@ -46,7 +46,11 @@ pub fn absences(books: &Books, host: &str, span: Span) -> Vec<Absence> {
 
 /// The times within `span` from which a switch has no samples at all.
 pub fn unheard(books: &Books, switch: &str, span: Span) -> Vec<Span> {
-    let (window, due) = (books.timing.window, Span::new(span.start, span.end.min(books.timing.horizon(books.now))));
+    let shortest = books.topology.switches.get(switch).map(|switch| switch.habits.shortest_interval);
+    let (window, due) = (
+        books.timing.window.max(shortest.unwrap_or_default()),
+        Span::new(span.start, span.end.min(books.timing.horizon(books.now))),
+    );
     // Its ports are read together, so the one with the most samples stands for all.
     let samples =
         books.ports(switch).map(|(_, samples)| samples).max_by_key(|samples| samples.len()).unwrap_or_default();

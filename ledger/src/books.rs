@@ -1,11 +1,12 @@
 //! The samples that an answer is worked out from. Neither their order nor their repetition matters.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::time::Duration;
 
-use crate::ports::{Labels, PortSample, SwitchReport};
+use crate::port_names;
+use crate::ports::{Labels, Mac, PortSample, SwitchReport};
 use crate::report::HostReport;
 use crate::time::{Span, Time};
 use crate::topology::{End, Port, Topology};
@@ -51,6 +52,7 @@ pub struct KnownInterface {
     pub name: String,
     pub addresses: Vec<IpAddr>,
     pub speed: Option<Rate>,
+    pub mac: Option<Mac>,
 }
 
 #[derive(Debug)]
@@ -83,8 +85,18 @@ impl<'a> Books<'a> {
         self.hosts.entry(host.into()).or_default().insert((report.span, report.run, report.sequence), report);
     }
 
-    pub fn add_switch(&mut self, switch: &str, report: SwitchReport) {
+    /// Its ports are entered as the topology spells them.
+    pub fn add_switch(&mut self, switch: &str, mut report: SwitchReport) {
         let ports = self.switches.entry(switch.into()).or_default();
+        for place in 0..report.ports.len() {
+            let name = &report.ports[place].name;
+            let spelt = (!ports.contains_key(name)).then(|| self.topology.spelling(switch, name)).flatten();
+            if let Some(spelt) =
+                spelt.filter(|&spelt| spelt != name && report.ports.iter().all(|port| port.name != spelt))
+            {
+                report.ports[place].name = spelt.into();
+            }
+        }
         for port in report.ports {
             if port.labels != Labels::default() {
                 let known = self.labels.entry(Port { device: switch.into(), name: port.name.clone() }).or_default();
@@ -115,6 +127,29 @@ impl<'a> Books<'a> {
     /// Each port of a switch with its samples, in order of time.
     pub fn ports(&self, switch: &str) -> impl Iterator<Item = (&str, &[PortSample])> + use<'_> {
         self.switches.get(switch).into_iter().flatten().map(|(name, samples)| (name.as_str(), samples.as_slice()))
+    }
+
+    /// A switch's ports, such that no byte is on two. They are the physical ones, except where the topology names a
+    /// logical port in their place.
+    pub(crate) fn distinct_ports(&self, switch: &str) -> Vec<Port> {
+        let all: Vec<Port> =
+            self.ports(switch).map(|(name, _)| Port { device: switch.into(), name: name.into() }).collect();
+        let lag = |port: &Port| self.labels(port)?.lag.as_deref().map(port_names::key);
+        let lags: BTreeSet<String> = all.iter().filter_map(lag).collect();
+        let is_logical = |port: &Port| {
+            port_names::is_logical(&port.name) || (!lags.is_empty() && lags.contains(&port_names::key(&port.name)))
+        };
+        let is_named = |port: &Port| self.topology.link_at(port).is_some() || self.topology.ports.contains_key(port);
+        let standing_in: BTreeSet<String> = all
+            .iter()
+            .filter(|port| is_named(port) && is_logical(port))
+            .map(|port| port_names::key(port_names::parent(&port.name).unwrap_or(&port.name)))
+            .collect();
+        let is_covered = |port: &Port| {
+            !standing_in.is_empty()
+                && lag(port).into_iter().chain([port_names::key(&port.name)]).any(|key| standing_in.contains(&key))
+        };
+        all.iter().filter(|port| is_named(port) || !(is_logical(port) || is_covered(port))).cloned().collect()
     }
 
     /// The samples taken at one end of a link, in order of time.

@@ -87,6 +87,23 @@ pub fn readings(samples: &[PortSample], field: Field) -> Vec<Reading> {
     samples.iter().filter_map(|sample| Some(Reading { at: sample.at, raw: sample.get(field)? })).collect()
 }
 
+/// The stretches of one counter among `samples`. A port's drops are its own count or its queues', whichever rose more:
+/// one may hold the other, so they cannot be added.
+pub fn of_field(samples: &[PortSample], field: Field, limit: Limit) -> Vec<Stretch> {
+    let own = stretches(readings(samples, field), limit);
+    if field != Field::OutDiscards {
+        return own;
+    }
+    std::cmp::max_by_key(stretches(readings(samples, Field::QueueDrops), limit), own, |all| known_rise(all))
+}
+
+/// The usual time between two changes of a counter, of which there must be three. Its cache is no older than that.
+pub fn refresh_period(stretch: &Stretch) -> Option<Duration> {
+    let changes: Vec<Time> = stretch.steps().filter(|(_, rise)| *rise > 0).map(|(step, _)| step.end).collect();
+    let gaps = u32::try_from(changes.len().checked_sub(1)?).ok().filter(|&gaps| gaps >= 2)?;
+    Some(changes.last()?.since(changes[0]) / gaps)
+}
+
 /// Sorts readings into stretches, setting aside repeats, resets and bad values.
 pub fn stretches(mut readings: Vec<Reading>, limit: Limit) -> Vec<Stretch> {
     readings.sort_unstable();
@@ -206,6 +223,29 @@ mod tests {
     fn a_rise_faster_than_the_port_is_set_aside() {
         assert_eq!(rises(&[0, 100, 1_000_000_000_100, 1_000_000_000_300]), [100, 200]);
         assert_eq!(rises(&[0, 100, 1_000_000_000_100, 300]), [300]);
+    }
+
+    #[test]
+    fn queue_drops_stand_in_for_discards_that_leave_them_out_and_are_never_added() {
+        let limit = Limit { rate: Rate(1_000_000_000), cache_age: Duration::ZERO };
+        let dropped = |discards: u64, queues: u64| {
+            let at = |second, times: u64| {
+                let sample = PortSample::new(Time::from_secs(second)).with(Field::OutDiscards, discards * times);
+                sample.with(Field::QueueDrops, queues * times)
+            };
+            known_rise(&of_field(&[at(0, 1), at(10, 2)], Field::OutDiscards, limit))
+        };
+        assert_eq!([dropped(0, 70), dropped(75, 70)], [Some(70), Some(75)]);
+    }
+
+    #[test]
+    fn stair_steps_give_the_caches_period() {
+        let period = |values: &[u64]| {
+            let readings = values.iter().zip(0..).map(|(&raw, n)| Reading { at: Time::from_secs(n), raw });
+            refresh_period(&Stretch(readings.collect()))
+        };
+        assert_eq!(period(&[0, 0, 3, 3, 3, 6, 6, 6, 9, 9]), Some(Duration::from_secs(3)));
+        assert_eq!(period(&[0, 0, 3, 3, 3, 6]), None);
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! The ports by which traffic enters and leaves a site, what is on them, and how much of their traffic agents claim.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use crate::books::Books;
@@ -10,6 +10,7 @@ use crate::ports::Field;
 use crate::report::Peer;
 use crate::series::{Grid, Series};
 use crate::time::Span;
+use crate::topology::discovery::Names;
 use crate::topology::{End, Link, Port, PortRole};
 
 pub struct Edge<'a> {
@@ -20,25 +21,6 @@ pub struct Edge<'a> {
     pub onward: Option<&'a Link>,
     /// The host whose agent counts on it, and the interface if that is known.
     agent: Option<(&'a str, Option<&'a str>)>,
-}
-
-/// Names as LLDP may give them: with or without their domain.
-struct Names<'a>(HashMap<String, Vec<&'a str>>);
-
-fn short(name: &str) -> String {
-    name.split('.').next().unwrap_or(name).to_lowercase()
-}
-
-impl<'a> Names<'a> {
-    fn of(names: impl Iterator<Item = &'a str>) -> Self {
-        let mut by_short: HashMap<String, Vec<&str>> = HashMap::new();
-        names.for_each(|name| by_short.entry(short(name)).or_default().push(name));
-        Self(by_short)
-    }
-
-    fn find(&self, name: &str) -> Option<&'a str> {
-        self.0.get(&short(name))?.iter().copied().find(|own| *own == name || own.contains('.') != name.contains('.'))
-    }
 }
 
 fn edge<'a>(books: &'a Books, [switches, hosts]: &[Names<'a>; 2], port: Port) -> Option<Edge<'a>> {
@@ -82,8 +64,7 @@ fn edge<'a>(books: &'a Books, [switches, hosts]: &[Names<'a>; 2], port: Port) ->
 /// Those of the switches in the sites that are `wanted`.
 pub fn edges<'a>(books: &'a Books, wanted: impl Fn(&str) -> bool) -> Vec<Edge<'a>> {
     let switches = books.topology.switches.iter().filter(|(_, switch)| wanted(&switch.site));
-    let ports = switches
-        .flat_map(|(name, _)| books.ports(name).map(|(port, _)| Port { device: name.clone(), name: port.into() }));
+    let ports = switches.flat_map(|(name, _)| books.distinct_ports(name));
     let names = [Names::of(books.topology.switches.keys().map(String::as_str)), Names::of(books.hosts())];
     ports.filter_map(|port| edge(books, &names, port)).collect()
 }

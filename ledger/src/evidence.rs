@@ -10,7 +10,7 @@ use crate::measure::{Measurement, Meter};
 use crate::ports::Field;
 use crate::routes::Way;
 use crate::time::Span;
-use crate::topology::{Bundle, End, Port, PortRole};
+use crate::topology::{Bundle, End, PortRole};
 use crate::traffic::Rate;
 
 /// Tolerated when the capacity is unknown, for the chatter of the switches themselves.
@@ -20,8 +20,7 @@ const CHATTER: Rate = Rate(50_000);
 fn dropped_within(books: &Books, sites: &BTreeSet<String>, bundle: &Bundle) -> Vec<(Span, u64)> {
     let mut dropped = Vec::new();
     for (name, _) in books.topology.switches.iter().filter(|(_, switch)| sites.contains(&switch.site)) {
-        for (port, _) in books.ports(name) {
-            let port = Port { device: name.clone(), name: port.into() };
+        for port in books.distinct_ports(name) {
             let is_a_copy = matches!(books.topology.role(&port), Some(PortRole::Mirror | PortRole::Ignored));
             if !is_a_copy && !bundle.members.iter().flat_map(|link| link.switch_ports()).any(|own| *own == port) {
                 dropped.extend(Meter::at(books, &End::Switch(port)).dropped(&[Field::OutDiscards]));

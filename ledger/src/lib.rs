@@ -34,6 +34,7 @@ mod measure;
 pub mod naming;
 pub mod owner;
 pub mod peers;
+pub mod port_names;
 pub mod ports;
 mod reasons;
 pub mod report;
@@ -59,3 +60,9 @@ pub mod vitals;
 mod weighing;
 pub mod who;
 mod working;
+
+/// The item, if there is exactly one.
+pub fn only<T>(items: impl IntoIterator<Item = T>) -> Option<T> {
+    let mut items = items.into_iter();
+    items.next().filter(|_| items.next().is_none())
+}

@@ -49,7 +49,7 @@ impl<'a> Meter<'a> {
 
     pub fn stretches(&self, field: Field) -> Vec<Stretch> {
         let limit = Limit { rate: self.ceiling(), cache_age: self.habits.cache_age };
-        counters::stretches(counters::readings(&self.samples, field), limit)
+        counters::of_field(&self.samples, field, limit)
     }
 
     /// The rise of a counter over `spans`; `None` if the port does not give it.
@@ -61,8 +61,8 @@ impl<'a> Meter<'a> {
 
     /// Each rise of the counters in `fields`, with the time in which it really happened.
     pub fn rises(&self, fields: &[Field]) -> Vec<(Span, u64)> {
-        let moved =
-            |field: &&Field| self.samples.iter().filter_map(|sample| sample.get(**field)).any(|value| value > 0);
+        let has = |field| self.samples.iter().filter_map(|sample| sample.get(field)).any(|value| value > 0);
+        let moved = |field: &&Field| has(**field) || (**field == Field::OutDiscards && has(Field::QueueDrops));
         let stretches: Vec<Stretch> = fields.iter().filter(moved).flat_map(|&field| self.stretches(field)).collect();
         let steps = stretches.iter().flat_map(Stretch::steps).filter(|(_, rise)| *rise > 0);
         steps.map(|(span, rise)| (Span::new(span.start - self.habits.cache_age, span.end), rise)).collect()

@@ -24,10 +24,12 @@ pub enum Field {
     Up = 9,
     /// Not a counter: the largest packet, in bytes.
     Mtu = 10,
+    /// Packets that the output queues dropped, which only some switches count in `OutDiscards` too.
+    QueueDrops = 11,
 }
 
 impl Field {
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 12] = [
         Self::InOctets,
         Self::OutOctets,
         Self::InPackets,
@@ -39,6 +41,7 @@ impl Field {
         Self::Speed,
         Self::Up,
         Self::Mtu,
+        Self::QueueDrops,
     ];
 
     pub fn is_counter(self) -> bool {
@@ -97,6 +100,27 @@ pub struct Labels {
     /// The system name of its LLDP neighbour.
     pub neighbour: Option<String>,
     pub description: Option<String>,
+    /// The aggregate that it is a member of.
+    pub lag: Option<String>,
+}
+
+pub type Mac = [u8; 6];
+
+/// What an LLDP neighbour says of itself. An id that is a MAC address is written in hex.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Neighbour {
+    pub system: Option<String>,
+    pub chassis: Option<String>,
+    pub port: Option<String>,
+    pub port_description: Option<String>,
+}
+
+/// Six bytes in hex, grouped in any of the usual ways.
+pub fn mac(text: &str) -> Option<Mac> {
+    let digits = text.trim().replace([':', '-', '.', ' '], "");
+    let is_one = digits.len() == 12 && digits.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let [_, _, mac @ ..] = u64::from_str_radix(&digits, 16).ok().filter(|&number| is_one && number != 0)?.to_be_bytes();
+    Some(mac)
 }
 
 /// What arrived from one switch during one window.
@@ -116,6 +140,9 @@ pub struct Habits {
     pub wire_overhead: u32,
     /// Whether the port's speed is only a label, as on a veth, and traffic can exceed it.
     pub nominal_speed: bool,
+    /// It gives samples no more often than this, whatever the window.
+    #[serde(default)]
+    pub shortest_interval: Duration,
 }
 
 impl Habits {
@@ -125,6 +152,7 @@ impl Habits {
         framing: Framing { per_frame: 0, padded: false },
         wire_overhead: 0,
         nominal_speed: true,
+        shortest_interval: Duration::ZERO,
     };
 
     /// The rate that a port of this speed cannot exceed.

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::owner::{Kind, Owner, Role};
-use crate::ports::PortSample;
+use crate::ports::{Mac, PortSample};
 use crate::time::Span;
 use crate::traffic::{Fare, Traffic};
 use crate::vitals::{Facts, Vitals};
@@ -55,6 +55,8 @@ pub struct InterfaceReport {
     /// The driver's counters at the end of the window, and in a run's first report also at the start.
     pub samples: Vec<PortSample>,
     pub claims: Vec<Claim>,
+    /// By which LLDP may name it.
+    pub mac: Option<Mac>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]

@@ -46,6 +46,8 @@ pub struct Link {
     /// The device that it is stacked on, if that is in this namespace.
     pub parent: Option<u32>,
     pub xdp: bool,
+    /// The permanent one if it has one, since the members of a bond share the other.
+    pub mac: Option<ledger::ports::Mac>,
     /// Counters, state and MTU. The caller says when they were read.
     pub sample: PortSample,
     /// The counters of each SR-IOV virtual function.
@@ -112,6 +114,8 @@ impl Link {
         for attribute in &message.attributes {
             match attribute {
                 LinkAttribute::IfName(name) => link.name.clone_from(name),
+                LinkAttribute::Address(address) => link.mac = link.mac.or(address[..].try_into().ok()),
+                LinkAttribute::PermAddress(address) => link.mac = address[..].try_into().ok().or(link.mac),
                 LinkAttribute::Controller(index) => link.controller = Some(*index),
                 LinkAttribute::Link(index) => link.parent = Some(*index),
                 LinkAttribute::LinkNetNsId(_) => parent_elsewhere = true,

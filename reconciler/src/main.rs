@@ -3,6 +3,8 @@
 mod api;
 mod cli;
 mod config;
+mod doctor;
+mod import;
 mod notify;
 mod serve;
 mod show;
@@ -13,7 +15,7 @@ use std::process::ExitCode;
 use clap::Parser;
 use terminal::BadInput;
 use tracing::Level;
-use tracing_subscriber::filter::Targets;
+use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
 #[tokio::main]
@@ -21,6 +23,8 @@ async fn main() -> ExitCode {
     let cli = cli::Cli::parse();
     let own = if cli.verbose { Level::DEBUG } else { Level::INFO };
     let levels = Targets::new().with_default(Level::ERROR).with_targets([("reconcile", own), ("switch_clients", own)]);
+    // Its failures are told with the switch's name and the fix.
+    let levels = levels.with_target("async_snmp", LevelFilter::OFF);
     let log = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
     tracing_subscriber::registry().with(log).with(levels).init();
     // ring lacks post-quantum key exchange, but tonic and sqlx use it too, and it builds without CMake.
@@ -32,4 +36,10 @@ async fn main() -> ExitCode {
     let mistakes = error.is::<config::Mistakes>();
     eprintln!("{}{}", if mistakes { "" } else { "reconcile: " }, lines.join("\n"));
     ExitCode::from(if mistakes || error.is::<BadInput>() { 2 } else { 1 })
+}
+
+/// Each switch and each agent takes a socket, and the usual soft limit is 1,024.
+fn allow_many_files() {
+    use nix::sys::resource::{Resource, getrlimit, setrlimit};
+    getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard)).ok();
 }

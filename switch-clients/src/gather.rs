@@ -1,16 +1,25 @@
-//! Folds a stream of samples into one report a window, within fixed limits.
+//! Folds the news of a switch's ports into one report a window, within fixed limits.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ledger::ports::{Field, Labels, PortSample, PortSamples, SwitchReport};
+use ledger::counters::{Limit, Odometer, Reading};
+use ledger::ports::{Field, Habits, Labels, Neighbour, PortSample, PortSamples, SwitchReport};
 use ledger::time::{Span, Time};
+use ledger::topology::discovery::Outlet;
+use ledger::traffic::total;
+
+use crate::news::{News, Queue};
 
 pub const MAX_PORTS: usize = 4096;
+const MAX_QUEUES: usize = 64;
+const MAX_NEIGHBOURS: usize = 8;
 /// For one port in one window. Counters are cumulative, so keeping only the newest of the rest loses no bytes.
 const MAX_SAMPLES: usize = 64;
-/// A port that is not heard of for this many windows is forgotten.
-const MEMORY: u32 = 360;
+/// Different counters that are read this close together make one sample.
+const ONE_INSTANT: Duration = Duration::from_millis(5);
+/// A port that is not heard of for this long is forgotten.
+const MEMORY: Duration = Duration::from_hours(1);
 /// Labels are stored this often, and when they change. Every question reads at least this much time.
 const LABEL_EVERY: Duration = ledger::books::MAX_WINDOW;
 
@@ -19,106 +28,223 @@ struct Port {
     samples: Vec<PortSample>,
     /// Speed, state and MTU as last heard. They come apart from the counters, and are stored with them.
     state: PortSample,
-    quiet_windows: u32,
-    labels: Labels,
-    /// When they were last in a report.
-    labelled: Option<Time>,
+    /// In and out. A switch that gives a total has no need of them.
+    by_cast: [[Option<u64>; 3]; 2],
+    gives_total: [bool; 2],
+    queues: Vec<(String, Queue, Odometer)>,
+    /// The queues' rises added up, so that a queue that comes or goes makes no jump.
+    queue_drops: u64,
+    description: Option<String>,
+    /// These with when they were last heard of.
+    lag: Option<(String, Time)>,
+    neighbours: Vec<(String, Neighbour, Time)>,
+    heard: Time,
+    /// What was last in a report, and when.
+    labelled: Option<(Labels, Time)>,
+}
+
+impl Port {
+    fn push(&mut self, sample: PortSample) {
+        let fits = |kept: &PortSample| {
+            kept.at == sample.at
+                || (kept.at.distance(sample.at) <= ONE_INSTANT
+                    && sample.fields().all(|(field, _)| kept.get(field).is_none()))
+        };
+        if let Some(kept) = self.samples.iter_mut().rev().take(8).find(|kept| fits(kept)) {
+            sample.fields().for_each(|(field, value)| kept.set(field, value));
+        } else {
+            if self.samples.len() == MAX_SAMPLES {
+                self.samples.remove(MAX_SAMPLES / 2);
+            }
+            // Most ports have one sample a window.
+            self.samples.reserve_exact(1);
+            self.samples.push(sample);
+        }
+    }
+
+    fn add_up_packets(&mut self, sample: &mut PortSample, by_cast: [[Option<u64>; 3]; 2], omits_zeros: bool) {
+        for (side, field) in [Field::InPackets, Field::OutPackets].into_iter().enumerate() {
+            self.gives_total[side] |= sample.get(field).is_some();
+            let kept = &mut self.by_cast[side];
+            *kept = [0, 1, 2].map(|cast| by_cast[side][cast].or(kept[cast]).or(omits_zeros.then_some(0)));
+            // The three can come apart, and their sum is taken at the time of the largest.
+            let largest = (0..3).rev().max_by_key(|&cast| kept[cast]).unwrap_or(0);
+            if let ([Some(a), Some(b), Some(c)], Some(_), false) =
+                (*kept, by_cast[side][largest], self.gives_total[side])
+            {
+                sample.set(field, total([a, b, c]));
+            }
+        }
+    }
+
+    /// Returns whether drops were among them.
+    fn add_queues(&mut self, queues: Vec<(String, Queue)>, at: Time) -> bool {
+        let (mut dropping, limit) = (false, Limit { rate: Habits::LINUX.ceiling(None), cache_age: Duration::ZERO });
+        for (name, new) in queues {
+            let known = self.queues.iter().position(|(known, ..)| *known == name).unwrap_or(self.queues.len());
+            if known == self.queues.len() && known < MAX_QUEUES {
+                self.queues.reserve_exact(1);
+                self.queues.push((name, Queue::default(), Odometer::default()));
+            }
+            let Some((_, queue, odometer)) = self.queues.get_mut(known) else { continue };
+            queue.octets = new.octets.or(queue.octets);
+            for (kept, new) in queue.drops.iter_mut().zip(new.drops).filter(|(_, new)| new.is_some()) {
+                if std::mem::replace(kept, new).is_none() {
+                    *odometer = Odometer::default();
+                }
+            }
+            if new.drops.iter().any(Option::is_some) {
+                let reading = Reading { at, raw: total(queue.drops.into_iter().flatten()) };
+                self.queue_drops = self.queue_drops.saturating_add(odometer.advance(reading, limit).unwrap_or(0));
+                dropping = true;
+            }
+        }
+        dropping
+    }
+
+    fn add_neighbours(&mut self, departed: &[Option<String>], heard: Vec<(String, Neighbour)>) {
+        self.neighbours.retain(|(id, ..)| !departed.iter().any(|gone| gone.as_ref().is_none_or(|gone| gone == id)));
+        for (id, new) in heard {
+            let known = self.neighbours.iter().position(|(known, ..)| *known == id);
+            let old = known.map(|known| self.neighbours.remove(known).1).unwrap_or_default();
+            let latest = |new: Option<String>, old: Option<String>| new.or(old).filter(|text| !text.is_empty());
+            let neighbour = Neighbour {
+                system: latest(new.system, old.system),
+                chassis: latest(new.chassis, old.chassis),
+                port: latest(new.port, old.port),
+                port_description: latest(new.port_description, old.port_description),
+            };
+            if self.neighbours.len() < MAX_NEIGHBOURS && neighbour != Neighbour::default() {
+                self.neighbours.reserve_exact(1);
+                self.neighbours.insert(known.unwrap_or(self.neighbours.len()), (id, neighbour, self.heard));
+            }
+        }
+    }
+
+    fn add(&mut self, news: News, at: Time, omits_zeros: bool) {
+        let (mut sample, was_up) = (PortSample::new(at), self.state.get(Field::Up) == Some(1));
+        for (field, value) in news.sample.fields() {
+            if field.is_counter() { sample.set(field, value) } else { self.state.set(field, value) }
+        }
+        self.add_up_packets(&mut sample, news.by_cast, omits_zeros);
+        if self.add_queues(news.queues, at) {
+            sample.set(Field::QueueDrops, self.queue_drops);
+        }
+        if was_up && self.state.get(Field::Up) == Some(0) {
+            sample.set(Field::Up, 0);
+        }
+        if sample != PortSample::new(at) {
+            self.push(sample);
+        }
+        if let Some(description) = news.description {
+            self.description = Some(description).filter(|text| !text.is_empty());
+        }
+        if let Some(lag) = news.lag {
+            self.lag = Some((lag, self.heard)).filter(|(lag, _)| !lag.is_empty());
+        }
+        self.add_neighbours(&news.departed, news.neighbours);
+    }
+
+    fn labels(&self) -> Labels {
+        let mut names = self.neighbours.iter().filter_map(|(_, neighbour, _)| neighbour.system.as_ref());
+        // With several devices on a port, the name of one would be wrong for the others.
+        let neighbour = names.next().filter(|first| names.all(|other| other == *first)).cloned();
+        Labels { neighbour, description: self.description.clone(), lag: self.lag.clone().map(|(lag, _)| lag) }
+    }
+
+    /// The samples since the last call, the last of them with the port's state.
+    fn take(&mut self, omits_zeros: bool) -> Vec<PortSample> {
+        let mut samples = std::mem::take(&mut self.samples);
+        samples.sort_by_key(|sample| sample.at);
+        let is_read = |sample: &&mut PortSample| sample.get(Field::InOctets).or(sample.get(Field::OutOctets)).is_some();
+        for sample in samples.iter_mut().filter(|_| omits_zeros).filter(is_read) {
+            let zeros = [Field::InDiscards, Field::OutDiscards, Field::InErrors, Field::OutErrors];
+            for field in zeros.into_iter().filter(|&field| self.state.get(field).is_none()) {
+                sample.set(field, sample.get(field).unwrap_or(0));
+            }
+        }
+        if let Some(last) = samples.last_mut() {
+            let state = self.state.fields().filter(|(field, _)| !field.is_counter());
+            *last =
+                state.chain(last.fields()).fold(PortSample::new(last.at), |all, (field, value)| all.with(field, value));
+        }
+        samples
+    }
 }
 
 #[derive(Debug, Default)]
-pub struct Gatherer(BTreeMap<String, Port>);
+pub struct Gatherer {
+    ports: BTreeMap<String, Port>,
+    pub(crate) omits_zeros: bool,
+    /// A neighbour or an aggregate that has not been mentioned for this long, while counters came, is gone.
+    pub(crate) label_life: Duration,
+}
 
 impl Gatherer {
-    /// Says whether there was a counter among them.
-    pub fn add(&mut self, ports: Vec<(String, PortSample)>) -> bool {
+    /// Says whether a port's bytes were among the news.
+    pub fn add(&mut self, all: Vec<News>, at: Time, arrived: Time) -> bool {
         let mut counted = false;
-        for (name, sample) in ports {
-            if self.0.len() >= MAX_PORTS && !self.0.contains_key(&name) {
-                continue;
+        for mut news in all {
+            if self.ports.len() < MAX_PORTS || self.ports.contains_key(&news.name) {
+                counted |= news.sample.get(Field::InOctets).or(news.sample.get(Field::OutOctets)).is_some();
+                let port = self.ports.entry(std::mem::take(&mut news.name)).or_default();
+                port.heard = arrived;
+                // A counter that has been seen is not zero when a message leaves it out.
+                let seen = news.sample.fields().filter(|(field, _)| self.omits_zeros && field.is_counter());
+                seen.for_each(|(field, value)| port.state.set(field, value));
+                port.add(news, at, self.omits_zeros);
             }
-            let port = self.0.entry(name).or_default();
-            port.quiet_windows = 0;
-            let (state, counters): (Vec<_>, Vec<_>) = sample.fields().partition(|(field, _)| !field.is_counter());
-            let went_down = sample.get(Field::Up) == Some(0) && port.state.get(Field::Up) == Some(1);
-            state.into_iter().for_each(|(field, value)| port.state.set(field, value));
-            counted |= !counters.is_empty();
-            if counters.is_empty() && !went_down {
-                continue;
-            }
-            if port.samples.len() < MAX_SAMPLES && port.samples.last().is_none_or(|last| last.at != sample.at) {
-                port.samples.push(PortSample::new(sample.at));
-            }
-            let Some(last) = port.samples.last_mut() else { continue };
-            if last.at != sample.at {
-                *last = PortSample::new(sample.at);
-            }
-            sample.fields().for_each(|(field, value)| last.set(field, value));
         }
         counted
-    }
-
-    pub fn label(&mut self, ports: Vec<(String, Labels)>) {
-        for (name, Labels { neighbour, description }) in ports {
-            if self.0.len() < MAX_PORTS || self.0.contains_key(&name) {
-                let port = self.0.entry(name).or_default();
-                let latest =
-                    |new: Option<String>, old: &Option<String>| new.or(old.clone()).filter(|text| !text.is_empty());
-                let labels = Labels {
-                    neighbour: latest(neighbour, &port.labels.neighbour),
-                    description: latest(description, &port.labels.description),
-                };
-                port.labelled = port.labelled.filter(|_| labels == port.labels);
-                port.labels = labels;
-            }
-        }
     }
 
     /// All that was added since the last call.
     pub fn take(&mut self, span: Span) -> SwitchReport {
         let mut ports = Vec::new();
-        self.0.retain(|name, port| {
-            let mut samples = std::mem::take(&mut port.samples);
-            if let Some(last) = samples.last_mut() {
-                *last = port
-                    .state
-                    .fields()
-                    .chain(last.fields())
-                    .fold(PortSample::new(last.at), |all, (f, value)| all.with(f, value));
-                let is_due = port.labelled.is_none_or(|at| span.start.distance(at) >= LABEL_EVERY);
-                port.labelled = if is_due { Some(span.start) } else { port.labelled };
-                let labels = if is_due { port.labels.clone() } else { Labels::default() };
-                ports.push(PortSamples { name: name.clone(), samples, labels });
+        self.ports.retain(|name, port| {
+            let samples = port.take(self.omits_zeros);
+            if !samples.is_empty() {
+                let is_current = |heard: Time| port.heard.since(heard) <= self.label_life;
+                port.neighbours.retain(|(.., heard)| is_current(*heard));
+                port.lag.take_if(|(_, heard)| !is_current(*heard));
+                let labels = port.labels();
+                let is_due = port
+                    .labelled
+                    .as_ref()
+                    .is_none_or(|(said, at)| *said != labels || span.start.distance(*at) >= LABEL_EVERY);
+                if is_due {
+                    port.labelled = Some((labels.clone(), span.start));
+                }
+                ports.push(PortSamples {
+                    name: name.clone(),
+                    samples,
+                    labels: if is_due { labels } else { Labels::default() },
+                });
             }
-            port.quiet_windows += 1;
-            port.quiet_windows < MEMORY
+            span.start.since(port.heard) < MEMORY
         });
         SwitchReport { span, ports }
+    }
+
+    pub fn outlets(&self) -> BTreeMap<String, Outlet> {
+        let outlet = |port: &Port| Outlet {
+            description: port.description.clone(),
+            lag: port.lag.clone().map(|(lag, _)| lag),
+            neighbours: port.neighbours.iter().map(|(_, neighbour, _)| neighbour.clone()).collect(),
+        };
+        self.ports.iter().map(|(name, port)| (name.clone(), outlet(port))).collect()
+    }
+
+    pub fn neighbour_count(&self) -> usize {
+        self.ports.values().map(|port| port.neighbours.len()).sum()
+    }
+
+    /// A port's speed, state and MTU, and its queues, as last heard.
+    pub fn details(&self, name: &str) -> (PortSample, Vec<(String, Queue)>) {
+        let queues = |port: &Port| port.queues.iter().map(|(name, queue, _)| (name.clone(), queue.clone())).collect();
+        self.ports.get(name).map(|port| (port.state, queues(port))).unwrap_or_default()
     }
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn leaf(second: i64, field: Field, value: u64) -> Vec<(String, PortSample)> {
-        vec![("Et1".into(), PortSample::new(Time::from_secs(second)).with(field, value))]
-    }
-
-    #[test]
-    fn leaves_of_one_instant_make_one_sample_which_carries_the_speed_heard_earlier() {
-        let mut gatherer = Gatherer::default();
-        assert!(!gatherer.add(leaf(1, Field::Speed, 1000)));
-        assert_eq!(gatherer.take(Span::default()).ports, []);
-        assert!(gatherer.add(leaf(12, Field::InOctets, 5)) && gatherer.add(leaf(12, Field::OutOctets, 6)));
-        let expected = leaf(12, Field::InOctets, 5)[0].1.with(Field::OutOctets, 6).with(Field::Speed, 1000);
-        assert_eq!(gatherer.take(Span::default()).ports[0].samples, [expected]);
-    }
-
-    #[test]
-    fn a_flood_of_samples_is_bounded_and_keeps_the_newest() {
-        let mut gatherer = Gatherer::default();
-        assert!((1..=1000).all(|n| gatherer.add(leaf(n, Field::InOctets, n.cast_unsigned()))));
-        let samples = gatherer.take(Span::default()).ports.remove(0).samples;
-        assert_eq!((samples.len(), ledger::ports::latest(&samples, Field::InOctets)), (MAX_SAMPLES, Some(1000)));
-    }
-}
+mod tests;

@@ -1,5 +1,15 @@
-//! Reads port counters from switches, into the ledger's one kind of sample.
+//! Reads switches by gNMI or SNMP, into the ledger's one kind of sample.
 
+pub mod failure;
+pub mod feed;
 pub mod gather;
 pub mod gnmi;
+pub mod news;
+pub mod observe;
 pub mod profile;
+pub mod snmp;
+pub mod target;
+
+fn now() -> ledger::time::Time {
+    ledger::time::Time::default() + std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+}

@@ -1,29 +1,81 @@
 //! The differences between kinds of switch, which are data in `profiles.toml`.
 
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 use std::time::Duration;
 
 use ledger::ports::Habits;
 use ledger::traffic::Framing;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Deserialize)]
+/// What is asked of a switch apart from the rest, so that a model that it lacks costs only its own data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stream {
+    Counters,
+    State,
+    Speed,
+    Description,
+    Lag,
+    Lldp,
+    Queues,
+}
+
+impl Stream {
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::Counters => "counters",
+            Self::State => "port state",
+            Self::Speed => "speeds",
+            Self::Description => "descriptions",
+            Self::Lag => "LAG members",
+            Self::Lldp => "LLDP",
+            Self::Queues => "queue drops",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Timestamps {
+    #[default]
+    Read,
+    LastChange,
+}
+
+#[derive(Debug, PartialEq, Eq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Profile {
     pub name: String,
+    pub port: u16,
+    signs: Vec<String>,
+    snmp_signs: Vec<String>,
+    pub(crate) encodings: Vec<String>,
+    shortest_interval_s: u64,
     cache_age_s: u64,
+    snmp_cache_age_s: u64,
+    pub(crate) timestamps: Timestamps,
+    pub(crate) omits_zeros: bool,
     framing: i32,
     padded: bool,
     wire_overhead: u32,
     nominal_speed: bool,
+    pub streams: BTreeMap<Stream, Vec<String>>,
+}
+
+fn overlay(base: &toml::Table, own: &toml::Table) -> toml::Table {
+    let mut whole = base.clone();
+    for (key, value) in own {
+        let tables = base.get(key).and_then(toml::Value::as_table).zip(value.as_table());
+        whole.insert(key.clone(), tables.map_or_else(|| value.clone(), |(base, own)| overlay(base, own).into()));
+    }
+    whole
 }
 
 static PROFILES: LazyLock<Vec<Profile>> = LazyLock::new(|| {
-    #[derive(Deserialize)]
-    struct File {
-        profile: Vec<Profile>,
-    }
-    toml::from_str::<File>(include_str!("../profiles.toml")).expect("profiles.toml is tested").profile
+    let file: BTreeMap<String, Vec<toml::Table>> =
+        toml::from_str(include_str!("../profiles.toml")).expect("it is tested");
+    file["profile"].iter().map(|own| overlay(&file["profile"][0], own).try_into().expect("it is tested")).collect()
 });
 
 impl Profile {
@@ -31,19 +83,44 @@ impl Profile {
         &PROFILES[0]
     }
 
+    pub fn all() -> &'static [Self] {
+        &PROFILES
+    }
+
+    /// In any case, with or without its maker: `IOS-XR`, `arista_eos`, `Nokia SR Linux`.
     pub fn named(name: &str) -> Result<&'static Self, String> {
-        PROFILES.iter().find(|profile| profile.name.eq_ignore_ascii_case(name)).ok_or_else(|| {
+        let plain = name.to_lowercase().replace([' ', '-', '_'], "");
+        let bare = ["arista", "cisco", "juniper", "nokia", "nvidia"].iter().find_map(|maker| plain.strip_prefix(maker));
+        PROFILES.iter().find(|profile| profile.name == bare.unwrap_or(&plain)).ok_or_else(|| {
             let names: Vec<&str> = PROFILES.iter().map(|profile| profile.name.as_str()).collect();
             format!("there is no profile \"{name}\"; the profiles are {}", names.join(", "))
         })
     }
 
-    pub fn habits(&self) -> Habits {
+    fn showing(text: &str, signs: fn(&Self) -> &[String]) -> &'static Self {
+        let text = text.to_lowercase();
+        PROFILES
+            .iter()
+            .find(|profile| signs(profile).iter().any(|sign| text.contains(sign)))
+            .unwrap_or(Self::standard())
+    }
+
+    /// From the names and organisations of the models that a switch has.
+    pub fn of_models(models: &str) -> &'static Self {
+        Self::showing(models, |profile| &profile.signs)
+    }
+
+    pub fn of_snmp_description(description: &str) -> &'static Self {
+        Self::showing(description, |profile| &profile.snmp_signs)
+    }
+
+    pub fn habits(&self, by_snmp: bool) -> Habits {
         Habits {
-            cache_age: Duration::from_secs(self.cache_age_s),
+            cache_age: Duration::from_secs(if by_snmp { self.snmp_cache_age_s } else { self.cache_age_s }),
             framing: Framing { per_frame: self.framing, padded: self.padded },
             wire_overhead: self.wire_overhead,
             nominal_speed: self.nominal_speed,
+            shortest_interval: Duration::from_secs(if by_snmp { 0 } else { self.shortest_interval_s }),
         }
     }
 }
@@ -54,7 +131,27 @@ mod tests {
 
     #[test]
     fn the_linux_profile_counts_as_a_hosts_interface_does_and_the_default_as_hardware_does() {
-        assert_eq!(Profile::named("linux").unwrap().habits(), Habits::LINUX);
-        assert_eq!(Profile::standard().habits().framing, Framing { per_frame: 4, padded: true });
+        assert_eq!(Profile::named("linux").unwrap().habits(false), Habits::LINUX);
+        assert_eq!(Profile::standard().habits(false).framing, Framing { per_frame: 4, padded: true });
+    }
+
+    #[test]
+    fn each_profile_is_known_by_its_models_and_by_its_usual_names() {
+        for (model, name) in [
+            ("openconfig-lldp OpenConfig working group", "OpenConfig"),
+            ("arista-intf-augments Arista Networks", "arista_eos"),
+            ("junos-conf-root Juniper Networks, Inc.", "Junos"),
+            ("Cisco-IOS-XR-infra-statsd-oper Cisco Systems, Inc.", "IOS-XR"),
+            ("Cisco-NX-OS-device Cisco Systems, Inc.", "cisco-nxos"),
+            ("urn:srl_nokia/interfaces:srl_nokia-interfaces Nokia", "Nokia SR Linux"),
+            ("nokia-state Nokia", "SR OS"),
+            ("sonic-db SONiC", "SONiC"),
+            ("nvidia-if-ethernet-ext NVIDIA", "Cumulus"),
+        ] {
+            assert_eq!(
+                Profile::of_models(&format!("openconfig-interfaces\n{model}")).name,
+                Profile::named(name).unwrap().name
+            );
+        }
     }
 }

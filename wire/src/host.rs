@@ -139,6 +139,7 @@ fn encode_interface(interface: &InterfaceReport, start: Time) -> proto::Interfac
         addresses: interface.addresses.iter().copied().map(addresses::encode).collect(),
         samples: encode_samples(&interface.samples, start),
         claims: interface.claims.iter().map(encode_claim).collect(),
+        mac: interface.mac.map(Vec::from).unwrap_or_default(),
     }
 }
 
@@ -148,6 +149,7 @@ fn decode_interface(interface: &proto::Interface, start: Time, owners: usize) ->
     }
     Ok(InterfaceReport {
         name: bounded(&interface.name),
+        mac: interface.mac[..].try_into().ok(),
         addresses: interface.addresses.iter().map(|address| addresses::decode(address)).collect::<Result<_, _>>()?,
         samples: decode_samples(&interface.samples, start)?,
         claims: interface.claims.iter().map(|claim| decode_claim(claim, owners)).collect::<Result<_, _>>()?,
@@ -202,7 +204,13 @@ pub fn pack_interfaces(report: &HostReport) -> Vec<u8> {
         let speed = latest(&interface.samples, Field::Speed);
         let samples = speed.map(|speed| ledger::ports::PortSample::default().with(Field::Speed, speed));
         let (name, addresses) = (interface.name.clone(), interface.addresses.clone());
-        let bare = InterfaceReport { name, addresses, samples: samples.into_iter().collect(), claims: Vec::new() };
+        let bare = InterfaceReport {
+            name,
+            addresses,
+            samples: samples.into_iter().collect(),
+            claims: Vec::new(),
+            mac: interface.mac,
+        };
         encode_interface(&bare, Time::default())
     };
     crate::pack(&proto::AgentRecord { interfaces: report.interfaces.iter().map(bare).collect() })
@@ -210,8 +218,8 @@ pub fn pack_interfaces(report: &HostReport) -> Vec<u8> {
 
 pub fn unpack_interfaces(packed: &[u8]) -> Result<Vec<KnownInterface>, Error> {
     let known = |interface: &proto::Interface| {
-        let InterfaceReport { name, addresses, samples, .. } = decode_interface(interface, Time::default(), 0)?;
-        Ok(KnownInterface { name, addresses, speed: latest(&samples, Field::Speed).map(Rate) })
+        let InterfaceReport { name, addresses, samples, mac, .. } = decode_interface(interface, Time::default(), 0)?;
+        Ok(KnownInterface { name, addresses, speed: latest(&samples, Field::Speed).map(Rate), mac })
     };
     crate::unpack::<proto::AgentRecord>(packed)?.interfaces.iter().map(known).collect()
 }

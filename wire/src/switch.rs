@@ -44,6 +44,7 @@ pub fn pack(report: &SwitchReport) -> Vec<u8> {
         samples: encode_samples(&port.samples, report.span.start),
         neighbour: port.labels.neighbour.clone(),
         description: port.labels.description.clone(),
+        lag: port.labels.lag.clone(),
     };
     crate::pack(&proto::SwitchReport { start, duration, ports: report.ports.iter().map(port).collect() })
 }
@@ -55,7 +56,7 @@ pub fn unpack(packed: &[u8]) -> Result<SwitchReport, Error> {
         Ok(PortSamples {
             samples: decode_samples(&port.samples, span.start)?,
             name: port.name,
-            labels: Labels { neighbour: port.neighbour, description: port.description },
+            labels: Labels { neighbour: port.neighbour, description: port.description, lag: port.lag },
         })
     };
     Ok(SwitchReport { span, ports: report.ports.into_iter().map(port).collect::<Result<_, Error>>()? })

@@ -57,6 +57,7 @@ fn report() -> HostReport {
             Owner { job: name("9"), pod: name("a/b"), unit: name("u.service"), ..user },
         ],
         interfaces: vec![InterfaceReport {
+            mac: None,
             name: "eth0".into(),
             addresses: vec![v4, v6],
             samples: vec![sample()],

@@ -274,7 +274,7 @@ impl Fleet {
                 (from_it, Stage::Sent),
                 false,
             );
-            let labels = Labels { neighbour: Some(device.name.clone()), description: None };
+            let labels = Labels { neighbour: Some(device.name.clone()), ..Labels::default() };
             ports.push(PortSamples { name: self.port(number).name, samples, labels });
         }
         ports
@@ -321,7 +321,8 @@ impl Fleet {
                 })
             };
             let (addresses, claims) = (vec![self.address(number)], own.iter().filter_map(claim).collect());
-            let interfaces = vec![InterfaceReport { name: "eth0".into(), addresses, claims, samples: Vec::new() }];
+            let interfaces =
+                vec![InterfaceReport { name: "eth0".into(), addresses, claims, ..InterfaceReport::default() }];
             HostReport {
                 span: self.span(start..start + WINDOW),
                 run: 1,
@@ -335,8 +336,13 @@ impl Fleet {
 
     pub fn topology(&self) -> Topology {
         let framing = Framing { per_frame: self.framing, padded: false };
-        let habits =
-            Habits { cache_age: Duration::from_secs_f64(self.cache), framing, wire_overhead: 0, nominal_speed: false };
+        let habits = Habits {
+            cache_age: Duration::from_secs_f64(self.cache),
+            framing,
+            wire_overhead: 0,
+            nominal_speed: false,
+            shortest_interval: Duration::ZERO,
+        };
         let site = |(n, name): (u8, &str)| {
             let prefixes = ipnet::IpNet::new([198, 18 + n, 0, 0].into(), 16).into_iter().collect();
             Entry::Site { name: name.into(), prefixes, translated: Vec::new() }

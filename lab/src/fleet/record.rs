@@ -56,7 +56,7 @@ impl Record<'_> {
                 [span.start.min(arrived), arrived].map(|at| reports.partition_point(|one| one.span.end <= at));
             reports[first..last].iter().for_each(|report| books.add_host(name, report.clone()));
             let (addresses, speed) = (vec![self.fleet.address(*number)], Some(Rate(EDGE_SPEED)));
-            let interfaces = vec![KnownInterface { name: "eth0".into(), addresses, speed }];
+            let interfaces = vec![KnownInterface { name: "eth0".into(), addresses, speed, mac: None }];
             let reported =
                 Span::new(self.fleet.start, reports[..last].last().map_or(self.fleet.start, |one| one.span.end));
             books.roster.insert(name.clone(), Enrolment { reported, stopped: false, interfaces });

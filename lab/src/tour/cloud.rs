@@ -55,7 +55,8 @@ pub fn feed(agents_url: &str, folder: &Path, now: Time) -> Result<()> {
             let pod = Some(format!("research/train-7f9c-worker-{number}"));
             report.owners =
                 vec![ledger::owner::Owner { uid: Some(1003), pod, ..owner("u1003", "python3 train.py", None) }];
-            report.interfaces = vec![InterfaceReport { name: "eth0".into(), addresses, claims, samples: Vec::new() }];
+            report.interfaces =
+                vec![InterfaceReport { name: "eth0".into(), addresses, claims, ..InterfaceReport::default() }];
             count(report);
         }
         upload(agents_url, &name, reports)?;

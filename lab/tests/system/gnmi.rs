@@ -9,7 +9,7 @@ use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 use std::path::Path;
 
-use crate::{assert_refused, certify, claimed, during, pair, peer, reconcile, send_1_242_000_bytes, settled};
+use crate::{assert_refused, certify, claimed, during, pair, reconcile, send_1_242_000_bytes, settled};
 
 #[test]
 fn pygnmi_reads_the_labs_target_and_finds_the_kernels_counters() -> Result<()> {
@@ -17,7 +17,7 @@ fn pygnmi_reads_the_labs_target_and_finds_the_kernels_counters() -> Result<()> {
     pair(&sandbox)?;
     send_1_242_000_bytes(&sandbox, 0)?;
     let (_target, address) = start_target(&sandbox, "b", "127.0.0.1:0")?;
-    let seen: Value = peer(&sandbox, "read_target.py").arg(address).start()?.json()?;
+    let seen: Value = sandbox.peer("read_target.py")?.arg(address).start()?.json()?;
     let leaf = "interfaces/interface[name=Ethernet1]/state/counters/in-octets";
     assert_eq!(seen["models"], json!(["openconfig-interfaces"]));
     assert_eq!(
@@ -30,14 +30,18 @@ fn pygnmi_reads_the_labs_target_and_finds_the_kernels_counters() -> Result<()> {
 #[test]
 fn probe_reads_a_target_built_on_pygnmis_stubs_exactly_and_across_a_clear() -> Result<()> {
     let sandbox = Sandbox::new()?;
-    let mut target = peer(&sandbox, "serve_target.py").start()?;
+    let mut target = sandbox.peer("serve_target.py")?.start()?;
     let address = target.await_line("listening on ")?;
     let probed = reconcile(&sandbox, &format!("probe --gnmi {address} --tls off --interval 100ms --for 4s --json"))?;
     let expected = json!({
         "name": "ethernet 1/2:1", "in_octets": "9007199254745993", "out_octets": "8", "in_bytes": 5000, "out_bytes": 27,
         "speed_bps": null, "up": null,
     });
-    assert_eq!(serde_json::from_str::<Value>(&probed.out).ok(), Some(json!({ "ports": [expected] })), "{probed:?}");
+    assert_eq!(
+        serde_json::from_str::<Value>(&probed.out).ok(),
+        Some(json!({ "profile": "openconfig", "ports": [expected] })),
+        "{probed:?}"
+    );
     assert_refused(
         &reconcile(&sandbox, &format!("probe --gnmi {address} --tls off"))?,
         1,
@@ -51,7 +55,7 @@ fn probe_reads_a_target_built_on_pygnmis_stubs_exactly_and_across_a_clear() -> R
 fn a_switch_is_verified_against_its_authority_and_given_the_login() -> Result<()> {
     let sandbox = Sandbox::new()?;
     let ([certificate, key, authority], [.., other]) = (certify(&sandbox, "switch")?, certify(&sandbox, "other")?);
-    let mut target = peer(&sandbox, "serve_target.py").arg(certificate).arg(key).start()?;
+    let mut target = sandbox.peer("serve_target.py")?.arg(certificate).arg(key).start()?;
     let (address, file) = (target.await_line("listening on ")?, sandbox.folder.join("password"));
     let probe = |authority: &Path, password: &str| {
         std::fs::write(&file, password)?;

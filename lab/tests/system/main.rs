@@ -1,15 +1,20 @@
 //! The whole product on real packets, with a real PostgreSQL. Needs root.
 
 mod books;
+mod captures;
 mod cleanup;
 mod dashboard;
 mod delivery;
 mod findings;
 mod gnmi;
+mod import;
 mod input;
+mod inventory;
+mod mishaps;
 mod paging;
 mod reports;
 mod simulated;
+mod snmp;
 mod storage;
 mod verdicts;
 
@@ -17,7 +22,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
-use lab::process::{Ended, Launch};
+use lab::process::Ended;
 use lab::product::Server;
 use lab::sandbox::{Sandbox, binary};
 use lab::waiting::{pause, since_epoch, until};
@@ -45,12 +50,29 @@ fn reconcile(sandbox: &Sandbox, arguments: &str) -> Result<Ended> {
     sandbox.launch(binary("reconcile")?).args(arguments).start()?.end()
 }
 
-/// One of the Python programs that stand in for other people's.
-fn peer<'a>(sandbox: &'a Sandbox, script: &str) -> Launch<'a> {
-    let lab = PathBuf::from(env!("CARGO_MANIFEST_DIR"));
-    let python = lab.join("../target/venv/bin/python");
-    assert!(python.exists(), "the Python peers are not installed; run `make test`");
-    sandbox.launch(python).arg(lab.join("peers").join(script))
+/// A folder of public captures from outside the project. Without them the test is skipped, except in CI.
+fn captures(name: &str) -> Option<PathBuf> {
+    let folder = PathBuf::from(concat!(env!("CARGO_MANIFEST_DIR"), "/../../shared/data")).join(name);
+    if !folder.is_dir() {
+        assert!(std::env::var_os("CI").is_none(), "the captures are missing from {}", folder.display());
+        eprintln!("skipped: there are no captures in {}", folder.display());
+    }
+    folder.canonicalize().ok()
+}
+
+/// A port in what `probe --json` printed.
+#[track_caller]
+fn port<'a>(probed: &'a Value, name: &str) -> &'a Value {
+    probed["ports"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|port| port["name"] == name)
+        .unwrap_or_else(|| panic!("no {name} in {probed}"))
+}
+
+fn probe(sandbox: &Sandbox, arguments: &str) -> Result<Value> {
+    sandbox.launch(binary("reconcile")?).args("probe --json").args(arguments).start()?.json()
 }
 
 /// Runs `work` with quiet before and after, and returns its span as `A..B`.

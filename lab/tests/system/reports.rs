@@ -10,7 +10,7 @@ use ledger::ports::Field;
 use ledger::time::Time;
 use serde_json::Value;
 
-use crate::{assert_refused, assert_within, certify, number, peer};
+use crate::{assert_refused, assert_within, certify, number};
 
 const HOUR: f64 = 3600.0;
 const HOSTILE: &str = "=1+1,\"<script>\r\nBcc: x@example.com\u{1b}[2J";
@@ -37,7 +37,7 @@ fn a_days_report_is_made_once_agrees_with_explain_is_mailed_and_is_revised_by_la
     let ([cert, key, authority], inbox) = (certify(&sandbox, "mail")?, sandbox.folder.join("inbox"));
     std::fs::create_dir(&inbox)?;
     std::fs::write(sandbox.folder.join("password"), "s3cret\n")?;
-    let mut smtp = peer(&sandbox, "serve_mail.py").arg(cert).arg(key).arg("s3cret").arg(&inbox).start()?;
+    let mut smtp = sandbox.peer("serve_mail.py")?.arg(cert).arg(key).arg("s3cret").arg(&inbox).start()?;
     let configuration = format!(
         "grace = \"2s\"\n{}[[team]]\nname = \"vision\"\nusers = [\"u1002\"]\n[report]\nzone = \"{zone}\"\nat = \"23:00\"
          [smtp]\nserver = \"{}\"\nca_file = {authority:?}\nusername = \"reconcile\"\npassword_file = \"password\"

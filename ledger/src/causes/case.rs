@@ -54,7 +54,7 @@ pub struct Usage {
 }
 
 fn port_rises(samples: &[PortSample], limit: Limit, span: Span) -> Vec<Rise> {
-    let stretches = |field| counters::stretches(counters::readings(samples, field), limit);
+    let stretches = |field| counters::of_field(samples, field, limit);
     let kinds = [
         (Signal::DroppedOut, "out-discards", Field::OutDiscards, Field::OutPackets),
         (Signal::Corrupted, "in-errors", Field::InErrors, Field::InPackets),
@@ -123,7 +123,8 @@ impl Case {
             let Some(switch) = books.topology.switches.get(&port.device) else { continue };
             let samples = books.samples(end);
             let rate = switch.habits.ceiling(ports::latest(&samples, Field::Speed).map(Rate));
-            let counted = |sample: &PortSample| sample.get(Field::OutDiscards).is_some();
+            let counted =
+                |sample: &PortSample| sample.get(Field::OutDiscards).or(sample.get(Field::QueueDrops)).is_some();
             let near = span.widen(books.timing.window);
             case.ports.push(PortSide {
                 interface: nic.name.clone(),

@@ -96,6 +96,9 @@ pub struct Report {
     pub host_causes: Vec<CauseCount>,
     pub blind: BlindSpots,
     pub changes: Vec<Change>,
+    /// Between the configuration and the switches when it was first made, if that was within a day.
+    #[serde(default)]
+    pub disagreements: Vec<crate::topology::discovery::Disagreement>,
     pub pages: Pages,
     /// Earlier days that were revised since the report before this one.
     pub restated: Vec<String>,

@@ -1,13 +1,14 @@
 //! Last week is explained with last week's cabling.
 //!
 //! A configuration applies from when it was adopted. An entry with `since` applies from that time instead, in place of
-//! whatever was said of the same thing then.
+//! whatever was said of the same thing then. Cables that LLDP told of fill in what the configuration leaves out.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::discovery::{self, Cable};
 use super::{Bundle, Entry, Port, Topology};
 use crate::explanation::Change;
 use crate::time::{Span, Time};
@@ -24,9 +25,19 @@ pub struct Version {
     pub entries: Vec<Dated>,
 }
 
-/// Oldest first. The first also stands for the time before it.
+/// Both oldest first.
 #[derive(Clone, Debug, Default)]
-pub struct History(pub Vec<Version>);
+pub struct History {
+    /// The first also stands for the time before it.
+    pub versions: Vec<Version>,
+    pub cables: Vec<Cable>,
+}
+
+impl From<Vec<Version>> for History {
+    fn from(versions: Vec<Version>) -> Self {
+        Self { versions, cables: Vec::new() }
+    }
+}
 
 impl Entry {
     /// What it is about, in words.
@@ -45,7 +56,10 @@ impl Entry {
     fn yield_to(&mut self, newer: &Self) -> bool {
         match (&mut *self, newer) {
             (Self::Link(old), Self::Link(new)) => {
-                old.name != new.name && !old.ends.iter().any(|end| end.port().is_some() && new.ends.contains(end))
+                old.name != new.name
+                    && !old.ends.iter().any(|end| {
+                        end.key().is_some_and(|key| new.ends.iter().any(|new| new.key().as_ref() == Some(&key)))
+                    })
             }
             (Self::Site { name, prefixes, .. }, Self::Site { name: other, prefixes: moved, .. }) => {
                 prefixes.retain(|prefix| {
@@ -77,22 +91,24 @@ impl Entry {
 
 impl History {
     fn entries_at(&self, at: Time) -> Vec<Entry> {
-        let current = self.0.iter().rposition(|version| version.adopted <= at).unwrap_or(0);
-        let Some(version) = self.0.get(current) else { return Vec::new() };
+        let current = self.versions.iter().rposition(|version| version.adopted <= at).unwrap_or(0);
+        let Some(version) = self.versions.get(current) else { return Vec::new() };
         let is_due = |dated: &&Dated| dated.since.is_none_or(|since| since <= at);
         let mut entries: Vec<Entry> = version.entries.iter().filter(is_due).map(|dated| dated.entry.clone()).collect();
         // Until an entry's time comes, what it replaces stands.
         for Dated { entry: coming, .. } in version.entries.iter().filter(|dated| !is_due(dated)) {
-            let earlier = self.0[..current].iter().rev().flat_map(|version| &version.entries).filter(is_due);
+            let earlier = self.versions[..current].iter().rev().flat_map(|version| &version.entries).filter(is_due);
             entries.extend(earlier.map(|dated| &dated.entry).find(|old| !(*old).clone().yield_to(coming)).cloned());
         }
-        let later = self.0[current + 1..].iter().flat_map(|version| &version.entries);
+        let later = self.versions[current + 1..].iter().flat_map(|version| &version.entries);
         for Dated { entry, .. } in later.filter(|dated| dated.since.is_some()).filter(is_due) {
             if !entries.contains(entry) {
                 entries.retain_mut(|old| old.yield_to(entry));
                 entries.push(entry.clone());
             }
         }
+        let found = discovery::links(&entries, self.cables.iter().filter(|cable| cable.since <= at));
+        entries.extend(found.into_iter().map(Entry::Link));
         entries
     }
 
@@ -102,12 +118,13 @@ impl History {
 
     /// The instants within `span` at which the topology may change.
     pub fn turns(&self, span: Span) -> BTreeSet<Time> {
-        let dates = self.0.iter().flat_map(|version| &version.entries).filter_map(|dated| dated.since);
-        self.0
+        let dates = self.versions.iter().flat_map(|version| &version.entries).filter_map(|dated| dated.since);
+        self.versions
             .iter()
             .skip(1)
             .map(|version| version.adopted)
             .chain(dates)
+            .chain(self.cables.iter().map(|cable| cable.since))
             .filter(|&at| span.start < at && at < span.end)
             .collect()
     }
@@ -126,12 +143,14 @@ impl History {
         let relevant = |at| -> BTreeMap<String, Entry> {
             self.entries_at(at).into_iter().filter(&matters).map(|entry| (entry.subject(), entry)).collect()
         };
-        let mut changes = Vec::new();
-        for at in self.turns(span) {
-            let (before, after) = (relevant(at - Duration::from_nanos(1)), relevant(at));
+        let (mut changes, turns) = (Vec::new(), self.turns(span));
+        let mut after = turns.first().map(|&first| relevant(first - Duration::from_nanos(1))).unwrap_or_default();
+        for at in turns {
+            let before = std::mem::replace(&mut after, relevant(at));
             for subject in before.keys().chain(after.keys()).collect::<BTreeSet<_>>() {
                 let how = match (before.get(subject), after.get(subject)) {
                     (old, new) if old == new => continue,
+                    (None, Some(Entry::Link(link))) if link.discovered => "found by LLDP",
                     (None, _) => "added",
                     (_, None) => "removed",
                     _ => "changed",

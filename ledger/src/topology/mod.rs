@@ -1,6 +1,7 @@
 //! Sites, switches and the links between them.
 
 mod bundle;
+pub mod discovery;
 pub mod history;
 
 use std::collections::BTreeMap;
@@ -13,6 +14,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::peers::Prefixes;
+use crate::port_names;
 use crate::ports::Habits;
 use crate::traffic::Rate;
 
@@ -28,6 +30,11 @@ impl Port {
     pub fn parse(text: &str) -> Option<Self> {
         let (device, name) = text.split_once(':').filter(|(device, name)| !device.is_empty() && !name.is_empty())?;
         Some(Self { device: device.into(), name: name.into() })
+    }
+
+    /// The same for every spelling of a switch's port.
+    pub fn key(&self) -> Self {
+        Self { device: self.device.clone(), name: port_names::key(&self.name) }
     }
 }
 
@@ -56,6 +63,11 @@ impl End {
             Self::Site(_) | Self::Unknown => None,
         }
     }
+
+    /// The same for every spelling of its port. A host's interface has only one.
+    pub fn key(&self) -> Option<Port> {
+        if let Self::Switch(port) = self { Some(port.key()) } else { self.port().cloned() }
+    }
 }
 
 impl fmt::Display for End {
@@ -83,6 +95,9 @@ pub struct Link {
     pub bundle: Option<String>,
     /// The carrier's name for it.
     pub circuit: Option<String>,
+    /// LLDP told of it, and no configuration did.
+    #[serde(skip)]
+    pub discovered: bool,
 }
 
 impl Link {
@@ -174,6 +189,8 @@ pub struct Topology {
     pub routes: Vec<Route>,
     links: Vec<Link>,
     by_port: BTreeMap<Port, usize>,
+    /// How each switch's port is spelt here, by its key.
+    spellings: BTreeMap<Port, String>,
 }
 
 impl Topology {
@@ -181,7 +198,8 @@ impl Topology {
         let ports = links.iter().enumerate().flat_map(|(index, link)| {
             link.ends.iter().filter_map(move |end| end.port().map(|port| (port.clone(), index)))
         });
-        Self { prefixes, switches, by_port: ports.collect(), links, ..Self::default() }
+        let spellings = links.iter().flat_map(Link::switch_ports).map(|port| (port.key(), port.name.clone())).collect();
+        Self { prefixes, switches, by_port: ports.collect(), spellings, links, ..Self::default() }
     }
 
     pub fn of(entries: impl IntoIterator<Item = Entry>) -> Self {
@@ -204,12 +222,21 @@ impl Topology {
             let site = switches.get(&at.device).map(|switch| &switch.site);
             places.extend(addresses.iter().filter_map(|&address| Some((address.into(), site?.clone()))));
         }
-        Self {
+        let mut topology = Self {
             translated: Prefixes::new(translations),
-            ports,
             routes,
             ..Self::new(Prefixes::new(places), switches, links)
+        };
+        for mut declared in ports.into_values() {
+            declared.at.name = topology.spellings.entry(declared.at.key()).or_insert(declared.at.name).clone();
+            topology.ports.insert(declared.at.clone(), declared);
         }
+        topology
+    }
+
+    /// The name under which a switch's port is here, if it is.
+    pub fn spelling(&self, switch: &str, name: &str) -> Option<&str> {
+        self.spellings.get(&Port { device: switch.into(), name: port_names::key(name) }).map(String::as_str)
     }
 
     pub fn role(&self, port: &Port) -> Option<PortRole> {
@@ -221,7 +248,9 @@ impl Topology {
     }
 
     pub fn link_at(&self, port: &Port) -> Option<&Link> {
-        self.by_port.get(port).map(|&index| &self.links[index])
+        let respelt =
+            || Some(Port { name: self.spelling(&port.device, &port.name)?.into(), device: port.device.clone() });
+        self.by_port.get(port).or_else(|| self.by_port.get(&respelt()?)).map(|&index| &self.links[index])
     }
 
     /// The link with this name, or with this `device:port` at one end.

@@ -23,7 +23,7 @@ fn on_the_port(history: &History, at: i64) -> Option<String> {
 fn a_change_applies_from_its_adoption_or_else_from_its_since() {
     let (old, new) = (link("old", "ny-sw:1", "a:eth0"), link("new", "ny-sw:1", "b:eth0"));
     for (since, turn) in [(None, 200), (Some(150), 150), (Some(250), 250)] {
-        let history = History(vec![version(100, old.clone(), None), version(200, new.clone(), since)]);
+        let history = History::from(vec![version(100, old.clone(), None), version(200, new.clone(), since)]);
         assert_eq!([0, turn - 1, turn, 999].map(|at| on_the_port(&history, at).unwrap()), ["old", "old", "new", "new"]);
         let topology = history.at(Time::from_secs(999));
         let changes =
@@ -37,14 +37,16 @@ fn a_change_applies_from_its_adoption_or_else_from_its_since() {
 fn a_correction_outlives_the_configuration_that_made_it() {
     let [wrong, right, later] =
         [("wrong", "a:0"), ("right", "b:0"), ("later", "c:0")].map(|(name, end)| link(name, "ny-sw:1", end));
-    let history = History(vec![version(100, wrong, None), version(200, right, Some(50)), version(300, later, None)]);
+    let history =
+        History::from(vec![version(100, wrong, None), version(200, right, Some(50)), version(300, later, None)]);
     assert_eq!([40, 60, 250, 350].map(|at| on_the_port(&history, at).unwrap()), ["wrong", "right", "right", "later"]);
 }
 
 #[test]
 fn a_stored_topology_still_opens() {
     let entries: Vec<Dated> = serde_json::from_str(include_str!("../../../fixtures/format-1/topology.json")).unwrap();
-    let topology = History(vec![Version { adopted: Time::from_secs(0), entries }]).at(Time::from_secs(2_000_000_000));
+    let topology =
+        History::from(vec![Version { adopted: Time::from_secs(0), entries }]).at(Time::from_secs(2_000_000_000));
     let link = topology.find("ny-sw:1").unwrap();
     assert_eq!(
         (link.encapsulation, link.circuit.as_deref(), topology.sites_of(link)),

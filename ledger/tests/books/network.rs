@@ -187,6 +187,7 @@ impl Network {
             sequence: window.cast_unsigned(),
             owners: owners.list().to_vec(),
             interfaces: vec![InterfaceReport {
+                mac: None,
                 name: "eth0".into(),
                 addresses: vec![address(host)],
                 samples: vec![],
@@ -216,8 +217,12 @@ impl Network {
                 Sample::Switch(switch, report) => books.add_switch(&switch, report),
                 Sample::Host(host, report) => {
                     let addresses = report.interfaces[0].addresses.clone();
-                    let interfaces =
-                        vec![KnownInterface { name: "eth0".into(), addresses, speed: Some(Rate(200_000_000)) }];
+                    let interfaces = vec![KnownInterface {
+                        name: "eth0".into(),
+                        addresses,
+                        speed: Some(Rate(200_000_000)),
+                        mac: None,
+                    }];
                     let known = Enrolment { reported: report.span, stopped: false, interfaces };
                     let known = books.roster.entry(host.clone()).or_insert(known);
                     known.reported = known.reported.hull(report.span);

@@ -102,7 +102,6 @@ impl Api {
             return Ok(bundle);
         } else if self
             .server
-            .config
             .topology
             .links()
             .iter()
@@ -137,7 +136,8 @@ impl Api {
                 loose.extend(self.with_books(topology, &switch, Span::new(at, at), now, ports).await?);
             }
         }
-        if let Some(end) = loose.iter().find(|end| end.to_string() == name) {
+        let is_respelt = |end: &&End| matches!(end, End::Switch(port) if Port::parse(name).is_some_and(|asked| asked.key() == port.key()));
+        if let Some(end) = loose.iter().find(|end| end.to_string() == name).or_else(|| loose.iter().find(is_respelt)) {
             return Ok(Link::loose(end.clone()).into());
         }
         let ends = topology

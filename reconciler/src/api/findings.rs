@@ -147,11 +147,11 @@ pub async fn test_page(api: Api, Trial { team, link }: Trial) -> Result<TestPage
     let (policy, link) = (&config.telling.policy, link.map(|name| api.server.canonical_name(&name)));
     if let Some(team) = team.as_ref().filter(|team| !policy.teams.contains_key(*team)) {
         return Err(Refusal::unknown("policy for the team", team, policy.teams.keys().cloned(), "reconcile check"));
-    } else if let Some(link) = link.as_ref().filter(|link| config.topology.find_bundle(link).is_none()) {
+    } else if let Some(link) = link.as_ref().filter(|link| api.server.topology.find_bundle(link).is_none()) {
         return Err(Refusal::unknown(
             "link",
             link,
-            config.topology.links().iter().map(|link| link.name.clone()),
+            api.server.topology.links().iter().map(|link| link.name.clone()),
             "reconcile links",
         ));
     }

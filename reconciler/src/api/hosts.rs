@@ -177,7 +177,7 @@ pub(super) async fn host(api: Api, question: HostQuestion) -> Result<HostAnswer,
         Some(root) => api.elsewhere(&name, root.cause, &sources, now).await?,
         None => None,
     };
-    Ok(HostAnswer { host: name, diagnosis, elsewhere, agent: status::agent(&api.server.config, source, now) })
+    Ok(HostAnswer { host: name, diagnosis, elsewhere, agent: status::agent(&api.server, source, now) })
 }
 
 fn cause_named(name: &str) -> Result<CauseKind, Refusal> {
@@ -220,7 +220,7 @@ pub(super) async fn hosts(api: Api, question: FleetQuestion) -> Result<Hosts, Re
     });
     wanted.sort_by_key(|(host, _)| (!host.is_affected(cause), !host.is_at_risk(cause)));
     let row = |(host, source): (fleet::Host, &Source)| {
-        let heard = status::heard(&api.server.config, &source.name, Some(source), now);
+        let heard = status::heard(&api.server, &source.name, Some(source), now);
         HostRow { host, state: heard.state, last_seen: heard.last_seen }
     };
     let (matched, hosts, Span { start, end }) =

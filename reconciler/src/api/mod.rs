@@ -19,8 +19,8 @@ mod timeline;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::extract::State;
 use axum::extract::rejection::{JsonRejection, QueryRejection};
+use axum::extract::{FromRef, State};
 use axum::http::StatusCode;
 use axum::middleware::map_response;
 use axum::response::{IntoResponse, Response};
@@ -37,8 +37,8 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 pub use books::Links;
 
-use crate::serve::Server;
 use crate::serve::reading::Reading;
+use crate::serve::{Live, Server};
 use crate::show::report::Format;
 use crate::show::words;
 use crate::store::{Source, TooMuch};
@@ -50,6 +50,19 @@ const CONCURRENT_QUESTIONS: usize = 4;
 pub struct Api {
     server: Arc<Server>,
     turns: Arc<Semaphore>,
+}
+
+/// What each request's [`Api`] is made from.
+#[derive(Clone)]
+pub struct Root {
+    live: Live,
+    turns: Arc<Semaphore>,
+}
+
+impl FromRef<Root> for Api {
+    fn from_ref(root: &Root) -> Self {
+        Self { server: root.live.now(), turns: Arc::clone(&root.turns) }
+    }
 }
 
 /// The body of every answer that is not 200.
@@ -165,7 +178,7 @@ async fn ready(State(api): State<Api>) -> Result<&'static str, Refusal> {
     Ok("ready\n")
 }
 
-fn routes() -> (Router<Api>, Value) {
+fn routes() -> (Router<Root>, Value) {
     let routes = routes::Routes::new()
         .worded("explain", "Who used a link, and whether its books balance", books::explain, words::explain)
         .get("links", "Every link's load and verdict", books::links)
@@ -214,7 +227,7 @@ pub fn openapi() -> Value {
     routes().1
 }
 
-pub fn router(server: Arc<Server>) -> Router {
+pub fn router(live: Live) -> Router {
     let (routes, document) = routes();
     routes
         .route("/api/v1/openapi.json", get(Json(document)))
@@ -229,5 +242,5 @@ pub fn router(server: Arc<Server>) -> Router {
         )
         .fallback(get(dashboard::serve))
         .layer(map_response(dashboard::guard))
-        .with_state(Api { server, turns: Arc::new(Semaphore::new(CONCURRENT_QUESTIONS)) })
+        .with_state(Root { live, turns: Arc::new(Semaphore::new(CONCURRENT_QUESTIONS)) })
 }

@@ -122,10 +122,10 @@ pub async fn overview(api: Api, _: Nothing) -> Result<Overview, Refusal> {
         has_teams: !config.teams.is_empty(),
         agent_url: server.agent_url.clone(),
         switches: attendance(
-            status::switches(config, &sources).map(|(switch, source)| status::heard(config, &switch.name, source, now)),
+            status::switches(config, &sources).map(|(switch, source)| status::heard(server, &switch.name, source, now)),
         ),
         agents: attendance(
-            status::agents(config, &sources, now).map(|source| status::heard(config, &source.name, Some(source), now)),
+            status::agents(config, &sources, now).map(|source| status::heard(server, &source.name, Some(source), now)),
         ),
         span: measured(wan.iter().copied()).unwrap_or(lately),
         wan: wan.into_iter().map(|link| Sort::Concern.glance(link)).collect(),

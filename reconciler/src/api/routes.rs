@@ -13,7 +13,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
-use super::{Api, Problem, Refusal};
+use super::{Api, Problem, Refusal, Root};
 use crate::show::words::Words;
 
 /// For a route that takes nothing.
@@ -52,7 +52,7 @@ fn apart<Q: DeserializeOwned>(uri: &Uri) -> Result<(Q, Option<TimeZone>), Refusa
 }
 
 pub struct Routes {
-    router: Router<Api>,
+    router: Router<Root>,
     paths: Map<String, Value>,
     answers: SchemaGenerator,
 }
@@ -85,7 +85,7 @@ impl Routes {
     }
 
     /// `operation` has its summary, what it takes, and under `content` what it gives.
-    pub fn raw(mut self, name: &str, method: &str, mut operation: Value, handler: MethodRouter<Api>) -> Self {
+    pub fn raw(mut self, name: &str, method: &str, mut operation: Value, handler: MethodRouter<Root>) -> Self {
         let (path, problem) = (format!("/api/v1/{name}"), as_json(self.answers.subschema_for::<Problem>()));
         let content = operation.as_object_mut().and_then(|members| members.remove("content"));
         operation["responses"] = json!({
@@ -103,7 +103,7 @@ impl Routes {
         F: Future<Output = Result<A, Refusal>> + Send + 'static,
     {
         let operation = json!({ "summary": summary, "parameters": parameters::<Q>(), "content": as_json(self.answers.subschema_for::<A>()) });
-        let handle = move |State(api), question: Result<Query<Q>, QueryRejection>| async move {
+        let handle = move |State(api): State<Api>, question: Result<Query<Q>, QueryRejection>| async move {
             handler(api, question?.0).await.map(Json)
         };
         self.raw(name, "get", operation, routing::get(handle))
@@ -129,7 +129,7 @@ impl Routes {
             .cloned()
             .collect();
         let operation = json!({ "summary": summary, "parameters": all, "content": as_json(self.answers.subschema_for::<Worded<A>>()) });
-        let handle = move |State(api), uri: Uri| async move {
+        let handle = move |State(api): State<Api>, uri: Uri| async move {
             let (question, zone) = apart(&uri)?;
             let answer = handler(api, question).await?;
             Ok::<_, Refusal>(Json(Worded { words: zone.map(|zone| say(&answer, &zone)), answer }))
@@ -147,13 +147,13 @@ impl Routes {
         let body = json!({ "required": true, "content": as_json(asked::<Q>()) });
         let operation =
             json!({ "summary": summary, "requestBody": body, "content": as_json(self.answers.subschema_for::<A>()) });
-        let handle = move |State(api), request: Result<Json<Q>, JsonRejection>| async move {
+        let handle = move |State(api): State<Api>, request: Result<Json<Q>, JsonRejection>| async move {
             handler(api, request?.0).await.map(Json)
         };
         self.raw(name, "post", operation, routing::post(handle))
     }
 
-    pub fn finish(mut self) -> (Router<Api>, Value) {
+    pub fn finish(mut self) -> (Router<Root>, Value) {
         let document = json!({
             "openapi": "3.1.0",
             "info": { "title": "Reconcile", "version": env!("CARGO_PKG_VERSION") },

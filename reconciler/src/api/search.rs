@@ -40,7 +40,7 @@ pub async fn search(api: Api, Question { text }: Question) -> Result<Hits, Refus
     if text.is_empty() {
         return Err(Refusal::bad("give text: a part of a name or of an address"));
     }
-    let (holds, topology, mut hits) = (asked::holding(Some(&text)), &config.topology, Vec::new());
+    let (holds, topology, mut hits) = (asked::holding(Some(&text)), &api.server.topology, Vec::new());
     let hit = |kind: &str, name: String, detail| Hit { kind: kind.into(), name, detail, last_seen: None };
     let mut offer = |kind: &str, name: String, aliases: &mut dyn Iterator<Item = String>, last_seen| {
         let detail = if holds(&name) {

@@ -47,22 +47,20 @@ pub struct Named {
 impl Api {
     async fn scope(&self, wanted: &str, sorts: &[&str]) -> Result<String, Refusal> {
         let (config, sources) = (&self.server.config, self.server.store.sources().await?);
-        let links = config.topology.links();
+        let (topology, links) = (&self.server.topology, self.server.topology.links());
         let cabled = links.iter().filter_map(|link| Some(&link.host()?.device));
         let hosts = sources.iter().filter(|source| source.is_host).map(|source| &source.name).chain(cabled);
         let mut all: Vec<(&str, String)> = (config.sites.iter().map(|name| ("site", name.clone())))
-            .chain(config.topology.switches.keys().map(|name| ("switch", name.clone())))
+            .chain(topology.switches.keys().map(|name| ("switch", name.clone())))
             .chain(hosts.map(|name| ("host", name.clone())))
             .chain(links.iter().map(|link| ("link", link.name.clone())))
-            .chain(config.topology.bundles().map(|bundle| ("link", bundle.name)))
+            .chain(topology.bundles().map(|bundle| ("link", bundle.name)))
             .filter(|(sort, _)| sorts.contains(sort))
             .collect();
         all.sort();
         all.dedup();
         let (by_port, scope) =
-            (config.topology.find(wanted).map(|link| &link.name), |(sort, name): &(&str, String)| {
-                format!("{sort}:{name}")
-            });
+            (topology.find(wanted).map(|link| &link.name), |(sort, name): &(&str, String)| format!("{sort}:{name}"));
         let is_meant = |one: &&(&str, String)| {
             one.1 == wanted || scope(one) == wanted || (one.0 == "link" && by_port == Some(&one.1))
         };
@@ -88,7 +86,7 @@ pub async fn add(
     api: Api,
     Request { scope, start, end, ceiling_bps, from, reason, by }: Request,
 ) -> Result<Silence, Refusal> {
-    let (now, topology) = (now(), &api.server.config.topology);
+    let (now, topology) = (now(), &api.server.topology);
     let (sorts, longest): (&[&str], _) =
         if ceiling_bps.is_some() { (&["link"], DAY * 366) } else { (&["site", "switch", "host", "link"], DAY * 30) };
     let (scope, start) = (api.scope(scope.trim(), sorts).await?, start.unwrap_or(now).max(now));

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use ledger::report::{Hook, HookState};
 use ledger::text::count;
 use ledger::time::Time;
+use ledger::topology::discovery::Disagreement;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use terminal::now;
@@ -62,6 +63,17 @@ pub struct SwitchStatus {
     /// By its profile: how old its counters can be, and the bytes a frame that they hold beyond the agents'.
     pub cache_age_seconds: f64,
     pub framing_bytes: i32,
+    /// `gnmi` or `snmp`.
+    #[serde(default)]
+    pub protocol: String,
+    /// Its profile is not set, and follows from what the switch says.
+    #[serde(default)]
+    pub profile_detected: bool,
+    /// By LLDP.
+    pub neighbours: Option<usize>,
+    /// What it has refused to give, such as LLDP. Its counters do not depend on these.
+    #[serde(default)]
+    pub lacks: Vec<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -114,27 +126,41 @@ pub struct Status {
     pub pages: bool,
     pub deliveries: Vec<Delivery>,
     pub heartbeat_error: Option<String>,
+    /// Why the latest reload was refused.
+    pub reload_error: Option<String>,
+    /// Between the configuration and the switches; at most 1,000.
+    #[serde(default)]
+    pub disagreements: Vec<Disagreement>,
+    /// The links that only LLDP tells of.
+    #[serde(default)]
+    pub discovered_links: usize,
 }
 
-pub fn heard(config: &Config, name: &str, source: Option<&Source>, now: Time) -> Heard {
+pub fn heard(server: &Server, name: &str, source: Option<&Source>, now: Time) -> Heard {
+    let shortest = server.topology.switches.get(name).map(|switch| switch.habits.shortest_interval);
     let known = source.and_then(|source| source.enrolment.as_ref());
     let state = match known {
         _ if source.is_some_and(|source| source.error.is_some()) => Health::Silent,
         None => Health::Waiting,
         Some(known) if known.stopped => Health::Stopped,
-        Some(known) if now.since(known.reported.end) <= config.timing.window * 3 => Health::Reporting,
+        Some(known)
+            if now.since(known.reported.end) <= server.config.timing.window.max(shortest.unwrap_or_default()) * 3 =>
+        {
+            Health::Reporting
+        }
         Some(_) => Health::Silent,
     };
     let clock_offset_seconds = source.and_then(|source| source.clock_offset_ns).map(|nanos| nanos as f64 / 1e9);
     Heard { name: name.into(), state, last_seen: known.map(|known| known.reported.end), clock_offset_seconds }
 }
 
-pub fn agent(config: &Config, source: &Source, now: Time) -> AgentStatus {
+pub fn agent(server: &Server, source: &Source, now: Time) -> AgentStatus {
     let (status, cost) = (&source.status, source.status.cost.unwrap_or_default());
-    let heard = heard(config, &source.name, Some(source), now);
+    let heard = heard(server, &source.name, Some(source), now);
     let hooks: Vec<Hook> = status.hooks.iter().map(wire::host::decode_hook).collect();
     let failed = hooks.iter().filter(|hook| hook.state == HookState::Failed);
-    let offset = heard.clock_offset_seconds.filter(|offset| offset.abs() > config.timing.clock_error.as_secs_f64());
+    let offset =
+        heard.clock_offset_seconds.filter(|offset| offset.abs() > server.config.timing.clock_error.as_secs_f64());
     let others = [
         (heard.state == Health::Silent)
             .then(|| "it is silent; check that the agent runs and can reach agent_listen".into()),
@@ -180,21 +206,36 @@ pub fn agents<'a>(config: &'a Config, sources: &'a [Source], now: Time) -> impl 
 pub async fn gather(server: &Server) -> anyhow::Result<Status> {
     let (config, sources, now) = (&server.config, server.store.sources().await?, now());
     let switches = switches(config, &sources).map(|(switch, source)| {
-        let habits = config.topology.switches[&switch.name].habits;
+        let (detected, feed) = (server.detected(&switch.name), server.feeds.borrow().get(&switch.name).cloned());
+        let (habits, received) = (switch.target.habits(detected), feed.as_ref().map(|feed| feed.lock()));
+        let received = received.filter(|received| received.health.streaming_since.is_some());
         SwitchStatus {
             cache_age_seconds: habits.cache_age.as_secs_f64(),
             framing_bytes: habits.framing.per_frame,
-            heard: heard(config, &switch.name, source, now),
+            heard: heard(server, &switch.name, source, now),
             site: config.topology.switches[&switch.name].site.clone(),
             address: switch.target.address.clone(),
-            profile: switch.profile.into(),
+            profile: switch.target.profile_or(detected).name.clone(),
+            profile_detected: switch.target.profile.is_none() && detected.is_some(),
+            protocol: if switch.target.is_snmp() { "snmp" } else { "gnmi" }.into(),
+            neighbours: received.as_ref().map(|received| received.ports.neighbour_count()),
+            lacks: received
+                .iter()
+                .flat_map(|received| received.health.missing.keys())
+                .map(|stream| stream.words().into())
+                .collect(),
             ports: source.and_then(|source| source.ports),
             error: source.and_then(|source| source.error.clone()),
         }
     });
-    let agents: Vec<AgentStatus> = agents(config, &sources, now).map(|source| agent(config, source, now)).collect();
+    let agents: Vec<AgentStatus> = agents(config, &sources, now).map(|source| agent(server, source, now)).collect();
     let (look_error, heartbeat_error) = (server.latest.borrow().error.clone(), server.heartbeat_error.borrow().clone());
+    let (reload_error, disagreements) =
+        (server.reload_error.borrow().clone(), server.disagreements.borrow().iter().take(1000).cloned().collect());
     Ok(Status {
+        reload_error,
+        disagreements,
+        discovered_links: server.topology.links().iter().filter(|link| link.discovered).count(),
         simulated: config.simulated,
         looked_at: server.store.watched().await?.end,
         look_error,

@@ -114,8 +114,12 @@ enum Command {
         #[arg(long, value_name = "FILE")]
         config: PathBuf,
     },
+    /// Connect to each switch and the database of a configuration, and say what is wrong and the fix
+    Doctor(crate::doctor::Options),
+    /// Write sites, switches and links as configuration, from another inventory
+    Import(crate::import::Options),
     /// Read one switch's counters for a while, with no server
-    Probe(probe::Options),
+    Probe(Box<probe::Options>),
     /// Print the OpenAPI document of the HTTP API; needs no server
     Openapi,
 }
@@ -205,6 +209,8 @@ impl Cli {
             Command::Status => self.ask("status", &[], show::status).await,
             Command::Serve { config, data_dir } => crate::serve::serve(config, data_dir.clone()).await,
             Command::Check { config } => check::check(config, self.json),
+            Command::Doctor(options) => crate::doctor::doctor(options, self.json).await,
+            Command::Import(options) => crate::import::import(options, self.json).await,
             Command::Openapi => print_json(&crate::api::openapi()),
             Command::Probe(options) => probe::probe(options, self.json).await,
         }

@@ -1,24 +1,21 @@
 //! `reconcile probe`: one switch's counters, with no server.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use clap::{Args, ValueEnum};
-use ledger::counters::{self, Limit};
-use ledger::ports::{Field, Habits, PortSample, latest};
-use ledger::text::{self, fit, printable};
-use ledger::traffic::Rate;
+use clap::{ArgGroup, Args, ValueEnum};
+use ledger::counters::known_rise;
+use ledger::ports::{Field, Neighbour, latest};
+use ledger::text::{self, fit};
+use ledger::traffic::{Rate, total};
 use serde::Serialize;
-use switch_clients::gather::MAX_PORTS;
-use switch_clients::gnmi::{self, Event, Failure, Login, Target, Tls};
+use switch_clients::gnmi::{self, Fingerprint, Login, Tls, Trust};
+use switch_clients::observe::{Observed, observe};
 use switch_clients::profile::Profile;
+use switch_clients::snmp::{self, AuthProtocol, PrivProtocol};
+use switch_clients::target::{Protocol, Target, check_address};
 use terminal::{print, print_json, units};
-use tokio::sync::mpsc;
-
-/// Samples kept in one probe, over all ports.
-const MAX_SAMPLES: usize = 2_000_000;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum TlsMode {
@@ -27,20 +24,15 @@ enum TlsMode {
 }
 
 #[derive(Args)]
+#[command(group(ArgGroup::new("address").required(true)), group(ArgGroup::new("secret")))]
 pub struct Options {
     /// The switch's gNMI address
-    #[arg(long, value_name = "HOST:PORT", value_parser = gnmi::check_address)]
-    gnmi: String,
-    #[arg(long, value_name = "MODE", default_value = "verify")]
-    tls: TlsMode,
-    /// Trust this authority for the switch's certificate [default: the system's]
-    #[arg(long, value_name = "FILE")]
-    ca_file: Option<PathBuf>,
-    #[arg(long, value_name = "NAME", requires = "password_file")]
-    username: Option<String>,
-    #[arg(long, value_name = "FILE", requires = "username")]
-    password_file: Option<PathBuf>,
-    /// How the switch counts [default: openconfig]
+    #[arg(long, value_name = "HOST:PORT", value_parser = check_address, group = "address")]
+    gnmi: Option<String>,
+    /// Or its SNMP address
+    #[arg(long, value_name = "HOST:PORT", value_parser = check_address, group = "address", requires = "secret")]
+    snmp: Option<String>,
+    /// How the switch counts [default: detected]
     #[arg(long, value_name = "NAME", value_parser = Profile::named)]
     profile: Option<&'static Profile>,
     /// How often to ask for samples
@@ -48,98 +40,199 @@ pub struct Options {
     interval: Duration,
     #[arg(long = "for", value_name = "DURATION", default_value = "10s", value_parser = units::duration)]
     duration: Duration,
+    #[command(flatten, next_help_heading = "gNMI")]
+    by_gnmi: ByGnmi,
+    #[command(flatten, next_help_heading = "SNMP")]
+    by_snmp: BySnmp,
+}
+
+#[derive(Args)]
+#[group(conflicts_with = "snmp")]
+struct ByGnmi {
+    /// [default: verify]
+    #[arg(long, value_name = "MODE")]
+    tls: Option<TlsMode>,
+    /// Trust this authority for the switch's certificate [default: the system's]
+    #[arg(long, value_name = "FILE")]
+    ca_file: Option<PathBuf>,
+    /// Or trust the one certificate with this SHA-256
+    #[arg(long, value_name = "HEX", value_parser = Fingerprint::parse, conflicts_with = "ca_file")]
+    fingerprint: Option<Fingerprint>,
+    /// The name on the switch's certificate [default: its address]
+    #[arg(long, value_name = "NAME")]
+    tls_name: Option<String>,
+    /// Show this certificate to the switch
+    #[arg(long, value_name = "FILE", requires = "key_file")]
+    cert_file: Option<PathBuf>,
+    #[arg(long, value_name = "FILE", requires = "cert_file")]
+    key_file: Option<PathBuf>,
+    #[arg(long, value_name = "NAME", requires = "password_file")]
+    username: Option<String>,
+    #[arg(long, value_name = "FILE", requires = "username")]
+    password_file: Option<PathBuf>,
+}
+
+#[derive(Args)]
+#[group(conflicts_with = "gnmi")]
+struct BySnmp {
+    /// For version 2c
+    #[arg(long, value_name = "FILE", group = "secret")]
+    community_file: Option<PathBuf>,
+    /// For version 3
+    #[arg(long, value_name = "NAME", group = "secret", requires = "snmp_auth_file")]
+    snmp_user: Option<String>,
+    /// [default: sha]
+    #[arg(long, value_name = "HASH", value_parser = snmp::authentication, requires = "snmp_user")]
+    snmp_auth: Option<AuthProtocol>,
+    #[arg(long, value_name = "FILE", requires = "snmp_user")]
+    snmp_auth_file: Option<PathBuf>,
+    /// [default: aes]
+    #[arg(long, value_name = "CIPHER", value_parser = snmp::privacy, requires = "snmp_privacy_file")]
+    snmp_privacy: Option<PrivProtocol>,
+    #[arg(long, value_name = "FILE", requires = "snmp_user")]
+    snmp_privacy_file: Option<PathBuf>,
+}
+
+impl Options {
+    fn protocol(&self) -> Protocol {
+        let (gnmi, snmp) = (&self.by_gnmi, &self.by_snmp);
+        if let Some(file) = &snmp.community_file {
+            return Protocol::Snmp(snmp::Access::Community(file.clone()));
+        } else if let Some((name, file)) = snmp.snmp_user.clone().zip(snmp.snmp_auth_file.clone()) {
+            let privacy =
+                snmp.snmp_privacy_file.clone().map(|key| (snmp.snmp_privacy.unwrap_or(PrivProtocol::Aes128), key));
+            return Protocol::Snmp(snmp::Access::User {
+                name,
+                authentication: (snmp.snmp_auth.unwrap_or(AuthProtocol::Sha1), file),
+                privacy,
+            });
+        }
+        let tls = Tls {
+            trust: gnmi.fingerprint.clone().map_or(Trust::Authority(gnmi.ca_file.clone()), Trust::Pinned),
+            name: gnmi.tls_name.clone(),
+            identity: gnmi.cert_file.clone().zip(gnmi.key_file.clone()),
+        };
+        let login = gnmi
+            .username
+            .clone()
+            .zip(gnmi.password_file.clone())
+            .map(|(username, password_file)| Login { username, password_file });
+        Protocol::Gnmi(gnmi::Access { tls: (gnmi.tls != Some(TlsMode::Off)).then_some(tls), login })
+    }
+}
+
+/// Raw counters are text, because JSON's numbers cannot hold them all.
+#[derive(Serialize)]
+struct QueueSummary {
+    name: String,
+    octets: Option<String>,
+    dropped_packets: Option<String>,
 }
 
 #[derive(Serialize)]
 struct PortSummary {
     name: String,
-    /// The last raw counters, as text because JSON's numbers cannot hold them all.
     in_octets: Option<String>,
     out_octets: Option<String>,
     in_bytes: Option<u64>,
     out_bytes: Option<u64>,
     speed_bps: Option<u64>,
     up: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    description: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    lag: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    neighbours: Vec<Neighbour>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    queues: Vec<QueueSummary>,
 }
 
-fn summarise(name: String, mut samples: Vec<PortSample>, habits: Habits) -> PortSummary {
-    samples.sort_by_key(|sample| sample.at);
-    let speed_bps = latest(&samples, Field::Speed);
-    let limit = Limit { rate: habits.ceiling(speed_bps.map(Rate)), cache_age: habits.cache_age };
-    let raw = |field| latest(&samples, field).map(|value| value.to_string());
-    let rise = |field| counters::known_rise(&counters::stretches(counters::readings(&samples, field), limit));
-    PortSummary {
-        name,
-        in_octets: raw(Field::InOctets),
-        out_octets: raw(Field::OutOctets),
-        in_bytes: rise(Field::InOctets),
-        out_bytes: rise(Field::OutOctets),
-        speed_bps,
-        up: latest(&samples, Field::Up).map(|up| up == 1),
-    }
+fn summarise(seen: &Observed) -> Vec<PortSummary> {
+    let port = |(name, outlet): (String, ledger::topology::discovery::Outlet)| {
+        let (state, queues) = seen.ports.details(&name);
+        let raw = |field| latest(seen.samples.get(&name)?, field).map(|value| value.to_string());
+        let queue = |(name, queue): (String, switch_clients::news::Queue)| QueueSummary {
+            name,
+            octets: queue.octets.map(|value| value.to_string()),
+            dropped_packets: queue
+                .drops
+                .iter()
+                .any(Option::is_some)
+                .then(|| total(queue.drops.into_iter().flatten()).to_string()),
+        };
+        PortSummary {
+            in_octets: raw(Field::InOctets),
+            out_octets: raw(Field::OutOctets),
+            in_bytes: known_rise(&seen.stretches(&name, Field::InOctets)),
+            out_bytes: known_rise(&seen.stretches(&name, Field::OutOctets)),
+            speed_bps: state.get(Field::Speed),
+            up: state.get(Field::Up).map(|up| up == 1),
+            description: outlet.description,
+            lag: outlet.lag,
+            neighbours: outlet.neighbours,
+            queues: queues.into_iter().map(queue).collect(),
+            name,
+        }
+    };
+    let mut ports: Vec<PortSummary> = seen.ports.outlets().into_iter().map(port).collect();
+    // Ethernet2 before Ethernet10.
+    let numbers = |name: &str| {
+        name.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse().ok()).collect::<Vec<u64>>()
+    };
+    ports.sort_by_cached_key(|port| {
+        (port.name.chars().take_while(|c| !c.is_ascii_digit()).collect::<String>(), numbers(&port.name))
+    });
+    ports
 }
 
-fn render(address: &str, ports: &[PortSummary]) -> String {
-    let mut rows =
-        vec![["PORT", "STATE", "SPEED", "IN", "OUT", "IN COUNTER", "OUT COUNTER"].map(String::from).to_vec()];
+fn render(title: &str, ports: &[PortSummary]) -> String {
+    let mut rows = vec![
+        ["PORT", "STATE", "SPEED", "IN", "OUT", "IN COUNTER", "OUT COUNTER", "LEADS TO"].map(String::from).to_vec(),
+    ];
     rows.extend(ports.iter().map(|port| {
+        let neighbours = port.neighbours.iter().filter_map(|one| one.system.clone().or(one.chassis.clone()));
+        let leads_to: Vec<String> = neighbours.chain(port.lag.iter().map(|lag| format!("in {lag}"))).collect();
         let cells = [
-            Some(fit(&port.name, 20)),
+            Some(fit(&port.name, 28)),
             port.up.map(|up| if up { "up" } else { "down" }.into()),
             port.speed_bps.map(|speed| text::rate(Rate(speed))),
             port.in_bytes.map(text::volume),
             port.out_bytes.map(text::volume),
             port.in_octets.clone(),
             port.out_octets.clone(),
+            Some(fit(&leads_to.join(", "), 36)),
         ];
         cells.map(|cell| cell.unwrap_or_else(|| "unknown".into())).to_vec()
     }));
     format!(
-        "{address}  {}; IN and OUT are the traffic during the probe\n\n{}",
+        "{title}, {}; IN and OUT are the traffic during the probe\n\n{}",
         text::count(ports.len(), "port"),
         text::table(&rows, &[2, 3, 4, 5, 6])
     )
 }
 
 pub async fn probe(options: &Options, json: bool) -> Result<()> {
-    let address = &options.gnmi;
-    let tls = if options.tls == TlsMode::Off { Tls::Off } else { Tls::Verify { ca_file: options.ca_file.clone() } };
-    let login = options.username.clone().zip(options.password_file.clone());
-    let login = login.map(|(username, password_file)| Login { username, password_file });
-    let (events, mut arriving) = mpsc::channel(1024);
-    tokio::spawn(gnmi::follow(Target { address: address.clone(), tls, login, interval: options.interval }, events));
-
-    let (mut ports, mut kept) = (BTreeMap::<String, Vec<PortSample>>::new(), 0);
-    let (mut failure, mut end) =
-        (None, std::pin::pin!(tokio::time::timeout(options.duration, terminal::stop_signal()?)));
-    while kept < MAX_SAMPLES {
-        let event = tokio::select! {
-            _ = &mut end => break,
-            Some(event) = arriving.recv() => event,
-        };
-        match event {
-            Event::Down(failure) if ports.is_empty() && !matches!(failure, Failure::Ended(_) | Failure::Silent(_)) => {
-                bail!("{address}: {failure}");
-            }
-            Event::Down(latest) if ports.is_empty() => failure = Some(latest),
-            Event::Down(failure) => tracing::warn!("{address}: {}; connecting again", printable(&failure.to_string())),
-            Event::Labels(_) => {}
-            Event::Samples { ports: samples, .. } => {
-                for (name, sample) in samples {
-                    if ports.len() < MAX_PORTS || ports.contains_key(&name) {
-                        ports.entry(name).or_default().push(sample);
-                        kept += 1;
-                    }
-                }
-            }
-        }
-    }
+    let address = options.gnmi.clone().or(options.snmp.clone()).unwrap_or_default();
+    let target = Target {
+        address: address.clone(),
+        protocol: options.protocol(),
+        profile: options.profile,
+        cache_age: None,
+        interval: options.interval,
+    };
+    let end = tokio::time::timeout(options.duration, terminal::stop_signal()?);
+    let seen = observe(&target, async { _ = end.await }).await;
+    let (ports, profile) = (summarise(&seen), &target.profile_or(seen.health.detected).name);
     if ports.is_empty() {
-        bail!("{address}: {}", failure.unwrap_or(Failure::Silent(options.duration.as_secs())));
-    } else if kept >= MAX_SAMPLES {
-        tracing::warn!("stopped early, at the limit of {MAX_SAMPLES} samples");
+        bail!("{address}: {}", seen.failure());
     }
-    let habits = options.profile.unwrap_or(Profile::standard()).habits();
-    let ports: Vec<PortSummary> = ports.into_iter().map(|(name, samples)| summarise(name, samples, habits)).collect();
-    if json { print_json(&serde_json::json!({ "ports": ports })) } else { print(&render(address, &ports)) }
+    seen.failures.iter().for_each(|failure| tracing::warn!("{address}: {}", text::printable(&failure.to_string())));
+    if seen.is_full {
+        tracing::warn!("stopped early, at the limit of {} samples", switch_clients::observe::MAX_SAMPLES);
+    }
+    if json {
+        return print_json(&serde_json::json!({ "profile": profile, "ports": ports }));
+    }
+    print(&render(&format!("{address}  profile {profile}"), &ports))
 }

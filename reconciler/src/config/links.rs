@@ -38,7 +38,7 @@ fn ends(
     let ends = [a?, b?];
     let mut like_a_switch = None;
     for At { value: end, line } in &ends {
-        end.port().inspect(|&port| ports.add(file, "the port", &At { value: port.clone(), line: *line }));
+        end.key().inspect(|key| ports.add_as(file, &format!("the port {end}"), key.clone(), *line));
         if let End::Host(Port { device, .. }) = end {
             let like = switches
                 .keys()
@@ -87,11 +87,27 @@ pub fn read(top: &mut Table, config: &mut Config, switches: &BTreeMap<String, Sw
             ends.iter().find(|end| matches!(end, End::Host(_))).or(ends.iter().find(|end| end.port().is_some()));
         let name = name.or(unnamed.map(End::to_string)).unwrap_or_default();
         config.telling.policy.owners.extend(team.map(|team| (name.clone(), team.value)));
-        let link = Link { name, ends, capacity, framing, encapsulation, bundle, circuit };
+        let link = Link { name, ends, capacity, framing, encapsulation, bundle, circuit, discovered: false };
         config.add(&mut table, Entry::Link(link.clone()));
         links.push(At { value: link, line: table.line });
     }
     links
+}
+
+/// A subinterface's bytes are its port's too, so only one of them can be in a link.
+pub fn check_subinterfaces(file: &File, topology: &Topology, links: &[At<Link>]) {
+    for (port, line) in links.iter().flat_map(|link| link.value.switch_ports().map(|port| (port, link.line))) {
+        let parent = ledger::port_names::parent(&port.name).map(|name| Port { name: name.into(), ..port.clone() });
+        if let Some(other) = parent.and_then(|parent| topology.link_at(&parent)) {
+            file.refuse(
+                line,
+                format!(
+                    "ends: {port} is a part of a port that is in the link {}; its bytes would count twice",
+                    other.name
+                ),
+            );
+        }
+    }
 }
 
 /// The members of a bundle must join the same two sites, or be of one host.
@@ -107,7 +123,7 @@ pub fn check_bundles(file: &File, topology: &Topology, links: &[At<Link>]) {
         if joins(&first.value) != joins(&member.value) {
             file.refuse(
                 member.line,
-                format!("bundle: this link does not join the same places as {bundle}'s on line {}", first.line),
+                format!("bundle: this link does not join the same places as {bundle}'s on {}", file.place(first.line)),
             );
         }
     }
@@ -115,7 +131,7 @@ pub fn check_bundles(file: &File, topology: &Topology, links: &[At<Link>]) {
         if let Some(member) = first_members.get(&link.value.name) {
             file.refuse(
                 link.line,
-                format!("name: {} is also that of the bundle on line {}", link.value.name, member.line),
+                format!("name: {} is also that of the bundle on {}", link.value.name, file.place(member.line)),
             );
         }
     }

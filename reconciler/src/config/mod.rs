@@ -1,18 +1,19 @@
 //! The server's configuration file.
 
+mod access;
 mod links;
 mod names;
 mod network;
 mod reader;
 mod server;
 mod sites;
+pub mod sources;
 mod switches;
 pub mod telling;
 #[cfg(test)]
 mod tests;
 
 use std::fmt;
-use std::io::Read;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -22,12 +23,9 @@ use ledger::grouping::Teams;
 use ledger::topology::history::Dated;
 use ledger::topology::{Entry, Topology};
 use serde::Serialize;
-use switch_clients::gnmi::Target;
-use terminal::BadInput;
+use switch_clients::target::Target;
 
-const MAX_BYTES: u64 = 32 << 20;
-
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct AgentTls {
     pub cert_file: PathBuf,
     pub key_file: PathBuf,
@@ -35,16 +33,15 @@ pub struct AgentTls {
     pub client_ca_file: PathBuf,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum AgentListen {
     Tcp(SocketAddr, Option<AgentTls>),
     Unix(PathBuf),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SwitchSource {
     pub name: String,
-    pub profile: &'static str,
     pub target: Target,
 }
 
@@ -56,9 +53,11 @@ pub struct Config {
     pub timing: Timing,
     pub sites: Vec<String>,
     pub switches: Vec<SwitchSource>,
-    /// The network as it is now, and the entries that say so.
+    /// The network as the file has it, and the entries that say so.
     pub topology: Topology,
     pub entries: Vec<Dated>,
+    /// Whether links are also taken from LLDP.
+    pub discover: bool,
     pub teams: Teams,
     pub telling: telling::Telling,
     /// The data is made up: no switch is read, and every page and report says so.
@@ -85,23 +84,10 @@ impl fmt::Display for Mistake {
 pub struct Mistakes(pub Vec<Mistake>);
 
 impl Config {
-    /// Fails with [`Mistakes`], or with [`BadInput`] if the file cannot be read.
+    /// Fails with [`Mistakes`], or with [`terminal::BadInput`] if the file cannot be read.
     pub fn load(path: &Path) -> anyhow::Result<Self> {
-        let mut bytes = Vec::new();
-        let read = std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
-        if read.map_err(|error| BadInput(format!("cannot read {}: {error}", path.display())))? as u64 > MAX_BYTES {
-            return Err(BadInput(format!("{} is larger than 32 MiB", path.display())).into());
-        }
-        let text = String::from_utf8(bytes).map_err(|error| {
-            let line =
-                1 + error.as_bytes()[..error.utf8_error().valid_up_to()].iter().filter(|&&byte| byte == b'\n').count();
-            Mistakes(vec![Mistake {
-                file: path.display().to_string(),
-                line,
-                cause: "this is not UTF-8; save the file as UTF-8".into(),
-            }])
-        })?;
-        Ok(Self::parse(path, &text)?)
+        let (sources, mistakes) = sources::read(path)?;
+        Ok(if mistakes.is_empty() { Self::parse(&sources) } else { Err(Mistakes(mistakes)) }?)
     }
 
     /// Takes in what `table` says, from the time that it gives.
@@ -109,14 +95,15 @@ impl Config {
         self.entries.push(Dated { entry, since: table.time("since") });
     }
 
-    /// Relative paths in `text` are taken from the folder of `path`.
-    pub fn parse(path: &Path, text: &str) -> Result<Self, Mistakes> {
-        let file = reader::File::new(path, text);
-        let document = file.parse()?;
-        if document.get_ref().is_empty() {
+    /// The first is the main file.
+    pub fn parse(sources: &[sources::Source]) -> Result<Self, Mistakes> {
+        let file = reader::File::new(sources);
+        let documents = file.parse()?;
+        if documents[0].get_ref().is_empty() {
             file.warn(1, "the file sets nothing, so only agents on this host will be heard");
         }
-        let mut top = file.top(document.get_ref());
+        let mut top = file.top(&documents);
+        top.list("include", |_| Ok(()));
         let mut config = server::read(&mut top);
         network::read(&mut top, &mut config);
         telling::read(&mut top, &mut config);

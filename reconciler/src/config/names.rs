@@ -17,9 +17,14 @@ impl<T> Default for Once<T> {
 
 impl<T: Ord + Clone + std::fmt::Display> Once<T> {
     pub fn add(&mut self, file: &File, what: &str, item: &At<T>) {
-        match self.0.get(&item.value) {
-            Some(first) => file.refuse(item.line, format!("{what} {} is already on line {first}", item.value)),
-            None => drop(self.0.insert(item.value.clone(), item.line)),
+        self.add_as(file, &format!("{what} {}", item.value), item.value.clone(), item.line);
+    }
+
+    /// For what has several spellings, and one `key`.
+    pub fn add_as(&mut self, file: &File, what: &str, key: T, line: usize) {
+        match self.0.get(&key) {
+            Some(&first) => file.refuse(line, format!("{what} is already on {}", file.place(first))),
+            None => drop(self.0.insert(key, line)),
         }
     }
 }

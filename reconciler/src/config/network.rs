@@ -25,6 +25,7 @@ pub fn read(top: &mut Table, config: &mut Config) {
     let links = links::read(top, config, &switches);
     switches::read_ports(top, config, &switches);
     let cabling = so_far(config);
+    links::check_subinterfaces(top.file, &cabling, &links);
     links::check_bundles(top.file, &cabling, &links);
     links::read_routes(top, config, &cabling);
     config.topology = so_far(config);

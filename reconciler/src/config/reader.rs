@@ -8,15 +8,26 @@ use ledger::time::Time;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
+use super::sources::Source;
 use super::{Mistake, Mistakes};
 
-pub struct File<'a> {
-    path: &'a Path,
-    text: &'a str,
+struct Part<'a> {
+    source: &'a Source,
     line_ends: Vec<usize>,
+    /// The lines of the parts before it.
+    before: usize,
+}
+
+/// A configuration with the files that it includes. Lines are numbered through all of them, until they are shown.
+pub struct File<'a> {
+    parts: Vec<Part<'a>>,
     mistakes: RefCell<Vec<Mistake>>,
     warnings: RefCell<Vec<Mistake>>,
 }
+
+/// A value, and the part that it is in.
+#[derive(Clone, Copy)]
+struct Item<'a>(&'a Spanned<DeValue<'a>>, usize);
 
 /// A value and its line.
 #[derive(Clone, Debug)]
@@ -26,17 +37,34 @@ pub struct At<T> {
 }
 
 impl<'a> File<'a> {
-    pub fn new(path: &'a Path, text: &'a str) -> Self {
-        let line_ends = text.match_indices('\n').map(|(at, _)| at).collect();
-        Self { path, text, line_ends, mistakes: RefCell::default(), warnings: RefCell::default() }
+    pub fn new(sources: &'a [Source]) -> Self {
+        let mut lines = 0;
+        let part = |source: &'a Source| {
+            let (line_ends, before): (Vec<usize>, _) =
+                (source.text.match_indices('\n').map(|(at, _)| at).collect(), lines);
+            lines += line_ends.len() + 1;
+            Part { source, line_ends, before }
+        };
+        Self { parts: sources.iter().map(part).collect(), mistakes: RefCell::default(), warnings: RefCell::default() }
     }
 
-    fn line(&self, offset: usize) -> usize {
-        self.line_ends.partition_point(|&end| end < offset) + 1
+    fn line(&self, part: usize, offset: usize) -> usize {
+        self.parts[part].before + self.parts[part].line_ends.partition_point(|&end| end < offset) + 1
+    }
+
+    fn line_of(&self, Item(value, part): Item) -> usize {
+        self.line(part, value.span().start)
     }
 
     fn at(&self, line: usize, cause: impl Into<String>) -> Mistake {
-        Mistake { file: self.path.display().to_string(), line, cause: cause.into() }
+        let part = &self.parts[self.parts.partition_point(|part| part.before < line).saturating_sub(1)];
+        Mistake { file: part.source.path.display().to_string(), line: line - part.before, cause: cause.into() }
+    }
+
+    /// In words, for a message about another line.
+    pub fn place(&self, line: usize) -> String {
+        let Mistake { file, line, .. } = self.at(line, "");
+        if self.parts.len() == 1 { format!("line {line}") } else { format!("line {line} of {file}") }
     }
 
     pub fn refuse(&self, line: usize, cause: impl Into<String>) {
@@ -47,21 +75,31 @@ impl<'a> File<'a> {
         self.warnings.borrow_mut().push(self.at(line, cause));
     }
 
-    pub fn parse(&self) -> Result<Spanned<DeTable<'a>>, Mistakes> {
-        DeTable::parse(self.text).map_err(|error| {
-            let line = self.line(error.span().map_or(0, |span| span.start));
-            Mistakes(vec![self.at(line, format!("this is not valid TOML: {}", error.message()))])
-        })
+    pub fn parse(&self) -> Result<Vec<Spanned<DeTable<'a>>>, Mistakes> {
+        let parse = |(place, part): (usize, &Part<'a>)| {
+            DeTable::parse(&part.source.text).map_err(|error| {
+                let line = self.line(place, error.span().map_or(0, |span| span.start));
+                Mistakes(vec![self.at(line, format!("this is not valid TOML: {}", error.message()))])
+            })
+        };
+        self.parts.iter().enumerate().map(parse).collect()
     }
 
-    pub fn top(&'a self, entries: &'a DeTable<'a>) -> Table<'a> {
-        Table { file: self, entries, title: None, line: 1, known: Vec::new() }
+    pub fn top(&'a self, documents: &'a [Spanned<DeTable<'a>>]) -> Table<'a> {
+        let table = |part: usize, title: Option<&str>| {
+            Table::new(self, documents[part].get_ref(), part, title, self.line(part, 0))
+        };
+        let mut top = table(0, None);
+        top.included = (1..documents.len()).map(|part| table(part, Some("an included file"))).collect();
+        top
     }
 
     /// The warnings, if there were no mistakes.
     pub fn finish(&self) -> Result<Vec<Mistake>, Mistakes> {
         let mut mistakes = self.mistakes.take();
         mistakes.sort();
+        // A mistaken default is found once for each switch.
+        mistakes.dedup();
         if mistakes.is_empty() { Ok(self.warnings.take()) } else { Err(Mistakes(mistakes)) }
     }
 }
@@ -73,16 +111,54 @@ pub struct Table<'a> {
     title: Option<String>,
     pub line: usize,
     known: Vec<&'static str>,
+    part: usize,
+    /// What stands for the keys that it lacks, and the part that this is in.
+    defaults: Option<(&'a DeTable<'a>, usize)>,
+    /// Their sections follow its own.
+    included: Vec<Self>,
 }
 
 impl<'a> Table<'a> {
-    fn get(&mut self, key: &'static str) -> Option<&'a Spanned<DeValue<'a>>> {
+    fn new(file: &'a File<'a>, entries: &'a DeTable<'a>, part: usize, title: Option<&str>, line: usize) -> Self {
+        Self {
+            file,
+            entries,
+            title: title.map(String::from),
+            line,
+            known: Vec::new(),
+            part,
+            defaults: None,
+            included: Vec::new(),
+        }
+    }
+
+    pub fn fall_back_on(&mut self, defaults: Option<&Self>) {
+        self.defaults = defaults.map(|defaults| (defaults.entries, defaults.part));
+    }
+
+    fn find(&self, key: &str) -> Option<Item<'a>> {
+        [(self.entries, self.part)]
+            .into_iter()
+            .chain(self.defaults)
+            .find_map(|(entries, part)| Some(Item(entries.get(key)?, part)))
+    }
+
+    fn get(&mut self, key: &'static str) -> Option<Item<'a>> {
         self.known.push(key);
-        self.entries.get(key)
+        self.find(key)
+    }
+
+    fn refuse(&self, item: Item, cause: impl Into<String>) {
+        self.file.refuse(self.file.line_of(item), cause);
     }
 
     pub fn has(&self, key: &str) -> bool {
-        self.entries.contains_key(key)
+        self.find(key).is_some()
+    }
+
+    /// The key's line, if it is written here and is no default.
+    pub fn own(&self, key: &str) -> Option<usize> {
+        self.entries.get(key).map(|value| self.file.line_of(Item(value, self.part)))
     }
 
     pub fn require(&self, key: &str, example: &str) {
@@ -94,60 +170,60 @@ impl<'a> Table<'a> {
         }
     }
 
-    fn convert<T>(
-        &self,
-        key: &str,
-        value: &Spanned<DeValue>,
-        parse: impl Fn(&str) -> Result<T, String>,
-    ) -> Option<At<T>> {
-        let line = self.file.line(value.span().start);
-        let parsed = value.get_ref().as_str().ok_or_else(|| "write it as text in quotes".to_owned()).and_then(parse);
-        parsed.map(|value| At { value, line }).map_err(|cause| self.file.refuse(line, format!("{key}: {cause}"))).ok()
+    fn convert<T>(&self, key: &str, item: Item, parse: impl Fn(&str) -> Result<T, String>) -> Option<At<T>> {
+        let parsed = item.0.get_ref().as_str().ok_or_else(|| "write it as text in quotes".to_owned()).and_then(parse);
+        parsed
+            .map(|value| At { value, line: self.file.line_of(item) })
+            .map_err(|cause| self.refuse(item, format!("{key}: {cause}")))
+            .ok()
     }
 
     /// `None` if it is absent or mistaken.
     pub fn text<T>(&mut self, key: &'static str, parse: impl Fn(&str) -> Result<T, String>) -> Option<At<T>> {
-        self.get(key).and_then(|value| self.convert(key, value, parse))
+        self.get(key).and_then(|item| self.convert(key, item, parse))
     }
 
+    /// From the folder of the file that it is written in.
     pub fn path(&mut self, key: &'static str) -> Option<PathBuf> {
-        let folder = self.file.path.parent().unwrap_or(Path::new(""));
-        self.text(key, |text| if text.is_empty() { Err("it is empty".into()) } else { Ok(folder.join(text)) })
+        let item = self.get(key)?;
+        let folder = self.file.parts[item.1].source.path.parent().unwrap_or(Path::new(""));
+        self.convert(key, item, |text| if text.is_empty() { Err("it is empty".into()) } else { Ok(folder.join(text)) })
             .map(|at| at.value)
     }
 
     pub fn integer(&mut self, key: &'static str, range: std::ops::RangeInclusive<i32>) -> Option<i32> {
-        let value = self.get(key)?;
+        let item = self.get(key)?;
         let number =
-            value.get_ref().as_integer().and_then(|number| i32::from_str_radix(number.as_str(), number.radix()).ok());
+            item.0.get_ref().as_integer().and_then(|number| i32::from_str_radix(number.as_str(), number.radix()).ok());
         let number = number.filter(|number| range.contains(number));
         if number.is_none() {
-            let cause =
-                format!("{key}: write a whole number from {} to {}, without quotes", range.start(), range.end());
-            self.file.refuse(self.file.line(value.span().start), cause);
+            self.refuse(
+                item,
+                format!("{key}: write a whole number from {} to {}, without quotes", range.start(), range.end()),
+            );
         }
         number
     }
 
     pub fn flag(&mut self, key: &'static str) -> bool {
-        let Some(value) = self.get(key) else { return false };
-        value.get_ref().as_bool().unwrap_or_else(|| {
-            self.file.refuse(self.file.line(value.span().start), format!("{key}: write true or false, without quotes"));
+        let Some(item) = self.get(key) else { return false };
+        item.0.get_ref().as_bool().unwrap_or_else(|| {
+            self.refuse(item, format!("{key}: write true or false, without quotes"));
             false
         })
     }
 
     /// A past instant, in quotes or not.
     pub fn time(&mut self, key: &'static str) -> Option<Time> {
-        let value = self.get(key)?;
+        let item = self.get(key)?;
         let text =
-            value.get_ref().as_datetime().map(ToString::to_string).or(value.get_ref().as_str().map(String::from));
+            item.0.get_ref().as_datetime().map(ToString::to_string).or(item.0.get_ref().as_str().map(String::from));
         let cause = match text.and_then(|text| text.trim().parse::<jiff::Timestamp>().ok()).map(Time::from) {
             Some(time) if time <= terminal::now() => return Some(time),
             Some(_) => "that is in the future; it can only correct the past",
             None => "write a date and time with its offset, like 2026-12-15T09:00:00Z or 2026-12-15T03:00:00-06:00",
         };
-        self.file.refuse(self.file.line(value.span().start), format!("{key}: {cause}"));
+        self.refuse(item, format!("{key}: {cause}"));
         None
     }
 
@@ -162,38 +238,40 @@ impl<'a> Table<'a> {
         key: &'static str,
         parse: impl Fn(&str) -> Result<T, String>,
     ) -> Option<At<Vec<Option<At<T>>>>> {
-        let value = self.get(key)?;
-        let line = self.file.line(value.span().start);
-        let Some(items) = value.get_ref().as_array() else {
-            self.file.refuse(line, format!("{key}: write it as a list, in [ and ]"));
+        let list = self.get(key)?;
+        let Some(items) = list.0.get_ref().as_array() else {
+            self.refuse(list, format!("{key}: write it as a list, in [ and ]"));
             return None;
         };
-        Some(At { value: items.iter().map(|item| self.convert(key, item, &parse)).collect(), line })
+        Some(At {
+            value: items.iter().map(|item| self.convert(key, Item(item, list.1), &parse)).collect(),
+            line: self.file.line_of(list),
+        })
     }
 
-    fn child(&self, title: &str, value: &'a Spanned<DeValue<'a>>) -> Option<Self> {
-        let line = self.file.line(value.span().start);
-        let entries = value.get_ref().as_table().or_else(|| {
-            self.file.refuse(line, format!("write this as a section under {title}"));
+    fn child(&self, title: &str, item: Item<'a>) -> Option<Self> {
+        let entries = item.0.get_ref().as_table().or_else(|| {
+            self.refuse(item, format!("write this as a section under {title}"));
             None
         })?;
-        Some(Self { file: self.file, entries, title: Some(title.into()), line, known: Vec::new() })
+        Some(Self::new(self.file, entries, item.1, Some(title), self.file.line_of(item)))
     }
 
     pub fn section(&mut self, key: &'static str) -> Option<Self> {
-        self.get(key).and_then(|value| self.child(&format!("[{key}]"), value))
+        self.get(key).and_then(|item| self.child(&format!("[{key}]"), item))
     }
 
     pub fn sections(&mut self, key: &'static str) -> Vec<Self> {
-        let Some(value) = self.get(key) else { return Vec::new() };
-        let Some(items) = value.get_ref().as_array() else {
-            self.file.refuse(
-                self.file.line(value.span().start),
-                format!("write [[{key}]], with two brackets, above each {key}"),
-            );
-            return Vec::new();
-        };
-        items.iter().filter_map(|item| self.child(&format!("[[{key}]]"), item)).collect()
+        let mut sections = Vec::new();
+        if let Some(list) = self.get(key) {
+            match list.0.get_ref().as_array() {
+                Some(items) => sections
+                    .extend(items.iter().filter_map(|item| self.child(&format!("[[{key}]]"), Item(item, list.1)))),
+                None => self.refuse(list, format!("write [[{key}]], with two brackets, above each {key}")),
+            }
+        }
+        sections.extend(self.included.iter_mut().flat_map(|other| other.sections(key)));
+        sections
     }
 }
 
@@ -206,8 +284,10 @@ impl Drop for Table<'_> {
                 |near| format!("did you mean {near}?"),
             );
             let place = self.title.as_ref().map_or(String::new(), |title| format!(" in {title}"));
-            self.file
-                .refuse(self.file.line(key.span().start), format!("unknown key \"{}\"{place}; {hint}", key.get_ref()));
+            self.file.refuse(
+                self.file.line(self.part, key.span().start),
+                format!("unknown key \"{}\"{place}; {hint}", key.get_ref()),
+            );
         }
     }
 }

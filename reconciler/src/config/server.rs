@@ -81,6 +81,7 @@ pub fn read(top: &mut Table) -> Config {
         switches: Vec::new(),
         topology: Topology::default(),
         entries: Vec::new(),
+        discover: top.flag("discover") || !top.has("discover"),
         teams: Default::default(),
         telling: Default::default(),
         simulated: top.flag("simulated"),

@@ -27,7 +27,10 @@ fn refuse_overlaps(file: &File, mut prefixes: Vec<(IpNet, usize, String)>) {
         match around.filter(|(outer, ..)| outer.contains(prefix) && (outer.prefix_len() > 0 || outer == prefix)) {
             Some((outer, first, other)) if other != site => {
                 let hint = if outer == prefix { "; if both sites share it, move it to a [[subnet]]" } else { "" };
-                file.refuse(*line, format!("{prefix} overlaps {outer} of site {other}, on line {first}{hint}"));
+                file.refuse(
+                    *line,
+                    format!("{prefix} overlaps {outer} of site {other}, on {}{hint}", file.place(*first)),
+                );
             }
             Some(_) => {}
             None => around = Some(entry),
@@ -72,7 +75,7 @@ pub fn read(top: &mut Table, config: &mut Config) {
         let mut clashes = inner
             .chain(stretched.iter().copied().filter(|(other, _)| other.contains(&prefix) || prefix.contains(other)));
         if let Some((other, first)) = clashes.next() {
-            table.file.refuse(line, format!("{prefix} overlaps {other}, on line {first}"));
+            table.file.refuse(line, format!("{prefix} overlaps {other}, on {}", table.file.place(first)));
         }
         stretched.push((prefix, line));
         config.add(&mut table, Entry::Stretched { prefix, sites });

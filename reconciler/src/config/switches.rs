@@ -4,51 +4,29 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use ledger::topology::{Entry, Port, PortRole, PortUse, Switch};
-use switch_clients::gnmi::{self, Login, Target, Tls};
-use switch_clients::profile::Profile;
 
 use super::names::{Once, label, name, one_of};
-use super::reader::{At, Table};
-use super::{Config, SwitchSource};
-
-fn target(table: &mut Table, config: &Config) -> Target {
-    table.require("gnmi", "\"198.18.0.11:6030\"");
-    let address = table.text("gnmi", gnmi::check_address).map(|at| at.value).unwrap_or_default();
-    let verify = table.text("tls", |text| match text.to_lowercase().as_str() {
-        "verify" => Ok(true),
-        "off" => Ok(false),
-        _ => Err(format!("\"{text}\" is neither \"verify\" nor \"off\"")),
-    });
-    let tls = match (verify, table.path("ca_file")) {
-        (Some(At { value: false, line }), ca_file) => {
-            ca_file.inspect(|_| table.file.refuse(line, "tls is off, so ca_file would not be used"));
-            Tls::Off
-        }
-        (_, ca_file) => Tls::Verify { ca_file },
-    };
-    if table.has("username") || table.has("password_file") {
-        table.require("username", "\"reconcile\"");
-        table.require("password_file", "\"/etc/reconcile/switch.password\"");
-    }
-    let login = table.text("username", |text| Ok(text.to_owned())).zip(table.path("password_file"));
-    let login = login.map(|(username, password_file)| Login { username: username.value, password_file });
-    Target { address, tls, login, interval: config.timing.window }
-}
+use super::reader::Table;
+use super::{Config, SwitchSource, access};
 
 pub fn read(top: &mut Table, config: &mut Config) -> BTreeMap<String, Switch> {
-    let (mut names, mut switches) = (Once::default(), BTreeMap::new());
+    let (mut names, mut switches, mut defaults) = (Once::default(), BTreeMap::new(), top.section("switch_defaults"));
+    if let Some(defaults) = &mut defaults {
+        defaults.text("site", |text| one_of("site", &config.sites, text));
+        access::check_defaults(defaults);
+    }
     for mut table in top.sections("switch") {
         table.require("name", "\"ny-sw\"");
-        table.require("site", "\"ny\"");
         let name = name(&mut table, "the switch", &mut names).unwrap_or_default();
+        table.fall_back_on(defaults.as_ref());
+        table.require("site", "\"ny\"");
         let site =
             table.text("site", |text| one_of("site", &config.sites, text)).map(|at| at.value).unwrap_or_default();
-        let target = target(&mut table, config);
-        let profile = table.text("profile", Profile::named).map_or(Profile::standard(), |at| at.value);
-        let switch = Switch { site, habits: profile.habits() };
+        let target = access::target(&mut table, config.timing.window);
+        let switch = Switch { site, habits: target.habits(None) };
         config.add(&mut table, Entry::Switch(name.clone(), switch.clone()));
         switches.insert(name.clone(), switch);
-        config.switches.push(SwitchSource { name, profile: &profile.name, target });
+        config.switches.push(SwitchSource { name, target });
     }
     switches
 }
@@ -67,7 +45,7 @@ pub fn read_ports(top: &mut Table, config: &mut Config, switches: &BTreeMap<Stri
             let port = Port::parse(text.trim()).ok_or_else(|| format!("\"{text}\" is not SWITCH:PORT"))?;
             one_of("switch", &names, &port.device).map(|_| port)
         });
-        at.iter().for_each(|at| ports.add(table.file, "the port", at));
+        at.iter().for_each(|at| ports.add_as(table.file, &format!("the port {}", at.value), at.value.key(), at.line));
         let address = |text: &str| {
             text.trim().parse::<IpAddr>().map_err(|_| format!("\"{text}\" is not one address, such as 198.18.1.13"))
         };

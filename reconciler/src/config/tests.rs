@@ -1,12 +1,71 @@
 use ledger::topology::End;
 use ledger::traffic::Rate;
+use switch_clients::target::Protocol;
 
 use super::*;
 
 const EXAMPLE: &str = include_str!("../../../fixtures/reconcile.toml");
 
 fn parse(text: &str) -> Result<Config, Mistakes> {
-    Config::parse("etc/reconcile.toml".as_ref(), text)
+    Config::parse(&[sources::Source { path: "etc/reconcile.toml".into(), text: text.into() }])
+}
+
+fn password_file(switch: &SwitchSource) -> &Path {
+    let Protocol::Gnmi(access) = &switch.target.protocol else { panic!("{switch:?}") };
+    &access.login.as_ref().unwrap().password_file
+}
+
+/// Writes the files into a new folder, and loads the first.
+fn load(files: &[(&str, &str)]) -> (tempfile::TempDir, Result<Config, String>) {
+    let folder = tempfile::Builder::new().prefix("odd [name]").tempdir().unwrap();
+    std::fs::create_dir(folder.path().join("more")).unwrap();
+    files.iter().for_each(|(name, text)| std::fs::write(folder.path().join(name), text).unwrap());
+    let inside = format!("{}/", folder.path().display());
+    let config = Config::load(&folder.path().join(files[0].0)).map_err(|error| error.to_string().replace(&inside, ""));
+    (folder, config)
+}
+
+const MAIN: &str = "include = ['more/*.toml', '*.toml']
+[switch_defaults]\nsite = 'ny'\nusername = 'u'\npassword_file = 'p'\nca_file = 'ca'\ncommunity_file = 'c'
+[[site]]\nname = 'ny'\n[[link]]\nends = ['a:Et1', 'b:1']";
+
+#[test]
+fn included_switches_take_the_defaults_that_apply_and_paths_start_where_they_are_written() {
+    let a = "[[switch]]\nname = 'a'\ngnmi = 'a:1'\ntls = 'off'\n[[switch]]\nname = 'b'\nsnmp = 'b:161'";
+    let (folder, config) = load(&[
+        ("main.toml", MAIN),
+        ("more/a.toml", a),
+        ("more/c.toml", "[[switch]]\nname = 'c'\ngnmi = 'c:1'\npassword_file = 'own'"),
+    ]);
+    let switches = config.unwrap().switches;
+    assert_eq!([0, 2].map(|n| password_file(&switches[n])), ["p", "more/own"].map(|name| folder.path().join(name)));
+    assert_eq!(
+        switches[1].target.protocol,
+        Protocol::Snmp(switch_clients::snmp::Access::Community(folder.path().join("c")))
+    );
+}
+
+#[test]
+fn a_mistake_in_an_included_file_is_named_by_that_file_and_its_line() {
+    let a = "window = '1s'\n[[switch]]\nname = 'a'\nsnmp = 'a:1'\ntls = 'off'\n[[link]]\nends = ['a:Ethernet1', 'x:y']\n[[link]]\nends = ['a:Et1.5', 'x:z']";
+    let mistakes = load(&[("main.toml", &MAIN.replace("b:1", "h:1")), ("more/a.toml", a)]).1.err().unwrap();
+    let expected = [
+        "more/a.toml:1: unknown key \"window\" in an included file",
+        "more/a.toml:5: it is read by SNMP, so tls would not be used",
+        "more/a.toml:7: the port a:Ethernet1 is already on line 11 of main.toml",
+        "more/a.toml:8: ends: a:Et1.5 is a part of a port",
+    ];
+    assert!(
+        mistakes.lines().count() == 4 && mistakes.lines().zip(expected).all(|(line, start)| line.starts_with(start)),
+        "{mistakes}"
+    );
+    assert!(
+        load(&[("main.toml", "\ninclude = ['gone.toml']")])
+            .1
+            .err()
+            .unwrap()
+            .starts_with("main.toml:2: include: cannot read gone.toml")
+    );
 }
 
 #[test]
@@ -17,7 +76,7 @@ fn the_example_reads_as_it_says_also_from_windows() {
         assert_eq!(config.topology.find("chi-sw:Ethernet49").unwrap().capacity, Some(Rate(10_000_000_000)));
         assert_eq!(config.topology.find("ny-aws").unwrap().ends[1], End::Site("aws".into()));
         assert_eq!(config.topology.find("ny-sw:Ethernet1").unwrap().name, "ny-store1:eth0");
-        assert_eq!(config.switches[1].target.login.as_ref().unwrap().password_file, Path::new("etc/switch.password"));
+        assert_eq!(password_file(&config.switches[1]), Path::new("etc/switch.password"));
     }
 }
 

@@ -1,6 +1,6 @@
-//! Gathers one switch's samples into a report for each window, and stores them.
+//! Reads each switch in a task of its own, and stores a report for each window.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,84 +8,88 @@ use anyhow::Result;
 use ledger::ports::{Field, SwitchReport, latest};
 use ledger::time::Span;
 use ledger::topology::{Port, Topology};
-use switch_clients::gather::Gatherer;
-use switch_clients::gnmi::{self, Event};
+use switch_clients::feed::Feed;
 use terminal::now;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use super::{Server, Stopping};
+use super::{Live, Stopping};
 use crate::config::SwitchSource;
 use crate::store::SwitchWindow;
 
 /// Windows held while the database is away. Counters are cumulative, so dropping more loses detail but no bytes.
 const BACKLOG: usize = 360;
+const FAULTS: [Field; 3] = [Field::OutDiscards, Field::QueueDrops, Field::InErrors];
 
 /// The hosts on ports whose discards or errors differ from those in `last`, which is brought up to date.
 fn troubled_hosts(
     topology: &Topology,
     switch: &str,
     report: &SwitchReport,
-    last: &mut HashMap<String, [Option<u64>; 2]>,
+    last: &mut HashMap<String, [u64; 3]>,
 ) -> Vec<String> {
     let troubled = report.ports.iter().filter_map(|port| {
-        let host = topology.link_at(&Port { device: switch.into(), name: port.name.clone() })?.host()?;
-        let faults = [Field::OutDiscards, Field::InErrors].map(|field| latest(&port.samples, field));
-        (last.insert(port.name.clone(), faults).unwrap_or([Some(0); 2]) != faults).then(|| host.device.clone())
+        let before = last.get(&port.name).copied().unwrap_or_default();
+        let faults = [0, 1, 2].map(|kind| latest(&port.samples, FAULTS[kind]).unwrap_or(before[kind]));
+        (faults != before).then(|| last.insert(port.name.clone(), faults))?;
+        Some(topology.link_at(&Port { device: switch.into(), name: port.name.clone() })?.host()?.device.clone())
     });
     troubled.collect()
 }
 
-async fn gather(topology: &Topology, switch: &SwitchSource, windows: mpsc::Sender<SwitchWindow>, stopping: Stopping) {
-    let (events, mut arriving) = mpsc::channel(1024);
-    tokio::spawn(gnmi::follow(switch.target.clone(), events));
+/// Until `stop`'s sender is dropped.
+async fn gather(
+    live: &Live,
+    switch: &SwitchSource,
+    feed: &Feed,
+    windows: mpsc::Sender<Box<SwitchWindow>>,
+    mut stop: oneshot::Receiver<()>,
+) {
     let (name, length, run) = (&switch.name, switch.target.interval, fastrand::i64(..));
-    let (mut gatherer, mut stop) = (Gatherer::default(), std::pin::pin!(stopping.begun()));
-    let (mut clock_offset_ns, mut state, mut faults) = (None, None, HashMap::new());
+    let (mut state, mut faults, mut following) = (None, HashMap::new(), std::pin::pin!(switch.target.follow(feed)));
     for sequence in 0.. {
         let start = now().floor(length);
-        let mut edge = std::pin::pin!(sleep((start + length).since(now())));
-        let last = loop {
-            let event = tokio::select! {
-                () = &mut edge => break false,
-                () = &mut stop => break true,
-                Some(event) = arriving.recv() => event,
-            };
-            let latest = match event {
-                Event::Down(failure) => Err(ledger::text::printable(&failure.to_string())),
-                Event::Labels(ports) => {
-                    gatherer.label(ports);
-                    continue;
-                }
-                Event::Samples { ports, clock_offset } => {
-                    clock_offset_ns = clock_offset.or(clock_offset_ns);
-                    if !gatherer.add(ports) {
-                        continue;
-                    }
-                    Ok(())
-                }
-            };
-            match &latest {
-                _ if state.as_ref() == Some(&latest) => {}
-                Ok(()) => tracing::info!("{name} is streaming"),
-                Err(failure) => tracing::warn!("{name} at {}: {failure}", switch.target.address),
-            }
-            state = Some(latest);
+        let last = tokio::select! {
+            () = sleep((start + length).since(now())) => false,
+            _ = &mut stop => true,
+            never = &mut following => match never {},
         };
-        let (report, error) = (gatherer.take(Span::new(start, start + length)), state.clone().and_then(Result::err));
-        let troubled_hosts = troubled_hosts(topology, name, &report, &mut faults);
-        windows.try_send(SwitchWindow { report, run, sequence, clock_offset_ns, error, troubled_hosts }).ok();
+        let (report, health) = {
+            let mut received = feed.lock();
+            (received.ports.take(Span::new(start, start + length)), received.health.clone())
+        };
+        let error = health.failure.map(|failure| ledger::text::printable(&failure.to_string()));
+        let latest = error.clone().map(Err).or(health.streaming_since.map(|_| Ok(())));
+        match &latest {
+            Some(Ok(())) if state != latest => tracing::info!("{name} is streaming"),
+            Some(Err(failure)) if state != latest => tracing::warn!("{name} at {}: {failure}", switch.target.address),
+            _ => {}
+        }
+        state = latest;
+        let troubled_hosts = troubled_hosts(&live.now().topology, name, &report, &mut faults);
+        windows
+            .try_send(Box::new(SwitchWindow {
+                report,
+                run,
+                sequence,
+                clock_offset_ns: health.clock_offset,
+                error,
+                troubled_hosts,
+            }))
+            .ok();
         if last {
             return;
         }
     }
 }
 
-pub async fn collect(server: Arc<Server>, switch: SwitchSource, stopping: Stopping) -> Result<()> {
-    let (windows, mut gathered) = mpsc::channel::<SwitchWindow>(BACKLOG);
+async fn collect(live: Live, switch: SwitchSource, feed: Arc<Feed>, stop: oneshot::Receiver<()>) {
+    let (windows, mut gathered) = mpsc::channel::<Box<SwitchWindow>>(BACKLOG);
     let store = async {
         while let Some(window) = gathered.recv().await {
-            while let Err(error) = server.store.add_switch(&switch.name, &window).await {
+            let server = live.now();
+            while let Err(error) = Box::pin(server.store.add_switch(&switch.name, &window)).await {
                 tracing::warn!("cannot store the samples of {}: {error}", switch.name);
                 if window.report.span.start < now() - server.config.retention {
                     break;
@@ -94,6 +98,34 @@ pub async fn collect(server: Arc<Server>, switch: SwitchSource, stopping: Stoppi
             }
         }
     };
-    tokio::join!(gather(&server.config.topology, &switch, windows, stopping), store);
+    tokio::join!(gather(&live, &switch, &feed, windows, stop), store);
+}
+
+/// A switch whose settings stay the same keeps its connection through a reload.
+pub async fn keep_collecting(mut live: Live, stopping: Stopping) -> Result<()> {
+    let (mut running, mut tasks) =
+        (BTreeMap::<String, (SwitchSource, Arc<Feed>, oneshot::Sender<()>)>::new(), JoinSet::new());
+    loop {
+        let (server, mut before) = (live.now(), std::mem::take(&mut running));
+        for switch in server.config.switches.iter().filter(|_| !server.config.simulated) {
+            let kept = before.remove(&switch.name).filter(|(old, ..)| old == switch).unwrap_or_else(|| {
+                let (feed, (stop, stopped)) = (Arc::default(), oneshot::channel());
+                tasks.spawn(collect(live.clone(), switch.clone(), Arc::clone(&feed), stopped));
+                (switch.clone(), feed, stop)
+            });
+            running.insert(switch.name.clone(), kept);
+        }
+        server
+            .feeds
+            .send_replace(running.iter().map(|(name, (_, feed, _))| (name.clone(), Arc::clone(feed))).collect());
+        drop((server, before));
+        tokio::select! {
+            Ok(()) = live.0.changed() => {}
+            Some(ended) = tasks.join_next() => ended?,
+            () = stopping.clone().begun() => break,
+        }
+    }
+    drop(running);
+    tasks.join_all().await;
     Ok(())
 }

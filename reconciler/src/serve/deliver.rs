@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use terminal::now;
 use tokio::time::{sleep, timeout};
 
-use super::Server;
+use super::{Live, Server};
 use crate::notify::{self, MAIL, PAGERDUTY, WEBHOOK, mail, pagerduty};
 use crate::store::Outcome;
 
@@ -53,10 +53,11 @@ async fn send_one(server: &Server, target: &'static str, events: &mut pagerduty:
     Ok(Some(if wait.is_some() { Duration::from_millis(500) } else { Duration::ZERO }))
 }
 
-async fn keep_sending(server: &Server, target: &'static str) {
+async fn keep_sending(live: &Live, target: &'static str) {
     let mut events = pagerduty::Sender::default();
     loop {
-        match send_one(server, target, &mut events).await {
+        let server = live.now();
+        match send_one(&server, target, &mut events).await {
             Ok(Some(pause)) => sleep(pause).await,
             Ok(None) => drop(timeout(Duration::from_secs(1), server.posted.notified()).await),
             Err(error) => {
@@ -68,10 +69,15 @@ async fn keep_sending(server: &Server, target: &'static str) {
 }
 
 /// It beats only while findings are being looked for and pages get through, so that its silence means something.
-async fn keep_beating(server: &Server) {
-    let Some((address, every)) = &server.config.telling.heartbeat else { return std::future::pending().await };
-    server.latest.subscribe().wait_for(|latest| latest.at.is_some()).await.ok();
+async fn keep_beating(live: &Live) {
+    live.now().latest.subscribe().wait_for(|latest| latest.at.is_some()).await.ok();
     loop {
+        let server = live.now();
+        let Some((address, every)) = &server.config.telling.heartbeat else {
+            server.heartbeat_error.send_replace(None);
+            sleep(Duration::from_secs(1)).await;
+            continue;
+        };
         let is_watching = server.latest.borrow().at.is_some_and(|at| now().since(at) <= server.pace().look);
         let is_stuck = |since| now().since(since) > Duration::from_mins(10);
         let can_page =
@@ -93,11 +99,11 @@ async fn keep_beating(server: &Server) {
 }
 
 /// Each target has a loop of its own, so that one that hangs delays no other.
-pub async fn keep_telling(server: &Server) {
+pub async fn keep_telling(live: &Live) {
     tokio::join!(
-        keep_sending(server, PAGERDUTY),
-        keep_sending(server, WEBHOOK),
-        keep_sending(server, MAIL),
-        keep_beating(server)
+        keep_sending(live, PAGERDUTY),
+        keep_sending(live, WEBHOOK),
+        keep_sending(live, MAIL),
+        keep_beating(live)
     );
 }

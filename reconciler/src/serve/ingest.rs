@@ -12,19 +12,19 @@ use tonic::{Request, Response, Status};
 use wire::proto::ingest_server::{Ingest, IngestServer};
 use wire::proto::{AgentStatus, PeerMap, Refusal, UploadReply, UploadRequest};
 
-use super::Server;
+use super::Live;
 use crate::store::HostUpload;
 
 /// A report that ends further ahead than this comes from a wrong clock.
 const FUTURE: Duration = Duration::from_secs(600);
 
 pub struct Service {
-    server: Arc<Server>,
+    live: Live,
     map: watch::Receiver<Arc<PeerMap>>,
 }
 
-pub fn service(server: Arc<Server>, map: watch::Receiver<Arc<PeerMap>>) -> IngestServer<Service> {
-    IngestServer::new(Service { server, map }).max_decoding_message_size(wire::MAX_UPLOAD)
+pub fn service(live: Live, map: watch::Receiver<Arc<PeerMap>>) -> IngestServer<Service> {
+    IngestServer::new(Service { live, map }).max_decoding_message_size(wire::MAX_UPLOAD)
 }
 
 fn tidy(status: AgentStatus) -> AgentStatus {
@@ -50,7 +50,8 @@ fn check_time(report: HostReport, now: Time, retention: Duration) -> Result<Host
 impl Ingest for Service {
     async fn upload(&self, request: Request<UploadRequest>) -> Result<Response<UploadReply>, Status> {
         let (UploadRequest { host, reports, map_version, sent_at, status }, heard_at) = (request.into_inner(), now());
-        let config = &self.server.config;
+        let server = self.live.now();
+        let config = &server.config;
         wire::check_name(&host).map_err(Status::invalid_argument)?;
         if config.topology.switches.contains_key(&host) {
             return Err(Status::invalid_argument(format!("{host} is the name of a switch; pass another --name")));
@@ -77,8 +78,7 @@ impl Ingest for Service {
         }
         let clock_offset_ns = (sent_at != 0).then(|| heard_at.nanos().saturating_sub(sent_at));
         let status = status.map(|status| wire::pack(&tidy(status)));
-        if let Err(error) = self
-            .server
+        if let Err(error) = server
             .store
             .add_host(&HostUpload {
                 host,

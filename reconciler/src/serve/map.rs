@@ -10,7 +10,7 @@ use terminal::now;
 use tokio::sync::watch;
 use wire::proto;
 
-use super::Server;
+use super::{Live, Server};
 use crate::store::Source;
 
 /// An agent that runs on counters alone cannot say what it received from whom.
@@ -24,7 +24,7 @@ fn sees_peers(source: &Source) -> bool {
 }
 
 pub async fn current(server: &Server) -> Result<proto::PeerMap> {
-    let (topology, timing) = (&server.config.topology, server.config.timing);
+    let (topology, timing) = (&server.topology, server.config.timing);
     let mut map = PeerMap { prefixes: topology.prefixes.clone(), ..PeerMap::default() };
     for source in server.store.sources().await?.iter().filter(|source| source.is_host && sees_peers(source)) {
         let awaited =
@@ -43,11 +43,11 @@ pub async fn current(server: &Server) -> Result<proto::PeerMap> {
     Ok(wire::map::encode(&map, timing.window))
 }
 
-pub async fn keep_current(server: &Server, publish: watch::Sender<Arc<proto::PeerMap>>) {
+pub async fn keep_current(live: &Live, publish: watch::Sender<Arc<proto::PeerMap>>) {
     loop {
-        tokio::time::sleep(server.config.timing.window / 2).await;
+        tokio::time::sleep(live.now().config.timing.window / 2).await;
         // While the database is away the last map stands; ingest says what is wrong.
-        if let Ok(map) = current(server).await {
+        if let Ok(map) = current(&live.now()).await {
             publish.send_replace(Arc::new(map));
         }
     }

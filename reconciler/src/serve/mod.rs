@@ -3,23 +3,30 @@
 mod collect;
 mod deliver;
 pub mod derive;
+mod discover;
 mod ingest;
 mod listen;
 mod map;
 mod nightly;
 pub mod reading;
+mod reload;
 mod roll;
 mod watch;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use ledger::time::Time;
+use ledger::topology::Topology;
+use ledger::topology::discovery::Disagreement;
 use ledger::topology::history::History;
 use sqlx::postgres::PgConnectOptions;
+use switch_clients::feed::Feed;
 use terminal::now;
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::watch::{Receiver, Sender, channel};
 use tokio::sync::{Mutex, Notify};
 use tokio::task::JoinSet;
@@ -28,31 +35,61 @@ use tokio::time::{sleep, timeout};
 use crate::api;
 use crate::config::Config;
 use crate::store::private::Private;
-use crate::store::{HOUR, Store};
+use crate::store::{HOUR, Store, Traits};
 
-/// What every part of the server shares.
-pub struct Server {
-    pub config: Config,
+/// What lasts as long as the process.
+pub struct Lasting {
     pub store: Store,
-    pub history: History,
     started: Time,
     pub latest: Sender<watch::Latest>,
     pub heartbeat_error: Sender<Option<String>>,
+    /// Why the configuration's file is not wholly in force.
+    pub reload_error: Sender<Option<String>>,
+    pub disagreements: Sender<Vec<Disagreement>>,
+    /// By the switch's name.
+    pub feeds: Sender<BTreeMap<String, Arc<Feed>>>,
     /// Something has been put in the outbox.
     pub posted: Notify,
     /// Held while a slot is summed up, and how long that has lately taken.
     rolling: Mutex<()>,
     roll_cost: Sender<Duration>,
-    eras: reading::Eras,
     /// What to give an agent as `--server`.
     pub agent_url: String,
+}
+
+/// The server with one configuration and what had been discovered by then. A piece of work keeps the one that it began with.
+pub struct Server {
+    lasting: Arc<Lasting>,
+    pub config: Arc<Config>,
+    traits: BTreeMap<String, Traits>,
+    pub history: History,
+    /// The network as it is now.
+    pub topology: Arc<Topology>,
+    eras: reading::Eras,
+}
+
+impl std::ops::Deref for Server {
+    type Target = Lasting;
+
+    fn deref(&self) -> &Lasting {
+        &self.lasting
+    }
 }
 
 impl Server {
     /// The name that a link's findings are under, which is its bundle's.
     pub fn canonical_name(&self, link: &str) -> String {
-        let topology = &self.config.topology;
-        topology.find(link).map_or(link.into(), |link| topology.bundle_of(link).name)
+        self.topology.find(link).map_or(link.into(), |link| self.topology.bundle_of(link).name)
+    }
+}
+
+/// The latest [`Server`].
+#[derive(Clone)]
+pub struct Live(Receiver<Arc<Server>>);
+
+impl Live {
+    pub fn now(&self) -> Arc<Server> {
+        Arc::clone(&self.0.borrow())
     }
 }
 
@@ -72,8 +109,9 @@ fn default_data_dir() -> PathBuf {
 }
 
 /// Keeps partitions ready for the next hour, and drops those past the retention.
-async fn keep_house(server: &Server) {
+async fn keep_house(live: &Live) {
     loop {
+        let server = live.now();
         // An hour's margin, so that a report that was just young enough to accept still finds its partition.
         let oldest = now() - server.config.retention - HOUR;
         let expired = server.store.expire(oldest).await.and(server.store.expire_owners(oldest).await);
@@ -85,72 +123,74 @@ async fn keep_house(server: &Server) {
     }
 }
 
-async fn run(
-    mut config: Config,
+/// What is ready before the database is.
+struct Start {
+    path: PathBuf,
+    config: Config,
     sockets: listen::Sockets,
+    hangups: Signal,
+}
+
+async fn run(
+    Start { path, config, sockets, hangups }: Start,
     database: PgConnectOptions,
     stop: impl Future<Output = ()>,
 ) -> Result<()> {
-    let store = Store::open(database).await?;
-    let history = store.adopt(&config.entries, now(), config.retention).await?;
-    if config.telling.public_url.is_empty() {
-        config.telling.public_url = format!("http://{}", sockets.api.local_addr()?);
-    }
-    let (latest, heartbeat_error, posted, rolling, roll_cost) = Default::default();
-    let (eras, agent_url, started) = (reading::Eras::of(&history), sockets.agents.address(), now());
-    let server = Arc::new(Server {
+    let (store, address, agent_url) =
+        (Store::open(database).await?, sockets.api.local_addr()?, sockets.agents.address());
+    let (latest, heartbeat_error, reload_error, disagreements, feeds, posted, rolling, roll_cost) = Default::default();
+    let lasting = Lasting {
         store,
-        config,
-        history,
-        started,
+        started: now(),
         latest,
         heartbeat_error,
+        reload_error,
+        disagreements,
+        feeds,
         posted,
         rolling,
         roll_cost,
-        eras,
         agent_url,
-    });
-    let (announce_stop, stopping) = channel(false);
-    let stopping = Stopping(stopping);
-    let (publish_map, map) = channel(Arc::new(map::current(&server).await?));
+    };
+    let (publish, live) = channel(Server::adopt(Arc::new(lasting), reload::reachable_at(config, address)).await?);
+    let ((announce_stop, stopping), live) = (channel(false), Live(live));
+    let (stopping, (publish_map, map)) = (Stopping(stopping), channel(Arc::new(map::current(&live.now()).await?)));
     let mut parts: JoinSet<Result<()>> = JoinSet::new();
-    for switch in server.config.switches.iter().filter(|_| !server.config.simulated) {
-        parts.spawn(collect::collect(Arc::clone(&server), switch.clone(), stopping.clone()));
-    }
-    let (address, agents_at) = (sockets.api.local_addr()?, sockets.agents.address());
-    parts.spawn(sockets.agents.serve(ingest::service(Arc::clone(&server), map), stopping.clone().begun()));
-    let http = axum::serve(sockets.api, api::router(Arc::clone(&server))).with_graceful_shutdown(stopping.begun());
+    parts.spawn(collect::keep_collecting(live.clone(), stopping.clone()));
+    parts.spawn(sockets.agents.serve(ingest::service(live.clone(), map), stopping.clone().begun()));
+    let http = axum::serve(sockets.api, api::router(live.clone())).with_graceful_shutdown(stopping.begun());
     parts.spawn(async { http.await.context("the API failed") });
-    tracing::info!("listening on http://{address}, and for agents on {agents_at}");
+    tracing::info!("listening on http://{address}, and for agents on {}", live.now().agent_url);
 
     let outcome = tokio::select! {
         () = stop => Ok(()),
-        () = keep_house(&server) => Ok(()),
-        () = watch::keep_watch(&server) => Ok(()),
-        () = roll::keep_up(&server) => Ok(()),
-        () = nightly::keep_reporting(&server) => Ok(()),
-        () = deliver::keep_telling(&server) => Ok(()),
-        () = map::keep_current(&server, publish_map) => Ok(()),
+        () = reload::keep_current(&path, address, hangups, &publish) => Ok(()),
+        () = keep_house(&live) => Ok(()),
+        () = watch::keep_watch(&live) => Ok(()),
+        () = roll::keep_up(&live) => Ok(()),
+        () = nightly::keep_reporting(&live) => Ok(()),
+        () = deliver::keep_telling(&live) => Ok(()),
+        () = map::keep_current(&live, publish_map) => Ok(()),
         Some(ended) = parts.join_next() => ended?,
     };
     announce_stop.send_replace(true);
     timeout(Duration::from_secs(5), parts.join_all()).await.ok();
-    timeout(Duration::from_secs(2), server.store.close()).await.ok();
+    timeout(Duration::from_secs(2), live.now().store.close()).await.ok();
     outcome
 }
 
-pub async fn serve(config: &Path, data_dir: Option<PathBuf>) -> Result<()> {
-    let config = Config::load(config)?;
+pub async fn serve(path: &Path, data_dir: Option<PathBuf>) -> Result<()> {
+    let (hangups, config) = (signal(SignalKind::hangup())?, Config::load(path)?);
     config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    crate::allow_many_files();
     let (stop, sockets) = (terminal::stop_signal()?, listen::Sockets::bind(&config).await?);
-    if let Some(url) = &config.database_url {
-        let database = url.parse()?;
-        return run(config, sockets, database, stop).await;
+    let start = Start { path: path.into(), config, sockets, hangups };
+    if let Some(database) = start.config.database_url.as_deref().map(str::parse).transpose()? {
+        return run(start, database, stop).await;
     }
     let mut private = Private::start(&data_dir.unwrap_or_else(default_data_dir)).await?;
     let outcome = tokio::select! {
-        outcome = run(config, sockets, private.options(), stop) => outcome,
+        outcome = run(start, private.options(), stop) => outcome,
         never = private.supervise() => match never {},
     };
     private.stop().await;

@@ -76,6 +76,14 @@ impl Server {
             date: date.map(|date| date.to_string()),
             zone: telling.zone.iana_name().unwrap_or("UTC").into(),
             simulated: self.config.simulated,
+            disagreements: self
+                .disagreements
+                .borrow()
+                .iter()
+                .filter(|_| now.since(span.end) < Duration::from_hours(24))
+                .take(50)
+                .cloned()
+                .collect(),
             changes: self.history.all_changes(span).into_iter().take(50).collect(),
             ..Report::of(Sources { span, now, links, tally, findings: &findings, lasting, hosts: &hosts })
         })
@@ -92,6 +100,7 @@ impl Server {
             revision: kept.revision.map(|number| number + 1),
             zone: kept.zone,
             restated: kept.restated,
+            disagreements: kept.disagreements,
             ..fresh
         };
         self.store.add_report(&revised, None).await.map(|()| revised)
@@ -99,7 +108,7 @@ impl Server {
 
     /// The days that late data has come for, and none since `quiet_since`.
     pub async fn stale_reports(&self, quiet_since: Time) -> Result<Vec<String>> {
-        let topology = &self.config.topology;
+        let topology = &self.topology;
         let links: Vec<String> =
             topology.wan_bundles().filter_map(|bundle| Some(rollup::key(topology, &bundle)?.0)).collect();
         self.store.stale_reports(&links, now() - self.config.retention - Duration::from_hours(24), quiet_since).await
@@ -159,8 +168,9 @@ async fn make_those_due(server: &Arc<Server>) -> Result<()> {
     Ok(())
 }
 
-pub async fn keep_reporting(server: &Arc<Server>) {
+pub async fn keep_reporting(live: &super::Live) {
     loop {
+        let server = &live.now();
         if let Err(error) = make_those_due(server).await {
             tracing::warn!("cannot make the report: {error:#}");
         }

@@ -150,9 +150,7 @@ impl Server {
     pub fn with_zone(&self, host: &Source, mut facts: Facts) -> Facts {
         let mut interfaces = host.enrolment.iter().flat_map(|known| &known.interfaces);
         let site = interfaces.find_map(|own| {
-            self.config
-                .topology
-                .site_of_interface(&Port { device: host.name.clone(), name: own.name.clone() }, &own.addresses)
+            self.topology.site_of_interface(&Port { device: host.name.clone(), name: own.name.clone() }, &own.addresses)
         });
         if let Some(site) = site.filter(|_| !facts.is_empty()) {
             facts.entry("zone".into()).or_insert_with(|| site.into());

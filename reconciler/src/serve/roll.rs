@@ -70,8 +70,9 @@ impl Server {
     }
 }
 
-pub async fn keep_up(server: &Server) {
+pub async fn keep_up(live: &super::Live) {
     loop {
+        let server = live.now();
         if let Err(error) = server.roll(Span::new(Time::default(), now())).await {
             tracing::warn!("cannot derive the rollups: {error:#}");
         }

@@ -20,7 +20,7 @@ use terminal::now;
 use tokio::time::{Instant, sleep};
 
 use super::reading::{Reading, involved};
-use super::{Server, derive};
+use super::{Live, Server, derive};
 use crate::notify;
 use crate::store::{Desk, Source, Which};
 
@@ -60,7 +60,7 @@ impl Round {
 
 impl Server {
     pub fn pace(&self) -> Pace {
-        Pace::of(&self.config.topology, self.config.timing)
+        Pace::of(&self.topology, self.config.timing)
     }
 
     /// Saves a finding, and posts what is to be sent of it.
@@ -237,10 +237,10 @@ async fn step(server: &Arc<Server>) -> Result<bool> {
     reconsider(server, at).await.map(|()| is_past)
 }
 
-pub async fn keep_watch(server: &Arc<Server>) {
-    let window = server.config.timing.window;
+pub async fn keep_watch(live: &Live) {
     loop {
-        let started = Instant::now();
+        let (server, started) = (&live.now(), Instant::now());
+        let window = server.config.timing.window;
         match step(server).await {
             Ok(true) => continue,
             Ok(false) => server.posted.notify_waiters(),

@@ -92,16 +92,26 @@ pub fn status(status: &Status) -> String {
         vec![fit(&heard.name, 24), heard.state.word().into(), age.unwrap_or_else(|| "never".into())]
     };
     let mut problems: Vec<(&str, String)> = Vec::new();
-    let mut rows = heading(&["SWITCH", "STATE", "LAST SEEN", "PORTS", "SITE", "PROFILE"]);
+    let mut rows = heading(&["SWITCH", "STATE", "LAST SEEN", "PORTS", "NEIGHBOURS", "SITE", "PROFILE", "LACKS"]);
     for switch in &status.switches {
-        let own =
-            [or_dash(switch.ports.map(|ports| ports.to_string())), fit(&switch.site, 20), fit(&switch.profile, 20)];
+        let own = [
+            or_dash(switch.ports.map(|ports| ports.to_string())),
+            or_dash(switch.neighbours.map(|count| count.to_string())),
+            fit(&switch.site, 12),
+            fit(&format!("{}{}", switch.profile, if switch.protocol == "snmp" { ", SNMP" } else { "" }), 16),
+            fit(&switch.lacks.join(", "), 24),
+        ];
         rows.push([&common(&switch.heard), &own[..]].concat());
         problems.extend(
             switch.error.iter().map(|error| (switch.heard.name.as_str(), format!("{}: {error}", switch.address))),
         );
     }
-    parts.extend((rows.len() > 1).then(|| table(&rows, &[2, 3])));
+    parts.extend((rows.len() > 1).then(|| table(&rows, &[2, 3, 4])));
+    parts.extend(
+        (status.discovered_links > 0)
+            .then(|| sentence(&format!("LLDP has added {}.", text::count(status.discovered_links, "link")))),
+    );
+    problems.extend(status.disagreements.iter().map(|one| (one.port.as_str(), one.what.clone())));
     let mut rows = heading(&["AGENT", "STATE", "LAST SEEN", "SPOOLED", "CPU", "MEMORY", "VERSION", "HOOKS"]);
     for agent in &status.agents {
         let cpu = agent.process_cpu.map(|own| percent(own + agent.bpf_cpu.unwrap_or(0.0)));
@@ -134,9 +144,13 @@ pub fn status(status: &Status) -> String {
     }
     parts.push(telling);
     problems.extend(
-        [("findings", &status.look_error), ("heartbeat", &status.heartbeat_error)]
-            .into_iter()
-            .filter_map(|(part, error)| Some((part, error.clone()?))),
+        [
+            ("findings", &status.look_error),
+            ("heartbeat", &status.heartbeat_error),
+            ("configuration", &status.reload_error),
+        ]
+        .into_iter()
+        .filter_map(|(part, error)| Some((part, error.clone()?))),
     );
     if !problems.is_empty() {
         parts.push(

@@ -2,6 +2,7 @@
 
 mod causes;
 mod findings;
+mod inventory;
 mod outbox;
 mod owners;
 mod partitions;
@@ -25,6 +26,7 @@ use tokio::sync::Mutex;
 
 pub use causes::Due;
 pub use findings::{Answers, Desk, Which};
+pub use inventory::Traits;
 pub use outbox::{Delivery, Letter, Outcome, Taken};
 pub use partitions::HOUR;
 pub use read::{MAX_REPORTS, Source, TooMuch};
@@ -39,19 +41,33 @@ pub struct Store {
     hours: Mutex<HashSet<Time>>,
 }
 
+async fn connect(options: &PgConnectOptions) -> Result<PgConnection> {
+    let place = format!("{}:{}", options.get_host(), options.get_port());
+    let connected = tokio::time::timeout(Duration::from_secs(10), PgConnection::connect_with(options)).await;
+    let first = connected.map_err(|_| "no answer in 10 s".to_owned()).and_then(|c| c.map_err(|e| e.to_string())).map_err(|cause| {
+            anyhow!("cannot connect to PostgreSQL at {place} ({cause}); check database_url, or remove it for a private database")
+        })?;
+    if first.server_version_num().is_some_and(|version| version < OLDEST_POSTGRES) {
+        bail!("the PostgreSQL at {place} is too old; use version 15 or later");
+    }
+    Ok(first)
+}
+
+/// Whether a server could use this database. It changes nothing.
+pub async fn examine(options: &PgConnectOptions) -> Result<()> {
+    let may_create = sqlx::query_scalar::<_, Option<bool>>("SELECT has_schema_privilege(current_schema(), 'CREATE')");
+    if may_create.fetch_one(&mut connect(options).await?).await? != Some(true) {
+        bail!("its user may not make tables; run GRANT CREATE ON SCHEMA public TO {}", options.get_username());
+    }
+    Ok(())
+}
+
 impl Store {
     /// Connects, and brings the schema up to date.
     pub async fn open(options: PgConnectOptions) -> Result<Self> {
-        let place = format!("{}:{}", options.get_host(), options.get_port());
         // Agents delete what is acknowledged, so a commit must be on disk whatever the database's default.
         let options = options.application_name("reconcile").options([("synchronous_commit", "on")]);
-        let connected = tokio::time::timeout(Duration::from_secs(10), PgConnection::connect_with(&options)).await;
-        let mut first = connected.map_err(|_| "no answer in 10 s".to_owned()).and_then(|c| c.map_err(|e| e.to_string())).map_err(|cause| {
-            anyhow!("cannot connect to PostgreSQL at {place} ({cause}); check database_url, or remove it for a private database")
-        })?;
-        if first.server_version_num().is_some_and(|version| version < OLDEST_POSTGRES) {
-            bail!("the PostgreSQL at {place} is too old; use version 15 or later");
-        }
+        let mut first = connect(&options).await?;
         match sqlx::migrate!("../migrations").run(&mut first).await {
             Err(MigrateError::VersionMissing(_)) => {
                 bail!("the database was written by a newer release; upgrade reconcile")

@@ -36,6 +36,10 @@ pub struct Private {
     _lock: File,
 }
 
+pub fn is_installed() -> Result<()> {
+    binaries(None).map(drop)
+}
+
 /// The folder with PostgreSQL's server programs: of version `wanted` if there are data already, or else the newest.
 fn binaries(wanted: Option<u32>) -> Result<PathBuf> {
     let packaged = ["/usr/lib/postgresql", "/usr"]

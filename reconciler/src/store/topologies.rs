@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use ledger::rollup::SLOT;
 use ledger::time::{Span, Time};
 use ledger::topology::Entry;
-use ledger::topology::history::{Dated, History, Version};
+use ledger::topology::history::{Dated, Version};
 
 use super::Store;
 use super::timestamp::Stamp;
@@ -19,8 +19,8 @@ const DERIVE_AGAIN: &str = "
     ON CONFLICT DO NOTHING";
 
 impl Store {
-    /// Records `entries` as in force from `now`, unless they are already, and returns the whole history.
-    pub async fn adopt(&self, entries: &[Dated], now: Time, retention: Duration) -> Result<History> {
+    /// Records `entries` as in force from `now`, unless they are already, and returns every version.
+    pub async fn adopt(&self, entries: &[Dated], now: Time, retention: Duration) -> Result<Vec<Version>> {
         let mut transaction = self.pool.begin().await?;
         sqlx::query("LOCK topologies IN EXCLUSIVE MODE").execute(&mut *transaction).await?;
         let select =
@@ -58,6 +58,6 @@ impl Store {
             versions.push(Version { adopted, entries: entries.to_vec() });
         }
         transaction.commit().await?;
-        Ok(History(versions))
+        Ok(versions)
     }
 }

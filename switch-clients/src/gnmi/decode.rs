@@ -1,221 +1,229 @@
-//! Notifications to port samples. A counter never passes through a float.
+//! Notifications to news of ports. Whatever `leaves.toml` does not list is passed over.
 
-use std::collections::BTreeMap;
+use std::borrow::Cow;
+use std::collections::HashMap;
 
-use gnmi_proto::typed_value::Value;
-use gnmi_proto::{Notification, PathElem};
-use ledger::ports::{Field, PortSample};
-use ledger::text::bounded;
-use ledger::time::Time;
+use gnmi_proto::{Notification, Path, PathElem, Update};
+use ledger::ports::Field;
 use serde_json::Value as Json;
 
-/// Without a YANG module's prefix, as in `openconfig-interfaces:state`.
-pub(super) fn bare(name: &str) -> &str {
-    name.rsplit(':').next().unwrap_or(name)
+use super::model::{Leaf, Node, ROOT, Role, is_named};
+use super::scalar::{Content, Scalar};
+use crate::gather::MAX_PORTS;
+use crate::news::{News, tidy};
+
+/// More queues or neighbours of one port than this, in one message, are passed over.
+const MAX_ITEMS: usize = 64;
+
+/// How far a path has led, and the keys on the way, by their role.
+#[derive(Clone)]
+struct Place<'a> {
+    node: &'static Node,
+    keys: [Option<Cow<'a, [u8]>>; 4],
 }
 
-enum Scalar<'a> {
-    Number(u64),
-    Text(&'a str),
-}
+impl<'a> Place<'a> {
+    fn key(&self, role: Role) -> Option<Cow<'_, str>> {
+        self.keys[role as usize].as_deref().map(String::from_utf8_lossy)
+    }
 
-impl Scalar<'_> {
-    fn number(&self) -> Option<u64> {
-        match self {
-            Self::Number(number) => Some(*number),
-            Self::Text(text) => text.trim().trim_matches('"').parse().ok(),
+    fn enter(&mut self, name: &'a [u8]) -> Option<()> {
+        self.node = self.node.child(name)?;
+        match self.node.captures[..] {
+            [role] => self.keys[role as usize] = Some(name.into()),
+            [first, second] => {
+                let colon = name.iter().position(|&byte| byte == b':').filter(|&at| !name[at + 1..].contains(&b':'))?;
+                self.keys[first as usize] = Some(name[..colon].into());
+                self.keys[second as usize] = Some(name[colon + 1..].into());
+            }
+            _ => {}
+        }
+        Some(())
+    }
+
+    fn note(&mut self, key: &[u8], value: Cow<'a, [u8]>) {
+        if let Some(&(_, role)) =
+            self.node.keys.iter().find(|(name, _)| is_named(key, name)).filter(|_| *value != *b"*")
+        {
+            self.keys[role as usize] = Some(value);
         }
     }
 
-    fn word(&self) -> Option<&str> {
-        if let Self::Text(text) = self { Some(bare(text.trim_matches('"'))) } else { None }
+    /// An element without a name gives its keys to the one before.
+    fn step(&mut self, element: &'a PathElem) -> Option<()> {
+        if !element.name.is_empty() && self.enter(&element.name).is_none() {
+            // Some switches put several elements, or keys, into one name.
+            element.name.iter().any(|byte| b"/[".contains(byte)).then(|| self.step_through(&element.name))??;
+        }
+        element.key.iter().for_each(|key| self.note(&key.name, key.value[..].into()));
+        Some(())
+    }
+
+    fn step_through(&mut self, text: &[u8]) -> Option<()> {
+        for element in gnmi_proto::elements(&String::from_utf8_lossy(text)) {
+            let mut next = Place { node: self.node, keys: Default::default() };
+            if !element.name.is_empty() {
+                next.enter(&element.name)?;
+            }
+            element.key.iter().for_each(|key| next.note(&key.name, key.value[..].into()));
+            self.node = next.node;
+            for (own, new) in self.keys.iter_mut().zip(next.keys) {
+                *own = new.map(|key| key.into_owned().into()).or(own.take());
+            }
+        }
+        Some(())
+    }
+
+    fn along(&self, path: Option<&'a Path>) -> Option<Self> {
+        let mut place = self.clone();
+        match path {
+            Some(path) if path.elem.is_empty() => path.element.iter().try_for_each(|text| place.step_through(text))?,
+            path => path.iter().flat_map(|path| &path.elem).try_for_each(|element| place.step(element))?,
+        }
+        Some(place)
     }
 }
 
-/// `SPEED_100GB` or `SPEED_2500MB`, in bits a second.
-fn speed(word: &str) -> Option<u64> {
-    let size = word.strip_prefix("SPEED_")?;
-    let (digits, unit) =
-        size.strip_suffix("GB").map(|n| (n, 1_000_000_000)).or(size.strip_suffix("MB").map(|n| (n, 1_000_000)))?;
-    digits.parse::<u64>().ok()?.checked_mul(unit)
+fn item<'a, T: Default>(items: &'a mut Vec<(String, T)>, name: &str) -> Option<&'a mut T> {
+    let name = &name[..name.floor_char_boundary(ledger::text::NAME_LIMIT)];
+    let place = items.iter().rposition(|(known, _)| known == name).unwrap_or(items.len());
+    if place == items.len() && place < MAX_ITEMS {
+        items.push((name.into(), T::default()));
+    }
+    items.get_mut(place).map(|(_, item)| item)
 }
 
 #[derive(Default)]
-struct Port {
-    sample: PortSample,
-    /// Unicast, multicast and broadcast packets, in and out, for targets that give no total.
-    by_cast: [[Option<u64>; 3]; 2],
+struct Found {
+    ports: Vec<News>,
+    /// Made only once there is a second port.
+    places: HashMap<String, usize>,
+    latest: usize,
+    /// What leaves with no port in their path gave for its name.
+    names: Vec<String>,
 }
 
-impl Port {
-    /// `path` is what follows `interface[name=...]`.
-    fn leaf(&mut self, path: &[&str], value: &Scalar) {
-        let (field, value) = match *path {
-            ["state", "counters", name] => {
-                let Some((direction, counter)) = name.split_once('-') else { return };
-                let Some(side) = ["in", "out"].iter().position(|known| *known == direction) else { return };
-                let fields = match counter {
-                    "octets" => [Field::InOctets, Field::OutOctets],
-                    "pkts" => [Field::InPackets, Field::OutPackets],
-                    "discards" => [Field::InDiscards, Field::OutDiscards],
-                    "errors" => [Field::InErrors, Field::OutErrors],
-                    _ => {
-                        let casts = ["unicast-pkts", "multicast-pkts", "broadcast-pkts"];
-                        if let Some(cast) = casts.iter().position(|known| *known == counter) {
-                            self.by_cast[side][cast] = value.number();
-                        }
-                        return;
-                    }
-                };
-                (fields[side], value.number())
+impl Found {
+    fn port(&mut self, place: &Place) -> Option<&mut News> {
+        let key = place.keys[Role::Port as usize].as_deref().unwrap_or_default();
+        if self.ports.get(self.latest).is_none_or(|news| news.name.as_bytes() != key) {
+            let new = News::of(&String::from_utf8_lossy(key));
+            if let Some(first) = self.ports.first() {
+                self.places.entry(first.name.clone()).or_insert(0);
+                (self.ports.len() < MAX_PORTS || self.places.contains_key(&new.name)).then_some(())?;
+                self.latest = *self.places.entry(new.name.clone()).or_insert(self.ports.len());
             }
-            ["state", "mtu"] => (Field::Mtu, value.number().filter(|&mtu| mtu > 0)),
-            ["state", "oper-status"] => {
-                (Field::Up, value.word().filter(|&word| word != "UNKNOWN").map(|word| (word == "UP").into()))
-            }
-            ["ethernet", "state", "negotiated-port-speed"] => (Field::Speed, value.word().and_then(speed)),
-            ["ethernet", "state", "port-speed"] => {
-                (Field::Speed, self.sample.get(Field::Speed).or(value.word().and_then(speed)))
-            }
-            _ => return,
-        };
-        if let Some(value) = value {
-            self.sample.set(field, value);
+            self.ports.extend((self.latest == self.ports.len()).then_some(new));
         }
+        self.ports.get_mut(self.latest)
     }
 
-    fn finish(mut self, at: Time) -> Option<PortSample> {
-        for (field, casts) in [Field::InPackets, Field::OutPackets].into_iter().zip(self.by_cast) {
-            if let (None, [Some(unicast), Some(multicast), Some(broadcast)]) = (self.sample.get(field), casts) {
-                self.sample.set(field, ledger::traffic::total([unicast, multicast, broadcast]));
+    fn leaf(&mut self, place: &Place, value: &Scalar) -> Option<()> {
+        let leaf = place.node.leaf?;
+        if leaf == Leaf::Name {
+            self.names.extend(place.key(Role::Port).is_none().then(|| tidy(value.text().trim_matches(['"', '\\']))));
+            return None;
+        }
+        let (news, key) = (self.port(place)?, |role| place.key(role).unwrap_or_default());
+        match leaf {
+            Leaf::Count(field) => news.sample.set(field, value.number()?),
+            Leaf::Cast(side, cast) => news.by_cast[side][cast] = Some(value.number()?),
+            Leaf::Up => news.sample.set(Field::Up, value.up()?),
+            Leaf::Mtu => news.sample.set(Field::Mtu, value.number().filter(|&mtu| mtu > 0)?),
+            Leaf::Speed => news.sample.set(Field::Speed, news.sample.get(Field::Speed).or(value.speed())?),
+            Leaf::NegotiatedSpeed => news.sample.set(Field::Speed, value.speed()?),
+            Leaf::Megabits => {
+                news.sample.set(Field::Speed, value.number().filter(|&speed| speed > 0)?.checked_mul(1_000_000)?)
             }
+            Leaf::Description => news.description = Some(tidy(&value.text())),
+            Leaf::Lag => news.lag = Some(tidy(&value.text())),
+            Leaf::Member => news.lag = Some(tidy(&place.key(Role::Lag)?)),
+            Leaf::Neighbour(part) => {
+                let own = item(&mut news.neighbours, &key(Role::Neighbour))?;
+                *[&mut own.system, &mut own.chassis, &mut own.port, &mut own.port_description][part] =
+                    Some(tidy(&value.text()));
+            }
+            Leaf::QueueOctets => item(&mut news.queues, &key(Role::Queue))?.octets = Some(value.number()?),
+            Leaf::QueueDrops(part) => item(&mut news.queues, &key(Role::Queue))?.drops[part] = Some(value.number()?),
+            Leaf::Name => {}
         }
-        self.sample.at = at;
-        (self.sample.fields().count() > 0).then_some(self.sample)
-    }
-}
-
-#[derive(Default)]
-struct Ports(BTreeMap<String, Port>);
-
-impl Ports {
-    fn leaf(&mut self, port: Option<&str>, path: &[&str], value: &Scalar) {
-        if let (Some(port), ["interfaces", "interface", rest @ ..]) = (port, path) {
-            self.0.entry(bounded(port)).or_default().leaf(rest, value);
-        }
+        Some(())
     }
 
     /// A leaf, or a whole container of them.
-    fn json<'a>(&mut self, port: Option<&'a str>, path: &mut Vec<&'a str>, value: &'a Json) {
+    fn json<'a>(&mut self, place: &Place<'a>, value: &'a Json) {
         match value {
-            Json::String(text) => self.leaf(port, path, &Scalar::Text(text)),
-            Json::Number(number) => number.as_u64().into_iter().for_each(|n| self.leaf(port, path, &Scalar::Number(n))),
-            Json::Array(entries) if path[..] == ["interfaces", "interface"] => {
-                entries.iter().for_each(|entry| self.json(entry["name"].as_str(), path, entry));
-            }
+            Json::Array(entries) => entries.iter().for_each(|entry| self.json(place, entry)),
             Json::Object(members) => {
+                let mut place = place.clone();
+                for (name, member) in members.iter().filter(|_| !place.node.keys.is_empty()).collect::<Vec<_>>() {
+                    Scalar::of(member)
+                        .inspect(|key| place.note(name.as_bytes(), key.text().into_owned().into_bytes().into()));
+                }
                 for (name, member) in members {
-                    path.push(bare(name));
-                    self.json(port, path, member);
-                    path.pop();
+                    let mut inner = place.clone();
+                    // Some switches wrap a container's members in its own name.
+                    if inner.enter(name.as_bytes()).is_some() || is_named(name.as_bytes(), &place.node.name) {
+                        self.json(&inner, member);
+                    }
                 }
             }
-            _ => {}
+            scalar => _ = Scalar::of(scalar).and_then(|value| self.leaf(place, &value)),
         }
+    }
+
+    fn update<'a>(&mut self, prefix: &Place<'a>, update: &'a Update) -> Option<()> {
+        let place = prefix.along(update.path.as_ref())?;
+        let typed = update.val.as_ref().and_then(|typed| typed.value.as_ref());
+        match typed.map_or_else(|| Some(Content::Json(&update.value.as_ref()?.value)), Content::of)? {
+            Content::Scalar(value) => self.leaf(&place, &value),
+            Content::Json(bytes) => match serde_json::from_str(&String::from_utf8_lossy(bytes)) {
+                Ok(json) => {
+                    self.json(&place, &json);
+                    Some(())
+                }
+                // A bare word, without its quotes.
+                Err(_) if bytes.first()?.is_ascii_alphabetic() => {
+                    self.leaf(&place, &Scalar::Text(String::from_utf8_lossy(bytes)))
+                }
+                Err(_) => None,
+            },
+        }
+    }
+
+    /// Only labels can be deleted. A counter that comes no more is missing by itself.
+    fn delete(&mut self, place: &Place) -> Option<()> {
+        place.key(Role::Port)?;
+        let (news, node) = (self.port(place)?, place.node);
+        news.description = node.has(|leaf| leaf == Leaf::Description).then(String::new).or(news.description.take());
+        news.lag = node.has(|leaf| matches!(leaf, Leaf::Lag | Leaf::Member)).then(String::new).or(news.lag.take());
+        let is_neighbour = node.leaf.is_none() && node.has(|leaf| matches!(leaf, Leaf::Neighbour(_)));
+        news.departed.extend(is_neighbour.then(|| place.key(Role::Neighbour).map(|id| ledger::text::bounded(&id))));
+        Some(())
     }
 }
 
-/// What `notification` says of each port, as of `at`. Anything else in it is passed over.
-pub fn samples(notification: &Notification, at: Time) -> impl Iterator<Item = (String, PortSample)> + use<> {
-    let mut ports = Ports::default();
+pub fn news(notification: &Notification) -> Vec<News> {
+    let root = Place { node: &ROOT, keys: Default::default() };
+    let (Some(prefix), mut found) = (root.along(notification.prefix.as_ref()), Found::default()) else {
+        return Vec::new();
+    };
+    for path in notification.delete.iter().filter(|path| !path.elem.is_empty() || !path.element.is_empty()) {
+        prefix.along(Some(path)).and_then(|place| found.delete(&place));
+    }
     for update in &notification.update {
-        let elements: Vec<&PathElem> =
-            notification.prefix.iter().chain(&update.path).flat_map(|path| &path.elem).collect();
-        let port = elements.get(1).and_then(|element| element.key.get("name")).map(String::as_str);
-        let path: Vec<&str> = elements.iter().map(|element| bare(&element.name)).collect();
-        match update.val.as_ref().and_then(|typed| typed.value.as_ref()) {
-            Some(Value::UintVal(number)) => ports.leaf(port, &path, &Scalar::Number(*number)),
-            Some(Value::IntVal(number @ 0..)) => ports.leaf(port, &path, &Scalar::Number(number.cast_unsigned())),
-            Some(Value::StringVal(text) | Value::AsciiVal(text)) => ports.leaf(port, &path, &Scalar::Text(text)),
-            Some(Value::JsonVal(bytes) | Value::JsonIetfVal(bytes)) => {
-                if let Ok(json) = serde_json::from_slice(bytes) {
-                    ports.json(port, &mut path.clone(), &json);
-                }
-            }
-            _ => {}
-        }
+        found.update(&prefix, update);
     }
-    ports.0.into_iter().filter_map(move |(name, port)| Some((name, port.finish(at)?)))
-}
-
-/// The same without counters, which some switches send on any stream, asked or not.
-pub fn states(notification: &Notification, at: Time) -> impl Iterator<Item = (String, PortSample)> + use<> {
-    samples(notification, at).filter_map(move |(name, sample)| {
-        let mut fields = sample.fields().filter(|(field, _)| !field.is_counter()).peekable();
-        fields.peek()?;
-        Some((name, fields.fold(PortSample::new(at), |state, (field, value)| state.with(field, value))))
-    })
+    found.names.dedup();
+    let name = ledger::only(found.names).unwrap_or_default();
+    found.ports.retain_mut(|news| {
+        if news.name.is_empty() {
+            news.name.clone_from(&name);
+        }
+        !news.name.is_empty() && *news != News { name: news.name.clone(), ..News::default() }
+    });
+    found.ports
 }
 
 #[cfg(test)]
-mod tests {
-    use gnmi_proto::{Path, TypedValue, Update};
-
-    use super::*;
-
-    const PORT: &str = "ethernet 1/2:1";
-
-    fn decoded(path: &str, value: Value) -> Vec<(String, Vec<(Field, u64)>)> {
-        let mut path = Path::of(path);
-        path.elem.get_mut(1).map(|element| element.key.insert("name".into(), PORT.into()));
-        let update = Update { path: Some(path), val: Some(TypedValue { value: Some(value) }), duplicates: 0 };
-        let notification = Notification { update: vec![Update::default(), update], ..Notification::default() };
-        samples(&notification, Time::default()).map(|(name, sample)| (name, sample.fields().collect())).collect()
-    }
-
-    #[test]
-    fn a_counter_too_large_for_a_float_is_exact_in_every_type() {
-        const BIG: u64 = 9_007_199_254_740_993;
-        for value in [
-            Value::UintVal(BIG),
-            Value::IntVal(BIG.cast_signed()),
-            Value::StringVal(BIG.to_string()),
-            Value::JsonVal(BIG.to_string().into()),
-            Value::JsonIetfVal(format!("\"{BIG}\"").into()),
-        ] {
-            let found = decoded("oc-if:interfaces/interface/state/counters/in-octets", value);
-            assert_eq!(found, [(PORT.into(), vec![(Field::InOctets, BIG)])]);
-        }
-    }
-
-    #[test]
-    fn a_whole_container_gives_its_ports_and_never_a_subinterfaces_counters() {
-        let json = r#"{"openconfig-interfaces:interface": [{"name": "Et1",
-            "state": {"oper-status": "UP", "counters": {"out-octets": "7", "in-unicast-pkts": 1, "in-multicast-pkts": 2,
-                "in-broadcast-pkts": 3, "out-unicast-pkts": 9}},
-            "openconfig-if-ethernet:ethernet": {"state": {"port-speed": "openconfig-if-ethernet:SPEED_25GB"}},
-            "subinterfaces": {"subinterface": [{"name": "Et1.5", "state": {"counters": {"out-octets": "99"}}}]}}]}"#;
-        let expected =
-            vec![(Field::OutOctets, 7), (Field::InPackets, 6), (Field::Speed, 25_000_000_000), (Field::Up, 1)];
-        assert_eq!(decoded("interfaces", Value::JsonIetfVal(json.into())), [("Et1".into(), expected)]);
-    }
-
-    #[test]
-    fn counters_that_come_unasked_with_the_state_are_not_taken_twice() {
-        let json = r#"{"interface": [{"name": "Et1", "state": {"mtu": 9000, "counters": {"in-octets": 5}}},
-            {"name": "Et2", "state": {"counters": {"in-octets": 5}}}]}"#;
-        let val = Some(TypedValue { value: Some(Value::JsonVal(json.into())) });
-        let update = vec![Update { path: Some(Path::of("interfaces")), val, duplicates: 0 }];
-        let found: Vec<_> = states(&Notification { update, ..Notification::default() }, Time::default()).collect();
-        assert_eq!(found, [("Et1".into(), PortSample::default().with(Field::Mtu, 9000))]);
-    }
-
-    #[test]
-    fn a_value_that_is_no_count_is_missing_and_not_zero() {
-        for value in
-            [Value::IntVal(-1), Value::DoubleVal(1e3), Value::StringVal("n/a".into()), Value::JsonVal(b"{".into())]
-        {
-            assert_eq!(decoded("interfaces/interface/state/counters/in-octets", value), []);
-        }
-    }
-}
+mod tests;

@@ -1,10 +1,14 @@
-//! gNMI Subscribe on the OpenConfig interface model.
+//! gNMI Subscribe, on the models that `leaves.toml` lists.
 
 mod clock;
 mod connect;
-mod decode;
-mod labels;
+pub mod decode;
+mod model;
+mod pin;
+mod scalar;
 mod session;
 
-pub use connect::{Login, Target, Tls, check_address};
-pub use session::{Event, Failure, follow};
+pub use clock::Clock;
+pub use connect::{Access, Login, Tls, Trust};
+pub use pin::Fingerprint;
+pub(crate) use session::session;

@@ -3,7 +3,7 @@
   import { Asked } from "../lib/asked.svelte";
   import { place } from "../lib/place.svelte";
   import { asQuery, spanOf } from "../lib/time";
-  import { command, type Sheet } from "../lib/words";
+  import { command, number, type Sheet } from "../lib/words";
   import Answer from "../parts/Answer.svelte";
   import Pager, { pageOf } from "../parts/Pager.svelte";
   import SilenceForm from "../parts/SilenceForm.svelte";
@@ -18,6 +18,11 @@
   const changes = new Asked(
     (signal) => answer(api.GET("/api/v1/changes", { params: { query: asQuery(place.span("30d")) }, signal })),
     place.isLive,
+  );
+
+  const cabling = new Asked(
+    (signal) => answer(api.GET("/api/v1/status", { params: { query: { limit: 1 } }, signal })),
+    () => true,
   );
 
   const sheet = (): Sheet => [
@@ -51,6 +56,29 @@
       <SilenceList silences={pageOf(got.silences, "silences")} changed={silences.again} />
       <Pager total={got.silences.length} key="silences" />
       {#if !got.silences.length}<p class="faint">There has been none in 30 days. Add one before planned work.</p>{/if}
+    {/snippet}
+  </Answer>
+</section>
+
+<section class="card">
+  <h2>LLDP against the configuration</h2>
+  <Answer asked={cabling} what="the cabling">
+    {#snippet children({ disagreements, discovered_links })}
+      {#if disagreements.length}
+        <Table label="Ports that are not as configured" headings={["Port", "Link", "Disagreement"]}>
+          {#each pageOf(disagreements, "cabling") as { port, link, what }, row (row)}
+            <tr>
+              <td class="whole">{port}</td>
+              <td><a href={place.to("links", link)}>{link}</a></td>
+              <td>{what}</td>
+            </tr>
+          {/each}
+        </Table>
+        <Pager total={disagreements.length} key="cabling" />
+      {:else}
+        <p>No switch contradicts the configuration.</p>
+      {/if}
+      <p class="faint">Links that only LLDP tells of: {number(discovered_links)}.</p>
     {/snippet}
   </Answer>
 </section>

@@ -98,6 +98,12 @@
         {/each}
         {#if status.heartbeat_error}<dt>Heartbeat</dt>
           <dd><Badge state="failed" /> {status.heartbeat_error}</dd>{/if}
+        {#if status.reload_error}<dt>Configuration</dt>
+          <dd><Badge state="failed" /> {status.reload_error}</dd>{/if}
+        {#if status.disagreements.length}<dt>Cabling</dt>
+          <dd>
+            <a href={place.to("changes")}>Ports that are not as configured: {number(status.disagreements.length)}</a>
+          </dd>{/if}
       </dl>
     </section>
 
@@ -114,6 +120,7 @@
             ">Clock",
             "Site",
             ">Ports",
+            ">Neighbours",
             "Profile",
             ">Counters up to",
             ">Framing",
@@ -128,7 +135,11 @@
               {@render heard(one)}
               <td>{one.site}</td>
               <td class="number">{number(one.ports)}</td>
-              <td>{one.profile}</td>
+              <td class="number">{number(one.neighbours)}</td>
+              <td>
+                {one.profile}{one.protocol === "snmp" ? ", by SNMP" : ""}
+                {#if one.lacks.length}<div class="faint">gives no {one.lacks.join(", ")}</div>{/if}
+              </td>
               <td class="number">{duration(one.cache_age_seconds)} old</td>
               <td class="number">{one.framing_bytes} B</td>
             </tr>

@@ -198,6 +198,11 @@ fn notes(report: &Report) -> Vec<(&'static str, String)> {
     notes.extend(
         (!report.changes.is_empty()).then(|| ("Changes", some_of(report.changes.iter().map(|change| &change.what)))),
     );
+    let miscabled = report.disagreements.iter().map(|one| &one.port);
+    notes.extend(
+        (!report.disagreements.is_empty())
+            .then(|| ("Cabling", format!("not as configured: {}. See `reconcile status`", some_of(miscabled)))),
+    );
     let unsent = if pages.would_have_paged > 0 {
         format!(", {} that would have with a routing key", pages.would_have_paged)
     } else {

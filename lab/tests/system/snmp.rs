@@ -1,0 +1,279 @@
+//! SNMP against snmpsim, and against a real snmpd with a real lldpd. Each runs in a namespace of the test's own.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::Result;
+use lab::process::{Launch, Running};
+use lab::product::Server;
+use lab::sandbox::{Sandbox, binary};
+use lab::waiting::until;
+use serde_json::{Value, json};
+
+use crate::{assert_refused, captures, claimed, during, pair, port, send_1_242_000_bytes, settled};
+
+fn probing<'a>(sandbox: &'a Sandbox, arguments: &str) -> Result<Launch<'a>> {
+    Ok(sandbox.launch(binary("reconcile")?).on("b").args("probe --json --snmp 127.0.0.1:1161").args(arguments))
+}
+
+/// Writes a secret, and returns its path.
+fn file(sandbox: &Sandbox, name: &str, text: &str) -> Result<String> {
+    fs::write(sandbox.folder.join(name), text)?;
+    Ok(sandbox.folder.join(name).display().to_string())
+}
+
+fn simulator(sandbox: &Sandbox, data: &Path) -> Result<Running> {
+    let cache = sandbox.folder.join("cache");
+    let launch = sandbox
+        .launch(Sandbox::installed("venv/bin/snmpsim-command-responder")?)
+        .on("b")
+        .env("SNMPSIM_ALLOW_ROOT", "true");
+    let mut running = launch
+        .args("--agent-udpv4-endpoint=127.0.0.1:1161 --data-dir")
+        .arg(data)
+        .arg("--cache-dir")
+        .arg(cache)
+        .start()?;
+    running.await_line("Listening at UDP/IPv4 endpoint")?;
+    Ok(running)
+}
+
+#[test]
+fn every_public_walk_gives_its_ports_members_and_neighbours() -> Result<()> {
+    let Some(folder) = captures("snmp") else { return Ok(()) };
+    let sandbox = Sandbox::new()?;
+    sandbox.add_node("b")?;
+    let _simulator = simulator(&sandbox, &folder)?;
+    let known = [
+        (
+            "cisco-n5000",
+            [61, 9, 11],
+            vec![
+                ("mgmt0", "/in_octets", json!("6198273415")),
+                ("Ethernet1/9", "/neighbours/0/system", json!("H3C")),
+                ("Ethernet1/21", "/neighbours/0/port", json!("Eth1/21")),
+                ("Ethernet1/21", "/lag", json!("port-channel1")),
+            ],
+        ),
+        (
+            "hpe-procurve-516733-b21",
+            [42, 5, 0],
+            vec![
+                ("1", "/in_octets", json!("1618982453357")),
+                ("1", "/speed_bps", json!(10_000_000_000u64)),
+                ("8", "/neighbours/0/port", json!("e8:39:35:1a:ca:99")),
+                ("17", "/neighbours/1/port", json!("Ethernet1/19")),
+            ],
+        ),
+        ("huawei-s5720", [39, 0, 0], vec![("Console9/0/0", "/in_octets", json!("0"))]),
+        (
+            "juniper-mx960-13-3r9-13",
+            [61, 6, 0],
+            vec![
+                ("xe-0/2/0", "/neighbours/0/port", json!("xe-3/0/0")),
+                ("ge-0/1/0", "/neighbours/0/system", json!("DCGL-S5800")),
+            ],
+        ),
+    ];
+    assert_eq!(
+        fs::read_dir(&folder)?
+            .flatten()
+            .filter(|file| file.path().extension().is_some_and(|end| end == "snmprec"))
+            .count(),
+        known.len()
+    );
+    for (walk, counts, values) in known {
+        let arguments = format!("--community-file {} --interval 1m --for 6s", file(&sandbox, "community", walk)?);
+        let probed: Value = probing(&sandbox, &arguments)?.start()?.json()?;
+        let ports = probed["ports"].as_array().unwrap();
+        let neighbours = ports.iter().filter_map(|port| port["neighbours"].as_array()).flatten().count();
+        assert_eq!(
+            [ports.len(), neighbours, ports.iter().filter(|port| port["lag"].is_string()).count()],
+            counts,
+            "{walk}"
+        );
+        for (name, key, value) in values {
+            assert_eq!(port(&probed, name).pointer(key), Some(&value), "{walk}: {name}{key}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_port_keeps_its_name_through_a_new_index_and_an_uptime_that_wraps_is_no_reset() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    sandbox.add_node("b")?;
+    let data = sandbox.folder.join("walks");
+    fs::create_dir(&data)?;
+    let walk = |uptime: u64, mut rows: [(u32, &str, u64); 2]| {
+        rows.sort();
+        let names = rows.map(|(index, name, _)| format!("1.3.6.1.2.1.31.1.1.1.1.{index}|4|{name}\n"));
+        let octets = rows.map(|(index, _, octets)| format!("1.3.6.1.2.1.31.1.1.1.6.{index}|70|{octets}\n"));
+        format!("1.3.6.1.2.1.1.3.0|67|{uptime}\n{}{}", names.concat(), octets.concat())
+    };
+    let walks = [
+        walk(4_294_967_000, [(1313, "Bundle-Ether10", 9_000_000_000_000), (29, "Hu0/0/0/1", 500)]),
+        walk(704, [(29, "Bundle-Ether10", 40), (1313, "Hu0/0/0/1", 800)]),
+        walk(1704, [(29, "Bundle-Ether10", 1040), (1313, "Hu0/0/0/1", 900)]),
+    ];
+    fs::write(data.join("narrow.snmprec"), "1.3.6.1.2.1.2.2.1.10.1|65|5\n1.3.6.1.2.1.31.1.1.1.1.1|4|Et1\n")?;
+    (0..).zip(walks).try_for_each(|(step, text)| fs::write(data.join(format!("step{step}.snmprec")), text))?;
+    let _simulator = simulator(&sandbox, &data)?;
+    let narrow =
+        probing(&sandbox, &format!("--community-file {}", file(&sandbox, "narrow", "narrow")?))?.start()?.end()?;
+    assert_refused(&narrow, 1, &["no 64-bit counters"]);
+
+    // The switch changes when the server is told to read the next walk.
+    let configuration = |step: u32| {
+        let community = file(&sandbox, &format!("step{step}"), &format!("step{step}"))?;
+        let rest = format!(
+            "[[site]]\nname = 'x'\n[[switch]]\nname = 'sw'\nsite = 'x'\nsnmp = '127.0.0.1:1161'\ncommunity_file = '{community}'"
+        );
+        anyhow::Ok(Server::configuration(&sandbox, "127.0.0.1:0", &rest))
+    };
+    let mut server = Server::start_on(&sandbox, Some("b"), &configuration(0)?)?;
+    server.await_sources(1)?;
+    let (span, ()) = during(|| {
+        for step in 1..=2 {
+            file(&sandbox, "reconcile.toml", &configuration(step)?)?;
+            server.process.signal(nix::sys::signal::Signal::SIGHUP)?;
+            until("the next walk to be read", || {
+                Ok((server.process.log().matches("sw is streaming").count() > step as usize).then_some(()))
+            })?;
+        }
+        Ok(())
+    })?;
+    for (name, bytes) in [("BE10", 1000), ("HundredGigE0/0/0/1", 400)] {
+        let ways = server.json(&format!("explain sw:{name} {span}"))?["directions"].clone();
+        assert_eq!(
+            ways.as_array().unwrap().iter().filter_map(|way| way["measured_bytes"].as_u64()).max(),
+            Some(bytes),
+            "{name}"
+        );
+    }
+    Ok(())
+}
+
+/// On the node b, with the community `public` and the user `reader`.
+fn snmpd(sandbox: &Sandbox) -> Result<Running> {
+    let folder = sandbox.folder.display();
+    let settings = format!(
+        "agentAddress udp:127.0.0.1:1161\nrocommunity public 127.0.0.1\ncreateUser reader SHA-256 authpass1 AES privpass1\nrouser reader priv
+         master agentx\nagentXSocket {folder}/agentx\nagentXPerms 777 777\n"
+    );
+    let launch = sandbox
+        .launch(Sandbox::installed("unpacked/usr/sbin/snmpd")?)
+        .on("b")
+        .env("MIBS", "")
+        .env("SNMP_PERSISTENT_DIR", sandbox.folder.join("snmp"));
+    let mut running = launch.args("-f -Le -C -I -smux -c").arg(file(sandbox, "snmpd.conf", &settings)?).start()?;
+    running.await_line("NET-SNMP version")?;
+    Ok(running)
+}
+
+/// It speaks once a second under `name`, with an account and a `/run` that only it sees.
+fn lldpd(sandbox: &Sandbox, node: &str, name: &str, arguments: &str) -> Result<Running> {
+    let (own, run) = (
+        |what: &str, text: &str| file(sandbox, &format!("{node}.{what}"), text),
+        sandbox.folder.join(format!("{node}.run")),
+    );
+    fs::create_dir_all(&run)?;
+    let launch = sandbox
+        .launch(Sandbox::installed("unpacked/usr/sbin/lldpd")?)
+        .on(node)
+        .env("MIBS", "")
+        .env("SNMP_PERSISTENT_DIR", "/run/snmp");
+    let launch = launch
+        .seeing(own("passwd", "root:x:0:0::/:/bin/false\n_lldpd:x:990:990::/:/bin/false\n")?.into(), "/etc/passwd");
+    let launch =
+        launch.seeing(own("group", "root:x:0:\nadm:x:4:\n_lldpd:x:990:\n")?.into(), "/etc/group").seeing(run, "/run");
+    let settings = own("lldpd.conf", &format!("configure system hostname {name}\nconfigure lldp tx-interval 1\n"))?;
+    let launch = launch
+        .env("LD_LIBRARY_PATH", Sandbox::installed(&format!("unpacked/usr/lib/{}-linux-gnu", std::env::consts::ARCH))?);
+    launch
+        .args("-d -L")
+        .arg(Sandbox::installed("unpacked/usr/sbin/lldpcli")?)
+        .arg("-O")
+        .arg(settings)
+        .args(arguments)
+        .start()
+}
+
+#[test]
+fn a_real_snmpd_gives_the_kernels_counters_by_v2c_and_v3() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    pair(&sandbox)?;
+    send_1_242_000_bytes(&sandbox, 0)?;
+    let _snmpd = snmpd(&sandbox)?;
+    let v3 = |password: &str| {
+        let [password, key] = [file(&sandbox, password, password)?, file(&sandbox, "key", "privpass1\r\n")?];
+        anyhow::Ok(format!(
+            "--snmp-user reader --snmp-auth sha256 --snmp-auth-file {password} --snmp-privacy-file {key}"
+        ))
+    };
+    for login in [format!("--community-file {}", file(&sandbox, "public", "public\n")?), v3("authpass1")?] {
+        let probed: Value = probing(&sandbox, &format!("{login} --for 3s"))?.start()?.json()?;
+        let own = port(&probed, "Ethernet1");
+        assert_eq!([&own["in_octets"], &own["in_bytes"], &own["up"]], [&json!("1242000"), &json!(0), &json!(true)]);
+    }
+    assert_refused(&probing(&sandbox, &v3("wrongpass")?)?.start()?.end()?, 1, &["passwords"]);
+    assert_refused(
+        &probing(&sandbox, &v3("authpass1")?.replace("reader", "nobody"))?.start()?.end()?,
+        1,
+        &["login was refused"],
+    );
+    let refused =
+        probing(&sandbox, &format!("--community-file {}", file(&sandbox, "wrong", "s3cret")?))?.start()?.end()?;
+    assert_refused(&refused, 1, &["no answer", "community"]);
+    assert!(!refused.err.contains("s3cret"));
+    Ok(())
+}
+
+#[test]
+fn a_link_is_discovered_from_a_real_lldpd_keeps_its_books_and_outlives_the_neighbour_and_a_restart() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    pair(&sandbox)?;
+    let snmpd = snmpd(&sandbox)?;
+    let listener = lldpd(&sandbox, "b", "sw", &format!("-r -x -X {}/agentx", sandbox.folder.display()))?;
+    // Not its agent's name, so only its MAC can tell.
+    let speaker = lldpd(&sandbox, "a", "localhost", "")?;
+    let community = file(&sandbox, "public", "public")?;
+    let switch = format!(
+        "[[site]]\nname = 'x'\n[[switch]]\nname = 'sw'\nsite = 'x'\nsnmp = '127.0.0.1:1161'\nprofile = 'linux'\ncommunity_file = '{community}'\n"
+    );
+    let start = |more: &str| {
+        Server::start_on(
+            &sandbox,
+            Some("b"),
+            &Server::configuration(&sandbox, "127.0.0.1:0", &format!("{switch}{more}")),
+        )
+    };
+    let server = start("")?;
+    let _agent = server.agent("a")?.start()?;
+    until("the link to be found", || Ok((server.json("status")?["discovered_links"] == 1).then_some(())))
+        .inspect_err(|_| eprintln!("{}{}{}{:?}", listener.log(), speaker.log(), snmpd.log(), server.ask("status")))?;
+    server.process.stop()?;
+
+    let server = start("[[link]]\nends = ['sw:Et1', 'other:eth0']")?;
+    let said = "sw:Et1: it is configured to reach other:eth0, but LLDP says a:eth0";
+    until("the disagreement to be shown", || Ok(server.ask("status")?.contains(said).then_some(())))?;
+    assert_eq!(server.json("status")?["discovered_links"], 0);
+    server.process.stop()?;
+
+    speaker.stop()?;
+    let server = start("")?;
+    until("the neighbour to be gone", || Ok((server.json("status")?["switches"][0]["neighbours"] == 0).then_some(())))?;
+    server.await_sources(2)?;
+    // The agent holds its counters for 3 s, which makes stair steps of them.
+    let cache = || lab::waiting::pause(std::time::Duration::from_secs(4));
+    cache()?;
+    let (span, ()) = during(|| send_1_242_000_bytes(&sandbox, 1001).and_then(|()| cache()))?;
+    let answer = settled(&server, "a:eth0", &span)?;
+    let sent = answer["directions"].as_array().unwrap().iter().find(|way| way["from"] == "a:eth0").unwrap();
+    assert_eq!(
+        [&sent["measured_at"], &sent["measured_bytes"], &sent["verdict"]],
+        [&json!("sw:Ethernet1"), &json!(1_242_000), &json!("balanced")]
+    );
+    assert_eq!(claimed(sent, json!({"uid": 1001})), 1_242_000);
+    Ok(())
+}

@@ -1,0 +1,136 @@
+//! `reconcile doctor`: tries each switch and the database, and says what is wrong and the fix.
+
+mod checks;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use clap::Args;
+use futures_util::{StreamExt, stream};
+use indicatif::{ProgressBar, ProgressStyle};
+use ledger::text::{self, count, fit};
+use ledger::topology::discovery::{Agents, Heard, Outlets};
+use serde::Serialize;
+use switch_clients::observe::observe;
+use switch_clients::target::Target;
+use terminal::layout::{labelled, sentence};
+use terminal::{BadInput, print, print_json, units};
+
+use crate::config::{Config, SwitchSource};
+use checks::{Checkup, Level, Note};
+
+const AT_ONCE: usize = 150;
+
+#[derive(Args)]
+pub struct Options {
+    #[arg(long, value_name = "FILE")]
+    config: PathBuf,
+    /// Only this switch; may be repeated
+    #[arg(long = "switch", value_name = "NAME")]
+    switches: Vec<String>,
+    /// How long to watch each switch. To measure a cache, allow three times its period
+    #[arg(long = "for", value_name = "DURATION", default_value = "15s", value_parser = units::duration)]
+    duration: Duration,
+}
+
+#[derive(Serialize)]
+struct Findings {
+    ok: bool,
+    database: Note,
+    switches: Vec<Checkup>,
+}
+
+async fn database(config: &Config) -> Note {
+    let examined = match &config.database_url {
+        Some(url) => async { crate::store::examine(&url.parse()?).await }.await.map(|()| "it can be used"),
+        None => crate::store::private::is_installed().map(|()| "a private PostgreSQL can be run"),
+    };
+    let (level, text) =
+        examined.map_or_else(|error| (Level::Failed, format!("{error:#}")), |fine| (Level::Ok, fine.into()));
+    Note { check: "database", level, text }
+}
+
+fn render(Findings { database, switches, .. }: &Findings) -> String {
+    let unknown = |cell: Option<String>| cell.unwrap_or_else(|| "unknown".into());
+    let mut rows =
+        vec![["SWITCH", "RESULT", "PROFILE", "PORTS", "NEIGHBOURS", "REFRESH", "CLOCK"].map(String::from).to_vec()];
+    rows.extend(switches.iter().map(|one| {
+        let figures = [
+            one.ports.map(|ports| ports.to_string()),
+            one.neighbours.map(|neighbours| neighbours.to_string()),
+            one.refresh_seconds.map(|seconds| format!("{seconds:.1} s")),
+            one.clock_offset_seconds.map(|behind| format!("{:+.2} s", -behind)),
+        ];
+        [fit(&one.name, 32), one.level().word().into(), one.profile.clone()]
+            .into_iter()
+            .chain(figures.map(unknown))
+            .collect()
+    }));
+    let working = switches.iter().filter(|one| one.level() != Level::Failed).count();
+    let mut parts = vec![sentence(&format!(
+        "{working} of {} switches can be read. The database: {}.",
+        switches.len(),
+        database.text
+    ))];
+    parts.extend((!switches.is_empty()).then(|| text::table(&rows, &[3, 4, 5, 6])));
+    for (level, title) in [(Level::Failed, "TO FIX\n"), (Level::Warning, "WORTH FIXING\n"), (Level::Ok, "TO KNOW\n")] {
+        // Three hundred switches with one mistake are one line.
+        let mut by_text = std::collections::BTreeMap::<&str, Vec<&str>>::new();
+        for (name, note) in switches.iter().flat_map(|one| one.notes.iter().map(|note| (&one.name, note))) {
+            (note.level == level).then(|| by_text.entry(&note.text).or_default().push(name));
+        }
+        let lines: String =
+            by_text.iter().map(|(text, names)| labelled("", 2, &format!("{}: {text}", text::some_of(names)))).collect();
+        parts.extend((!lines.is_empty()).then(|| title.to_owned() + &lines));
+    }
+    parts.join("\n")
+}
+
+pub async fn doctor(options: &Options, json: bool) -> Result<()> {
+    let config = Config::load(&options.config)?;
+    if let Some(name) = options.switches.iter().find(|name| !config.topology.switches.contains_key(*name)) {
+        return Err(BadInput(format!("there is no switch \"{name}\" in {}", options.config.display())).into());
+    }
+    crate::allow_many_files();
+    let chosen: Vec<&SwitchSource> = config
+        .switches
+        .iter()
+        .filter(|one| options.switches.is_empty() || options.switches.contains(&one.name))
+        .collect();
+    let progress = ProgressBar::new(chosen.len() as u64)
+        .with_style(ProgressStyle::with_template("{spinner} {bar:40} {pos} of {len} switches, {elapsed}")?);
+    progress.enable_steady_tick(Duration::from_millis(200));
+    if progress.is_hidden() && !chosen.is_empty() {
+        eprintln!("Watching the switches for {} each, {AT_ONCE} at a time.", text::duration(options.duration));
+    }
+    let examine = async |switch: &SwitchSource| {
+        let target = Target { interval: switch.target.interval.min(Duration::from_secs(1)), ..switch.target.clone() };
+        let seen = observe(&target, tokio::time::sleep(options.duration)).await;
+        progress.inc(1);
+        (checks::check(switch, &seen, config.timing), seen.ports.outlets())
+    };
+    let (examined, database): (Vec<_>, _) =
+        tokio::join!(stream::iter(chosen).map(examine).buffer_unordered(AT_ONCE).collect(), database(&config));
+    progress.finish_and_clear();
+    let (mut switches, outlets): (Vec<Checkup>, Outlets) =
+        examined.into_iter().map(|(one, ports)| (one.clone(), (one.name, ports))).unzip();
+    switches.sort_by(|a, b| a.name.cmp(&b.name));
+    for found in Heard::new(&outlets, &Agents::new()).disagreements(&config.topology) {
+        let (switch, port) = found.port.split_once(':').unwrap_or_default();
+        let note = Note {
+            check: "links",
+            level: Level::Warning,
+            text: format!("{port}, in the link {}: {}", found.link, found.what),
+        };
+        switches.iter_mut().find(|one| one.name == switch).into_iter().for_each(|one| one.notes.push(note.clone()));
+    }
+    let failed =
+        switches.iter().map(Checkup::level).chain([database.level]).filter(|&level| level == Level::Failed).count();
+    let findings = Findings { ok: failed == 0, database, switches };
+    if json { print_json(&findings) } else { print(&render(&findings)) }?;
+    if failed > 0 {
+        bail!("{} failed", count(failed, "check"));
+    }
+    Ok(())
+}

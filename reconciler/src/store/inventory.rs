@@ -1,0 +1,52 @@
+//! What the switches have said of themselves and of their neighbours.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use ledger::topology::discovery::Cable;
+
+use super::Store;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Traits {
+    pub profile: Option<String>,
+    /// Each member's aggregate.
+    pub lags: BTreeMap<String, String>,
+}
+
+impl Store {
+    /// Oldest first.
+    pub async fn cables(&self) -> Result<Vec<Cable>> {
+        let rows: Vec<String> =
+            sqlx::query_scalar("SELECT cable::text FROM cables ORDER BY id").fetch_all(&self.pool).await?;
+        let cables = rows.iter().map(|json| serde_json::from_str(json)).collect::<Result<_, _>>();
+        cables.context("the database has a cable from a newer release; upgrade reconcile")
+    }
+
+    pub async fn add_cables(&self, cables: &[Cable]) -> Result<()> {
+        let insert = "INSERT INTO cables (cable) SELECT value FROM jsonb_array_elements($1::jsonb) WITH ORDINALITY ORDER BY ordinality";
+        sqlx::query(insert).bind(serde_json::to_string(cables)?).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    pub async fn traits(&self) -> Result<BTreeMap<String, Traits>> {
+        let select = sqlx::query_as::<_, (String, Option<String>, String)>(
+            "SELECT name, profile, lags::text FROM switch_traits",
+        );
+        let traits = |(name, profile, lags): (String, _, String)| {
+            Ok((name, Traits { profile, lags: serde_json::from_str(&lags)? }))
+        };
+        select.fetch_all(&self.pool).await?.into_iter().map(traits).collect()
+    }
+
+    pub async fn set_traits(&self, switch: &str, traits: &Traits) -> Result<()> {
+        let upsert = "INSERT INTO switch_traits VALUES ($1, $2, $3::jsonb) ON CONFLICT (name) DO UPDATE SET profile = $2, lags = $3::jsonb";
+        sqlx::query(upsert)
+            .bind(switch)
+            .bind(&traits.profile)
+            .bind(serde_json::to_string(&traits.lags)?)
+            .execute(&self.pool)
+            .await?;
+        Ok(())
+    }
+}

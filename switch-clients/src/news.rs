@@ -1,0 +1,56 @@
+//! What one message says of one port, by either protocol.
+
+use ledger::ports::{Neighbour, PortSample};
+
+pub const DROP_PARTS: usize = 5;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Queue {
+    pub octets: Option<u64>,
+    /// Packets, by each reason that the switch counts apart.
+    pub drops: [Option<u64>; DROP_PARTS],
+}
+
+/// What is `None` is not mentioned. A text that is empty has been taken away.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct News {
+    pub name: String,
+    /// Without its time.
+    pub sample: PortSample,
+    /// Unicast, multicast and broadcast packets, in and out, for switches that give no total.
+    pub by_cast: [[Option<u64>; 3]; 2],
+    pub description: Option<String>,
+    pub lag: Option<String>,
+    /// The ids of neighbours that have left; `None` for all of them.
+    pub departed: Vec<Option<String>>,
+    /// Each with its id.
+    pub neighbours: Vec<(String, Neighbour)>,
+    pub queues: Vec<(String, Queue)>,
+}
+
+impl News {
+    pub fn of(name: &str) -> Self {
+        Self { name: tidy(name), ..Self::default() }
+    }
+
+    /// Some switches send counters on any stream, asked or not. Only those of their own stream have a good time.
+    pub(crate) fn forget_counters(&mut self) {
+        let state = self.sample.fields().filter(|(field, _)| !field.is_counter());
+        self.sample = state.fold(PortSample::default(), |sample, (field, value)| sample.with(field, value));
+        self.by_cast = Default::default();
+    }
+}
+
+/// A name or a label as it is kept: of a bounded length, and without padding or the zeros that PostgreSQL refuses.
+pub(crate) fn tidy(text: &str) -> String {
+    ledger::text::bounded(text.split('\0').next().unwrap_or_default().trim()).trim_end().into()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_name_that_is_cut_at_a_space_does_not_end_in_one() {
+        let start = "x".repeat(ledger::text::NAME_LIMIT - 1);
+        assert_eq!([super::tidy(&format!("{start} y")), super::tidy(" Eth1/21\0\0x")], [&start, "Eth1/21"]);
+    }
+}

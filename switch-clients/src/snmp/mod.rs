@@ -1,0 +1,96 @@
+//! SNMP v2c and v3: IF-MIB, LLDP-MIB and LAG membership, by bulk walk. Nothing is ever set.
+
+pub mod tables;
+mod walk;
+
+use std::convert::Infallible;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use async_snmp::{Auth, Client, Retry, UsmConfig};
+pub use async_snmp::{AuthProtocol, PrivProtocol};
+use tokio::time::{Instant, MissedTickBehavior};
+
+use crate::failure::Failure;
+use crate::feed::Feed;
+use crate::now;
+use crate::profile::{Profile, Stream};
+use crate::target::{Target, secret, seldom};
+use tables::Table;
+use walk::walk;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// Version 2c: the file that holds it.
+    Community(PathBuf),
+    /// Version 3. Each protocol comes with the file of its password.
+    User { name: String, authentication: (AuthProtocol, PathBuf), privacy: Option<(PrivProtocol, PathBuf)> },
+}
+
+pub fn authentication(text: &str) -> Result<AuthProtocol, String> {
+    text.trim().parse().map_err(|_| format!("\"{text}\" is none of md5, sha, sha224, sha256, sha384 and sha512"))
+}
+
+/// DES is left out: it is broken, and its salts would have to be kept on disk.
+pub fn privacy(text: &str) -> Result<PrivProtocol, String> {
+    let protocol =
+        text.trim().parse().ok().filter(|protocol| !matches!(protocol, PrivProtocol::Des | PrivProtocol::Des3));
+    protocol.ok_or_else(|| {
+        format!("\"{text}\" is none of aes, aes192-blumenthal, aes192-cisco, aes256-blumenthal and aes256-cisco")
+    })
+}
+
+impl Access {
+    fn credentials(&self) -> Result<Auth, Failure> {
+        let (user, (protocol, file), privacy) = match self {
+            Self::Community(file) => return Ok(Auth::v2c(secret(file)?)),
+            Self::User { name, authentication, privacy } => (UsmConfig::new(name.clone()), authentication, privacy),
+        };
+        let user = match privacy {
+            Some((cipher, key)) => user.auth_priv(*protocol, secret(file)?, *cipher, secret(key)?),
+            None => user.auth(*protocol, secret(file)?),
+        };
+        user.map(Auth::from).map_err(|error| Failure::Settings(format!("the SNMP passwords cannot be used: {error}")))
+    }
+}
+
+pub(crate) async fn session(target: &Target, access: &Access, feed: &Feed) -> Result<Infallible, Failure> {
+    let builder =
+        Client::builder(target.address.as_str(), access.credentials()?).request_timeout(Duration::from_secs(2));
+    let client = builder.retry(Retry::fixed(1, Duration::ZERO).unwrap_or_else(|_| Retry::none())).connect().await?;
+    let description = walk(&client, &[tables::SYSTEM_DESCRIPTION]).await?;
+    let detected = Some(Profile::of_snmp_description(&tables::system(&description)));
+    feed.lock().health.detected = detected;
+    feed.lock().begin(Profile::standard(), target.interval);
+    let optional = async |stream, columns: &[&'static [u32]]| {
+        let walked = walk(&client, columns).await;
+        let missing = &mut feed.lock().health.missing;
+        missing.remove(&stream);
+        walked.map_err(|failure| missing.insert(stream, failure)).unwrap_or_default()
+    };
+    // The two take turns, since many agents answer one request at a time.
+    let (mut ticks, mut labelled, mut labels) =
+        (tokio::time::interval(target.interval), None::<Instant>, Table::default());
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+    loop {
+        ticks.tick().await;
+        let mut table = walk(&client, &tables::COUNTERS).await?;
+        let is_due = labelled.is_none_or(|at| at.elapsed() + target.interval / 2 >= seldom(target.interval));
+        if is_due {
+            (labelled, labels) = (Some(Instant::now()), optional(Stream::Description, &tables::DESCRIPTIONS).await);
+        }
+        table.extend(&labels);
+        let mut counted = false;
+        for (at, news) in tables::counters(&table) {
+            counted |= feed.lock().add(vec![news], at, now());
+        }
+        if !counted {
+            return Err(Failure::NoCounters);
+        } else if is_due {
+            table.extend(&optional(Stream::Lag, &tables::AGGREGATES).await);
+            table.extend(&optional(Stream::Lldp, &tables::LOCAL_PORTS).await);
+            table.extend(&optional(Stream::Lldp, &tables::NEIGHBOURS).await);
+            feed.lock().add(tables::labels(&table), now(), now());
+        }
+    }
+}

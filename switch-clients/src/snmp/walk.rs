@@ -1,0 +1,76 @@
+//! Walks several columns side by side, so that a row's cells are read at one time.
+
+use async_snmp::{Error, ErrorKind, ErrorStatus, Oid, UdpClient, Value};
+
+use super::tables::{Cell, Datum, Table};
+use crate::failure::Failure;
+use crate::now;
+
+/// Cells asked for at once, so that an answer fits one packet.
+const BATCH: usize = 56;
+/// More than this, in one column, is an agent that runs on for ever.
+const MAX_ROWS: usize = 8 * crate::gather::MAX_PORTS;
+
+impl From<Box<Error>> for Failure {
+    fn from(error: Box<Error>) -> Self {
+        let said = ledger::text::fit(&error.to_string(), 200);
+        match error.kind() {
+            ErrorKind::Auth | ErrorKind::Report => Self::Login(said),
+            _ => Self::NoAnswer(said),
+        }
+    }
+}
+
+fn datum(value: &Value) -> Option<Datum> {
+    match value {
+        Value::Counter64(number) => Some(Datum::Wide(*number)),
+        other => other
+            .as_u64()
+            .map(Datum::Number)
+            .or_else(|| Some(Datum::Bytes(other.as_bytes()?.iter().copied().take(255).collect()))),
+    }
+}
+
+pub async fn walk(client: &UdpClient, columns: &[&'static [u32]]) -> Result<Table, Failure> {
+    let mut open: Vec<(&[u32], Oid)> = columns.iter().map(|&column| (column, Oid::from_slice(column))).collect();
+    let (mut table, mut batch, mut rows) = (Table::default(), BATCH, 0);
+    while !open.is_empty() && rows < MAX_ROWS {
+        let asked: Vec<Oid> = open.iter().take(batch).map(|(_, last)| last.clone()).collect();
+        let (sent, repetitions) = (now(), u32::try_from(batch / asked.len()).unwrap_or(1));
+        let bindings = match client.get_bulk(&asked, 0, repetitions).await {
+            // net-snmp gives a general error for an answer that is too large once it is encrypted.
+            Err(error)
+                if batch > 1
+                    && matches!(*error, Error::Snmp { status: ErrorStatus::TooBig | ErrorStatus::GenErr, .. }) =>
+            {
+                Vec::new()
+            }
+            answer => answer?,
+        };
+        if bindings.is_empty() {
+            batch = Some(batch / 2)
+                .filter(|&half| half > 0)
+                .ok_or_else(|| Failure::NoAnswer("its answers are empty".into()))?;
+        }
+        let (at, mut ended) = (sent + now().since(sent) / 2, vec![false; open.len()]);
+        for (binding, place) in bindings.iter().zip((0..asked.len()).cycle()) {
+            let (column, last) = &mut open[place];
+            let index = binding
+                .oid
+                .arcs()
+                .strip_prefix(*column)
+                .filter(|_| binding.oid > *last && !binding.value.is_exception());
+            ended[place] |= index.is_none();
+            if let Some(index) = index.filter(|_| !ended[place]) {
+                datum(&binding.value)
+                    .into_iter()
+                    .for_each(|datum| table.insert(column, index.into(), Cell { at, datum }));
+                *last = binding.oid.clone();
+            }
+        }
+        rows += bindings.len().div_ceil(asked.len());
+        let mut ended = ended.into_iter();
+        open.retain(|_| ended.next() == Some(false));
+    }
+    Ok(table)
+}

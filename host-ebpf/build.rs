@@ -2,4 +2,5 @@ mod clang;
 
 fn main() {
     clang::compile("accounting");
+    clang::compile("nfs");
 }

@@ -123,6 +123,7 @@ async fn live(options: &Options) -> Result<Case> {
         watch.follow(sampler.watched());
         let mut interfaces = window.interfaces;
         let mut owners = window.owners;
+        case.add_nfs(&window.mounts, &interfaces, owners.list());
         for interface in &mut interfaces {
             interface.claims.iter_mut().for_each(|claim| claim.peer = ledger::report::Peer::Unknown);
             interface.claims = ledger::fold::fold(std::mem::take(&mut interface.claims), &mut owners, None);

@@ -57,7 +57,7 @@ struct Counting {
     /// Name the processes under this cgroup [default: the root of cgroup v2]
     #[arg(long, value_name = "DIR")]
     cgroup: Option<PathBuf>,
-    /// Switch hooks off: packets, sockets, senders, receivers, readers
+    /// Switch hooks off: packets, sockets, senders, receivers, readers, nfs
     #[arg(long, value_name = "HOOK", value_delimiter = ',')]
     without: Vec<HookName>,
     /// Load no BPF at all, and report the NICs' counters alone

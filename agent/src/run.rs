@@ -113,7 +113,7 @@ fn while_down(state: &State, sampler: &Sampler) -> Option<HostReport> {
 }
 
 fn report_of(window: Window, map: Option<&PeerMap>) -> HostReport {
-    let Window { span, lag, mut owners, mut interfaces, mut hooks } = window;
+    let Window { span, lag, mut owners, mut interfaces, mut hooks, mounts } = window;
     for interface in &mut interfaces {
         interface.claims = fold(std::mem::take(&mut interface.claims), &mut owners, map);
     }
@@ -121,7 +121,7 @@ fn report_of(window: Window, map: Option<&PeerMap>) -> HostReport {
     hooks.retain(|hook| hook.state != HookState::Active);
     // The reasons travel once, in the agent's status, and not in every stored report.
     hooks.iter_mut().for_each(|hook| hook.detail.clear());
-    HostReport { span, lag, owners, interfaces, blind: hooks, ..HostReport::default() }
+    HostReport { span, lag, owners, interfaces, blind: hooks, mounts, ..HostReport::default() }
 }
 
 async fn sample(

@@ -32,6 +32,7 @@ pub struct Window {
     pub owners: Owners,
     pub interfaces: Vec<InterfaceReport>,
     pub hooks: Vec<Hook>,
+    pub mounts: Vec<ledger::report::Mount>,
 }
 
 pub struct Sampler {
@@ -49,6 +50,7 @@ pub struct Sampler {
     /// `Err` holds why there are no hooks: nothing if they are switched off.
     accountant: Result<Accountant, Option<String>>,
     opened: (Time, Instant),
+    mounts: host_ebpf::Mounts,
 }
 
 /// The device with this name, or an error with the names that there are.
@@ -107,9 +109,11 @@ impl Sampler {
             addresses: Vec::new(),
             interfaces: BTreeMap::new(),
             accountant,
+            mounts: Default::default(),
             opened: (now(), Instant::now()),
         };
         sampler.survey().await?;
+        sampler.mounts.take();
         sampler.opened = (now(), Instant::now());
         if need_hooks && sampler.interfaces.is_empty() {
             return Err(BadInput("there is no physical interface here; name one with --interface".into()).into());
@@ -258,7 +262,7 @@ impl Sampler {
         let mut hooks: Vec<Hook> = packets.collect();
         hooks.dedup();
         match &self.accountant {
-            Ok(accountant) => hooks.extend_from_slice(accountant.cgroup_hooks()),
+            Ok(accountant) => hooks.extend(accountant.naming_hooks()),
             Err(_) => hooks.extend(HookName::ALL[1..].iter().map(|hook| hook.off())),
         }
         hooks
@@ -314,7 +318,14 @@ impl Sampler {
         }
         let hooks = self.hooks();
         self.repair(&readings);
-        Ok(Window { span: Span::new(start, end), lag: closed.since(end), owners, interfaces: reports, hooks })
+        Ok(Window {
+            span: Span::new(start, end),
+            lag: closed.since(end),
+            owners,
+            interfaces: reports,
+            hooks,
+            mounts: self.mounts.take(),
+        })
     }
 
     /// Lets go of the interfaces that are gone or no longer wanted, and hooks again those that lost their hooks.

@@ -26,14 +26,21 @@ typedef __u64 u64;
 #define SOCK_RAW 3
 #define AF_INET 2
 #define AF_INET6 10
+#define NFS_PORT 2049
 #define PF_KTHREAD 0x00200000
 #define IP_CT_IS_REPLY 3
 #define NFCT_INFO_MASK 7UL
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
+struct super_block {
+	u32 s_dev;
+	unsigned long s_magic;
+};
+
 struct inode {
 	unsigned long i_ino;
+	struct super_block *i_sb;
 };
 
 struct qstr {
@@ -72,7 +79,7 @@ struct kuid {
 };
 
 struct cred {
-	struct kuid uid, euid;
+	struct kuid uid, euid, fsuid;
 };
 
 struct kernfs_node {
@@ -101,7 +108,7 @@ struct task_struct {
 	char comm[16];
 	struct task_struct *group_leader, *real_parent;
 	struct mm_struct *mm;
-	const struct cred *real_cred;
+	const struct cred *real_cred, *cred;
 	struct files_struct *files;
 	struct css_set *cgroups;
 };

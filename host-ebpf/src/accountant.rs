@@ -9,16 +9,19 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use aya::maps::{MapData, MapInfo, RingBuf};
+use aya::programs::ProgramInfo;
 use aya::{Btf, Ebpf, EbpfLoader};
 use ledger::fold::Owners;
-use ledger::owner::Role;
+use ledger::owner::{Owner, Role};
 use ledger::report::{Hook, HookState};
 use ledger::sorting::{Count, Ends};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use crate::directory::lock;
 use crate::layout::{self, FLOWS_PER_SET, Who};
+use crate::mounts::Exports;
 use crate::names::Names;
+use crate::nfs::{Globals, Nfs};
 use crate::peaks::{self, Peaks};
 use crate::tables::{self, Tables};
 use crate::{Error, HookName, cgroup, inherited, tc};
@@ -50,6 +53,8 @@ pub struct Harvest {
 pub(crate) struct Registry {
     ring: Mutex<RingBuf<MapData>>,
     pub names: Names,
+    nfs: Mutex<Nfs>,
+    globals: Globals,
 }
 
 impl Registry {
@@ -62,6 +67,17 @@ impl Registry {
         }
     }
 
+    /// Starts tracing NFS when that is due, which takes too long for the end of a window.
+    fn tend_nfs(&self) {
+        if lock(&self.nfs).is_due() {
+            let started = Nfs::start(self.globals);
+            *lock(&self.nfs) = started;
+        }
+        if let Nfs::Tracing(tracer) = &mut *lock(&self.nfs) {
+            tracer.catch_up(&self.names);
+        }
+    }
+
     /// Keeps the ring from filling between windows. Ends with the registry.
     fn listen(registry: &Weak<Self>, ring: &OwnedFd) {
         loop {
@@ -69,6 +85,7 @@ impl Registry {
             poll(&mut [PollFd::new(ring.as_fd(), PollFlags::POLLIN)], PollTimeout::from(1000u16)).ok();
             let Some(registry) = registry.upgrade() else { return };
             registry.catch_up();
+            registry.tend_nfs();
         }
     }
 }
@@ -83,10 +100,14 @@ pub struct Accountant {
     clsact: bool,
 }
 
-fn load(settings: &Settings, btf: &Btf, inherited: usize) -> Result<Ebpf, Error> {
+fn load(
+    settings: &Settings,
+    btf: &Btf,
+    inherited: usize,
+    Globals { seed, namespace, .. }: Globals,
+) -> Result<Ebpf, Error> {
     let sets = (settings.flow_entries / FLOWS_PER_SET).max(1).next_power_of_two();
-    let namespace = fs::metadata("/proc/thread-self/ns/net").map_or(0, |file| u32::try_from(file.ino()).unwrap_or(0));
-    let (seed, mask, with_peer) = (fastrand::u64(..), sets - 1, settings.count_entries / 4 * 3);
+    let (mask, with_peer) = (sets - 1, settings.count_entries / 4 * 3);
     let (shift, _) = peaks::slot();
     EbpfLoader::new()
         .btf(Some(btf))
@@ -119,7 +140,10 @@ impl Accountant {
             Err(missing) => Err(missing),
         };
         let btf = Btf::from_sys_fs().map_err(|_| Error::NoBtf)?;
-        let mut ebpf = load(settings, &btf, inherited_capacity())?;
+        let namespace =
+            fs::metadata("/proc/thread-self/ns/net").map_or(0, |file| u32::try_from(file.ino()).unwrap_or(0));
+        let globals = Globals { seed: fastrand::u64(..), namespace, only_own_namespace: settings.cgroup.is_some() };
+        let mut ebpf = load(settings, &btf, inherited_capacity(), globals)?;
         for name in HookName::Packets.programs() {
             let loaded = tc::program(&mut ebpf, name).and_then(|program| program.load());
             loaded.map_err(|error| Error::kernel("load the counting programs", &error))?;
@@ -143,10 +167,12 @@ impl Accountant {
         tables.set_tunnel_ports(&[], &[])?;
         let ring: RingBuf<MapData> = tables::take(&mut ebpf, "processes")?;
         let readable = ring.as_fd().try_clone_to_owned().map_err(|error| Error::kernel("share the ring", &error))?;
-        let registry = Arc::new(Registry { ring: Mutex::new(ring), names });
+        let nfs = Mutex::new(if settings.off.contains(&HookName::Nfs) { Nfs::Off } else { Nfs::Waiting(false) });
+        let registry = Arc::new(Registry { ring: Mutex::new(ring), names, nfs, globals });
         // Reading the kernel's BTF took more than the agent will ever need again.
         drop(btf);
         crate::syscalls::release_memory();
+        registry.tend_nfs();
         let weak = Arc::downgrade(&registry);
         std::thread::spawn(move || Registry::listen(&weak, &readable));
         Ok(Self { attachments: BTreeMap::new(), ebpf, tables, registry, cgroup_hooks, clsact: settings.clsact })
@@ -158,8 +184,27 @@ impl Accountant {
     }
 
     /// The state of every hook but `packets`, which is per interface.
-    pub fn cgroup_hooks(&self) -> &[Hook] {
-        &self.cgroup_hooks
+    pub fn naming_hooks(&self) -> Vec<Hook> {
+        self.cgroup_hooks.iter().cloned().chain(lock(&self.registry.nfs).hook()).collect()
+    }
+
+    fn divide_nfs(&self, harvest: &mut Harvest) {
+        let mut nfs = lock(&self.registry.nfs);
+        let accounts = match &mut *nfs {
+            Nfs::Tracing(tracer) => tracer.accounts(&self.registry.names),
+            Nfs::Waiting(seen) => return *seen |= harvest.owners.list().iter().any(Owner::is_kernel_nfs),
+            Nfs::Off | Nfs::Failed(..) => return,
+        };
+        let (exports, mut owners) =
+            (if accounts.is_empty() { Exports::default() } else { Exports::of_this_host() }, Vec::new());
+        let callers: Vec<_> = accounts.iter().map(|(caller, _)| caller.who()).collect();
+        self.registry.names.resolve(&callers, |owner| owners.push(owner));
+        let mut calls = Vec::new();
+        for ((caller, account), owner) in accounts.into_iter().zip(owners) {
+            let owner = owner.is_named().then(|| Owner { dataset: exports.of(caller.device), ..owner });
+            calls.push(ledger::nfs::Calls { owner, server: caller.server(), account });
+        }
+        ledger::nfs::divide(&mut harvest.counts, &mut harvest.owners, &mut calls, |server| exports.only(server));
     }
 
     /// Starts counting on an interface, in place of any earlier attachment to it, and says how.
@@ -186,6 +231,9 @@ impl Accountant {
 
     /// Ends the window at this instant. [`Self::harvest`] must follow before the next call.
     pub fn close_window(&mut self) -> Result<(), Error> {
+        if let Nfs::Tracing(tracer) = &mut *lock(&self.registry.nfs) {
+            tracer.cut();
+        }
         self.tables.close_window()
     }
 
@@ -219,6 +267,7 @@ impl Accountant {
         for count in harvest.counts.values_mut().flatten() {
             count.owner = count.owner.map(|place| owners[place]);
         }
+        self.divide_nfs(&mut harvest);
         for (index, rx, tx) in self.tables.overflowed()? {
             let (rx, tx) = (layout::traffic(rx), layout::traffic(tx));
             let count =
@@ -236,12 +285,23 @@ impl Accountant {
 
     /// The time that our programs took while they were being timed.
     pub fn run_time(&self) -> Duration {
-        self.ebpf.programs().filter_map(|(_, program)| program.info().ok()).map(|info| info.run_time()).sum()
+        self.programs().iter().map(ProgramInfo::run_time).sum()
+    }
+
+    fn programs(&self) -> Vec<ProgramInfo> {
+        let nfs = lock(&self.registry.nfs);
+        let tracing = if let Nfs::Tracing(tracer) = &*nfs { Some(&tracer.ebpf) } else { None };
+        [&self.ebpf]
+            .into_iter()
+            .chain(tracing)
+            .flat_map(Ebpf::programs)
+            .filter_map(|(_, program)| program.info().ok())
+            .collect()
     }
 
     /// The kernel's memory in our maps, as it reports it. Before Linux 6.4 that is their size when full.
     pub fn map_memory(&self) -> Option<u64> {
-        let programs = self.ebpf.programs().filter_map(|(_, program)| program.info().ok());
+        let programs = self.programs().into_iter();
         let ids: std::collections::BTreeSet<u32> = programs.filter_map(|info| info.map_ids().ok()?).flatten().collect();
         let memory = |&id: &u32| {
             let map = MapInfo::from_id(id).ok()?.fd().ok()?;

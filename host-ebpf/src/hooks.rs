@@ -16,10 +16,11 @@ pub enum HookName {
     Senders,
     Receivers,
     Readers,
+    Nfs,
 }
 
 impl HookName {
-    pub const ALL: [Self; 5] = [Self::Packets, Self::Sockets, Self::Senders, Self::Receivers, Self::Readers];
+    pub const ALL: [Self; 6] = [Self::Packets, Self::Sockets, Self::Senders, Self::Receivers, Self::Readers, Self::Nfs];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -28,6 +29,7 @@ impl HookName {
             Self::Senders => "senders",
             Self::Receivers => "receivers",
             Self::Readers => "readers",
+            Self::Nfs => "nfs",
         }
     }
 
@@ -38,6 +40,7 @@ impl HookName {
             Self::Senders => "what routed containers send has no owner, and a socket handed on may keep its first name",
             Self::Receivers => "received bytes have no owner until their socket sends",
             Self::Readers => "a socket handed to a process that only reads keeps its first owner's name",
+            Self::Nfs => "NFS's bytes have their server but no user",
         }
     }
 
@@ -59,6 +62,7 @@ impl HookName {
             Self::Sockets => &["reconcile_close", "reconcile_open"],
             Self::Senders => &["reconcile_send"],
             Self::Receivers => &["reconcile_recv"],
+            Self::Nfs => &[],
             Self::Readers => &[
                 "reconcile_from4",
                 "reconcile_from6",

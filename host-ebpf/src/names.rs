@@ -194,6 +194,7 @@ impl Names {
                 Job::Number(number) => number.clone(),
                 Job::Opaque(path) => named(Question::SlurmJob(path.clone()), path.rsplit('/').next().unwrap_or(path)),
             }),
+            ..Owner::default()
         }
     }
 
@@ -201,7 +202,7 @@ impl Names {
         let kernel = |program: &str| Owner { program: Some(program.into()), ..Owner::of_kind(Kind::Kernel) };
         match who {
             Who::Nobody => Owner::of_kind(Kind::Kernel),
-            Who::NfsClient => kernel("NFS"),
+            Who::NfsClient => kernel(ledger::owner::NFS),
             Who::NfsServer => kernel("NFS server"),
             Who::User(uid) => self.complete(&Sketch { uid, ..Sketch::default() }),
             Who::Process(number) => {

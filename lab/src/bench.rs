@@ -220,6 +220,7 @@ pub fn bench(only: &str) -> Result<()> {
         ("sampling live", sampling::live),
         ("switches: decoding", crate::streams::decoding),
         ("switches: streams", crate::streams::thousand),
+        ("services' points", crate::points::bench),
         ("large fleet", crate::scale::bench),
     ];
     parts.into_iter().filter(|(title, _)| title.contains(only)).try_for_each(|(_, part)| part())

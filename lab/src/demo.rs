@@ -1,4 +1,4 @@
-//! The full WAN link: a mirror is squeezed by a user's copy, beside traffic that no agent sees.
+//! The full WAN link: a mirror and a cache account for their part, a user's copy fills the rest, and some of it no agent sees.
 
 use std::io::IsTerminal;
 use std::time::Duration;
@@ -70,13 +70,14 @@ pub struct Pull {
     streams: u32,
     /// How the server sends.
     pace: &'static str,
+    port: u16,
 }
 
 impl Pull {
     /// The server, then the client.
     pub fn start(&self, sandbox: &Sandbox) -> Result<[Running; 2]> {
         let ((source, source_uid, server), (sink, uid, client), streams) = (self.from, self.to, self.streams);
-        let (address, plenty) = (format!("{}:873", source.v4()), 1_000_000_000);
+        let (address, plenty) = (format!("{}:{}", source.v4(), self.port), 1_000_000_000);
         // Reno, which every kernel has, shares a link by the number of streams.
         sandbox.sh(
             source.name,
@@ -96,6 +97,7 @@ pub const MIRROR: Pull = Pull {
     cgroup: "system.slice/mirror.service",
     streams: 1,
     pace: "--megabits 35 --for 26",
+    port: 873,
 };
 pub const COPY: Pull = Pull {
     from: (NY_STORE, FILES_UID, "rsyncd"),
@@ -103,13 +105,25 @@ pub const COPY: Pull = Pull {
     cgroup: "system.slice/slurmstepd.scope/job_884213/step_0",
     streams: 8,
     pace: "--for 20",
+    port: 873,
 };
+const CACHE: Pull = Pull {
+    from: (NY_MIRROR, FILES_UID, "httpd"),
+    to: (CHI_CACHE, FILES_UID, "cached"),
+    cgroup: "system.slice/cache.service",
+    streams: 1,
+    pace: "--megabits 3 --for 26",
+    port: 80,
+};
+const SERVICES: &str =
+    "[[service]]\nname = \"mirror\"\nunit = \"mirror\"\n[[service]]\nname = \"cache\"\nunit = \"cache\"\n";
 pub const FILERS: Pull = Pull {
     from: (NY_NAS, 0, "replicate"),
     to: (CHI_NAS, 0, "replicate"),
     cgroup: "",
     streams: 2,
     pace: "--megabits 8 --for 20",
+    port: 873,
 };
 
 fn tell(text: &str) {
@@ -119,20 +133,31 @@ fn tell(text: &str) {
 pub fn demo() -> Result<()> {
     let sandbox = Sandbox::new()?;
     tell(&format!("building sites oslo, ny and chi in network namespaces; ny-chi is shaped to {WAN_MEGABITS} Mb/s"));
-    let site = Site::start(&sandbox, USUAL_ADDRESS)?;
+    let site = Site::start_with(&sandbox, USUAL_ADDRESS, SERVICES)?;
     tell(&format!("the dashboard is at {}", site.server.url));
-    tell("a mirror copies from New York to Chicago, as it always does");
-    let mirror = MIRROR.start(&sandbox)?;
+    tell("a mirror copies from New York to Chicago for u1002, and a cache fetches for u1003, as they always do");
+    let (start, mirror, cache) = (crate::waiting::now(), MIRROR.start(&sandbox)?, CACHE.start(&sandbox)?);
     pause(Duration::from_secs(6))?;
     tell("u1001 starts a copy, and two filers without agents start to replicate (20 s)");
     let (copy, filers) = (COPY.start(&sandbox)?, FILERS.start(&sandbox)?);
-    for (who, [_server, client]) in
-        [("u1001's rsync", copy), ("the filers", filers), ("the mirror, in all 26 s,", mirror)]
-    {
-        tell(&format!(
-            "the truth: {who} received {:.1} MB on the wire",
-            client.json::<Moved>()?.wire_rx_bytes as f64 / 1e6
-        ));
+    let all = [
+        ("u1001's rsync", copy, None),
+        ("the filers", filers, None),
+        ("the mirror, in all 26 s,", mirror, Some(["mirror", "u1002", "imagenet"])),
+        ("the cache", cache, Some(["cache", "u1003", "wheels"])),
+    ];
+    for (who, [_server, client], service) in all {
+        let moved: Moved = client.json()?;
+        tell(&format!("the truth: {who} received {:.1} MB on the wire", moved.wire_rx_bytes as f64 / 1e6));
+        if let Some([service, user, dataset]) = service {
+            let row = serde_json::json!([{
+                "host": CHI_CACHE.name, "user": user, "dataset": dataset, "direction": "receive", "peer_site": "ny",
+                "start": start, "end": crate::waiting::now(), "bytes": moved.payload_bytes,
+            }]);
+            let (status, said) =
+                crate::http::post_json(&format!("{}/api/v1/services/{service}/usage", site.server.url), None, &row)?;
+            anyhow::ensure!(status == 200, "the {service}'s figures were refused: {said}");
+        }
     }
     pause(Duration::from_millis(3500))?;
     println!("\n$ reconcile explain ny-chi\n{}", site.server.ask("explain ny-chi")?);

@@ -54,6 +54,8 @@ enum Command {
     /// Read this many switches at one address as the server does, and store nothing
     #[command(hide = true)]
     Collect { address: String, switches: usize },
+    /// Measure what tracing NFS costs; `lab/kernels/run --bench` runs it where the kernel has NFS
+    BenchNfs,
     /// Remove what labs that were killed have left behind
     Clean,
     /// Serve a namespace's Ethernet* ports over gNMI
@@ -82,6 +84,7 @@ fn run(command: Command) -> Result<()> {
             println!("{cases} cases gave {} ports.", lab::fuzz::fuzz(first_seed..first_seed + cases)?)
         }
         Command::Collect { address, switches } => lab::streams::collect(&address, switches)?,
+        Command::BenchNfs => lab::nfs::bench()?,
         Command::Clean => sandbox::sweep(),
         Command::Target { listen, namespace } => lab::target::serve(listen, &namespace)?,
         Command::Janitor { folder } => {

@@ -55,6 +55,7 @@ pub fn map_memory(pid: u32) -> u64 {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Program {
     pub at_tc: bool,
+    pub at_tracepoint: bool,
     pub runs: u64,
     pub nanos: u64,
 }
@@ -65,8 +66,20 @@ pub fn programs(pid: u32) -> BTreeMap<u64, Program> {
         let at_tc = field(&info, "prog_type")? == 3;
         Some((
             field(&info, "prog_id")?,
-            Program { at_tc, runs: field(&info, "run_cnt")?, nanos: field(&info, "run_time_ns")? },
+            Program {
+                at_tc,
+                at_tracepoint: field(&info, "prog_type")? == 17,
+                runs: field(&info, "run_cnt")?,
+                nanos: field(&info, "run_time_ns")?,
+            },
         ))
     };
     files(format!("/proc/{pid}/fdinfo"), "").filter_map(program).collect()
+}
+
+/// Of all that have run in a cgroup.
+pub fn cpu_of_cgroup(folder: &std::path::Path) -> anyhow::Result<Duration> {
+    let stat = std::fs::read_to_string(folder.join("cpu.stat"))?;
+    let micros = stat.lines().find_map(|line| line.strip_prefix("usage_usec ")?.parse().ok());
+    micros.map(Duration::from_micros).ok_or_else(|| anyhow::anyhow!("{} gives no CPU time", folder.display()))
 }

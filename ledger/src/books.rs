@@ -8,6 +8,7 @@ use std::time::Duration;
 use crate::port_names;
 use crate::ports::{Labels, Mac, PortSample, SwitchReport};
 use crate::report::HostReport;
+use crate::services::{Reckoning, Said};
 use crate::time::{Span, Time};
 use crate::topology::{End, Port, Topology};
 use crate::traffic::Rate;
@@ -67,12 +68,15 @@ pub struct Books<'a> {
     switches: BTreeMap<String, BTreeMap<String, Vec<PortSample>>>,
     /// The latest of each port, with when it was said.
     labels: BTreeMap<Port, (Time, Labels)>,
+    pub(crate) self_reported: Vec<Said>,
+    /// By service, host and whether it received.
+    pub(crate) reckonings: BTreeMap<(String, String, bool), Reckoning>,
 }
 
 impl<'a> Books<'a> {
     pub fn new(topology: &'a Topology, timing: Timing, now: Time) -> Self {
-        let (roster, hosts, switches, labels) = Default::default();
-        Self { topology, timing, now, roster, tiled: false, hosts, switches, labels }
+        let (roster, hosts, switches, labels, self_reported, reckonings) = Default::default();
+        Self { topology, timing, now, roster, tiled: false, hosts, switches, labels, self_reported, reckonings }
     }
 
     /// How far beyond a span its answer may need samples.
@@ -122,6 +126,10 @@ impl<'a> Books<'a> {
     /// A host's reports, in order of time.
     pub(crate) fn reports(&self, host: &str) -> impl DoubleEndedIterator<Item = &HostReport> + use<'_> {
         self.hosts.get(host).into_iter().flat_map(BTreeMap::values)
+    }
+
+    pub(crate) fn all_reports_mut(&mut self) -> impl Iterator<Item = (&String, &mut HostReport)> {
+        self.hosts.iter_mut().flat_map(|(host, reports)| reports.values_mut().map(move |report| (host, report)))
     }
 
     /// Each port of a switch with its samples, in order of time.

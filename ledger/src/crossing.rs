@@ -197,6 +197,7 @@ pub fn between<'a>(census: &Census<'a>, way: &Way, scope: Scope) -> Crossing<'a>
             walk.crossing.note_absences(host, absences, most.min(scope.line_rate), scope.asked);
         }
     }
+    walk.self_reported();
     walk.finish()
 }
 
@@ -288,6 +289,25 @@ impl<'a> Walk<'a, '_> {
             }
             if opened {
                 crossing.count(entry(Part::Bid), window, traffic, framing);
+            }
+        }
+    }
+
+    /// A service says only roughly when its bytes moved, and nothing of their headers or acknowledgements.
+    fn self_reported(&mut self) {
+        for said in &self.census.books.self_reported {
+            let (sites, bytes) =
+                ((said.sites.0.as_str(), said.sites.1.as_str()), self.scope.framing.bytes(said.traffic));
+            let doubt = (said.span, if said.is_rough { bytes } else { bytes / 20 });
+            if matches!(self.way.crosses(sites.0, sites.1), Crosses::Yes) {
+                let (host, owner, far) = (said.host.as_str(), &said.owner, Far::Peer(&Peer::Unknown));
+                let entry =
+                    Entry { part: Part::Own, host, owner, received: said.received, role: Role::Unknown, far, sites };
+                self.crossing.count(entry, said.span, said.traffic, self.scope.framing);
+                self.crossing.unsure.push(doubt);
+                self.crossing.unplaced.push(doubt);
+            } else if matches!(self.way.crosses(sites.1, sites.0), Crosses::Yes) {
+                self.crossing.unplaced.push((said.span, bytes / 20));
             }
         }
     }

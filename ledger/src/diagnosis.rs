@@ -212,4 +212,7 @@ pub struct Diagnosis {
     pub notes: Vec<String>,
     /// What could not be checked.
     pub blind: Vec<String>,
+    /// The NFS mounts that were used, the slowest first. Each is among the `notes` too.
+    #[serde(default)]
+    pub mounts: Vec<crate::causes::mounts::MountTime>,
 }

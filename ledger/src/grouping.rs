@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::explanation::{ClaimRow, PeerShare};
-use crate::owner::{Kind, Owner};
+use crate::owner::{Kind, NFS, Owner};
 use crate::traffic::total;
 
 /// Hosts and peers that are listed under one row.
@@ -21,6 +21,8 @@ pub enum Grouping {
     Job,
     Host,
     Team,
+    /// As by program, but with all that went through NFS or through one service together.
+    Service,
 }
 
 /// Each user's team.
@@ -37,16 +39,22 @@ pub struct Key {
 
 impl Key {
     pub fn of(row: &ClaimRow, by: Option<Grouping>) -> Self {
-        let Owner { kind, uid, user, program, job, .. } = row.owner.clone();
+        let Owner { kind, uid, user, program, job, through, self_reported, .. } = row.owner.clone();
         let user = user.or(uid.map(|uid| uid.to_string()));
         let (bare, none) = (Owner::of_kind(kind), Self::default());
         match by {
             _ if matches!(kind, Kind::Other | Kind::LostInTransit) => Self { owner: bare, ..none },
-            None | Some(Grouping::Job) if job.is_some() => Self { owner: Owner { user, job, ..bare }, ..none },
+            None | Some(Grouping::Job) if job.is_some() => {
+                Self { owner: Owner { user, job, through, self_reported, ..bare }, ..none }
+            }
             None => Self { owner: row.owner.clone(), host: row.host.clone(), received: row.received, team: None },
             Some(Grouping::Job) => Self { owner: Owner { uid: None, via: None, ..row.owner.clone() }, ..none },
             Some(Grouping::User) => Self { owner: Owner { user, ..bare }, ..none },
             Some(Grouping::Program) => Self { owner: Owner { program, ..bare }, ..none },
+            Some(Grouping::Service) if row.owner.is_kernel_nfs() || through.as_deref() == Some(NFS) => {
+                Self { owner: Owner { through: Some(NFS.into()), ..Owner::default() }, ..none }
+            }
+            Some(Grouping::Service) => Self { owner: Owner { program: program.or(through), ..bare }, ..none },
             Some(Grouping::Host) => Self { host: row.host.clone(), ..none },
             Some(Grouping::Team) => Self { owner: bare, team: row.team.clone(), ..none },
         }
@@ -98,6 +106,9 @@ fn merge(rows: Vec<ClaimRow>) -> ClaimRow {
         container: common(&rows, |row| &row.owner.container),
         job: common(&rows, |row| &row.owner.job),
         pod: common(&rows, |row| &row.owner.pod),
+        through: common(&rows, |row| &row.owner.through),
+        dataset: common(&rows, |row| &row.owner.dataset),
+        self_reported: total(rows.iter().filter(|row| row.owner.self_reported).map(|row| row.bytes)) > bytes / 2,
     };
     let weighted = |part: fn(&ClaimRow) -> Option<f64>| {
         let known = || rows.iter().filter_map(|row| Some((part(row)?, row.bytes as f64)));

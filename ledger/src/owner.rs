@@ -57,7 +57,19 @@ pub struct Owner {
     /// `namespace/name`, or the pod's uid where the host does not tell.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pod: Option<String>,
+    /// [`NFS`], or the service that moved these bytes on the user's behalf. For a service, `program` is its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub through: Option<String>,
+    /// The export, as `server:/path`, or what the service says was moved.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dataset: Option<String>,
+    /// No agent saw these bytes: they are the service's own figure.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub self_reported: bool,
 }
+
+/// The program of the kernel's NFS client, and what its users' bytes are `through`.
+pub const NFS: &str = "NFS";
 
 impl Owner {
     pub fn of_kind(kind: Kind) -> Self {
@@ -66,7 +78,22 @@ impl Owner {
 
     /// Whether there is somebody to ask about these bytes.
     pub fn is_named(&self) -> bool {
-        self.kind == Kind::Process && self.uid.is_some()
+        self.kind == Kind::Process && (self.uid.is_some() || (self.through.is_some() && self.user.is_some()))
+    }
+
+    /// Whether it is a share of a service's bytes.
+    pub fn is_served(&self) -> bool {
+        self.through.as_deref().is_some_and(|through| through != NFS)
+    }
+
+    /// Whether it is what is left of the NFS client's bytes, once its users have had theirs.
+    pub fn is_kernel_nfs(&self) -> bool {
+        self.kind == Kind::Kernel && self.program.as_deref() == Some(NFS)
+    }
+
+    /// NFS, or the program of the service, that it went through.
+    pub fn carrier(&self) -> Option<&str> {
+        self.program.as_deref().filter(|_| self.is_served()).or(self.through.as_deref())
     }
 
     /// The user, for a column.
@@ -86,11 +113,29 @@ impl Owner {
             Kind::LostInTransit => "lost in transit",
             Kind::Other => "",
         };
+        if let Some(carrier) = self.carrier() {
+            let own = self.program.as_ref().filter(|_| !self.is_served()).map(|program| format!("{program} "));
+            return format!(
+                "{}through {carrier}{}",
+                own.unwrap_or_default(),
+                if self.self_reported { ", self-reported" } else { "" }
+            );
+        }
         match (&self.program, &self.via, self.kind) {
             (None, ..) => stand_in.into(),
             (Some(program), Some(via), _) => format!("{program} through {via}"),
             (Some(program), None, Kind::Process | Kind::Other) => program.clone(),
             (Some(program), None, _) => format!("{stand_in} {program}"),
+        }
+    }
+
+    /// "u1001's rsync", or "u1002 through mirrord".
+    pub fn of_user(&self, user: &str) -> String {
+        let what = self.what();
+        if self.through.is_some() && what.starts_with("through ") {
+            format!("{user} {what}")
+        } else {
+            format!("{user}'s {what}")
         }
     }
 

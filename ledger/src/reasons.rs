@@ -94,7 +94,23 @@ pub fn not_seen(crossing: &Crossing, share: impl Fn(Span, u64) -> u64) -> Vec<St
             notes.push(format!("whether {} {what} crossed this link", text::volume(bytes)));
         }
     }
-    let hooks = crossing.blind.iter();
+    let mut by_host: std::collections::BTreeMap<&str, [u64; 2]> = Default::default();
+    for (entry, window, bytes) in &crossing.entries {
+        let is_traced = entry.owner.through.as_deref() == Some(crate::owner::NFS);
+        if is_traced || entry.owner.is_kernel_nfs() {
+            let sum = &mut by_host.entry(entry.host).or_default()[usize::from(is_traced)];
+            *sum = sum.saturating_add(share(*window, *bytes));
+        }
+    }
+    // A mount that is idle still says a few words.
+    by_host.retain(|_, [untraced, traced]| *untraced > (*traced).max(100_000));
+    notes.extend((!by_host.is_empty()).then(|| {
+        format!(
+            "who used NFS on {}: its calls were not traced there; `reconcile status` says why",
+            text::some_of(by_host.keys())
+        )
+    }));
+    let hooks = crossing.blind.iter().filter(|(hook, _)| **hook != "nfs");
     notes.extend(hooks.map(|(hook, hosts)| format!("the {hook} hook was not active on {}", text::some_of(hosts))));
     notes
 }

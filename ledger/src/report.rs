@@ -93,6 +93,43 @@ pub struct HostReport {
     pub vitals: Vitals,
     /// Only in a run's first report, after a change, and once an hour.
     pub facts: Facts,
+    /// Those that were used.
+    pub mounts: Vec<Mount>,
+}
+
+pub const MAX_MOUNTS: usize = 32;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Operations {
+    pub count: u64,
+    /// Sums over them: both ways, the wait to be sent, and from then to the answer.
+    pub bytes: u64,
+    pub queue_ms: u64,
+    pub answer_ms: u64,
+}
+
+impl Operations {
+    pub fn all(self) -> [u64; 4] {
+        [self.count, self.bytes, self.queue_ms, self.answer_ms]
+    }
+
+    pub fn of([count, bytes, queue_ms, answer_ms]: [u64; 4]) -> Self {
+        Self { count, bytes, queue_ms, answer_ms }
+    }
+
+    pub fn plus(self, other: Self) -> Self {
+        Self::of(std::array::from_fn(|n| self.all()[n].saturating_add(other.all()[n])))
+    }
+}
+
+/// What was done on an NFS mount.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Mount {
+    /// `server:/path`.
+    pub export: String,
+    pub server: Option<IpAddr>,
+    /// Reads, writes and the rest.
+    pub operations: [Operations; 3],
 }
 
 impl HostReport {

@@ -7,6 +7,7 @@ mod doctor;
 mod import;
 mod notify;
 mod serve;
+mod services;
 mod show;
 mod store;
 

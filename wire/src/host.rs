@@ -6,7 +6,7 @@ use ledger::books::KnownInterface;
 use ledger::fold::MAX_CLAIMS;
 use ledger::owner::{Kind, Owner, Role};
 use ledger::ports::{Field, latest};
-use ledger::report::{Claim, Hook, HookState, HostReport, InterfaceReport, Peer};
+use ledger::report::{Claim, Hook, HookState, HostReport, InterfaceReport, MAX_MOUNTS, Mount, Operations, Peer};
 use ledger::sorting::MAX_ADDRESSES;
 use ledger::text::bounded;
 use ledger::time::Time;
@@ -33,9 +33,10 @@ const KINDS: [(Kind, proto::Kind); 7] = [
 ];
 
 pub(crate) fn encode_owner(owner: &Owner) -> proto::Owner {
-    let Owner { kind, uid, user, program, via, unit, container, job, pod } = owner.clone();
+    let Owner { kind, uid, user, program, via, unit, container, job, pod, through, dataset, self_reported: _ } =
+        owner.clone();
     let kind = KINDS.iter().find(|pair| pair.0 == kind).map_or(proto::Kind::Other, |pair| pair.1).into();
-    proto::Owner { kind, uid, user, program, via, unit, container, job, pod }
+    proto::Owner { kind, uid, user, program, via, unit, container, job, pod, through, dataset }
 }
 
 pub(crate) fn decode_owner(owner: proto::Owner) -> Owner {
@@ -50,6 +51,9 @@ pub(crate) fn decode_owner(owner: proto::Owner) -> Owner {
         container: name(owner.container),
         job: name(owner.job),
         pod: name(owner.pod),
+        through: name(owner.through),
+        dataset: name(owner.dataset),
+        self_reported: false,
     }
 }
 
@@ -115,6 +119,18 @@ fn decode_claim(claim: &proto::Claim, owners: usize) -> Result<Claim, Error> {
     Ok(Claim { owner: claim.owner as usize, role, peer, rx: traffic(0, 4), tx: traffic(2, 5), fare })
 }
 
+fn encode_mount(mount: &Mount) -> proto::Mount {
+    let (server, operations) =
+        (mount.server.map(addresses::encode).unwrap_or_default(), mount.operations.map(Operations::all).concat());
+    proto::Mount { export: mount.export.clone(), server, operations }
+}
+
+fn decode_mount(mount: &proto::Mount) -> Mount {
+    let operations = [0, 4, 8]
+        .map(|first| Operations::of(std::array::from_fn(|n| mount.operations.get(first + n).copied().unwrap_or(0))));
+    Mount { export: bounded(&mount.export), server: addresses::decode(&mount.server).ok(), operations }
+}
+
 pub fn encode_hook(hook: &Hook) -> proto::Hook {
     let state = match hook.state {
         HookState::Active => proto::hook::State::Active,
@@ -170,6 +186,7 @@ pub fn pack(report: &HostReport) -> Vec<u8> {
         blind: report.blind.iter().map(encode_hook).collect(),
         vitals: report.vitals.encode(report.span.start).filter(|_| report.vitals != Vitals::default()),
         facts: encode_facts(&report.facts),
+        mounts: report.mounts.iter().map(encode_mount).collect(),
     })
 }
 
@@ -195,6 +212,7 @@ pub fn unpack(packed: &[u8]) -> Result<HostReport, Error> {
         blind: report.blind.iter().map(decode_hook).collect(),
         vitals: Vitals::decode(report.vitals, span.start).unwrap_or_default(),
         facts: decode_facts(&report.facts),
+        mounts: report.mounts.iter().take(MAX_MOUNTS).map(decode_mount).collect(),
     })
 }
 

@@ -6,6 +6,7 @@
 mod addresses;
 pub mod host;
 pub mod map;
+pub mod service;
 pub mod switch;
 pub mod vitals;
 

@@ -46,7 +46,7 @@ impl Watcher {
             hosts.iter_mut().for_each(|host| host.causes.retain(|had| had.end <= books.now));
             let survey = Survey::take(&books, &hosts, &watch);
             let mut sightings: Vec<_> =
-                survey.hosts.into_iter().map(|(sighting, ..)| sighting).chain(survey.blind).collect();
+                survey.hosts.into_iter().map(|(sighting, ..)| sighting).chain(survey.others).collect();
             for (bundle, answer) in survey.bundles.iter().zip(&survey.answers) {
                 let look = Look { topology: &topology, bundle, answer };
                 let in_full =

@@ -7,6 +7,7 @@ mod hooks;
 mod interfaces;
 mod mix;
 mod names;
+mod nfs;
 mod volume;
 
 use std::time::Duration;

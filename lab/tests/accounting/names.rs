@@ -128,33 +128,6 @@ fn a_handed_socket_that_is_only_ever_read_goes_to_its_reader() -> Result<()> {
 }
 
 #[test]
-#[ignore = "needs the kernel's NFS client and server"]
-fn two_users_reading_through_one_mount_are_kernel_nfs_and_neither_gets_the_others_bytes() -> Result<()> {
-    let sandbox = rack::build()?;
-    let folder = sandbox.folder.display();
-    let serve = format!(
-        "mount -t tmpfs none /var/lib/nfs; mkdir {folder}/export {folder}/mount /var/lib/nfs/v4recovery
-         touch /var/lib/nfs/etab; mount -t tmpfs none {folder}/export
-         for uid in 1001 1002; do head -c 3000000 /dev/zero > {folder}/export/$uid; done
-         modprobe nfsd; mount -t nfsd none /proc/fs/nfsd; exportfs -i -o ro,fsid=0,insecure 198.18.1.2:{folder}/export
-         rpc.mountd -N 3; rpc.nfsd -N 3 -G 10 -L 10 2; trap 'rpc.nfsd 0' EXIT; echo ready >&2; cat"
-    );
-    let server = sandbox.launch("unshare").on("peer").args("--mount sh -ec").arg(serve).ready()?;
-    let watch = Watch::start(&sandbox, "")?;
-    let read = format!(
-        "mount -t nfs4 -o soft 198.19.0.1:/ {folder}/mount
-         for uid in 1001 1002; do setpriv --reuid $uid cat {folder}/mount/$uid > /dev/null; done; umount {folder}/mount"
-    );
-    sandbox.launch("unshare").on("host").args("--mount sh -ec").arg(read).start()?.finish()?;
-    let seen = watch.stop()?;
-    server.finish()?;
-    seen.assert_exact();
-    let nfs = seen.claimed(json!({"kind": "kernel", "program": "NFS"}))[0];
-    assert!(nfs > 6_000_000 && nfs * 1000 >= seen.port[0] * 999, "{:#}", seen.summary);
-    Ok(())
-}
-
-#[test]
 fn datagrams_still_on_their_way_when_a_container_closes_its_socket_keep_their_owner() -> Result<()> {
     let sandbox = rack::build()?;
     sandbox.add_node("container")?;

@@ -13,6 +13,7 @@ mod inventory;
 mod mishaps;
 mod paging;
 mod reports;
+mod services;
 mod simulated;
 mod snmp;
 mod storage;

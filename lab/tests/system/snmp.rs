@@ -217,11 +217,7 @@ fn a_real_snmpd_gives_the_kernels_counters_by_v2c_and_v3() -> Result<()> {
         assert_eq!([&own["in_octets"], &own["in_bytes"], &own["up"]], [&json!("1242000"), &json!(0), &json!(true)]);
     }
     assert_refused(&probing(&sandbox, &v3("wrongpass")?)?.start()?.end()?, 1, &["passwords"]);
-    assert_refused(
-        &probing(&sandbox, &v3("authpass1")?.replace("reader", "nobody"))?.start()?.end()?,
-        1,
-        &["login was refused"],
-    );
+    assert_refused(&probing(&sandbox, &v3("authpass1")?.replace("reader", "nobody"))?.start()?.end()?, 1, &["user"]);
     let refused =
         probing(&sandbox, &format!("--community-file {}", file(&sandbox, "wrong", "s3cret")?))?.start()?.end()?;
     assert_refused(&refused, 1, &["no answer", "community"]);

@@ -1,5 +1,7 @@
 //! All that is known of one host for one span.
 
+use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use crate::books::Books;
@@ -7,9 +9,10 @@ use crate::counters::{self, Limit};
 use crate::diagnosis::Basis;
 use crate::owner::Owner;
 use crate::ports::{self, Field, PortSample};
-use crate::report::InterfaceReport;
+use crate::report::{InterfaceReport, Mount, Peer};
 use crate::time::{Span, Time};
 use crate::topology::{End, Port};
+use crate::traffic::Fare;
 use crate::traffic::{Rate, Traffic, total};
 use crate::vitals::{Facts, Rise, Signal, Vitals};
 
@@ -28,6 +31,9 @@ pub struct Case {
     pub facts: Facts,
     pub ports: Vec<PortSide>,
     pub usage: Vec<Usage>,
+    pub mounts: Vec<Mount>,
+    /// How the NFS client's TCP fared with each server, and the frames that it sent.
+    pub nfs_paths: BTreeMap<IpAddr, (Fare, u64)>,
     /// What the caller has to add to the answer.
     pub notes: Vec<String>,
 }
@@ -107,11 +113,28 @@ impl Case {
         }
     }
 
+    pub fn add_nfs(&mut self, mounts: &[Mount], interfaces: &[InterfaceReport], owners: &[Owner]) {
+        self.mounts.extend_from_slice(mounts);
+        for claim in interfaces.iter().filter(|_| !mounts.is_empty()).flat_map(|interface| &interface.claims) {
+            let owner = &owners[claim.owner];
+            if let (Peer::Address(server), true) =
+                (&claim.peer, owner.is_kernel_nfs() || owner.through.as_deref() == Some(crate::owner::NFS))
+            {
+                let (fare, frames) = self.nfs_paths.entry(*server).or_default();
+                *fare += claim.fare;
+                *frames = frames.saturating_add(claim.tx.frames);
+            }
+        }
+    }
+
     /// From a host's reports and those of the switches that it is cabled to.
     pub fn from_books(books: &Books, host: &str, span: Span, facts: Facts) -> Self {
         let mut case = Self { span, facts, pending: Some(books.timing.horizon(books.now)), ..Self::default() };
         for report in books.reports(host) {
             case.add(report.span, report.vitals.clone(), &report.interfaces, &report.owners);
+            if report.span.overlap(span).is_some() {
+                case.add_nfs(&report.mounts, &report.interfaces, &report.owners);
+            }
         }
         for nic in &case.vitals.nics {
             let link = books.topology.link_at(&Port { device: host.into(), name: nic.name.clone() });

@@ -10,6 +10,7 @@ mod case;
 mod holders;
 mod limits;
 mod losses;
+pub mod mounts;
 mod queues;
 mod readers;
 mod resets;
@@ -38,10 +39,10 @@ struct Inquiry<'a> {
 
 /// "u1001's rsync (job 7)".
 pub fn describe(owner: &Owner) -> String {
-    let user = owner.user.as_ref().filter(|_| owner.uid != Some(0)).map(|user| format!("{user}'s "));
+    let user = owner.user.as_ref().filter(|_| owner.uid != Some(0)).map(|user| owner.of_user(user));
     let workload = owner.workload().filter(|workload| workload.strip_suffix(".service") != owner.program.as_deref());
     let workload = workload.map(|workload| format!(" ({workload})"));
-    format!("{}{}{}", user.unwrap_or_default(), owner.what(), workload.unwrap_or_default())
+    user.unwrap_or_else(|| owner.what()) + &workload.unwrap_or_default()
 }
 
 fn permille(share: u32) -> String {
@@ -84,7 +85,7 @@ pub fn diagnose(case: &Case) -> Diagnosis {
     zombies::warn(&mut inquiry);
     starvation::note_the_harmless(&mut inquiry);
 
-    let Inquiry { mut chains, mut warnings, notes, .. } = inquiry;
+    let Inquiry { mut chains, mut warnings, mut notes, .. } = inquiry;
     chains.sort_by_key(|chain| {
         let harm = chain.last().map(|last| (last.resets.is_none(), last.loss != crate::diagnosis::Loss::Seen));
         (harm, std::cmp::Reverse(chain.iter().filter_map(|cause| cause.dropped).max()))
@@ -96,7 +97,10 @@ pub fn diagnose(case: &Case) -> Diagnosis {
         (cause.start, cause.end) = (None, None);
         cause.evidence.iter_mut().for_each(|step| step.at = None);
     }
+    let mounts = mounts::judge(case);
+    notes.extend(mounts.iter().map(|mount| mount.text.clone()));
     Diagnosis {
+        mounts,
         basis: case.basis,
         start: timed.then_some(case.span.start),
         end: timed.then_some(case.span.end),

@@ -18,6 +18,9 @@ const POINTS: u32 = 300;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Share {
     pub name: String,
+    /// NFS or the service's program, if nearly all of a user's bytes went through it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub through: Option<String>,
     pub bytes: u64,
 }
 
@@ -44,6 +47,9 @@ pub struct WanWay {
     pub last_week_p95_bps: Option<u64>,
     pub top_users: Vec<Share>,
     pub top_teams: Vec<Share>,
+    /// NFS and the services, by what they moved for users.
+    #[serde(default)]
+    pub top_services: Vec<Share>,
     /// Mean rates in equal steps from `chart_start`: all that was measured, and the part of it that is a gap.
     pub chart_start: Time,
     pub chart_step_seconds: f64,
@@ -60,9 +66,18 @@ fn p95(way: &Way) -> Option<u64> {
 }
 
 fn top(direction: &Direction, by: Grouping, teams: &Teams) -> Vec<Share> {
-    let own = direction.claims.iter().filter(|row| row.owner.kind == Kind::Process).cloned().collect();
+    let is_wanted = |owner: &crate::owner::Owner| {
+        owner.kind == Kind::Process && (by != Grouping::Service || owner.through.is_some())
+    };
+    let own = direction.claims.iter().filter(|row| is_wanted(&row.owner)).cloned().collect();
     let share = |(_, row): (_, crate::explanation::ClaimRow)| {
-        Some(Share { name: if by == Grouping::Team { row.team } else { row.owner.user }?, bytes: row.bytes })
+        let through = row.owner.carrier().filter(|_| by == Grouping::User).map(String::from);
+        let name = match by {
+            Grouping::Team => row.team,
+            Grouping::Service => row.owner.carrier().map(String::from),
+            _ => row.owner.user,
+        };
+        Some(Share { name: name?, through, bytes: row.bytes })
     };
     group(own, Some(by), teams).into_iter().filter_map(share).take(TOP).collect()
 }
@@ -110,6 +125,7 @@ pub fn wan_ways(answer: &Explanation, span: Span, ways: [&Way; 2], last_week: [&
             last_week_p95_bps: p95(last_week[n]),
             top_users: top(direction, Grouping::User, teams),
             top_teams: top(direction, Grouping::Team, teams),
+            top_services: top(direction, Grouping::Service, teams),
             chart_start,
             chart_step_seconds: (SLOT * per_point).as_secs_f64(),
             chart_bps: points.iter().map(|beats| mean(beats, &|beat| beat.measured)).collect(),

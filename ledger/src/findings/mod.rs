@@ -1,6 +1,6 @@
 //! Findings: each real problem once, with a life of its own, and the decision to tell people of it.
 //!
-//! Every few seconds the latest books are turned into [`Sighting`]s, by [`links`], [`hosts`] and [`blind`]. [`life`]
+//! Every few seconds the latest books are turned into [`Sighting`]s, by [`links`], [`hosts`], [`services`] and [`blind`]. [`life`]
 //! folds those into the findings, and says what is to be sent.
 
 pub mod blind;
@@ -8,6 +8,7 @@ pub mod hosts;
 pub mod life;
 pub mod links;
 pub mod policy;
+pub mod services;
 pub mod silence;
 pub mod survey;
 
@@ -38,6 +39,8 @@ pub enum FindingKind {
     Gap,
     Overclaimed,
     HostAtRisk,
+    /// A service's own figures differ from the kernel's.
+    Misreported,
     /// From a newer release.
     #[default]
     #[serde(other)]
@@ -45,11 +48,20 @@ pub enum FindingKind {
 }
 
 impl FindingKind {
-    pub const ALL: [Self; 7] =
-        [Self::Blind, Self::Full, Self::LossInTransit, Self::HostCause, Self::Gap, Self::Overclaimed, Self::HostAtRisk];
+    pub const ALL: [Self; 8] = [
+        Self::Blind,
+        Self::Full,
+        Self::LossInTransit,
+        Self::HostCause,
+        Self::Gap,
+        Self::Overclaimed,
+        Self::HostAtRisk,
+        Self::Misreported,
+    ];
 
     pub fn name(self) -> &'static str {
-        ["blind", "full", "loss_in_transit", "host_cause", "gap", "overclaimed", "host_at_risk", "other"][self as usize]
+        ["blind", "full", "loss_in_transit", "host_cause", "gap", "overclaimed", "host_at_risk", "misreported", "other"]
+            [self as usize]
     }
 }
 
@@ -121,6 +133,7 @@ pub struct Subject {
     pub from: Option<String>,
     pub cause: Option<CauseKind>,
     pub site: Option<String>,
+    pub service: Option<String>,
     /// Whose policy applies.
     pub team: Option<String>,
 }
@@ -128,8 +141,14 @@ pub struct Subject {
 impl Subject {
     pub fn key(&self) -> String {
         let team = self.team.as_deref().filter(|_| self.link.is_none());
-        let parts =
-            [self.link.as_deref(), self.from.as_deref(), self.cause.map(CauseKind::name), self.site.as_deref(), team];
+        let parts = [
+            self.link.as_deref(),
+            self.from.as_deref(),
+            self.cause.map(CauseKind::name),
+            self.site.as_deref(),
+            self.service.as_deref(),
+            team,
+        ];
         [self.kind.name()].into_iter().chain(parts.into_iter().flatten()).collect::<Vec<_>>().join("/")
     }
 }

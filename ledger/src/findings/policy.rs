@@ -45,7 +45,7 @@ impl Rules {
             Full if is_wan => Severity::Critical,
             Blind | LossInTransit | HostCause => Severity::Critical,
             Gap => Severity::Warning,
-            Full | Overclaimed | HostAtRisk | Other => Severity::Info,
+            Full | Overclaimed | HostAtRisk | Misreported | Other => Severity::Info,
         })
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::links::Look;
-use super::{Sighting, Watch, blind, hosts};
+use super::{Sighting, Watch, blind, hosts, services};
 use crate::books::Books;
 use crate::explain::{Explainer, Options};
 use crate::explanation::Explanation;
@@ -17,7 +17,8 @@ pub struct Survey {
     pub answers: Vec<Explanation>,
     /// Each with the host that shows it best, and when.
     pub hosts: Vec<(Sighting, String, Span)>,
-    pub blind: Vec<Sighting>,
+    /// Of silent sources and of services, which have no answer behind them.
+    pub others: Vec<Sighting>,
     /// The keys that it can neither confirm nor clear.
     pub unseen: BTreeSet<String>,
 }
@@ -36,7 +37,7 @@ impl Survey {
             .collect();
         Self {
             hosts: hosts::sightings(books, fleet, watch),
-            blind: blind::sightings(books, watch),
+            others: [blind::sightings(books, watch), services::sightings(books, watch)].concat(),
             bundles,
             answers,
             unseen,

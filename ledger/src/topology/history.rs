@@ -49,6 +49,7 @@ impl Entry {
             Self::Link(link) => format!("link {}", link.name),
             Self::Port(port) => format!("port {}", port.at),
             Self::Route(route) => format!("route {} -> {}", route.from, route.to),
+            Self::Service(service) => format!("service {}", service.name),
         }
     }
 
@@ -84,7 +85,7 @@ impl Entry {
                 bundle.members.iter().flat_map(|link| link.switch_ports()).any(|port| port.device == *name)
             }
             Self::Port(port) => is_ours(&port.at),
-            Self::Site { .. } | Self::Stretched { .. } | Self::Route(_) => is_wan,
+            Self::Site { .. } | Self::Stretched { .. } | Self::Route(_) | Self::Service(_) => is_wan,
         }
     }
 }

@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use crate::peers::Prefixes;
 use crate::port_names;
 use crate::ports::Habits;
+use crate::services::Service;
 use crate::traffic::Rate;
 
 /// A switch's port or a host's interface.
@@ -174,6 +175,7 @@ pub enum Entry {
     Link(Link),
     Port(PortUse),
     Route(Route),
+    Service(Service),
 }
 
 /// Joins the sites of a stretched subnet into the name of its *place*, which is otherwise one site's name.
@@ -187,6 +189,7 @@ pub struct Topology {
     pub switches: BTreeMap<String, Switch>,
     pub ports: BTreeMap<Port, PortUse>,
     pub routes: Vec<Route>,
+    pub services: Vec<Service>,
     links: Vec<Link>,
     by_port: BTreeMap<Port, usize>,
     /// How each switch's port is spelt here, by its key.
@@ -204,7 +207,7 @@ impl Topology {
 
     pub fn of(entries: impl IntoIterator<Item = Entry>) -> Self {
         let (mut places, mut translations, mut links, mut routes) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-        let (mut switches, mut ports) = (BTreeMap::<String, Switch>::new(), BTreeMap::new());
+        let (mut switches, mut ports, mut services) = (BTreeMap::<String, Switch>::new(), BTreeMap::new(), Vec::new());
         for entry in entries {
             match entry {
                 Entry::Site { name, prefixes, translated } => {
@@ -216,6 +219,7 @@ impl Topology {
                 Entry::Link(link) => links.push(link),
                 Entry::Port(port) => drop(ports.insert(port.at.clone(), port)),
                 Entry::Route(route) => routes.push(route),
+                Entry::Service(service) => services.push(service),
             }
         }
         for PortUse { at, addresses, .. } in ports.values() {
@@ -225,6 +229,7 @@ impl Topology {
         let mut topology = Self {
             translated: Prefixes::new(translations),
             routes,
+            services,
             ..Self::new(Prefixes::new(places), switches, links)
         };
         for mut declared in ports.into_values() {

@@ -42,6 +42,13 @@ pub struct HostUse {
     pub odd: Option<String>,
 }
 
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct MountUse {
+    pub host: String,
+    #[serde(flatten)]
+    pub time: causes::mounts::MountTime,
+}
+
 /// Its part in one direction of a link.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct LinkUse {
@@ -61,7 +68,7 @@ pub struct LinkUse {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Who {
     pub name: String,
-    /// Which of `user`, `program`, `job`, `pod`, `container` and `unit` have that name.
+    /// Which of `user`, `program`, `job`, `pod`, `container`, `unit` and `service` have that name.
     pub matched: Vec<String>,
     pub start: Time,
     pub end: Time,
@@ -78,13 +85,16 @@ pub struct Who {
     /// The span is long or the fleet large, and it is answered from five-minute sums.
     pub from_rollups: bool,
     pub links: Vec<LinkUse>,
+    /// How the NFS mounts that it used did: the slowest, each on its worst host.
+    #[serde(default)]
+    pub mounts: Vec<MountUse>,
     pub checked: Vec<String>,
     pub blind: Vec<String>,
 }
 
 /// The names that an owner goes by, each with what it is the name of.
 fn names(owner: &Owner) -> impl Iterator<Item = (&'static str, String)> {
-    let Owner { uid, user, program, job, pod, container, unit, .. } = owner.clone();
+    let Owner { uid, user, program, job, pod, container, unit, through, .. } = owner.clone();
     // "train.py" for "python3 train.py", and a pod without its namespace.
     let last = |name: &Option<String>, mark| {
         name.as_ref().and_then(|name| name.rsplit_once(mark)).map(|(_, last): (&str, &str)| last.to_owned())
@@ -99,6 +109,7 @@ fn names(owner: &Owner) -> impl Iterator<Item = (&'static str, String)> {
         ("pod", pod),
         ("container", container),
         ("unit", unit),
+        ("service", through),
     ];
     all.into_iter().filter_map(|(kind, name)| Some((kind, name?)))
 }
@@ -107,7 +118,7 @@ fn names(owner: &Owner) -> impl Iterator<Item = (&'static str, String)> {
 pub fn qualified(wanted: &str) -> Option<(&str, &str)> {
     wanted
         .split_once([':', ' '])
-        .filter(|(kind, _)| ["user", "program", "job", "pod", "container", "unit"].contains(kind))
+        .filter(|(kind, _)| ["user", "program", "job", "pod", "container", "unit", "service"].contains(kind))
 }
 
 /// What of `owner` has the name `wanted`, which can say what it is of: `job:1001` is no uid.
@@ -208,6 +219,7 @@ pub fn who(books: &Books, wanted: &str, span: Span, options: &Options) -> Result
     moved.sort_by_key(|(_, both)| Reverse(total(*both)));
     owners.sort_by_key(|(_, bytes)| Reverse(*bytes));
     let matched: BTreeSet<&str> = owners.iter().filter_map(|(owner, _)| matches(owner, wanted)).collect();
+    let exports: BTreeSet<String> = owners.iter().filter_map(|(owner, _)| owner.dataset.clone()).collect();
     let window = books.timing.window;
     let (grid, mut peers) =
         (Grid::aligned(span, window, window, STEPS).up_to(books.timing.horizon(books.now)), Vec::new());
@@ -233,6 +245,8 @@ pub fn who(books: &Books, wanted: &str, span: Span, options: &Options) -> Result
                 .retain(|check| diagnosis.ruled_out.contains(check));
         }
         diagnosis.blind.into_iter().for_each(|what| unseen.entry(what).or_default().push(host));
+        let used = diagnosis.mounts.into_iter().filter(|time| exports.contains(&time.export));
+        answer.mounts.extend(used.map(|time| MountUse { host: host.into(), time }));
         let note = |peer, window, bytes| peers.push((peer, share_within(span, window, bytes)));
         answer.hosts.push(HostUse {
             host: host.into(),
@@ -244,6 +258,9 @@ pub fn who(books: &Books, wanted: &str, span: Span, options: &Options) -> Result
             warnings: diagnosis.warnings,
         });
     }
+    answer.mounts.sort_by(|a, b| b.time.answer_ms.total_cmp(&a.time.answer_ms));
+    let mut listed = BTreeSet::new();
+    answer.mounts.retain(|used| listed.len() < 8 && listed.insert(used.time.export.clone()));
     mark_the_odd(&mut answer.hosts);
     answer.peers = Directory::of(books).largest(peers.into_iter());
     let examined: BTreeSet<&str> = moved.iter().take(HOSTS_EXAMINED).map(|(host, _)| *host).collect();

@@ -98,6 +98,7 @@ pub fn from_rollups(
         chart_step_seconds: grid.step.as_secs_f64(),
         peers: peers.into_iter().take(PEERS).map(|(peer, bytes)| PeerShare { peer, bytes }).collect(),
         from_rollups: true,
+        mounts: Vec::new(),
         checked: of_links
             .into_iter()
             .chain([format!("the causes on record for {}", count(hosts.len(), "host"))])

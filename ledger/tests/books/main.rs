@@ -6,5 +6,6 @@ mod harm;
 mod history;
 mod network;
 mod properties;
+mod shared_sockets;
 mod stored;
 mod verdicts;

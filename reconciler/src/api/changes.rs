@@ -78,6 +78,9 @@ fn settings(entry: Entry) -> Vec<String> {
             ("addresses", list(addresses)),
             ("team", list(team)),
         ],
+        Entry::Service(ledger::services::Service { uid, program, unit, site, .. }) => {
+            vec![("uid", list(uid)), ("program", list(program)), ("unit", list(unit)), ("site", list(site))]
+        }
         Entry::Route(Route { links, .. }) => vec![("links", list(links))],
     };
     all.into_iter().filter(|(_, value)| !value.is_empty()).map(|(key, value)| format!("{key}: {value}")).collect()

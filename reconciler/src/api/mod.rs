@@ -12,6 +12,7 @@ mod owners;
 mod reports;
 mod routes;
 mod search;
+mod services;
 pub mod silences;
 pub mod status;
 mod timeline;
@@ -57,6 +58,8 @@ pub struct Api {
 pub struct Root {
     live: Live,
     turns: Arc<Semaphore>,
+    /// Its listener is on loopback.
+    is_local: bool,
 }
 
 impl FromRef<Root> for Api {
@@ -220,6 +223,13 @@ fn routes() -> (Router<Root>, Value) {
     };
     let hook = json!({ "summary": "Take a signed V3 webhook from PagerDuty", "content": { "application/json": {} } });
     let routes = [Format::Text, Format::Html, Format::Csv].into_iter().fold(routes, as_file);
+    let usage = json!({
+        "summary": "Take a service's figures",
+        "parameters": [{ "name": "name", "in": "path", "required": true, "schema": { "type": "string" } }],
+        "requestBody": { "required": true, "content": routes::as_json(routes::asked::<Vec<crate::services::rows::Row>>()) },
+        "content": { "application/json": {} },
+    });
+    let routes = routes.raw("services/{name}/usage", "post", usage, post(services::usage));
     routes.raw("pagerduty/webhook", "post", hook, post(findings::webhook)).finish()
 }
 
@@ -227,9 +237,18 @@ pub fn openapi() -> Value {
     routes().1
 }
 
+/// For `service_listen`, which has only the routes that services write to.
+pub fn services_router(live: Live) -> Router {
+    let is_local = live.now().config.service_listen.as_ref().is_some_and(|(address, _)| address.ip().is_loopback());
+    let root = Root { live, turns: Arc::new(Semaphore::new(0)), is_local };
+    services::otlp_routes(&root).route("/api/v1/services/{name}/usage", post(services::usage)).with_state(root)
+}
+
 pub fn router(live: Live) -> Router {
-    let (routes, document) = routes();
+    let ((routes, document), root) =
+        (routes(), Root { live, turns: Arc::new(Semaphore::new(CONCURRENT_QUESTIONS)), is_local: true });
     routes
+        .merge(services::otlp_routes(&root))
         .route("/api/v1/openapi.json", get(Json(document)))
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready))
@@ -242,5 +261,5 @@ pub fn router(live: Live) -> Router {
         )
         .fallback(get(dashboard::serve))
         .layer(map_response(dashboard::guard))
-        .with_state(Root { live, turns: Arc::new(Semaphore::new(CONCURRENT_QUESTIONS)) })
+        .with_state(root)
 }

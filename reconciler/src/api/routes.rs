@@ -57,11 +57,11 @@ pub struct Routes {
     answers: SchemaGenerator,
 }
 
-fn as_json(schema: impl Serialize) -> Value {
+pub fn as_json(schema: impl Serialize) -> Value {
     json!({ "application/json": { "schema": schema } })
 }
 
-fn asked<Q: JsonSchema>() -> Value {
+pub fn asked<Q: JsonSchema>() -> Value {
     let settings = SchemaSettings::draft2020_12()
         .with(|settings| (settings.inline_subschemas, settings.meta_schema) = (true, None));
     settings.into_generator().into_root_schema_for::<Q>().to_value()

@@ -13,6 +13,7 @@ use terminal::now;
 use super::{Api, Refusal, asked};
 use crate::config::{Config, SwitchSource};
 use crate::serve::Server;
+use crate::services::Tally;
 use crate::store::{Delivery, Source};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -134,6 +135,36 @@ pub struct Status {
     /// The links that only LLDP tells of.
     #[serde(default)]
     pub discovered_links: usize,
+    #[serde(default)]
+    pub services: Vec<ServiceStatus>,
+    /// The points that were no service's, or came without its token.
+    #[serde(default)]
+    pub stray_points: Tally,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ServiceStatus {
+    pub name: String,
+    #[serde(flatten)]
+    pub points: Tally,
+    pub problems: Vec<String>,
+}
+
+fn service(server: &Server, name: &str) -> ServiceStatus {
+    let points = server.services.of(name);
+    let scrapes = points.scrape_errors.iter().map(|(host, why)| format!("{host} cannot be scraped: {why}"));
+    let others = [
+        points
+            .last_refusal
+            .as_ref()
+            .map(|why| format!("{} refused; the latest: {why}", count(points.refused, "point"))),
+        (points.folded > 0).then(|| {
+            "it has over 5,000 different users, jobs and datasets an hour, so some are unnamed; map fewer labels".into()
+        }),
+        (points.accepted == 0 && points.unmapped > 0)
+            .then(|| "none of its metrics is mapped; check the name in its [[service.metric]]".into()),
+    ];
+    ServiceStatus { name: name.into(), problems: scrapes.chain(others.into_iter().flatten()).collect(), points }
 }
 
 pub fn heard(server: &Server, name: &str, source: Option<&Source>, now: Time) -> Heard {
@@ -236,6 +267,8 @@ pub async fn gather(server: &Server) -> anyhow::Result<Status> {
         reload_error,
         disagreements,
         discovered_links: server.topology.links().iter().filter(|link| link.discovered).count(),
+        services: config.services.iter().map(|own| service(server, &own.name)).collect(),
+        stray_points: server.services.of(""),
         simulated: config.simulated,
         looked_at: server.store.watched().await?.end,
         look_error,

@@ -56,7 +56,7 @@ enum Command {
         #[arg(long, value_name = "N")]
         rows: Option<usize>,
         /// One row for each of these [default: each owner, with a job's hosts together]
-        #[arg(long, value_name = "WHAT", value_parser = ["user", "program", "job", "host", "team"])]
+        #[arg(long, value_name = "WHAT", value_parser = ["user", "program", "job", "host", "team", "service"])]
         by: Option<String>,
         /// Also print the arithmetic, from the raw counters
         #[arg(long)]

@@ -6,6 +6,7 @@ mod names;
 mod network;
 mod reader;
 mod server;
+pub mod services;
 mod sites;
 pub mod sources;
 mod switches;
@@ -34,6 +35,12 @@ pub struct AgentTls {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Identity {
+    pub cert_file: PathBuf,
+    pub key_file: PathBuf,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum AgentListen {
     Tcp(SocketAddr, Option<AgentTls>),
     Unix(PathBuf),
@@ -48,11 +55,13 @@ pub struct SwitchSource {
 pub struct Config {
     pub listen: SocketAddr,
     pub agent_listen: AgentListen,
+    pub service_listen: Option<(SocketAddr, Option<Identity>)>,
     pub database_url: Option<String>,
     pub retention: Duration,
     pub timing: Timing,
     pub sites: Vec<String>,
     pub switches: Vec<SwitchSource>,
+    pub services: Vec<services::ServiceSource>,
     /// The network as the file has it, and the entries that say so.
     pub topology: Topology,
     pub entries: Vec<Dated>,

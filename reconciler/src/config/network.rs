@@ -4,7 +4,7 @@ use ledger::topology::Topology;
 
 use super::names::{Once, label, name};
 use super::reader::Table;
-use super::{Config, links, sites, switches};
+use super::{Config, links, services, sites, switches};
 
 fn read_teams(top: &mut Table, config: &mut Config) {
     let (mut names, mut users) = (Once::default(), Once::default());
@@ -24,6 +24,7 @@ pub fn read(top: &mut Table, config: &mut Config) {
     let switches = switches::read(top, config);
     let links = links::read(top, config, &switches);
     switches::read_ports(top, config, &switches);
+    services::read(top, config);
     let cabling = so_far(config);
     links::check_subinterfaces(top.file, &cabling, &links);
     links::check_bundles(top.file, &cabling, &links);

@@ -9,7 +9,7 @@ use sqlx::postgres::PgConnectOptions;
 use terminal::units;
 
 use super::reader::Table;
-use super::{AgentListen, AgentTls, Config};
+use super::{AgentListen, AgentTls, Config, Identity};
 
 fn address(text: &str) -> Result<SocketAddr, String> {
     let numeric = text.strip_prefix("localhost:").map_or_else(|| text.to_owned(), |port| format!("127.0.0.1:{port}"));
@@ -52,6 +52,24 @@ fn agent_listen(top: &mut Table, listen: SocketAddr) -> AgentListen {
         .map_or_else(|| AgentListen::Tcp(([127, 0, 0, 1], 8471).into(), tls.clone()), |at| at.value)
 }
 
+fn identity(top: &mut Table, key: &'static str) -> Option<Identity> {
+    let mut section = top.section(key)?;
+    let [cert_file, key_file] = ["cert_file", "key_file"].map(|key| {
+        section.require(key, "\"/etc/reconcile/NAME.pem\"");
+        section.path(key).unwrap_or_default()
+    });
+    Some(Identity { cert_file, key_file })
+}
+
+fn service_listen(top: &mut Table) -> Option<(SocketAddr, Option<Identity>)> {
+    let identity = identity(top, "service_tls");
+    let parse = |text: &str| match address(text)? {
+        address if address.ip().is_loopback() || identity.is_some() => Ok(address),
+        _ => Err("off loopback, services need TLS; add [service_tls] with cert_file and key_file".into()),
+    };
+    Some((top.text("service_listen", parse)?.value, identity))
+}
+
 /// A configuration with no network in it yet.
 pub fn read(top: &mut Table) -> Config {
     let on_loopback = |text: &str| {
@@ -69,6 +87,8 @@ pub fn read(top: &mut Table) -> Config {
     Config {
         listen,
         agent_listen: agent_listen(top, listen),
+        service_listen: service_listen(top),
+        services: Vec::new(),
         database_url: top.text("database_url", database).map(|at| at.value),
         retention: between(top, "retention", "1h", "90d").unwrap_or(Duration::from_secs(7 * 86_400)),
         timing: Timing {

@@ -14,11 +14,13 @@ use tonic::transport::{Certificate, Identity, Server, ServerTlsConfig};
 use wire::proto::ingest_server::IngestServer;
 
 use super::ingest::Service;
+use super::tls::Web;
 use crate::config::{AgentListen, AgentTls, Config};
 
 pub struct Sockets {
     pub api: TcpListener,
     pub agents: Agents,
+    pub services: Option<Web>,
 }
 
 enum Socket {
@@ -85,7 +87,11 @@ impl Sockets {
                 Agents { socket: Socket::Unix(listener, SocketFile(path.clone())), grpc, address }
             }
         };
-        Ok(Self { api, agents })
+        let services = match &config.service_listen {
+            Some((address, identity)) => Some(Web::new(tcp(*address, "service_listen").await?, identity.as_ref())?),
+            None => None,
+        };
+        Ok(Self { api, agents, services })
     }
 }
 

@@ -11,6 +11,7 @@ mod nightly;
 pub mod reading;
 mod reload;
 mod roll;
+mod tls;
 mod watch;
 
 use std::collections::BTreeMap;
@@ -48,6 +49,7 @@ pub struct Lasting {
     pub disagreements: Sender<Vec<Disagreement>>,
     /// By the switch's name.
     pub feeds: Sender<BTreeMap<String, Arc<Feed>>>,
+    pub services: crate::services::Tallies,
     /// Something has been put in the outbox.
     pub posted: Notify,
     /// Held while a slot is summed up, and how long that has lately taken.
@@ -115,7 +117,8 @@ async fn keep_house(live: &Live) {
         // An hour's margin, so that a report that was just young enough to accept still finds its partition.
         let oldest = now() - server.config.retention - HOUR;
         let expired = server.store.expire(oldest).await.and(server.store.expire_owners(oldest).await);
-        let expired = expired.and(server.store.expire_records(now()).await);
+        let expired =
+            expired.and(server.store.expire_records(now()).await).and(server.store.expire_services(oldest).await);
         if let Err(error) = expired.and(server.store.prepare_for(now() + HOUR).await) {
             tracing::warn!("cannot tidy the database: {error:#}");
         }
@@ -138,7 +141,8 @@ async fn run(
 ) -> Result<()> {
     let (store, address, agent_url) =
         (Store::open(database).await?, sockets.api.local_addr()?, sockets.agents.address());
-    let (latest, heartbeat_error, reload_error, disagreements, feeds, posted, rolling, roll_cost) = Default::default();
+    let (latest, heartbeat_error, reload_error, disagreements, feeds, services, posted, rolling, roll_cost) =
+        Default::default();
     let lasting = Lasting {
         store,
         started: now(),
@@ -147,6 +151,7 @@ async fn run(
         reload_error,
         disagreements,
         feeds,
+        services,
         posted,
         rolling,
         roll_cost,
@@ -158,6 +163,10 @@ async fn run(
     let mut parts: JoinSet<Result<()>> = JoinSet::new();
     parts.spawn(collect::keep_collecting(live.clone(), stopping.clone()));
     parts.spawn(sockets.agents.serve(ingest::service(live.clone(), map), stopping.clone().begun()));
+    if let Some(listener) = sockets.services {
+        tracing::info!("services can report to {}", listener.url()?);
+        parts.spawn(listener.serve(api::services_router(live.clone()), stopping.clone().begun()));
+    }
     let http = axum::serve(sockets.api, api::router(live.clone())).with_graceful_shutdown(stopping.begun());
     parts.spawn(async { http.await.context("the API failed") });
     tracing::info!("listening on http://{address}, and for agents on {}", live.now().agent_url);
@@ -165,6 +174,7 @@ async fn run(
     let outcome = tokio::select! {
         () = stop => Ok(()),
         () = reload::keep_current(&path, address, hangups, &publish) => Ok(()),
+        () = crate::services::keep_scraping(&live) => Ok(()),
         () = keep_house(&live) => Ok(()),
         () = watch::keep_watch(&live) => Ok(()),
         () = roll::keep_up(&live) => Ok(()),

@@ -91,9 +91,15 @@ impl Server {
             }
             packed => packed?,
         };
+        let around = Span::new(span.start - history, span.end).widen(ledger::services::REACH);
+        let has_services = !topology.services.is_empty();
+        let said = if has_services { self.store.service_reports(around).await? } else { Vec::new() };
         let done = tokio::task::spawn_blocking(move || {
             let mut books = Books::new(&topology, timing, now);
-            packed.enter(&mut books).map(|()| work(&mut books))
+            packed.enter(&mut books)?;
+            let batches = said.into_iter().map(|(service, body)| Ok((service, wire::service::unpack(&body)?)));
+            books.divide_services(&batches.collect::<Result<Vec<_>>>()?, around.start);
+            Ok(work(&mut books))
         });
         done.await?
     }

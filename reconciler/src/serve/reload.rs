@@ -61,6 +61,7 @@ async fn reload(server: &Server, path: &Path, address: SocketAddr) -> Result<Arc
     let fixed = [
         ("listen", new.listen == old.listen),
         ("agent_listen and [agent_tls]", new.agent_listen == old.agent_listen),
+        ("service_listen and [service_tls]", new.service_listen == old.service_listen),
         ("database_url", new.database_url == old.database_url),
         ("simulated", new.simulated == old.simulated),
     ];

@@ -129,7 +129,7 @@ async fn look(server: &Arc<Server>, now: Time) -> Result<()> {
     let survey = server.with_books(reading, move |books| Survey::take(books, &hosts, &shared.watch(&own))).await?;
 
     let (watch, mut sightings, mut evidence, mut budget) =
-        (round.watch(server), survey.blind, BTreeMap::new(), 0..EXAMINED);
+        (round.watch(server), survey.others, BTreeMap::new(), 0..EXAMINED);
     for (bundle, answer) in survey.bundles.iter().zip(&survey.answers) {
         let look = Look { topology: &round.topology, bundle, answer };
         let examined = match look.to_examine(&watch).filter(|_| budget.next().is_some()) {

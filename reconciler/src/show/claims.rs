@@ -65,10 +65,10 @@ fn hosts(row: &ClaimRow) -> Option<String> {
 pub fn subject(row: &ClaimRow) -> String {
     let owner = &row.owner;
     let name = match (&owner.user, &owner.program) {
-        (Some(user), Some(_)) => format!("{user}'s {}", owner.what()),
-        (Some(user), None) => user.clone(),
-        (None, Some(_)) => owner.what(),
-        (None, None) => row.team.as_ref().map_or("traffic".into(), |team| format!("team {team}")),
+        (Some(user), _) if owner.program.is_some() || owner.through.is_some() => owner.of_user(user),
+        (Some(user), _) => user.clone(),
+        (None, program) if program.is_some() || owner.through.is_some() => owner.what(),
+        (None, _) => row.team.as_ref().map_or("traffic".into(), |team| format!("team {team}")),
     };
     let workload = owner.workload().map(|workload| format!(" ({workload})"));
     format!(
@@ -81,7 +81,9 @@ pub fn subject(row: &ClaimRow) -> String {
 /// "ny-store1 -> chi-gpu1", the way the data went.
 fn flow(row: &ClaimRow) -> String {
     let Some(host) = hosts(row) else { return String::new() };
+    let export = row.owner.dataset.as_ref().filter(|_| !row.owner.is_served());
     let far = match row.peers.first() {
+        _ if export.is_some() => export.cloned().unwrap_or_default(),
         // Not a stray packet to another peer, but nearly all to this one.
         Some(first) if first.bytes >= row.bytes - row.bytes / 100 => first.peer.clone(),
         Some(first) if row.peer_count > 1 => format!("{} +{}", first.peer, row.peer_count - 1),
@@ -102,8 +104,8 @@ pub fn names(row: &ClaimRow, by: Option<Grouping>) -> [String; 3] {
     };
     [
         who,
-        if is_several && owner.program.is_none() { "several".into() } else { owner.what() },
-        owner.workload().unwrap_or_default(),
+        if is_several && owner.program.is_none() && owner.through.is_none() { "several".into() } else { owner.what() },
+        owner.workload().or(owner.dataset.clone().filter(|_| owner.is_served())).unwrap_or_default(),
     ]
 }
 

@@ -29,7 +29,14 @@ pub fn command(finding: &Finding, evidence: Option<&Evidence>) -> String {
             argument(host),
             time(one.start.unwrap_or(finding.start), one.end.unwrap_or(finding.end))
         ),
-        (None, None) => "reconcile status".into(),
+        (None, None) => match &finding.subject.service {
+            Some(service) => format!(
+                "reconcile who {} {}",
+                argument(&format!("service:{service}")),
+                time(finding.start, finding.end)
+            ),
+            None => "reconcile status".into(),
+        },
     }
 }
 
@@ -81,7 +88,9 @@ pub fn finding(FindingAnswer { finding, answers, command }: &FindingAnswer, zone
     out.extend(finding.timeline.iter().map(|step| labelled(&stamp(step.at, zone), 21, &step.what)));
     let latest = answers.latest.as_ref().filter(|latest| Some(*latest) != answers.when_opened.as_ref());
     for (title, one) in [("WHEN IT OPENED", answers.when_opened.as_ref()), ("THE LATEST ANSWER", latest)] {
-        if let Some(one) = one.filter(|_| finding.subject.kind != FindingKind::Blind) {
+        if let Some(one) =
+            one.filter(|_| !matches!(finding.subject.kind, FindingKind::Blind | FindingKind::Misreported))
+        {
             out += &format!("\n==== {title}, {} ====\n{}", stamp(one.at, zone), evidence(one, zone, now));
         }
     }

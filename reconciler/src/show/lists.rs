@@ -132,6 +132,20 @@ pub fn status(status: &Status) -> String {
         sentence("No agent has reported. On each host: reconcile-agent run --server URL")
     });
     let ago = |at| format!("{} ago", text::duration(status.now.since(at)));
+    let mut rows = heading(&["SERVICE", "LAST SEEN", "POINTS", "UNMAPPED", "REFUSED", "FOLDED"]);
+    for service in &status.services {
+        let (own, first) =
+            (&service.points, [fit(&service.name, 24), service.points.last_heard.map_or("never".into(), ago)]);
+        rows.push([&first[..], &[own.accepted, own.unmapped, own.refused, own.folded].map(text::number)].concat());
+        problems.extend(service.problems.iter().map(|problem| (service.name.as_str(), problem.clone())));
+    }
+    parts.extend((rows.len() > 1).then(|| table(&rows, &[1, 2, 3, 4, 5])));
+    let stray = &status.stray_points;
+    parts.extend(
+        (stray.unmapped > 0)
+            .then(|| sentence(&format!("Ignored, as no service's: {}.", text::count(stray.unmapped, "point")))),
+    );
+    problems.extend(stray.last_refusal.iter().map(|why| ("services", why.clone())));
     let paging =
         if status.pages { "" } else { " There is no routing key, so they only say that they would have paged." };
     let mut telling = sentence(&format!("Findings were last looked for {}.{paging}", ago(status.looked_at)));

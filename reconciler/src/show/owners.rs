@@ -64,6 +64,14 @@ pub fn opening(answer: &Who) -> Vec<String> {
         .into_iter()
         .chain(found.map(|line| format!("It also {line}")))
         .chain(odd)
+        .chain(
+            answer
+                .mounts
+                .iter()
+                .filter(|used| used.time.slow.is_some())
+                .take(2)
+                .map(|used| format!("On {}, {}.", used.host, used.time.text)),
+        )
         .collect()
 }
 
@@ -135,7 +143,9 @@ pub fn who(answer: &Who, zone: &TimeZone) -> String {
             .map(|(n, line)| labelled(if n == 0 { label } else { "" }, 10, line))
             .collect::<String>()
     };
-    parts.push(section("CHECKED", &answer.checked) + &section("NOT SEEN", &answer.blind));
+    let mounts: Vec<String> =
+        answer.mounts.iter().map(|used| format!("on {}: {}", used.host, used.time.text)).collect();
+    parts.push(section("MOUNTS", &mounts) + &section("CHECKED", &answer.checked) + &section("NOT SEEN", &answer.blind));
     parts.retain(|part| !part.is_empty());
     parts.join("\n")
 }

@@ -10,6 +10,7 @@ pub mod private;
 mod read;
 mod reports;
 mod rollups;
+mod services;
 mod timestamp;
 mod topologies;
 mod write;

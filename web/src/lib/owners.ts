@@ -18,6 +18,8 @@ const STAND_INS: Partial<Record<Owner["kind"], string>> = {
 };
 
 export function program(owner: Owner): string {
+  if (owner.through === "NFS") return [owner.program, "through NFS"].filter(Boolean).join(" ");
+  if (owner.through) return `through ${owner.program ?? owner.through}`;
   return [STAND_INS[owner.kind], owner.program, owner.via && `through ${owner.via}`].filter(Boolean).join(" ");
 }
 
@@ -39,7 +41,9 @@ export function label(row: Row, by: By): string {
   if (by === "host") return hosts(row);
   if (by === "team") return row.team ? `team ${row.team}` : row.kind === "process" ? "no team" : program(row);
   if (by === "user") return row.user ?? (program(row) || "no owner");
-  if (by === "program") return program(row) || "unknown program";
+  if (by === "service" && row.through === "NFS") return "NFS";
+  if (by === "program" || by === "service")
+    return (row.through ? row.program : program(row)) || row.through || "unknown program";
   return describe(row) + (row.job || by || !row.host ? "" : ` on ${row.host}`);
 }
 

@@ -62,6 +62,7 @@
           <Owner owner={row} {then} />
         {/if}
         {#if row.new}<Badge state="new" />{/if}
+        {#if row.self_reported}<Badge state="self-reported" />{/if}
         {#if row.served}<Badge state="only answered" />{/if}
       </td>
       {@render figures(row.bytes, row.usual_bps)}

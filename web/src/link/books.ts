@@ -31,15 +31,33 @@ export function claimsSheet({ directions }: Api["Explanation"]): Sheet {
         row.unit,
         row.host,
         row.team,
+        row.through ?? null,
+        row.dataset ?? null,
       ]),
       ...[sum("unclaimed", unclaimed_bytes), sum("measured", measured_bytes)].map((row) => [
         ...row,
-        ...Array<null>(7).fill(null),
+        ...Array<null>(9).fill(null),
       ]),
     ];
   });
   return [
-    ["from", "to", "start", "end", "kind", "bytes", "user", "program", "job", "pod", "unit", "host", "team"],
+    [
+      "from",
+      "to",
+      "start",
+      "end",
+      "kind",
+      "bytes",
+      "user",
+      "program",
+      "job",
+      "pod",
+      "unit",
+      "host",
+      "team",
+      "through",
+      "dataset",
+    ],
     ...rows,
   ];
 }

@@ -108,7 +108,9 @@
             See it on {evidence.host}
           </a>
         {/if}
-        {#if finding.kind === "blind"}<a class="button" href={place.to("sources")}>See the sources</a>{/if}
+        {#if finding.kind === "blind" || finding.kind === "misreported"}<a class="button" href={place.to("sources")}>
+            See the sources
+          </a>{/if}
         {#if finding.state === "open"}<button onclick={() => turn("acknowledge")}>Acknowledge</button>{/if}
         {#if finding.state === "open" || finding.state === "acknowledged"}<button onclick={() => turn("resolve")}>
             Resolve

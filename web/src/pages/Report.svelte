@@ -43,8 +43,8 @@
   const top = (shares: Api["Share"][], way: Api["WanWay"]): string =>
     shares
       .map(
-        ({ name, bytes }) =>
-          `${name} ${percent(share(bytes, Math.max(way.measured_bytes ?? 0, way.claimed_bytes ?? 0)))}`,
+        ({ name, through, bytes }) =>
+          `${name}${through ? ` through ${through}` : ""} ${percent(share(bytes, Math.max(way.measured_bytes ?? 0, way.claimed_bytes ?? 0)))}`,
       )
       .join(", ") || "none";
   const silent = (all: Api["Silent"][], total: number): string =>
@@ -129,6 +129,7 @@
               <td class="who">
                 {#if way.top_teams.length}{top(way.top_teams.slice(0, 3), way)}<br />{/if}<span class="faint">
                   {top(way.top_users.slice(0, 3), way)}
+                  {#if way.top_services.length}<br />Through {top(way.top_services.slice(0, 3), way)}{/if}
                 </span>
               </td>
             </tr>

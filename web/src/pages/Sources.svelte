@@ -149,6 +149,26 @@
       {/if}
     </section>
 
+    {#if status.services.length}
+      <section class="card">
+        <h2>Services: {number(status.services.length)}</h2>
+        <Table label="Services" headings={["Service", ">Last seen", ">Points", ">Unmapped", ">Refused", ">Folded"]}>
+          {#each status.services as one (one.name)}
+            <tr>
+              <td>
+                <a class="whole" href={place.to("who", `service:${one.name}`)}>{one.name}</a>
+                {#each one.problems as problem, at (at)}<div class="critical">{problem}</div>{/each}
+              </td>
+              <td class="number">{ago(one.last_heard)}</td>
+              {#each [one.accepted, one.unmapped, one.refused, one.folded] as points, at (at)}
+                <td class="number">{number(points)}</td>
+              {/each}
+            </tr>
+          {/each}
+        </Table>
+      </section>
+    {/if}
+
     <section class="card">
       <h2>Agents: {number(status.agents_matched)}</h2>
       {#if status.agents.length}

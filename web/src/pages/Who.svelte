@@ -128,6 +128,7 @@
         {/each}
       </Table>
       <Pager total={hosts.length} />
+      <Lines title="Mounts" lines={who.mounts.map(({ host, text }) => `on ${host}: ${text}`)} />
       <Lines title="Checked" lines={who.checked} />
       <Lines title="Not seen" lines={who.blind} />
     </section>

@@ -15,6 +15,7 @@
   {program(owner)}
 {/if}
 {#if work}<a href={whoPage(work.name, then)}>{work.label}</a>{/if}
+{#if owner.dataset}<span class="faint">{owner.dataset}</span>{/if}
 
 <style>
   a {

@@ -79,3 +79,23 @@ pub fn continue_as(pid: i32) -> Result<()> {
     let ended = nix::sys::wait::wait()?;
     std::process::exit(if let nix::sys::wait::WaitStatus::Exited(_, code) = ended { code } else { 1 })
 }
+
+pub fn change_pages(file: &std::fs::File) -> Result<()> {
+    let size = usize::try_from(file.metadata()?.len()).map_err(Error::other)?;
+    // SAFETY: the mapping is new, as long as the file, and written only within that length. It ends with the process.
+    unsafe {
+        let start = libc::mmap(
+            std::ptr::null_mut(),
+            size,
+            libc::PROT_READ | libc::PROT_WRITE,
+            libc::MAP_SHARED,
+            file.as_raw_fd(),
+            0,
+        );
+        if start == libc::MAP_FAILED {
+            return Err(Error::last_os_error());
+        }
+        (0..size).step_by(4096).for_each(|at| start.cast::<u8>().add(at).write_volatile(1));
+    }
+    file.sync_all()
+}

@@ -31,6 +31,8 @@ enum Protocol {
     Spin,
     /// The same, but inside the kernel.
     SpinInKernel,
+    /// No socket: change every page of --file through a mapping.
+    Mapped,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -113,6 +115,8 @@ struct Options {
     hand_to: Option<PathBuf>,
     #[arg(long)]
     hand_uid: Option<u32>,
+    #[arg(long)]
+    file: Option<PathBuf>,
     /// The socket is standard input
     #[arg(long)]
     inherited: bool,
@@ -234,6 +238,10 @@ fn main() -> Result<()> {
         Options { hand_to: None, ..options }.use_socket(&socket)?
     } else if matches!(options.protocol, Protocol::Spin | Protocol::SpinInKernel) {
         spin(&options)?
+    } else if options.protocol == Protocol::Mapped {
+        return Ok(kernel::change_pages(
+            &std::fs::File::options().read(true).write(true).open(options.file.context("give --file")?)?,
+        )?);
     } else if options.protocol == Protocol::Tcp {
         streams::run(&options)?
     } else {

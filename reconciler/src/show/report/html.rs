@@ -88,6 +88,7 @@ pub fn html(report: &Report) -> String {
                         (chart(report, way))
                         @if !way.top_users.is_empty() { p { span .dim { "Users " } (top(way, &way.top_users)) } }
                         @if !way.top_teams.is_empty() { p { span .dim { "Teams " } (top(way, &way.top_teams)) } }
+                        @if !way.top_services.is_empty() { p { span .dim { "Through " } (top(way, &way.top_services)) } }
                     } } }
                 }
                 h2 { "Hosts, books and blind spots" }

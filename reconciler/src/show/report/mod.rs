@@ -119,8 +119,9 @@ fn figures(report: &Report, way: &WanWay) -> [String; 8] {
 fn top(way: &WanWay, shares: &[Share]) -> String {
     let part = |one: &Share| {
         format!(
-            "{} {}",
+            "{}{} {}",
             fit(&one.name, 24),
+            one.through.as_ref().map(|carrier| format!(" through {}", fit(carrier, 24))).unwrap_or_default(),
             share(Some(one.bytes), way.measured_bytes.max(way.claimed_bytes)).map_or("-".into(), percent)
         )
     };
@@ -234,7 +235,12 @@ pub fn text(report: &Report) -> String {
         let owners = |way: &WanWay| {
             let teams =
                 if way.top_teams.is_empty() { String::new() } else { format!("; teams {}", top(way, &way.top_teams)) };
-            labelled(&fit(&way.way, 18), 20, &format!("on {}: {}{teams}", way.link, top(way, &way.top_users)))
+            let services = if way.top_services.is_empty() {
+                String::new()
+            } else {
+                format!("; through {}", top(way, &way.top_services))
+            };
+            labelled(&fit(&way.way, 18), 20, &format!("on {}: {}{teams}{services}", way.link, top(way, &way.top_users)))
         };
         let owners: String = report.links.iter().filter(|way| !way.top_users.is_empty()).map(owners).collect();
         parts.extend((!owners.is_empty()).then(|| format!("TOP USERS\n{owners}")));

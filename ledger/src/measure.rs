@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
-use crate::books::Books;
+use crate::books::{Books, MAX_WINDOW};
 use crate::counters::{self, Limit, Reading, Stretch};
 use crate::ports::{Field, Habits, PortSample, latest};
 use crate::time::{Span, Time};
@@ -85,6 +85,12 @@ impl<'a> Meter<'a> {
         if !dropped.is_empty() {
             let frame = frame();
             dropped.iter_mut().for_each(|(_, drops)| *drops = drops.saturating_mul(frame));
+            // A port that was dropping when it was last read has dropped more than its cached counter showed.
+            if let Some(last) = self.samples.last().map(|sample| sample.at) {
+                let stale = last - self.habits.cache_age;
+                let latest = dropped.iter().filter(|(span, _)| span.end >= stale).map(|(_, bytes)| *bytes).max();
+                dropped.extend(latest.map(|bytes| (Span::new(stale, last + MAX_WINDOW), bytes.saturating_mul(2))));
+            }
             // A port that drops may have done so while its counters were being reset.
             let unknown = fields.iter().flat_map(|&field| self.breaks(field));
             dropped.extend(unknown.map(|span| (span, self.ceiling().bytes_in(span.duration()))));

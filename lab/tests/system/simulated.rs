@@ -12,7 +12,8 @@ use ledger::time::Time;
 #[test]
 fn a_troubled_day_has_no_false_gap() {
     // In 63 a silent agent comes back on a bursty link, where its clock and its sender's differ.
-    for seed in [63, 20, 700] {
+    // In the last four a port is dropping as the question is asked, and its counter is older than the link's.
+    for seed in [63, 20, 700, 2_000_487, 2_001_545, 2_003_265, 2_005_778] {
         let verdicts = verdicts_of_a_day(seed);
         assert!(verdicts.iter().all(|verdict| matches!(verdict, Verdict::Balanced | Verdict::Unknown)), "{seed}");
         assert!(verdicts.iter().filter(|&&verdict| verdict == Verdict::Balanced).count() * 4 > verdicts.len() * 3);

@@ -88,7 +88,12 @@ impl<'a> Meter<'a> {
             // A port that was dropping when it was last read has dropped more than its cached counter showed.
             if let Some(last) = self.samples.last().map(|sample| sample.at) {
                 let stale = last - self.habits.cache_age;
-                let latest = dropped.iter().filter(|(span, _)| span.end >= stale).map(|(_, bytes)| *bytes).max();
+                // Readings that jitter can miss a refresh, so look back over two.
+                let latest = dropped
+                    .iter()
+                    .filter(|(span, _)| span.end >= stale - self.habits.cache_age)
+                    .map(|(_, bytes)| *bytes)
+                    .max();
                 dropped.extend(latest.map(|bytes| (Span::new(stale, last + MAX_WINDOW), bytes.saturating_mul(2))));
             }
             // A port that drops may have done so while its counters were being reset.

@@ -58,8 +58,7 @@ const CASES: &[Case] = &[
     ("old-listener", "host", "tcp --listen 0.0.0.0:PORT", "tcp --bind P4 --connect 198.18.1.2:PORT --send 6000000"),
     ("old-udp", "nat", "udp --listen 0.0.0.0:PORT", "udp --bind P4 --connect 198.18.1.2:PORT --send 600000"),
     ("handed-sender", "host", "tcp --listen 0.0.0.0:PORT --send 6000000 HAND", "tcp --bind P4 --connect 198.18.1.2:PORT"),
-    // Without the BPF security module up to a receive buffer stays with the first owner, so its size must not depend on the load.
-    ("handed-reader", "host", "tcp --listen 0.0.0.0:PORT --receive-buffer 65536 HAND", "tcp --bind P4 --connect 198.18.1.2:PORT --send 16000000 --megabits 80 --hold"),
+    ("handed-reader", "host", "tcp --listen 0.0.0.0:PORT HAND", "tcp --bind P4 --connect 198.18.1.2:PORT --send 16000000 --megabits 80 --hold"),
     ("handed-udp", "host", "udp --listen 0.0.0.0:PORT --via addressed HAND", "udp --bind P4 --connect 198.18.1.2:PORT --send 1200000 --megabits 2"),
     ("bridged", "bridged", "tcp --connect P4", GIVE),
     ("routed-in", "routed", "tcp --connect P4", GIVE),

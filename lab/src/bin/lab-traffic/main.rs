@@ -101,9 +101,6 @@ struct Options {
     /// Put a destination options header on every IPv6 packet
     #[arg(long)]
     extension_header: bool,
-    /// Fix TCP's receive buffer, which the kernel doubles
-    #[arg(long)]
-    receive_buffer: Option<usize>,
     /// Exit as soon as the kernel has taken the bytes
     #[arg(long)]
     leave: bool,

@@ -25,7 +25,6 @@ fn open(address: SocketAddr, options: &Options) -> Result<Socket> {
     if options.extension_header {
         add_extension_header(&socket)?;
     }
-    options.receive_buffer.into_iter().try_for_each(|bytes| socket.set_recv_buffer_size(bytes))?;
     if let Some(local) = options.listen {
         socket.set_reuse_address(true)?;
         socket.bind(&local.into())?;

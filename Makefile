@@ -1,4 +1,4 @@
-.PHONY: build demo tour screenshots test test-kernels bench soak verdicts lint
+.PHONY: build package demo tour screenshots test test-kernels test-install chaos bench soak verdicts lint
 
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 # The lab needs root. Tests are built as the user, and only run through sudo.
@@ -7,6 +7,10 @@ AS_ROOT := --config 'target."cfg(all())".runner = "$(CURDIR)/scripts/as-root"'
 build:
 	@scripts/install build
 	cargo build --release --locked
+
+package: build
+	@scripts/install package
+	scripts/package $(TARGET)/release $(TARGET)/package
 
 demo:
 	@scripts/install lab
@@ -32,6 +36,16 @@ test-kernels:
 	@scripts/install test
 	lab/kernels/run
 
+test-install:
+	@scripts/install test
+	cargo build --workspace --bins --tests --locked
+	cargo test --workspace --locked $(AS_ROOT) --test system -- --ignored packages::
+
+chaos:
+	@scripts/install test
+	cargo build --release --locked
+	@scripts/as-root $(TARGET)/release/lab chaos
+
 bench:
 	@scripts/install bench
 	cargo build --release --locked
@@ -53,7 +67,7 @@ lint:
 	cargo build --workspace --bins --tests --locked
 	$(TARGET)/debug/reconcile openapi > web/generated/openapi.json
 	cd web && npm run --silent types && npm run --silent lint
-	shellcheck .ci/run scripts/* lab/kernels/*
+	shellcheck .ci/run scripts/* lab/kernels/* packaging/postinst packaging/prerm
 	target/venv/bin/ruff check lab/peers
 	target/venv/bin/ruff format --check lab/peers
 	target/venv/bin/mypy --strict --ignore-missing-imports --cache-dir target/mypy lab/peers

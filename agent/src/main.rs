@@ -2,10 +2,12 @@
 
 mod cost;
 mod courier;
+mod credential;
 mod detach;
 mod diagnose;
 mod interface;
 mod nics;
+mod preview;
 mod run;
 mod sampler;
 mod spool;
@@ -17,7 +19,7 @@ mod watch;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Args, Parser, Subcommand, value_parser};
+use clap::{Args, CommandFactory, Parser, Subcommand, value_parser};
 use host_ebpf::HookName;
 use terminal::BadInput;
 
@@ -38,6 +40,8 @@ struct Cli {
 enum Command {
     /// Report to a server, once a window
     Run(run::Options),
+    /// Print exactly what would leave this host in one window, and send nothing
+    Preview(preview::Options),
     /// Show who is using the network now, with no server
     Top(top::Options),
     /// Name the cause of this host's drops, live or from pasted `ethtool -S` and `dmesg` text
@@ -46,6 +50,8 @@ enum Command {
     Nics(nics::Options),
     /// Remove the filters that a killed agent left behind
     Detach(detach::Options),
+    #[command(flatten)]
+    Manual(terminal::manual::Command),
 }
 
 /// What to count, and how.
@@ -89,6 +95,8 @@ fn main() -> ExitCode {
         runtime.block_on(async {
             match cli.command {
                 Command::Run(options) => run::run(options).await,
+                Command::Preview(options) => preview::preview(options, cli.json).await,
+                Command::Manual(command) => command.run(Cli::command()),
                 Command::Top(options) => top::top(options, cli.json).await,
                 Command::Diagnose(options) => diagnose::diagnose(options, cli.json).await,
                 Command::Nics(options) => nics::nics(options, cli.json).await,

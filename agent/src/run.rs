@@ -23,6 +23,7 @@ use tokio::time::sleep;
 use wire::proto::AgentStatus;
 
 use crate::courier::{Courier, Guidance, Sampled};
+use crate::credential::Credential;
 use crate::sampler::{Sampler, Window};
 use crate::spool::Spool;
 use crate::state::State;
@@ -40,18 +41,25 @@ const MAX_LABELS: usize = 32;
 pub struct Options {
     #[command(flatten)]
     upload: upload::Options,
-    /// The name to report under [default: the host's name]
-    #[arg(long, value_name = "HOST")]
-    name: Option<String>,
-    /// Something to group hosts by, such as rack=r12; also overrides image, zone and the other facts
-    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]
-    labels: Vec<(String, String)>,
     /// Where reports wait for the server
     #[arg(long, value_name = "DIR", default_value = "/var/lib/reconcile-agent")]
     state_dir: PathBuf,
     /// The most disk that waiting reports take; past it the oldest are given up
     #[arg(long, value_name = "MB", default_value_t = 256, value_parser = value_parser!(u64).range(1..=100_000))]
     spool_size: u64,
+    #[command(flatten)]
+    reporting: Reporting,
+}
+
+/// What goes into the reports.
+#[derive(Args, Clone)]
+pub struct Reporting {
+    /// The name to report under [default: the host's name]
+    #[arg(long, value_name = "HOST")]
+    name: Option<String>,
+    /// Something to group hosts by, such as rack=r12; also overrides image, zone and the other facts
+    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]
+    labels: Vec<(String, String)>,
     #[command(flatten)]
     counting: Counting,
 }
@@ -124,9 +132,10 @@ fn report_of(window: Window, map: Option<&PeerMap>) -> HostReport {
     HostReport { span, lag, owners, interfaces, blind: hooks, mounts, ..HostReport::default() }
 }
 
-async fn sample(
-    options: &Options,
-    state: &State,
+/// Until a signal, or until nobody takes the reports. Without a `state`, time down is not booked.
+pub async fn sample(
+    options: &Reporting,
+    state: Option<&State>,
     mut guidance: watch::Receiver<Guidance>,
     out: mpsc::Sender<Sampled>,
 ) -> Result<()> {
@@ -141,9 +150,9 @@ async fn sample(
     );
     let (run, mut sequences) = (fastrand::u64(..), 0..);
     let mut pack = |report| wire::host::pack(&HostReport { run, sequence: sequences.next().unwrap_or(0), ..report });
-    let outage = while_down(state, &sampler);
+    let outage = state.and_then(|state| while_down(state, &sampler));
     // The counters are saved before each report is, so a crash between the two leaves a hole and never a double count.
-    state.save_counters(sampler.opened(), sampler.samples());
+    state.inspect(|state| state.save_counters(sampler.opened(), sampler.samples()));
     if let Some(report) = outage {
         out.send((pack(report), AgentStatus::default())).await?;
     }
@@ -155,6 +164,7 @@ async fn sample(
         let (last, early) = tokio::select! {
             () = sleep(edge.since(now())) => (false, false),
             () = &mut stop => (true, true),
+            () = out.closed() => return Ok(()),
             () = watch.reset() => (false, true),
             Ok(()) = guidance.changed() => continue,
             () = sampler.new_device() => {
@@ -172,7 +182,7 @@ async fn sample(
         watch.follow(sampler.watched());
         let hooks = window.hooks.iter().map(wire::host::encode_hook).collect();
         let report = report_of(window, guidance.borrow().as_ref().map(|(map, _)| map));
-        state.save_counters(sampler.opened(), sampler.samples());
+        state.inspect(|state| state.save_counters(sampler.opened(), sampler.samples()));
         let status = AgentStatus { hooks, cost: Some(meter.read(sampler.accountant())), ..AgentStatus::default() };
         let (vitals, facts) = (watch.take(), introduction.facts(sampler.watched(), &options.labels));
         out.send((pack(HostReport { last, vitals, facts, ..report }), status)).await?;
@@ -182,24 +192,33 @@ async fn sample(
     }
 }
 
-pub async fn run(options: Options) -> Result<()> {
-    if options.labels.len() > MAX_LABELS {
-        return Err(BadInput(format!("give at most {MAX_LABELS} labels")).into());
+impl Reporting {
+    /// Checks the options too.
+    pub fn host(&self) -> Result<String> {
+        if self.labels.len() > MAX_LABELS {
+            return Err(BadInput(format!("give at most {MAX_LABELS} labels")).into());
+        }
+        let host = match self.name.clone() {
+            Some(name) => name,
+            None => nix::unistd::gethostname()?.to_string_lossy().into_owned(),
+        };
+        wire::check_name(&host)
+            .map_err(|why| BadInput(format!("cannot report as \"{host}\": {why}; pass another --name")))?;
+        Ok(host)
     }
-    let host = match options.name.clone() {
-        Some(name) => name,
-        None => nix::unistd::gethostname()?.to_string_lossy().into_owned(),
-    };
-    wire::check_name(&host)
-        .map_err(|why| BadInput(format!("cannot report as \"{host}\": {why}; pass another --name")))?;
-    let server = Server::new(&options.upload)?;
+}
+
+pub async fn run(options: Options) -> Result<()> {
+    let (host, server) = (options.reporting.host()?, Server::new(&options.upload)?);
     let state = Arc::new(State::open(&options.state_dir)?);
     let spool = Spool::open(&state.spool_folder(), options.spool_size * 1_000_000).context("cannot open the spool")?;
     let (guidance, guided) = watch::channel(None);
-    let mut courier = Courier::new(host, server, spool, Arc::clone(&state), guidance);
+    let credential = Credential::load(&options.state_dir, options.upload.join_token_file.clone());
+    let mut courier = Courier::new(host, (server, credential), spool, Arc::clone(&state), guidance);
     let (out, sampled) = mpsc::channel(360);
     let url = options.upload.server.clone();
-    let sampling = std::thread::spawn(move || crate::runtime()?.block_on(sample(&options, &state, guided, out)));
+    let sampling =
+        std::thread::spawn(move || crate::runtime()?.block_on(sample(&options.reporting, Some(&state), guided, out)));
     courier.run(&url, sampled).await;
     sampling.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }

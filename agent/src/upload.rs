@@ -4,12 +4,13 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use clap::Args;
 use terminal::BadInput;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
+use tonic::{Code, Request, Status};
 use wire::proto::ingest_client::IngestClient;
-use wire::proto::{UploadReply, UploadRequest};
+use wire::proto::{EnrolRequest, UploadReply, UploadRequest};
 
 /// The largest map that is accepted: several hundred thousand agents' addresses.
 const MAX_REPLY: usize = 16 << 20;
@@ -18,12 +19,15 @@ const MAX_REPLY: usize = 16 << 20;
 #[group(id = "upload")]
 pub struct Options {
     /// The server's agent_listen: https://HOST:PORT, http://ADDRESS:PORT on loopback, or unix:PATH
-    #[arg(long, value_name = "URL")]
+    #[arg(long, value_name = "URL", env = "RECONCILE_AGENT_SERVER")]
     pub server: String,
     /// Trust this authority for the server's certificate [default: the system's]
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", env = "RECONCILE_CA_FILE")]
     ca_file: Option<PathBuf>,
-    /// This agent's certificate
+    /// Enrol with the token in this file, from `reconcile join-token`
+    #[arg(long, value_name = "FILE", env = "RECONCILE_JOIN_TOKEN_FILE")]
+    pub join_token_file: Option<PathBuf>,
+    /// A certificate for this host's name, in place of enrolling
     #[arg(long, value_name = "FILE", requires = "key_file")]
     cert_file: Option<PathBuf>,
     /// The key of that certificate
@@ -77,10 +81,34 @@ impl Server {
         Ok(Self(IngestClient::new(endpoint.connect_lazy()).max_decoding_message_size(MAX_REPLY)))
     }
 
-    pub async fn upload(&mut self, request: UploadRequest) -> Result<UploadReply> {
-        self.0.upload(request).await.map(tonic::Response::into_inner).map_err(|status| {
-            let cause = std::iter::successors(std::error::Error::source(&status), |cause| cause.source()).last();
-            anyhow!(cause.map_or_else(|| status.message().to_owned(), ToString::to_string))
-        })
+    pub async fn upload(&mut self, request: UploadRequest, credential: Option<String>) -> Result<UploadReply, Failure> {
+        let mut request = Request::new(request);
+        if let Some(value) = credential.and_then(|own| format!("Bearer {own}").parse().ok()) {
+            request.metadata_mut().insert("authorization", value);
+        }
+        Ok(self.0.upload(request).await?.into_inner())
+    }
+
+    pub async fn enrol(&mut self, request: EnrolRequest) -> Result<(), Failure> {
+        Ok(self.0.enrol(request).await.map(drop)?)
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{cause}")]
+pub struct Failure {
+    cause: String,
+    /// The server was reached, and does not know this agent.
+    pub is_denial: bool,
+}
+
+impl From<Status> for Failure {
+    fn from(status: Status) -> Self {
+        let cause = std::iter::successors(std::error::Error::source(&status), |cause| cause.source()).last();
+        let cause = cause.map_or_else(
+            || status.message().to_owned(),
+            |cause| format!("{cause}; check that `reconcile serve` has this address as agent_listen"),
+        );
+        Self { cause, is_denial: matches!(status.code(), Code::Unauthenticated | Code::PermissionDenied) }
     }
 }

@@ -5,11 +5,13 @@
 //! what a scenario staged, what its programs sent and what the kernel counted.
 
 pub mod bench;
+pub mod chaos;
 pub mod demo;
 pub mod faults;
 pub mod fleet;
 pub mod fuzz;
 pub mod http;
+pub mod load;
 pub mod network;
 pub mod nfs;
 pub mod pager;
@@ -20,7 +22,6 @@ pub mod rack;
 pub mod replay;
 pub mod sampling;
 pub mod sandbox;
-pub mod scale;
 pub mod scripted;
 pub mod served;
 pub mod streams;

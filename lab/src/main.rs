@@ -33,6 +33,17 @@ enum Command {
         #[arg(default_value_t = 600)]
         seconds: u32,
     },
+    /// Kill, cut off and starve agents, server and database, and check that every acknowledged report is stored once
+    Chaos {
+        /// Each round has every fault once
+        #[arg(default_value_t = 5)]
+        rounds: u32,
+        #[arg(long, default_value_t = 2)]
+        seed: u64,
+        /// Simulated agents beside the two real ones; a multiple of 40
+        #[arg(long, default_value_t = 10_000)]
+        crowd: usize,
+    },
     /// Try the verdicts and suspects on simulated fleets, and print how they did; needs no privilege
     Verdicts {
         /// Run only this part: gaps, detection, suspects or pages
@@ -79,6 +90,9 @@ fn run(command: Command) -> Result<()> {
         }
         Command::Bench { only } => waiting::catch_interrupts().and_then(|()| lab::bench::bench(&only))?,
         Command::Soak { seconds } => waiting::catch_interrupts().and_then(|()| lab::faults::soak(seconds))?,
+        Command::Chaos { rounds, seed, crowd } => {
+            waiting::catch_interrupts().and_then(|()| lab::chaos::chaos(seed, rounds, crowd))?
+        }
         Command::Verdicts { only, first_seed, percent } => trials::table(&only, first_seed, percent)?,
         Command::Fuzz { cases, first_seed } => {
             println!("{cases} cases gave {} ports.", lab::fuzz::fuzz(first_seed..first_seed + cases)?)

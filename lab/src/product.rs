@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use ledger::report::HostReport;
@@ -29,13 +30,25 @@ pub fn agent<'a>(sandbox: &'a Sandbox, node: &str, subcommand: &str) -> Result<L
     Ok(launch.arg("--cgroup").arg(sandbox.cgroup.join(node)))
 }
 
+/// Tries again for as long as the server asks for a slower pace.
+pub async fn patiently<T>(mut send: impl AsyncFnMut() -> Result<T, tonic::Status>) -> Result<T, tonic::Status> {
+    loop {
+        match send().await {
+            Err(busy) if busy.code() == tonic::Code::ResourceExhausted => {
+                tokio::time::sleep(Duration::from_millis(20)).await
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
 pub fn upload(agents_url: &str, host: &str, reports: impl IntoIterator<Item = HostReport>) -> Result<()> {
     let packed: Vec<Vec<u8>> = reports.into_iter().map(|report| wire::host::pack(&report)).collect();
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let mut client = IngestClient::connect(agents_url.to_owned()).await?;
         for batch in packed.chunks(wire::MAX_REPORTS_PER_UPLOAD) {
             let request = UploadRequest { host: host.into(), reports: batch.into(), ..Default::default() };
-            let refused = client.upload(request).await?.into_inner().refused;
+            let refused = patiently(async || client.upload(request.clone()).await).await?.into_inner().refused;
             ensure!(refused.is_empty(), "the server refused {refused:?}");
         }
         Ok(())

@@ -91,6 +91,9 @@ pub fn remove(folder: &Path) {
     for namespace in entries(NAMESPACES.as_ref()).filter(|path| name_of(path).starts_with(&format!("{id}."))) {
         Command::new("ip").args(["netns", "delete", name_of(&namespace)]).process_group(0).status().ok();
     }
+    for disk in entries(folder).filter(|path| path.is_dir()) {
+        nix::mount::umount2(&disk, nix::mount::MntFlags::MNT_DETACH | nix::mount::MntFlags::UMOUNT_NOFOLLOW).ok();
+    }
     fs::remove_dir_all(folder).ok();
 }
 

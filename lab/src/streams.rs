@@ -43,29 +43,27 @@ const LEAVES: [&str; 15] = [
 
 /// One for each of 50 ports.
 fn pass(path: &str, number: u64) -> Vec<Notification> {
-    let count = |leaf: &'static str| {
-        (
-            leaf,
-            Value::UintVal(if leaf.ends_with("octets") || leaf.ends_with("pkts") {
-                (1 << 40) + number * 1_000_000
-            } else {
-                0
-            }),
-        )
-    };
-    let port = |port: u32| {
-        let own = format!("interfaces/interface[name=Ethernet{port}/1]");
-        Some(match path.rsplit('/').next()? {
-            "counters" => notification(&format!("{own}/state/counters"), LEAVES.map(count)),
-            "oper-status" => {
-                notification(&own, [("state/oper-status", text("UP")), ("state/mtu", Value::UintVal(9000))])
-            }
-            "port-speed" => notification(&own, [("ethernet/state/port-speed", text("SPEED_100GB"))]),
-            "description" => notification(&own, [("state/description", text(format!("rack 12, unit {port}")))]),
-            _ => return None,
+    (1..=50)
+        .filter_map(|port| {
+            of_port(path, &format!("Ethernet{port}/1"), [(1 << 40) + number * 1_000_000; 4], "SPEED_100GB")
         })
+        .collect()
+}
+
+/// What a switch says of a port on the subscription to `path`. The counters are bytes in and out, then packets.
+pub fn of_port(path: &str, port: &str, counters: [u64; 4], speed: &str) -> Option<Notification> {
+    let count = |(place, leaf): (usize, &'static str)| {
+        let unicast = leaf.ends_with("unicast-pkts").then(|| counters[2 + usize::from(leaf.starts_with("out"))]);
+        (leaf, Value::UintVal(counters.get(place).copied().or(unicast).unwrap_or(0)))
     };
-    (1..=50).filter_map(port).collect()
+    let own = format!("interfaces/interface[name={port}]");
+    Some(match path.rsplit('/').next()? {
+        "counters" => notification(&format!("{own}/state/counters"), LEAVES.into_iter().enumerate().map(count)),
+        "oper-status" => notification(&own, [("state/oper-status", text("UP")), ("state/mtu", Value::UintVal(9000))]),
+        "port-speed" => notification(&own, [("ethernet/state/port-speed", text(speed))]),
+        "description" => notification(&own, [("state/description", text(format!("rack 12, {port}")))]),
+        _ => return None,
+    })
 }
 
 /// As EOS sends them: each leaf in a notification of its own, with its whole path.
@@ -151,8 +149,7 @@ fn cost(pid: u32, time: Duration) -> Result<String> {
 }
 
 pub fn thousand() -> Result<()> {
-    use nix::sys::resource::{Resource, getrlimit, setrlimit};
-    getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard))?;
+    usage::allow_many_files()?;
     let answer = |_: &_, path: &str| {
         let path = path.to_owned();
         (!pass(&path, 0).is_empty()).then(|| Box::new(move |number| pass(&path, number)) as Passes)

@@ -83,3 +83,18 @@ pub fn cpu_of_cgroup(folder: &std::path::Path) -> anyhow::Result<Duration> {
     let micros = stat.lines().find_map(|line| line.strip_prefix("usage_usec ")?.parse().ok());
     micros.map(Duration::from_micros).ok_or_else(|| anyhow::anyhow!("{} gives no CPU time", folder.display()))
 }
+
+/// The time that a process, its children and theirs have run, those that have ended too.
+pub fn cpu_of_family(pid: u32) -> Duration {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
+    let ticks = stat.rsplit(") ").next().unwrap_or_default().split(' ').skip(11).take(4).flat_map(str::parse::<u64>);
+    let children: Vec<String> = files(format!("/proc/{pid}/task"), "children").collect();
+    let children = children.iter().flat_map(|all| all.split_whitespace()).flat_map(str::parse).map(cpu_of_family);
+    Duration::from_millis(ticks.sum::<u64>() * 10) + children.sum()
+}
+
+/// Each switch and each agent takes a socket, and the usual soft limit is 1,024.
+pub fn allow_many_files() -> nix::Result<()> {
+    use nix::sys::resource::{Resource, getrlimit, setrlimit};
+    getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard))
+}

@@ -3,8 +3,10 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
+use crate::digest::Digested;
 use crate::port_names;
 use crate::ports::{Labels, Mac, PortSample, SwitchReport};
 use crate::report::HostReport;
@@ -64,10 +66,14 @@ pub struct Books<'a> {
     pub roster: BTreeMap<String, Enrolment>,
     /// A span's end moves back to a reading, as its start does, so that spans that meet add up exactly.
     pub tiled: bool,
-    hosts: BTreeMap<String, BTreeMap<(Span, u64, u64), HostReport>>,
-    switches: BTreeMap<String, BTreeMap<String, Vec<PortSample>>>,
+    /// What stands in for the hosts' reports, where those are too many to read.
+    pub digested: Digested,
+    /// Hosts whose agents were reporting, although their reports are not at hand.
+    pub elsewhere: Arc<BTreeSet<String>>,
+    pub(crate) hosts: BTreeMap<String, BTreeMap<(Span, u64, u64), HostReport>>,
+    pub(crate) switches: BTreeMap<String, BTreeMap<String, Vec<PortSample>>>,
     /// The latest of each port, with when it was said.
-    labels: BTreeMap<Port, (Time, Labels)>,
+    pub(crate) labels: BTreeMap<Port, (Time, Labels)>,
     pub(crate) self_reported: Vec<Said>,
     /// By service, host and whether it received.
     pub(crate) reckonings: BTreeMap<(String, String, bool), Reckoning>,
@@ -75,8 +81,22 @@ pub struct Books<'a> {
 
 impl<'a> Books<'a> {
     pub fn new(topology: &'a Topology, timing: Timing, now: Time) -> Self {
-        let (roster, hosts, switches, labels, self_reported, reckonings) = Default::default();
-        Self { topology, timing, now, roster, tiled: false, hosts, switches, labels, self_reported, reckonings }
+        let (roster, digested, elsewhere, hosts, switches, labels, self_reported, reckonings) = Default::default();
+        let tiled = false;
+        Self {
+            topology,
+            timing,
+            now,
+            roster,
+            tiled,
+            digested,
+            elsewhere,
+            hosts,
+            switches,
+            labels,
+            self_reported,
+            reckonings,
+        }
     }
 
     /// How far beyond a span its answer may need samples.
@@ -112,6 +132,20 @@ impl<'a> Books<'a> {
                     samples.insert(at, sample);
                 }
             }
+        }
+    }
+
+    /// Enters that each agent of the roster reported from its first report to its latest, and each of these switches
+    /// until its own time. That says who is silent now, with no sample read.
+    pub fn presume<'n>(&mut self, switches: impl Iterator<Item = (&'n str, Time)>) {
+        let lately = self.now - Self::margin(self.topology, self.timing);
+        for (host, known) in self.roster.iter().filter(|(_, known)| known.reported.end > lately) {
+            let report = HostReport { span: known.reported, last: known.stopped, ..HostReport::default() };
+            self.hosts.entry(host.clone()).or_default().insert((report.span, 0, 0), report);
+        }
+        for (switch, until) in switches {
+            let at = until.min(self.timing.horizon(self.now)) - self.timing.window / 2;
+            self.switches.entry(switch.into()).or_default().insert(String::new(), vec![PortSample::new(at)]);
         }
     }
 

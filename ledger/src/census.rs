@@ -1,8 +1,10 @@
 //! Which host an address was, in which site, and whether an agent answered for it at the time.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::time::Duration;
+
+use foldhash::HashMap;
 
 use crate::attendance::{Absence, absences};
 use crate::books::{Books, MAX_WINDOW};
@@ -12,7 +14,7 @@ use crate::time::Span;
 use crate::topology::Port;
 
 /// Where some bytes came from or went to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Far<'a> {
     /// A host with an agent.
     Host(&'a str),
@@ -42,7 +44,7 @@ impl<'a> Census<'a> {
     pub fn take(books: &'a Books<'a>, span: Span) -> Self {
         let span = span.widen(Books::margin(books.topology, books.timing) - MAX_WINDOW);
         let hosts: BTreeSet<&str> = books.hosts().chain(books.roster.keys().map(String::as_str)).collect();
-        let mut census = Self { books, residents: HashMap::new(), absences: BTreeMap::new() };
+        let mut census = Self { books, residents: HashMap::default(), absences: BTreeMap::new() };
         for host in hosts {
             let missing = absences(books, host, span);
             for report in books.reports(host) {

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::census::Far;
-use crate::crossing::{Entry, Part};
+use crate::entries::{Entry, Part};
 use crate::explanation::{ClaimRow, PeerShare};
 use crate::grouping::to_sites;
 use crate::owner::{Kind, Owner, Role};
@@ -16,13 +16,6 @@ use crate::traffic::{apportion, total};
 /// Peers listed under one claim.
 const PEERS: usize = 5;
 
-struct Account<'a> {
-    entry: Entry<'a>,
-    /// What is still pooled, or still bid.
-    open: u64,
-    charged: u64,
-}
-
 #[derive(Default)]
 struct Charged<'a> {
     by_site: BTreeMap<&'a str, u64>,
@@ -30,30 +23,56 @@ struct Charged<'a> {
     served: u64,
 }
 
-/// Moves what it can from the pooled accounts among `members` to the bidding ones.
-fn settle(accounts: &mut [Account], members: &[usize]) {
-    let (bids, pool): (Vec<usize>, Vec<usize>) = members.iter().partition(|&&at| accounts[at].entry.part == Part::Bid);
-    let open = |side: &[usize]| side.iter().map(|&at| accounts[at].open).collect::<Vec<u64>>();
-    let (offered, pooled) = (open(&bids), open(&pool));
-    let moved = total(offered.iter().copied()).min(total(pooled.iter().copied()));
-    for (&at, share) in bids.iter().zip(apportion(moved, &offered)) {
-        accounts[at].open = accounts[at].open.saturating_sub(share);
-        accounts[at].charged += share;
-    }
-    for (&at, share) in pool.iter().zip(apportion(moved, &pooled)) {
-        accounts[at].open = accounts[at].open.saturating_sub(share);
-    }
+/// Which accounts settle with which, in order: each the bidding ones and the pooled ones.
+pub struct Pools {
+    parts: Vec<Part>,
+    pools: Vec<[Vec<usize>; 2]>,
 }
 
-fn settle_by<'a, K: Ord>(accounts: &mut [Account<'a>], pool: impl Fn(&Entry<'a>) -> Option<K>) {
-    let mut pools: BTreeMap<K, Vec<usize>> = BTreeMap::new();
-    for (at, account) in accounts.iter().enumerate().filter(|(_, account)| account.entry.part != Part::Own) {
-        if let Some(key) = pool(&account.entry) {
-            pools.entry(key).or_default().push(at);
+fn pools_by<'a, K: Ord>(entries: &[Entry<'a>], pool: impl Fn(&Entry<'a>) -> Option<K>) -> Vec<[Vec<usize>; 2]> {
+    let mut pools: BTreeMap<K, [Vec<usize>; 2]> = BTreeMap::new();
+    for (at, entry) in entries.iter().enumerate().filter(|(_, entry)| entry.part != Part::Own) {
+        if let Some(key) = pool(entry) {
+            pools.entry(key).or_default()[usize::from(entry.part != Part::Bid)].push(at);
         }
     }
-    for members in pools.values() {
-        settle(accounts, members);
+    pools.into_values().filter(|sides| sides.iter().all(|side| !side.is_empty())).collect()
+}
+
+impl Pools {
+    /// Where both ends know the other's name, the pool is theirs alone. What is left of it joins the pool of the site
+    /// pair only if the other host folded some of its peers, and so may hold the rest.
+    pub fn of(entries: &[Entry]) -> Self {
+        let mut pools = pools_by(entries, |entry| match entry.far {
+            Far::Host(far) => Some(if entry.received { (far, entry.host) } else { (entry.host, far) }),
+            Far::Peer(_) => None,
+        });
+        let vague = entries.iter().filter(|entry| entry.part != Part::Own && matches!(entry.far, Far::Peer(_)));
+        let vague: BTreeSet<_> = vague.map(|entry| (entry.host, entry.sites)).collect();
+        pools.extend(pools_by(entries, |entry| match entry.far {
+            Far::Host(far) if !vague.contains(&(far, entry.sites)) => None,
+            _ => Some(entry.sites),
+        }));
+        Self { parts: entries.iter().map(|entry| entry.part).collect(), pools }
+    }
+
+    /// What each account is charged, given what each claimed.
+    pub fn charged(&self, claimed: &[u64]) -> Vec<u64> {
+        let mut open = claimed.to_vec();
+        for sides in &self.pools {
+            let sum = |side: &Vec<usize>| total(side.iter().map(|&at| open[at]));
+            let moved = sum(&sides[0]).min(sum(&sides[1]));
+            for side in sides.iter().filter(|_| moved > 0) {
+                if let [only] = side[..] {
+                    open[only] -= moved;
+                    continue;
+                }
+                let shares = apportion(moved, &side.iter().map(|&at| open[at]).collect::<Vec<_>>());
+                side.iter().zip(shares).for_each(|(&at, share)| open[at] = open[at].saturating_sub(share));
+            }
+        }
+        let each = self.parts.iter().zip(claimed).zip(open);
+        each.map(|((&part, claimed), open)| if part == Part::Bid { claimed - open } else { open }).collect()
     }
 }
 
@@ -66,32 +85,13 @@ fn describe(far: Far) -> Option<String> {
     }
 }
 
-/// One row for each owner on each host, largest first.
+/// One row for each owner on each host, largest first. No entry may come twice.
 pub fn charge<'a>(entries: impl Iterator<Item = (Entry<'a>, u64)>) -> Vec<ClaimRow> {
-    let mut sums: BTreeMap<Entry, u64> = BTreeMap::new();
-    for (entry, bytes) in entries.filter(|(_, bytes)| *bytes > 0) {
-        let sum = sums.entry(entry).or_default();
-        *sum = sum.saturating_add(bytes);
-    }
-    let mut accounts: Vec<_> = sums.into_iter().map(|(entry, open)| Account { entry, open, charged: 0 }).collect();
-
-    // Where both ends know the other's name, the pool is theirs alone. What is left of it joins the pool of the site
-    // pair only if the other host folded some of its peers, and so may hold the rest.
-    settle_by(&mut accounts, |entry| match entry.far {
-        Far::Host(far) => Some(if entry.received { (far, entry.host) } else { (entry.host, far) }),
-        Far::Peer(_) => None,
-    });
-    let vague = accounts.iter().map(|account| account.entry);
-    let vague = vague.filter(|entry| entry.part != Part::Own && matches!(entry.far, Far::Peer(_)));
-    let vague: BTreeSet<_> = vague.map(|entry| (entry.host, entry.sites)).collect();
-    settle_by(&mut accounts, |entry| match entry.far {
-        Far::Host(far) if !vague.contains(&(far, entry.sites)) => None,
-        _ => Some(entry.sites),
-    });
-
+    let mut accounts: Vec<(Entry, u64)> = entries.collect();
+    accounts.sort_unstable();
+    let (entries, claimed): (Vec<Entry>, Vec<u64>) = accounts.into_iter().unzip();
     let mut rows: BTreeMap<(&str, &Owner, bool), Charged> = BTreeMap::new();
-    for Account { entry, open, charged } in accounts {
-        let bytes = if entry.part == Part::Bid { charged } else { open };
+    for (entry, bytes) in entries.iter().zip(Pools::of(&entries).charged(&claimed)) {
         if bytes > 0 {
             let row = rows.entry((entry.host, entry.owner, entry.received)).or_default();
             let sum = row.by_peer.entry(describe(entry.far)).or_default();

@@ -9,36 +9,15 @@ use std::time::Duration;
 
 use crate::attendance::Absence;
 use crate::census::{Census, Far};
+use crate::entries::{Entries, Entry, Part};
 use crate::owner::{Kind, Owner, Role};
 use crate::report::{Claim, HostReport, InterfaceReport, Peer};
 use crate::routes::{Crosses, Way};
+use crate::spells::Spells;
 use crate::time::{Span, Time};
 use crate::topology::Port;
 use crate::traffic::{Fare, Framing, Rate, Traffic, total};
 use crate::translation::Translated;
-
-/// How a claim takes part in the books of one direction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Part {
-    /// Counted, and charged to its own owner.
-    Own,
-    /// Counted, but accepted from an agent: charged to the sender if one says that it opened the connection.
-    Pooled,
-    /// Not counted, since the receiver's agent counts it; it says who opened.
-    Bid,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Entry<'a> {
-    pub part: Part,
-    pub host: &'a str,
-    pub owner: &'a Owner,
-    pub received: bool,
-    pub role: Role,
-    pub far: Far<'a>,
-    /// The sending and the receiving site.
-    pub sites: (&'a str, &'a str),
-}
 
 /// How one claim's TCP fared on its way across.
 #[derive(Clone, Copy, Debug)]
@@ -52,9 +31,9 @@ pub struct Passage<'a> {
 /// The claims on one direction of a link, in the measuring port's framing.
 #[derive(Debug, Default)]
 pub struct Crossing<'a> {
-    pub entries: Vec<(Entry<'a>, Span, u64)>,
+    pub entries: Entries<'a>,
     /// The counted claims as the agents counted them.
-    pub raw: Vec<(Span, Traffic)>,
+    pub raw: BTreeMap<Span, Traffic>,
     pub passages: Vec<Passage<'a>>,
     /// Bytes that hosts on either side moved without knowing where to, or that late agents may yet claim.
     pub unplaced: Vec<(Span, u64)>,
@@ -63,7 +42,8 @@ pub struct Crossing<'a> {
     pub unsure: Vec<(Span, u64)>,
     /// The bytes of each pair of sites that has several paths and no route.
     pub unrouted: BTreeMap<(&'a str, &'a str), Vec<(Span, u64)>>,
-    /// The most that the hosts can have dropped: after the link and before their agents counted, and the reverse.
+    /// The most that hosts and the sites' switches can have dropped: after the link and before the receivers' agents
+    /// counted, and between the senders' agents and the link.
     pub dropped_by_receivers: Vec<(Span, u64)>,
     pub dropped_by_senders: Vec<(Span, u64)>,
     /// Bytes to or from addresses in no site, and bytes that bypassed the kernel. They excuse no gap, but may be it.
@@ -72,6 +52,8 @@ pub struct Crossing<'a> {
     /// The hosts on either side that reported, and those that owe reports.
     pub reporting: BTreeSet<&'a str>,
     pub absent: BTreeMap<&'a str, Vec<Absence>>,
+    /// When any of them did.
+    pub reported: Spells,
     /// The hooks that were not active, each with its hosts.
     pub blind: BTreeMap<&'a str, BTreeSet<&'a str>>,
     /// The longest that an agent took to read its counters.
@@ -79,14 +61,16 @@ pub struct Crossing<'a> {
 }
 
 impl<'a> Crossing<'a> {
-    /// Each counted claim's window and bytes.
-    pub fn counted(&self) -> impl Iterator<Item = (Span, u64)> {
-        self.entries.iter().filter(|(entry, ..)| entry.part != Part::Bid).map(|&(_, span, bytes)| (span, bytes))
+    /// The counted bytes of each window.
+    pub fn counted(&self) -> Vec<(Span, u64)> {
+        self.entries.by_window(|entry| entry.part != Part::Bid)
     }
 
     pub fn count(&mut self, entry: Entry<'a>, window: Span, traffic: Traffic, framing: Framing) {
-        self.entries.push((entry, window, framing.bytes(traffic)));
-        self.raw.extend((entry.part != Part::Bid).then_some((window, traffic)));
+        self.entries.push(entry, window, framing.bytes(traffic));
+        if entry.part != Part::Bid {
+            *self.raw.entry(window).or_default() += traffic;
+        }
     }
 
     fn note_fare(&mut self, entry: Entry<'a>, window: Span, claim: &Claim) {
@@ -119,6 +103,7 @@ impl<'a> Crossing<'a> {
 
     fn note_report(&mut self, host: &'a str, report: &'a HostReport, asked: Span) {
         self.lag = self.lag.max(report.lag);
+        self.reported.add(report.span);
         if report.span.overlap(asked).is_some() {
             self.reporting.insert(host);
             for hook in &report.blind {
@@ -146,6 +131,31 @@ pub struct Scope {
     pub asked: Span,
     pub framing: Framing,
     pub line_rate: Rate,
+    /// Reports that do not reach into `asked` are passed over.
+    pub strict: bool,
+    /// On a host's link, who moved the bytes is not wanted: only whether somebody is known to have.
+    pub nameless: bool,
+}
+
+/// One entry for all that has a name, and one for the rest.
+fn count_nameless<'a>(
+    crossing: &mut Crossing<'a>,
+    (host, received): (&'a str, bool),
+    report: &'a HostReport,
+    interface: &InterfaceReport,
+    framing: Framing,
+) {
+    let mut sums: [Option<(&Owner, Traffic)>; 2] = [None; 2];
+    for claim in &interface.claims {
+        let owner = &report.owners[claim.owner];
+        let (_, sum) = sums[usize::from(owner.is_named())].get_or_insert((owner, Traffic::default()));
+        *sum += if received { claim.rx } else { claim.tx };
+    }
+    for (owner, traffic) in sums.into_iter().flatten() {
+        let (role, far) = (Role::Unknown, Far::Peer(&Peer::Unknown));
+        let entry = Entry { part: Part::Own, host, owner, received, role, far, sites: ("", "") };
+        crossing.count(entry, report.span, traffic, framing);
+    }
 }
 
 /// A host's link carries everything on its interface.
@@ -157,6 +167,10 @@ pub fn on_host_link<'a>(census: &Census<'a>, ports: &[&Port], received: bool, sc
             for interface in report.interfaces.iter().filter(|own| ports.iter().any(|port| port.name == own.name)) {
                 crossing.note_report(host, report, scope.asked);
                 crossing.note_drops(report, &interface.name, received);
+                if scope.nameless {
+                    count_nameless(&mut crossing, (host, received), report, interface, scope.framing);
+                    continue;
+                }
                 for claim in &interface.claims {
                     let (owner, far) = (&report.owners[claim.owner], census.place(&claim.peer, report.span).1);
                     let entry =
@@ -178,7 +192,8 @@ pub fn between<'a>(census: &Census<'a>, way: &Way, scope: Scope) -> Crossing<'a>
     let is_involved = |site: &&str| way.sends(site) || way.receives(site);
     for (&host, absences) in &census.absences {
         let mut involved = false;
-        for report in census.books.reports(host) {
+        for report in census.books.reports(host).filter(|one| !scope.strict || one.span.overlap(scope.asked).is_some())
+        {
             for interface in &report.interfaces {
                 if let Some(site) = census.site(host, &interface.name, &interface.addresses).filter(is_involved) {
                     walk.crossing.note_report(host, report, scope.asked);

@@ -7,11 +7,12 @@ use crate::books::Books;
 use crate::explanation::Occupant;
 use crate::measure::Meter;
 use crate::ports::Field;
-use crate::report::Peer;
+use crate::report::{HostReport, Peer};
 use crate::series::{Grid, Series};
 use crate::time::Span;
 use crate::topology::discovery::Names;
 use crate::topology::{End, Link, Port, PortRole};
+use crate::traffic::Traffic;
 
 pub struct Edge<'a> {
     pub port: Port,
@@ -23,7 +24,12 @@ pub struct Edge<'a> {
     agent: Option<(&'a str, Option<&'a str>)>,
 }
 
-fn edge<'a>(books: &'a Books, [switches, hosts]: &[Names<'a>; 2], port: Port) -> Option<Edge<'a>> {
+fn edge<'a>(
+    books: &'a Books,
+    switches: &Names<'a>,
+    hosts: impl Fn(&str) -> Option<&'a str>,
+    port: Port,
+) -> Option<Edge<'a>> {
     let topology = books.topology;
     let (declared, link, labels) = (topology.ports.get(&port), topology.link_at(&port), books.labels(&port));
     let neighbour = labels.and_then(|labels| labels.neighbour.as_deref());
@@ -35,8 +41,8 @@ fn edge<'a>(books: &'a Books, [switches, hosts]: &[Names<'a>; 2], port: Port) ->
         _ => {}
     }
     let cabled = link.and_then(Link::host).map(|end| (end.device.as_str(), Some(end.name.as_str())));
-    let heard = neighbour.and_then(|name| hosts.find(name)).map(|host| (host, None));
-    let agent = cabled.or(heard).filter(|(host, _)| books.reports(host).next().is_some());
+    let agent = cabled.or_else(|| Some((hosts(neighbour?)?, None)));
+    let agent = agent.filter(|(host, _)| books.reports(host).next().is_some() || books.elsewhere.contains(*host));
     let beyond = link.and_then(|link| {
         link.ends.iter().find_map(|end| if let End::Site(site) = end { Some(site.as_str()) } else { None })
     });
@@ -65,8 +71,10 @@ fn edge<'a>(books: &'a Books, [switches, hosts]: &[Names<'a>; 2], port: Port) ->
 pub fn edges<'a>(books: &'a Books, wanted: impl Fn(&str) -> bool) -> Vec<Edge<'a>> {
     let switches = books.topology.switches.iter().filter(|(_, switch)| wanted(&switch.site));
     let ports = switches.flat_map(|(name, _)| books.distinct_ports(name));
-    let names = [Names::of(books.topology.switches.keys().map(String::as_str)), Names::of(books.hosts())];
-    ports.filter_map(|port| edge(books, &names, port)).collect()
+    let switches = Names::of(books.topology.switches.keys().map(String::as_str));
+    let elsewhere = books.elsewhere.iter().map(String::as_str).filter(|host| !books.hosts.contains_key(*host));
+    let hosts = std::cell::LazyCell::new(|| Names::of(books.hosts().chain(elsewhere)));
+    ports.filter_map(|port| edge(books, &switches, |name| hosts.find(name), port)).collect()
 }
 
 /// Hands over what agents claim of each edge's traffic, `inbound` to the switch or out of it: the edge's place in
@@ -92,22 +100,27 @@ pub fn claimed(books: &Books, edges: &[Edge], inbound: bool, mut each: impl FnMu
             }
         }
     }
-    for report in books.hosts().filter(|_| !appliances.is_empty()).flat_map(|host| books.reports(host)) {
-        for claim in report.interfaces.iter().flat_map(|interface| &interface.claims) {
-            let ports = match claim.peer {
-                Peer::Address(address) => appliances.get(&address),
-                Peer::Folded { prefix, .. } if prefix.prefix_len() == prefix.max_prefix_len() => {
-                    appliances.get(&prefix.addr())
-                }
-                _ => None,
-            };
-            // An appliance on several ports is taken to use them evenly.
-            for &place in ports.into_iter().flatten() {
-                let bytes = edges[place].meter.habits.framing.bytes(if inbound { claim.rx } else { claim.tx });
-                each(place, report.span, bytes / ports.map_or(1, Vec::len) as u64);
-            }
+    let at_hand = books.hosts().filter(|_| !appliances.is_empty()).flat_map(|host| books.reports(host));
+    for (address, window, [rx, tx]) in at_hand.flat_map(by_address).chain(books.digested.with_appliances()) {
+        let ports = appliances.get(&address);
+        // An appliance on several ports is taken to use them evenly.
+        for &place in ports.into_iter().flatten() {
+            let bytes = edges[place].meter.habits.framing.bytes(if inbound { rx } else { tx });
+            each(place, window, bytes / ports.map_or(1, Vec::len) as u64);
         }
     }
+}
+
+/// What a host received from and sent to each single address.
+pub fn by_address(report: &HostReport) -> impl Iterator<Item = (IpAddr, Span, [Traffic; 2])> {
+    report.interfaces.iter().flat_map(|interface| &interface.claims).filter_map(|claim| {
+        let address = match claim.peer {
+            Peer::Address(address) => address,
+            Peer::Folded { prefix, .. } if prefix.prefix_len() == prefix.max_prefix_len() => prefix.addr(),
+            _ => return None,
+        };
+        Some((address, report.span, [claim.rx, claim.tx]))
+    })
 }
 
 /// Each edge's counter less what agents claim of it, step by step.

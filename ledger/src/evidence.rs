@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use crate::balance::Evidence;
 use crate::books::Books;
-use crate::crossing::{Crossing, Part};
+use crate::crossing::Crossing;
+use crate::entries::Part;
 use crate::envelope::Envelope;
 use crate::measure::{Measurement, Meter};
 use crate::ports::Field;
-use crate::routes::Way;
 use crate::time::Span;
 use crate::topology::{Bundle, End, PortRole};
 use crate::traffic::Rate;
@@ -17,7 +17,7 @@ use crate::traffic::Rate;
 const CHATTER: Rate = Rate(50_000);
 
 /// The most bytes that the switches in `sites` can have dropped, other than at `bundle`.
-fn dropped_within(books: &Books, sites: &BTreeSet<String>, bundle: &Bundle) -> Vec<(Span, u64)> {
+pub fn dropped_within(books: &Books, sites: &BTreeSet<String>, bundle: &Bundle) -> Vec<(Span, u64)> {
     let mut dropped = Vec::new();
     for (name, _) in books.topology.switches.iter().filter(|(_, switch)| sites.contains(&switch.site)) {
         for port in books.distinct_ports(name) {
@@ -40,7 +40,7 @@ pub struct Drops {
 }
 
 impl Drops {
-    pub fn around(books: &Books, bundle: &Bundle, from: usize, way: Option<&Way>, crossing: &Crossing) -> Self {
+    pub fn around(books: &Books, bundle: &Bundle, from: usize, crossing: &Crossing) -> Self {
         let (before, after) = (crossing.dropped_by_senders.clone(), crossing.dropped_by_receivers.clone());
         let mut drops = Self { before, after, damaged: Vec::new() };
         for link in &bundle.members {
@@ -48,10 +48,6 @@ impl Drops {
             drops.before.extend(sender.dropped(&[Field::OutDiscards, Field::OutErrors]));
             drops.after.extend(receiver.dropped(&[Field::InDiscards]));
             drops.damaged.extend(receiver.dropped(&[Field::InErrors]));
-        }
-        if let Some(way) = way {
-            drops.before.extend(dropped_within(books, &way.senders, bundle));
-            drops.after.extend(dropped_within(books, &way.receivers, bundle));
         }
         drops
     }
@@ -71,9 +67,9 @@ pub fn evidence(
     capacity: Option<u64>,
 ) -> Evidence {
     // A drop after the link hides bytes only from a receiver's agent, and one before it only misleads a sender's.
-    let counted = crossing.entries.iter().filter(|(entry, ..)| entry.part != Part::Bid);
+    let counted = crossing.entries.accounts.all.iter().filter(|entry| entry.part != Part::Bid);
     let [by_receivers, by_senders] =
-        [true, false].map(|received| counted.clone().any(|(entry, ..)| entry.received == received));
+        [true, false].map(|received| counted.clone().any(|entry| entry.received == received));
     let at_the_receiver = seen.parts.iter().any(|part| !part.sending);
     let after = drops.after.iter().chain(&drops.damaged).filter(|_| by_receivers);
     let before = drops.before.iter().chain(drops.damaged.iter().filter(|_| at_the_receiver)).filter(|_| by_senders);

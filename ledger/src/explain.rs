@@ -9,6 +9,7 @@ use crate::census::Census;
 use crate::charge::shorten;
 use crate::condition::Load;
 use crate::crossing::{self, Crossing, Scope};
+use crate::evidence::dropped_within;
 use crate::explanation::{ClaimRow, Condition, Direction, Explanation, Verdict};
 use crate::grouping::{Grouping, Key, Teams, group};
 use crate::judging::Judge;
@@ -40,21 +41,31 @@ pub struct Options {
     /// Leave out all that compares the span with another time: suspects, the squeezed and usual rates.
     pub brief: bool,
     pub working: bool,
+    /// On a host's link, list no claims, which is several times quicker.
+    pub nameless: bool,
     /// Each direction at the same time on earlier days.
     pub days: [Vec<Past>; 2],
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { rows: 50, by: None, teams: Teams::new(), brief: false, working: false, days: Default::default() }
+        Self {
+            rows: 50,
+            by: None,
+            teams: Teams::new(),
+            brief: false,
+            working: false,
+            nameless: false,
+            days: Default::default(),
+        }
     }
 }
 
 /// Answers for any number of links over one span.
 pub struct Explainer<'a> {
-    books: &'a Books<'a>,
+    pub(crate) books: &'a Books<'a>,
     census: Census<'a>,
-    map: Map<'a>,
+    pub(crate) map: Map<'a>,
     appliances: BTreeMap<IpAddr, &'a str>,
     pub(crate) asked: Span,
 }
@@ -105,31 +116,38 @@ impl<'a> Explainer<'a> {
         }
     }
 
-    pub(crate) fn claims(
-        &self,
-        bundle: &Bundle,
-        from: usize,
-        seen: Option<&Measurement>,
-    ) -> Result<Claims<'a>, NoRoute> {
-        let scope = Scope {
+    pub(crate) fn scope(&self, seen: Option<&Measurement>) -> Scope {
+        Scope {
             asked: seen.map_or(self.asked, Measurement::span),
             framing: seen.map_or(Habits::LINUX, Measurement::habits).framing,
             line_rate: seen.map_or(Habits::LINUX.ceiling(None), Measurement::ceiling),
-        };
-        let ports: Vec<&Port> = bundle.members.iter().filter_map(Link::host).collect();
+            strict: false,
+            nameless: false,
+        }
+    }
+
+    pub(crate) fn claims(&self, bundle: &Bundle, from: usize, scope: Scope) -> Result<Claims<'a>, NoRoute> {
+        let (books, ports): (_, Vec<&Port>) = (self.books, bundle.members.iter().filter_map(Link::host).collect());
         if !ports.is_empty() {
             let received = !matches!(bundle.members[0].ends[from], End::Host(_));
             return Ok((crossing::on_host_link(&self.census, &ports, received, scope), None));
         }
-        let way = self.map.way(self.books.topology, bundle, from)?;
-        Ok((crossing::between(&self.census, &way, scope), Some(way)))
+        let way = self.map.way(books.topology, bundle, from)?;
+        if let Some(crossing) = books.digested.crossing(books.topology, bundle, from, scope) {
+            return Ok((crossing, Some(way)));
+        }
+        let mut crossing = crossing::between(&self.census, &way, scope);
+        crossing.dropped_by_senders.extend(dropped_within(books, &way.senders, bundle));
+        crossing.dropped_by_receivers.extend(dropped_within(books, &way.receivers, bundle));
+        Ok((crossing, Some(way)))
     }
 
     pub(crate) fn direction(&self, bundle: &Bundle, from: usize, options: &Options) -> (Direction, Crossing<'a>) {
         let (books, ends) = (self.books, [from, 1 - from].map(|end| &bundle.members[0].ends[end]));
         let measurement = Measurement::take(books, &bundle.members, from, self.asked);
         let (seen, span) = (measurement.as_ref(), measurement.as_ref().map_or(self.asked, Measurement::span));
-        let ((crossing, way), no_route) = match self.claims(bundle, from, seen) {
+        let scope = Scope { nameless: options.nameless && bundle.is_a_hosts(), ..self.scope(seen) };
+        let ((crossing, way), no_route) = match self.claims(bundle, from, scope) {
             Ok(claims) => (claims, None),
             Err(reason) => (Claims::default(), Some(reason)),
         };
@@ -160,7 +178,7 @@ impl<'a> Explainer<'a> {
             ..Direction::default()
         };
         weigh(books, bundle, from, seen, &mut direction);
-        let mut claims = group(each, options.by, &options.teams);
+        let mut claims = if scope.nameless { Vec::new() } else { group(each, options.by, &options.teams) };
         let Some(seen) = seen else {
             direction.reason = why_unmeasured(books, bundle, from, self.asked);
             direction.claims = claims.into_iter().map(|(_, row)| row).collect();
@@ -188,12 +206,7 @@ impl<'a> Explainer<'a> {
         let (books, window, Judge { bundle, from, crossing, .. }) = (self.books, self.books.timing.window, *judge);
         let span = judge.seen.span();
         // Before any agent reported, everything would look unclaimed and everyone new.
-        let first_report = crossing
-            .reporting
-            .iter()
-            .filter_map(|host| books.reports(host).next())
-            .map(|report| report.span.start)
-            .min();
+        let first_report = crossing.reported.spans().first().map(|span| span.start);
         let history = Span::new((span.start - HISTORY).max(first_report.unwrap_or_default()).min(span.start), span.end);
         let lost = direction.transit.is_some_and(|transit| transit.lost_bytes > 0);
         let whole_time =
@@ -201,7 +214,7 @@ impl<'a> Explainer<'a> {
         let history = Span::new(history.start.max(whole_time.span().start), history.end);
         let unclaimed = |grid: &Grid| {
             let mut series = grid.of_counter(&whole_time.context);
-            crossing.counted().for_each(|(window, bytes)| grid.subtract(&mut series, window, bytes));
+            crossing.counted().into_iter().for_each(|(window, bytes)| grid.subtract(&mut series, window, bytes));
             series
         };
         if let Some(way) = judge.way.filter(|_| direction.verdict == Verdict::Gap && direction.suggestion.is_none()) {
@@ -213,7 +226,7 @@ impl<'a> Explainer<'a> {
                 240,
             );
             let crossing_of =
-                |link: &Link, from| Some(self.claims(&books.topology.bundle_of(link), from, None).ok()?.0);
+                |link: &Link, from| Some(self.claims(&books.topology.bundle_of(link), from, self.scope(None)).ok()?.0);
             let gap_bytes = direction.unclaimed_bytes.unwrap_or(0).max(0).unsigned_abs();
             direction.suspects = Trace {
                 books,
@@ -226,6 +239,7 @@ impl<'a> Explainer<'a> {
                 crossing_of: &crossing_of,
             }
             .suspects();
+            books.digested.qualify(direction);
         }
         let grid = Grid::over(history, window, window, 240);
         let mut calm = 0..grid.place(span.start);
@@ -242,7 +256,7 @@ impl<'a> Explainer<'a> {
             }
         }
         let (before, measured) = (grid.span(calm.clone()), mean(&grid.of_counter(&whole_time.context)[calm.clone()]));
-        let then = (calm.len() >= 2 && !measured.is_nan()).then(|| rows.grouped(before))?;
+        let then = (calm.len() >= 2 && !measured.is_nan()).then(|| rows.volumes(before))?;
         Some(Past::of(Rate(whole(measured * 8.0)), then.iter().map(|(_, row)| row), before.duration(), rows.by))
     }
 

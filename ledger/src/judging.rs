@@ -2,7 +2,8 @@
 
 use crate::balance::Balance;
 use crate::books::Books;
-use crate::crossing::{Crossing, Part};
+use crate::crossing::Crossing;
+use crate::entries::Part;
 use crate::evidence::{Drops, evidence, tolerance};
 use crate::explanation::{ClaimRow, Direction, Proof, Suggestion, Verdict};
 use crate::measure::Measurement;
@@ -61,8 +62,8 @@ impl Judge<'_> {
     /// The row for what was lost on the way and that no sender has claimed.
     fn lost_row(&self, direction: &Direction) -> Option<ClaimRow> {
         let lost = direction.transit.filter(|_| self.seen.parts.iter().all(|part| part.sending))?.lost_bytes;
-        let by_senders = self.crossing.entries.iter().filter(|(entry, ..)| entry.part == Part::Own && !entry.received);
-        let by_senders = total(by_senders.map(|&(_, window, bytes)| self.seen.share(window, bytes)));
+        let by_senders = self.crossing.entries.by_window(|entry| entry.part == Part::Own && !entry.received);
+        let by_senders = total(by_senders.into_iter().map(|(window, bytes)| self.seen.share(window, bytes)));
         let bytes = scale(lost, self.seen.bytes().saturating_sub(by_senders), self.seen.bytes());
         (bytes > 0).then(|| ClaimRow { owner: Owner::of_kind(Kind::LostInTransit), bytes, ..ClaimRow::default() })
     }
@@ -110,7 +111,7 @@ impl Judge<'_> {
             self.without_an_agent(direction);
             return None;
         };
-        let drops = Drops::around(self.books, self.bundle, self.from, self.way, self.crossing);
+        let drops = Drops::around(self.books, self.bundle, self.from, self.crossing);
         let evidence = evidence(self.books, seen, self.crossing, &drops, capacity);
         let mut balance = evidence.balance(&seen.stretches);
         let (lost, near_gap) = (self.lost_row(direction), balance.certain_gap);
@@ -154,7 +155,7 @@ impl Judge<'_> {
         };
 
         let mut agents = Traffic::default();
-        for &(window, raw) in self.crossing.raw.iter().filter(|(window, _)| window.overlap(seen.span()).is_some()) {
+        for (&window, raw) in self.crossing.raw.iter().filter(|(window, _)| window.overlap(seen.span()).is_some()) {
             let [bytes, frames, padding] =
                 [raw.bytes, raw.frames, raw.padding].map(|amount| seen.share(window, amount));
             agents += Traffic { bytes, frames, padding };

@@ -28,7 +28,7 @@ pub enum Kind {
 }
 
 /// Which end of a connection a socket was.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Role {
     #[default]
     Unknown,

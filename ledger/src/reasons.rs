@@ -95,11 +95,11 @@ pub fn not_seen(crossing: &Crossing, share: impl Fn(Span, u64) -> u64) -> Vec<St
         }
     }
     let mut by_host: std::collections::BTreeMap<&str, [u64; 2]> = Default::default();
-    for (entry, window, bytes) in &crossing.entries {
+    for (entry, bytes) in crossing.entries.by_account(&share) {
         let is_traced = entry.owner.through.as_deref() == Some(crate::owner::NFS);
         if is_traced || entry.owner.is_kernel_nfs() {
             let sum = &mut by_host.entry(entry.host).or_default()[usize::from(is_traced)];
-            *sum = sum.saturating_add(share(*window, *bytes));
+            *sum = sum.saturating_add(bytes);
         }
     }
     // A mount that is idle still says a few words.

@@ -14,7 +14,7 @@ use crate::traffic::{Fare, Traffic};
 use crate::vitals::{Facts, Vitals};
 
 /// The other end of some traffic.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Peer {
     /// Not IP, so it never left the local segment.
     #[default]

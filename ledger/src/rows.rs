@@ -2,16 +2,19 @@
 
 use std::collections::BTreeMap;
 
+use foldhash::HashMap;
+
 use crate::census::Far;
-use crate::charge::charge;
+use crate::charge::{Pools, charge};
 use crate::crossing::Crossing;
+use crate::entries::Entries;
 use crate::explanation::ClaimRow;
 use crate::grouping::{Grouping, Key, Teams, group};
 use crate::measure::share_within;
 use crate::owner::Owner;
-use crate::series::{Grid, Series};
+use crate::series::{Grid, Series, whole};
 use crate::time::Span;
-use crate::traffic::Fare;
+use crate::traffic::{Fare, total};
 
 #[derive(Clone, Copy)]
 pub struct Rows<'a> {
@@ -32,7 +35,7 @@ impl Rows<'_> {
     /// Only a sender knows what it had to send again, so a row that received takes that from its peers' agents.
     fn add_fares(&self, rows: &mut [ClaimRow], span: Span) {
         let (mut own, mut between) =
-            (BTreeMap::<(&str, &Owner, bool), Sum>::new(), BTreeMap::<(&str, &str), Sum>::new());
+            (HashMap::<(&str, &Owner, bool), Sum>::default(), HashMap::<(&str, &str), Sum>::default());
         for passage in self.crossing.passages.iter().filter(|passage| share_within(span, passage.window, 100) >= 50) {
             let (entry, sum) = (passage.entry, (passage.fare, passage.frames));
             add(own.entry((entry.host, entry.owner, entry.received)).or_default(), sum);
@@ -56,8 +59,7 @@ impl Rows<'_> {
 
     /// One for each owner and host. `share` says how much of a window's bytes fall within `span`.
     pub fn each(&self, span: Span, share: impl Fn(Span, u64) -> u64) -> Vec<ClaimRow> {
-        let within = self.crossing.entries.iter().filter(|(_, window, _)| window.overlap(span).is_some());
-        let mut rows = charge(within.map(|&(entry, window, bytes)| (entry, share(window, bytes))));
+        let mut rows = charge(self.crossing.entries.by_account(share));
         self.add_fares(&mut rows, span);
         rows
     }
@@ -66,20 +68,36 @@ impl Rows<'_> {
         group(self.each(span, |window, bytes| share_within(span, window, bytes)), self.by, self.teams)
     }
 
+    /// The same without how their TCP fared, which is much of the work.
+    pub fn volumes(&self, span: Span) -> Vec<(Key, ClaimRow)> {
+        let rows = charge(self.crossing.entries.by_account(|window, bytes| share_within(span, window, bytes)));
+        group(rows, self.by, self.teams)
+    }
+
     /// Each group's rate, step by step.
     pub fn series(&self, grid: &Grid) -> BTreeMap<Key, Series> {
-        let mut steps = vec![Vec::new(); grid.len];
-        for &(entry, window, bytes) in &self.crossing.entries {
-            grid.shares(window)
-                .for_each(|(step, share)| steps[step].push((entry, crate::series::whole(share * bytes as f64))));
-        }
-        let mut all: BTreeMap<Key, Series> = BTreeMap::new();
-        for (step, entries) in steps.into_iter().enumerate() {
-            for (key, row) in group(charge(entries.into_iter()), self.by, self.teams) {
-                all.entry(key).or_insert_with(|| vec![0.0; grid.len])[step] =
-                    row.bytes as f64 / grid.step.as_secs_f64();
+        let Entries { accounts, windows, amounts } = &self.crossing.entries;
+        let shares: Vec<Vec<(usize, f64)>> = windows.all.iter().map(|&window| grid.shares(window).collect()).collect();
+        let mut steps = vec![vec![0u64; accounts.all.len()]; grid.len];
+        for &(account, window, bytes) in amounts {
+            for &(step, share) in &shares[window] {
+                steps[step][account] = steps[step][account].saturating_add(whole(share * bytes as f64));
             }
         }
-        all
+        let (pools, mut groups) = (Pools::of(&accounts.all), BTreeMap::<Key, Vec<usize>>::new());
+        for (account, entry) in accounts.all.iter().enumerate() {
+            let team = entry.owner.user.as_ref().and_then(|user| self.teams.get(user)).cloned();
+            let (owner, host) = (entry.owner.clone(), Some(entry.host.into()));
+            let row = ClaimRow { owner, host, received: entry.received, team, ..ClaimRow::default() };
+            groups.entry(Key::of(&row, self.by)).or_default().push(account);
+        }
+        steps.iter_mut().for_each(|claimed| *claimed = pools.charged(claimed));
+        let rates = |members: Vec<usize>| -> Series {
+            let rate =
+                |charged: &Vec<u64>| total(members.iter().map(|&at| charged[at])) as f64 / grid.step.as_secs_f64();
+            steps.iter().map(rate).collect()
+        };
+        let all = groups.into_iter().map(|(key, members)| (key, rates(members)));
+        all.filter(|(_, series)| series.iter().any(|&rate| rate > 0.0)).collect()
     }
 }

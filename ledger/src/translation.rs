@@ -6,7 +6,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::crossing::{Crossing, Entry, Part};
+use crate::crossing::Crossing;
+use crate::entries::{Entry, Part};
 use crate::owner::Role;
 use crate::time::Span;
 use crate::traffic::{Framing, Traffic, scale, total};

@@ -19,9 +19,15 @@ use tracing::Level;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
+/// Unpacking reports is mostly small allocations, which this does faster than glibc, and it gives memory back.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[tokio::main]
 async fn main() -> ExitCode {
     let cli = cli::Cli::parse();
+    // Each connection has buffers that it never touches, which huge pages would make resident.
+    nix::sys::prctl::set_thp_disable(true).ok();
     let own = if cli.verbose { Level::DEBUG } else { Level::INFO };
     let levels = Targets::new().with_default(Level::ERROR).with_targets([("reconcile", own), ("switch_clients", own)]);
     // Its failures are told with the switch's name and the fix.

@@ -2,6 +2,7 @@
 
 pub mod diagnosis;
 pub mod layout;
+pub mod manual;
 pub mod units;
 
 use std::io::{self, ErrorKind, Write};

@@ -3,7 +3,7 @@
 import { json, launch, open, visit } from "../tests/browser.js";
 
 const RUNS = 5;
-const finding = json("findings").findings[0];
+const finding = json("findings").findings.find(({ kind }) => kind === "gap");
 const PAGES = {
   Now: ["/", "main svg text", "main [aria-busy=false] h2"],
   Links: ["/links", "tbody tr:nth-child(50)"],
@@ -14,7 +14,7 @@ const PAGES = {
   Hosts: ["/hosts", "tbody tr:nth-child(50)"],
   Host: ["/hosts/host-7", ".lead", "main svg"],
   Job: ["/who/job:800001", "tbody tr:nth-child(10) svg"],
-  "Program on all hosts": ["/who/program:train", "tbody tr:nth-child(50)"],
+  "Program on all hosts": ["/who/program:filed", "tbody tr:nth-child(50)"],
   Reports: ["/reports", "main h2"],
   "A day's report": ["/reports/range?range=24h", "tbody tr"],
   Sources: ["/sources", "[aria-label=Agents] tbody tr:nth-child(50)"],

@@ -16,6 +16,7 @@
   import Now from "./pages/Now.svelte";
   import Report from "./pages/Report.svelte";
   import Reports from "./pages/Reports.svelte";
+  import SignIn from "./pages/SignIn.svelte";
   import Sources from "./pages/Sources.svelte";
   import Who from "./pages/Who.svelte";
   import Header from "./shell/Header.svelte";
@@ -56,6 +57,8 @@
     () => true,
   );
 
+  const isLocked = $derived(overview.error?.status === 401);
+
   $effect.pre(() => {
     document.documentElement.dataset.theme = shell.theme;
   });
@@ -86,10 +89,12 @@
 <svelte:window onpopstate={place.read} onclick={follow} />
 <svelte:head><title>{plain(name) || section || "now"} · Reconcile</title></svelte:head>
 
-<Header {section} lost={Boolean(overview.error)} skip={() => main?.focus()} />
+<Header {section} lost={Boolean(overview.error) && !isLocked} skip={() => main?.focus()} />
 <main bind:this={main} tabindex="-1">
   {#key `${section}/${name}`}
-    {#if place.mistake}
+    {#if isLocked}
+      <SignIn />
+    {:else if place.mistake}
       <Lost />
     {:else if name && Named}
       <Named {name} />

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use ledger::books::KnownInterface;
+use ledger::digest::sieve::Codec;
 use ledger::fold::MAX_CLAIMS;
 use ledger::owner::{Kind, Owner, Role};
 use ledger::ports::{Field, latest};
@@ -215,6 +216,8 @@ pub fn unpack(packed: &[u8]) -> Result<HostReport, Error> {
         mounts: report.mounts.iter().take(MAX_MOUNTS).map(decode_mount).collect(),
     })
 }
+
+pub const CODEC: Codec = Codec { pack, unpack: |packed| unpack(packed).ok() };
 
 /// The interfaces of `report` without their traffic, so the bytes change only when the host does.
 pub fn pack_interfaces(report: &HostReport) -> Vec<u8> {

@@ -3,9 +3,10 @@
 //! A *packed* report is one byte, [`FORMAT`], followed by its protobuf message. The spool, the upload and the
 //! database all hold those same bytes, so fields from a newer agent survive an older server.
 
-mod addresses;
+pub mod addresses;
 pub mod host;
 pub mod map;
+pub mod secret;
 pub mod service;
 pub mod switch;
 pub mod vitals;
@@ -21,6 +22,8 @@ pub const FORMAT: u8 = 1;
 /// The largest upload, and so the largest report, in bytes.
 pub const MAX_UPLOAD: usize = 4 << 20;
 pub const MAX_REPORTS_PER_UPLOAD: usize = 256;
+/// An upload of more reports than this is from a backlog, and gives way to the others.
+pub const FRESH_REPORTS: usize = 2;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -42,6 +45,11 @@ pub fn unpack<M: Message + Default>(packed: &[u8]) -> Result<M, Error> {
         Some((&format, _)) => Err(Error::Format(format)),
         None => Err(Error::Invalid("it is empty")),
     }
+}
+
+/// The time that a packed report of either kind covers, without unpacking the rest.
+pub fn span_of(packed: &[u8]) -> Result<ledger::time::Span, Error> {
+    unpack(packed).map(|proto::Head { start, duration }| switch::decode_span(start, duration))
 }
 
 /// Why `name` cannot be that of a host, switch or site, if it cannot.

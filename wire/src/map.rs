@@ -29,6 +29,11 @@ pub fn encode(map: &PeerMap, window: Duration) -> proto::PeerMap {
     proto::PeerMap { version: hasher.finish().max(1), ..map }
 }
 
+/// As it is in an `UploadReply`.
+pub fn unpack(bytes: &[u8]) -> Result<proto::PeerMap, Error> {
+    Ok(proto::PeerMap::decode(bytes)?)
+}
+
 pub fn decode(map: &proto::PeerMap) -> Result<(PeerMap, Duration), Error> {
     let window = Duration::from_millis(map.window_ms.into());
     if !(Duration::from_secs(1)..=MAX_WINDOW).contains(&window) {

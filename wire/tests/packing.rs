@@ -10,6 +10,7 @@ use ledger::traffic::Traffic;
 use ledger::vitals::*;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use prost::Message;
 use wire::proto;
 
 const SPAN: Span = Span::new(Time::from_secs(1_800_000_000), Time::from_secs(1_800_000_010));
@@ -115,6 +116,17 @@ fn a_maps_version_changes_with_its_contents() {
     let encoded = wire::map::encode(&map, window);
     assert_ne!(encoded.version, wire::map::encode(&map, window * 2).version);
     assert_eq!(wire::map::decode(&encoded).unwrap(), (map, window));
+}
+
+#[test]
+fn an_upload_and_its_reply_in_format_1_still_open() {
+    let request =
+        proto::UploadRequest::decode(&include_bytes!("../../fixtures/format-1/upload-request.bin")[..]).unwrap();
+    assert_eq!((request.host.as_str(), wire::host::unpack(&request.reports[0]).unwrap()), ("gpu-17", report()));
+    assert_eq!(request.status.map(|status| (status.spooled_reports, status.holes[0].reports)), Some((3, 6)));
+    let reply = proto::UploadReply::decode(&include_bytes!("../../fixtures/format-1/upload-reply.bin")[..]).unwrap();
+    let (map, window) = wire::map::decode(&wire::map::unpack(&reply.map.unwrap()).unwrap()).unwrap();
+    assert_eq!((map.agents.len(), window.as_secs(), reply.refused[0].index, reply.renew), (1, 10, 1, true));
 }
 
 proptest! {

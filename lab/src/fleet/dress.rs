@@ -31,13 +31,16 @@ pub fn healthy(image: &'static str) -> impl FnMut(&mut HostReport) {
     let mut count = counted();
     move |report| {
         count(report);
-        let known = Signal::ALL.iter().copied().filter(|&signal| signal <= Signal::PauseSent).collect();
-        let nic = Nic { name: "eth0".into(), driver: "mlx5_core".into(), mapped: true, known, ..Nic::default() };
-        let (watched, seen) = (vec![report.span], Source::ALL.iter().copied().collect());
-        report.vitals = Vitals { watched, seen, cores: 64, nics: vec![nic], ..Vitals::default() };
-        let facts = [("data", "simulated"), ("image", image), ("kernel", "6.12.9"), ("driver", "mlx5_core")];
-        report
-            .facts
-            .extend(facts.iter().filter(|_| report.sequence == 0).map(|&(key, value)| (key.into(), value.into())));
+        well(report, image);
     }
+}
+
+/// Its vitals, and in a run's first report its facts.
+pub fn well(report: &mut HostReport, image: &str) {
+    let known = Signal::ALL.iter().copied().filter(|&signal| signal <= Signal::PauseSent).collect();
+    let nic = Nic { name: "eth0".into(), driver: "mlx5_core".into(), mapped: true, known, ..Nic::default() };
+    let (watched, seen) = (vec![report.span], Source::ALL.iter().copied().collect());
+    report.vitals = Vitals { watched, seen, cores: 64, nics: vec![nic], ..Vitals::default() };
+    let facts = [("data", "simulated"), ("image", image), ("kernel", "6.12.9"), ("driver", "mlx5_core")];
+    report.facts.extend(facts.iter().filter(|_| report.sequence == 0).map(|&(key, value)| (key.into(), value.into())));
 }

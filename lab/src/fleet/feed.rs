@@ -120,9 +120,7 @@ impl<'a> Feeder<'a> {
             pause(Duration::ZERO)?;
             upload(agents_url, name, std::iter::from_fn(|| reports.next_if(|report| report.span.end <= until)))?;
         }
-        let mut script = String::from(
-            "CREATE TEMP TABLE fed (name text, start timestamptz, ports integer, body text);\nCOPY fed FROM STDIN;\n",
-        );
+        let mut all = Vec::new();
         let (window, since) = (Duration::from_secs_f64(WINDOW), std::mem::replace(&mut self.until, until));
         for (name, ports) in &self.switches {
             let [first, last] = [since, until].map(|at| ports[0].samples.partition_point(|one| one.at < at));
@@ -136,9 +134,26 @@ impl<'a> Feeder<'a> {
                 let start = ports[0].samples[place].at.floor(window).max(self.fleet.start);
                 let report =
                     SwitchReport { span: Span::new(start, start + window), ports: ports.iter().map(one).collect() };
-                writeln!(script, "{name}\t{start}\t{}\t{}", ports.len(), hex::encode(wire::switch::pack(&report)))?;
+                all.push((name.clone(), report));
             }
         }
-        psql(data_dir, &(script + "\\.\n" + STORE)).map(drop)
+        copy_in(data_dir, all)
     }
+}
+
+/// Stores switches' reports. The server must have made partitions for their time.
+pub fn copy_in(data_dir: &Path, reports: impl IntoIterator<Item = (String, SwitchReport)>) -> Result<()> {
+    let mut script = String::from(
+        "CREATE TEMP TABLE fed (name text, start timestamptz, ports integer, body text);\nCOPY fed FROM STDIN;\n",
+    );
+    for (name, report) in reports {
+        writeln!(
+            script,
+            "{name}\t{}\t{}\t{}",
+            report.span.start,
+            report.ports.len(),
+            hex::encode(wire::switch::pack(&report))
+        )?;
+    }
+    psql(data_dir, &(script + "\\.\n" + STORE)).map(drop)
 }

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use lab::product::Server;
-use lab::sandbox::Sandbox;
-use lab::waiting::{pause, until};
+use lab::sandbox::{Sandbox, binary};
+use lab::waiting::pause;
 use nix::sys::signal::Signal;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::{certify, claimed, during, pair, psql, send_1_242_000_bytes, settled};
+use crate::{claimed, during, pair, psql, send_1_242_000_bytes, settled};
 
 #[test]
 fn what_is_counted_while_the_server_is_dead_survives_the_agents_death_and_arrives_once() -> Result<()> {
@@ -90,32 +90,42 @@ fn an_agent_with_no_hooks_books_the_nics_counters_as_unseen_and_one_with_them_re
 }
 
 #[test]
-fn over_tls_only_an_agent_with_a_certificate_from_the_authority_is_heard() -> Result<()> {
+fn through_every_fault_each_acknowledged_report_is_stored_once() -> Result<()> {
+    lab::chaos::chaos(1, 1, 120)
+}
+
+#[test]
+fn the_agent_does_all_that_root_does_with_the_capabilities_of_its_unit() -> Result<()> {
     let sandbox = Sandbox::new()?;
-    let ([_, _, server_ca], [certificate, key, _]) = (certify(&sandbox, "server")?, certify(&sandbox, "agent")?);
-    let tls = "[agent_tls]\ncert_file = \"server.pem\"\nkey_file = \"server.key\"\nclient_ca_file = \"agent-ca.pem\"";
-    let server = Server::start_with(
-        &sandbox,
-        &format!("listen = \"127.0.0.1:0\"\nagent_listen = \"127.0.0.1:0\"\nwindow = \"1s\"\n{tls}"),
-    )?;
-    let agent = |name: &str| {
-        let run = sandbox
-            .launch(lab::sandbox::binary("reconcile-agent").unwrap())
-            .args("run --counters-only --interface lo --name")
-            .arg(name);
-        run.arg("--server")
-            .arg(&server.agents_url)
-            .arg("--ca-file")
-            .arg(&server_ca)
-            .arg("--state-dir")
-            .arg(sandbox.folder.join(name))
+    pair(&sandbox)?;
+    let unit = include_str!("../../../packaging/reconcile-agent.service");
+    let granted = unit.lines().find_map(|line| line.strip_prefix("AmbientCapabilities=")).unwrap();
+    let granted = granted.to_lowercase().replace("cap_", "+").replace(' ', ",");
+    let copy = sandbox.folder.join("reconcile-agent");
+    sandbox.launch("install").arg(binary("reconcile-agent")?).arg(&copy).start()?.finish()?;
+    // Older than the agent, and another user's.
+    let _sink = sandbox.traffic("b", 0, "sink", "udp --listen 198.18.0.2:9000")?.ready()?;
+    let _source =
+        sandbox.traffic("a", 1001, "sender", "udp --connect 198.18.0.2:9000 --send 90000000 --megabits 1")?.start()?;
+    let preview = |lowered: &str| -> Result<Value> {
+        let launch = sandbox.launch("setpriv").on("a").args(lowered).arg(&copy);
+        launch.args("preview --json --for 3s --interface eth0 --cgroup").arg(sandbox.cgroup.join("a")).start()?.json()
     };
-    let _known = agent("known").arg("--cert-file").arg(certificate).arg("--key-file").arg(key).start()?;
-    agent("stranger").start()?.await_line("cannot deliver")?;
-    let agents = until("the agent to be heard", || {
-        Ok(server.json("status")?["agents"].as_array().filter(|all| !all.is_empty()).cloned())
-    })?;
-    assert_eq!(agents.iter().map(|agent| &agent["name"]).collect::<Vec<_>>(), ["known"]);
+    let lowered =
+        format!("--reuid 990 --regid 990 --clear-groups --no-new-privs --inh-caps {granted} --ambient-caps {granted}");
+    let (as_root, as_user) = (preview("--no-new-privs")?, preview(&lowered)?);
+    let states = |upload: &Value| {
+        upload["status"]["hooks"].as_array().unwrap().iter().map(|one| one["state"].clone()).collect::<Vec<_>>()
+    };
+    assert_eq!(states(&as_user), states(&as_root), "{as_user:#}");
+    let report = &as_user["reports"][0];
+    assert_eq!(report["vitals"]["seen"], as_root["reports"][0]["vitals"]["seen"]);
+    assert!(
+        report["owners"].as_array().unwrap().iter().any(|one| one["uid"] == 1001 && one["program"] == "sender"),
+        "{report:#}"
+    );
+    assert_eq!(report["interfaces"][0]["addresses"], json!(["198.18.0.1"]));
+    assert!(!as_user.to_string().contains("megabits"), "no command line leaves the host");
     Ok(())
 }
 

@@ -92,6 +92,20 @@ fn a_full_link_is_one_page_although_its_culprit_changes_and_it_has_a_gap_too() {
 }
 
 #[test]
+fn a_gap_that_outlives_the_full_link_it_was_part_of_pages_only_if_it_lasts_by_itself() {
+    let pages = |gap_ends: f64| {
+        let mut fleet = with_a_gap(0.15, 900.0..gap_ends);
+        fleet.flow(0, Some(1), Curve::constant(900.0..1500.0, LINE * 0.55), owner("u1001", "rsync", None));
+        fleet.losses.push(Loss { before: Stage::OnTheLink, share: 0.003, time: 900.0..1500.0 });
+        let mut watcher = watcher();
+        watcher.policy.all.clear_after = Some(Duration::from_secs(60));
+        watcher.watch(&fleet, 10.0).pages().iter().map(|page| page.subject.kind).collect::<Vec<_>>()
+    };
+    assert_eq!(pages(1620.0), [FindingKind::Full]);
+    assert_eq!(pages(2400.0), [FindingKind::Full, FindingKind::Gap]);
+}
+
+#[test]
 fn a_full_link_that_harms_nobody_is_no_finding() {
     let mut fleet = hour();
     fleet.flow(0, Some(1), Curve::constant(900.0..2100.0, LINE * 0.69), owner("u1001", "rsync", None));

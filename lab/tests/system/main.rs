@@ -1,18 +1,23 @@
 //! The whole product on real packets, with a real PostgreSQL. Needs root.
 
+mod access;
 mod books;
 mod captures;
 mod cleanup;
 mod dashboard;
 mod delivery;
+mod enrolment;
 mod findings;
 mod gnmi;
 mod import;
 mod input;
 mod inventory;
+mod large;
 mod mishaps;
+mod packages;
 mod paging;
 mod reports;
+mod servers;
 mod services;
 mod simulated;
 mod snmp;
@@ -105,14 +110,14 @@ fn claimed(direction: &Value, fields: Value) -> u64 {
     direction["claims"].as_array().unwrap().iter().filter(matches).map(|claim| number(&claim["bytes"])).sum()
 }
 
-/// Writes NAME.pem and NAME.key, for 127.0.0.1, signed by a new authority in NAME-ca.pem. Returns the three paths.
+/// Writes NAME.pem and NAME.key, for NAME and 127.0.0.1, signed by a new authority in NAME-ca.pem. Returns the three paths.
 fn certify(sandbox: &Sandbox, name: &str) -> Result<[PathBuf; 3]> {
     let mut authority = rcgen::CertificateParams::default();
     authority.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
     authority.distinguished_name.push(rcgen::DnType::CommonName, format!("{name} authority"));
     let (authority, key) =
         (rcgen::CertifiedIssuer::self_signed(authority, rcgen::KeyPair::generate()?)?, rcgen::KeyPair::generate()?);
-    let certificate = rcgen::CertificateParams::new(["127.0.0.1".into()])?.signed_by(&key, &authority)?;
+    let certificate = rcgen::CertificateParams::new(["127.0.0.1".into(), name.into()])?.signed_by(&key, &authority)?;
     let paths = [".pem", ".key", "-ca.pem"].map(|ending| sandbox.folder.join(format!("{name}{ending}")));
     paths
         .iter()

@@ -9,6 +9,7 @@ use lab::sandbox::Sandbox;
 use lab::waiting::{since_epoch, until};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use prost::Message;
 use serde_json::json;
 use wire::proto::{self, ingest_client::IngestClient};
 
@@ -24,7 +25,7 @@ fn postmaster(sandbox: &Sandbox) -> Option<i32> {
 }
 
 /// An invented report, in which uid 7 sends 1,000 bytes.
-fn report(start: u64, seconds: u64) -> Vec<u8> {
+pub fn report(start: u64, seconds: u64) -> Vec<u8> {
     let claims = vec![proto::Claim { counts: vec![0, 0, 1000, 1], ..Default::default() }];
     wire::pack(&proto::HostReport {
         start: start.cast_signed() * 1_000_000_000,
@@ -36,7 +37,7 @@ fn report(start: u64, seconds: u64) -> Vec<u8> {
     })
 }
 
-fn upload(server: &Server, host: &str, reports: Vec<Vec<u8>>) -> Result<proto::UploadReply, tonic::Status> {
+pub fn upload(server: &Server, host: &str, reports: Vec<Vec<u8>>) -> Result<proto::UploadReply, tonic::Status> {
     tokio::runtime::Runtime::new().unwrap().block_on(async {
         let mut client = IngestClient::connect(server.agents_url.clone()).await.unwrap();
         Ok(client.upload(proto::UploadRequest { host: host.into(), reports, ..Default::default() }).await?.into_inner())
@@ -77,7 +78,10 @@ fn a_bad_report_is_refused_alone_a_repeat_changes_nothing_and_a_long_one_is_foun
         let refused = upload(&server, "h1", batch.clone())?.refused;
         assert_eq!(refused.iter().map(|refusal| refusal.index).collect::<Vec<_>>(), [1, 3, 4]);
     }
-    assert_eq!(psql(&sandbox, "SELECT count(*) FROM host_reports")?, "2");
+    assert_eq!(
+        psql(&sandbox, "SELECT count(*) FROM host_reports UNION ALL SELECT count(*) FROM long_reports")?,
+        "1\n1"
+    );
     let sent = |from: u64, to: u64| {
         server
             .json(&format!("explain h1:eth0 {}..{}", now - from, now - to))
@@ -89,30 +93,113 @@ fn a_bad_report_is_refused_alone_a_repeat_changes_nothing_and_a_long_one_is_foun
     assert_eq!(code("h1'; --", vec![]), tonic::Code::InvalidArgument);
     assert_eq!(code("h1", vec![vec![2]]), tonic::Code::Unimplemented);
     assert_eq!(code("h1", vec![vec![1; 5 << 20]]), tonic::Code::OutOfRange);
+    assert_eq!(code("h1", vec![vec![1]; 257]), tonic::Code::InvalidArgument);
+    let mut crowded: proto::HostReport = wire::unpack(&report(now - 60, 10))?;
+    crowded.interfaces[0].claims.resize(2049, proto::Claim::default());
+    assert!(upload(&server, "h1", vec![wire::pack(&crowded)])?.refused[0].reason.contains("2048 claims"));
     Ok(())
 }
 
 #[test]
-fn a_second_server_shares_a_database_by_url_and_expires_old_hours_but_a_newer_schema_is_refused() -> Result<()> {
-    let (sandbox, other) = (Sandbox::new()?, Sandbox::new()?);
-    let first = Server::start(&sandbox, "127.0.0.1:0", "")?;
-    let now = since_epoch().as_secs();
-    upload(&first, "h1", vec![report(now - 5 * 3600, 10), report(now - 60, 10)])?;
-
-    let url = format!(
-        "database_url = \"postgres://reconcile@localhost/postgres?host={}/postgres\"",
-        Server::data_dir(&sandbox).display()
-    );
-    let second = Server::start(&other, "127.0.0.1:0", &format!("{url}\nretention = \"1h\""))?;
-    assert_eq!(second.json("status")?["agents"][0]["name"], "h1");
-    until("the old hour to be dropped", || {
-        Ok((psql(&sandbox, "SELECT count(*) FROM host_reports")? == "1").then_some(()))
+fn an_upload_in_format_1_is_understood_and_its_hole_is_shown() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    let server = Server::start(&sandbox, "127.0.0.1:0", "")?;
+    let mut request =
+        proto::UploadRequest::decode(&include_bytes!("../../../fixtures/format-1/upload-request.bin")[..])?;
+    // Only its times are moved, since a server takes nothing older than its retention.
+    let (mut report, start): (proto::HostReport, _) =
+        (wire::unpack(&request.reports[0])?, lab::waiting::now().nanos() - 60_000_000_000);
+    let hole = &mut request.status.as_mut().unwrap().holes[0];
+    (report.start, hole.start, hole.end) = (start, start - (hole.end - hole.start), start);
+    request.reports[0] = wire::pack(&report);
+    let reply = tokio::runtime::Runtime::new()?.block_on(async {
+        anyhow::Ok(IngestClient::connect(server.agents_url.clone()).await?.upload(request).await?)
     })?;
-    second.process.stop()?;
+    assert!(reply.get_ref().refused.is_empty());
+    for question in ["status", "host gpu-17 now"] {
+        assert!(server.ask(question)?.contains("its spool gave up 6 reports between"), "{question}");
+    }
+    assert!(server.ask("export claims --source gpu-17")?.lines().count() > 1);
+    Ok(())
+}
+
+#[test]
+fn a_host_that_floods_and_a_crowd_of_questions_are_refused_and_nothing_breaks() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    let server = Server::start(&sandbox, "127.0.0.1:0", "")?;
+    let codes = tokio::runtime::Runtime::new()?.block_on(async {
+        let mut clients = Vec::new();
+        for _ in 0..100 {
+            clients.extend(vec![IngestClient::connect(server.agents_url.clone()).await?; 4]);
+        }
+        let request = || proto::UploadRequest { host: "h1".into(), ..Default::default() };
+        let all = futures_util::future::join_all(clients.iter_mut().map(|client| client.upload(request()))).await;
+        anyhow::Ok(all.into_iter().map(|outcome| outcome.err().map(|status| status.code())).collect::<Vec<_>>())
+    })?;
+    assert!(
+        codes.contains(&Some(tonic::Code::ResourceExhausted))
+            && codes.iter().filter(|code| code.is_none()).count() >= 100
+    );
+
+    // While it holds this lock, no question about the books can end.
+    let mut holder = sandbox
+        .launch("psql")
+        .args("-XAtq -U reconcile -d postgres -h")
+        .arg(Server::data_dir(&sandbox).join("postgres"));
+    holder = holder.args("-c").arg("BEGIN; LOCK long_reports; DO 'BEGIN RAISE NOTICE ''locked''; END'").args("-f -");
+    let mut holder = holder.start()?;
+    holder.await_line("locked")?;
+    let ask = || sandbox.launch(lab::sandbox::binary("reconcile")?).args("links --server").arg(&server.url).start();
+    let mut asking = (0..5).map(|_| ask()).collect::<Result<Vec<_>>>()?;
+    until("one to be refused", || {
+        Ok(asking.iter().any(|one| one.log().contains("busy with other questions")).then_some(()))
+    })?;
+    holder.release();
+    assert_eq!(asking.iter_mut().map(|one| one.end().unwrap()).filter(|ended| ended.status.success()).count(), 4);
+    Ok(())
+}
+
+#[test]
+fn a_backup_of_a_running_server_restores_whole_and_only_into_an_empty_database_of_its_release() -> Result<()> {
+    let (sandbox, other) = (Sandbox::new()?, Sandbox::new()?);
+    let (server, now) = (Server::start(&sandbox, "127.0.0.1:0", "")?, since_epoch().as_secs());
+    upload(&server, "h1", vec![report(now - 9000, 10), report(now - 8000, 4000), report(now - 60, 10)])?;
+    server.ask("silence all --for 1h --reason backup")?;
+    let (own, questions) =
+        (sandbox.folder.display(), [format!("export claims {}..{now}", now - 9999), "silences".into(), "audit".into()]);
+    let answers = |server: &Server| questions.each_ref().map(|question| server.ask(question).unwrap());
+    let run = |words: &str, to: &Sandbox| {
+        reconcile(
+            &sandbox,
+            &format!("{words} --config {own}/reconcile.toml --data-dir {}", Server::data_dir(to).display()),
+        )
+    };
+    let before = answers(&server);
+    assert!(run(&format!("backup {own}/whole"), &sandbox)?.status.success());
+    assert_eq!((fs::metadata(sandbox.folder.join("whole"))?.mode() & 0o777, before[0].lines().count()), (0o600, 4));
+    assert_refused(&run(&format!("backup {own}/whole"), &sandbox)?, 2, &["is there already"]);
+    assert_refused(&run(&format!("restore {own}/whole"), &sandbox)?, 1, &["not empty"]);
+    assert_refused(&run(&format!("backup {own}/none"), &other)?, 2, &["there is no database"]);
 
     psql(&sandbox, "INSERT INTO _sqlx_migrations VALUES (9999, 'future', now(), true, '', 0)")?;
+    server.process.stop()?;
+    let dumped = |name: &str| -> Result<String> {
+        assert!(run(&format!("backup {own}/{name}"), &sandbox)?.status.success());
+        let all = sandbox.launch("pg_restore").args(&format!("--file - {own}/{name}")).start()?.finish()?;
+        Ok(all.lines().filter(|line| !line.contains("restrict ")).collect())
+    };
+    let newer = dumped("newer")?;
     assert!(
-        Server::start(&other, "127.0.0.1:0", &url).err().unwrap().to_string().contains("written by a newer release")
+        Server::start(&sandbox, "127.0.0.1:0", "").err().unwrap().to_string().contains("written by a newer release")
     );
+    assert!(dumped("again")? == newer, "a database that is refused is untouched");
+
+    let whole = fs::read(sandbox.folder.join("whole"))?;
+    fs::write(sandbox.folder.join("torn"), &whole[..whole.len() - 200])?;
+    assert_refused(&run(&format!("restore {own}/newer"), &other)?, 1, &["newer release"]);
+    assert_refused(&run(&format!("restore {own}/reconcile.toml"), &other)?, 2, &["no backup of Reconcile"]);
+    assert!(!run(&format!("restore {own}/torn"), &other)?.status.success());
+    assert!(run(&format!("restore {own}/whole"), &other)?.status.success());
+    assert_eq!(answers(&Server::start(&other, "127.0.0.1:0", "")?), before);
     Ok(())
 }

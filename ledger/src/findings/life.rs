@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::{Finding, FindingKind, Happening, Pace, Paging, Part, Severity, Sighting, State, Watch, short, silence};
 use crate::explanation::{Explanation, Verdict};
+use crate::spells::Spells;
 use crate::text::{self, bounded};
 use crate::time::{Span, Time};
 
@@ -206,7 +207,11 @@ fn greater<'a>(finding: &Finding, all: &'a [Finding], watch: &Watch) -> Option<&
 fn page(findings: &mut [Finding], place: usize, watch: &Watch) -> Option<Action> {
     let (finding, now) = (&findings[place], watch.now);
     let (rules, memory) = (watch.rules(&finding.subject), &finding.memory);
-    let has_lasted = memory.pressing.end().is_some() && memory.pressing.pressure(rules.after) >= rules.after;
+    let greater = greater(finding, findings, watch);
+    // Once the finding that stood for it is over, it must last by itself: evidence of the two seldom ends together.
+    let excused = memory.folded_until.filter(|_| greater.is_none()).unwrap_or_default();
+    let own: Spells = memory.pressing.spans().iter().map(|span| Span::new(span.start.max(excused), span.end)).collect();
+    let has_lasted = own.end().is_some() && own.pressure(rules.after) >= rules.after;
     // A few windows' wait shows whether a switch is behind it, and which other hosts it befell.
     let has_struck = memory.sudden.is_some_and(|all| now.since(all.start) >= watch.pace.window * 5);
     if finding.paged_at.is_some() || !(has_lasted || has_struck) {
@@ -215,7 +220,7 @@ fn page(findings: &mut [Finding], place: usize, watch: &Watch) -> Option<Action>
     let is_news = (has_lasted && memory.pressing.end() >= Some(now - watch.pace.fresh))
         || memory.sudden.is_some_and(|all| now.since(all.end) <= NEWS);
     let is_muted = matches!(finding.paging, Paging::Silenced | Paging::Accepted);
-    let (paging, why) = match greater(finding, findings, watch) {
+    let (paging, why) = match greater {
         _ if is_muted && !has_struck => return None,
         Some(other) => (Paging::Folded, format!("not paged: part of {}", other.id)),
         None if finding.state == State::Acknowledged => {
@@ -229,6 +234,8 @@ fn page(findings: &mut [Finding], place: usize, watch: &Watch) -> Option<Action>
         }
         None => (Paging::Paged, format!("paged as {}", finding.severity.name())),
     };
+    let full = greater.filter(|other| other.subject.kind == FindingKind::Full);
+    findings[place].memory.folded_until = full.map_or(memory.folded_until, |full| full.memory.pressing.end());
     findings[place].decide(now, paging, why);
     findings[place].paged_at = matches!(paging, Paging::Paged | Paging::WouldHavePaged).then_some(now);
     findings[place].paged_at.map(|_| Action::Trigger)

@@ -225,6 +225,8 @@ pub struct Memory {
     /// The most bytes that any one look proved its books to be out by.
     proven: u64,
     had_victims: bool,
+    /// Until when a full link, which paged in its place, could account for it.
+    folded_until: Option<Time>,
 }
 
 /// The number in `F-12`, `f12` or `12`.

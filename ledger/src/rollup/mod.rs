@@ -13,12 +13,13 @@ use crate::charge::shorten;
 use crate::explain::{Explainer, Options};
 use crate::explanation::{ClaimRow, Condition, Direction, Explanation, LinkKind, Transit, Verdict};
 use crate::grouping::{Grouping, Teams, group};
+use crate::owner::Owner;
 use crate::spells::Spells;
 use crate::text;
 use crate::time::{Span, Time};
 use crate::topology::{Bundle, Topology};
 use crate::traffic::{Rate, total};
-use crate::who::presence::{self, Presence};
+use crate::who::presence::{Gathering, Presence};
 use tally::Tally;
 
 pub const SLOT: Duration = Duration::from_mins(5);
@@ -116,31 +117,63 @@ pub struct Closed {
     pub links: Vec<(String, Rollup)>,
     pub tally: Tally,
     pub owners: Vec<Presence>,
+    /// Some agent's reports may still come in time.
+    pub is_awaiting: bool,
 }
 
-/// The books must be [`Books::tiled`].
-pub fn close(books: &Books, slot: Time) -> Closed {
-    let span = Span::new(slot, slot + SLOT);
-    let (explainer, mut rollups, mut tally) = (Explainer::new(books, span), Vec::new(), Tally::of_sources(books, span));
-    for bundle in books.topology.watched() {
-        let key = key(books.topology, &bundle);
-        let options = Options {
-            rows: OWNERS,
-            by: Some(Grouping::Job),
-            brief: true,
-            working: key.is_some(),
-            ..Options::default()
-        };
-        let answer = explainer.explain(&bundle, &options);
-        tally.add_link(&answer);
-        if let Some((key, is_turned)) = key {
-            let mut ways = answer.directions.into_iter().map(|direction| way(slot, direction, answer.provisional));
-            let mut ways = [(); 2].map(|()| ways.next().unwrap_or_default());
-            ways.rotate_left(is_turned.into());
-            rollups.push((key, Rollup { ways }));
+/// A slot that is being summed up, from all its samples at once or a lot at a time.
+pub struct Closing {
+    span: Span,
+    links: Vec<(String, Rollup)>,
+    tally: Tally,
+    owners: Gathering,
+}
+
+impl Closing {
+    pub fn of(slot: Time) -> Self {
+        Self {
+            span: Span::new(slot, slot + SLOT),
+            links: Vec::new(),
+            tally: Tally::default(),
+            owners: Gathering::default(),
         }
     }
-    Closed { links: rollups, tally, owners: presence::gather(books, span) }
+
+    /// Notes where the owners that are `wanted`, each with its host, were during this part of the slot.
+    pub fn gather(&mut self, books: &Books, part: Span, wanted: impl Fn(&str, &Owner) -> bool) {
+        part.overlap(self.span).into_iter().for_each(|part| self.owners.take(books, part, &wanted));
+    }
+
+    /// The books must be [`Books::tiled`].
+    pub fn judge(&mut self, books: &Books, bundles: &[Bundle]) {
+        let (explainer, slot) = (Explainer::new(books, self.span), self.span.start);
+        for bundle in bundles {
+            let key = key(books.topology, bundle);
+            let (by, working) = (Some(Grouping::Job), key.is_some());
+            let options = Options { rows: OWNERS, by, brief: true, working, nameless: true, ..Options::default() };
+            let answer = explainer.explain(bundle, &options);
+            self.tally.add_link(&answer);
+            if let Some((key, is_turned)) = key {
+                let mut ways = answer.directions.into_iter().map(|direction| way(slot, direction, answer.provisional));
+                let mut ways = [(); 2].map(|()| ways.next().unwrap_or_default());
+                ways.rotate_left(is_turned.into());
+                self.links.push((key, Rollup { ways }));
+            }
+        }
+    }
+
+    /// `books` must show when each of the fleet's sources reported.
+    pub fn finish(mut self, books: &Books) -> Closed {
+        let is_awaiting = self.tally.add_sources(books, self.span);
+        Closed { links: self.links, tally: self.tally, owners: self.owners.finish(books), is_awaiting }
+    }
+}
+
+pub fn close(books: &Books, slot: Time) -> Closed {
+    let mut closing = Closing::of(slot);
+    closing.judge(books, &books.topology.watched().collect::<Vec<_>>());
+    closing.gather(books, closing.span, |_, _| true);
+    closing.finish(books)
 }
 
 fn regroup(mut rows: Vec<ClaimRow>, by: Grouping, teams: &Teams) -> Vec<ClaimRow> {

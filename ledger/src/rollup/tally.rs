@@ -30,26 +30,30 @@ pub struct Tally {
 }
 
 impl Tally {
-    pub(super) fn of_sources(books: &Books, span: Span) -> Self {
+    /// Returns whether any agent is still awaited.
+    pub(super) fn add_sources(&mut self, books: &Books, span: Span) -> bool {
         let due = Span::new(span.start, span.end.min(books.timing.horizon(books.now)));
-        let mut tally = Self { switches: books.topology.switches.len(), ..Self::default() };
+        let mut is_awaiting = false;
+        self.switches = books.topology.switches.len();
         for name in books.topology.switches.keys() {
             let silent: f64 = unheard(books, name, due).into_iter().map(Span::seconds).sum();
-            tally.silent_switches.extend((silent > 0.0).then(|| (name.clone(), silent)));
+            self.silent_switches.extend((silent > 0.0).then(|| (name.clone(), silent)));
         }
         for host in books.roster.keys() {
-            let silent: f64 = absences(books, host, due).iter().map(|absence| absence.span.seconds()).sum();
+            let absences = absences(books, host, due);
+            let silent: f64 = absences.iter().map(|absence| absence.span.seconds()).sum();
+            is_awaiting |= absences.iter().any(|absence| absence.awaited);
             let latest = books.reports(host).rfind(|report| report.span.overlap(due).is_some());
-            tally.agents += usize::from(silent > 0.0 || latest.is_some());
-            tally.counters_only += usize::from(latest.is_some_and(|report| report.is_counters_only()));
-            tally.silent_agents.extend((silent > 0.0).then(|| (host.clone(), silent)));
+            self.agents += usize::from(silent > 0.0 || latest.is_some());
+            self.counters_only += usize::from(latest.is_some_and(|report| report.is_counters_only()));
+            self.silent_agents.extend((silent > 0.0).then(|| (host.clone(), silent)));
         }
         let missed = |silent: &BTreeMap<String, f64>, all: usize| silent.values().sum::<f64>() / all.max(1) as f64;
-        if tally.switches + tally.agents > 0 {
-            tally.seen = due.seconds()
-                - missed(&tally.silent_switches, tally.switches).max(missed(&tally.silent_agents, tally.agents));
+        if self.switches + self.agents > 0 {
+            self.seen = due.seconds()
+                - missed(&self.silent_switches, self.switches).max(missed(&self.silent_agents, self.agents));
         }
-        tally
+        is_awaiting
     }
 
     pub(super) fn add_link(&mut self, answer: &Explanation) {

@@ -31,7 +31,7 @@ pub struct Service {
 }
 
 impl Service {
-    fn is(&self, owner: &Owner) -> bool {
+    pub(crate) fn is(&self, owner: &Owner) -> bool {
         // "mirrord.py" for "python3 mirrord.py", and "mirror" for "mirror.service".
         let program = self
             .program

@@ -83,14 +83,14 @@ pub fn from_samples(books: &Books, bundle: &Bundle, span: Span, options: &Option
     let chart = |from: usize| {
         explainer.asked = span;
         let seen = Measurement::take(books, &bundle.members, from, span);
-        let (crossing, way) = explainer.claims(bundle, from, seen.as_ref()).unwrap_or_default();
+        let (crossing, way) = explainer.claims(bundle, from, explainer.scope(seen.as_ref())).unwrap_or_default();
         let rows = Rows { crossing: &crossing, by: options.by, teams: &options.teams };
         let mut series = rows.series(&grid);
         let owners =
             rows.grouped(span).into_iter().filter_map(|(key, row)| Some((row, series.remove(&key)?))).collect();
         let mut is_claimable = vec![false; grid.len];
-        for report in crossing.reporting.iter().flat_map(|host| books.reports(host)) {
-            grid.shares(report.span).for_each(|(step, _)| is_claimable[step] = true);
+        for &reported in crossing.reported.spans() {
+            grid.shares(reported).for_each(|(step, _)| is_claimable[step] = true);
         }
         let drops = bundle.members.iter().map(|link| Meter::at(books, &link.ends[from]).stretches(Field::OutDiscards));
         let drops: Vec<_> = drops.map(|stretches| rate(books, &grid, &stretches)).collect();

@@ -1,6 +1,6 @@
 //! Parallel links. Nothing says which of them a flow takes, so their books are kept together.
 
-use super::{End, Link, PortRole, Topology};
+use super::{End, Link, Port, PortRole, Topology};
 use crate::explanation::LinkKind;
 
 /// One or more links, each turned so that its first end is on the same side.
@@ -19,6 +19,10 @@ impl From<Link> for Bundle {
 impl Bundle {
     pub fn has(&self, name: &str) -> bool {
         self.name == name || self.members.iter().any(|link| link.name == name || link.bundle.as_deref() == Some(name))
+    }
+
+    pub fn switch_ports(&self) -> Vec<Port> {
+        self.members.iter().flat_map(Link::switch_ports).cloned().collect()
     }
 
     pub fn is_a_hosts(&self) -> bool {
@@ -80,21 +84,32 @@ impl Topology {
 
     /// Every link, once.
     pub fn bundles(&self) -> impl Iterator<Item = Bundle> {
-        self.links
-            .iter()
+        self.bundles_of(self.links.iter())
+    }
+
+    fn bundles_of<'a>(&self, links: impl Iterator<Item = &'a Link>) -> impl Iterator<Item = Bundle> {
+        links
             .map(|link| (link, self.bundle_of(link)))
             .filter(|(link, bundle)| bundle.members[0].name == link.name)
             .map(|(_, bundle)| bundle)
     }
 
+    fn is_watched(&self, bundle: &Bundle) -> bool {
+        let is_ignored = |link: &Link| link.switch_ports().any(|port| self.role(port) == Some(PortRole::Ignored));
+        !bundle.members.iter().all(is_ignored)
+    }
+
     /// All but those on ports that are to be ignored.
     pub fn watched(&self) -> impl Iterator<Item = Bundle> {
-        let is_ignored = |link: &Link| link.switch_ports().any(|port| self.role(port) == Some(PortRole::Ignored));
-        self.bundles().filter(move |bundle| !bundle.members.iter().all(is_ignored))
+        self.bundles().filter(|bundle| self.is_watched(bundle))
+    }
+
+    pub fn watched_wan(&self) -> Vec<Bundle> {
+        self.wan_bundles().filter(|bundle| self.is_watched(bundle)).collect()
     }
 
     pub fn wan_bundles(&self) -> impl Iterator<Item = Bundle> {
-        self.bundles().filter(|bundle| self.kind(bundle) == LinkKind::Wan)
+        self.bundles_of(self.links.iter().filter(|link| link.host().is_none() && self.sites_of(link).is_some()))
     }
 
     /// By its own name, a member's, a port's, or that of the host whose links they all are.

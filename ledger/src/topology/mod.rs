@@ -248,6 +248,11 @@ impl Topology {
         self.ports.get(port).map(|declared| declared.role)
     }
 
+    /// Whether these bytes are a service's, or a share of those.
+    pub fn is_a_services(&self, owner: &crate::owner::Owner) -> bool {
+        !self.services.is_empty() && (owner.is_served() || self.services.iter().any(|service| service.is(owner)))
+    }
+
     pub fn links(&self) -> &[Link] {
         &self.links
     }

@@ -18,8 +18,9 @@ use serde::{Deserialize, Serialize};
 use terminal::now;
 
 use super::{Api, Refusal, asked};
+use crate::serve::digests::PATIENCE;
 use crate::serve::reading::{at_an_end, involved};
-use crate::store::{Source, Which};
+use crate::store::{Source, TooMuch, Which};
 
 /// How far each way from an instant an incident is followed.
 const INCIDENT_REACH: Duration = Duration::from_secs(3600);
@@ -73,16 +74,37 @@ impl Api {
         Ok(Options { by, teams, ..Options::default() })
     }
 
+    /// A link between sites makes do with a recent list.
+    pub(super) async fn sources_for(&self, link: &str) -> anyhow::Result<Arc<Vec<Source>>> {
+        let topology = &self.server.topology;
+        let is_wan = topology.find(link).is_some_and(|link| topology.sites_of(link).is_some());
+        if is_wan { self.server.recent_sources().await } else { self.server.sources().await }
+    }
+
     /// Every link's brief answer, from samples.
     pub(super) async fn all_links(
         &self,
-        sources: &[Source],
+        sources: &Arc<Vec<Source>>,
         span: Span,
         options: Options,
         now: Time,
     ) -> Result<Vec<Explanation>, Refusal> {
+        let (server, options) = (&self.server, Options { brief: true, ..options });
+        if server.needs_digests(&server.topology_at(span.end), sources, span, now) {
+            if server.is_too_much(&server.topology_at(span.end), sources, span, now) && span.duration() > 3 * AROUND {
+                return Err(anyhow::Error::from(TooMuch).into());
+            }
+            let turn = self.turn().await?;
+            let wan = server.wan_from_digests(sources, (span, &options), (now, PATIENCE)).await?;
+            let judge = move |books: &Books, bundles: &[Bundle]| {
+                let (explainer, _turn) = (Explainer::new(books, span), &turn);
+                bundles.iter().map(|bundle| explainer.explain(bundle, &options)).collect()
+            };
+            let rest = server.pass(sources, (span, now), move |pass| pass.judge(&pass.lots(), judge)).await?;
+            return Ok(wan.into_iter().chain(rest).map(|(_, answer)| answer).collect());
+        }
         let explain_all = move |books: &Books| {
-            let (explainer, options) = (Explainer::new(books, span), Options { brief: true, ..options });
+            let explainer = Explainer::new(books, span);
             books.topology.watched().map(|bundle| explainer.explain(&bundle, &options)).collect()
         };
         self.with_books(&self.server.topology_at(span.end), &sources.iter().collect::<Vec<_>>(), span, now, explain_all)
@@ -151,12 +173,37 @@ impl Api {
         Err(Refusal::unknown("link", name, known, "reconcile links"))
     }
 
+    /// From samples, or from digests where those are too many.
+    async fn in_detail(
+        &self,
+        (topology, bundle): (&Arc<Topology>, &Bundle),
+        sources: &Arc<Vec<Source>>,
+        span: Span,
+        mut options: Options,
+        now: Time,
+    ) -> Result<Explanation, Refusal> {
+        let involved = involved(topology, bundle, sources);
+        let is_large =
+            topology.kind(bundle) == LinkKind::Wan && self.server.needs_digests(topology, sources, span, now);
+        options.days = self.earlier_days(bundle, &involved, (span, is_large), &options, now).await;
+        if is_large {
+            let _turn = self.turn().await?;
+            return Ok(self
+                .server
+                .explain_from_digests((topology, bundle), sources, (span, options), (now, PATIENCE))
+                .await?);
+        }
+        let bundle = bundle.clone();
+        let work = move |books: &Books| explain::explain(books, &bundle, span, &options);
+        self.with_history(topology, &involved, (span, HISTORY), now, work).await
+    }
+
     /// Each direction at the same time of day on the days before, as far as the samples go back.
     async fn earlier_days(
         &self,
         bundle: &Bundle,
         sources: &[&Source],
-        span: Span,
+        (span, is_large): (Span, bool),
         options: &Options,
         now: Time,
     ) -> [Vec<Past>; 2] {
@@ -176,9 +223,12 @@ impl Api {
             let (options, by) =
                 (Options { rows: usize::MAX, brief: true, working: false, ..options.clone() }, options.by);
             // A day that cannot be read costs only the comparison with it.
-            let answer = self
-                .with_books(&topology, sources, then, now, move |books| explain::explain(books, &same, then, &options))
-                .await;
+            let answer = if is_large {
+                self.server.explain_from_rollups(&topology, &same, then, &options).await.ok().flatten()
+            } else {
+                let work = move |books: &Books| explain::explain(books, &same, then, &options);
+                self.with_books(&topology, sources, then, now, work).await.ok()
+            };
             for (days, direction) in found.iter_mut().zip(answer.map(|answer| answer.directions).unwrap_or_default()) {
                 days.extend(Past::from_answer(&direction, by));
             }
@@ -202,7 +252,7 @@ pub async fn explain(api: Api, question: Question) -> Result<Explanation, Refusa
         .as_deref()
         .ok_or_else(|| Refusal::bad("give link: a link's name, SWITCH:PORT or HOST:INTERFACE"))?;
     let mut span = asked::long_span(question.at, question.start, question.end, now)?;
-    let (mut options, sources) = (question.options(&api, DEFAULT_ROWS)?, api.server.store.sources().await?);
+    let (options, sources) = (question.options(&api, DEFAULT_ROWS)?, api.sources_for(name).await?);
     let at = question.start.is_none().then(|| question.at.unwrap_or(now).min(span.end));
     let mut topology = api.server.topology_at(at.unwrap_or(span.end));
     if topology.find_bundle(name).is_none() && api.server.topology_at(span.start).find_bundle(name).is_some() {
@@ -223,34 +273,28 @@ pub async fn explain(api: Api, question: Question) -> Result<Explanation, Refusa
     let findings =
         api.server.store.findings(Which::During(span, Some(&api.server.canonical_name(&bundle.name)))).await?;
     let findings = findings.into_iter().filter(|one| one.end > span.start).map(|one| one.id).take(MAX_ROWS).collect();
-    if topology.kind(&bundle) == LinkKind::Wan && api.server.needs_rollups(&topology, &sources, span, now) {
-        let (_turn, is_whole) = (api.turn().await?, api.server.roll_for(span, super::reports::PATIENCE).await);
-        let answer = api.server.explain_from_rollups(&topology, &bundle, span, &options).await?.unwrap_or_default();
-        return Ok(Explanation {
-            incident: incident.is_some(),
-            provisional: answer.provisional || !is_whole,
-            changes,
-            findings,
-            ..answer
-        });
+    let (is_wan, incident) = (topology.kind(&bundle) == LinkKind::Wan, incident.is_some());
+    if !(is_wan && api.server.needs_rollups(&topology, &sources, span, now)) {
+        let part = unchanged_part(asked::span(None, Some(span.start), Some(span.end), now)?, &changes, at);
+        if part != span {
+            topology = api.server.topology_at(part.start);
+            bundle = api.find(&topology, name, &sources, part, now).await?;
+        }
+        match api.in_detail((&topology, &bundle), &sources, part, options.clone(), now).await {
+            Err(refusal) if is_wan && refusal.is_too_much() => {}
+            answer => {
+                let (mut answer, rest) = (answer?, text::duration(span.duration() - part.duration()));
+                let note = format!(
+                    "{rest} of the span, on the other side of a change to the configuration; ask for it by itself"
+                );
+                answer.directions.iter_mut().filter(|_| part != span).for_each(|way| way.not_seen.push(note.clone()));
+                return Ok(Explanation { incident, changes, findings, ..answer });
+            }
+        }
     }
-    let part = unchanged_part(asked::span(None, Some(span.start), Some(span.end), now)?, &changes, at);
-    if part != span {
-        topology = api.server.topology_at(part.start);
-        bundle = api.find(&topology, name, &sources, part, now).await?;
-    }
-    let involved = involved(&topology, &bundle, &sources);
-    options.days = api.earlier_days(&bundle, &involved, part, &options, now).await;
-    let work = move |books: &Books| explain::explain(books, &bundle, part, &options);
-    let mut answer = api.with_history(&topology, &involved, (part, HISTORY), now, work).await?;
-    if part != span {
-        let note = format!(
-            "{} of the span, on the other side of a change to the configuration; ask for it by itself",
-            text::duration(span.duration() - part.duration())
-        );
-        answer.directions.iter_mut().for_each(|direction| direction.not_seen.push(note.clone()));
-    }
-    Ok(Explanation { incident: incident.is_some(), changes, findings, ..answer })
+    let (_turn, is_whole) = (api.turn().await?, api.server.roll_for(span, super::reports::PATIENCE).await);
+    let answer = api.server.explain_from_rollups(&topology, &bundle, span, &options).await?.unwrap_or_default();
+    Ok(Explanation { incident, provisional: answer.provisional || !is_whole, changes, findings, ..answer })
 }
 
 pub async fn links(api: Api, question: Question) -> Result<Links, Refusal> {
@@ -259,7 +303,7 @@ pub async fn links(api: Api, question: Question) -> Result<Links, Refusal> {
         return Err(Refusal::bad("for one link, ask /api/v1/explain"));
     }
     let (span, options) = (question.span(now)?, question.options(&api, 1)?);
-    let links = api.all_links(&api.server.store.sources().await?, span, options, now).await?;
+    let links = api.all_links(&api.server.sources().await?, span, options, now).await?;
     let Span { start, end } = measured(&links).unwrap_or(span);
     Ok(Links { start, end, links })
 }

@@ -126,7 +126,11 @@ async fn turn(api: Api, Step { id, by }: Step, state: State) -> Result<Finding, 
     if !finding.state.is_live() && state.is_live() {
         return Err(Refusal::bad(format!("{} is already {}", finding.id, finding.state.name())));
     }
-    let action = finding.turn_by_hand(state, now(), &format!("by {}", by.map_or("hand".into(), |name| fit(&name, 64))));
+    let action = finding.turn_by_hand(
+        state,
+        now(),
+        &format!("by {}", api.signed(by).map_or("hand".into(), |name| fit(&name, 64))),
+    );
     api.server.record(&mut desk, &finding, None, action).await?;
     desk.commit().await?;
     api.server.posted.notify_waiters();

@@ -117,6 +117,15 @@ impl Api {
         Ok((members, hosts, provisional))
     }
 
+    /// Those that it is cabled to. If there is no such host, all sources, among which to find what was meant.
+    async fn host_and_switches(&self, host: &str, span: Span) -> anyhow::Result<Vec<Source>> {
+        let (topology, store) = (self.server.topology_at(span.end), &self.server.store);
+        let found = store
+            .sources_named(&[derive::switches_of(&topology, host), vec![&host.replace('\0', "")]].concat())
+            .await?;
+        if found.iter().any(|one| one.is_host && one.name == host) { Ok(found) } else { store.sources().await }
+    }
+
     async fn elsewhere(
         &self,
         host: &str,
@@ -133,7 +142,7 @@ impl Api {
     }
 }
 
-fn named<'a>(sources: &'a [Source], name: &str) -> Result<&'a Source, Refusal> {
+pub(super) fn named<'a>(sources: &'a [Source], name: &str) -> Result<&'a Source, Refusal> {
     let hosts = || sources.iter().filter(|source| source.is_host);
     let unknown = || Refusal::unknown("host", name, hosts().map(|source| source.name.clone()), "reconcile hosts");
     hosts().find(|source| source.name == name).ok_or_else(unknown)
@@ -144,7 +153,8 @@ pub(super) async fn vitals(
     HostQuestion { host, at, start, end }: HostQuestion,
 ) -> Result<HostVitals, Refusal> {
     let (name, now) = (host.unwrap_or_default(), now());
-    let (span, sources) = (asked::span(at, start, end, now)?, api.server.store.sources().await?);
+    let span = asked::span(at, start, end, now)?;
+    let sources = api.host_and_switches(&name, span).await?;
     let (topology, span) = (
         api.server.topology_at(span.end),
         Span::new(span.start, if span.start < now { span.end.min(now) } else { span.end }),
@@ -156,7 +166,8 @@ pub(super) async fn vitals(
 pub(super) async fn host(api: Api, question: HostQuestion) -> Result<HostAnswer, Refusal> {
     let (HostQuestion { host, at, start, end }, now) = (question, now());
     let name = host.ok_or_else(|| Refusal::bad("give host: the name that its agent reports under"))?;
-    let (span, sources) = (asked::span(at, start, end, now)?, api.server.store.sources().await?);
+    let span = asked::span(at, start, end, now)?;
+    let sources = api.host_and_switches(&name, span).await?;
     let source = named(&sources, &name)?;
     let facts = api.server.with_zone(source, api.server.store.facts(&[source]).await?.at(source, span.end));
     let topology = api.server.topology_at(span.end);
@@ -173,8 +184,10 @@ pub(super) async fn host(api: Api, question: HostQuestion) -> Result<HostAnswer,
         diagnosis.notes.push("the samples of that time have expired".into());
         diagnosis.notes.extend(kept.iter().map(|one| format!("on record is {}: {}", one.cause.name(), one.summary)));
     }
+    let holes = api.server.store.holes(span).await?.into_iter().filter(|(host, ..)| *host == name);
+    diagnosis.notes.extend(holes.take(3).map(|(_, hole, reports)| status::hole_in_words(hole, reports)));
     let elsewhere = match diagnosis.causes.first().or(diagnosis.warnings.first()) {
-        Some(root) => api.elsewhere(&name, root.cause, &sources, now).await?,
+        Some(root) => api.elsewhere(&name, root.cause, &api.server.recent_sources().await?, now).await?,
         None => None,
     };
     Ok(HostAnswer { host: name, diagnosis, elsewhere, agent: status::agent(&api.server, source, now) })

@@ -46,6 +46,14 @@ pub(super) async fn metrics(State(api): State<Api>) -> Result<String, Refusal> {
         "Since findings were looked for.",
         [(String::new(), Some(now().since(status.looked_at).as_secs_f64()))],
     );
+    for (name, help, value) in [
+        ("leading", "1 on the server that leads.", Some(f64::from(status.leading))),
+        ("ingest_lag_seconds", "Since the end of the latest report.", status.lag.ingest_seconds),
+        ("overdue_slots", "Five-minute slots that wait to be summed up.", Some(status.lag.overdue_slots as f64)),
+        ("disk_days_left", "At the present growth, before anything expires.", status.disk.days_left),
+    ] {
+        out += &gauge(name, help, [(String::new(), value)]);
+    }
     let waiting =
         status.deliveries.iter().map(|one| (format!("target={}", quoted(&one.target)), Some(one.waiting as f64)));
     out += &gauge("outbox_waiting", "Pages and mails that are not yet delivered.", waiting);
@@ -69,7 +77,8 @@ pub(super) async fn metrics(State(api): State<Api>) -> Result<String, Refusal> {
         ("unknown", Verdict::Unknown),
     ]
     .map(|(name, verdict)| {
-        (format!("verdict=\"{name}\""), Some(links.iter().filter(|link| link.verdict() == verdict).count() as f64))
+        let count = links.iter().filter(|link| link.verdict() == verdict).count();
+        (format!("verdict=\"{name}\""), status.leading.then_some(count as f64))
     });
     out += &gauge("links", "All links by their latest verdict.", by_verdict);
     type Figure = fn(&Direction) -> Option<f64>;

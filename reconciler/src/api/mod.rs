@@ -1,10 +1,13 @@
 //! The HTTP API, under `/api/v1`, and the dashboard that uses it.
 
+pub mod access;
 mod asked;
 mod books;
 mod changes;
 mod dashboard;
+pub mod export;
 pub mod findings;
+mod guard;
 pub mod hosts;
 mod metrics;
 mod overview;
@@ -16,14 +19,16 @@ mod services;
 pub mod silences;
 pub mod status;
 mod timeline;
+mod upkeep;
 
+use std::convert::identity;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::rejection::{JsonRejection, QueryRejection};
-use axum::extract::{FromRef, State};
+use axum::extract::{DefaultBodyLimit, FromRef, State};
 use axum::http::StatusCode;
-use axum::middleware::map_response;
+use axum::middleware::{from_fn_with_state, map_response};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get, post};
 use axum::{Json, Router};
@@ -51,6 +56,7 @@ const CONCURRENT_QUESTIONS: usize = 4;
 pub struct Api {
     server: Arc<Server>,
     turns: Arc<Semaphore>,
+    who: Option<guard::Login>,
 }
 
 /// What each request's [`Api`] is made from.
@@ -64,7 +70,15 @@ pub struct Root {
 
 impl FromRef<Root> for Api {
     fn from_ref(root: &Root) -> Self {
-        Self { server: root.live.now(), turns: Arc::clone(&root.turns) }
+        let who = guard::WHO.try_with(Clone::clone).ok().flatten();
+        Self { server: root.live.now(), turns: Arc::clone(&root.turns), who }
+    }
+}
+
+impl Root {
+    /// Whether whoever can reach it is trusted.
+    fn is_open(&self, server: &Server) -> bool {
+        self.is_local && !server.config.logins.are_needed()
     }
 }
 
@@ -88,6 +102,10 @@ impl Refusal {
         Self::new(StatusCode::BAD_REQUEST, error)
     }
 
+    fn is_too_much(&self) -> bool {
+        self.1.error == TooMuch.to_string()
+    }
+
     /// There is no `what` of that name among the `known`, which the command `listing` shows.
     fn unknown(what: &str, name: &str, known: impl Iterator<Item = String>, listing: &str) -> Self {
         let near = near_matches(name, known);
@@ -104,6 +122,11 @@ impl Refusal {
 }
 
 impl Api {
+    /// Who made a change: the login, and only where there is none whoever the request says.
+    fn signed(&self, said: Option<String>) -> Option<String> {
+        self.who.as_ref().map(|login| login.name.clone()).or(said)
+    }
+
     /// The right to work on a question, until it is dropped.
     async fn turn(&self) -> Result<OwnedSemaphorePermit, Refusal> {
         let turn = tokio::time::timeout(Duration::from_secs(5), Arc::clone(&self.turns).acquire_owned()).await;
@@ -177,11 +200,15 @@ impl From<anyhow::Error> for Refusal {
 }
 
 async fn ready(State(api): State<Api>) -> Result<&'static str, Refusal> {
-    api.server.store.ping().await?;
+    // It needs no login, so it gives no detail.
+    let away = |_| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the server cannot use its database; see its log");
+    api.server.store.ping().await.map_err(away)?;
     Ok("ready\n")
 }
 
-fn routes() -> (Router<Root>, Value) {
+type Wrap<'a> = &'a dyn Fn(Router<Root>) -> Router<Root>;
+
+fn routes(for_people: Wrap, for_all: Wrap) -> (Router<Root>, Value) {
     let routes = routes::Routes::new()
         .worded("explain", "Who used a link, and whether its books balance", books::explain, words::explain)
         .get("links", "Every link's load and verdict", books::links)
@@ -209,6 +236,11 @@ fn routes() -> (Router<Root>, Value) {
         .post("silences", "Silence a scope, or accept a gap", silences::add)
         .post("silence/end", "End a silence or an acceptance now", silences::end)
         .post("test-page", "Send a real page that resolves itself", findings::test_page)
+        .get("join-tokens", "The join tokens that have not expired", access::join_tokens)
+        .post("join-tokens", "Make a token that enrols agents", access::add_join_token)
+        .post("join-token/end", "End a join token now", access::end_join_token)
+        .post("agent/revoke", "Refuse a host's credential and certificate", access::revoke)
+        .get("audit", "Who changed what", access::audit)
         .get("reports", "The days that have a nightly report", reports::list)
         .worded("report", "The report on a day or any span", reports::report, words::report);
     let as_file = |routes: routes::Routes, format: Format| {
@@ -229,37 +261,51 @@ fn routes() -> (Router<Root>, Value) {
         "requestBody": { "required": true, "content": routes::as_json(routes::asked::<Vec<crate::services::rows::Row>>()) },
         "content": { "application/json": {} },
     });
-    let routes = routes.raw("services/{name}/usage", "post", usage, post(services::usage));
+    let rows = json!({
+        "summary": "Claims or samples, a row each",
+        "parameters": routes::parameters::<export::Question>(),
+        "content": { "text/csv": {}, "application/jsonl": {} },
+    });
+    let sign_in = json!({
+        "summary": "Keep a token in a cookie, for the dashboard",
+        "requestBody": { "required": true, "content": routes::as_json(routes::asked::<access::SignIn>()) },
+        "content": { "application/json": {} },
+    });
+    // Each layer covers the routes before it. Those after it show who sent them in ways of their own.
+    let routes = routes.raw("export", "get", rows, get(export::export)).with(for_people);
+    let routes = routes.raw("login", "post", sign_in, post(access::login).layer(DefaultBodyLimit::max(1024)));
+    let routes = routes.raw("services/{name}/usage", "post", usage, post(services::usage)).with(for_all);
     routes.raw("pagerduty/webhook", "post", hook, post(findings::webhook)).finish()
 }
 
 pub fn openapi() -> Value {
-    routes().1
+    routes(&identity, &identity).1
 }
 
 /// For `service_listen`, which has only the routes that services write to.
 pub fn services_router(live: Live) -> Router {
     let is_local = live.now().config.service_listen.as_ref().is_some_and(|(address, _)| address.ip().is_loopback());
     let root = Root { live, turns: Arc::new(Semaphore::new(0)), is_local };
-    services::otlp_routes(&root).route("/api/v1/services/{name}/usage", post(services::usage)).with_state(root)
+    let routes = services::otlp_routes(&root).route("/api/v1/services/{name}/usage", post(services::usage));
+    routes.layer(from_fn_with_state(root.clone(), guard::admit)).with_state(root)
 }
 
 pub fn router(live: Live) -> Router {
-    let ((routes, document), root) =
-        (routes(), Root { live, turns: Arc::new(Semaphore::new(CONCURRENT_QUESTIONS)), is_local: true });
-    routes
-        .merge(services::otlp_routes(&root))
-        .route("/api/v1/openapi.json", get(Json(document)))
-        .route("/healthz", get(async || "ok\n"))
-        .route("/readyz", get(ready))
-        .route("/metrics", get(metrics::metrics))
-        .route(
-            "/api/{*rest}",
-            any(async || {
-                Refusal::new(StatusCode::NOT_FOUND, "there is no such route; /api/v1/openapi.json lists them")
-            }),
-        )
-        .fallback(get(dashboard::serve))
-        .layer(map_response(dashboard::guard))
-        .with_state(root)
+    let is_local = live.now().config.listen.ip().is_loopback();
+    let root = Root { live, turns: Arc::new(Semaphore::new(CONCURRENT_QUESTIONS)), is_local };
+    let for_people = |routes: Router<Root>| {
+        routes.route("/metrics", get(metrics::metrics)).route_layer(from_fn_with_state(root.clone(), guard::authorise))
+    };
+    let missing =
+        async || Refusal::new(StatusCode::NOT_FOUND, "there is no such route; /api/v1/openapi.json lists them");
+    let for_all = |routes: Router<Root>| {
+        routes
+            .merge(services::otlp_routes(&root))
+            .route("/api/v1/openapi.json", get(Json(openapi())))
+            .route("/api/{*rest}", any(missing))
+            .fallback(get(dashboard::serve))
+            .layer(from_fn_with_state(root.clone(), guard::admit))
+    };
+    let routes = routes(&for_people, &for_all).0.route("/healthz", get(async || "ok\n")).route("/readyz", get(ready));
+    routes.layer(map_response(dashboard::guard)).with_state(root)
 }

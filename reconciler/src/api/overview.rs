@@ -20,7 +20,7 @@ use crate::serve::Server;
 
 const DEFAULT_ROWS: usize = 100;
 /// A list is wanted at once, and has only the links between sites if it would take more reports than this.
-const MOST_REPORTS: f64 = 100_000.0;
+const MOST_REPORTS: f64 = 50_000.0;
 
 /// The switches, or the agents that have not said goodbye.
 #[derive(Serialize, JsonSchema)]
@@ -35,6 +35,8 @@ pub struct Attendance {
 pub struct Overview {
     now: Time,
     simulated: bool,
+    /// Null where none is needed.
+    login: Option<super::guard::Login>,
     window_seconds: f64,
     /// The end of the latest report of any source, and the time that findings are up to.
     data_until: Option<Time>,
@@ -115,6 +117,7 @@ pub async fn overview(api: Api, _: Nothing) -> Result<Overview, Refusal> {
     Ok(Overview {
         now,
         simulated: config.simulated,
+        login: api.who.clone(),
         window_seconds: config.timing.window.as_secs_f64(),
         data_until: ends.max().map(|end| end.min(now)),
         looked_at: server.store.watched().await?.end,
@@ -143,7 +146,7 @@ pub async fn list(api: Api, question: Question) -> Result<LinkList, Refusal> {
     let span = asked::long_span(None, start, end, now)?;
     let (topology, mut links, mut only_wan) = (server.topology_at(span.end), server.latest_links(), false);
     if start.is_some() || links.is_empty() {
-        let sources = server.store.sources().await?;
+        let sources = server.sources().await?;
         only_wan = span.duration() > asked::MAX_SPAN
             || span.start < now - server.config.retention
             || server.reports_for(&topology, &sources, span, now) > MOST_REPORTS;

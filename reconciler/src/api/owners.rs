@@ -72,15 +72,22 @@ pub async fn who(api: Api, question: Question) -> Result<Who, Refusal> {
     let name = name
         .filter(|name| !name.trim().is_empty())
         .ok_or_else(|| Refusal::bad("give name: a user, program, job or pod"))?;
-    let (span, sources) = (asked::span_of_any_length(at, start, end, now)?, api.server.store.sources().await?);
+    let (span, sources) = (asked::span_of_any_length(at, start, end, now)?, api.server.recent_sources().await?);
     let (wanted, options, topology) = (name.trim().to_owned(), api.grouped(None)?, api.server.topology_at(span.end));
     let answer = if span.duration() > LONGEST {
         return Err(Refusal::bad("a span is at most 8 days for a user or a job"));
-    } else if span.duration() > asked::MAX_SPAN || api.server.is_too_much(&topology, &sources, span, now) {
+    } else if span.duration() > asked::MAX_SPAN
+        || api.server.is_too_much(&topology, &sources, span, now)
+        || api.server.needs_digests(&topology, &sources, span, now)
+    {
         api.who_from_rollups(&wanted, &sources, span, options).await?
     } else {
-        let work = move |books: &Books| who::who(books, &wanted, span, &options);
-        api.with_history(&topology, &sources.iter().collect::<Vec<_>>(), (span, HISTORY), now, work).await?
+        let (own, given) = (wanted.clone(), options.clone());
+        let work = move |books: &Books| who::who(books, &own, span, &given);
+        match api.with_history(&topology, &sources.iter().collect::<Vec<_>>(), (span, HISTORY), now, work).await {
+            Err(refusal) if refusal.is_too_much() => api.who_from_rollups(&wanted, &sources, span, options).await?,
+            answer => answer?,
+        }
     };
     answer.map_err(|near| {
         let hint = if near.is_empty() {
@@ -99,7 +106,11 @@ pub async fn coverage(api: Api, question: Question) -> Result<Coverage, Refusal>
     if name.is_some() {
         return Err(Refusal::bad("coverage is of all ports, and takes no name"));
     }
-    let (span, sources) = (asked::span(at, start, end, now)?, api.server.store.sources().await?);
+    let (span, sources) = (asked::span(at, start, end, now)?, api.server.recent_sources().await?);
+    if api.server.needs_digests(&api.server.topology_at(span.end), &sources, span, now) {
+        let _turn = api.turn().await?;
+        return Ok(api.server.coverage_from_digests(&sources, span).await?);
+    }
     let work = move |books: &Books| ledger::coverage::coverage(books, span);
     let (topology, all) = (api.server.topology_at(span.end), sources.iter().collect::<Vec<_>>());
     api.with_history(&topology, &all, (span, HISTORY), now, work).await

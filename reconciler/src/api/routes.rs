@@ -153,6 +153,10 @@ impl Routes {
         self.raw(name, "post", operation, routing::post(handle))
     }
 
+    pub fn with(self, change: impl Fn(Router<Root>) -> Router<Root>) -> Self {
+        Self { router: change(self.router), ..self }
+    }
+
     pub fn finish(mut self) -> (Router<Root>, Value) {
         let document = json!({
             "openapi": "3.1.0",

@@ -33,7 +33,7 @@ fn header<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Option<&'a str> {
 }
 
 fn writer<'a>(server: &'a Server, root: &Root, headers: &HeaderMap) -> Result<Writer<'a>, Refusal> {
-    Writer::of(&server.config.services, header(headers, &AUTHORIZATION), root.is_local)
+    Writer::of(&server.config.services, header(headers, &AUTHORIZATION), root.is_open(server))
         .map_err(|why| Refusal::new(StatusCode::UNAUTHORIZED, why))
 }
 
@@ -125,7 +125,8 @@ impl MetricsService for Root {
     ) -> Result<tonic::Response<ExportMetricsServiceResponse>, Status> {
         let (server, token) =
             (self.live.now(), request.metadata().get("authorization").map(|value| value.to_str().unwrap_or_default()));
-        let writer = Writer::of(&server.config.services, token, self.is_local).map_err(Status::unauthenticated)?;
+        let writer =
+            Writer::of(&server.config.services, token, self.is_open(&server)).map_err(Status::unauthenticated)?;
         let _turn = TURNS.try_acquire().map_err(|_| Status::unavailable(BUSY))?;
         let answer = otlp::take(&server, writer, request.get_ref()).await;
         answer.map(tonic::Response::new).map_err(|_| Status::unavailable("the server cannot reach its database"))

@@ -117,7 +117,8 @@ pub async fn add(
             Refusal::bad(format!("\"{}\" is at neither end; they are {} and {}", bounded(&from), ends[0], ends[1]))
         })
     };
-    let [reason, by] = [(reason, 500), (by, 64)].map(|(text, most)| fit(text.unwrap_or_default().trim(), most));
+    let [reason, by] =
+        [(reason, 500), (api.signed(by), 64)].map(|(text, most)| fit(text.unwrap_or_default().trim(), most));
     let silence = Silence {
         id: String::new(),
         from: from.map(direction).transpose()?,

@@ -1,20 +1,25 @@
 //! How the server and its sources are doing.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use ledger::report::{Hook, HookState};
 use ledger::text::count;
-use ledger::time::Time;
+use ledger::time::{Span, Time};
 use ledger::topology::discovery::Disagreement;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use terminal::now;
 
+use super::upkeep::{self, Disk, Lag};
 use super::{Api, Refusal, asked};
 use crate::config::{Config, SwitchSource};
 use crate::serve::Server;
 use crate::services::Tally;
 use crate::store::{Delivery, Source};
+
+/// How long after it was last seen a second agent of one name is told of.
+const TWIN: Duration = Duration::from_mins(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -91,6 +96,9 @@ pub struct AgentStatus {
     pub bpf_cpu: Option<f64>,
     pub resident_bytes: Option<u64>,
     pub map_bytes: Option<u64>,
+    /// The times whose reports it gave up, within the retention.
+    #[serde(default)]
+    pub holes: Vec<Span>,
     /// What is wrong with it, each with the fix.
     pub problems: Vec<String>,
 }
@@ -114,6 +122,13 @@ pub struct Status {
     pub retention_seconds: u64,
     pub private_database: bool,
     pub database_bytes: u64,
+    #[serde(default)]
+    pub disk: Disk,
+    #[serde(default)]
+    pub lag: Lag,
+    /// This server is the one that reads the switches, looks for findings and pages.
+    #[serde(default)]
+    pub leading: bool,
     pub switches: Vec<SwitchStatus>,
     pub agents: Vec<AgentStatus>,
     /// Before `offset` and `limit`.
@@ -197,6 +212,10 @@ pub fn agent(server: &Server, source: &Source, now: Time) -> AgentStatus {
             .then(|| "it is silent; check that the agent runs and can reach agent_listen".into()),
         (status.lost_reports > 0)
             .then(|| format!("it gave up {}: its spool was full or damaged", count(status.lost_reports, "report"))),
+        source
+            .twin_at
+            .filter(|&at| now.since(at) < TWIN)
+            .map(|_| "two live agents use this name, so its figures may be both's; give each its own --name".into()),
         offset.map(|offset| format!("its clock is {:.1} s off; set it by NTP", offset.abs())),
     ];
     AgentStatus {
@@ -208,6 +227,7 @@ pub fn agent(server: &Server, source: &Source, now: Time) -> AgentStatus {
         version: status.version.clone(),
         interfaces: source.enrolment.iter().flat_map(|known| &known.interfaces).map(|i| i.name.clone()).collect(),
         hooks,
+        holes: Vec::new(),
         spooled_reports: status.spooled_reports,
         lost_reports: status.lost_reports,
         process_cpu: cost.process_cpu,
@@ -215,6 +235,11 @@ pub fn agent(server: &Server, source: &Source, now: Time) -> AgentStatus {
         resident_bytes: cost.resident_bytes,
         map_bytes: cost.map_bytes,
     }
+}
+
+pub fn hole_in_words(hole: Span, reports: u64) -> String {
+    let [start, end] = [hole.start, hole.end].map(|at| at.timestamp().strftime("%F %T"));
+    format!("its spool gave up {} between {start} and {end} UTC", count(reports, "report"))
 }
 
 /// Each switch of the configuration, with what has been heard of it.
@@ -259,7 +284,17 @@ pub async fn gather(server: &Server) -> anyhow::Result<Status> {
             error: source.and_then(|source| source.error.clone()),
         }
     });
-    let agents: Vec<AgentStatus> = agents(config, &sources, now).map(|source| agent(server, source, now)).collect();
+    let mut agents: Vec<AgentStatus> = agents(config, &sources, now).map(|source| agent(server, source, now)).collect();
+    let place = |agents: &[AgentStatus], name: &String| agents.binary_search_by(|one| one.heard.name.cmp(name)).ok();
+    for (name, hole, reports) in server.store.holes(Span::new(now - config.retention, now)).await? {
+        let Some(agent) = place(&agents, &name).map(|at| &mut agents[at]) else { continue };
+        agent.holes.push(hole);
+        agent.problems.extend((agent.holes.len() <= 3).then(|| hole_in_words(hole, reports)));
+    }
+    for at in server.store.revoked().await?.iter().filter_map(|name| place(&agents, name)).collect::<Vec<_>>() {
+        agents[at].problems = vec!["it is revoked; a new join token enrols it again".into()];
+    }
+    let database_bytes = server.store.size().await?;
     let (look_error, heartbeat_error) = (server.latest.borrow().error.clone(), server.heartbeat_error.borrow().clone());
     let (reload_error, disagreements) =
         (server.reload_error.borrow().clone(), server.disagreements.borrow().iter().take(1000).cloned().collect());
@@ -281,7 +316,10 @@ pub async fn gather(server: &Server) -> anyhow::Result<Status> {
         clock_error_seconds: config.timing.clock_error.as_secs_f64(),
         retention_seconds: config.retention.as_secs(),
         private_database: config.database_url.is_none(),
-        database_bytes: server.store.size().await?,
+        database_bytes,
+        disk: upkeep::disk(server, &sources, database_bytes, now).await?,
+        lag: upkeep::lag(server, &sources, now).await?,
+        leading: server.is_leading(),
         switches: switches.collect(),
         agents_matched: agents.len(),
         agents,

@@ -1,6 +1,9 @@
 //! Asks the server's HTTP API.
 
 use std::error::Error;
+use std::io::Write;
+use std::net::IpAddr;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
@@ -13,23 +16,63 @@ use crate::api::Problem;
 pub struct Client {
     http: reqwest::Client,
     base: Url,
+    token: Option<String>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "The server")]
+#[group(id = "client")]
+pub struct Options {
+    /// The server to ask
+    #[arg(long, global = true, value_name = "URL", env = "RECONCILE_SERVER", default_value = "http://127.0.0.1:8470")]
+    server: String,
+    /// A file with your token, if it needs a login; or put the token itself in RECONCILE_TOKEN
+    #[arg(long, global = true, value_name = "FILE", env = "RECONCILE_TOKEN_FILE")]
+    server_token_file: Option<PathBuf>,
+    /// Trust this authority for its certificate [default: the system's]
+    #[arg(long, global = true, value_name = "FILE", env = "RECONCILE_CA_FILE")]
+    server_ca_file: Option<PathBuf>,
 }
 
 impl Client {
-    pub fn new(server: &str) -> Result<Self> {
+    pub fn new(Options { server, server_token_file, server_ca_file }: &Options) -> Result<Self> {
         let base = Url::parse(&format!("{}/", server.trim_end_matches('/')))
             .ok()
             .filter(|url| ["http", "https"].contains(&url.scheme()));
         let base = base.ok_or_else(|| {
             BadInput(format!("\"{server}\" is not a server's address; write it like http://127.0.0.1:8470"))
         })?;
-        let mut http =
-            reqwest::Client::builder().connect_timeout(Duration::from_secs(5)).timeout(Duration::from_secs(120));
+        let token = server_token_file.as_deref().map(crate::notify::secret).transpose().map_err(BadInput)?;
+        let token = token.or_else(|| std::env::var("RECONCILE_TOKEN").ok()).map(|token| token.trim().to_owned());
+        let token = token.filter(|token| !token.is_empty());
+        let mut http = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
         if base.scheme() == "http" {
+            let host = base.host_str().unwrap_or_default().trim_matches(['[', ']']);
+            if token.is_some() && host != "localhost" && !host.parse::<IpAddr>().is_ok_and(|own| own.is_loopback()) {
+                return Err(BadInput(format!("{server} would send your token in the clear; use https://")).into());
+            }
             // Plain HTTP is for loopback: no proxy could reach it, and no certificates need to be installed.
             http = http.no_proxy().tls_certs_only([]);
+        } else if let Some(path) = server_ca_file {
+            let pem =
+                std::fs::read(path).map_err(|error| BadInput(format!("cannot read {}: {error}", path.display())))?;
+            http = http.tls_certs_only(reqwest::Certificate::from_pem_bundle(&pem)?);
         }
-        Ok(Self { http: http.build()?, base })
+        let http = http.connect_timeout(Duration::from_secs(5)).read_timeout(Duration::from_secs(120));
+        Ok(Self { http: http.build()?, base, token })
+    }
+
+    /// Prints the answer as it comes.
+    pub async fn download(&self, route: &str, query: &[(&str, String)]) -> Result<()> {
+        let mut response = self.open(self.http.get(self.base.join(&format!("api/v1/{route}"))?).query(query)).await?;
+        let cut = |_| anyhow!("the server broke off, so what was printed is not all; see its log");
+        while let Some(chunk) = response.chunk().await.map_err(cut)? {
+            match std::io::stdout().write_all(&chunk) {
+                Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => break,
+                written => written?,
+            }
+        }
+        terminal::print("")
     }
 
     pub async fn get<T: DeserializeOwned>(&self, route: &str, query: &[(&str, String)]) -> Result<T> {
@@ -40,28 +83,42 @@ impl Client {
         self.send(self.http.post(self.base.join(&format!("api/v1/{route}"))?).json(request)).await
     }
 
-    async fn send<T: DeserializeOwned>(&self, request: reqwest::RequestBuilder) -> Result<T> {
-        let server = self.base.origin().ascii_serialization();
-        let unreachable = |error: reqwest::Error| {
-            let cause = std::iter::successors(Some(&error as &dyn Error), |&cause| cause.source())
-                .last()
-                .map(ToString::to_string);
-            let fix = "start `reconcile serve`, or name another with --server or RECONCILE_SERVER";
-            anyhow!("cannot reach the server at {server} ({}); {fix}", cause.unwrap_or_default())
+    fn unreachable(&self, error: &reqwest::Error) -> anyhow::Error {
+        let cause = std::iter::successors(Some(error as &dyn Error), |&cause| cause.source()).last();
+        let cause = cause.map(ToString::to_string).unwrap_or_default();
+        let fix = if cause.contains("certificate") {
+            "give its authority with --server-ca-file or RECONCILE_CA_FILE, and use a name that is in its certificate"
+        } else {
+            "start `reconcile serve`, or name another with --server or RECONCILE_SERVER"
         };
-        let response = request.send().await.map_err(unreachable)?;
-        let (status, body) = (response.status(), response.bytes().await.map_err(unreachable)?);
-        let stranger = |_| {
+        anyhow!("cannot reach the server at {} ({cause}); {fix}", self.base.origin().ascii_serialization())
+    }
+
+    async fn read<T: DeserializeOwned>(&self, response: reqwest::Response) -> Result<T> {
+        let (status, body) = (response.status(), response.bytes().await.map_err(|error| self.unreachable(&error))?);
+        serde_json::from_slice(&body).map_err(|_| {
+            let server = self.base.origin().ascii_serialization();
             anyhow!("{server} answered {status}, but not as Reconcile does; give --server the address in its `listen`")
-        };
+        })
+    }
+
+    /// The response, unless it is a refusal.
+    async fn open(&self, request: reqwest::RequestBuilder) -> Result<reqwest::Response> {
+        let request = self.token.iter().fold(request, reqwest::RequestBuilder::bearer_auth);
+        let response = request.send().await.map_err(|error| self.unreachable(&error))?;
+        let status = response.status();
         if status.is_success() {
-            return serde_json::from_slice(&body).map_err(stranger);
+            return Ok(response);
         }
-        let Problem { error, .. } = serde_json::from_slice(&body).map_err(stranger)?;
+        let Problem { error, .. } = self.read(response).await?;
         Err(if matches!(status, StatusCode::BAD_REQUEST | StatusCode::NOT_FOUND) {
             BadInput(error).into()
         } else {
             anyhow!(error)
         })
+    }
+
+    async fn send<T: DeserializeOwned>(&self, request: reqwest::RequestBuilder) -> Result<T> {
+        self.read(self.open(request).await?).await
     }
 }

@@ -1,7 +1,10 @@
 //! The command line.
 
+mod access;
+mod backup;
 mod check;
 mod client;
+mod init;
 mod probe;
 mod telling;
 mod when;
@@ -10,13 +13,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
 use jiff::Zoned;
 use jiff::tz::TimeZone;
 use terminal::{BadInput, print, print_json, units};
 
 use client::Client;
 
+use crate::api::export;
 use crate::show;
 
 #[derive(Parser)]
@@ -28,11 +32,10 @@ pub struct Cli {
     /// Log more
     #[arg(long, short, global = true)]
     pub verbose: bool,
-    /// The server to ask
-    #[arg(long, global = true, value_name = "URL", env = "RECONCILE_SERVER", default_value = "http://127.0.0.1:8470")]
-    server: String,
     #[command(subcommand)]
     command: Command,
+    #[command(flatten)]
+    client: client::Options,
 }
 
 #[derive(Args)]
@@ -101,6 +104,22 @@ enum Command {
     Telling(telling::Command),
     /// Show how the server, the switches and the agents are doing
     Status,
+    /// Print claims or samples as they were reported, a row each
+    Export {
+        what: export::Rows,
+        #[command(flatten)]
+        time: Time,
+        /// Only this host or switch
+        #[arg(long, value_name = "NAME")]
+        source: Option<String>,
+        /// [default: csv, or jsonl with --json]
+        #[arg(long)]
+        format: Option<export::Form>,
+    },
+    #[command(flatten)]
+    Access(access::Command),
+    /// Write a first configuration and certificates
+    Init(init::Options),
     /// Run the server
     Serve {
         #[arg(long, value_name = "FILE")]
@@ -122,6 +141,12 @@ enum Command {
     Probe(Box<probe::Options>),
     /// Print the OpenAPI document of the HTTP API; needs no server
     Openapi,
+    /// Write the whole database to a file, whether or not a server is running
+    Backup(backup::Options),
+    /// Fill an empty database from a backup
+    Restore(backup::Options),
+    #[command(flatten)]
+    Manual(terminal::manual::Command),
 }
 
 impl Time {
@@ -143,7 +168,7 @@ impl Time {
 
 impl Cli {
     fn client(&self) -> Result<Client> {
-        Client::new(&self.server)
+        Client::new(&self.client)
     }
 
     /// Has the server do something, and prints what came of it.
@@ -211,6 +236,19 @@ impl Cli {
             Command::Check { config } => check::check(config, self.json),
             Command::Doctor(options) => crate::doctor::doctor(options, self.json).await,
             Command::Import(options) => crate::import::import(options, self.json).await,
+            Command::Export { what, time, source, format } => {
+                let format = format.unwrap_or(if self.json { export::Form::Jsonl } else { export::Form::Csv });
+                let names = [("what", what.to_possible_value()), ("format", format.to_possible_value())];
+                let mut query = time.query()?;
+                query.extend(names.into_iter().filter_map(|(key, value)| Some((key, value?.get_name().into()))));
+                query.extend(source.clone().map(|name| ("source", name)));
+                self.client()?.download("export", &query).await
+            }
+            Command::Access(command) => command.run(&self, &zone).await,
+            Command::Init(options) => init::init(options, self.json),
+            Command::Backup(options) => options.back_up(self.json).await,
+            Command::Restore(options) => options.restore(self.json).await,
+            Command::Manual(command) => command.run(Self::command()),
             Command::Openapi => print_json(&crate::api::openapi()),
             Command::Probe(options) => probe::probe(options, self.json).await,
         }

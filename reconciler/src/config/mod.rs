@@ -2,6 +2,7 @@
 
 mod access;
 mod links;
+pub mod logins;
 mod names;
 mod network;
 mod reader;
@@ -30,8 +31,8 @@ use switch_clients::target::Target;
 pub struct AgentTls {
     pub cert_file: PathBuf,
     pub key_file: PathBuf,
-    /// Agents must show a certificate from this authority.
-    pub client_ca_file: PathBuf,
+    /// In place of enrolling, an agent may show a certificate for its name from this authority.
+    pub client_ca_file: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -46,6 +47,13 @@ pub enum AgentListen {
     Unix(PathBuf),
 }
 
+impl AgentListen {
+    /// Without TLS it is on this machine alone, and whoever can reach it is trusted.
+    pub fn needs_credentials(&self) -> bool {
+        matches!(self, Self::Tcp(_, Some(_)))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SwitchSource {
     pub name: String,
@@ -54,9 +62,13 @@ pub struct SwitchSource {
 
 pub struct Config {
     pub listen: SocketAddr,
+    pub tls: Option<Identity>,
+    pub logins: logins::Logins,
     pub agent_listen: AgentListen,
     pub service_listen: Option<(SocketAddr, Option<Identity>)>,
     pub database_url: Option<String>,
+    /// The bytes that the database may take, where its disk cannot be seen.
+    pub database_size: Option<u64>,
     pub retention: Duration,
     pub timing: Timing,
     pub sites: Vec<String>,

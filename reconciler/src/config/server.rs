@@ -27,11 +27,8 @@ pub fn between(top: &mut Table, key: &'static str, least: &str, most: &str) -> O
 
 fn agent_tls(top: &mut Table) -> Option<AgentTls> {
     let mut section = top.section("agent_tls")?;
-    let [cert_file, key_file, client_ca_file] = ["cert_file", "key_file", "client_ca_file"].map(|key| {
-        section.require(key, "\"/etc/reconcile/NAME.pem\"");
-        section.path(key).unwrap_or_default()
-    });
-    Some(AgentTls { cert_file, key_file, client_ca_file })
+    let Identity { cert_file, key_file } = files(&mut section);
+    Some(AgentTls { cert_file, key_file, client_ca_file: section.path("client_ca_file") })
 }
 
 fn agent_listen(top: &mut Table, listen: SocketAddr) -> AgentListen {
@@ -43,22 +40,23 @@ fn agent_listen(top: &mut Table, listen: SocketAddr) -> AgentListen {
         None => match address(text)? {
             address if address == listen && address.port() != 0 => Err("this is the address of listen too".into()),
             address if address.ip().is_loopback() || tls.is_some() => Ok(AgentListen::Tcp(address, tls.clone())),
-            _ => {
-                Err("off loopback, agents need TLS; add [agent_tls] with cert_file, key_file and client_ca_file".into())
-            }
+            _ => Err("off loopback, agents need TLS; add [agent_tls] with cert_file and key_file".into()),
         },
     };
     top.text("agent_listen", parse)
         .map_or_else(|| AgentListen::Tcp(([127, 0, 0, 1], 8471).into(), tls.clone()), |at| at.value)
 }
 
-fn identity(top: &mut Table, key: &'static str) -> Option<Identity> {
-    let mut section = top.section(key)?;
+fn files(section: &mut Table) -> Identity {
     let [cert_file, key_file] = ["cert_file", "key_file"].map(|key| {
         section.require(key, "\"/etc/reconcile/NAME.pem\"");
         section.path(key).unwrap_or_default()
     });
-    Some(Identity { cert_file, key_file })
+    Identity { cert_file, key_file }
+}
+
+fn identity(top: &mut Table, key: &'static str) -> Option<Identity> {
+    Some(files(&mut top.section(key)?))
 }
 
 fn service_listen(top: &mut Table) -> Option<(SocketAddr, Option<Identity>)> {
@@ -72,9 +70,19 @@ fn service_listen(top: &mut Table) -> Option<(SocketAddr, Option<Identity>)> {
 
 /// A configuration with no network in it yet.
 pub fn read(top: &mut Table) -> Config {
-    let on_loopback = |text: &str| {
-        let refusal = "the API has no login, so it listens only on loopback; put a proxy with one in front of it";
-        Some(address(text)?).filter(|address| address.ip().is_loopback()).ok_or_else(|| refusal.into())
+    let (tls, logins) = (identity(top, "tls"), super::logins::read(top));
+    let guarded = |text: &str| match address(text)? {
+        address if address.ip().is_loopback() || (tls.is_some() && logins.are_needed()) => Ok(address),
+        _ => Err("off loopback it needs TLS and a login; add [tls] with cert_file and key_file, and a [[token]] \
+                  from `reconcile token NAME` or [sign_on]"
+            .into()),
+    };
+    let size = |text: &str| {
+        let bytes = text
+            .strip_suffix('B')
+            .filter(|rest| rest.ends_with(['M', 'G', 'T', 'k']))
+            .and_then(|rest| units::rate(rest).ok());
+        bytes.map(|bytes| bytes.0).ok_or_else(|| "write it like 500GB".into())
     };
     // The URL may hold a password, so it is never repeated in a message.
     let database = |text: &str| {
@@ -83,13 +91,16 @@ pub fn read(top: &mut Table) -> Config {
         if valid { Ok(text.to_owned()) } else { Err("write it like postgres://USER@HOST/DATABASE".into()) }
     };
     let (listen, usual) =
-        (top.text("listen", on_loopback).map_or(([127, 0, 0, 1], 8470).into(), |at| at.value), Timing::default());
+        (top.text("listen", guarded).map_or(([127, 0, 0, 1], 8470).into(), |at| at.value), Timing::default());
     Config {
         listen,
+        tls,
+        logins,
         agent_listen: agent_listen(top, listen),
         service_listen: service_listen(top),
         services: Vec::new(),
         database_url: top.text("database_url", database).map(|at| at.value),
+        database_size: top.text("database_size", size).map(|at| at.value),
         retention: between(top, "retention", "1h", "90d").unwrap_or(Duration::from_secs(7 * 86_400)),
         timing: Timing {
             window: between(top, "window", "1s", "60s")

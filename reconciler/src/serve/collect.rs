@@ -105,9 +105,11 @@ async fn collect(live: Live, switch: SwitchSource, feed: Arc<Feed>, stop: onesho
 pub async fn keep_collecting(mut live: Live, stopping: Stopping) -> Result<()> {
     let (mut running, mut tasks) =
         (BTreeMap::<String, (SwitchSource, Arc<Feed>, oneshot::Sender<()>)>::new(), JoinSet::new());
+    let mut leading = live.now().leading.subscribe();
     loop {
+        let is_reading = *leading.borrow_and_update() && !live.now().config.simulated;
         let (server, mut before) = (live.now(), std::mem::take(&mut running));
-        for switch in server.config.switches.iter().filter(|_| !server.config.simulated) {
+        for switch in server.config.switches.iter().filter(|_| is_reading) {
             let kept = before.remove(&switch.name).filter(|(old, ..)| old == switch).unwrap_or_else(|| {
                 let (feed, (stop, stopped)) = (Arc::default(), oneshot::channel());
                 tasks.spawn(collect(live.clone(), switch.clone(), Arc::clone(&feed), stopped));
@@ -121,6 +123,7 @@ pub async fn keep_collecting(mut live: Live, stopping: Stopping) -> Result<()> {
         drop((server, before));
         tokio::select! {
             Ok(()) = live.0.changed() => {}
+            Ok(()) = leading.changed() => {}
             Some(ended) = tasks.join_next() => ended?,
             () = stopping.clone().begun() => break,
         }

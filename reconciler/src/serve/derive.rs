@@ -9,24 +9,23 @@ use ledger::causes::{self, Case};
 use ledger::fleet;
 use ledger::rollup::SLOT;
 use ledger::time::Span;
-use ledger::topology::{End, Topology};
+use ledger::topology::{Link, Topology};
 use terminal::now;
 use tokio::time::Instant;
 
 use super::Server;
-use crate::store::{Due, MAX_REPORTS, Source};
+use crate::store::{Due, Reach, Source};
 
 const BATCH: i64 = 10_000;
 
+pub fn switches_of<'a>(topology: &'a Topology, host: &str) -> Vec<&'a str> {
+    let links = topology.links().iter().filter(|link| link.host().is_some_and(|port| port.device == host));
+    links.flat_map(Link::switch_ports).map(|port| port.device.as_str()).collect()
+}
+
 /// A host, and the switches that it is cabled to.
 pub fn with_its_switches<'a>(topology: &Topology, host: &'a Source, sources: &'a [Source]) -> Vec<&'a Source> {
-    let links = topology.links().iter().filter(|link| link.host().is_some_and(|port| port.device == host.name));
-    let switches: Vec<&str> = links
-        .flat_map(|link| &link.ends)
-        .filter(|end| matches!(end, End::Switch(_)))
-        .filter_map(End::port)
-        .map(|port| port.device.as_str())
-        .collect();
+    let switches = switches_of(topology, &host.name);
     sources.iter().filter(|source| !source.is_host && switches.contains(&source.name.as_str())).chain([host]).collect()
 }
 
@@ -42,7 +41,7 @@ async fn derive(server: &Arc<Server>, due: Due, sources: &[Source]) -> Result<()
     let topology = server.topology_at(slot.end);
     let packed = server
         .store
-        .reports(&with_its_switches(&topology, host, sources), span.widen(causes::LEAD), MAX_REPORTS)
+        .reports(&with_its_switches(&topology, host, sources), Reach::around(span.widen(causes::LEAD)), 1)
         .await?;
     let (timing, name) = (server.config.timing, host.name.clone());
     let found = tokio::task::spawn_blocking(move || {

@@ -10,21 +10,28 @@ use terminal::now;
 use tokio::sync::watch;
 use tonic::{Request, Response, Status};
 use wire::proto::ingest_server::{Ingest, IngestServer};
-use wire::proto::{AgentStatus, PeerMap, Refusal, UploadReply, UploadRequest};
+use wire::proto::{AgentStatus, EnrolReply, EnrolRequest, Refusal, UploadReply, UploadRequest};
+use wire::secret;
 
-use super::Live;
-use crate::store::HostUpload;
+use super::batch::Queue;
+use super::gate::{self, Papers};
+use super::map::Encoded;
+use super::{Live, Server};
+use crate::store::{Arrival, HostUpload};
 
+const MAX_HOLES: usize = 64;
 /// A report that ends further ahead than this comes from a wrong clock.
 const FUTURE: Duration = Duration::from_secs(600);
 
 pub struct Service {
     live: Live,
-    map: watch::Receiver<Arc<PeerMap>>,
+    queue: Queue,
+    map: watch::Receiver<Arc<Encoded>>,
 }
 
-pub fn service(live: Live, map: watch::Receiver<Arc<PeerMap>>) -> IngestServer<Service> {
-    IngestServer::new(Service { live, map }).max_decoding_message_size(wire::MAX_UPLOAD)
+pub fn service(live: Live, map: watch::Receiver<Arc<Encoded>>) -> IngestServer<Service> {
+    IngestServer::new(Service { queue: Queue::start(live.clone()), live, map })
+        .max_decoding_message_size(wire::MAX_UPLOAD)
 }
 
 fn tidy(status: AgentStatus) -> AgentStatus {
@@ -32,6 +39,7 @@ fn tidy(status: AgentStatus) -> AgentStatus {
     AgentStatus {
         version: bounded(&status.version),
         hooks: hooks.map(|hook| wire::host::encode_hook(&hook)).collect(),
+        holes: Vec::new(),
         ..status
     }
 }
@@ -46,54 +54,85 @@ fn check_time(report: HostReport, now: Time, retention: Duration) -> Result<Host
     }
 }
 
+fn check_host(server: &Server, host: &str) -> Result<(), Status> {
+    wire::check_name(host).map_err(Status::invalid_argument)?;
+    if server.config.topology.switches.contains_key(host) {
+        return Err(Status::invalid_argument(format!("{host} is the name of a switch; pass another --name")));
+    }
+    Ok(())
+}
+
+/// What is to be stored of a request, and the reports that never will be.
+fn read(server: &Server, request: UploadRequest, heard_at: Time) -> Result<(HostUpload, Vec<Refusal>), Status> {
+    let (UploadRequest { host, reports, sent_at, status, .. }, config) = (request, &server.config);
+    let (mut accepted, mut refused, mut latest) = (Vec::new(), Vec::new(), None::<HostReport>);
+    for (body, index) in reports.into_iter().zip(0..) {
+        let unpacked = match wire::host::unpack(&body) {
+            // Not refused: the agent keeps it until this server is upgraded.
+            Err(newer @ wire::Error::Format(wire::FORMAT..)) => {
+                return Err(Status::unimplemented(format!("a report: {newer}")));
+            }
+            unpacked => unpacked.map_err(|error| error.to_string()),
+        };
+        match unpacked.and_then(|report| check_time(report, heard_at, config.retention)) {
+            Ok(report) => {
+                accepted.push(Arrival::of(&report, body));
+                latest = latest.filter(|latest| latest.span.end > report.span.end).or(Some(report));
+            }
+            Err(reason) => refused.push(Refusal { index, reason }),
+        }
+    }
+    if let Some(first) = refused.first() {
+        tracing::warn!("refused {} from {host}, because {}", text::count(refused.len(), "report"), first.reason);
+    }
+    let holes = status.iter().flat_map(|status| &status.holes).filter(|hole| hole.start < hole.end);
+    let upload = HostUpload {
+        host,
+        reports: accepted,
+        latest: latest.map(|report| (report.last, wire::host::pack_interfaces(&report))),
+        heard_at,
+        late_before: heard_at - config.timing.grace.min(config.timing.window * 3),
+        clock_offset_ns: (sent_at != 0).then(|| heard_at.nanos().saturating_sub(sent_at)),
+        holes: holes.take(MAX_HOLES).copied().collect(),
+        status: status.map(|status| wire::pack(&tidy(status))),
+    };
+    Ok((upload, refused))
+}
+
 #[tonic::async_trait]
 impl Ingest for Service {
     async fn upload(&self, request: Request<UploadRequest>) -> Result<Response<UploadReply>, Status> {
-        let (UploadRequest { host, reports, map_version, sent_at, status }, heard_at) = (request.into_inner(), now());
-        let server = self.live.now();
-        let config = &server.config;
-        wire::check_name(&host).map_err(Status::invalid_argument)?;
-        if config.topology.switches.contains_key(&host) {
-            return Err(Status::invalid_argument(format!("{host} is the name of a switch; pass another --name")));
-        }
-        if reports.len() > wire::MAX_REPORTS_PER_UPLOAD {
+        let (server, heard_at, host) = (self.live.now(), now(), &request.get_ref().host);
+        check_host(&server, host)?;
+        let renew = server.config.agent_listen.needs_credentials()
+            && server.gate.check(&server, host, &Papers::of(&request, host)).await?;
+        server.gate.pace(host)?;
+        let request = request.into_inner();
+        if request.reports.len() > wire::MAX_REPORTS_PER_UPLOAD {
             return Err(Status::invalid_argument("an upload holds at most 256 reports"));
         }
-        let (mut accepted, mut refused) = (Vec::new(), Vec::new());
-        for (body, index) in reports.into_iter().zip(0..) {
-            let unpacked = match wire::host::unpack(&body) {
-                // Not refused: the agent keeps it until this server is upgraded.
-                Err(newer @ wire::Error::Format(wire::FORMAT..)) => {
-                    return Err(Status::unimplemented(format!("a report: {newer}")));
-                }
-                unpacked => unpacked.map_err(|error| error.to_string()),
-            };
-            match unpacked.and_then(|report| check_time(report, heard_at, config.retention)) {
-                Ok(report) => accepted.push((report, body)),
-                Err(reason) => refused.push(Refusal { index, reason }),
-            }
-        }
-        if let Some(first) = refused.first() {
-            tracing::warn!("refused {} from {host}, because {}", text::count(refused.len(), "report"), first.reason);
-        }
-        let clock_offset_ns = (sent_at != 0).then(|| heard_at.nanos().saturating_sub(sent_at));
-        let status = status.map(|status| wire::pack(&tidy(status)));
-        if let Err(error) = server
-            .store
-            .add_host(&HostUpload {
-                host,
-                reports: accepted,
-                heard_at,
-                late_before: heard_at - config.timing.grace,
-                clock_offset_ns,
-                status,
-            })
-            .await
-        {
-            tracing::warn!("cannot store an agent's reports: {error}");
+        let room =
+            self.queue.room(request.reports.iter().map(Vec::len).sum(), request.reports.len() > wire::FRESH_REPORTS);
+        let room = room.ok_or_else(|| Status::resource_exhausted("the server is busy with other agents' reports"))?;
+        let map_version = request.map_version;
+        let (upload, refused) = read(&server, request, heard_at)?;
+        if !self.queue.store(upload, room).await {
             return Err(Status::unavailable("the server cannot reach its database"));
         }
         let map = Arc::clone(&self.map.borrow());
-        Ok(Response::new(UploadReply { map: (map.version != map_version).then(|| PeerMap::clone(&map)), refused }))
+        Ok(Response::new(UploadReply { map: map.for_holder_of(map_version), refused, renew }))
+    }
+
+    async fn enrol(&self, request: Request<EnrolRequest>) -> Result<Response<EnrolReply>, Status> {
+        let (server, EnrolRequest { host, proof, credential }) = (self.live.now(), request.into_inner());
+        check_host(&server, &host)?;
+        if !secret::is_of(secret::AGENT, &credential) {
+            return Err(Status::invalid_argument("a credential is rca_ and 64 hexadecimal digits"));
+        }
+        let (hashes, grace) = ([&proof, &credential].map(|text| secret::hash(text)), server.config.timing.grace);
+        let admitted = server.store.enrol_agent(&host, hashes, (server.started, now()), grace).await;
+        admitted.map_err(gate::unreachable)?.map_err(|denial| Status::permission_denied(denial.to_string()))?;
+        server.gate.forget(&host);
+        Ok(Response::new(EnrolReply {}))
     }
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use tokio::net::{TcpListener, UnixListener, UnixSocket, UnixStream};
+use tokio::net::{TcpListener, TcpSocket, UnixListener, UnixSocket, UnixStream};
 use tokio_stream::wrappers::UnixListenerStream;
 use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Certificate, Identity, Server, ServerTlsConfig};
@@ -17,8 +17,11 @@ use super::ingest::Service;
 use super::tls::Web;
 use crate::config::{AgentListen, AgentTls, Config};
 
+/// A whole fleet connects at once when a server comes back. The kernel may allow less.
+const BACKLOG: u32 = 16_384;
+
 pub struct Sockets {
-    pub api: TcpListener,
+    pub api: Web,
     pub agents: Agents,
     pub services: Option<Web>,
 }
@@ -44,9 +47,13 @@ pub struct Agents {
 }
 
 async fn tcp(address: SocketAddr, key: &str) -> Result<TcpListener> {
-    TcpListener::bind(address)
-        .await
-        .map_err(|error| anyhow!("cannot listen on {address} ({error}); stop what is there, or change {key}"))
+    let listen = || {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        socket.listen(BACKLOG)
+    };
+    listen().map_err(|error| anyhow!("cannot listen on {address} ({error}); stop what is there, or change {key}"))
 }
 
 async fn unix(path: &Path) -> std::io::Result<UnixListener> {
@@ -59,19 +66,22 @@ async fn unix(path: &Path) -> std::io::Result<UnixListener> {
     let socket = UnixSocket::new_stream()?;
     socket.bind(path)?;
     fs::set_permissions(path, Permissions::from_mode(0o660))?;
-    socket.listen(1024)
+    socket.listen(BACKLOG)
 }
 
 fn with_tls(grpc: Server, files: &AgentTls) -> Result<Server> {
     let read = |path: &PathBuf| fs::read(path).with_context(|| format!("cannot read {}", path.display()));
     let tls = ServerTlsConfig::new().identity(Identity::from_pem(read(&files.cert_file)?, read(&files.key_file)?));
-    grpc.tls_config(tls.client_ca_root(Certificate::from_pem(read(&files.client_ca_file)?)))
-        .context("cannot use the files in [agent_tls]")
+    let tls = match &files.client_ca_file {
+        Some(path) => tls.client_ca_root(Certificate::from_pem(read(path)?)).client_auth_optional(true),
+        None => tls,
+    };
+    grpc.tls_config(tls.timeout(Duration::from_secs(30))).context("cannot use the files in [agent_tls]")
 }
 
 impl Sockets {
     pub async fn bind(config: &Config) -> Result<Self> {
-        let api = tcp(config.listen, "listen").await?;
+        let api = Web::new(tcp(config.listen, "listen").await?, config.tls.as_ref())?;
         let grpc = Server::builder().max_concurrent_streams(4).http2_keepalive_interval(Some(Duration::from_secs(120)));
         let agents = match &config.agent_listen {
             AgentListen::Tcp(address, tls) => {

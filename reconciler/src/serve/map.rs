@@ -1,14 +1,15 @@
 //! Keeps the map that agents fold their small peers by.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use ledger::peers::PeerMap;
 use ledger::report::HookState;
 use ledger::topology::Port;
+use prost::Message;
 use terminal::now;
 use tokio::sync::watch;
-use wire::proto;
 
 use super::{Live, Server};
 use crate::store::Source;
@@ -23,10 +24,26 @@ fn sees_peers(source: &Source) -> bool {
         .any(|hook| hook.name == "packets" && hook.state == HookState::Active)
 }
 
-pub async fn current(server: &Server) -> Result<proto::PeerMap> {
+/// Every agent gets each new map, which grows with the fleet too. So the pause between two does: 2 min at 10,000.
+const PAUSE_FOR_EACH: Duration = Duration::from_millis(12);
+
+pub struct Encoded {
+    version: u64,
+    bytes: Vec<u8>,
+    addresses: usize,
+}
+
+impl Encoded {
+    pub fn for_holder_of(&self, version: u64) -> Option<Vec<u8>> {
+        (version != self.version).then(|| self.bytes.clone())
+    }
+}
+
+pub async fn current(server: &Server) -> Result<Encoded> {
     let (topology, timing) = (&server.topology, server.config.timing);
     let mut map = PeerMap { prefixes: topology.prefixes.clone(), ..PeerMap::default() };
-    for source in server.store.sources().await?.iter().filter(|source| source.is_host && sees_peers(source)) {
+    let sources = server.sources().await?;
+    for source in sources.iter().filter(|source| source.is_host && sees_peers(source)) {
         let awaited =
             source.enrolment.iter().filter(|known| !known.stopped && known.reported.end + timing.grace > now());
         for interface in awaited.flat_map(|known| &known.interfaces) {
@@ -40,12 +57,14 @@ pub async fn current(server: &Server) -> Result<proto::PeerMap> {
             }
         }
     }
-    Ok(wire::map::encode(&map, timing.window))
+    let encoded = wire::map::encode(&map, timing.window);
+    Ok(Encoded { version: encoded.version, bytes: encoded.encode_to_vec(), addresses: map.agents.len() })
 }
 
-pub async fn keep_current(live: &Live, publish: watch::Sender<Arc<proto::PeerMap>>) {
+pub async fn keep_current(live: &Live, publish: watch::Sender<Arc<Encoded>>) {
     loop {
-        tokio::time::sleep(live.now().config.timing.window / 2).await;
+        let pause = PAUSE_FOR_EACH * u32::try_from(publish.borrow().addresses).unwrap_or(u32::MAX);
+        tokio::time::sleep(pause.clamp(live.now().config.timing.window / 2, Duration::from_mins(10))).await;
         // While the database is away the last map stands; ingest says what is wrong.
         if let Ok(map) = current(&live.now()).await {
             publish.send_replace(Arc::new(map));

@@ -1,25 +1,33 @@
 //! `reconcile serve`: starts every part of the server, and stops them in order.
 
+mod batch;
 mod collect;
 mod deliver;
 pub mod derive;
+pub mod digests;
 mod discover;
+mod gate;
+mod house;
 mod ingest;
+mod lead;
 mod listen;
+mod lots;
 mod map;
 mod nightly;
 pub mod reading;
 mod reload;
 mod roll;
+mod survey;
 mod tls;
 mod watch;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use ledger::time::Time;
 use ledger::topology::Topology;
 use ledger::topology::discovery::Disagreement;
@@ -27,16 +35,17 @@ use ledger::topology::history::History;
 use sqlx::postgres::PgConnectOptions;
 use switch_clients::feed::Feed;
 use terminal::now;
+use tokio::runtime::{Builder, Handle};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::watch::{Receiver, Sender, channel};
-use tokio::sync::{Mutex, Notify};
+use tokio::sync::{Mutex, Notify, Semaphore};
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use crate::api;
 use crate::config::Config;
 use crate::store::private::Private;
-use crate::store::{HOUR, Store, Traits};
+use crate::store::{MAX_BYTES, Source, Store, Traits};
 
 /// What lasts as long as the process.
 pub struct Lasting {
@@ -55,6 +64,18 @@ pub struct Lasting {
     /// Held while a slot is summed up, and how long that has lately taken.
     rolling: Mutex<()>,
     roll_cost: Sender<Duration>,
+    /// Held while minutes are digested, which takes too much memory to do twice at once.
+    digesting: Mutex<()>,
+    /// The packed bytes that may be unpacked at once.
+    memory: Arc<Semaphore>,
+    /// The fleet was large when it was last counted.
+    was_large: AtomicBool,
+    /// The sources as they were last read, and when.
+    counted: Sender<(Time, Arc<Vec<Source>>)>,
+    leading: Sender<bool>,
+    pub gate: gate::Gate,
+    /// That of the private database.
+    pub data_dir: Option<PathBuf>,
     /// What to give an agent as `--server`.
     pub agent_url: String,
 }
@@ -105,25 +126,17 @@ impl Stopping {
     }
 }
 
-fn default_data_dir() -> PathBuf {
+pub fn default_data_dir() -> PathBuf {
     let home = std::env::home_dir().filter(|_| !nix::unistd::Uid::effective().is_root());
     home.map_or("/var/lib/reconcile".into(), |home| home.join(".local/state/reconcile"))
 }
 
-/// Keeps partitions ready for the next hour, and drops those past the retention.
-async fn keep_house(live: &Live) {
-    loop {
-        let server = live.now();
-        // An hour's margin, so that a report that was just young enough to accept still finds its partition.
-        let oldest = now() - server.config.retention - HOUR;
-        let expired = server.store.expire(oldest).await.and(server.store.expire_owners(oldest).await);
-        let expired =
-            expired.and(server.store.expire_records(now()).await).and(server.store.expire_services(oldest).await);
-        if let Err(error) = expired.and(server.store.prepare_for(now() + HOUR).await) {
-            tracing::warn!("cannot tidy the database: {error:#}");
-        }
-        sleep(Duration::from_secs(600)).await;
-    }
+/// Threads for agents and switches, for as long as the process lasts. A fleet reports all at once, and a question would
+/// otherwise wait behind thousands of their tasks at each of its steps.
+fn inflow() -> Result<&'static Handle> {
+    let threads = std::thread::available_parallelism()?.get().div_ceil(2);
+    let runtime = Builder::new_multi_thread().worker_threads(threads).thread_name("inflow").enable_all().build()?;
+    Ok(Box::leak(Box::new(runtime)).handle())
 }
 
 /// What is ready before the database is.
@@ -136,11 +149,10 @@ struct Start {
 
 async fn run(
     Start { path, config, sockets, hangups }: Start,
-    database: PgConnectOptions,
+    (database, data_dir): (PgConnectOptions, Option<PathBuf>),
     stop: impl Future<Output = ()>,
 ) -> Result<()> {
-    let (store, address, agent_url) =
-        (Store::open(database).await?, sockets.api.local_addr()?, sockets.agents.address());
+    let (store, address, agent_url) = (Store::open(database).await?, sockets.api.url()?, sockets.agents.address());
     let (latest, heartbeat_error, reload_error, disagreements, feeds, services, posted, rolling, roll_cost) =
         Default::default();
     let lasting = Lasting {
@@ -155,31 +167,45 @@ async fn run(
         posted,
         rolling,
         roll_cost,
+        digesting: Mutex::default(),
+        memory: Arc::new(Semaphore::new(MAX_BYTES)),
+        was_large: AtomicBool::default(),
+        counted: Sender::default(),
+        leading: Sender::default(),
+        gate: gate::Gate::default(),
+        data_dir,
         agent_url,
     };
-    let (publish, live) = channel(Server::adopt(Arc::new(lasting), reload::reachable_at(config, address)).await?);
+    let lock = lasting.stand().await;
+    let (publish, live) = channel(Server::adopt(Arc::new(lasting), reload::reachable_at(config, &address)).await?);
     let ((announce_stop, stopping), live) = (channel(false), Live(live));
     let (stopping, (publish_map, map)) = (Stopping(stopping), channel(Arc::new(map::current(&live.now()).await?)));
-    let mut parts: JoinSet<Result<()>> = JoinSet::new();
-    parts.spawn(collect::keep_collecting(live.clone(), stopping.clone()));
-    parts.spawn(sockets.agents.serve(ingest::service(live.clone(), map), stopping.clone().begun()));
+    let (mut parts, inflow): (JoinSet<Result<()>>, _) = (JoinSet::new(), inflow()?);
+    parts.spawn_on(collect::keep_collecting(live.clone(), stopping.clone()), inflow);
+    parts.spawn_on(sockets.agents.serve(ingest::service(live.clone(), map), stopping.clone().begun()), inflow);
     if let Some(listener) = sockets.services {
         tracing::info!("services can report to {}", listener.url()?);
         parts.spawn(listener.serve(api::services_router(live.clone()), stopping.clone().begun()));
     }
-    let http = axum::serve(sockets.api, api::router(live.clone())).with_graceful_shutdown(stopping.begun());
-    parts.spawn(async { http.await.context("the API failed") });
-    tracing::info!("listening on http://{address}, and for agents on {}", live.now().agent_url);
+    parts.spawn(sockets.api.serve(api::router(live.clone()), stopping.begun()));
+    tracing::info!("listening on {address}, and for agents on {}", live.now().agent_url);
 
+    let lead = || async {
+        tokio::join!(
+            crate::services::keep_scraping(&live),
+            house::keep_house(&live),
+            watch::keep_watch(&live),
+            roll::keep_up(&live),
+            nightly::keep_reporting(&live),
+            deliver::keep_telling(&live),
+        )
+    };
     let outcome = tokio::select! {
         () = stop => Ok(()),
-        () = reload::keep_current(&path, address, hangups, &publish) => Ok(()),
-        () = crate::services::keep_scraping(&live) => Ok(()),
-        () = keep_house(&live) => Ok(()),
-        () = watch::keep_watch(&live) => Ok(()),
-        () = roll::keep_up(&live) => Ok(()),
-        () = nightly::keep_reporting(&live) => Ok(()),
-        () = deliver::keep_telling(&live) => Ok(()),
+        () = reload::keep_current(&path, &address, hangups, &publish) => Ok(()),
+        () = lead::keep_standing(&live, lock) => Ok(()),
+        () = lead::while_leading(&live, lead) => Ok(()),
+        () = gate::keep_current(&live) => Ok(()),
         () = map::keep_current(&live, publish_map) => Ok(()),
         Some(ended) = parts.join_next() => ended?,
     };
@@ -196,11 +222,12 @@ pub async fn serve(path: &Path, data_dir: Option<PathBuf>) -> Result<()> {
     let (stop, sockets) = (terminal::stop_signal()?, listen::Sockets::bind(&config).await?);
     let start = Start { path: path.into(), config, sockets, hangups };
     if let Some(database) = start.config.database_url.as_deref().map(str::parse).transpose()? {
-        return run(start, database, stop).await;
+        return run(start, (database, None), stop).await;
     }
-    let mut private = Private::start(&data_dir.unwrap_or_else(default_data_dir)).await?;
+    let data_dir = data_dir.unwrap_or_else(default_data_dir);
+    let mut private = Private::start(&data_dir).await?;
     let outcome = tokio::select! {
-        outcome = run(start, private.options(), stop) => outcome,
+        outcome = run(start, (private.options(), Some(data_dir)), stop) => outcome,
         never = private.supervise() => match never {},
     };
     private.stop().await;

@@ -118,18 +118,13 @@ impl Server {
 async fn make_those_due(server: &Arc<Server>) -> Result<()> {
     let (store, telling) = (&server.store, &server.config.telling);
     let (watched, editions) = (store.watched().await?, store.editions().await?);
-    let first = store
-        .sources()
-        .await?
-        .iter()
-        .filter_map(|source| Some(source.enrolment.as_ref()?.reported.start))
-        .fold(watched.start, Time::min);
+    let first = store.first_report().await?.into_iter().fold(watched.start, Time::min);
     let days = calendar::due(first, now(), telling.report_at, &telling.zone);
     for &(date, span) in days.iter().filter(|(date, _)| editions.iter().all(|kept| kept.date != date.to_string())) {
         // The day's findings, causes and slots must all be in.
         if watched.end < span.end
             || derive::catch_up(server, Duration::from_secs(60)).await? > 0
-            || server.roll(span).await?
+            || server.is_open(span).await?
         {
             break;
         }

@@ -6,20 +6,24 @@ use std::time::Duration;
 
 use anyhow::Result;
 use ledger::books::Books;
-use ledger::explain::Options;
+use ledger::explain::{HISTORY, Options};
 use ledger::explanation::{Explanation, LinkKind};
 use ledger::fleet;
 use ledger::rollup::{self, LONG};
+use ledger::services::Batch;
 use ledger::time::{Span, Time};
 use ledger::topology::history::History;
 use ledger::topology::{Bundle, End, Port, Topology};
 use ledger::vitals::Facts;
+use tokio::sync::OwnedSemaphorePermit;
 
 use super::Server;
-use crate::store::{MAX_REPORTS, Source, TooMuch};
+use crate::store::{MAX_BYTES, MAX_REPORTS, Reach, Source, TooMuch};
 
 /// The server's own work has nobody waiting, and may read more than a question.
-pub const MAX_REPORTS_UNASKED: i64 = 2_000_000;
+pub const UNASKED: usize = 4;
+/// In a large fleet, an answer that would take more reports than this comes from digests or rollups.
+const QUICK: f64 = 30_000.0;
 
 /// The samples that an answer needs.
 #[derive(Clone, Copy)]
@@ -30,16 +34,17 @@ pub struct Reading<'a> {
     /// This much of the time before the span too, unless that would be too much to read.
     pub history: Duration,
     pub now: Time,
-    pub most: i64,
+    /// How many times the limits of a question it may read.
+    pub most: usize,
 }
 
 impl<'a> Reading<'a> {
     pub fn of(topology: &'a Arc<Topology>, sources: &'a [&'a Source], span: Span, now: Time) -> Self {
-        Self { topology, sources, span, history: Duration::ZERO, now, most: MAX_REPORTS }
+        Self { topology, sources, span, history: Duration::ZERO, now, most: 1 }
     }
 
     pub fn unasked(self) -> Self {
-        Self { most: MAX_REPORTS_UNASKED, ..self }
+        Self { most: UNASKED, ..self }
     }
 }
 
@@ -51,6 +56,22 @@ pub fn at_an_end<'a>(bundle: &Bundle, sources: &'a [Source]) -> Vec<&'a Source> 
 /// Those whose samples bear on a link's books.
 pub fn involved<'a>(topology: &Topology, bundle: &Bundle, sources: &'a [Source]) -> Vec<&'a Source> {
     if topology.kind(bundle) == LinkKind::Wan { sources.iter().collect() } else { at_an_end(bundle, sources) }
+}
+
+/// Services' packed batches, which hold every point from `since` on.
+pub(super) struct Said {
+    batches: Vec<(String, Vec<u8>)>,
+    pub since: Time,
+}
+
+impl Said {
+    pub fn unpack(&self) -> Result<Vec<(String, Batch)>> {
+        self.batches.iter().map(|(service, body)| Ok((service.clone(), wire::service::unpack(body)?))).collect()
+    }
+
+    pub fn divide(&self, books: &mut Books) -> Result<()> {
+        self.unpack().map(|batches| books.divide_services(&batches, self.since))
+    }
 }
 
 /// The times between two changes of the topology, with that of the few that were last asked for.
@@ -85,33 +106,50 @@ impl Server {
         let Reading { sources, history, now, most, .. } = reading;
         let (topology, timing) = (Arc::clone(reading.topology), self.config.timing);
         let span = reading.span.widen(Books::margin(&topology, timing));
-        let packed = match self.store.reports(sources, Span::new(span.start - history, span.end), most).await {
+        let whole = Span::new(span.start - history, span.end);
+        let packed = match self.store.reports(sources, Reach::around(whole), most).await {
             Err(error) if error.is::<TooMuch>() && !history.is_zero() => {
-                self.store.reports(sources, span, most).await?
+                self.store.reports(sources, Reach::around(span), most).await?
             }
             packed => packed?,
         };
-        let around = Span::new(span.start - history, span.end).widen(ledger::services::REACH);
-        let has_services = !topology.services.is_empty();
-        let said = if has_services { self.store.service_reports(around).await? } else { Vec::new() };
+        let (said, memory) = (self.said(&topology, whole).await?, self.memory_for(packed.bytes).await?);
         let done = tokio::task::spawn_blocking(move || {
-            let mut books = Books::new(&topology, timing, now);
+            let (_memory, mut books) = (memory, Books::new(&topology, timing, now));
             packed.enter(&mut books)?;
-            let batches = said.into_iter().map(|(service, body)| Ok((service, wire::service::unpack(&body)?)));
-            books.divide_services(&batches.collect::<Result<Vec<_>>>()?, around.start);
+            said.divide(&mut books)?;
             Ok(work(&mut books))
         });
         done.await?
     }
 
-    /// About how many of the hosts' reports an answer about `span` has to read.
+    /// Waits until that many packed bytes can be unpacked beside the others.
+    pub(super) async fn memory_for(&self, bytes: usize) -> Result<OwnedSemaphorePermit> {
+        Ok(Arc::clone(&self.memory).acquire_many_owned(u32::try_from(bytes.min(MAX_BYTES))?).await?)
+    }
+
+    /// What the services said that bears on `span`.
+    pub(super) async fn said(&self, topology: &Topology, span: Span) -> Result<Said> {
+        let around = span.widen(ledger::services::REACH);
+        let batches =
+            if topology.services.is_empty() { Vec::new() } else { self.store.service_reports(around).await? };
+        Ok(Said { batches, since: around.start })
+    }
+
+    /// About how many reports an answer about `span` has to read.
     pub fn reports_for(&self, topology: &Topology, sources: &[Source], span: Span, now: Time) -> f64 {
         let (timing, due) = (self.config.timing, Span::new(span.start, span.end.min(now)));
         let read = due.widen(Books::margin(topology, timing));
         let of = |source: &Source| {
             Some(source.enrolment.as_ref()?.reported.overlap(read)?.seconds() / timing.window.as_secs_f64())
         };
-        sources.iter().filter(|source| source.is_host).filter_map(of).sum()
+        sources.iter().filter_map(of).sum()
+    }
+
+    /// Whether a link between sites is explained from digests, and an owner found by rollups.
+    pub fn needs_digests(&self, topology: &Topology, sources: &[Source], span: Span, now: Time) -> bool {
+        self.is_large(sources, span)
+            && self.reports_for(topology, sources, Span::new(span.start - HISTORY, span.end), now) > QUICK
     }
 
     pub fn is_too_much(&self, topology: &Topology, sources: &[Source], span: Span, now: Time) -> bool {
@@ -122,7 +160,7 @@ impl Server {
     pub fn needs_rollups(&self, topology: &Topology, sources: &[Source], span: Span, now: Time) -> bool {
         span.duration() > LONG
             || span.start < now - self.config.retention
-            || self.is_too_much(topology, sources, span, now)
+            || (!self.is_large(sources, span) && self.is_too_much(topology, sources, span, now))
     }
 
     /// The books of every link between sites, from rollups as they are.

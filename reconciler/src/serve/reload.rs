@@ -1,6 +1,5 @@
 //! Puts a new [`Server`] in place when the configuration is read again, or the switches tell of something new.
 
-use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,9 +17,9 @@ use super::reading::Eras;
 use super::{Lasting, Server, discover};
 use crate::config::Config;
 
-pub fn reachable_at(mut config: Config, address: SocketAddr) -> Arc<Config> {
+pub fn reachable_at(mut config: Config, address: &str) -> Arc<Config> {
     if config.telling.public_url.is_empty() {
-        config.telling.public_url = format!("http://{address}");
+        config.telling.public_url = address.into();
     }
     Arc::new(config)
 }
@@ -55,11 +54,11 @@ impl Server {
     }
 }
 
-async fn reload(server: &Server, path: &Path, address: SocketAddr) -> Result<Arc<Server>> {
+async fn reload(server: &Server, path: &Path, address: &str) -> Result<Arc<Server>> {
     let (path, old) = (path.to_owned(), &server.config);
     let new = tokio::task::spawn_blocking(move || Config::load(&path)).await??;
     let fixed = [
-        ("listen", new.listen == old.listen),
+        ("listen and [tls]", (new.listen, &new.tls) == (old.listen, &old.tls)),
         ("agent_listen and [agent_tls]", new.agent_listen == old.agent_listen),
         ("service_listen and [service_tls]", new.service_listen == old.service_listen),
         ("database_url", new.database_url == old.database_url),
@@ -69,10 +68,11 @@ async fn reload(server: &Server, path: &Path, address: SocketAddr) -> Result<Arc
         anyhow::bail!("{key} can change only with a restart");
     }
     new.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    server.store.audit(["SIGHUP", "reload", &new.logins.describe()], Some(200)).await?;
     Server::adopt(Arc::clone(&server.lasting), reachable_at(new, address)).await
 }
 
-pub async fn keep_current(path: &Path, address: SocketAddr, mut hangups: Signal, publish: &Sender<Arc<Server>>) {
+pub async fn keep_current(path: &Path, address: &str, mut hangups: Signal, publish: &Sender<Arc<Server>>) {
     // What was stored is in force only once it has been adopted, which can fail by itself.
     let mut is_behind = false;
     loop {
@@ -93,7 +93,12 @@ pub async fn keep_current(path: &Path, address: SocketAddr, mut hangups: Signal,
             },
             () = sleep((server.config.timing.window * 2).min(Duration::from_secs(30))) => {
                 let renewed = async {
-                    discover::learn(&server, &mut is_behind).await?;
+                    if server.is_leading() {
+                        discover::learn(&server, &mut is_behind).await?;
+                    } else {
+                        let (traits, cables) = (server.store.traits().await?, server.store.cable_count().await?);
+                        is_behind = traits != server.traits || (server.config.discover && cables != server.history.cables.len());
+                    }
                     if is_behind {
                         publish.send_replace(Server::adopt(Arc::clone(&server.lasting), Arc::clone(&server.config)).await?);
                         is_behind = false;

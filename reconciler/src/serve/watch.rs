@@ -2,24 +2,27 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::Result;
 use ledger::books::Books;
 use ledger::causes::{self, Case};
+use ledger::digest::MINUTE;
 use ledger::explain::{self, HISTORY, Options};
-use ledger::explanation::Explanation;
+use ledger::explanation::{Explanation, LinkKind};
 use ledger::findings::life::{self, Action, NEWS};
 use ledger::findings::links::Look;
 use ledger::findings::silence::Silence;
-use ledger::findings::survey::Survey;
 use ledger::findings::{Evidence, Finding, Pace, Watch, number};
 use ledger::time::{Span, Time};
 use ledger::topology::{Bundle, Topology};
 use terminal::now;
 use tokio::time::{Instant, sleep};
 
+use super::digests::PATIENCE;
 use super::reading::{Reading, involved};
+use super::survey::{self, Sweep};
 use super::{Live, Server, derive};
 use crate::notify;
 use crate::store::{Desk, Source, Which};
@@ -43,16 +46,17 @@ impl Latest {
 }
 
 /// What one look has in hand.
-struct Round {
-    now: Time,
-    pace: Pace,
-    topology: Arc<Topology>,
-    findings: Vec<Finding>,
+pub(super) struct Round {
+    pub now: Time,
+    pub pace: Pace,
+    pub topology: Arc<Topology>,
+    pub is_large: bool,
+    pub findings: Vec<Finding>,
     silences: Vec<Silence>,
 }
 
 impl Round {
-    fn watch<'a>(&'a self, server: &'a Server) -> Watch<'a> {
+    pub fn watch<'a>(&'a self, server: &'a Server) -> Watch<'a> {
         let (policy, Self { now, pace, silences, findings, .. }) = (&server.config.telling.policy, self);
         Watch { now: *now, started: server.started, pace: *pace, policy, silences, findings }
     }
@@ -82,17 +86,18 @@ impl Server {
     }
 
     async fn examine(
-        &self,
+        self: &Arc<Self>,
         topology: &Arc<Topology>,
         bundle: Bundle,
-        sources: &[Source],
+        sources: &Arc<Vec<Source>>,
         span: Span,
         now: Time,
     ) -> Result<Explanation> {
-        let (sources, options) = (
-            involved(topology, &bundle, sources),
-            Options { rows: 10, teams: self.config.teams.clone(), ..Options::default() },
-        );
+        let options = Options { rows: 10, teams: self.config.teams.clone(), ..Options::default() };
+        if topology.kind(&bundle) == LinkKind::Wan && self.needs_digests(topology, sources, span, now) {
+            return self.explain_from_digests((topology, &bundle), sources, (span, options), (now, PATIENCE)).await;
+        }
+        let sources = involved(topology, &bundle, sources);
         let reading = Reading { history: HISTORY, ..Reading::of(topology, &sources, span, now) };
         self.with_books(reading, move |books| explain::explain(books, &bundle, span, &options)).await
     }
@@ -114,19 +119,17 @@ impl Server {
     }
 }
 
-async fn look(server: &Arc<Server>, now: Time) -> Result<()> {
+async fn look(server: &Arc<Server>, now: Time, sweep: &mut Sweep) -> Result<()> {
     let (store, pace) = (&server.store, server.pace());
-    let (since, sources) = (now - pace.look - pace.fresh - NEWS, store.sources().await?);
+    let (since, sources) = (now - pace.look - pace.fresh - NEWS, server.sources().await?);
     let (findings, silences) = (store.findings(Which::Watched(since)).await?, store.silences(since).await?);
-    let round = Arc::new(Round { now, pace, topology: server.topology_at(now), findings, silences });
+    let is_large = server.is_large(&sources, Span::new(now, now));
+    let round = Arc::new(Round { now, pace, topology: server.topology_at(now), is_large, findings, silences });
     let lately = Span::new(now - NEWS.max(pace.look), now);
     let hosts =
         if store.occurrences(lately).await?.is_empty() { Vec::new() } else { server.fleet(&sources, lately).await? };
-    let (hosts, own, shared): (Vec<_>, _, _) =
-        (hosts.into_iter().map(|(_, host)| host).collect(), Arc::clone(server), Arc::clone(&round));
-    let all: Vec<&Source> = sources.iter().collect();
-    let reading = Reading::of(&round.topology, &all, Span::new(now - pace.look, now), now).unasked();
-    let survey = server.with_books(reading, move |books| Survey::take(books, &hosts, &shared.watch(&own))).await?;
+    let hosts = hosts.into_iter().map(|(_, host)| host).collect();
+    let survey = survey::take(server, &round, (&sources, hosts), sweep).await?;
 
     let (watch, mut sightings, mut evidence, mut budget) =
         (round.watch(server), survey.others, BTreeMap::new(), 0..EXAMINED);
@@ -194,16 +197,17 @@ async fn look(server: &Arc<Server>, now: Time) -> Result<()> {
         desk.commit().await?;
     }
     if now >= server.started {
-        server.latest.send_replace(Latest { at: Some(now), links: Arc::new(survey.answers), error: None });
+        let links = if is_large { survey::merged(server, &round, survey.answers) } else { survey.answers };
+        server.latest.send_replace(Latest { at: Some(now), links: Arc::new(links), error: None });
     }
     Ok(())
 }
 
 /// Explains a few earlier gaps again, and retracts those that late reports have closed.
-async fn reconsider(server: &Server, now: Time) -> Result<()> {
+async fn reconsider(server: &Arc<Server>, now: Time) -> Result<()> {
     for finding in server.store.findings(Which::ToReconsider(now)).await? {
         let (span, topology, sources) =
-            (Span::new(finding.start, finding.end), server.topology_at(finding.end), server.store.sources().await?);
+            (Span::new(finding.start, finding.end), server.topology_at(finding.end), server.sources().await?);
         let answer = match finding.subject.link.as_deref().and_then(|link| topology.find_bundle(link)) {
             Some(bundle) if server.needs_rollups(&topology, &sources, span, now) => {
                 server.explain_from_rollups(&topology, &bundle, span, &Options::default()).await?
@@ -228,20 +232,21 @@ async fn reconsider(server: &Server, now: Time) -> Result<()> {
 }
 
 /// Returns whether it is still looking at the past: at what was missed while no server ran.
-async fn step(server: &Arc<Server>) -> Result<bool> {
+async fn step(server: &Arc<Server>, sweep: &mut Sweep) -> Result<bool> {
     let next = (server.store.watched().await?.end + server.pace().look / 2).max(now() - server.config.retention);
     let is_past = next < server.started;
     derive::catch_up(server, server.config.timing.window).await?;
     let at = if is_past { next } else { now() };
-    look(server, at).await?;
+    look(server, at, sweep).await?;
     reconsider(server, at).await.map(|()| is_past)
 }
 
 pub async fn keep_watch(live: &Live) {
+    let mut sweep = Sweep::default();
     loop {
         let (server, started) = (&live.now(), Instant::now());
         let window = server.config.timing.window;
-        match step(server).await {
+        match step(server, &mut sweep).await {
             Ok(true) => continue,
             Ok(false) => server.posted.notify_waiters(),
             Err(error) => {
@@ -249,8 +254,12 @@ pub async fn keep_watch(live: &Live) {
                 server.latest.send_modify(|latest| latest.error = Some(ledger::text::fit(&format!("{error:#}"), 300)));
             }
         }
-        // Just after a window's reports are in, and for no more than a third of the time.
-        let earliest = now() + (started.elapsed() * 2).min(server.pace().look / 3);
-        sleep((earliest.floor(window) + window + Duration::from_millis(800)).since(now())).await;
+        // Just after a window's reports are in, and for no more than a third of the time, or in a large fleet a twelfth.
+        let is_large = server.was_large.load(Ordering::Relaxed);
+        let pause = (started.elapsed() * if is_large { 12 } else { 2 }).min(server.pace().look / 3);
+        // A minute can be digested for good one window after its end, so that is the best time.
+        let (next, minute) = ((now() + pause).floor(window) + window, (now() - window).floor(MINUTE) + MINUTE + window);
+        let next = if is_large && pause * 2 > MINUTE { minute } else { next };
+        sleep((next + Duration::from_millis(if is_large { 3000 } else { 800 }).min(window * 4 / 5)).since(now())).await;
     }
 }

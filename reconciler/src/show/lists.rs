@@ -69,6 +69,38 @@ fn hooks(agent: &AgentStatus) -> Option<String> {
     }
 }
 
+fn upkeep(status: &Status) -> String {
+    let (lag, disk) = (&status.lag, &status.disk);
+    let age = lag.ingest_seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()).map(text::duration);
+    let sums = match lag.overdue_since {
+        Some(at) => format!(
+            "{} to be summed up, from {} ago",
+            text::count(lag.overdue_slots, "slot"),
+            text::duration(status.now.since(at))
+        ),
+        None => "the sums are up to date".into(),
+    };
+    let lag = age.map(|age| {
+        format!("Lag: the latest report is {age} old; {} in spools; {sums}.", text::number(lag.spooled_reports))
+    });
+    let room = match (disk.free_bytes.map(text::volume), disk.growth_bytes_per_day.zip(disk.days_left)) {
+        (None, _) => "Disk: not known; set database_size to see the days left.".into(),
+        (Some(free), None) => format!("Disk: {free} free; days left are known once 15 min of reports are in."),
+        (Some(free), Some((growth, days))) => {
+            let days = if days < 1000.0 { format!("{days:.1}") } else { "over 1,000".into() };
+            let end = if disk.will_fill == Some(true) {
+                "It WILL FILL: add disk, or shorten retention"
+            } else {
+                "Retention keeps it from filling"
+            };
+            format!("Disk: {free} free, {days} days at {} a day. {end}.", text::volume(growth))
+        }
+    };
+    let role =
+        (!status.leading).then(|| "Another server leads: it reads the switches, looks for findings and pages.".into());
+    [lag, Some(room), role].into_iter().flatten().map(|line| sentence(&line)).collect()
+}
+
 pub fn status(status: &Status) -> String {
     let reporting = |states: Vec<Health>| {
         let expected = states.iter().filter(|&&state| state != Health::Stopped).count();
@@ -85,7 +117,8 @@ pub fn status(status: &Status) -> String {
                 status.window_seconds,
                 text::volume(status.database_bytes),
                 text::duration(Duration::from_secs(status.retention_seconds)),
-            )),
+            ))
+            + &upkeep(status),
     ];
     let common = |heard: &Heard| {
         let age = heard.last_seen.map(|at| format!("{} ago", text::duration(status.now.since(at))));

@@ -1,5 +1,6 @@
 //! Answers in words: the answer first, at most 100 columns, and nothing that a terminal would obey.
 
+pub mod access;
 mod claims;
 mod explain;
 mod findings;

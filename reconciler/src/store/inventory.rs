@@ -15,6 +15,10 @@ pub struct Traits {
 }
 
 impl Store {
+    pub async fn cable_count(&self) -> Result<usize> {
+        Ok(sqlx::query_scalar::<_, i64>("SELECT count(*) FROM cables").fetch_one(&self.pool).await?.try_into()?)
+    }
+
     /// Oldest first.
     pub async fn cables(&self) -> Result<Vec<Cable>> {
         let rows: Vec<String> =

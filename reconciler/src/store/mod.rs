@@ -1,8 +1,14 @@
 //! PostgreSQL: the schema is in `migrations/`.
 
+mod access;
+mod audit;
+pub mod backup;
 mod causes;
+mod days;
+mod digests;
 mod findings;
 mod inventory;
+mod lead;
 mod outbox;
 mod owners;
 mod partitions;
@@ -10,29 +16,38 @@ pub mod private;
 mod read;
 mod reports;
 mod rollups;
+mod sealed;
 mod services;
+mod space;
+#[cfg(test)]
+mod tests;
 mod timestamp;
 mod topologies;
 mod write;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use ledger::time::Time;
-use sqlx::migrate::MigrateError;
+use sqlx::migrate::{MigrateError, Migrator};
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
 use sqlx::{Connection, PgConnection, PgPool};
 use tokio::sync::Mutex;
 
+pub use access::{Credential, JoinToken};
+pub use audit::Deed;
 pub use causes::Due;
 pub use findings::{Answers, Desk, Which};
 pub use inventory::Traits;
 pub use outbox::{Delivery, Letter, Outcome, Taken};
 pub use partitions::HOUR;
-pub use read::{MAX_REPORTS, Source, TooMuch};
+pub use read::{MAX_BYTES, MAX_REPORTS, Packed, Reach, Source, TooMuch, roster};
 pub use reports::Edition;
-pub use write::{HostUpload, SwitchWindow};
+pub use sealed::put_in_order;
+pub use write::{Arrival, HostUpload, SwitchWindow};
+
+static MIGRATIONS: Migrator = sqlx::migrate!("../migrations");
 
 const OLDEST_POSTGRES: u32 = 150_000;
 
@@ -40,6 +55,9 @@ pub struct Store {
     pool: PgPool,
     /// The hours that are known to have partitions.
     hours: Mutex<HashSet<Time>>,
+    /// The ids of the hosts that have reported here, which never change.
+    hosts: Mutex<HashMap<String, i32>>,
+    days: Mutex<days::Days>,
 }
 
 async fn connect(options: &PgConnectOptions) -> Result<PgConnection> {
@@ -67,9 +85,11 @@ impl Store {
     /// Connects, and brings the schema up to date.
     pub async fn open(options: PgConnectOptions) -> Result<Self> {
         // Agents delete what is acknowledged, so a commit must be on disk whatever the database's default.
-        let options = options.application_name("reconcile").options([("synchronous_commit", "on")]);
+        // A server that hangs must not hold its locks for ever, and no query here is worth compiling.
+        let settings = [("synchronous_commit", "on"), ("idle_in_transaction_session_timeout", "120s"), ("jit", "off")];
+        let options = options.application_name("reconcile").options(settings);
         let mut first = connect(&options).await?;
-        match sqlx::migrate!("../migrations").run(&mut first).await {
+        match MIGRATIONS.run(&mut first).await {
             Err(MigrateError::VersionMissing(_)) => {
                 bail!("the database was written by a newer release; upgrade reconcile")
             }
@@ -78,7 +98,7 @@ impl Store {
         first.close().await.ok();
         let pool =
             PgPoolOptions::new().max_connections(20).acquire_timeout(Duration::from_secs(5)).connect_lazy_with(options);
-        Ok(Self { pool, hours: Mutex::default() })
+        Ok(Self { pool, hours: Mutex::default(), hosts: Mutex::default(), days: Mutex::default() })
     }
 
     pub async fn close(&self) {
@@ -99,6 +119,9 @@ impl Store {
             ("DELETE FROM findings WHERE NOT live AND ended_at < $1", year),
             ("DELETE FROM silences WHERE ends_at < $1", year),
             ("DELETE FROM reports WHERE finish < $1", year),
+            ("DELETE FROM audit WHERE at < $1", year),
+            ("DELETE FROM host_holes WHERE finish < $1", year),
+            ("DELETE FROM join_tokens WHERE expires_at < $1", month),
             ("DELETE FROM webhook_events WHERE heard_at < $1", year),
             // A trigger stays until something follows it, since its resolve needs its routing key.
             (
@@ -109,11 +132,5 @@ impl Store {
             sqlx::query(statement).bind(oldest).execute(&self.pool).await?;
         }
         Ok(())
-    }
-
-    pub async fn size(&self) -> Result<u64> {
-        let bytes: i64 =
-            sqlx::query_scalar("SELECT pg_database_size(current_database())").fetch_one(&self.pool).await?;
-        Ok(bytes.unsigned_abs())
     }
 }

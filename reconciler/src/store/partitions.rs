@@ -12,9 +12,12 @@ use ledger::time::Time;
 use sqlx::{AssertSqlSafe, Connection};
 
 use super::Store;
+use super::timestamp::Stamp;
 
 pub const HOUR: Duration = Duration::from_secs(3600);
-const TABLES: [&str; 2] = ["host_reports", "switch_reports"];
+/// Where reports wait to be sealed.
+pub(super) const UNSEALED: [&str; 2] = ["host_reports", "switch_reports"];
+const TABLES: [&str; 4] = [UNSEALED[0], UNSEALED[1], "sealed_reports", "digests"];
 const SUFFIX: &str = "%Y%m%d_%H%M";
 /// Advisory locks, so that several servers take turns.
 const MAKING: i64 = 0x7265_636f_6e00_0001;
@@ -40,7 +43,9 @@ impl Store {
                 sqlx::query_scalar("SELECT to_regclass($1) IS NULL").bind(&name).fetch_one(&mut *transaction).await?;
             if missing {
                 let end = hour + HOUR;
-                let make = format!("CREATE TABLE {name} (LIKE {table})");
+                // Those are emptied whole once they are sealed, which costs less than vacuuming them.
+                let options = if UNSEALED.contains(&table) { "WITH (autovacuum_enabled = false)" } else { "" };
+                let make = format!("CREATE TABLE {name} (LIKE {table} INCLUDING STORAGE) {options}");
                 let attach =
                     format!("ALTER TABLE {table} ATTACH PARTITION {name} FOR VALUES FROM ('{hour}') TO ('{end}')");
                 sqlx::raw_sql(AssertSqlSafe(format!("{make}; {attach}"))).execute(&mut *transaction).await?;
@@ -73,6 +78,29 @@ impl Store {
                 }
             }
         }
+        let long = sqlx::query("DELETE FROM long_reports WHERE window_end < $1").bind(Stamp(oldest));
+        long.execute(&mut connection).await?;
         Ok(connection.close().await?)
+    }
+
+    /// Gives back the disk of the hours before `until` whose reports have all been sealed. One that is in use is left.
+    pub async fn reclaim(&self, until: Time) -> Result<()> {
+        for table in UNSEALED {
+            let listing = "SELECT relname::text FROM pg_inherits JOIN pg_class ON inhrelid = oid
+                           WHERE inhparent = $1::regclass AND pg_relation_size(oid) > 0";
+            let names: Vec<String> = sqlx::query_scalar(listing).bind(table).fetch_all(&self.pool).await?;
+            for name in names.iter().filter(|name| hour_of(name, table).is_some_and(|hour| hour + HOUR <= until)) {
+                // The first look, which takes no lock, finds most of the rows dead and makes the second quick.
+                let is_empty = format!(
+                    "NOT EXISTS (SELECT FROM (SELECT FROM {name} ORDER BY slot_of(window_start) LIMIT 1) AS first)"
+                );
+                let empty = format!(
+                    "DO $$ BEGIN IF {is_empty} THEN LOCK {name} NOWAIT; IF {is_empty} THEN TRUNCATE {name}; END IF; END IF;
+                     EXCEPTION WHEN lock_not_available THEN END $$"
+                );
+                sqlx::raw_sql(AssertSqlSafe(empty)).execute(&self.pool).await?;
+            }
+        }
+        Ok(())
     }
 }

@@ -22,6 +22,9 @@ use tokio::time::{sleep, timeout};
 
 const ROLE: &str = "reconcile";
 const PORT: u16 = 5432;
+/// A failed statement is not logged, since it may hold a fleet's reports. The WAL grows that far only under load.
+const SETTINGS: [&str; 4] =
+    ["listen_addresses=", "log_checkpoints=off", "log_min_error_statement=panic", "max_wal_size=4GB"];
 /// Recovery after a crash can take a while.
 const START_TIMEOUT: Duration = Duration::from_secs(300);
 
@@ -41,7 +44,7 @@ pub fn is_installed() -> Result<()> {
 }
 
 /// The folder with PostgreSQL's server programs: of version `wanted` if there are data already, or else the newest.
-fn binaries(wanted: Option<u32>) -> Result<PathBuf> {
+pub(super) fn binaries(wanted: Option<u32>) -> Result<PathBuf> {
     let packaged = ["/usr/lib/postgresql", "/usr"]
         .into_iter()
         .flat_map(|parent| fs::read_dir(parent).into_iter().flatten().flatten());
@@ -73,6 +76,28 @@ fn account(folder: &File) -> Result<Option<(u32, u32)>> {
     Ok(Some((user.uid.as_raw(), user.gid.as_raw())))
 }
 
+fn path(handle: &File) -> String {
+    format!("/proc/self/fd/{}", handle.as_raw_fd())
+}
+
+fn inherited(folder: &Path) -> Result<File> {
+    let handle = File::open(folder)?;
+    fcntl(&handle, FcntlArg::F_SETFD(FdFlag::empty()))?;
+    Ok(handle)
+}
+
+pub(super) fn options(socket: &str) -> PgConnectOptions {
+    let options = PgConnectOptions::new_without_pgpass().ssl_mode(sqlx::postgres::PgSslMode::Disable);
+    options.socket(socket).port(PORT).username(ROLE).database("postgres")
+}
+
+/// If a server runs the database in `data_dir`: its folder, and the socket's path while that is open.
+pub(super) fn in_use(data_dir: &Path) -> Result<Option<(File, String)>> {
+    let is_locked = File::open(data_dir.join("lock")).is_ok_and(|lock| lock.try_lock().is_err());
+    let folder = is_locked.then(|| inherited(&data_dir.join("postgres"))).transpose()?;
+    Ok(folder.map(|folder| (path(&folder), folder)).map(|(path, folder)| (folder, path)))
+}
+
 impl Private {
     /// Makes the database if it is new, and starts it. Call it on the main thread: the database ends with the caller's.
     pub async fn start(data_dir: &Path) -> Result<Self> {
@@ -87,8 +112,7 @@ impl Private {
             anyhow!("another server is using {}; stop it, or pass another --data-dir", data_dir.display())
         })?;
         let version = fs::read_to_string(folder.join("data/PG_VERSION")).ok().and_then(|text| text.trim().parse().ok());
-        let (binaries, handle) = (binaries(version)?, File::open(&folder)?);
-        fcntl(&handle, FcntlArg::F_SETFD(FdFlag::empty()))?;
+        let (binaries, handle) = (binaries(version)?, inherited(&folder)?);
         let (account, log) = (account(&handle)?, data_dir.join("postgres.log"));
         let mut private = Self { binaries, folder, handle, account, log, child: None, _lock: lock };
         if version.is_none() {
@@ -98,13 +122,12 @@ impl Private {
         Ok(private)
     }
 
-    fn path(&self) -> String {
-        format!("/proc/self/fd/{}", self.handle.as_raw_fd())
+    pub(super) fn path(&self) -> String {
+        path(&self.handle)
     }
 
     pub fn options(&self) -> PgConnectOptions {
-        let options = PgConnectOptions::new_without_pgpass().ssl_mode(sqlx::postgres::PgSslMode::Disable);
-        options.socket(self.path()).port(PORT).username(ROLE).database("postgres")
+        options(&self.path())
     }
 
     #[allow(unsafe_code)]
@@ -171,7 +194,7 @@ impl Private {
         let mut postgres = self.command("postgres")?;
         postgres.args(["-D", &format!("{}/data", self.path()), "-k", &self.path(), "-p", &PORT.to_string()]);
         let options = self.options();
-        let child = self.child.insert(postgres.args(["-c", "listen_addresses=", "-c", "log_checkpoints=off"]).spawn()?);
+        let child = self.child.insert(postgres.args(SETTINGS.iter().flat_map(|setting| ["-c", setting])).spawn()?);
         while child.try_wait()?.is_none() {
             if let Ok(connection) = PgConnection::connect_with(&options).await {
                 return Ok(connection.close().await?);

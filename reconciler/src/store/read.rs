@@ -3,20 +3,23 @@
 use std::collections::HashMap;
 
 use anyhow::{Context, Result};
+use futures_util::TryStreamExt;
 use ledger::books::{Books, Enrolment, MAX_WINDOW};
+use ledger::rollup::SLOT;
 use ledger::time::{Span, Time};
+use sqlx::Row;
 use sqlx::postgres::PgRow;
-use sqlx::{AssertSqlSafe, Row};
 use wire::proto::AgentStatus;
 
-use super::Store;
 use super::timestamp::Stamp;
+use super::{Store, sealed};
 
-/// The most reports that one question may read from either table.
-pub const MAX_REPORTS: i64 = 400_000;
+/// The most reports that one question may read, and the most bytes of them. Unpacked, they are some five times as large.
+pub const MAX_REPORTS: usize = 400_000;
+pub const MAX_BYTES: usize = 64 << 20;
 
 #[derive(Debug, thiserror::Error)]
-#[error("that span holds more than {MAX_REPORTS} reports; ask for a shorter one")]
+#[error("that span holds more than {MAX_REPORTS} reports, or 64 MiB of them; ask for a shorter one")]
 pub struct TooMuch;
 
 /// A host or a switch.
@@ -32,6 +35,8 @@ pub struct Source {
     pub status: AgentStatus,
     pub ports: Option<i32>,
     pub error: Option<String>,
+    /// When a second agent last used its name.
+    pub twin_at: Option<Time>,
 }
 
 fn source(row: &PgRow) -> Result<Source> {
@@ -49,76 +54,158 @@ fn source(row: &PgRow) -> Result<Source> {
         status: packed("status")?.map(wire::unpack).transpose()?.unwrap_or_default(),
         ports: row.try_get("ports")?,
         error: row.try_get("error")?,
+        twin_at: time("twin_at")?,
     })
 }
 
-/// Packed reports, not yet unpacked, since that is work for a thread of its own.
+/// The reports that are wanted: hosts' that reach into the one span, and switches' that start in the other.
+#[derive(Clone, Copy)]
+pub struct Reach {
+    pub hosts: Span,
+    pub switches: Span,
+}
+
+impl Reach {
+    /// Every report that reaches into `span`, and a few before it.
+    pub fn around(span: Span) -> Self {
+        let span = Span::new(span.start - MAX_WINDOW, span.end);
+        Self { hosts: span, switches: span }
+    }
+}
+
+/// Packed reports, not yet unpacked, since that is work for a thread of its own. One may be there twice.
 #[derive(Default)]
 pub struct Packed {
-    hosts: Vec<(i32, Vec<u8>)>,
-    switches: Vec<(i32, Vec<u8>)>,
-    names: HashMap<i32, String>,
+    /// By the source's name and whether it is a host.
+    pub sources: Vec<(String, bool, Vec<Vec<u8>>)>,
     roster: Vec<(String, Enrolment)>,
+    pub bytes: usize,
 }
 
 impl Packed {
     pub fn enter(self, books: &mut Books) -> Result<()> {
-        let unreadable = |id| format!("a stored report of {} cannot be read", self.names[&id]);
-        for (id, body) in self.hosts {
-            books.add_host(&self.names[&id], wire::host::unpack(&body).with_context(|| unreadable(id))?);
-        }
-        for (id, body) in self.switches {
-            books.add_switch(&self.names[&id], wire::switch::unpack(&body).with_context(|| unreadable(id))?);
+        self.enter_ports(books, |_, _| true)
+    }
+
+    /// Of the switches' ports, only those that are `wanted`.
+    pub fn enter_ports(self, books: &mut Books, wanted: impl Fn(&str, &str) -> bool) -> Result<()> {
+        for (name, is_host, reports) in self.sources {
+            let unreadable = || format!("a stored report of {name} cannot be read");
+            for body in reports {
+                if is_host {
+                    books.add_host(&name, wire::host::unpack(&body).with_context(unreadable)?);
+                } else {
+                    let mut report = wire::switch::unpack(&body).with_context(unreadable)?;
+                    report.ports.retain(|port| wanted(&name, &port.name));
+                    books.add_switch(&name, report);
+                }
+            }
         }
         books.roster.extend(self.roster);
         Ok(())
     }
 }
 
-const IN_SPAN: &str = "window_start >= $1 AND window_start < $2 AND source = ANY($3)";
+pub fn roster<'a>(sources: impl IntoIterator<Item = &'a Source>) -> impl Iterator<Item = (String, Enrolment)> {
+    let hosts = sources.into_iter().filter(|source| source.is_host);
+    hosts.filter_map(|source| Some((source.name.clone(), source.enrolment.clone()?)))
+}
+
+/// One statement, so that a report that is being sealed is seen once. It asks the index for each slot of each source,
+/// since partitions are too young for the planner to know anything of them.
+const READ: &str = "
+    SELECT id, found.* FROM unnest($8) AS due, unnest($4) AS id, LATERAL (
+        SELECT false, body FROM host_reports WHERE slot_of(window_start) = due AND source = id
+            AND window_start >= $1 AND window_start < $3 AND window_start >= due AND window_start < due + interval '5 minutes'
+            AND coalesce(window_end > $2, true) OFFSET 0
+    ) AS found
+    UNION ALL SELECT id, found.* FROM unnest($8) AS due, unnest($7) AS id, LATERAL (
+        SELECT false, body FROM switch_reports WHERE slot_of(window_start) = due AND source = id
+            AND window_start >= $5 AND window_start < $6 AND window_start >= due AND window_start < due + interval '5 minutes' OFFSET 0
+    ) AS found
+    UNION ALL SELECT id, found.* FROM unnest($8) AS due, unnest($4 || $7) AS id, LATERAL (
+        SELECT true, body FROM sealed_reports WHERE slot = due AND source = id AND slot >= $9 AND slot < $10 OFFSET 0
+    ) AS found
+    UNION ALL SELECT source, false, body FROM long_reports WHERE window_end > $2 AND window_start < $3 AND source = ANY($4)";
 
 impl Store {
     pub async fn sources(&self) -> Result<Vec<Source>> {
-        sqlx::query("SELECT * FROM sources ORDER BY name").fetch_all(&self.pool).await?.iter().map(source).collect()
+        let rows = sqlx::query("SELECT * FROM sources").fetch_all(&self.pool).await?;
+        let mut sources: Vec<Source> = rows.iter().map(source).collect::<Result<_>>()?;
+        sources.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        Ok(sources)
     }
 
-    async fn bodies(
-        &self,
-        table: &str,
-        condition: &str,
-        span: Span,
-        ids: &[i32],
-        most: i64,
-    ) -> Result<Vec<(i32, Vec<u8>)>> {
-        if ids.is_empty() {
-            return Ok(Vec::new());
-        }
-        let (from, to, rows) =
-            (Stamp(span.start - MAX_WINDOW), Stamp(span.end), format!("FROM {table} WHERE {condition}"));
-        let count = format!("SELECT count(*) FROM (SELECT {rows} LIMIT {}) AS counted", most + 1);
+    pub async fn sources_named(&self, names: &[&str]) -> Result<Vec<Source>> {
+        sqlx::query("SELECT * FROM sources WHERE name = ANY($1)")
+            .bind(names)
+            .fetch_all(&self.pool)
+            .await?
+            .iter()
+            .map(source)
+            .collect()
+    }
+
+    /// When the first report of any source starts.
+    pub async fn first_report(&self) -> Result<Option<Time>> {
+        let first: Option<Stamp> =
+            sqlx::query_scalar("SELECT min(first_start) FROM sources").fetch_one(&self.pool).await?;
+        Ok(first.map(|stamp| stamp.0))
+    }
+
+    /// Fails with [`TooMuch`] past `times` the limits of a question.
+    pub async fn reports(&self, sources: &[&Source], Reach { hosts, switches }: Reach, times: usize) -> Result<Packed> {
+        let places: HashMap<i32, usize> =
+            sources.iter().enumerate().map(|(place, source)| (source.id, place)).collect();
+        let ids = |is_host| sources.iter().filter(|one| one.is_host == is_host).map(|one| one.id).collect::<Vec<_>>();
+        let earliest = hosts.start - MAX_WINDOW;
         // Planned afresh each time, so that only the span's partitions are locked and searched.
-        let count = sqlx::query_scalar::<_, i64>(AssertSqlSafe(count)).persistent(false).bind(from).bind(to).bind(ids);
-        if count.fetch_one(&self.pool).await? > most {
-            return Err(TooMuch.into());
+        let select =
+            sqlx::query(READ).persistent(false).bind(Stamp(earliest)).bind(Stamp(hosts.start)).bind(Stamp(hosts.end));
+        let select = select.bind(ids(true)).bind(Stamp(switches.start)).bind(Stamp(switches.end)).bind(ids(false));
+        let (first, end) = (earliest.min(switches.start).floor(SLOT), hosts.end.max(switches.end));
+        let slots = std::iter::successors(Some(first), |&slot| Some(slot + SLOT)).take_while(|&slot| slot < end);
+        let select = select.bind(slots.map(Stamp).collect::<Vec<_>>()).bind(Stamp(first)).bind(Stamp(end));
+        let mut packed = Packed {
+            sources: sources.iter().map(|source| (source.name.clone(), source.is_host, Vec::new())).collect(),
+            roster: roster(sources.iter().copied()).collect(),
+            bytes: 0,
+        };
+        let (mut connection, mut count) = (self.pool.acquire().await?, 0);
+        let mut rows = select.fetch(&mut *connection);
+        while let Some(row) = rows.try_next().await? {
+            let (_, is_host, own) = &mut packed.sources[places[&row.try_get(0)?]];
+            let (before, body): (_, &[u8]) = (own.len(), row.try_get(2)?);
+            if row.try_get(1)? {
+                let is_wanted =
+                    |span: Span| if *is_host { span.overlap(hosts).is_some() } else { switches.contains(span.start) };
+                own.extend(
+                    sealed::open(body)?.into_iter().filter(|report| wire::span_of(report).map_or(true, is_wanted)),
+                );
+            } else {
+                own.push(body.into());
+            }
+            count += own.len() - before;
+            packed.bytes += own[before..].iter().map(Vec::len).sum::<usize>();
+            if count > MAX_REPORTS * times || packed.bytes > MAX_BYTES * times {
+                drop(rows);
+                // Before it could be used again, it would have to take in the rest.
+                connection.close_on_drop();
+                return Err(TooMuch.into());
+            }
         }
-        let select = sqlx::query_as(AssertSqlSafe(format!("SELECT source, body {rows} ORDER BY window_start")));
-        Ok(select.persistent(false).bind(from).bind(to).bind(ids).fetch_all(&self.pool).await?)
+        Ok(packed)
     }
 
-    /// Every report of `sources` that reaches into `span`, and a few before it.
-    pub async fn reports(&self, sources: &[&Source], span: Span, most: i64) -> Result<Packed> {
-        let ids = |is_host| {
-            sources.iter().filter(|source| source.is_host == is_host).map(|source| source.id).collect::<Vec<_>>()
-        };
-        let mut hosts = self.bodies("host_reports", IN_SPAN, span, &ids(true), most).await?;
-        let long = "window_start < $1 AND long_until > $1 AND $2 > $1 AND source = ANY($3)";
-        hosts.extend(self.bodies("host_reports", long, span, &ids(true), most).await?);
-        let enrolled = sources.iter().filter(|source| source.is_host);
-        Ok(Packed {
-            hosts,
-            switches: self.bodies("switch_reports", IN_SPAN, span, &ids(false), most).await?,
-            names: sources.iter().map(|source| (source.id, source.name.clone())).collect(),
-            roster: enrolled.filter_map(|source| Some((source.name.clone(), source.enrolment.clone()?))).collect(),
-        })
+    /// The times within `span` whose reports were given up, in order, each with its host and their number.
+    pub async fn holes(&self, span: Span) -> Result<Vec<(String, Span, u64)>> {
+        let select = "SELECT name, start, finish, reports FROM host_holes JOIN sources ON id = source
+                      WHERE finish > $1 AND start < $2 ORDER BY start LIMIT 100000";
+        let rows: Vec<(String, Stamp, Stamp, i64)> =
+            sqlx::query_as(select).bind(Stamp(span.start)).bind(Stamp(span.end)).fetch_all(&self.pool).await?;
+        Ok(rows
+            .into_iter()
+            .map(|(name, start, end, count)| (name, Span::new(start.0, end.0), count.unsigned_abs()))
+            .collect())
     }
 }

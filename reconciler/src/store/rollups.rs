@@ -90,12 +90,25 @@ impl Store {
         Ok(rows.into_iter().map(|(Stamp(slot), mark)| (slot, mark)).collect())
     }
 
+    /// Whether any slot that starts within `span` is due.
+    pub async fn is_due(&self, span: Span) -> Result<bool> {
+        let select = sqlx::query_scalar("SELECT EXISTS (SELECT FROM slots_due WHERE slot >= $1 AND slot < $2)");
+        Ok(select.bind(Stamp(span.start)).bind(Stamp(span.end)).fetch_one(&self.pool).await?)
+    }
+
+    /// How many slots that start before `until` are due, and the first of them.
+    pub async fn arrears(&self, until: Time) -> Result<(u64, Option<Time>)> {
+        let select = sqlx::query_as("SELECT count(*), min(slot) FROM slots_due WHERE slot < $1").bind(Stamp(until));
+        let (count, first): (i64, Option<Stamp>) = select.fetch_one(&self.pool).await?;
+        Ok((count.unsigned_abs(), first.map(|stamp| stamp.0)))
+    }
+
     /// Replaces a slot's rollups and its hour's. With a `mark` the slot is no longer due, unless late data has come meanwhile.
     pub async fn roll_up(&self, slot: Time, mark: Option<i64>, derived: Option<Closed>) -> Result<()> {
         let (mut transaction, hour) = (self.pool.begin().await?, slot.floor(HOUR));
         // An hour is the sum of its slots, so two servers must not each miss the other's.
         sqlx::query("SELECT pg_advisory_xact_lock($1)").bind(hour.nanos()).execute(&mut *transaction).await?;
-        if let Some(Closed { links, tally, owners }) = derived {
+        if let Some(Closed { links, tally, owners, .. }) = derived {
             let (connection, whole) = (&mut *transaction, Span::new(hour, hour + HOUR));
             super::owners::replace(connection, slot, &owners).await?;
             for (link, rollup) in links {
@@ -118,10 +131,6 @@ impl Store {
     /// A link's rollups in order, each with its slot or hour.
     pub async fn rollups(&self, link: &str, span: Span, hours: bool) -> Result<Vec<(Span, Rollup)>> {
         get(&mut *self.pool.acquire().await?, link, span, hours).await
-    }
-
-    pub async fn rollup(&self, link: &str, span: Span) -> Result<Rollup> {
-        Ok(Rollup::join(bodies(self.rollups(link, span, true).await?)))
     }
 
     pub async fn tally(&self, span: Span) -> Result<Tally> {

@@ -2,27 +2,67 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use ledger::books::MAX_WINDOW;
 use ledger::ports::SwitchReport;
 use ledger::report::HostReport;
-use ledger::time::Time;
+use ledger::time::{Span, Time};
+use ledger::vitals::Facts;
+use sqlx::Postgres;
+use sqlx::postgres::PgArguments;
+use sqlx::query::Query;
+use wire::proto::Hole;
 
-use super::Store;
 use super::causes::slots;
 use super::rollups::slots_of;
 use super::timestamp::Stamp;
+use super::{HOUR, Store};
+
+/// A report as it came, and what must be known of it to store it.
+pub struct Arrival {
+    span: Span,
+    run: i64,
+    sequence: i64,
+    is_eventful: bool,
+    facts: Facts,
+    body: Vec<u8>,
+}
+
+impl Arrival {
+    pub fn of(report: &HostReport, body: Vec<u8>) -> Self {
+        let [run, sequence] = [report.run, report.sequence].map(u64::cast_signed);
+        // jsonb cannot hold a NUL.
+        let facts = report.facts.iter().map(|(key, value)| (key.replace('\0', ""), value.replace('\0', ""))).collect();
+        Self { span: report.span, run, sequence, is_eventful: report.vitals.is_eventful(), facts, body }
+    }
+
+    pub fn end(&self) -> Time {
+        self.span.end
+    }
+}
 
 pub struct HostUpload {
     pub host: String,
-    /// Each as it was understood and as it came.
-    pub reports: Vec<(HostReport, Vec<u8>)>,
+    pub reports: Vec<Arrival>,
+    /// Of the report that ends last: whether the agent then stopped, and its packed interfaces.
+    pub latest: Option<(bool, Vec<u8>)>,
     pub heard_at: Time,
     /// A report that ended before this may belong to a slot that has been closed.
     pub late_before: Time,
     pub clock_offset_ns: Option<i64>,
     /// A packed `AgentStatus`.
     pub status: Option<Vec<u8>>,
+    pub holes: Vec<Hole>,
+}
+
+impl HostUpload {
+    pub fn bytes(&self) -> usize {
+        self.reports.iter().map(|report| report.body.len()).sum()
+    }
+
+    fn last(&self) -> Option<&Arrival> {
+        self.reports.iter().max_by_key(|report| report.end())
+    }
 }
 
 /// What came from a switch in one window, which may be nothing but an error.
@@ -36,31 +76,44 @@ pub struct SwitchWindow {
     pub troubled_hosts: Vec<String>,
 }
 
-const ADD_HOST: &str = "
-    WITH source AS (
+/// Two runs that both report most of one window are two agents.
+const ADD_HOSTS: &str = "
+    WITH heard AS (
         UPDATE sources SET
-            first_start = least(first_start, $2), last_end = greatest(last_end, $3),
-            stopped = CASE WHEN $3 >= coalesce(last_end, $3) THEN $4 ELSE stopped END,
-            interfaces = CASE WHEN $3 >= coalesce(last_end, $3) THEN $5 ELSE interfaces END,
-            heard_at = $6, clock_offset_ns = $7, status = coalesce($8, status)
-        WHERE name = $1 AND kind = 'host' RETURNING id
+            first_start = least(first_start, new.first), last_end = greatest(last_end, new.finish),
+            stopped = CASE WHEN new.finish >= coalesce(last_end, new.finish) THEN new.stopped ELSE sources.stopped END,
+            interfaces = CASE WHEN new.finish >= coalesce(last_end, new.finish) THEN new.interfaces ELSE sources.interfaces END,
+            run = CASE WHEN new.finish >= coalesce(last_end, new.finish) THEN new.run ELSE sources.run END,
+            last_start = CASE WHEN new.finish >= coalesce(last_end, new.finish) THEN new.start ELSE last_start END,
+            twin_at = CASE WHEN new.run <> sources.run
+                AND least(new.finish, last_end) - greatest(new.start, last_start) > (new.finish - new.start) / 2
+                THEN new.at ELSE twin_at END,
+            heard_at = new.at, clock_offset_ns = new.behind, status = coalesce(new.status, sources.status)
+        FROM unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)
+            AS new (id, first, start, finish, run, stopped, interfaces, at, behind, status)
+        WHERE sources.id = new.id
     ), stored AS (
-        INSERT INTO host_reports (window_start, run, sequence, long_until, body, source)
-        SELECT report.*, source.id FROM unnest($9, $10, $11, $12, $13) AS report, source
+        INSERT INTO host_reports (source, window_start, window_end, run, sequence, body)
+        SELECT * FROM (SELECT unnest($11), unnest($12) AS start, unnest($13) AS finish, unnest($14), unnest($15), unnest($16)) AS new
+        WHERE finish - start <= $23 ON CONFLICT DO NOTHING
+    ), long AS (
+        INSERT INTO long_reports (source, window_start, window_end, run, sequence, body)
+        SELECT $11[place], $12[place], $13[place], $14[place], $15[place], $16[place] FROM unnest($24) AS place
         ON CONFLICT DO NOTHING
     ), due AS (
-        INSERT INTO host_slots_due (source, slot) SELECT id, slot FROM unnest($14) AS slot, source
+        INSERT INTO host_slots_due (source, slot) SELECT * FROM unnest($17, $18)
         ON CONFLICT (source, slot) DO UPDATE SET mark = host_slots_due.mark + 1
     ), late AS (
-        INSERT INTO slots_due (slot) SELECT slot FROM unnest($17) AS slot, source
-        ON CONFLICT (slot) DO UPDATE SET mark = slots_due.mark + 1
-    ), described AS (
-        INSERT INTO host_facts SELECT id, said.since, said.facts::jsonb FROM unnest($15, $16) AS said (since, facts), source
-        WHERE said.facts::jsonb IS DISTINCT FROM
-            (SELECT facts FROM host_facts WHERE source = id AND since <= said.since ORDER BY since DESC LIMIT 1)
-        ON CONFLICT DO NOTHING
+        INSERT INTO slots_due (slot) SELECT unnest($19) ON CONFLICT (slot) DO UPDATE SET mark = slots_due.mark + 1
     )
-    SELECT id FROM source";
+    INSERT INTO host_facts SELECT id, said.since, said.facts::jsonb FROM unnest($20, $21, $22) AS said (id, since, facts)
+    WHERE said.facts::jsonb IS DISTINCT FROM
+        (SELECT facts FROM host_facts WHERE source = id AND since <= said.since ORDER BY since DESC LIMIT 1)
+    ON CONFLICT DO NOTHING";
+
+const ADD_HOLE: &str = "
+    INSERT INTO host_holes VALUES ($1, $2, $3, $4)
+    ON CONFLICT (source, start) DO UPDATE SET finish = greatest(host_holes.finish, $3), reports = greatest(host_holes.reports, $4)";
 
 const ADD_SWITCH: &str = "
     WITH source AS (
@@ -82,51 +135,91 @@ const ADD_SWITCH: &str = "
     )
     SELECT id FROM source";
 
+fn column<R, T>(rows: impl IntoIterator<Item = R>, value: impl Fn(R) -> T) -> Vec<T> {
+    rows.into_iter().map(value).collect()
+}
+
 impl Store {
-    /// Apart from the writes, because an insert that conflicts still uses up an id.
-    async fn enrol(&self, name: &str, kind: &str) -> Result<()> {
-        let insert = sqlx::query("INSERT INTO sources (name, kind) VALUES ($1, $2) ON CONFLICT DO NOTHING");
-        insert.bind(name).bind(kind).execute(&self.pool).await?;
+    /// Apart from the writes, and only for those that are new, because an insert that conflicts still uses up an id.
+    async fn enrol(&self, names: &[&str], kind: &str) -> Result<Vec<(String, i32)>> {
+        let insert = "INSERT INTO sources (name, kind) SELECT new, $2 FROM unnest($1) AS new
+                      WHERE NOT EXISTS (SELECT FROM sources WHERE name = new AND kind = $2) ORDER BY new ON CONFLICT DO NOTHING";
+        sqlx::query(insert).bind(names).bind(kind).execute(&self.pool).await?;
+        let select = sqlx::query_as("SELECT name, id FROM sources WHERE name = ANY($1) AND kind = $2");
+        Ok(select.bind(names).bind(kind).fetch_all(&self.pool).await?)
+    }
+
+    async fn host_ids(&self, uploads: &[HostUpload]) -> Result<Vec<i32>> {
+        let mut known = self.hosts.lock().await;
+        let new: Vec<&str> =
+            uploads.iter().map(|one| one.host.as_str()).filter(|name| !known.contains_key(*name)).collect();
+        if !new.is_empty() {
+            known.extend(self.enrol(&new, "host").await?);
+        }
+        uploads.iter().map(|one| known.get(&one.host).copied().context("a host was not recorded")).collect()
+    }
+
+    /// No host may come twice.
+    pub async fn add_hosts(&self, uploads: &[HostUpload]) -> Result<()> {
+        let ids = self.host_ids(uploads).await?;
+        let reports: Vec<(i32, &Arrival)> =
+            ids.iter().zip(uploads).flat_map(|(&id, upload)| upload.reports.iter().map(move |one| (id, one))).collect();
+        let hours: BTreeSet<Time> = reports.iter().map(|(_, one)| one.span.start.floor(HOUR)).collect();
+        for hour in hours {
+            self.prepare_for(hour).await?;
+        }
+        let holes: Vec<_> =
+            ids.iter().zip(uploads).flat_map(|(id, upload)| upload.holes.iter().map(move |one| (id, one))).collect();
+        for (id, hole) in holes {
+            let [start, end] = [hole.start, hole.end].map(|nanos| Stamp(Time::from_nanos(nanos)));
+            let count = i64::try_from(hole.reports).unwrap_or(i64::MAX);
+            sqlx::query(ADD_HOLE).bind(id).bind(start).bind(end).bind(count).execute(&self.pool).await?;
+        }
+        // To the end of the results, which come only after the commit.
+        Self::statement(&ids, uploads, &reports)?.execute(&self.pool).await?;
         Ok(())
     }
 
-    pub async fn add_host(&self, upload: &HostUpload) -> Result<()> {
-        let reports = || upload.reports.iter().map(|(report, _)| report);
-        for report in reports() {
-            self.prepare_for(report.span.start).await?;
-        }
-        let latest = reports().max_by_key(|report| report.span.end);
-        let long_until = |report: &HostReport| (report.span.duration() > MAX_WINDOW).then_some(Stamp(report.span.end));
-        let eventful = reports().filter(|report| report.vitals.is_eventful());
-        let due: BTreeSet<Time> = eventful.flat_map(|report| slots(report.span)).collect();
-        let described = || reports().filter(|report| !report.facts.is_empty());
-        let facts = described().map(|report| serde_json::to_string(&report.facts)).collect::<Result<Vec<_>, _>>()?;
-        let add = || {
-            sqlx::query(ADD_HOST)
-                .bind(&upload.host)
-                .bind(reports().map(|report| report.span.start).min().map(Stamp))
-                .bind(latest.map(|report| Stamp(report.span.end)))
-                .bind(latest.map(|report| report.last))
-                .bind(latest.map(wire::host::pack_interfaces))
-                .bind(Stamp(upload.heard_at))
-                .bind(upload.clock_offset_ns)
-                .bind(&upload.status)
-                .bind(reports().map(|report| Stamp(report.span.start)).collect::<Vec<_>>())
-                .bind(reports().map(|report| report.run.cast_signed()).collect::<Vec<_>>())
-                .bind(reports().map(|report| report.sequence.cast_signed()).collect::<Vec<_>>())
-                .bind(reports().map(long_until).collect::<Vec<_>>())
-                .bind(upload.reports.iter().map(|(_, body)| body.as_slice()).collect::<Vec<_>>())
-                .bind(due.iter().copied().map(Stamp).collect::<Vec<_>>())
-                .bind(described().map(|report| Stamp(report.span.start)).collect::<Vec<_>>())
-                .bind(&facts)
-                .bind(slots_of(reports().map(|report| report.span).filter(|span| span.end < upload.late_before)))
-                // To the end of the results, which come only after the commit.
-                .fetch_all(&self.pool)
-        };
-        while add().await?.is_empty() {
-            self.enrol(&upload.host, "host").await?;
-        }
-        Ok(())
+    fn statement(
+        ids: &[i32],
+        uploads: &[HostUpload],
+        reports: &[(i32, &Arrival)],
+    ) -> Result<Query<'static, Postgres, PgArguments>> {
+        let eventful = reports.iter().filter(|(_, one)| one.is_eventful);
+        let due: BTreeSet<(i32, Time)> =
+            eventful.flat_map(|&(id, one)| slots(one.span).map(move |slot| (id, slot))).collect();
+        let late = uploads
+            .iter()
+            .flat_map(|all| all.reports.iter().map(|one| one.span).filter(|span| span.end < all.late_before));
+        let described: Vec<_> = reports.iter().filter(|(_, one)| !one.facts.is_empty()).collect();
+        let facts =
+            described.iter().map(|(_, one)| serde_json::to_string(&one.facts)).collect::<Result<Vec<_>, _>>()?;
+        let long = reports.iter().zip(1..).filter(|((_, one), _)| one.span.duration() > MAX_WINDOW);
+        Ok(sqlx::query(ADD_HOSTS)
+            .bind(ids)
+            .bind(column(uploads, |all| all.reports.iter().map(|one| one.span.start).min().map(Stamp)))
+            .bind(column(uploads, |all| all.last().map(|one| Stamp(one.span.start))))
+            .bind(column(uploads, |all| all.last().map(|one| Stamp(one.span.end))))
+            .bind(column(uploads, |all| all.last().map(|one| one.run)))
+            .bind(column(uploads, |all| all.latest.as_ref().map(|(stopped, _)| *stopped)))
+            .bind(column(uploads, |all| all.latest.as_ref().map(|(_, interfaces)| &interfaces[..])))
+            .bind(column(uploads, |all| Stamp(all.heard_at)))
+            .bind(column(uploads, |all| all.clock_offset_ns))
+            .bind(column(uploads, |all| all.status.as_deref()))
+            .bind(column(reports, |(id, _)| *id))
+            .bind(column(reports, |(_, one)| Stamp(one.span.start)))
+            .bind(column(reports, |(_, one)| Stamp(one.span.end)))
+            .bind(column(reports, |(_, one)| one.run))
+            .bind(column(reports, |(_, one)| one.sequence))
+            .bind(column(reports, |(_, one)| &one.body[..]))
+            .bind(column(&due, |(id, _)| *id))
+            .bind(column(&due, |(_, slot)| Stamp(*slot)))
+            .bind(slots_of(late))
+            .bind(column(&described, |(id, _)| *id))
+            .bind(column(&described, |(_, one)| Stamp(one.span.start)))
+            .bind(facts)
+            .bind(MAX_WINDOW)
+            .bind(long.map(|(_, place)| place).collect::<Vec<i32>>()))
     }
 
     pub async fn add_switch(&self, switch: &str, window: &SwitchWindow) -> Result<()> {
@@ -151,7 +244,7 @@ impl Store {
                 .fetch_all(&self.pool)
         };
         while add().await?.is_empty() {
-            self.enrol(switch, "switch").await?;
+            self.enrol(&[switch], "switch").await?;
         }
         Ok(())
     }

@@ -36,3 +36,9 @@ export async function answer<T>(call: Promise<{ data?: T; error?: Api["Problem"]
   }
   return tidy(data) as T;
 }
+
+/** With null, signs out. Either way the page starts again. */
+export async function signIn(token: string | null): Promise<void> {
+  await answer(api.POST("/api/v1/login", { body: { token } }));
+  location.reload();
+}

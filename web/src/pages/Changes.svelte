@@ -20,6 +20,12 @@
     place.isLive,
   );
 
+  const audit = new Asked(
+    (signal) => answer(api.GET("/api/v1/audit", { params: { query: asQuery(place.span("30d")) }, signal })),
+    place.isLive,
+  );
+  const outcome = (status: number | null): string => (status === null ? "unknown" : status < 400 ? "done" : "refused");
+
   const cabling = new Asked(
     (signal) => answer(api.GET("/api/v1/status", { params: { query: { limit: 1 } }, signal })),
     () => true,
@@ -120,3 +126,27 @@
     </section>
   {/snippet}
 </Answer>
+
+<section class="card">
+  <h2>Who changed what</h2>
+  <Answer asked={audit} what="the audit log">
+    {#snippet children({ entries })}
+      {#if entries.length}
+        <Table label="The audit log" headings={["When", "Who", "What", "Outcome", "Detail"]}>
+          {#each pageOf(entries, "audit") as entry, row (row)}
+            <tr>
+              <td class="whole">{place.stamp(entry.at)}</td>
+              <td>{entry.who}</td>
+              <td>{entry.action}</td>
+              <td>{outcome(entry.outcome)}</td>
+              <td><code>{entry.detail}</code></td>
+            </tr>
+          {/each}
+        </Table>
+        <Pager total={entries.length} key="audit" />
+      {:else}
+        <p>Nothing was changed in this range.</p>
+      {/if}
+    {/snippet}
+  </Answer>
+</section>

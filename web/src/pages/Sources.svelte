@@ -77,6 +77,22 @@
         </dd>
         <dt>Database</dt>
         <dd>{volume(status.database_bytes)}; samples are kept {duration(status.retention_seconds)}</dd>
+        <dt>Disk</dt>
+        <dd>
+          {#if status.disk.free_bytes === null}
+            not known; set <code>database_size</code>
+          {:else}
+            {volume(status.disk.free_bytes)} free{#if status.disk.days_left !== null}, {number(
+                Math.floor(status.disk.days_left),
+              )} days at the present growth{/if}
+            {#if status.disk.will_fill}<Badge state="failed" /> It will fill before retention stops that.{/if}
+          {/if}
+        </dd>
+        <dt>Lag</dt>
+        <dd>
+          {number(status.lag.spooled_reports)} reports in spools; {number(status.lag.overdue_slots)} slots overdue
+          {#if !status.leading}(another server leads){/if}
+        </dd>
         {#if !status.pages}
           <dt>Paging</dt>
           <dd>

@@ -25,7 +25,7 @@ ends = ["ny-sw:Ethernet1", "HOST:eth0"]`;
     <p>An agent says whose bytes a host moved, and why it drops packets. It needs no switch. On this machine:</p>
     <pre>sudo reconcile-agent run --server {overview.agent_url}</pre>
     <p class="faint">
-      It shows here within a window. For other hosts, set agent_listen and [agent_tls] as docs/setup.md says.
+      It shows here within a window. For other hosts it needs TLS and a join token; see docs/setup.md.
     </p>
   </section>
 {/if}

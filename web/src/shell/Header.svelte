@@ -1,4 +1,5 @@
 <script lang="ts">
+  import { signIn } from "../lib/api";
   import { place } from "../lib/place.svelte";
   import { shell } from "../lib/shell.svelte";
   import { seconds } from "../lib/time";
@@ -38,6 +39,11 @@
       <Search />
       <Range />
       <a class="button" href={place.with({ theme: other })} aria-label="Use the {other} theme">◐</a>
+      {#if shell.overview?.login}
+        <button onclick={() => signIn(null)} title={shell.overview.login.role}>
+          Sign out {shell.overview.login.name}
+        </button>
+      {/if}
       <span class={["age", { notice: lost || isStale }]}>
         {#if lost}No answer from the server.{/if}
         {#if age !== undefined}

@@ -4,7 +4,7 @@ mod matching;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub(crate) use matching::Names;
+pub use matching::Names;
 use matching::{Far, Matcher};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

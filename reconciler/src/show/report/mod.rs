@@ -1,7 +1,7 @@
 //! A report as text, HTML and CSV. All three take their words from here.
 
 mod html;
-mod sheet;
+pub mod sheet;
 
 use std::time::Duration;
 

@@ -7,7 +7,7 @@ const HEADING: &str = "start,end,link,from,to,verdict,capacity_bps,measured_seco
                        unclaimed_bytes,dropped_frames,full_seconds,p95_bps,last_week_p95_bps,top_user,top_user_bytes,top_team,top_team_bytes";
 
 /// A spreadsheet would run a name that starts like a formula, so that gets an apostrophe before it.
-fn name(text: &str) -> String {
+pub fn name(text: &str) -> String {
     let text = printable(text);
     if text.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{text}") } else { text }
 }

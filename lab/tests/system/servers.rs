@@ -1,0 +1,98 @@
+//! Several servers on one database.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+
+use anyhow::Result;
+use lab::pager::Pager;
+use lab::process::Running;
+use lab::product::Server;
+use lab::sandbox::Sandbox;
+use lab::waiting::{since_epoch, until};
+use nix::sys::signal::Signal;
+
+use crate::psql;
+use crate::storage::{report, upload};
+
+/// A PostgreSQL that outlives any server, and the line of configuration for it.
+fn database(sandbox: &Sandbox) -> Result<(Running, String)> {
+    Server::start(sandbox, "127.0.0.1:0", "")?.process.stop()?;
+    let folder = Server::data_dir(sandbox).join("postgres");
+    fs::set_permissions(Server::data_dir(sandbox), std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
+    let command = fs::read_to_string(folder.join("data/postmaster.opts"))?;
+    let postgres = sandbox
+        .launch(command.split(' ').next().unwrap())
+        .user(fs::metadata(&folder)?.uid())
+        .args("-c listen_addresses= -k");
+    let mut postgres = postgres.arg(&folder).arg("-D").arg(folder.join("data")).start()?;
+    postgres.await_line("ready to accept connections")?;
+    Ok((postgres, format!("database_url = 'postgres://reconcile@localhost/postgres?host={}'\n", folder.display())))
+}
+
+#[test]
+fn both_take_reports_and_when_the_leader_dies_the_other_closes_windows_and_pages_once() -> Result<()> {
+    let ([home, first, second], pager) = ([(); 3].map(|()| Sandbox::new().unwrap()), Pager::start()?);
+    let (_postgres, url) = database(&home)?;
+    fs::write(home.folder.join("key"), "0123456789abcdef0123456789abcdef")?;
+    // A switch that never answers is something to page for.
+    let silent = std::net::TcpListener::bind("127.0.0.1:0")?;
+    let configuration = format!(
+        "{url}[pagerduty]\nevents_url = '{}/v2/enqueue'\nrouting_key_file = '{}/key'\nafter = '8s'
+         [[site]]\nname = 'ny'\n[[switch]]\nname = 'ny-sw'\nsite = 'ny'\ngnmi = '{}'\ntls = 'off'",
+        pager.url,
+        home.folder.display(),
+        silent.local_addr()?,
+    );
+    let start = |sandbox| Server::start(sandbox, "127.0.0.1:0", &configuration);
+    let (mut one, mut two, now) = (start(&first)?, start(&second)?, since_epoch().as_secs());
+    assert_eq!([&one, &two].map(|server| server.json("status").unwrap()["leading"].clone()), [true, false]);
+    upload(&one, "h1", vec![report(now - 100, 10), report(now - 90, 10)])?;
+    upload(&two, "h1", vec![report(now - 90, 10), report(now - 80, 10)])?;
+    assert_eq!([&one, &two].map(|server| server.ask("export claims").unwrap().lines().count()), [4, 4]);
+
+    one.process.signal(Signal::SIGKILL).and_then(|()| one.process.end())?;
+    let sent = || pager.desk().events.iter().map(|event| event["event_action"].clone()).collect::<Vec<_>>();
+    upload(&two, "h1", vec![report(now - 3000, 10)])?;
+    until("the page", || Ok((!sent().is_empty()).then_some(())))?;
+    let closed = "SELECT count(*) FROM owner_slots WHERE name = '7' AND slot < now() - interval '45 min'";
+    until("the window to be closed", || Ok((psql(&home, closed)? != "0").then_some(())))?;
+
+    // One that hangs loses the lead too, and gives it up when it wakes.
+    let one = start(&first)?;
+    two.process.signal(Signal::SIGSTOP)?;
+    let taken = until("the lead to pass", || Ok((one.json("status")?["leading"] == true).then(lab::waiting::now)));
+    two.process.signal(Signal::SIGCONT)?;
+    let looked = format!("SELECT looked_at > '{}'::timestamptz + interval '3 s' FROM watch", taken?);
+    until("it to give up", || {
+        Ok((two.json("status")?["leading"] == false && psql(&home, &looked)? == "t").then_some(()))
+    })?;
+    assert_eq!(sent(), ["trigger"]);
+    Ok(())
+}
+
+#[test]
+fn reports_are_taken_while_an_old_hour_waits_for_a_reader_to_let_go() -> Result<()> {
+    let (home, sandbox) = (Sandbox::new()?, Sandbox::new()?);
+    let ((_postgres, url), now) = (database(&home)?, since_epoch().as_secs());
+    let server = Server::start(&sandbox, "127.0.0.1:0", &url)?;
+    upload(&server, "h1", vec![report(now - 5 * 3600, 10), report(now - 60, 10)])?;
+    server.process.stop()?;
+
+    let reader =
+        home.launch("psql").args("-XAtq -U reconcile -d postgres -h").arg(Server::data_dir(&home).join("postgres"));
+    let read = "BEGIN; SELECT count(*) FROM host_reports; DO 'BEGIN RAISE NOTICE ''reading''; END'";
+    let mut reader = reader.arg("-c").arg(read).args("-f -").start()?;
+    reader.await_line("reading")?;
+    let server = Server::start(&sandbox, "127.0.0.1:0", &format!("{url}retention = '1h'"))?;
+    let pending = || psql(&home, "SELECT count(*) FROM pg_inherits WHERE inhdetachpending");
+    until("the detach to wait", || Ok((pending()? == "1").then_some(())))?;
+    upload(&server, "h2", vec![report(now - 50, 10)])?;
+    assert_eq!(pending()?, "1");
+
+    reader.release();
+    let old = "SELECT count(*) FROM pg_tables WHERE substring(tablename FROM '_(\\d{8}_\\d{4})$') < to_char(now() AT TIME ZONE 'UTC' - interval '4 h', 'YYYYMMDD_HH24MI')";
+    assert_ne!(psql(&home, "SELECT count(*) FROM host_reports")?, "0");
+    until("the old hour to be dropped", || Ok((psql(&home, old)? == "0").then_some(())))?;
+    assert_eq!(server.ask(&format!("export claims {}..{now}", now - 6 * 3600))?.lines().count(), 3);
+    Ok(())
+}

@@ -1,0 +1,59 @@
+//! Whether the server keeps up, and how long its disk will last.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use ledger::rollup::SLOT;
+use ledger::time::Time;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::serve::Server;
+use crate::store::Source;
+
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Lag {
+    /// Since the end of the latest report of any source.
+    pub ingest_seconds: Option<f64>,
+    /// What the agents last said was waiting in their spools.
+    pub spooled_reports: u64,
+    /// The five-minute slots that should have been summed up by now, and when the first of them starts.
+    pub overdue_slots: u64,
+    pub overdue_since: Option<Time>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Disk {
+    /// Null for a database of your own, unless `database_size` is set.
+    pub free_bytes: Option<u64>,
+    /// Before anything expires. Null until reports have been sealed, some 15 minutes after they begin.
+    pub growth_bytes_per_day: Option<u64>,
+    /// At that rate.
+    pub days_left: Option<f64>,
+    /// Whether it would fill before retention stops the growth.
+    pub will_fill: Option<bool>,
+}
+
+pub async fn lag(server: &Server, sources: &[Source], now: Time) -> Result<Lag> {
+    let (overdue_slots, overdue_since) = server.store.arrears(now - SLOT * 2 - server.config.timing.grace).await?;
+    let latest = sources.iter().filter_map(|source| Some(source.enrolment.as_ref()?.reported.end)).max();
+    Ok(Lag {
+        ingest_seconds: latest.map(|end| now.since(end).as_secs_f64()),
+        spooled_reports: ledger::traffic::total(sources.iter().map(|source| source.status.spooled_reports)),
+        overdue_slots,
+        overdue_since,
+    })
+}
+
+pub async fn disk(server: &Server, sources: &[Source], size: u64, now: Time) -> Result<Disk> {
+    let seen = server.data_dir.as_ref().and_then(|folder| nix::sys::statvfs::statvfs(folder).ok());
+    let seen = seen.map(|disk| disk.blocks_available().saturating_mul(disk.fragment_size()));
+    let free_bytes = seen.into_iter().chain(server.config.database_size.map(|most| most.saturating_sub(size))).min();
+    let growth_bytes_per_day = server.store.growth(now - Duration::from_hours(3)).await?;
+    let days_left = free_bytes.zip(growth_bytes_per_day).map(|(free, growth)| free as f64 / growth.max(1) as f64);
+    let first =
+        sources.iter().filter_map(|source| Some(source.enrolment.as_ref()?.reported.start)).min().unwrap_or(now);
+    // Even then a day is wanted in hand, for a fleet that grows and for reports that wait to be sealed.
+    let growing = server.config.retention.saturating_sub(now.since(first)).as_secs_f64() / 86_400.0;
+    Ok(Disk { free_bytes, growth_bytes_per_day, days_left, will_fill: days_left.map(|days| days < growing.max(1.0)) })
+}

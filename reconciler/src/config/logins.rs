@@ -1,0 +1,100 @@
+//! Who may ask and who may change: `[[token]]` and `[sign_on]`.
+
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use ledger::time::Time;
+use reqwest::header::HeaderName;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use wire::secret::Hash;
+
+use super::reader::Table;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+#[schemars(rename = "LoginRole")]
+pub enum Role {
+    Viewer,
+    Operator,
+}
+
+impl Role {
+    pub fn name(self) -> &'static str {
+        ["viewer", "operator"][self as usize]
+    }
+}
+
+pub struct Token {
+    pub name: String,
+    pub role: Role,
+    pub hash: Hash,
+    pub expires: Option<Time>,
+}
+
+/// A proxy that has signed people on, and proves itself with a secret.
+pub struct SignOn {
+    pub secret_file: PathBuf,
+    pub user_header: HeaderName,
+    pub groups_header: Option<HeaderName>,
+    /// Users, and groups after `group:`. Anybody else is a viewer.
+    pub operators: Vec<String>,
+}
+
+#[derive(Default)]
+pub struct Logins {
+    pub tokens: Vec<Token>,
+    pub sign_on: Option<SignOn>,
+}
+
+impl Logins {
+    pub fn are_needed(&self) -> bool {
+        !self.tokens.is_empty() || self.sign_on.is_some()
+    }
+
+    /// For the audit log.
+    pub fn describe(&self) -> String {
+        let tokens = self.tokens.iter().map(|token| format!("{} ({})", token.name, token.role.name()));
+        let proxy = self.sign_on.iter().map(|proxy| format!("sign-on (operators: {})", proxy.operators.join(" ")));
+        let all: Vec<String> = tokens.chain(proxy).collect();
+        format!("logins: {}", if all.is_empty() { "none".into() } else { all.join(", ") })
+    }
+}
+
+fn token(mut table: Table, earlier: &[Token]) -> Option<Token> {
+    [("name", "\"grafana\""), ("role", "\"viewer\""), ("sha256", "\"...\", from `reconcile token NAME`")]
+        .into_iter()
+        .for_each(|(key, example)| table.require(key, example));
+    let name = table.text("name", |text| wire::check_name(text).map(|()| text.to_owned()).map_err(String::from));
+    let role = table.text("role", |text| {
+        let found = [Role::Viewer, Role::Operator].into_iter().find(|role| role.name() == text);
+        found.ok_or_else(|| "write viewer or operator".into())
+    });
+    // What was written may be the token itself, so it is not repeated.
+    let hash = table.text("sha256", |text| match hex::decode(text).ok().and_then(|bytes| Hash::try_from(bytes).ok()) {
+        Some(hash) if earlier.iter().any(|token| token.hash == hash) => Err("another token has this too".into()),
+        hash => hash.ok_or_else(|| "write the 64 hexadecimal digits that `reconcile token NAME` prints".into()),
+    });
+    let expires = table.text("expires", |text| {
+        text.parse::<Timestamp>().map(Time::from).map_err(|_| "write it like \"2027-06-30T00:00:00Z\"".into())
+    });
+    Some(Token { name: name?.value, role: role?.value, hash: hash?.value, expires: expires.map(|at| at.value) })
+}
+
+fn sign_on(mut table: Table) -> Option<SignOn> {
+    table.require("secret_file", "\"/etc/reconcile/proxy.secret\"");
+    table.require("user_header", "\"X-Forwarded-User\"");
+    let [user_header, groups_header] = ["user_header", "groups_header"].map(|key| {
+        table.text(key, |text| text.parse().map_err(|_| "that is no header's name".into())).map(|at| at.value)
+    });
+    let operators = table.items("operators", |text| Ok(text.to_owned())).into_iter().map(|at| at.value).collect();
+    Some(SignOn { secret_file: table.path("secret_file")?, user_header: user_header?, groups_header, operators })
+}
+
+pub fn read(top: &mut Table) -> Logins {
+    let mut logins = Logins { tokens: Vec::new(), sign_on: top.section("sign_on").and_then(sign_on) };
+    for table in top.sections("token") {
+        logins.tokens.extend(token(table, &logins.tokens));
+    }
+    logins
+}

@@ -1,0 +1,101 @@
+//! Reports at rest. A source's reports of five minutes differ in little but their counts, so they are compressed together.
+//!
+//! A block is a zstd frame of a packed `Sealed`. The reports in it are byte for byte as they came.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use ledger::rollup::SLOT;
+use ledger::time::Time;
+use sqlx::AssertSqlSafe;
+use wire::proto::Sealed;
+
+use super::partitions::UNSEALED;
+use super::timestamp::Stamp;
+use super::{Source, Store};
+
+/// Sources that are sealed in one transaction, which a resend of one of their reports has to wait for.
+const AT_ONCE: usize = 200;
+const SEALING: i64 = 0x7265_636f_6e00_0003;
+
+const PUT: &str = "
+    INSERT INTO sealed_reports SELECT $1, * FROM unnest($2, $3, $4)
+    ON CONFLICT (slot, source) DO UPDATE SET reports = excluded.reports, body = excluded.body";
+
+pub(super) fn compress(bytes: &[u8]) -> Result<Vec<u8>> {
+    Ok(zstd::bulk::compress(bytes, 1)?)
+}
+
+pub(super) fn expand(frame: &[u8]) -> Result<Vec<u8>> {
+    let size = zstd::zstd_safe::get_frame_content_size(frame).ok().flatten().context("it is no zstd frame")?;
+    Ok(zstd::bulk::decompress(frame, usize::try_from(size)?)?)
+}
+
+pub(super) fn open(block: &[u8]) -> Result<Vec<Vec<u8>>> {
+    let sealed: Result<Sealed> = expand(block).and_then(|packed| Ok(wire::unpack(&packed)?));
+    Ok(sealed.context("a block of stored reports cannot be read")?.reports)
+}
+
+/// By time, and each once.
+pub fn put_in_order(reports: &mut Vec<Vec<u8>>) {
+    reports.sort_unstable();
+    reports.dedup();
+    reports.sort_by_cached_key(|report| wire::span_of(report).ok());
+}
+
+/// How many different reports there are, and their block.
+fn close(mut reports: Vec<Vec<u8>>) -> Result<(i32, Vec<u8>)> {
+    // In order of time, each is most like the one before.
+    put_in_order(&mut reports);
+    Ok((i32::try_from(reports.len())?, compress(&wire::pack(&Sealed { reports }))?))
+}
+
+impl Store {
+    /// The first slot from `from` on, and before `until`, that has unsealed reports.
+    pub async fn next_unsealed(&self, from: Time, until: Time) -> Result<Option<Time>> {
+        let first = |table| {
+            format!(
+                "(SELECT min(slot_of(window_start)) FROM {table} WHERE window_start >= $1 AND window_start < $2 AND slot_of(window_start) >= slot_of($1))"
+            )
+        };
+        let select = format!("SELECT least({})", UNSEALED.map(first).join(", "));
+        let select = sqlx::query_scalar::<_, Option<Stamp>>(AssertSqlSafe(select)).persistent(false);
+        Ok(select.bind(Stamp(from)).bind(Stamp(until)).fetch_one(&self.pool).await?.map(|stamp| stamp.0))
+    }
+
+    /// Moves a slot's reports into blocks. A reader finds each report in the one place or in the other.
+    pub async fn seal(&self, slot: Time, sources: &[Source]) -> Result<()> {
+        self.prepare_for(slot).await?;
+        let mut ids: Vec<i32> = sources.iter().map(|source| source.id).collect();
+        ids.sort_unstable();
+        let take = |table| {
+            format!(
+                "DELETE FROM {table} WHERE window_start >= $1 AND window_start < $2 AND slot_of(window_start) = $1 AND source BETWEEN $3 AND $4 RETURNING source, body"
+            )
+        };
+        for some in ids.chunks(AT_ONCE) {
+            let (mut transaction, mut all) = (self.pool.begin().await?, BTreeMap::<i32, Vec<Vec<u8>>>::new());
+            sqlx::query("SELECT pg_advisory_xact_lock($1)").bind(SEALING).execute(&mut *transaction).await?;
+            for statement in UNSEALED.map(take) {
+                let take = sqlx::query_as(AssertSqlSafe(statement)).persistent(false).bind(Stamp(slot));
+                let take = take.bind(Stamp(slot + SLOT)).bind(some.first()).bind(some.last());
+                let rows: Vec<(i32, Vec<u8>)> = take.fetch_all(&mut *transaction).await?;
+                rows.into_iter().for_each(|(source, body)| all.entry(source).or_default().push(body));
+            }
+            let ids: Vec<i32> = all.keys().copied().collect();
+            let select = sqlx::query_as("SELECT source, body FROM sealed_reports WHERE slot = $1 AND source = ANY($2)");
+            let earlier: Vec<(i32, Vec<u8>)> =
+                select.persistent(false).bind(Stamp(slot)).bind(&ids).fetch_all(&mut *transaction).await?;
+            let compress = move || {
+                for (source, block) in earlier {
+                    all.entry(source).or_default().extend(open(&block)?);
+                }
+                all.into_values().map(close).collect::<Result<(Vec<i32>, Vec<Vec<u8>>)>>()
+            };
+            let (counts, blocks) = tokio::task::spawn_blocking(compress).await??;
+            sqlx::query(PUT).bind(Stamp(slot)).bind(ids).bind(counts).bind(blocks).execute(&mut *transaction).await?;
+            transaction.commit().await?;
+        }
+        Ok(())
+    }
+}

@@ -109,6 +109,9 @@ impl Courier {
             holes: batch.holes.clone(),
             ..self.status.clone()
         };
+        if batch.reports.len() > wire::FRESH_REPORTS {
+            server = server.apart();
+        }
         let request = upload(&self.host, batch.reports.clone(), status, self.map_version);
         let reply = self.meanwhile(sampled, server.upload(request, credential)).await?.inspect_err(|failure| {
             self.has_news |= was_news;

@@ -36,7 +36,10 @@ pub struct Options {
 }
 
 #[derive(Clone)]
-pub struct Server(IngestClient<Channel>);
+pub struct Server {
+    endpoint: Endpoint,
+    client: IngestClient<Channel>,
+}
 
 fn endpoint(options: &Options) -> Result<Endpoint> {
     let url = &options.server;
@@ -78,7 +81,17 @@ impl Server {
         let endpoint = endpoint(options)?.connect_timeout(Duration::from_secs(5)).timeout(Duration::from_secs(30));
         let endpoint =
             endpoint.http2_keep_alive_interval(Duration::from_secs(20)).keep_alive_timeout(Duration::from_secs(10));
-        Ok(Self(IngestClient::new(endpoint.connect_lazy()).max_decoding_message_size(MAX_REPLY)))
+        Ok(Self::at(endpoint))
+    }
+
+    fn at(endpoint: Endpoint) -> Self {
+        Self { client: IngestClient::new(endpoint.connect_lazy()).max_decoding_message_size(MAX_REPLY), endpoint }
+    }
+
+    /// With a connection of its own, which closes when it is dropped. A server's buffers for a connection keep the size
+    /// that a large upload gave them.
+    pub fn apart(&self) -> Self {
+        Self::at(self.endpoint.clone())
     }
 
     pub async fn upload(&mut self, request: UploadRequest, credential: Option<String>) -> Result<UploadReply, Failure> {
@@ -86,11 +99,11 @@ impl Server {
         if let Some(value) = credential.and_then(|own| format!("Bearer {own}").parse().ok()) {
             request.metadata_mut().insert("authorization", value);
         }
-        Ok(self.0.upload(request).await?.into_inner())
+        Ok(self.client.upload(request).await?.into_inner())
     }
 
     pub async fn enrol(&mut self, request: EnrolRequest) -> Result<(), Failure> {
-        Ok(self.0.enrol(request).await.map(drop)?)
+        Ok(self.client.enrol(request).await.map(drop)?)
     }
 }
 

@@ -9,6 +9,10 @@ use clap::Parser;
 use lab::fleet::trials;
 use lab::{sandbox, waiting};
 
+/// The server's, so that its parts cost here what they do there, and a simulated fleet leaves it more of the cores.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[derive(Parser)]
 #[command(about = "A real network in namespaces, for trying and testing Reconcile")]
 enum Command {

@@ -58,6 +58,9 @@ pub struct KnownInterface {
     pub mac: Option<Mac>,
 }
 
+/// By their spans, runs and sequences. Boxed, since a map takes the room of eleven for one.
+type Reports = BTreeMap<(Span, u64, u64), Box<HostReport>>;
+
 #[derive(Debug)]
 pub struct Books<'a> {
     pub topology: &'a Topology,
@@ -70,7 +73,7 @@ pub struct Books<'a> {
     pub digested: Digested,
     /// Hosts whose agents were reporting, although their reports are not at hand.
     pub elsewhere: Arc<BTreeSet<String>>,
-    pub(crate) hosts: BTreeMap<String, BTreeMap<(Span, u64, u64), HostReport>>,
+    pub(crate) hosts: BTreeMap<String, Reports>,
     pub(crate) switches: BTreeMap<String, BTreeMap<String, Vec<PortSample>>>,
     /// The latest of each port, with when it was said.
     pub(crate) labels: BTreeMap<Port, (Time, Labels)>,
@@ -106,7 +109,7 @@ impl<'a> Books<'a> {
     }
 
     pub fn add_host(&mut self, host: &str, report: HostReport) {
-        self.hosts.entry(host.into()).or_default().insert((report.span, report.run, report.sequence), report);
+        self.hosts.entry(host.into()).or_default().insert((report.span, report.run, report.sequence), report.into());
     }
 
     /// Its ports are entered as the topology spells them.
@@ -141,7 +144,7 @@ impl<'a> Books<'a> {
         let lately = self.now - Self::margin(self.topology, self.timing);
         for (host, known) in self.roster.iter().filter(|(_, known)| known.reported.end > lately) {
             let report = HostReport { span: known.reported, last: known.stopped, ..HostReport::default() };
-            self.hosts.entry(host.clone()).or_default().insert((report.span, 0, 0), report);
+            self.hosts.entry(host.clone()).or_default().insert((report.span, 0, 0), report.into());
         }
         for (switch, until) in switches {
             let at = until.min(self.timing.horizon(self.now)) - self.timing.window / 2;
@@ -159,11 +162,11 @@ impl<'a> Books<'a> {
 
     /// A host's reports, in order of time.
     pub(crate) fn reports(&self, host: &str) -> impl DoubleEndedIterator<Item = &HostReport> + use<'_> {
-        self.hosts.get(host).into_iter().flat_map(BTreeMap::values)
+        self.hosts.get(host).into_iter().flat_map(BTreeMap::values).map(Box::as_ref)
     }
 
     pub(crate) fn all_reports_mut(&mut self) -> impl Iterator<Item = (&String, &mut HostReport)> {
-        self.hosts.iter_mut().flat_map(|(host, reports)| reports.values_mut().map(move |report| (host, report)))
+        self.hosts.iter_mut().flat_map(|(host, reports)| reports.values_mut().map(move |report| (host, &mut **report)))
     }
 
     /// Each port of a switch with its samples, in order of time.

@@ -149,5 +149,6 @@ pub fn shorten(rows: Vec<ClaimRow>, limit: usize) -> Vec<ClaimRow> {
             ..ClaimRow::default()
         });
     }
+    listed.shrink_to_fit();
     listed
 }

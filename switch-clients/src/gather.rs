@@ -174,7 +174,8 @@ impl Port {
 
 #[derive(Debug, Default)]
 pub struct Gatherer {
-    ports: BTreeMap<String, Port>,
+    /// Boxed, since half of a map's room can be empty.
+    ports: BTreeMap<String, Box<Port>>,
     pub(crate) omits_zeros: bool,
     /// A neighbour or an aggregate that has not been mentioned for this long, while counters came, is gone.
     pub(crate) label_life: Duration,

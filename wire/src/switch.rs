@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use ledger::ports::{Field, Labels, PortSample, PortSamples, SwitchReport};
 use ledger::time::{Span, Time};
+use prost::Message;
 
 use crate::{Error, proto};
 
@@ -49,15 +50,32 @@ pub fn pack(report: &SwitchReport) -> Vec<u8> {
     crate::pack(&proto::SwitchReport { start, duration, ports: report.ports.iter().map(port).collect() })
 }
 
+fn decode_port(port: proto::Port, start: Time) -> Result<PortSamples, Error> {
+    Ok(PortSamples {
+        samples: decode_samples(&port.samples, start)?,
+        name: port.name,
+        labels: Labels { neighbour: port.neighbour, description: port.description, lag: port.lag },
+    })
+}
+
 pub fn unpack(packed: &[u8]) -> Result<SwitchReport, Error> {
     let report: proto::SwitchReport = crate::unpack(packed)?;
     let span = decode_span(report.start, report.duration);
-    let port = |port: proto::Port| {
-        Ok(PortSamples {
-            samples: decode_samples(&port.samples, span.start)?,
-            name: port.name,
-            labels: Labels { neighbour: port.neighbour, description: port.description, lag: port.lag },
-        })
-    };
-    Ok(SwitchReport { span, ports: report.ports.into_iter().map(port).collect::<Result<_, Error>>()? })
+    let ports = report.ports.into_iter().map(|port| decode_port(port, span.start));
+    Ok(SwitchReport { span, ports: ports.collect::<Result<_, _>>()? })
+}
+
+/// With only the ports whose names are `wanted`. It is quicker where those are few.
+pub fn unpack_ports(packed: &[u8], mut wanted: impl FnMut(&str) -> bool) -> Result<SwitchReport, Error> {
+    let outline: proto::SwitchOutline = crate::unpack(packed)?;
+    let (span, mut ports, mut head) =
+        (decode_span(outline.start, outline.duration), Vec::new(), proto::PortName::default());
+    for port in outline.ports {
+        head.clear();
+        head.merge(&port[..])?;
+        if wanted(&head.name) {
+            ports.push(decode_port(proto::Port::decode(&port[..])?, span.start)?);
+        }
+    }
+    Ok(SwitchReport { span, ports })
 }

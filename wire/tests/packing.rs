@@ -79,7 +79,11 @@ fn switch_report() -> SwitchReport {
 #[test]
 fn reports_come_back_as_they_were_packed() {
     assert_eq!(wire::host::unpack(&wire::host::pack(&report())).unwrap(), report());
-    assert_eq!(wire::switch::unpack(&wire::switch::pack(&switch_report())).unwrap(), switch_report());
+    let (packed, mut picked) = (wire::switch::pack(&switch_report()), switch_report());
+    assert_eq!(wire::switch::unpack(&packed).unwrap(), switch_report());
+    assert_eq!(wire::switch::unpack_ports(&packed, |_| true).unwrap(), switch_report());
+    let left_out = picked.ports.remove(0).name;
+    assert_eq!(wire::switch::unpack_ports(&packed, |name| name != left_out).unwrap(), picked);
 }
 
 #[test]

@@ -18,6 +18,7 @@ use crate::waiting::now;
 #[derive(Clone)]
 pub struct Agent {
     host: usize,
+    endpoint: Arc<Endpoint>,
     client: IngestClient<Channel>,
     credential: String,
     map_version: u64,
@@ -46,6 +47,7 @@ impl Agent {
         Self {
             host,
             client: IngestClient::new(endpoint.connect_lazy()),
+            endpoint: Arc::new(endpoint),
             credential: secret::make(secret::AGENT),
             map_version: 0,
         }
@@ -69,10 +71,12 @@ impl Agent {
         let status =
             Some(AgentStatus { version: "simulated".into(), hooks, cost: Some(cost), ..AgentStatus::default() });
         let (host, map_version) = (Model::name(self.host), self.map_version);
+        let is_backlog = reports.len() > wire::FRESH_REPORTS;
+        let mut client = if is_backlog { IngestClient::new(self.endpoint.connect_lazy()) } else { self.client.clone() };
         let mut request =
             tonic::Request::new(UploadRequest { host, reports, map_version, sent_at: now().nanos(), status });
         request.metadata_mut().insert("authorization", format!("Bearer {}", self.credential).parse()?);
-        let reply = self.client.upload(request).await?.into_inner();
+        let reply = client.upload(request).await?.into_inner();
         // The version comes first, and the rest is of no use here.
         let version = reply.map.and_then(|map| Some(u64::from_le_bytes(map.get(1..9)?.try_into().ok()?)));
         self.map_version = version.unwrap_or(map_version);

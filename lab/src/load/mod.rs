@@ -55,11 +55,10 @@ fn switch(model: &Arc<Model>, switch: usize) -> Result<Scripted> {
 }
 
 /// The threads that `start` makes stand for other machines, so they give way to the server on this one.
-#[allow(unsafe_code)]
 fn elsewhere<T: Send>(start: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     let lowly = || {
-        // SAFETY: it takes no pointer. On Linux it changes only this thread, and those that it starts.
-        unsafe { libc::nice(10) };
+        // On Linux it changes only this thread, and those that it starts.
+        rustix::process::nice(10)?;
         start()
     };
     std::thread::scope(|scope| scope.spawn(lowly).join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))

@@ -57,8 +57,13 @@ fn answers_from_digests_lots_and_sealed_reports_are_those_from_all_the_samples()
         (0..model.switches())
             .flat_map(|switch| windows(all).map(|start| model.switch_report(switch, start)).collect::<Vec<_>>())
     };
-    (0..model.hosts).map(reports).try_for_each(|(name, own)| server.upload(&name, own))?;
+    // The first host's reports make the partitions. The switches are in before the fleet is large, since from then on a
+    // question may go by the sources of the latest look.
+    let upload =
+        |hosts: std::ops::Range<usize>| hosts.map(reports).try_for_each(|(name, own)| server.upload(&name, own));
+    upload(0..1)?;
     copy_in(&Server::data_dir(&sandbox), switches())?;
+    upload(1..model.hosts)?;
 
     let entries = serde_json::from_str(&psql(&sandbox, "SELECT entries FROM topologies")?)?;
     let topology = History { versions: vec![Version { adopted: origin, entries }], cables: Vec::new() }.at(origin);

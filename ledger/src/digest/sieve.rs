@@ -13,6 +13,7 @@ use crate::explain::Explainer;
 use crate::owner::Kind;
 use crate::ports::{Field, PortSample};
 use crate::report::{Claim, HostReport, InterfaceReport, Peer};
+use crate::services::COUNTED_LATE;
 use crate::time::Span;
 use crate::topology::{OR, Port, Topology};
 use crate::traffic::Traffic;
@@ -32,6 +33,8 @@ pub struct Sieve<'a> {
     /// What is kept of each host's reports. Packed, they take a tenth of the memory.
     packed: Vec<(String, Packed)>,
     codec: Codec,
+    /// The hosts that have claims of a service.
+    serving: BTreeSet<String>,
     /// The agents' addresses that are not in their prefix's site.
     displaced: HashSet<IpAddr>,
     /// Those of them that only the reports told of. Claims on them may have been passed over, so the lots must be
@@ -103,6 +106,7 @@ impl<'a> Sieve<'a> {
             minutes: minutes(span).map(|Span { start, end }| Coverage { start, end, ..Coverage::default() }).collect(),
             books,
             packed: Vec::new(),
+            serving: BTreeSet::new(),
             codec,
         }
     }
@@ -130,6 +134,9 @@ impl<'a> Sieve<'a> {
         let claims: Vec<Claim> = interface.claims.iter().filter(is_kept).cloned().collect();
         // A service's payload is worked out with the interface's MTU.
         let is_served = claims.iter().any(|claim| topology.is_a_services(&report.owners[claim.owner]));
+        if is_served && !self.serving.contains(host) {
+            self.serving.insert(host.into());
+        }
         let samples = if is_served { interface.samples.clone() } else { Vec::new() };
         InterfaceReport { name: name.clone(), addresses: addresses.clone(), samples, claims, mac: None }
     }
@@ -160,7 +167,7 @@ impl<'a> Sieve<'a> {
             *minute = std::mem::take(minute).busiest();
         }
         for (host, reports) in lot.hosts.into_iter().filter(|(name, _)| own.contains(name)) {
-            let kept = joined(reports.into_values().map(|report| self.report(&host, report)));
+            let kept = joined(reports.into_values().map(|report| self.report(&host, *report)));
             joined(kept.iter().map(attendance)).into_iter().for_each(|report| self.books.add_host(&host, report));
             self.packed.push((host, kept.iter().map(|one| (one.span, (self.codec.pack)(one).into())).collect()));
         }
@@ -180,6 +187,8 @@ impl<'a> Sieve<'a> {
     pub fn digest(&mut self, minute: Span, prepare: impl FnOnce(&mut Books)) -> Sifted {
         let (attendance, around) = (std::mem::take(&mut self.books.hosts), minute.widen(self.books.timing.window));
         for (host, reports) in &self.packed {
+            // A service's figure can be for the bytes of another minute.
+            let around = if self.serving.contains(host) { around.widen(COUNTED_LATE) } else { around };
             let near = reports.iter().filter(|(span, _)| span.overlap(around).is_some());
             near.filter_map(|(_, bytes)| (self.codec.unpack)(bytes))
                 .for_each(|report| self.books.add_host(host, report));

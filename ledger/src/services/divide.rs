@@ -20,7 +20,7 @@ use crate::topology::{Port, Topology};
 use crate::traffic::{Traffic, apportion, scale, total};
 
 /// How long before and after it is counted a byte may have been on the wire.
-const COUNTED_LATE: Duration = Duration::from_secs(60);
+pub(crate) const COUNTED_LATE: Duration = Duration::from_secs(60);
 const COUNTED_EARLY: Duration = Duration::from_secs(5);
 /// On one host, one way, to one site. The rest are one row.
 const NAMED_USERS: usize = 100;

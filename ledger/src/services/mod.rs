@@ -8,6 +8,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 pub(crate) use alone::Said;
+pub(crate) use divide::COUNTED_LATE;
 use serde::{Deserialize, Serialize};
 
 use crate::owner::{Kind, Owner};

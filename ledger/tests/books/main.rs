@@ -1,5 +1,6 @@
 //! The ledger on a small invented network, whose truth each test knows from what it sent.
 
+mod digested;
 mod discovery;
 mod fabrics;
 mod harm;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ledger::books::{Books, Enrolment, KnownInterface, Timing};
 use ledger::explain::{Options, explain};
-use ledger::explanation::{Direction, Explanation};
+use ledger::explanation::{Direction, Explanation, LinkKind};
 use ledger::fold::Owners;
 use ledger::owner::{Kind, Owner, Role};
 use ledger::peers::PeerMap;
@@ -15,6 +15,8 @@ use ledger::report::{Claim, HostReport, InterfaceReport, Peer};
 use ledger::time::{Span, Time};
 use ledger::topology::{End, Entry, Link, Port, PortRole, PortUse, Switch, Topology};
 use ledger::traffic::{Rate, Traffic};
+
+use crate::digested;
 
 pub const SITES: [&str; 3] = ["oslo", "ny", "chi"];
 pub const OSLO: u8 = 0;
@@ -226,6 +228,9 @@ impl Network {
                     let known = Enrolment { reported: report.span, stopped: false, interfaces };
                     let known = books.roster.entry(host.clone()).or_insert(known);
                     known.reported = known.reported.hull(report.span);
+                    if report.span.end == known.reported.end {
+                        known.stopped = report.last;
+                    }
                     books.add_host(&host, report);
                 }
             }
@@ -235,7 +240,13 @@ impl Network {
 
     pub fn explain_with(&self, samples: Vec<Sample>, link: &str, span: Span, options: &Options) -> Explanation {
         let topology = self.topology();
-        explain(&self.books(&topology, samples), &topology.find_bundle(link).unwrap(), span, options)
+        let bundle = topology.find_bundle(link).unwrap();
+        let answer = explain(&self.books(&topology, samples.clone()), &bundle, span, options);
+        if topology.kind(&bundle) == LinkKind::Wan {
+            let twin = explain(&digested::books(self, &topology, &samples, |_| ()), &bundle, span, options);
+            assert_eq!(digested::kept(&twin), digested::kept(&answer), "from digests, and from reports");
+        }
+        answer
     }
 
     pub fn explain_from(&self, samples: Vec<Sample>, link: &str, span: Span) -> Explanation {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use ledger::books::Books;
 use ledger::explain::{Options, explain};
 use ledger::explanation::Direction;
 use ledger::fold::Owners;
@@ -18,6 +19,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use crate::digested;
 use crate::network::*;
 
 const MIRROR: u32 = 990;
@@ -69,17 +71,18 @@ fn divided(batches: Vec<Batch>, by: Option<Grouping>, edit: impl Fn(&mut Network
             report.owners.iter_mut().for_each(|owner| owner.program = Some("mirrord".into()));
         }
     }
-    let mut books = network.books(&topology, samples);
-    books.divide_services(
-        &batches.into_iter().map(|batch| ("mirror".into(), batch)).collect::<Vec<_>>(),
-        Time::default(),
-    );
-    let answer = explain(
-        &books,
-        &topology.find_bundle("ny-chi").unwrap(),
-        windows(10, 20),
-        &Options { by, ..Options::default() },
-    );
+    let batches: Vec<_> = batches.into_iter().map(|batch| ("mirror".into(), batch)).collect();
+    let divide = |books: &mut Books| books.divide_services(&batches, Time::default());
+    let (twin, mut books) = (digested::books(&network, &topology, &samples, divide), network.books(&topology, samples));
+    divide(&mut books);
+    let (bundle, options) = (topology.find_bundle("ny-chi").unwrap(), Options { by, ..Options::default() });
+    let [answer, mut twin] = [books, twin].map(|books| explain(&books, &bundle, windows(10, 20), &options));
+    // A figure that spans minutes is rounded in each.
+    let rows = answer.directions.iter().flat_map(|way| &way.claims);
+    for (row, own) in rows.zip(twin.directions.iter_mut().flat_map(|way| &mut way.claims)) {
+        own.bytes = if own.bytes.abs_diff(row.bytes) <= 2 * batches.len() as u64 { row.bytes } else { own.bytes };
+    }
+    assert_eq!(digested::kept(&twin), digested::kept(&answer), "from digests, and from reports");
     answer.directions.into_iter().find(|way| way.to_site.as_deref() == Some("chi")).unwrap()
 }
 
@@ -98,6 +101,16 @@ fn shares(batches: Vec<Batch>) -> Vec<(String, u64)> {
 
 fn named(expected: &[(&str, u64)]) -> Vec<(String, u64)> {
     expected.iter().map(|&(user, percent)| (user.into(), percent)).collect()
+}
+
+#[test]
+fn a_figure_that_is_counted_in_the_next_minute_still_names_its_user() {
+    for first in 10..16 {
+        let counted = (windows(first + 5, first + 6), PAYLOAD * 2, false);
+        let figure = batch(labels("chi0", true, "ada", Some("ny")), 1, [counted]);
+        let way = divided(vec![figure], None, |all| all.flows.retain(|flow| (first..first + 2).contains(&flow.window)));
+        assert_eq!((way.claims[0].owner.user.as_deref(), Some(way.claims[0].bytes)), (Some("ada"), way.claimed_bytes));
+    }
 }
 
 fn steady(user: &str, percent: u64) -> Batch {

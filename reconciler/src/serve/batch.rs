@@ -1,98 +1,125 @@
-//! Commits many agents' uploads together, since a commit for each would cost more than all else.
+//! Commits what many agents or switches sent together, since a commit for each would cost more than all else.
 
 use std::collections::HashSet;
-use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+use anyhow::Result;
+use tokio::sync::{mpsc, oneshot};
 
 use super::Live;
-use crate::store::{HostUpload, Store};
+use crate::store::{HostUpload, Store, SwitchWindow};
 
-/// The bytes of reports that may wait to be stored: those that are fresh, and apart from them those of backlogs, which
-/// so can never crowd out the present.
-const ROOM: [usize; 2] = [48 << 20, 16 << 20];
-/// What an upload counts for, however small.
-const LEAST: usize = 1024;
+/// What a parcel counts for, however small.
+pub const LEAST: usize = 1024;
 const BATCH: usize = 4 << 20;
-/// While uploads come in crowds, a batch waits this long for more.
+/// While parcels come in crowds, a batch waits this long for more.
 const LINGER: Duration = Duration::from_millis(25);
 
-struct Waiting {
-    upload: HostUpload,
+/// What one source sent at one time.
+pub trait Parcel: Sized + Send + Sync + 'static {
+    const WHOSE: &str;
+    fn source(&self) -> &str;
+    fn bytes(&self) -> usize;
+    fn add(store: &Store, all: &[Self]) -> impl Future<Output = Result<()>> + Send;
+}
+
+impl Parcel for HostUpload {
+    const WHOSE: &str = "agents' reports";
+
+    fn source(&self) -> &str {
+        &self.host
+    }
+
+    fn bytes(&self) -> usize {
+        self.bytes()
+    }
+
+    async fn add(store: &Store, all: &[Self]) -> Result<()> {
+        store.add_hosts(all).await
+    }
+}
+
+impl Parcel for SwitchWindow {
+    const WHOSE: &str = "switches' samples";
+
+    fn source(&self) -> &str {
+        &self.switch
+    }
+
+    fn bytes(&self) -> usize {
+        self.report.as_ref().map_or(0, |(body, _)| body.len())
+    }
+
+    async fn add(store: &Store, all: &[Self]) -> Result<()> {
+        store.add_switches(all).await
+    }
+}
+
+struct Waiting<P, H> {
+    parcel: P,
     stored: oneshot::Sender<bool>,
-    _room: Room,
+    held: H,
 }
 
-pub struct Room(#[expect(dead_code, reason = "it is only held")] OwnedSemaphorePermit);
+/// An `H` is held for each parcel until that is stored or given up, even if its sender has gone.
+pub struct Queue<P, H = ()>(mpsc::UnboundedSender<Waiting<P, H>>);
 
-pub struct Queue {
-    rooms: [Arc<Semaphore>; 2],
-    waiting: mpsc::UnboundedSender<Waiting>,
-}
-
-/// The database took offence at what is in one of the uploads, and would take the others.
+/// The database took offence at what is in one of the parcels, and would take the others.
 fn is_bad_data(error: &anyhow::Error) -> bool {
     let code = error.downcast_ref::<sqlx::Error>().and_then(|error| error.as_database_error()?.code());
     code.is_some_and(|code| code.starts_with("22") || code.starts_with("23"))
 }
 
 /// Whether each was stored.
-async fn store(store: &Store, uploads: &[HostUpload]) -> Vec<bool> {
-    let Err(error) = store.add_hosts(uploads).await else { return vec![true; uploads.len()] };
-    tracing::warn!("cannot store agents' reports: {error}");
+async fn store<P: Parcel>(store: &Store, parcels: &[P]) -> Vec<bool> {
+    let Err(error) = P::add(store, parcels).await else { return vec![true; parcels.len()] };
+    tracing::warn!("cannot store {}: {error}", P::WHOSE);
     let mut stored = Vec::new();
-    for upload in uploads.chunks(1) {
-        stored.push(uploads.len() > 1 && is_bad_data(&error) && store.add_hosts(upload).await.is_ok());
+    for parcel in parcels.chunks(1) {
+        stored.push(parcels.len() > 1 && is_bad_data(&error) && P::add(store, parcel).await.is_ok());
     }
     stored
 }
 
-async fn keep_storing(live: Live, mut queue: mpsc::UnboundedReceiver<Waiting>) {
+async fn keep_storing<P: Parcel, H>(live: Live, mut queue: mpsc::UnboundedReceiver<Waiting<P, H>>) {
     let (mut left, mut was_a_crowd) = (Vec::new(), false);
     while !left.is_empty() || queue.recv_many(&mut left, 1).await > 0 {
-        if was_a_crowd && left.len() == 1 && left[0].upload.bytes() < BATCH / 64 && queue.len() < 256 {
+        if was_a_crowd && left.len() == 1 && left[0].parcel.bytes() < BATCH / 64 && queue.len() < 256 {
             tokio::time::sleep(LINGER).await;
         }
-        let (mut hosts, mut bytes, mut batch) = (HashSet::new(), 0, Vec::new());
+        let (mut sources, mut bytes, mut batch) = (HashSet::new(), 0, Vec::new());
         let mut coming = std::mem::take(&mut left).into_iter();
         while let Some(next) = (bytes < BATCH).then(|| coming.next().or_else(|| queue.try_recv().ok())).flatten() {
-            if hosts.insert(next.upload.host.clone()) {
-                bytes += next.upload.bytes().max(LEAST);
+            if sources.insert(next.parcel.source().to_owned()) {
+                bytes += next.parcel.bytes().max(LEAST);
                 batch.push(next);
             } else {
                 left.push(next);
             }
         }
         left.extend(coming);
-        // Hosts with like names are mostly read together, and so share pages.
-        batch.sort_unstable_by(|a, b| a.upload.host.cmp(&b.upload.host));
+        // Sources with like names are mostly read together, and so share pages.
+        batch.sort_unstable_by(|a, b| a.parcel.source().cmp(b.parcel.source()));
         was_a_crowd = batch.len() > 2;
-        let (uploads, answers): (Vec<_>, Vec<_>) =
-            batch.into_iter().map(|one| (one.upload, (one.stored, one._room))).unzip();
-        for (is_stored, (answer, _room)) in store(&live.now().store, &uploads).await.into_iter().zip(answers) {
+        let (parcels, answers): (Vec<_>, Vec<_>) =
+            batch.into_iter().map(|one| (one.parcel, (one.stored, one.held))).unzip();
+        for (is_stored, (answer, _held)) in store(&live.now().store, &parcels).await.into_iter().zip(answers) {
             answer.send(is_stored).ok();
         }
     }
 }
 
-impl Queue {
+impl<P: Parcel, H: Send + 'static> Queue<P, H> {
     /// It stores until it is dropped.
     pub fn start(live: Live) -> Self {
         let (waiting, queue) = mpsc::unbounded_channel();
         tokio::spawn(keep_storing(live, queue));
-        Self { rooms: ROOM.map(|bytes| Arc::new(Semaphore::new(bytes))), waiting }
-    }
-
-    /// `None` at once if there is none.
-    pub fn room(&self, bytes: usize, is_backlog: bool) -> Option<Room> {
-        let room = Arc::clone(&self.rooms[usize::from(is_backlog)]);
-        room.try_acquire_many_owned(u32::try_from(bytes.max(LEAST)).ok()?).ok().map(Room)
+        Self(waiting)
     }
 
     /// Whether it was committed.
-    pub async fn store(&self, upload: HostUpload, room: Room) -> bool {
+    pub async fn store(&self, parcel: P, held: H) -> bool {
         let (stored, answer) = oneshot::channel();
-        self.waiting.send(Waiting { upload, stored, _room: room }).is_ok() && answer.await == Ok(true)
+        self.0.send(Waiting { parcel, stored, held }).is_ok() && answer.await == Ok(true)
     }
 }

@@ -14,6 +14,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
+use super::batch::Queue;
 use super::{Live, Stopping};
 use crate::config::SwitchSource;
 use crate::store::SwitchWindow;
@@ -68,32 +69,35 @@ async fn gather(
         }
         state = latest;
         let troubled_hosts = troubled_hosts(&live.now().topology, name, &report, &mut faults);
-        windows
-            .try_send(Box::new(SwitchWindow {
-                report,
-                run,
-                sequence,
-                clock_offset_ns: health.clock_offset,
-                error,
-                troubled_hosts,
-            }))
-            .ok();
+        let ports = i32::try_from(report.ports.len()).ok().filter(|&ports| ports > 0);
+        let window = SwitchWindow {
+            switch: name.clone(),
+            span: report.span,
+            report: ports.map(|ports| (wire::switch::pack(&report), ports)),
+            run,
+            sequence,
+            clock_offset_ns: health.clock_offset,
+            error,
+            troubled_hosts,
+        };
+        windows.try_send(Box::new(window)).ok();
         if last {
             return;
         }
     }
 }
 
-async fn collect(live: Live, switch: SwitchSource, feed: Arc<Feed>, stop: oneshot::Receiver<()>) {
+async fn collect(
+    (live, queue): (Live, Arc<Queue<SwitchWindow>>),
+    switch: SwitchSource,
+    feed: Arc<Feed>,
+    stop: oneshot::Receiver<()>,
+) {
     let (windows, mut gathered) = mpsc::channel::<Box<SwitchWindow>>(BACKLOG);
     let store = async {
         while let Some(window) = gathered.recv().await {
-            let server = live.now();
-            while let Err(error) = Box::pin(server.store.add_switch(&switch.name, &window)).await {
-                tracing::warn!("cannot store the samples of {}: {error}", switch.name);
-                if window.report.span.start < now() - server.config.retention {
-                    break;
-                }
+            let is_wanted = || window.span.start >= now() - live.now().config.retention;
+            while !queue.store(SwitchWindow::clone(&window), ()).await && is_wanted() {
                 sleep(Duration::from_secs(2)).await;
             }
         }
@@ -105,14 +109,14 @@ async fn collect(live: Live, switch: SwitchSource, feed: Arc<Feed>, stop: onesho
 pub async fn keep_collecting(mut live: Live, stopping: Stopping) -> Result<()> {
     let (mut running, mut tasks) =
         (BTreeMap::<String, (SwitchSource, Arc<Feed>, oneshot::Sender<()>)>::new(), JoinSet::new());
-    let mut leading = live.now().leading.subscribe();
+    let (mut leading, queue) = (live.now().leading.subscribe(), Arc::new(Queue::start(live.clone())));
     loop {
         let is_reading = *leading.borrow_and_update() && !live.now().config.simulated;
         let (server, mut before) = (live.now(), std::mem::take(&mut running));
         for switch in server.config.switches.iter().filter(|_| is_reading) {
             let kept = before.remove(&switch.name).filter(|(old, ..)| old == switch).unwrap_or_else(|| {
                 let (feed, (stop, stopped)) = (Arc::default(), oneshot::channel());
-                tasks.spawn(collect(live.clone(), switch.clone(), Arc::clone(&feed), stopped));
+                tasks.spawn(collect((live.clone(), Arc::clone(&queue)), switch.clone(), Arc::clone(&feed), stopped));
                 (switch.clone(), feed, stop)
             });
             running.insert(switch.name.clone(), kept);

@@ -117,12 +117,7 @@ impl Server {
         let digested = std::mem::take(&mut dossier.digested);
         let done = tokio::task::spawn_blocking(move || {
             let mut books = Books::new(&topology, timing, now);
-            let known = std::cell::RefCell::new(std::collections::HashMap::<(String, String), bool>::new());
-            let is_wanted = |device: &str, name: &str| {
-                let port = || Port { device: device.into(), name: name.into() };
-                *known.borrow_mut().entry((device.into(), name.into())).or_insert_with(|| ports.contains(&port().key()))
-            };
-            packed.enter_ports(&mut books, is_wanted)?;
+            packed.enter_ports(&mut books, &ports)?;
             books.digested = digested;
             anyhow::Ok((work(&books, &bundle), books.digested))
         });

@@ -7,13 +7,13 @@ use ledger::report::HostReport;
 use ledger::text::{self, bounded};
 use ledger::time::Time;
 use terminal::now;
-use tokio::sync::watch;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tonic::{Request, Response, Status};
 use wire::proto::ingest_server::{Ingest, IngestServer};
 use wire::proto::{AgentStatus, EnrolReply, EnrolRequest, Refusal, UploadReply, UploadRequest};
 use wire::secret;
 
-use super::batch::Queue;
+use super::batch::{LEAST, Queue};
 use super::gate::{self, Papers};
 use super::map::Encoded;
 use super::{Live, Server};
@@ -22,15 +22,23 @@ use crate::store::{Arrival, HostUpload};
 const MAX_HOLES: usize = 64;
 /// A report that ends further ahead than this comes from a wrong clock.
 const FUTURE: Duration = Duration::from_secs(600);
+/// The bytes of reports that may wait to be stored: those that are fresh, and apart from them those of backlogs, which
+/// so can never crowd out the present.
+const ROOM: [usize; 2] = [48 << 20, 16 << 20];
 
 pub struct Service {
     live: Live,
-    queue: Queue,
+    queue: Queue<HostUpload, OwnedSemaphorePermit>,
+    rooms: [Arc<Semaphore>; 2],
+    /// A turn for each core to check a backlog's batch, which takes too long to do between fresh reports.
+    checking: Arc<Semaphore>,
     map: watch::Receiver<Arc<Encoded>>,
 }
 
 pub fn service(live: Live, map: watch::Receiver<Arc<Encoded>>) -> IngestServer<Service> {
-    IngestServer::new(Service { queue: Queue::start(live.clone()), live, map })
+    let rooms = ROOM.map(|bytes| Arc::new(Semaphore::new(bytes)));
+    let checking = Arc::new(Semaphore::new(std::thread::available_parallelism().map_or(1, usize::from)));
+    IngestServer::new(Service { queue: Queue::start(live.clone()), rooms, checking, live, map })
         .max_decoding_message_size(wire::MAX_UPLOAD)
 }
 
@@ -99,6 +107,20 @@ fn read(server: &Server, request: UploadRequest, heard_at: Time) -> Result<(Host
     Ok((upload, refused))
 }
 
+impl Service {
+    /// `None` at once if there is none.
+    fn room(&self, bytes: usize, is_backlog: bool) -> Option<OwnedSemaphorePermit> {
+        let room = Arc::clone(&self.rooms[usize::from(is_backlog)]);
+        room.try_acquire_many_owned(u32::try_from(bytes.max(LEAST)).ok()?).ok()
+    }
+
+    async fn in_turn<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Result<T, Status> {
+        let turn = Arc::clone(&self.checking).acquire_owned().await;
+        let done = tokio::task::spawn_blocking(move || (work(), turn).0);
+        done.await.map_err(|_| Status::internal("the server could not check the reports"))
+    }
+}
+
 #[tonic::async_trait]
 impl Ingest for Service {
     async fn upload(&self, request: Request<UploadRequest>) -> Result<Response<UploadReply>, Status> {
@@ -111,11 +133,11 @@ impl Ingest for Service {
         if request.reports.len() > wire::MAX_REPORTS_PER_UPLOAD {
             return Err(Status::invalid_argument("an upload holds at most 256 reports"));
         }
-        let room =
-            self.queue.room(request.reports.iter().map(Vec::len).sum(), request.reports.len() > wire::FRESH_REPORTS);
+        let (is_backlog, map_version) = (request.reports.len() > wire::FRESH_REPORTS, request.map_version);
+        let room = self.room(request.reports.iter().map(Vec::len).sum(), is_backlog);
         let room = room.ok_or_else(|| Status::resource_exhausted("the server is busy with other agents' reports"))?;
-        let map_version = request.map_version;
-        let (upload, refused) = read(&server, request, heard_at)?;
+        let read = move || read(&server, request, heard_at);
+        let (upload, refused) = if is_backlog { self.in_turn(read).await? } else { read() }?;
         if !self.queue.store(upload, room).await {
             return Err(Status::unavailable("the server cannot reach its database"));
         }

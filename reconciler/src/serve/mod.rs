@@ -32,6 +32,7 @@ use ledger::time::Time;
 use ledger::topology::Topology;
 use ledger::topology::discovery::Disagreement;
 use ledger::topology::history::History;
+use rustix::process::{getpriority_process, setpriority_process};
 use sqlx::postgres::PgConnectOptions;
 use switch_clients::feed::Feed;
 use terminal::now;
@@ -132,10 +133,14 @@ pub fn default_data_dir() -> PathBuf {
 }
 
 /// Threads for agents and switches, for as long as the process lasts. A fleet reports all at once, and a question would
-/// otherwise wait behind thousands of their tasks at each of its steps.
+/// otherwise wait behind thousands of their tasks at each of its steps. They also give way to it for the CPU.
 fn inflow() -> Result<&'static Handle> {
-    let threads = std::thread::available_parallelism()?.get().div_ceil(2);
-    let runtime = Builder::new_multi_thread().worker_threads(threads).thread_name("inflow").enable_all().build()?;
+    let (threads, mut builder) = (std::thread::available_parallelism()?.get().div_ceil(2), Builder::new_multi_thread());
+    // On Linux a priority is of one thread.
+    let lower = getpriority_process(None)? + 5;
+    let give_way = move || _ = setpriority_process(None, lower);
+    let runtime =
+        builder.worker_threads(threads).thread_name("inflow").on_thread_start(give_way).enable_all().build()?;
     Ok(Box::leak(Box::new(runtime)).handle())
 }
 

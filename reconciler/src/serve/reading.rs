@@ -81,9 +81,10 @@ pub struct Eras {
 }
 
 impl Eras {
-    pub fn of(history: &History) -> Self {
+    pub fn of(history: &History, last: &Arc<Topology>) -> Self {
         let always = Span::new(Time::from_nanos(i64::MIN), Time::from_nanos(i64::MAX));
-        Self { turns: history.turns(always).into_iter().collect(), built: Mutex::default() }
+        let turns: Vec<Time> = history.turns(always).into_iter().collect();
+        Self { built: Mutex::new([(turns.len(), Arc::clone(last))].into()), turns }
     }
 }
 

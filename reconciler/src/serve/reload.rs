@@ -45,7 +45,8 @@ impl Server {
         discovery::without_members(&mut entries, &lags.collect());
         let cables = if config.discover { store.cables().await? } else { Vec::new() };
         let history = History { versions: store.adopt(&entries, now(), config.retention).await?, cables };
-        let (topology, eras) = (Arc::new(history.at(ledger::time::Time::from_nanos(i64::MAX))), Eras::of(&history));
+        let topology = Arc::new(history.at(ledger::time::Time::from_nanos(i64::MAX)));
+        let eras = Eras::of(&history, &topology);
         Ok(Arc::new(Self { lasting, config, traits, history, topology, eras }))
     }
 

@@ -41,11 +41,8 @@ impl Sweep {
 }
 
 /// The latest answer for each link, of which `fresh` are the newest.
-pub fn merged(server: &Server, round: &Round, fresh: Vec<Explanation>) -> Vec<Explanation> {
-    let (earlier, renewed): (_, BTreeSet<String>) =
-        (Arc::clone(&server.latest.borrow().links), fresh.iter().map(|one| one.link.clone()).collect());
-    let kept =
-        earlier.iter().filter(|one| !renewed.contains(&one.link) && round.now.since(one.end) < ROUND * 2).cloned();
+pub fn merged(round: &Round, earlier: Vec<Explanation>, fresh: Vec<Explanation>) -> Vec<Explanation> {
+    let kept = earlier.into_iter().filter(|one| round.now.since(one.end) < ROUND * 2);
     let mut by_name: HashMap<String, Explanation> =
         kept.chain(fresh).map(|answer| (answer.link.clone(), answer)).collect();
     round.topology.watched().filter_map(|bundle| by_name.remove(&bundle.name)).collect()

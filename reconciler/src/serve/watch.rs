@@ -197,8 +197,11 @@ async fn look(server: &Arc<Server>, now: Time, sweep: &mut Sweep) -> Result<()> 
         desk.commit().await?;
     }
     if now >= server.started {
-        let links = if is_large { survey::merged(server, &round, survey.answers) } else { survey.answers };
-        server.latest.send_replace(Latest { at: Some(now), links: Arc::new(links), error: None });
+        server.latest.send_modify(|latest| {
+            let (earlier, fresh) = (std::mem::take(&mut latest.links), survey.answers);
+            let links = if is_large { survey::merged(&round, Arc::unwrap_or_clone(earlier), fresh) } else { fresh };
+            *latest = Latest { at: Some(now), links: Arc::new(links), error: None };
+        });
     }
     Ok(())
 }

@@ -19,6 +19,7 @@ mod rollups;
 mod sealed;
 mod services;
 mod space;
+mod switches;
 #[cfg(test)]
 mod tests;
 mod timestamp;
@@ -45,7 +46,8 @@ pub use partitions::HOUR;
 pub use read::{MAX_BYTES, MAX_REPORTS, Packed, Reach, Source, TooMuch, roster};
 pub use reports::Edition;
 pub use sealed::put_in_order;
-pub use write::{Arrival, HostUpload, SwitchWindow};
+pub use switches::SwitchWindow;
+pub use write::{Arrival, HostUpload};
 
 static MIGRATIONS: Migrator = sqlx::migrate!("../migrations");
 

@@ -1,12 +1,14 @@
 //! Reads sources and reports back.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use anyhow::{Context, Result};
 use futures_util::TryStreamExt;
 use ledger::books::{Books, Enrolment, MAX_WINDOW};
+use ledger::ports::SwitchReport;
 use ledger::rollup::SLOT;
 use ledger::time::{Span, Time};
+use ledger::topology::Port;
 use sqlx::Row;
 use sqlx::postgres::PgRow;
 use wire::proto::AgentStatus;
@@ -84,20 +86,37 @@ pub struct Packed {
 
 impl Packed {
     pub fn enter(self, books: &mut Books) -> Result<()> {
-        self.enter_ports(books, |_, _| true)
+        self.enter_with(books, |_, body| wire::switch::unpack(body))
     }
 
-    /// Of the switches' ports, only those that are `wanted`.
-    pub fn enter_ports(self, books: &mut Books, wanted: impl Fn(&str, &str) -> bool) -> Result<()> {
+    /// Of the switches' ports, only those whose keys are `wanted`.
+    pub fn enter_ports(self, books: &mut Books, wanted: &HashSet<Port>) -> Result<()> {
+        let (mut last, mut known) = (String::new(), BTreeMap::<String, bool>::new());
+        self.enter_with(books, |switch, body| {
+            if last != switch {
+                (last, known) = (switch.into(), BTreeMap::new());
+            }
+            wire::switch::unpack_ports(body, |name| {
+                known.get(name).copied().unwrap_or_else(|| {
+                    let port = Port { device: switch.into(), name: name.into() };
+                    *known.entry(name.into()).or_insert(wanted.contains(&port.key()))
+                })
+            })
+        })
+    }
+
+    fn enter_with(
+        self,
+        books: &mut Books,
+        mut of_switch: impl FnMut(&str, &[u8]) -> Result<SwitchReport, wire::Error>,
+    ) -> Result<()> {
         for (name, is_host, reports) in self.sources {
             let unreadable = || format!("a stored report of {name} cannot be read");
             for body in reports {
                 if is_host {
                     books.add_host(&name, wire::host::unpack(&body).with_context(unreadable)?);
                 } else {
-                    let mut report = wire::switch::unpack(&body).with_context(unreadable)?;
-                    report.ports.retain(|port| wanted(&name, &port.name));
-                    books.add_switch(&name, report);
+                    books.add_switch(&name, of_switch(&name, &body).with_context(unreadable)?);
                 }
             }
         }

@@ -1,10 +1,9 @@
-//! Stores reports. Each write is one statement, so it is all committed or not at all, and repeating it is harmless.
+//! Stores hosts' reports. Each write is one statement, so it is all committed or not at all, and repeating it is harmless.
 
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
 use ledger::books::MAX_WINDOW;
-use ledger::ports::SwitchReport;
 use ledger::report::HostReport;
 use ledger::time::{Span, Time};
 use ledger::vitals::Facts;
@@ -65,17 +64,6 @@ impl HostUpload {
     }
 }
 
-/// What came from a switch in one window, which may be nothing but an error.
-pub struct SwitchWindow {
-    pub report: SwitchReport,
-    pub run: i64,
-    pub sequence: i64,
-    pub clock_offset_ns: Option<i64>,
-    pub error: Option<String>,
-    /// The hosts whose ports dropped or damaged something.
-    pub troubled_hosts: Vec<String>,
-}
-
 /// Two runs that both report most of one window are two agents.
 const ADD_HOSTS: &str = "
     WITH heard AS (
@@ -115,33 +103,13 @@ const ADD_HOLE: &str = "
     INSERT INTO host_holes VALUES ($1, $2, $3, $4)
     ON CONFLICT (source, start) DO UPDATE SET finish = greatest(host_holes.finish, $3), reports = greatest(host_holes.reports, $4)";
 
-const ADD_SWITCH: &str = "
-    WITH source AS (
-        UPDATE sources SET
-            first_start = least(first_start, $2), last_end = greatest(last_end, $3), heard_at = greatest(heard_at, $3),
-            ports = coalesce($4, ports), clock_offset_ns = $5, error = $6
-        WHERE name = $1 AND kind = 'switch' RETURNING id
-    ), stored AS (
-        INSERT INTO switch_reports (window_start, run, sequence, body, source)
-        SELECT $2, $7, $8, $9, id FROM source WHERE $2 IS NOT NULL
-        ON CONFLICT DO NOTHING
-    ), late AS (
-        INSERT INTO slots_due (slot) SELECT slot FROM unnest($12) AS slot, source
-        ON CONFLICT (slot) DO UPDATE SET mark = slots_due.mark + 1
-    ), due AS (
-        INSERT INTO host_slots_due (source, slot)
-        SELECT id, slot FROM sources, unnest($11) AS slot WHERE name = ANY($10) AND kind = 'host' ORDER BY id, slot
-        ON CONFLICT (source, slot) DO UPDATE SET mark = host_slots_due.mark + 1
-    )
-    SELECT id FROM source";
-
-fn column<R, T>(rows: impl IntoIterator<Item = R>, value: impl Fn(R) -> T) -> Vec<T> {
+pub(super) fn column<R, T>(rows: impl IntoIterator<Item = R>, value: impl Fn(R) -> T) -> Vec<T> {
     rows.into_iter().map(value).collect()
 }
 
 impl Store {
     /// Apart from the writes, and only for those that are new, because an insert that conflicts still uses up an id.
-    async fn enrol(&self, names: &[&str], kind: &str) -> Result<Vec<(String, i32)>> {
+    pub(super) async fn enrol(&self, names: &[&str], kind: &str) -> Result<Vec<(String, i32)>> {
         let insert = "INSERT INTO sources (name, kind) SELECT new, $2 FROM unnest($1) AS new
                       WHERE NOT EXISTS (SELECT FROM sources WHERE name = new AND kind = $2) ORDER BY new ON CONFLICT DO NOTHING";
         sqlx::query(insert).bind(names).bind(kind).execute(&self.pool).await?;
@@ -220,32 +188,5 @@ impl Store {
             .bind(facts)
             .bind(MAX_WINDOW)
             .bind(long.map(|(_, place)| place).collect::<Vec<i32>>()))
-    }
-
-    pub async fn add_switch(&self, switch: &str, window: &SwitchWindow) -> Result<()> {
-        let report = Some(&window.report).filter(|report| !report.ports.is_empty());
-        self.prepare_for(window.report.span.start).await?;
-        let add = || {
-            sqlx::query(ADD_SWITCH)
-                .bind(switch)
-                .bind(report.map(|report| Stamp(report.span.start)))
-                .bind(report.map(|report| Stamp(report.span.end)))
-                .bind(report.and_then(|report| i32::try_from(report.ports.len()).ok()))
-                .bind(window.clock_offset_ns)
-                .bind(&window.error)
-                .bind(window.run)
-                .bind(window.sequence)
-                .bind(report.map(wire::switch::pack))
-                .bind(&window.troubled_hosts)
-                .bind(slots(window.report.span).map(Stamp).collect::<Vec<_>>())
-                .bind(slots_of(
-                    report.map(|report| report.span).into_iter().filter(|span| span.end + MAX_WINDOW < terminal::now()),
-                ))
-                .fetch_all(&self.pool)
-        };
-        while add().await?.is_empty() {
-            self.enrol(&[switch], "switch").await?;
-        }
-        Ok(())
     }
 }

@@ -1,0 +1,92 @@
+//! Stores switches' samples, many switches' in one statement. Repeating it is harmless.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use ledger::books::MAX_WINDOW;
+use ledger::time::{Span, Time};
+
+use super::causes::slots;
+use super::rollups::slots_of;
+use super::timestamp::Stamp;
+use super::write::column;
+use super::{HOUR, Store};
+
+/// What came from a switch in one window, which may be nothing but an error.
+#[derive(Clone)]
+pub struct SwitchWindow {
+    pub switch: String,
+    pub span: Span,
+    /// The packed report and the number of its ports, if any port was heard of.
+    pub report: Option<(Vec<u8>, i32)>,
+    pub run: i64,
+    pub sequence: i64,
+    pub clock_offset_ns: Option<i64>,
+    pub error: Option<String>,
+    /// The hosts whose ports dropped or damaged something.
+    pub troubled_hosts: Vec<String>,
+}
+
+/// `due` and `late` are in the order of the statement for hosts, so that the two take their locks alike.
+const ADD: &str = "
+    WITH new AS (
+        SELECT id, new.* FROM unnest($1, $2, $3, $4, $5, $6, $7, $8, $9)
+            AS new (name, start, finish, ports, behind, error, run, sequence, body)
+        JOIN sources ON sources.name = new.name AND kind = 'switch'
+    ), heard AS (
+        UPDATE sources SET
+            first_start = least(first_start, start), last_end = greatest(last_end, finish), heard_at = greatest(heard_at, finish),
+            ports = coalesce(new.ports, sources.ports), clock_offset_ns = behind, error = new.error
+        FROM new WHERE sources.id = new.id
+    ), stored AS (
+        INSERT INTO switch_reports (window_start, run, sequence, body, source)
+        SELECT start, run, sequence, body, id FROM new WHERE start IS NOT NULL ON CONFLICT DO NOTHING
+    ), due AS (
+        INSERT INTO host_slots_due (source, slot)
+        SELECT id, slot FROM unnest($10, $11) AS troubled (name, slot) JOIN sources USING (name) WHERE kind = 'host' ORDER BY id, slot
+        ON CONFLICT (source, slot) DO UPDATE SET mark = host_slots_due.mark + 1
+    ), late AS (
+        INSERT INTO slots_due (slot) SELECT unnest($12) ON CONFLICT (slot) DO UPDATE SET mark = slots_due.mark + 1
+    )
+    SELECT count(*) FROM new";
+
+impl SwitchWindow {
+    fn reported(&self) -> Option<Span> {
+        self.report.as_ref().map(|_| self.span)
+    }
+}
+
+impl Store {
+    /// No switch may come twice.
+    pub async fn add_switches(&self, windows: &[SwitchWindow]) -> Result<()> {
+        for hour in windows.iter().map(|one| one.span.start.floor(HOUR)).collect::<BTreeSet<_>>() {
+            self.prepare_for(hour).await?;
+        }
+        let hosts = windows.iter().flat_map(|one| one.troubled_hosts.iter().map(|host| (host.as_str(), one.span)));
+        let due: BTreeSet<(&str, Time)> =
+            hosts.flat_map(|(host, span)| slots(span).map(move |slot| (host, slot))).collect();
+        let (names, now) = (column(windows, |one| one.switch.as_str()), terminal::now());
+        let late = || windows.iter().filter_map(SwitchWindow::reported).filter(|span| span.end + MAX_WINDOW < now);
+        let add = || {
+            sqlx::query_scalar::<_, i64>(ADD)
+                .bind(&names)
+                .bind(column(windows, |one| one.reported().map(|span| Stamp(span.start))))
+                .bind(column(windows, |one| one.reported().map(|span| Stamp(span.end))))
+                .bind(column(windows, |one| one.report.as_ref().map(|(_, ports)| *ports)))
+                .bind(column(windows, |one| one.clock_offset_ns))
+                .bind(column(windows, |one| one.error.as_deref()))
+                .bind(column(windows, |one| one.run))
+                .bind(column(windows, |one| one.sequence))
+                .bind(column(windows, |one| one.report.as_ref().map(|(body, _)| &body[..])))
+                .bind(column(&due, |(host, _)| *host))
+                .bind(column(&due, |(_, slot)| Stamp(*slot)))
+                .bind(slots_of(late()))
+                // To the end of the results, which come only after the commit.
+                .fetch_all(&self.pool)
+        };
+        while add().await? != [i64::try_from(names.len())?] {
+            self.enrol(&names, "switch").await?;
+        }
+        Ok(())
+    }
+}

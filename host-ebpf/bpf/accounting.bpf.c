@@ -178,8 +178,9 @@ int reconcile_send(struct __sk_buff *skb)
 	// TCP also sends from interrupts, on top of any process; but never while a process has the socket locked.
 	struct sock *tcp = sk->type == SOCK_STREAM ? (void *)bpf_skc_to_tcp_sock(sk) : NULL;
 	bool by_user = tcp ? tcp->sk_lock.owned : sk->type != SOCK_STREAM;
+	u64 sleeper = tcp && !by_user ? sleeper_on((void *)tcp) : 0;
 
-	if (tcp && !by_user && tcp->__sk_common.skc_net.net->ns.inum == own_netns)
+	if (tcp && !by_user && !sleeper && tcp->__sk_common.skc_net.net->ns.inum == own_netns)
 		return ALLOW;
 	struct tag *tag = tag_of(sk);
 
@@ -187,6 +188,8 @@ int reconcile_send(struct __sk_buff *skb)
 		return ALLOW;
 	if (by_user)
 		follow_user(sk, tag);
+	else if (sleeper)
+		follow_sleeper(sleeper, tag);
 	settle_role(sk, tag, true);
 	if (unlikely(tag->foreign) && tag->owner && !tag->closed) {
 		struct packet p = {};

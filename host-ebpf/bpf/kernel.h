@@ -102,6 +102,7 @@ struct css_set {
 };
 
 struct task_struct {
+	void *stack;
 	unsigned int flags;
 	int tgid;
 	u64 start_time, self_exec_id;
@@ -143,8 +144,26 @@ struct socket_lock {
 	int owned;
 };
 
+struct list_head {
+	struct list_head *next;
+};
+
+struct wait_queue_entry {
+	void *private;
+	struct list_head entry;
+};
+
+struct wait_queue_head {
+	struct list_head head;
+};
+
+struct socket_wq {
+	struct wait_queue_head wait;
+};
+
 struct sock {
 	struct sock_common __sk_common;
+	struct socket_wq *sk_wq;
 	struct socket_lock sk_lock;
 	u8 sk_kern_sock : 1;
 	u16 sk_type;

@@ -114,7 +114,7 @@ static __always_inline struct caller current_caller(void)
 	if (!(task->flags & PF_KTHREAD)) {
 		u64 process = current_process();
 
-		caller.process = announce(process) ? process : 0;
+		caller.process = announce(process, 0) ? process : 0;
 	}
 	return caller;
 }

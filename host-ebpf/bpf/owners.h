@@ -23,6 +23,8 @@ struct tag {
 	bool foreign;
 	// It is older than its tag, so its first packet says nothing of its role.
 	bool adopted;
+	// Its owner was seen only asleep, and has yet to be announced in full.
+	bool glimpsed;
 	bool kernel, closed;
 };
 
@@ -45,11 +47,12 @@ struct {
 
 static __always_inline void give_to_current(struct tag *tag, u64 process)
 {
-	u64 owner = announce(process) ? process : OWNER(OWNER_USER, uid_of(bpf_get_current_task_btf()));
+	u64 owner = announce(process, 0) ? process : OWNER(OWNER_USER, uid_of(bpf_get_current_task_btf()));
 
 	tag->owner = owner | (tag->owner & ROLE_MASK);
 	tag->last_seen = owner;
 	tag->born = current_start();
+	tag->glimpsed = false;
 }
 
 // The verifier allows no arithmetic on a socket pointer; a copy of it can be read through like any kernel address.
@@ -124,10 +127,51 @@ static __always_inline void follow_user(void *sk, struct tag *tag)
 	struct sock *address = as_address(sk);
 
 	tag->last_seen = process;
-	if (process != (tag->owner & ~ROLE_MASK) && current_holds((u64)address)) {
+	if ((process != (tag->owner & ~ROLE_MASK) || tag->glimpsed) && current_holds((u64)address)) {
 		give_to_current(tag, process);
 		forget_flows_of(address, tag);
 	}
+}
+
+// Past this many bytes a reader has surely opened the window itself, and so has been seen.
+#define YOUNG (1 << 20)
+// No kernel stack is larger.
+#define STACK_SIZE (64 << 10)
+
+// The address of the task that sleeps in a call on a young TCP socket that mostly receives; else 0.
+static __always_inline u64 sleeper_on(struct tcp_sock *tcp)
+{
+	if (tcp->bytes_received <= tcp->bytes_acked || tcp->bytes_received > YOUNG)
+		return 0;
+	struct socket_wq *queue = BPF_CORE_READ(as_address(tcp), sk_wq);
+	void *first = queue ? BPF_CORE_READ(queue, wait.head.next) : NULL;
+
+	if (!first || first == &queue->wait.head)
+		return 0;
+	struct wait_queue_entry *entry = first - bpf_core_field_offset(struct wait_queue_entry, entry);
+	struct task_struct *task = BPF_CORE_READ(entry, private);
+
+	// In the entries of poll, epoll and io_uring it is no task. A sleeper's entry is on its own stack.
+	return task && (u64)entry - (u64)BPF_CORE_READ(task, stack) < STACK_SIZE ? (u64)task : 0;
+}
+
+// A process that was handed a socket and only reads can otherwise go unseen for hundreds of kilobytes.
+__noinline int follow_sleeper(u64 address, struct tag *tag)
+{
+	struct task_struct *task = (void *)address;
+	u64 start = BPF_CORE_READ(task, group_leader, start_time);
+
+	if (!tag || likely(start == tag->born) || tag->kernel || (BPF_CORE_READ(task, flags) & PF_KTHREAD))
+		return 0;
+	u64 process = probed_process(task, start);
+
+	if (announce(process, address)) {
+		tag->owner = process | (tag->owner & ROLE_MASK);
+		tag->born = start;
+		tag->last_seen = 0;
+		tag->glimpsed = true;
+	}
+	return 0;
 }
 
 // The first tag of a socket that was not seen being made: an old one, the kernel's own, or not an IP socket.

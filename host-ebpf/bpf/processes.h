@@ -47,18 +47,37 @@ static __always_inline u32 uid_of(struct task_struct *task)
 	return cred->uid.val ?: cred->euid.val;
 }
 
+// The same for a task that the verifier does not know to be one, which is slower.
+static __always_inline u32 probed_uid(struct task_struct *task)
+{
+	const struct cred *cred = BPF_CORE_READ(task, real_cred);
+
+	return BPF_CORE_READ(cred, uid.val) ?: BPF_CORE_READ(cred, euid.val);
+}
+
 static __always_inline u64 current_start(void)
 {
 	return bpf_get_current_task_btf()->group_leader->start_time;
 }
 
 // Differs after an exec, a change of user or cgroup, and for a later process with the same PID.
+static __always_inline u64 process_number(u64 start, u64 pid, u32 uid, u64 execs, u64 cgroup)
+{
+	return OWNER(OWNER_PROCESS, mix(mix(seed + start, pid << 32 | uid), execs << 40 ^ cgroup));
+}
+
 static __always_inline u64 current_process(void)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
-	u64 hash = mix(seed + task->group_leader->start_time, (u64)task->tgid << 32 | uid_of(task));
 
-	return OWNER(OWNER_PROCESS, mix(hash, task->self_exec_id << 40 ^ task->cgroups->dfl_cgrp->kn->id));
+	return process_number(task->group_leader->start_time, task->tgid, uid_of(task), task->self_exec_id,
+			      task->cgroups->dfl_cgrp->kn->id);
+}
+
+static __always_inline u64 probed_process(struct task_struct *task, u64 start)
+{
+	return process_number(start, BPF_CORE_READ(task, tgid), probed_uid(task), BPF_CORE_READ(task, self_exec_id),
+			      BPF_CORE_READ(task, cgroups, dfl_cgrp, kn, id));
 }
 
 static __always_inline void read_cgroup(struct process *process, struct cgroup *cgroup)
@@ -79,8 +98,9 @@ static __always_inline void read_cgroup(struct process *process, struct cgroup *
 	process->cgroup_length = length;
 }
 
-// Tells the agent about the current process, once. Returns 0 if there is no room to.
-__noinline int announce(u64 owner)
+// Tells the agent about the current process, once; or about the task at `other`, whose arguments cannot be read, so that
+// it is told of again. Returns 0 if there is no room to.
+__noinline int announce(u64 owner, u64 other)
 {
 	u8 yes = 1;
 
@@ -90,13 +110,13 @@ __noinline int announce(u64 owner)
 
 	if (!process)
 		return 0;
-	struct task_struct *task = bpf_get_current_task_btf();
+	struct task_struct *task = (void *)(other ?: bpf_get_current_task());
 	struct mm_struct *mm = BPF_CORE_READ(task, mm);
 	u64 start = BPF_CORE_READ(mm, arg_start), length = BPF_CORE_READ(mm, arg_end) - start;
 
 	process->owner = owner;
-	process->pid = task->tgid;
-	process->uid = uid_of(task);
+	process->pid = BPF_CORE_READ(task, tgid);
+	process->uid = probed_uid(task);
 	BPF_CORE_READ_INTO(&process->comm, task, group_leader, comm);
 	BPF_CORE_READ_INTO(&process->parent_comm, task, real_parent, group_leader, comm);
 	process->executable[0] = 0;
@@ -105,12 +125,13 @@ __noinline int announce(u64 owner)
 	opaque(length);
 	if (length > ARGUMENTS)
 		length = ARGUMENTS;
-	process->arguments_length = bpf_probe_read_user(process->arguments, length, (void *)start) ? 0 : length;
+	process->arguments_length = other || bpf_probe_read_user(process->arguments, length, (void *)start) ? 0 : length;
 	read_cgroup(process, BPF_CORE_READ(task, cgroups, dfl_cgrp));
 	// The agent also reads the ring at the end of each window, so it needs waking only when the ring fills.
 	bool filling = bpf_ringbuf_query(&processes, BPF_RB_AVAIL_DATA) > PROCESS_RING / 8;
 
 	bpf_ringbuf_submit(process, filling ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP);
-	bpf_map_update_elem(&announced, &owner, &yes, BPF_ANY);
+	if (!other)
+		bpf_map_update_elem(&announced, &owner, &yes, BPF_ANY);
 	return 1;
 }

@@ -128,6 +128,26 @@ fn a_handed_socket_that_is_only_ever_read_goes_to_its_reader() -> Result<()> {
 }
 
 #[test]
+fn a_connection_passes_to_a_reader_that_sleeps_on_it_with_its_first_packets() -> Result<()> {
+    let sandbox = rack::build()?;
+    let watch = Watch::start(&sandbox, "--without readers")?;
+    let handing =
+        format!("tcp --listen 0.0.0.0:7000 --hand-uid 1001 --hand-to {}", sandbox.program("reader")?.display());
+    let mut superserver = sandbox.traffic("host", 0, "superserver", &handing)?.ready()?;
+    // Too few bytes for the reader to open the window itself.
+    let sending = "tcp --connect 198.18.1.2:7000 --send 50000 --size 1000 --megabits 1 --hold";
+    let mut far = sandbox.traffic("peer", 0, "far", sending)?.ready()?;
+    superserver.await_line("reading")?;
+    far.release();
+    far.finish()?;
+    superserver.finish()?;
+    let seen = watch.stop()?;
+    let [received, ..] = seen.claimed(json!({"uid": 1001, "program": "reader"}));
+    assert!(received > 40_000, "{:#}", seen.summary);
+    Ok(())
+}
+
+#[test]
 fn datagrams_still_on_their_way_when_a_container_closes_its_socket_keep_their_owner() -> Result<()> {
     let sandbox = rack::build()?;
     sandbox.add_node("container")?;

@@ -229,6 +229,16 @@ fn reloading_a_switch_with_40_hosts_is_one_page_and_none_under_a_silence() {
 }
 
 #[test]
+fn a_new_server_is_blind_only_to_a_switch_that_has_had_time_to_report() {
+    let mut fleet = hour();
+    fleet.length = 90.0;
+    assert_eq!(watcher().watch(&fleet, 2.0).findings, []);
+    fleet.reload(CHI, 0.0..90.0);
+    let findings = watcher().watch(&fleet, 2.0).findings;
+    assert!(findings.iter().map(|one| one.key.as_str()).eq(["blind/chi"]), "{findings:#?}");
+}
+
+#[test]
 fn one_silent_agent_among_many_is_only_recorded() {
     let mut fleet = hour();
     let hosts: Vec<usize> = (0..12).map(|n| fleet.add(&format!("chi-{n}"), CHI, true)).collect();

@@ -30,10 +30,16 @@ pub fn sightings(books: &Books, watch: &Watch) -> Vec<Sighting> {
         |hole: &Span| hole.end >= horizon && hole.duration() >= watch.pace.window * 3 + books.timing.clock_error;
     let subject =
         |site: &Option<String>| Subject { kind: FindingKind::Blind, site: site.clone(), ..Subject::default() };
+    let has_just_started =
+        (watch.started..watch.started + watch.pace.window * 3 + books.timing.clock_error).contains(&watch.now);
     let mut sites: BTreeMap<Option<String>, Site> = BTreeMap::new();
     for (name, switch) in &books.topology.switches {
         let scopes = vec![format!("switch:{name}"), format!("site:{}", switch.site)];
-        let hole = unheard(books, name, span).into_iter().find(still);
+        // A server that has just started gives a switch that it has not heard at all the time to be heard.
+        let is_awaited = |hole: &Span| {
+            has_just_started && hole.start <= span.start && watch.live(&subject(&Some(switch.site.clone()))).is_none()
+        };
+        let hole = unheard(books, name, span).into_iter().find(|hole| still(hole) && !is_awaited(hole));
         sites.entry(Some(switch.site.clone())).or_default().switches.extend(hole.map(|span| Part {
             scopes,
             span,

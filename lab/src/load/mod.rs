@@ -284,7 +284,7 @@ pub fn bench(hosts: usize) -> Result<()> {
     let stored = run.replay(&backlogs)?;
     run.steady()?;
     history::fill(&run.served.data_dir(), start + SLOT)?;
-    let outcome = questions::ask(&run.served, &run.model, start + SLOT * 2);
+    let outcome = questions::ask(&run.served, &run.model, start + SLOT * 2, end);
     run.memory("after the questions")?;
     let outcome = outcome.and(if hosts >= 10_000 { run.served.run_node("scripts/measure.js") } else { Ok(()) });
     std::mem::replace(&mut run.runtime, Runtime::new()?).shutdown_background();

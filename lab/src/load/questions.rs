@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use ledger::findings::{Finding, FindingKind};
 use ledger::rollup::SLOT;
 use ledger::time::Time;
 use serde_json::Value;
@@ -35,8 +36,25 @@ fn time(
     Ok(())
 }
 
+fn open_findings(served: &Served) -> Result<Vec<Finding>> {
+    let mut open: Vec<Finding> = serde_json::from_value(served.json("findings --open")?["findings"].take())?;
+    open.retain(|one| one.subject.kind != FindingKind::Blind);
+    Ok(open)
+}
+
+/// The switches' backlog is there before the agents', which is a gap until theirs is summed up. Nothing later is one.
+fn await_no_findings(served: &Served, backlog_end: Time) -> Result<()> {
+    let started = Instant::now();
+    while let Some(latest) = open_findings(served)?.into_iter().max_by_key(|one| one.end) {
+        let can_wait = latest.end < backlog_end + SLOT && started.elapsed() < Duration::from_mins(15);
+        ensure!(can_wait, "a healthy fleet has a finding: {}, until {}", latest.summary, latest.end);
+        pause(Duration::from_secs(5))?;
+    }
+    Ok(())
+}
+
 /// From `since` on, all is as it was reported.
-pub fn ask(served: &Served, model: &Model, since: Time) -> Result<()> {
+pub fn ask(served: &Served, model: &Model, since: Time, backlog_end: Time) -> Result<()> {
     let is_led = |answer: &Value| answer["directions"][0]["claims"][0]["user"] == model.leader().as_str();
     let is_in_detail = |answer: &Value| is_led(answer) && answer["from_rollups"] != true;
     let balances = |answer: &Value| is_in_detail(answer) && answer["directions"][0]["verdict"] == "balanced";
@@ -64,13 +82,10 @@ pub fn ask(served: &Served, model: &Model, since: Time) -> Result<()> {
     time(served, "status", 3, |_| "status".into(), |answer| answer["agents_matched"] == model.hosts)?;
     let has_all = |answer: &Value| answer["links"].as_array().is_some_and(|links| links.len() == model.hosts + 1);
     time(served, "links", 1, |_| "links".into(), has_all)?;
-    ensure!(
-        served.json("findings --open")?["findings"].as_array().into_iter().flatten().all(|one| one["kind"] == "blind"),
-        "a healthy fleet has findings"
-    );
+    await_no_findings(served, backlog_end)?;
 
     let start = *model.gap.get_or_init(now);
-    while served.json("findings --open")?["findings"].as_array().into_iter().flatten().all(|one| one["kind"] != "gap") {
+    while open_findings(served)?.iter().all(|one| one.subject.kind != FindingKind::Gap) {
         ensure!(now().since(start) < SLOT, "the gap was not found");
         pause(Duration::from_secs(2))?;
     }

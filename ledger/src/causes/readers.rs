@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::losses::{FEWEST, SLACK, near};
-use super::{Inquiry, describe, hull};
+use super::{Inquiry, describe, hull, starvation};
 use crate::diagnosis::{Cause, CauseKind, Step};
 use crate::text::{count, number};
 use crate::traffic::total;
@@ -99,14 +99,14 @@ pub fn find(inquiry: &mut Inquiry) {
     let (mut faults, mut rest): (Vec<_>, Vec<_>) = readers.into_values().partition(is_fault);
     faults.sort_by_key(|drops| std::cmp::Reverse(size(drops)));
     rest.extend(faults.drain(READERS_SHOWN.min(faults.len())..));
-    let causes: Vec<Cause> = faults.iter().filter_map(|drops| cause(inquiry, drops)).collect();
+    let causes: Vec<_> = faults.iter().filter_map(|drops| Some((cause(inquiry, drops)?, drops))).collect();
     let others = total(rest.iter().map(|drops| size(drops)));
     if others > 0 {
         let which = if causes.is_empty() { "full sockets" } else { "other sockets, or ones since closed," };
         inquiry.notes.push(format!("{which} dropped {}", count(others, "packet")));
     }
     let Inquiry { case, notes, .. } = inquiry;
-    if !causes.iter().any(|cause| cause.cause == CauseKind::CpuThrottling) {
+    if !causes.iter().any(|(cause, _)| cause.cause == CauseKind::CpuThrottling) {
         let within = case
             .vitals
             .throttles
@@ -115,7 +115,12 @@ pub fn find(inquiry: &mut Inquiry) {
         let worst = within.max_by_key(|throttle| throttle.throttled).and_then(|worst| throttle_step(&[worst]));
         notes.extend(worst.map(|step| format!("{}; no socket of it dropped", step.text)));
     }
-    for cause in causes {
+    for (cause, drops) in causes {
+        if !inquiry.chains.iter().flatten().any(|stall| is_part_of(&cause, stall)) {
+            let stall = starvation::behind_reader(inquiry.case, &cause, drops);
+            let stall = stall.filter(|stall| is_part_of(&cause, &stall.cause));
+            inquiry.chains.extend(stall.map(|stall| stall.chain(inquiry.case, None)));
+        }
         match inquiry.chains.iter_mut().flatten().find(|stall| is_part_of(&cause, stall)) {
             Some(stall) => {
                 let text = "a poll that comes late hands over its packets all at once";
@@ -123,5 +128,37 @@ pub fn find(inquiry: &mut Inquiry) {
             }
             None => inquiry.chains.push(vec![cause]),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::super::{Case, diagnose};
+    use super::*;
+    use crate::time::{Span, Time};
+    use crate::vitals::{Nic, Strain};
+
+    /// The causes of a socket's drops, where polling waited from 100 to 103 s and from 200 to 203 s.
+    fn causes(waiter: &str, drops: &[(i64, i64)]) -> Vec<(CauseKind, Option<u32>, Option<u64>)> {
+        let span = |(start, end)| Span::new(Time::from_secs(start), Time::from_secs(end));
+        let mut case = Case { span: span((0, 300)), ..Case::default() };
+        let wait = Strain { core: 1, waited: Duration::from_secs(2), waiter: waiter.into(), ..Strain::default() };
+        case.vitals.nics = vec![Nic { name: "eth0".into(), threaded: true, ..Nic::default() }];
+        case.vitals.strains = [(100, 103), (200, 203)].map(|at| Strain { span: span(at), ..wait.clone() }).into();
+        let dropping = |&at| SocketDrops { span: span(at), total: 100, worst: 100, ..SocketDrops::default() };
+        case.vitals.sockets = drops.iter().map(dropping).collect();
+        diagnose(&case).causes.iter().map(|cause| (cause.cause, cause.core, cause.dropped)).collect()
+    }
+
+    #[test]
+    fn a_socket_that_overflows_only_while_polling_waits_is_not_a_slow_readers() {
+        let ours = "napi/eth0-9";
+        assert_eq!(causes(ours, &[(101, 102)]), [(CauseKind::CpuStarvation, Some(1), Some(100))]);
+        assert_eq!(causes(ours, &[(101, 102), (201, 202)]), [(CauseKind::CpuStarvation, Some(1), Some(200))]);
+        assert_eq!(causes(ours, &[(101, 102), (150, 151)]), [(CauseKind::SlowReader, None, Some(200))]);
+        assert_eq!(causes(ours, &[(90, 102)]), [(CauseKind::SlowReader, None, Some(100))]);
+        assert_eq!(causes("napi/eth1-9", &[(101, 102)]), [(CauseKind::SlowReader, None, Some(100))]);
     }
 }

@@ -10,7 +10,7 @@ use crate::diagnosis::{Cause, CauseKind, Loss, Step};
 use crate::text::{self, brief};
 use crate::time::Span;
 use crate::vitals::strain::{LONG_WAIT, polls};
-use crate::vitals::{Event, LogLine, Nic, Rise, Signal, Source, Strain};
+use crate::vitals::{Event, LogLine, Nic, Rise, Signal, SocketDrops, Source, Strain};
 
 /// A driver complains of a transmission five or ten seconds after it was due.
 const PATIENCE: Duration = Duration::from_secs(12);
@@ -174,6 +174,15 @@ fn remedy(nic: &Nic, worst: Option<&Strain>, holder: Option<&Holder>) -> String 
     }
 }
 
+/// "cruncher held core 1", with `aside` after the core.
+fn taken(strain: &Strain, holder: Option<&Holder>, aside: &str) -> String {
+    if strain.is_stolen() {
+        return format!("the hypervisor took core {}{aside}", strain.core);
+    }
+    let who = holder.map_or("other work".into(), Holder::name);
+    format!("{who} held core {}{aside}{}", strain.core, if strain.is_mostly_kernel() { " in the kernel" } else { "" })
+}
+
 pub fn find<'a>(inquiry: &mut Inquiry<'a>, nic: &'a Nic) -> Option<Stall<'a>> {
     let (case, mut blamed) = (inquiry.case, Vec::<&Strain>::new());
     let strains = || case.vitals.strains.iter();
@@ -236,15 +245,7 @@ pub fn find<'a>(inquiry: &mut Inquiry<'a>, nic: &'a Nic) -> Option<Stall<'a>> {
     let lockup = lockups.first().filter(|_| worst.is_none() && lockups.iter().all(|line| line.core == lockups[0].core));
     let others = if stalled > 1 { format!(" (the worst of {stalled})") } else { String::new() };
     let why = match (worst, &holder, lockup) {
-        (Some(strain), ..) if strain.is_stolen() => format!("the hypervisor took core {}{others}", strain.core),
-        (Some(strain), holder, _) => {
-            let who = holder.as_ref().map_or("other work".into(), Holder::name);
-            format!(
-                "{who} held core {}{others}{}",
-                strain.core,
-                if strain.is_mostly_kernel() { " in the kernel" } else { "" }
-            )
-        }
+        (Some(strain), holder, _) => taken(strain, holder.as_ref(), &others),
         (None, _, Some(LogLine { core: Some(core), process: Some(process), .. })) => {
             format!("{process} locked up core {core}")
         }
@@ -270,6 +271,40 @@ pub fn find<'a>(inquiry: &mut Inquiry<'a>, nic: &'a Nic) -> Option<Stall<'a>> {
         ..Cause::new(CauseKind::CpuStarvation, hull(spans))
     };
     Some(Stall { cause, reset_the_device, strains, holder })
+}
+
+/// The waits of one core's polling that hold all of a `reader`'s `drops`: late polls can fill a socket and spare the ring.
+pub fn behind_reader<'a>(case: &'a Case, reader: &Cause, drops: &[&SocketDrops]) -> Option<Stall<'a>> {
+    let holds = |strain: &Strain, drops: &SocketDrops| {
+        let reach = strain.reach().widen(SLACK);
+        reach.hull(drops.span) == reach
+    };
+    let mut waits: BTreeMap<(usize, u32), Vec<&Strain>> = BTreeMap::new();
+    for strain in case.vitals.strains.iter().filter(|strain| strain.waited >= LONG_WAIT) {
+        let starved = case.vitals.nics.iter().position(|nic| starves(case, nic, strain, None, false));
+        if let Some(nic) = starved.filter(|_| drops.iter().any(|drops| holds(strain, drops))) {
+            waits.entry((nic, strain.core)).or_default().push(strain);
+        }
+    }
+    waits.retain(|_, strains| drops.iter().all(|drops| strains.iter().any(|strain| holds(strain, drops))));
+    let waited = |strains: &[&Strain]| strains.iter().map(|strain| strain.waited).sum::<Duration>();
+    let ((nic, core), strains) = waits.into_iter().max_by_key(|(_, strains)| waited(strains))?;
+    let (nic, holder) = (&case.vitals.nics[nic], Holder::of(&case.vitals, &strains));
+    let worst = strains.iter().copied().max_by_key(|strain| strain.waited)?;
+    let mut evidence = Vec::new();
+    core_steps(case, nic, &strains, &mut evidence);
+    let cause = Cause {
+        summary: format!("{}, so {} was polled late", taken(worst, holder.as_ref(), ""), nic.name),
+        effect: reader.effect.clone(),
+        interface: Some(nic.name.clone()),
+        dropped: reader.dropped,
+        core: Some(core),
+        owner: holder.as_ref().and_then(|holder| holder.owner.cloned()),
+        evidence,
+        remedy: remedy(nic, Some(worst), holder.as_ref()),
+        ..Cause::new(CauseKind::CpuStarvation, hull(strains.iter().map(|strain| strain.reach())))
+    };
+    Some(Stall { cause, reset_the_device: false, strains, holder })
 }
 
 /// A stall that lost nothing is no cause, but it is worth a line.

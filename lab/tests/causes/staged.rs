@@ -55,7 +55,8 @@ fn afterwards(sandbox: &Sandbox, fault: impl FnOnce() -> Result<()>) -> Result<V
 /// Datagrams arrive, for a reader that keeps up, for as long as `holder` has the core.
 fn starve(sandbox: &Sandbox, holder: lab::process::Running) -> Result<()> {
     let _reader = reader(sandbox, "trainer", "")?;
-    stream(sandbox, 20)?.finish()?;
+    // A thread of idle policy still gets a sliver of the core, which on a fast one is enough for 40 Mb/s.
+    stream(sandbox, 200)?.finish()?;
     holder.finish().map(drop)
 }
 

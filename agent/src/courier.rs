@@ -179,3 +179,6 @@ impl Courier {
         self.spool.close();
     }
 }
+
+#[cfg(test)]
+mod tests;

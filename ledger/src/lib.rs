@@ -63,6 +63,7 @@ pub mod traffic;
 mod transit;
 mod translation;
 pub mod usual;
+pub mod validity;
 pub mod vitals;
 mod weighing;
 pub mod who;

@@ -132,3 +132,28 @@ fn two_agents_that_report_under_one_name_are_told_of() -> Result<()> {
     let _second = agent(&sandbox, &server, "twin", "second")?.start()?;
     await_problem(&server, "two live agents use this name").map(drop)
 }
+
+#[test]
+fn a_certificate_near_its_end_is_told_of_until_the_server_shows_another() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    let (key, mut ending) = (rcgen::KeyPair::generate()?, rcgen::CertificateParams::default());
+    ending.not_after = (std::time::SystemTime::now() + std::time::Duration::from_hours(10 * 24 + 12)).into();
+    fs::write(sandbox.folder.join("own.pem"), ending.self_signed(&key)?.pem())?;
+    fs::write(sandbox.folder.join("own.key"), key.serialize_pem())?;
+    let tls = "[agent_tls]\ncert_file = 'own.pem'\nkey_file = 'own.key'";
+    let start =
+        || Server::start_with(&sandbox, &format!("listen = '127.0.0.1:0'\nagent_listen = '127.0.0.1:0'\n{tls}"));
+    let server = start()?;
+
+    certify(&sandbox, "own")?;
+    let shown = server.ask("status")?.split_whitespace().collect::<Vec<_>>().join(" ");
+    assert!(shown.contains("TO FIX") && shown.contains("it expires in 10 days; replace it and restart"), "{shown}");
+    let (_, metrics) = lab::http::Request::default().send(&format!("{}/metrics", server.url))?;
+    let line = metrics.lines().find(|line| line.starts_with("reconcile_certificate_days_left{")).unwrap();
+    assert!(line.contains("own.pem\"} 10."), "{line}");
+
+    server.process.stop()?;
+    let renewed = &start()?.json("status")?["certificates"][0];
+    assert!(renewed["problem"].is_null() && renewed["days_left"].as_f64() > Some(365.0), "{renewed}");
+    Ok(())
+}

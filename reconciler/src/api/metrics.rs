@@ -54,6 +54,8 @@ pub(super) async fn metrics(State(api): State<Api>) -> Result<String, Refusal> {
     ] {
         out += &gauge(name, help, [(String::new(), value)]);
     }
+    let days = status.certificates.iter().map(|one| (format!("file={}", quoted(&one.file)), Some(one.days_left)));
+    out += &gauge("certificate_days_left", "Until a listener's certificate expires.", days);
     let waiting =
         status.deliveries.iter().map(|one| (format!("target={}", quoted(&one.target)), Some(one.waiting as f64)));
     out += &gauge("outbox_waiting", "Pages and mails that are not yet delivered.", waiting);

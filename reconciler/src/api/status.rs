@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use terminal::now;
 
-use super::upkeep::{self, Disk, Lag};
+use super::upkeep::{self, Certificate, Disk, Lag};
 use super::{Api, Refusal, asked};
 use crate::config::{Config, SwitchSource};
 use crate::serve::Server;
@@ -126,6 +126,8 @@ pub struct Status {
     pub disk: Disk,
     #[serde(default)]
     pub lag: Lag,
+    #[serde(default)]
+    pub certificates: Vec<Certificate>,
     /// This server is the one that reads the switches, looks for findings and pages.
     #[serde(default)]
     pub leading: bool,
@@ -319,6 +321,7 @@ pub async fn gather(server: &Server) -> anyhow::Result<Status> {
         database_bytes,
         disk: upkeep::disk(server, &sources, database_bytes, now).await?,
         lag: upkeep::lag(server, &sources, now).await?,
+        certificates: upkeep::certificates(server, now),
         leading: server.is_leading(),
         switches: switches.collect(),
         agents_matched: agents.len(),

@@ -1,4 +1,4 @@
-//! Whether the server keeps up, and how long its disk will last.
+//! Whether the server keeps up, and how long its disk and its certificates will last.
 
 use std::time::Duration;
 
@@ -32,6 +32,25 @@ pub struct Disk {
     pub days_left: Option<f64>,
     /// Whether it would fill before retention stops the growth.
     pub will_fill: Option<bool>,
+}
+
+/// One that a listener shows, as it was read at the start.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Certificate {
+    pub file: String,
+    /// Below zero once it has expired.
+    pub days_left: f64,
+    /// With the fix, when its end is near or past.
+    pub problem: Option<String>,
+}
+
+pub fn certificates(server: &Server, now: Time) -> Vec<Certificate> {
+    let each = server.certificates.iter().map(|(file, validity)| Certificate {
+        file: file.display().to_string(),
+        days_left: validity.days_left(now),
+        problem: validity.problem(now),
+    });
+    each.collect()
 }
 
 pub async fn lag(server: &Server, sources: &[Source], now: Time) -> Result<Lag> {

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use ledger::validity::Validity;
 use tokio::net::{TcpListener, TcpSocket, UnixListener, UnixSocket, UnixStream};
 use tokio_stream::wrappers::UnixListenerStream;
 use tonic::transport::server::TcpIncoming;
@@ -24,6 +25,7 @@ pub struct Sockets {
     pub api: Web,
     pub agents: Agents,
     pub services: Option<Web>,
+    pub certificates: Vec<(PathBuf, Validity)>,
 }
 
 enum Socket {
@@ -101,7 +103,7 @@ impl Sockets {
             Some((address, identity)) => Some(Web::new(tcp(*address, "service_listen").await?, identity.as_ref())?),
             None => None,
         };
-        Ok(Self { api, agents, services })
+        Ok(Self { api, agents, services, certificates: super::expiry::certificates(config)? })
     }
 }
 

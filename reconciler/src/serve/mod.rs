@@ -6,6 +6,7 @@ mod deliver;
 pub mod derive;
 pub mod digests;
 mod discover;
+mod expiry;
 mod gate;
 mod house;
 mod ingest;
@@ -32,6 +33,7 @@ use ledger::time::Time;
 use ledger::topology::Topology;
 use ledger::topology::discovery::Disagreement;
 use ledger::topology::history::History;
+use ledger::validity::Validity;
 use rustix::process::{getpriority_process, setpriority_process};
 use sqlx::postgres::PgConnectOptions;
 use switch_clients::feed::Feed;
@@ -79,6 +81,8 @@ pub struct Lasting {
     pub data_dir: Option<PathBuf>,
     /// What to give an agent as `--server`.
     pub agent_url: String,
+    /// Those that the listeners show, by their files.
+    pub certificates: Vec<(PathBuf, Validity)>,
 }
 
 /// The server with one configuration and what had been discovered by then. A piece of work keeps the one that it began with.
@@ -180,6 +184,7 @@ async fn run(
         gate: gate::Gate::default(),
         data_dir,
         agent_url,
+        certificates: sockets.certificates,
     };
     let lock = lasting.stand().await;
     let (publish, live) = channel(Server::adopt(Arc::new(lasting), reload::reachable_at(config, &address)).await?);

@@ -190,6 +190,7 @@ pub fn status(status: &Status) -> String {
         problems.extend(one.error.iter().map(|error| (one.target.as_str(), error.clone())));
     }
     parts.push(telling);
+    problems.extend(status.certificates.iter().filter_map(|one| Some((one.file.as_str(), one.problem.clone()?))));
     problems.extend(
         [
             ("findings", &status.look_error),

@@ -114,6 +114,15 @@
         {/each}
         {#if status.heartbeat_error}<dt>Heartbeat</dt>
           <dd><Badge state="failed" /> {status.heartbeat_error}</dd>{/if}
+        {#each status.certificates as { file, days_left, problem } (file)}
+          <dt>Certificate</dt>
+          <dd>
+            <code>{file}</code>:
+            {#if problem}<Badge state={days_left < 0 ? "failed" : "warning"} /> {problem}{:else}{duration(
+                days_left * 86_400,
+              )} left{/if}
+          </dd>
+        {/each}
         {#if status.reload_error}<dt>Configuration</dt>
           <dd><Badge state="failed" /> {status.reload_error}</dd>{/if}
         {#if status.disagreements.length}<dt>Cabling</dt>

@@ -58,6 +58,7 @@ mod suspects;
 pub mod text;
 pub mod time;
 pub mod timeline;
+mod timing;
 pub mod topology;
 pub mod traffic;
 mod transit;

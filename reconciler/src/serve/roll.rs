@@ -27,7 +27,8 @@ impl Server {
 
     /// By then every report that bears on a slot has come, unless it is late.
     fn complete_time(&self, slot: Time) -> Time {
-        slot + SLOT + (Books::margin(&self.topology, self.config.timing) - MAX_WINDOW) + self.config.timing.window
+        let timing = self.config.timing;
+        slot + SLOT + (Books::margin(&self.topology, timing) - MAX_WINDOW) + timing.window + timing.spread
     }
 
     async fn roll_up(self: &Arc<Self>, slot: Time, mark: i64) -> Result<()> {

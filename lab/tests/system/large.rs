@@ -157,5 +157,12 @@ fn answers_from_digests_lots_and_sealed_reports_are_those_from_all_the_samples()
     };
     assert_eq!([samples(slot, slot + WINDOW), samples(slot + WINDOW, slot + SLOT)], [1, 29]);
     assert!(server.json("status")?["disk"]["days_left"].as_f64() > Some(0.0));
+
+    let listed = |arguments| {
+        server.json(arguments).map(|answer| (answer["from_looks"] == true, answer["links"].as_array().unwrap().len()))
+    };
+    until("a look at all links", || Ok((listed("links")? == (true, 321)).then_some(())))?;
+    assert!(server.ask("links")?.contains("`reconcile links now`"));
+    assert_eq!(listed("links now")?, (false, 321));
     Ok(())
 }

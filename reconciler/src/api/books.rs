@@ -19,7 +19,7 @@ use terminal::now;
 
 use super::{Api, Refusal, asked};
 use crate::serve::digests::PATIENCE;
-use crate::serve::reading::{at_an_end, involved};
+use crate::serve::reading::{Reading, at_an_end, involved};
 use crate::store::{Source, TooMuch, Which};
 
 /// How far each way from an instant an incident is followed.
@@ -48,6 +48,9 @@ pub struct Links {
     pub start: Time,
     pub end: Time,
     pub links: Vec<Explanation>,
+    /// Each link is as its latest look for findings saw it, so their spans differ.
+    #[serde(default)]
+    pub from_looks: bool,
 }
 
 impl Question {
@@ -195,7 +198,7 @@ impl Api {
         }
         let bundle = bundle.clone();
         let work = move |books: &Books| explain::explain(books, &bundle, span, &options);
-        self.with_history(topology, &involved, (span, HISTORY), now, work).await
+        self.read(Reading::of(topology, &involved, span, now).after(HISTORY), work).await
     }
 
     /// Each direction at the same time of day on the days before, as far as the samples go back.
@@ -262,11 +265,9 @@ pub async fn explain(api: Api, question: Question) -> Result<Explanation, Refusa
     let mut incident = None;
     if let Some(at) = at {
         let (search, own) = (Span::new(at, at).widen(INCIDENT_REACH), bundle.clone());
-        incident = api
-            .with_books(&topology, &at_an_end(&bundle, &sources), search, now, move |books| {
-                incident_around(books, &own, at, search)
-            })
-            .await?;
+        let (ends, ports) = (at_an_end(&bundle, &sources), bundle.switch_ports());
+        let reading = Reading::of(&topology, &ends, search, now).only(&ports);
+        incident = api.read(reading, move |books| incident_around(books, &own, at, search)).await?;
         span = incident.unwrap_or(span);
     }
     let changes = api.server.history.changes(&bundle, &topology, Span::new(span.start - DAY, span.end));
@@ -303,9 +304,16 @@ pub async fn links(api: Api, question: Question) -> Result<Links, Refusal> {
         return Err(Refusal::bad("for one link, ask /api/v1/explain"));
     }
     let (span, options) = (question.span(now)?, question.options(&api, 1)?);
-    let links = api.all_links(&api.server.sources().await?, span, options, now).await?;
+    let (server, sources) = (&api.server, api.server.sources().await?);
+    let is_plain = matches!(question, Question { at: None, start: None, rows: None, by: None, working: false, .. });
+    let looks = server.latest_links();
+    let from_looks = is_plain
+        && server.is_large(&sources, span)
+        && server.topology.watched().map(|bundle| bundle.name).eq(looks.iter().map(|link| link.link.as_str()));
+    let links =
+        if from_looks { Arc::unwrap_or_clone(looks) } else { api.all_links(&sources, span, options, now).await? };
     let Span { start, end } = measured(&links).unwrap_or(span);
-    Ok(Links { start, end, links })
+    Ok(Links { start, end, links, from_looks })
 }
 
 /// The span that the figures of these links are of.

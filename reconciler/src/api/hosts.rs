@@ -16,6 +16,7 @@ use terminal::now;
 use super::status::{self, AgentStatus, Health};
 use super::{Api, Refusal, asked};
 use crate::serve::derive;
+use crate::serve::reading::Reading;
 use crate::store::Source;
 
 const WEEK: Duration = Duration::from_secs(7 * 86_400);
@@ -120,9 +121,9 @@ impl Api {
     /// Those that it is cabled to. If there is no such host, all sources, among which to find what was meant.
     async fn host_and_switches(&self, host: &str, span: Span) -> anyhow::Result<Vec<Source>> {
         let (topology, store) = (self.server.topology_at(span.end), &self.server.store);
-        let found = store
-            .sources_named(&[derive::switches_of(&topology, host), vec![&host.replace('\0', "")]].concat())
-            .await?;
+        let (ports, name) = (derive::ports_of(&topology, host), host.replace('\0', ""));
+        let names: Vec<&str> = ports.iter().map(|port| port.device.as_str()).chain([name.as_str()]).collect();
+        let found = store.sources_named(&names).await?;
         if found.iter().any(|one| one.is_host && one.name == host) { Ok(found) } else { store.sources().await }
     }
 
@@ -160,7 +161,8 @@ pub(super) async fn vitals(
         Span::new(span.start, if span.start < now { span.end.min(now) } else { span.end }),
     );
     let involved = derive::with_its_switches(&topology, named(&sources, &name)?, &sources);
-    api.with_books(&topology, &involved, span, now, move |books| picture(books, &name, span)).await
+    let ports = derive::ports_of(&topology, &name);
+    api.read(Reading::of(&topology, &involved, span, now).only(&ports), move |books| picture(books, &name, span)).await
 }
 
 pub(super) async fn host(api: Api, question: HostQuestion) -> Result<HostAnswer, Refusal> {
@@ -178,7 +180,8 @@ pub(super) async fn host(api: Api, question: HostQuestion) -> Result<HostAnswer,
         let span = Span::new(span.start, if span.start < now { span.end.min(now) } else { span.end });
         causes::diagnose(&Case::from_books(books, &host, span, facts))
     };
-    let mut diagnosis = api.with_books(&topology, &involved, search, now, decide).await?;
+    let ports = derive::ports_of(&topology, &name);
+    let mut diagnosis = api.read(Reading::of(&topology, &involved, search, now).only(&ports), decide).await?;
     if span.start < now - api.server.config.retention && diagnosis.coverage == Some(0.0) {
         let kept = api.server.store.occurrences(span).await?.take(source);
         diagnosis.notes.push("the samples of that time have expired".into());

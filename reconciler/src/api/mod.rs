@@ -144,19 +144,15 @@ impl Api {
         now: Time,
         work: impl FnOnce(&Books) -> T + Send + 'static,
     ) -> Result<T, Refusal> {
-        self.with_history(topology, sources, (span, Duration::ZERO), now, work).await
+        self.read(Reading::of(topology, sources, span, now), work).await
     }
 
-    /// The same, with that much of the time before the span too, unless it would be too much to read.
-    async fn with_history<T: Send + 'static>(
+    async fn read<T: Send + 'static>(
         &self,
-        topology: &Arc<Topology>,
-        sources: &[&Source],
-        (span, history): (Span, Duration),
-        now: Time,
+        reading: Reading<'_>,
         work: impl FnOnce(&Books) -> T + Send + 'static,
     ) -> Result<T, Refusal> {
-        let (turn, reading) = (self.turn().await?, Reading { history, ..Reading::of(topology, sources, span, now) });
+        let turn = self.turn().await?;
         let work = move |books: &mut Books| {
             let _turn = turn;
             work(books)

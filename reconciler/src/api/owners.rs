@@ -16,6 +16,7 @@ use serde::Deserialize;
 use terminal::now;
 
 use super::{Api, Problem, Refusal, asked};
+use crate::serve::reading::Reading;
 use crate::store::{Source, Which};
 
 const LONGEST: Duration = Duration::from_hours(8 * 24);
@@ -84,7 +85,10 @@ pub async fn who(api: Api, question: Question) -> Result<Who, Refusal> {
     } else {
         let (own, given) = (wanted.clone(), options.clone());
         let work = move |books: &Books| who::who(books, &own, span, &given);
-        match api.with_history(&topology, &sources.iter().collect::<Vec<_>>(), (span, HISTORY), now, work).await {
+        match api
+            .read(Reading::of(&topology, &sources.iter().collect::<Vec<_>>(), span, now).after(HISTORY), work)
+            .await
+        {
             Err(refusal) if refusal.is_too_much() => api.who_from_rollups(&wanted, &sources, span, options).await?,
             answer => answer?,
         }
@@ -113,5 +117,5 @@ pub async fn coverage(api: Api, question: Question) -> Result<Coverage, Refusal>
     }
     let work = move |books: &Books| ledger::coverage::coverage(books, span);
     let (topology, all) = (api.server.topology_at(span.end), sources.iter().collect::<Vec<_>>());
-    api.with_history(&topology, &all, (span, HISTORY), now, work).await
+    api.read(Reading::of(&topology, &all, span, now).after(HISTORY), work).await
 }

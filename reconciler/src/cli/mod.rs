@@ -210,7 +210,9 @@ impl Cli {
                 );
                 self.ask("explain", &query, |answer| show::explain(answer, &zone, terminal::now())).await
             }
-            Command::Links { time } => self.ask("links", &time.query()?, |links| show::links(links, &zone)).await,
+            Command::Links { time } => {
+                self.ask("links", &time.explicit_query()?, |links| show::links(links, &zone)).await
+            }
             Command::Host { name, time } => {
                 let mut query = time.query()?;
                 query.push(("host", name.clone()));

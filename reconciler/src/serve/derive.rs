@@ -9,7 +9,7 @@ use ledger::causes::{self, Case};
 use ledger::fleet;
 use ledger::rollup::SLOT;
 use ledger::time::Span;
-use ledger::topology::{Link, Topology};
+use ledger::topology::{Link, Port, Topology};
 use terminal::now;
 use tokio::time::Instant;
 
@@ -18,15 +18,20 @@ use crate::store::{Due, Reach, Source};
 
 const BATCH: i64 = 10_000;
 
-pub fn switches_of<'a>(topology: &'a Topology, host: &str) -> Vec<&'a str> {
+/// The switches' ports that a host is cabled to.
+pub fn ports_of(topology: &Topology, host: &str) -> Vec<Port> {
     let links = topology.links().iter().filter(|link| link.host().is_some_and(|port| port.device == host));
-    links.flat_map(Link::switch_ports).map(|port| port.device.as_str()).collect()
+    links.flat_map(Link::switch_ports).cloned().collect()
 }
 
 /// A host, and the switches that it is cabled to.
 pub fn with_its_switches<'a>(topology: &Topology, host: &'a Source, sources: &'a [Source]) -> Vec<&'a Source> {
-    let switches = switches_of(topology, &host.name);
-    sources.iter().filter(|source| !source.is_host && switches.contains(&source.name.as_str())).chain([host]).collect()
+    let ports = ports_of(topology, &host.name);
+    sources
+        .iter()
+        .filter(|source| !source.is_host && ports.iter().any(|port| port.device == source.name))
+        .chain([host])
+        .collect()
 }
 
 async fn derive(server: &Arc<Server>, due: Due, sources: &[Source]) -> Result<()> {
@@ -44,9 +49,10 @@ async fn derive(server: &Arc<Server>, due: Due, sources: &[Source]) -> Result<()
         .reports(&with_its_switches(&topology, host, sources), Reach::around(span.widen(causes::LEAD)), 1)
         .await?;
     let (timing, name) = (server.config.timing, host.name.clone());
+    let ports = ports_of(&topology, &name).iter().map(Port::key).collect();
     let found = tokio::task::spawn_blocking(move || {
         let mut books = Books::new(&topology, timing, now());
-        packed.enter(&mut books)?;
+        packed.enter_ports(&mut books, &ports)?;
         anyhow::Ok(fleet::occurrences(
             &causes::diagnose(&Case::from_books(&books, &name, span, Default::default())),
             slot,

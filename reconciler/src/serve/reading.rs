@@ -36,11 +36,21 @@ pub struct Reading<'a> {
     pub now: Time,
     /// How many times the limits of a question it may read.
     pub most: usize,
+    /// The only ports of the switches that are needed, if not all are.
+    pub ports: Option<&'a [Port]>,
 }
 
 impl<'a> Reading<'a> {
     pub fn of(topology: &'a Arc<Topology>, sources: &'a [&'a Source], span: Span, now: Time) -> Self {
-        Self { topology, sources, span, history: Duration::ZERO, now, most: 1 }
+        Self { topology, sources, span, history: Duration::ZERO, now, most: 1, ports: None }
+    }
+
+    pub fn after(self, history: Duration) -> Self {
+        Self { history, ..self }
+    }
+
+    pub fn only(self, ports: &'a [Port]) -> Self {
+        Self { ports: Some(ports), ..self }
     }
 
     pub fn unasked(self) -> Self {
@@ -115,9 +125,13 @@ impl Server {
             packed => packed?,
         };
         let (said, memory) = (self.said(&topology, whole).await?, self.memory_for(packed.bytes).await?);
+        let ports = reading.ports.map(|ports| ports.iter().map(Port::key).collect());
         let done = tokio::task::spawn_blocking(move || {
             let (_memory, mut books) = (memory, Books::new(&topology, timing, now));
-            packed.enter(&mut books)?;
+            match ports {
+                Some(ports) => packed.enter_ports(&mut books, &ports),
+                None => packed.enter(&mut books),
+            }?;
             said.divide(&mut books)?;
             Ok(work(&mut books))
         });

@@ -34,6 +34,9 @@ pub fn links(answer: &Links, zone: &TimeZone) -> String {
         });
     let mut out = sentence(&format!("{}: {}", count(answer.links.len(), "link"), tally.collect::<Vec<_>>().join(", ")));
     out += &sentence(&span(Span::new(answer.start, answer.end), zone));
+    if answer.from_looks {
+        out += &sentence("Each link is as it was last looked at. `reconcile links now` reads them all afresh, slowly.");
+    }
 
     let mut links: Vec<&Explanation> = answer.links.iter().collect();
     links.sort_by_key(|link| {

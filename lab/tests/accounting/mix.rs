@@ -183,9 +183,14 @@ struct Ends {
     far: Option<Running>,
 }
 
+/// The first to start must outlive the last, which under emulation starts minutes later.
+fn lasting(sandbox: &Sandbox, n: usize, arguments: &str) -> Result<String> {
+    Ok(format!("{} --for 600", expand(sandbox, n, arguments)?))
+}
+
 fn start_own(sandbox: &Sandbox, n: usize) -> Result<Running> {
     let (name, node, arguments, _) = CASES[n];
-    let arguments = expand(sandbox, n, arguments)?;
+    let arguments = lasting(sandbox, n, arguments)?;
     let launch = match name {
         "short-lived" => {
             let script = format!("for n in $(seq 100); do {} {arguments}; done", sandbox.program(name)?.display());
@@ -205,7 +210,7 @@ fn start_far(sandbox: &Sandbox, n: usize) -> Result<Option<Running>> {
     let (name, .., arguments) = CASES[n];
     let node = if name == "multicast-in" { "switch" } else { "peer" };
     (!arguments.is_empty())
-        .then(|| sandbox.traffic(node, 0, "far", &expand(sandbox, n, arguments)?)?.ready())
+        .then(|| sandbox.traffic(node, 0, "far", &lasting(sandbox, n, arguments)?)?.ready())
         .transpose()
 }
 

@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use ledger::books::MAX_WINDOW;
 use ledger::peers::PeerMap;
 use ledger::text::printable;
 use terminal::now;
@@ -36,8 +35,6 @@ pub struct Courier {
     spool: Spool,
     /// A report has been made since the last delivery. It goes by itself, ahead of any backlog.
     has_news: bool,
-    /// How long the server wants a fresh report to be held.
-    delay: Duration,
     state: Arc<State>,
     status: AgentStatus,
     map_version: u64,
@@ -59,9 +56,8 @@ impl Courier {
         state: Arc<State>,
         guidance: watch::Sender<Guidance>,
     ) -> Self {
-        let (status, has_news, delay) = (AgentStatus::default(), true, Duration::ZERO);
-        let mut courier =
-            Self { host, server, credential, spool, has_news, delay, state, status, map_version: 0, guidance };
+        let (status, has_news) = (AgentStatus::default(), true);
+        let mut courier = Self { host, server, credential, spool, has_news, state, status, map_version: 0, guidance };
         if let Some(map) = courier.state.map() {
             courier.adopt(&map);
         }
@@ -129,7 +125,6 @@ impl Courier {
             tracing::warn!("cannot write a new credential to the state folder: {error}");
         }
         self.spool.acknowledge(&batch);
-        self.delay = Duration::from_millis(reply.delay_ms.into()).min(MAX_WINDOW);
         if let Some(first) = reply.refused.first() {
             tracing::warn!(
                 "the server refused {} reports, the first because {}",
@@ -155,8 +150,7 @@ impl Courier {
                     let Some(next) = next else { break };
                     self.accept(next);
                     // It waits for no backlog, but does for a server that could not take the last fresh one.
-                    let turn = Instant::now() + self.delay;
-                    due = Some(due.map_or(turn, |due| if pause > RETRY.start { due } else { due.min(turn) }));
+                    due = due.filter(|_| pause > RETRY.start).or(Some(Instant::now()));
                 }
                 () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {
                     let was_news = self.has_news;

@@ -221,9 +221,8 @@ pub fn bench(only: &str) -> Result<()> {
         ("switches: decoding", crate::streams::decoding),
         ("switches: streams", crate::streams::thousand),
         ("services' points", crate::points::bench),
-        ("large fleet: a tenth", || crate::load::bench(1000, false)),
-        ("spread of reports", || crate::load::bench(3000, true)),
-        ("large fleet: whole", || crate::load::bench(10_000, false)),
+        ("large fleet: a tenth", || crate::load::bench(1000)),
+        ("large fleet: whole", || crate::load::bench(10_000)),
     ];
     parts.into_iter().filter(|(title, _)| title.contains(only)).try_for_each(|(_, part)| part())
 }

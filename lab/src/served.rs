@@ -55,15 +55,6 @@ impl Served {
         self.process.id()
     }
 
-    /// Puts `new` for `old` in the configuration, and has the server read it again.
-    pub fn reconfigure(&self, old: &str, new: &str) -> Result<()> {
-        let path = self.folder.path().join("reconcile.toml");
-        let text = fs::read_to_string(&path)?;
-        ensure!(text.contains(old), "the configuration has no {old}");
-        fs::write(&path, text.replace(old, new))?;
-        Ok(kill(Pid::from_raw(self.pid().cast_signed()), Signal::SIGHUP)?)
-    }
-
     pub fn data_dir(&self) -> PathBuf {
         self.folder.path().join("data")
     }

@@ -12,12 +12,33 @@ use crate::ports::{Labels, Mac, PortSample, SwitchReport};
 use crate::report::HostReport;
 use crate::services::{Reckoning, Said};
 use crate::time::{Span, Time};
-pub use crate::timing::Timing;
 use crate::topology::{End, Port, Topology};
 use crate::traffic::Rate;
 
 /// The longest window. A report can be longer, when its agent was down or stalled.
 pub const MAX_WINDOW: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Timing {
+    pub window: Duration,
+    /// How far apart the clocks of agents and switches may be.
+    pub clock_error: Duration,
+    /// How long a silent agent is waited for before its host counts as having none.
+    pub grace: Duration,
+}
+
+impl Default for Timing {
+    fn default() -> Self {
+        Self { window: Duration::from_secs(10), clock_error: Duration::from_secs(1), grace: Duration::from_secs(120) }
+    }
+}
+
+impl Timing {
+    /// The end of the last window whose reports should have arrived by `now`.
+    pub fn horizon(self, now: Time) -> Time {
+        (now - Duration::from_millis(750)).floor(self.window)
+    }
+}
 
 /// What is known of a host's agent apart from the reports at hand.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

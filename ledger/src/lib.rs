@@ -58,7 +58,6 @@ mod suspects;
 pub mod text;
 pub mod time;
 pub mod timeline;
-mod timing;
 pub mod topology;
 pub mod traffic;
 mod transit;

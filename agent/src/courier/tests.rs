@@ -1,5 +1,3 @@
-use std::path::Path;
-
 use clap::Parser;
 use tonic::transport::server::TcpIncoming;
 use tonic::{Request, Response, Status};
@@ -9,16 +7,14 @@ use wire::proto::{EnrolReply, EnrolRequest, UploadReply};
 use super::*;
 
 /// Acknowledges everything, and passes on when each upload came and the numbers of its reports.
-struct Listener(mpsc::UnboundedSender<Upload>, UploadReply);
-
-type Upload = (Instant, Vec<u16>);
+struct Listener(mpsc::UnboundedSender<(Instant, Vec<u16>)>);
 
 #[tonic::async_trait]
 impl Ingest for Listener {
     async fn upload(&self, request: Request<UploadRequest>) -> Result<Response<UploadReply>, Status> {
         let numbers = request.get_ref().reports.iter().map(|report| u16::from_be_bytes([report[0], report[1]]));
         self.0.send((Instant::now(), numbers.collect())).unwrap();
-        Ok(Response::new(self.1.clone()))
+        Ok(Response::new(UploadReply::default()))
     }
 
     async fn enrol(&self, _: Request<EnrolRequest>) -> Result<Response<EnrolReply>, Status> {
@@ -32,25 +28,20 @@ struct Arguments {
     upload: crate::upload::Options,
 }
 
-fn start(folder: &Path, backlog: u16, reply: UploadReply) -> (Courier, String, mpsc::UnboundedReceiver<Upload>) {
-    let incoming = TcpIncoming::bind(([127, 0, 0, 1], 0).into()).unwrap();
-    let (url, (tell, uploads)) = (format!("http://{}", incoming.local_addr().unwrap()), mpsc::unbounded_channel());
-    tokio::spawn(
-        tonic::transport::Server::builder().serve_with_incoming(IngestServer::new(Listener(tell, reply)), incoming),
-    );
-
-    let state = Arc::new(State::open(folder).unwrap());
-    let mut spool = Spool::open(&state.spool_folder(), 1 << 20).unwrap();
-    (0..backlog).for_each(|number| spool.append(number.to_be_bytes().into()).unwrap());
-    let server = Server::new(&Arguments::parse_from(["agent", "--server", &url]).upload).unwrap();
-    let link = (server, Credential::load(folder, None));
-    (Courier::new("host".into(), link, spool, state, watch::Sender::default()), url, uploads)
-}
-
 #[tokio::test]
 async fn a_backlog_goes_newest_first_with_a_pause_between_batches_and_a_fresh_report_goes_ahead_of_it() {
+    let incoming = TcpIncoming::bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let (url, (tell, mut uploads)) = (format!("http://{}", incoming.local_addr().unwrap()), mpsc::unbounded_channel());
+    tokio::spawn(tonic::transport::Server::builder().serve_with_incoming(IngestServer::new(Listener(tell)), incoming));
+
     let folder = tempfile::tempdir().unwrap();
-    let (mut courier, url, mut uploads) = start(folder.path(), 600, UploadReply::default());
+    let state = Arc::new(State::open(folder.path()).unwrap());
+    let mut spool = Spool::open(&state.spool_folder(), 1 << 20).unwrap();
+    (0..600_u16).for_each(|number| spool.append(number.to_be_bytes().into()).unwrap());
+    let server = Server::new(&Arguments::parse_from(["agent", "--server", &url]).upload).unwrap();
+    let link = (server, Credential::load(folder.path(), None));
+    let mut courier = Courier::new("host".into(), link, spool, state, watch::Sender::default());
+
     let (sample, sampled) = mpsc::channel(1);
     let listen = async move {
         let mut heard = Vec::new();
@@ -68,28 +59,4 @@ async fn a_backlog_goes_newest_first_with_a_pause_between_batches_and_a_fresh_re
     let fresh_then_rest = [vec![85, 600], (0..85).collect()];
     assert_eq!(batches, [[598..600, 342..598, 86..342].map(Vec::from_iter).as_slice(), &fresh_then_rest].concat());
     assert!(times[2] - times[1] >= Duration::from_secs(1), "{times:?}");
-}
-
-#[tokio::test]
-async fn a_fresh_report_waits_for_its_turn_and_those_that_follow_do_not_put_it_off() {
-    let folder = tempfile::tempdir().unwrap();
-    let (mut courier, url, mut uploads) = start(folder.path(), 0, UploadReply { delay_ms: 500, ..Default::default() });
-    let (sample, sampled) = mpsc::channel(1);
-    let listen = async move {
-        let report = |number: u16| (number.to_be_bytes().into(), AgentStatus::default());
-        // The first upload is empty, and its reply has the delay.
-        uploads.recv().await.unwrap();
-        tokio::time::sleep(Duration::from_secs(1)).await;
-        let made = Instant::now();
-        for number in 0.. {
-            sample.send(report(number)).await.unwrap();
-            if let Ok(upload) = timeout(Duration::from_millis(100), uploads.recv()).await {
-                return (upload.unwrap().0 - made, uploads);
-            }
-        }
-        unreachable!()
-    };
-    let both = async { tokio::join!(courier.run(&url, sampled), listen).1 };
-    let (waited, _) = timeout(Duration::from_secs(60), both).await.unwrap();
-    assert!(waited >= Duration::from_millis(500), "{waited:?}");
 }

@@ -22,7 +22,6 @@ pub struct Agent {
     client: IngestClient<Channel>,
     credential: String,
     map_version: u64,
-    delay: Duration,
 }
 
 /// What all of them have done so far.
@@ -51,7 +50,6 @@ impl Agent {
             endpoint: Arc::new(endpoint),
             credential: secret::make(secret::AGENT),
             map_version: 0,
-            delay: Duration::ZERO,
         }
     }
 
@@ -82,7 +80,6 @@ impl Agent {
         // The version comes first, and the rest is of no use here.
         let version = reply.map.and_then(|map| Some(u64::from_le_bytes(map.get(1..9)?.try_into().ok()?)));
         self.map_version = version.unwrap_or(map_version);
-        self.delay = Duration::from_millis(reply.delay_ms.into());
         ensure!(reply.refused.is_empty(), "the server refused {:?}", reply.refused);
         Ok(())
     }
@@ -98,10 +95,10 @@ impl Agent {
         progress.reports.fetch_add(reports.len(), Ordering::Relaxed);
     }
 
-    /// Reports each window from `start` on, at its turn after the end.
+    /// Reports each window from `start` on, as it ends.
     pub async fn run(mut self, mut start: Time, model: Arc<Model>, progress: Arc<Progress>) {
         loop {
-            tokio::time::sleep((start + WINDOW + self.delay).since(now())).await;
+            tokio::time::sleep((start + WINDOW).since(now())).await;
             self.deliver(&[wire::host::pack(&model.report(self.host, start))], &progress).await;
             start = start + WINDOW;
             progress.reached.lock().into_iter().for_each(|mut reached| *reached.entry(start).or_default() += 1);

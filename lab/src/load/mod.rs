@@ -30,8 +30,6 @@ use crate::{streams, usage};
 
 /// The hosts of the first leaf, which are asked about, have a longer backlog than the others.
 const ASKED: usize = 20;
-/// As the sizing table advises above 2,000 hosts.
-const SPREAD: &str = "spread = '8s'";
 
 struct Run {
     model: Arc<Model>,
@@ -241,8 +239,7 @@ impl Run {
     }
 }
 
-/// With `compare`, it then measures again without the spread, on the same server.
-pub fn bench(hosts: usize, compare: bool) -> Result<()> {
+pub fn bench(hosts: usize) -> Result<()> {
     usage::allow_many_files()?;
     let origin = (now() - Duration::from_mins(65)).floor(SLOT);
     let model = Arc::new(Model { hosts, pulls: 15, origin, gap: Default::default() });
@@ -270,8 +267,7 @@ pub fn bench(hosts: usize, compare: bool) -> Result<()> {
     let (targets, runtime) = elsewhere(|| {
         Ok(((0..switches).map(|number| switch(&model, number)).collect::<Result<Vec<_>>>()?, Runtime::new()?))
     })?;
-    let spread = if hosts > 2000 { SPREAD } else { "" };
-    let head = format!("{spread}\nlisten = '127.0.0.1:0'\nagent_listen = '127.0.0.1:0'\n[agent_tls]");
+    let head = "listen = '127.0.0.1:0'\nagent_listen = '127.0.0.1:0'\n[agent_tls]";
     let (folder, network) = (keys.path().display(), model.configuration(|number| targets[number].address.clone())?);
     let served = Served::start(&format!(
         "{head}\ncert_file = '{folder}/server.pem'\nkey_file = '{folder}/server.key'\n{network}"
@@ -288,17 +284,7 @@ pub fn bench(hosts: usize, compare: bool) -> Result<()> {
     let stored = run.replay(&backlogs)?;
     run.steady()?;
     history::fill(&run.served.data_dir(), start + SLOT)?;
-    let usual = || questions::ask_the_usual(&run.served, &run.model, start + SLOT * 2);
-    let mut outcome = usual();
-    if compare {
-        run.memory("after those")?;
-        println!("  and without the spread:");
-        run.served.reconfigure(SPREAD, "")?;
-        pause(WINDOW * 3)?;
-        run.memory("in the change")?;
-        outcome = outcome.and(run.steady()).and_then(|()| usual());
-    }
-    let outcome = outcome.and_then(|()| questions::ask_the_rest(&run.served, &run.model, end));
+    let outcome = questions::ask(&run.served, &run.model, start + SLOT * 2, end);
     run.memory("after the questions")?;
     let outcome = outcome.and(if hosts >= 10_000 { run.served.run_node("scripts/measure.js") } else { Ok(()) });
     std::mem::replace(&mut run.runtime, Runtime::new()?).shutdown_background();

@@ -53,8 +53,8 @@ fn await_no_findings(served: &Served, backlog_end: Time) -> Result<()> {
     Ok(())
 }
 
-/// Those with a target for their p95. From `since` on, all is as it was reported.
-pub fn ask_the_usual(served: &Served, model: &Model, since: Time) -> Result<()> {
+/// From `since` on, all is as it was reported.
+pub fn ask(served: &Served, model: &Model, since: Time, backlog_end: Time) -> Result<()> {
     let is_led = |answer: &Value| answer["directions"][0]["claims"][0]["user"] == model.leader().as_str();
     let is_in_detail = |answer: &Value| is_led(answer) && answer["from_rollups"] != true;
     let balances = |answer: &Value| is_in_detail(answer) && answer["directions"][0]["verdict"] == "balanced";
@@ -76,10 +76,7 @@ pub fn ask_the_usual(served: &Served, model: &Model, since: Time) -> Result<()> 
         40,
         |number| format!("who u{number} now --for 24h"),
         |answer| answer["host_count"] == 10,
-    )
-}
-
-pub fn ask_the_rest(served: &Served, model: &Model, backlog_end: Time) -> Result<()> {
+    )?;
     let report = |_| format!("report {}..{}", now() - DAY, now());
     time(served, "a day's report (10,000)", 3, report, |answer| answer["blind"]["agents"] == model.hosts)?;
     time(served, "status", 3, |_| "status".into(), |answer| answer["agents_matched"] == model.hosts)?;
@@ -95,10 +92,7 @@ pub fn ask_the_rest(served: &Served, model: &Model, backlog_end: Time) -> Result
     }
     println!("  a gap of 18% of the link is a finding after {} s", now().since(start).as_secs());
     let is_traced = |answer: &Value| {
-        let way = &answer["directions"][0];
-        answer["from_rollups"] != true
-            && way["claims"][0]["user"] == model.leader().as_str()
-            && way["suspects"][0]["port"] == model.culprit().as_str()
+        is_in_detail(answer) && answer["directions"][0]["suspects"][0]["port"] == model.culprit().as_str()
     };
     time(served, "explain 5 min with that gap, and its port", 10, |_| "explain ny-chi now".into(), is_traced)
 }

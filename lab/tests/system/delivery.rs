@@ -3,10 +3,9 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use lab::product::{Server, agent};
+use lab::product::Server;
 use lab::sandbox::{Sandbox, binary};
 use lab::waiting::pause;
-use ledger::books::Timing;
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
@@ -39,24 +38,6 @@ fn what_is_counted_while_the_server_is_dead_survives_the_agents_death_and_arrive
     let claims =
         [json!({"uid": 1001}), json!({"uid": 1002}), json!({"kind": "unseen"})].map(|fields| claimed(sent, fields));
     assert_eq!((claims, &sent["unclaimed_bytes"]), ([1_242_000; 3], &json!(0)), "{sent:#}");
-    Ok(())
-}
-
-#[test]
-fn with_a_spread_an_agent_sends_at_its_turn_and_the_books_are_the_same() -> Result<()> {
-    let sandbox = Sandbox::new()?;
-    pair(&sandbox)?;
-    let server = Server::start(&sandbox, "127.0.0.1:0", "spread = '750ms'")?;
-    let timing = Timing { spread: Duration::from_millis(750), ..Timing::default() };
-    let name = (0..).map(|number| format!("h{number}")).find(|name| timing.delay(name) == timing.spread).unwrap();
-    let launch =
-        agent(&sandbox, "a", "run")?.args(&format!("--interface eth0 --name {name} --server")).arg(&server.agents_url);
-    let _agent = launch.arg("--state-dir").arg(sandbox.folder.join("state")).start()?;
-    server.await_sources(1)?;
-    let (span, ()) = during(|| send_1_242_000_bytes(&sandbox, 1001))?;
-    let sent = &settled(&server, &format!("{name}:eth0"), &span)?["directions"][0];
-    assert_eq!((claimed(sent, json!({"uid": 1001})), &sent["unclaimed_bytes"]), (1_242_000, &json!(0)), "{sent:#}");
-    assert_eq!(psql(&sandbox, "SELECT heard_at - last_end >= '750 ms' FROM sources")?, "t");
     Ok(())
 }
 

@@ -272,7 +272,7 @@ impl Pace {
         let cache_age = topology.switches.values().map(|switch| switch.habits.cache_age).max().unwrap_or_default();
         // Enough to prove a gap of 5% on a steady link. A cached counter's rate is known only over several ages.
         let (window, look) = (timing.window, (timing.window * 18).max(cache_age * 12).max(timing.clock_error * 12));
-        Self { look, fresh: window * 4 + cache_age * 4 + timing.clock_error * 2 + timing.spread, window }
+        Self { look, fresh: window * 4 + cache_age * 4 + timing.clock_error * 2, window }
     }
 
     pub fn span(self, books: &Books) -> Span {

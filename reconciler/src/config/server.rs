@@ -68,19 +68,6 @@ fn service_listen(top: &mut Table) -> Option<(SocketAddr, Option<Identity>)> {
     Some((top.text("service_listen", parse)?.value, identity))
 }
 
-fn timing(top: &mut Table) -> Timing {
-    let usual = Timing::default();
-    let window = between(top, "window", "1s", "60s")
-        .map_or(usual.window, |window| Duration::from_millis(window.as_millis().try_into().unwrap_or(0)));
-    let clock_error = between(top, "clock_error", "10ms", "30s").unwrap_or(usual.clock_error);
-    let grace = between(top, "grace", "2s", "1h").unwrap_or(usual.grace);
-    let spread = |text: &str| match if text == "0s" { Duration::ZERO } else { units::duration(text)? } {
-        spread if spread < window.min(grace) => Ok(spread),
-        _ => Err(format!("{text} is not shorter than both window and grace")),
-    };
-    Timing { window, clock_error, grace, spread: top.text("spread", spread).map_or(usual.spread, |at| at.value) }
-}
-
 /// A configuration with no network in it yet.
 pub fn read(top: &mut Table) -> Config {
     let (tls, logins) = (identity(top, "tls"), super::logins::read(top));
@@ -103,7 +90,8 @@ pub fn read(top: &mut Table) -> Config {
             && text.parse::<PgConnectOptions>().is_ok();
         if valid { Ok(text.to_owned()) } else { Err("write it like postgres://USER@HOST/DATABASE".into()) }
     };
-    let listen = top.text("listen", guarded).map_or(([127, 0, 0, 1], 8470).into(), |at| at.value);
+    let (listen, usual) =
+        (top.text("listen", guarded).map_or(([127, 0, 0, 1], 8470).into(), |at| at.value), Timing::default());
     Config {
         listen,
         tls,
@@ -114,7 +102,12 @@ pub fn read(top: &mut Table) -> Config {
         database_url: top.text("database_url", database).map(|at| at.value),
         database_size: top.text("database_size", size).map(|at| at.value),
         retention: between(top, "retention", "1h", "90d").unwrap_or(Duration::from_secs(7 * 86_400)),
-        timing: timing(top),
+        timing: Timing {
+            window: between(top, "window", "1s", "60s")
+                .map_or(usual.window, |window| Duration::from_millis(window.as_millis().try_into().unwrap_or(0))),
+            clock_error: between(top, "clock_error", "10ms", "30s").unwrap_or(usual.clock_error),
+            grace: between(top, "grace", "2s", "1h").unwrap_or(usual.grace),
+        },
         sites: Vec::new(),
         switches: Vec::new(),
         topology: Topology::default(),

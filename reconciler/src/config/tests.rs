@@ -88,18 +88,6 @@ fn every_mistake_is_named_with_its_line_and_cause() {
 }
 
 #[test]
-fn a_spread_is_shorter_than_the_window_and_the_grace() {
-    let spread = |text| parse(text).map(|config| config.timing.spread.as_secs()).map_err(|all| all.to_string());
-    assert_eq!(
-        ["spread = '0s'", "spread = '7s'", "spread = '20s'\nwindow = '30s'"].map(spread),
-        [Ok(0), Ok(7), Ok(20)]
-    );
-    for text in ["spread = '10s'", "spread = '7s'\ngrace = '5s'"] {
-        assert!(spread(text).unwrap_err().contains("not shorter than both window and grace"));
-    }
-}
-
-#[test]
 fn broken_toml_is_refused_at_its_line() {
     assert_eq!(parse("window = \"10s\"\n\n[[site]\n").err().unwrap().0[0].line, 3);
 }

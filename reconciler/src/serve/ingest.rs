@@ -129,7 +129,6 @@ impl Ingest for Service {
         let renew = server.config.agent_listen.needs_credentials()
             && server.gate.check(&server, host, &Papers::of(&request, host)).await?;
         server.gate.pace(host)?;
-        let delay_ms = u32::try_from(server.config.timing.delay(host).as_millis()).unwrap_or(0);
         let request = request.into_inner();
         if request.reports.len() > wire::MAX_REPORTS_PER_UPLOAD {
             return Err(Status::invalid_argument("an upload holds at most 256 reports"));
@@ -143,7 +142,7 @@ impl Ingest for Service {
             return Err(Status::unavailable("the server cannot reach its database"));
         }
         let map = Arc::clone(&self.map.borrow());
-        Ok(Response::new(UploadReply { map: map.for_holder_of(map_version), refused, renew, delay_ms }))
+        Ok(Response::new(UploadReply { map: map.for_holder_of(map_version), refused, renew }))
     }
 
     async fn enrol(&self, request: Request<EnrolRequest>) -> Result<Response<EnrolReply>, Status> {

@@ -27,8 +27,7 @@ impl Server {
 
     /// By then every report that bears on a slot has come, unless it is late.
     fn complete_time(&self, slot: Time) -> Time {
-        let timing = self.config.timing;
-        slot + SLOT + (Books::margin(&self.topology, timing) - MAX_WINDOW) + timing.window + timing.spread
+        slot + SLOT + (Books::margin(&self.topology, self.config.timing) - MAX_WINDOW) + self.config.timing.window
     }
 
     async fn roll_up(self: &Arc<Self>, slot: Time, mark: i64) -> Result<()> {

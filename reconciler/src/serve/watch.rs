@@ -261,9 +261,8 @@ pub async fn keep_watch(live: &Live) {
         let is_large = server.was_large.load(Ordering::Relaxed);
         let pause = (started.elapsed() * if is_large { 12 } else { 2 }).min(server.pace().look / 3);
         // A minute can be digested for good one window after its end, so that is the best time.
-        let sent = now() - server.config.timing.spread;
-        let (next, minute) = ((sent + pause).floor(window) + window, (sent - window).floor(MINUTE) + MINUTE + window);
+        let (next, minute) = ((now() + pause).floor(window) + window, (now() - window).floor(MINUTE) + MINUTE + window);
         let next = if is_large && pause * 2 > MINUTE { minute } else { next };
-        sleep((next + Duration::from_millis(if is_large { 3000 } else { 800 }).min(window * 4 / 5)).since(sent)).await;
+        sleep((next + Duration::from_millis(if is_large { 3000 } else { 800 }).min(window * 4 / 5)).since(now())).await;
     }
 }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use ledger::peers::PeerMap;
-use ledger::text::printable;
+use ledger::model::prefixes::PeerMap;
+use ledger::model::text::printable;
 use terminal::now;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until, timeout};

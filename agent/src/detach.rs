@@ -4,7 +4,7 @@
 
 use anyhow::{Result, bail};
 use clap::Args;
-use ledger::text::printable;
+use ledger::model::text::printable;
 use nic_stats::links::Netlink;
 use terminal::{now, print, print_json};
 

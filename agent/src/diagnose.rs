@@ -7,8 +7,8 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::Args;
 use jiff::tz::TimeZone;
-use ledger::causes::{self, Case};
-use ledger::time::Span;
+use ledger::diagnose::rules::{self, Case};
+use ledger::model::time::Span;
 use nic_stats::ethtool::Ethtool;
 use nic_stats::pasted::{self, Pasted, Text};
 use nic_stats::watch::{Watched, facts};
@@ -86,7 +86,7 @@ fn history(ethtool: &Ethtool, interface: &Watched) -> Option<String> {
         ethtool.statistics(&interface.name).ok()?.iter().map(|(name, value)| format!("{name}: {value}\n")).collect();
     let (driver, dumps) = (Some(interface.driver.name.as_str()), vec![Text { name: "", text: &dump }]);
     let case = pasted::case(&Pasted { driver, interface: Some(&interface.name), dumps, log: None }).ok()?;
-    let effects: Vec<String> = causes::diagnose(&case).causes.into_iter().map(|cause| cause.effect).collect();
+    let effects: Vec<String> = rules::diagnose(&case).causes.into_iter().map(|cause| cause.effect).collect();
     (!effects.is_empty()).then(|| format!("earlier, by the totals since the driver was loaded: {}", effects.join("; ")))
 }
 
@@ -102,7 +102,7 @@ async fn live(options: &Options) -> Result<Case> {
     let start = now();
     let watch = Watch::start(&options.counting, &mut sampler).await?;
     if std::io::stderr().is_terminal() {
-        eprintln!("Watching for {}; Ctrl-C ends it sooner.", ledger::text::duration(length));
+        eprintln!("Watching for {}; Ctrl-C ends it sooner.", ledger::model::text::duration(length));
     } else {
         eprintln!("ready");
     }
@@ -125,8 +125,9 @@ async fn live(options: &Options) -> Result<Case> {
         let mut owners = window.owners;
         case.add_nfs(&window.mounts, &interfaces, owners.list());
         for interface in &mut interfaces {
-            interface.claims.iter_mut().for_each(|claim| claim.peer = ledger::report::Peer::Unknown);
-            interface.claims = ledger::fold::fold(std::mem::take(&mut interface.claims), &mut owners, None);
+            interface.claims.iter_mut().for_each(|claim| claim.peer = ledger::model::host_sample::Peer::Unknown);
+            interface.claims =
+                ledger::collect::cardinality::fold(std::mem::take(&mut interface.claims), &mut owners, None);
         }
         case.add(window.span, watch.take(), &interfaces, owners.list());
         if last {
@@ -143,7 +144,7 @@ pub async fn diagnose(options: Options, json: bool) -> Result<()> {
         (false, Some(_)) => return Err(BadInput("--driver is for pasted text; add --ethtool or --dmesg".into()).into()),
         (false, None) => live(&options).await?,
     };
-    let diagnosis = causes::diagnose(&case);
+    let diagnosis = rules::diagnose(&case);
     if json {
         return print_json(&diagnosis);
     }

@@ -3,13 +3,13 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use ledger::fold::Owners;
-use ledger::owner::{Kind, Owner};
-use ledger::ports::{Mac, PortSample};
-use ledger::report::{Claim, InterfaceReport, Peer};
-use ledger::residue::{Residue, Silence, between};
-use ledger::sorting::{Count, Sorter};
-use ledger::traffic::Traffic;
+use ledger::collect::cardinality::Owners;
+use ledger::collect::classify::{Count, Sorter};
+use ledger::collect::kernel_bypass::{Residue, Silence, between};
+use ledger::model::host_sample::{Claim, InterfaceReport, Peer};
+use ledger::model::owner::{Kind, Owner};
+use ledger::model::port_sample::{Mac, PortSample};
+use ledger::model::traffic::Traffic;
 use nic_stats::ethtool::Driver;
 
 /// Everything that the NIC counts, at one instant.
@@ -139,9 +139,9 @@ impl Interface {
 
 #[cfg(test)]
 mod tests {
-    use ledger::ports::Field;
-    use ledger::sorting::Ends;
-    use ledger::time::Time;
+    use ledger::collect::classify::Ends;
+    use ledger::model::port_sample::Field;
+    use ledger::model::time::Time;
 
     use super::*;
 

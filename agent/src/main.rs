@@ -105,7 +105,7 @@ fn main() -> ExitCode {
         })
     });
     let Err(error) = done else { return ExitCode::SUCCESS };
-    eprintln!("reconcile-agent: {}", ledger::text::printable(&format!("{error:#}")));
+    eprintln!("reconcile-agent: {}", ledger::model::text::printable(&format!("{error:#}")));
     let misused = error.is::<BadInput>()
         || error.is::<nic_stats::pasted::Mistake>()
         || matches!(error.downcast_ref(), Some(host_ebpf::Error::NotCgroup(_)));

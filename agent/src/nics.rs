@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 use clap::Args;
-use ledger::ports::Field;
-use ledger::text::{self, printable};
-use ledger::traffic::Rate;
+use ledger::model::port_sample::Field;
+use ledger::model::text::{self, printable};
+use ledger::model::traffic::Rate;
 use nic_stats::ethtool::Ethtool;
 use nic_stats::links::{Link, Netlink};
 use nic_stats::stacking;

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use ledger::peers::PeerMap;
-use ledger::text::printable;
+use ledger::model::prefixes::PeerMap;
+use ledger::model::text::printable;
 use serde_json::Value;
 use tokio::sync::{mpsc, watch};
 use wire::{addresses, proto};

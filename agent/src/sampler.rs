@@ -8,11 +8,11 @@ use anyhow::Result;
 use futures_util::StreamExt;
 use host_ebpf::{Accountant, Harvest, HookName, Peaks, Settings};
 use ipnet::IpNet;
-use ledger::fold::Owners;
-use ledger::ports::{Field, PortSample};
-use ledger::report::{Hook, HookState, InterfaceReport};
-use ledger::text;
-use ledger::time::{Span, Time};
+use ledger::collect::cardinality::Owners;
+use ledger::model::host_sample::{Hook, HookState, InterfaceReport};
+use ledger::model::port_sample::{Field, PortSample};
+use ledger::model::text;
+use ledger::model::time::{Span, Time};
 use nic_stats::ethtool::Ethtool;
 use nic_stats::links::{self, Change, Changes, Kind, Link, Netlink};
 use nic_stats::watch::Watched;
@@ -32,7 +32,7 @@ pub struct Window {
     pub owners: Owners,
     pub interfaces: Vec<InterfaceReport>,
     pub hooks: Vec<Hook>,
-    pub mounts: Vec<ledger::report::Mount>,
+    pub mounts: Vec<ledger::model::host_sample::Mount>,
 }
 
 pub struct Sampler {

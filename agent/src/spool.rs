@@ -17,7 +17,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use ledger::time::Span;
+use ledger::model::time::Span;
 use wire::proto::{Hole, Holes};
 
 const SEGMENT_MARK: &[u8; 4] = b"RSPL";

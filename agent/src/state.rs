@@ -7,8 +7,8 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
-use ledger::ports::{PortSample, PortSamples, SwitchReport};
-use ledger::time::{Span, Time};
+use ledger::model::port_sample::{PortSample, PortSamples, SwitchReport};
+use ledger::model::time::{Span, Time};
 use wire::proto;
 
 pub struct State {

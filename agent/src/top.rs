@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
-use ledger::owner::{Kind, Owner};
-use ledger::report::{Hook, HookState};
-use ledger::text::{self, fit};
-use ledger::time::Time;
-use ledger::traffic::{Rate, Traffic};
+use ledger::model::host_sample::{Hook, HookState};
+use ledger::model::owner::{Kind, Owner};
+use ledger::model::text::{self, fit};
+use ledger::model::time::Time;
+use ledger::model::traffic::{Rate, Traffic};
 use serde::Serialize;
 use terminal::{print, print_json, units};
 use tokio::time::{Instant, sleep_until};

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use host_ebpf::Names;
-use ledger::vitals::Vitals;
-use ledger::vitals::journal::Journal;
+use ledger::model::host_health::Vitals;
+use ledger::model::host_health::journal::Journal;
 use nic_stats::watch::devices::Live;
 use nic_stats::watch::stacks::{Profiler, Stacks};
 use nic_stats::watch::{self, PeakReader, Setup, Tick, Watched, Watcher, lock};

@@ -11,10 +11,10 @@ use std::time::Duration;
 use aya::maps::{MapData, MapInfo, RingBuf};
 use aya::programs::ProgramInfo;
 use aya::{Btf, Ebpf, EbpfLoader};
-use ledger::fold::Owners;
-use ledger::owner::{Owner, Role};
-use ledger::report::{Hook, HookState};
-use ledger::sorting::{Count, Ends};
+use ledger::collect::cardinality::Owners;
+use ledger::collect::classify::{Count, Ends};
+use ledger::model::host_sample::{Hook, HookState};
+use ledger::model::owner::{Owner, Role};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use crate::directory::lock;
@@ -202,9 +202,11 @@ impl Accountant {
         let mut calls = Vec::new();
         for ((caller, account), owner) in accounts.into_iter().zip(owners) {
             let owner = owner.is_named().then(|| Owner { dataset: exports.of(caller.device), ..owner });
-            calls.push(ledger::nfs::Calls { owner, server: caller.server(), account });
+            calls.push(ledger::collect::nfs::Calls { owner, server: caller.server(), account });
         }
-        ledger::nfs::divide(&mut harvest.counts, &mut harvest.owners, &mut calls, |server| exports.only(server));
+        ledger::collect::nfs::divide(&mut harvest.counts, &mut harvest.owners, &mut calls, |server| {
+            exports.only(server)
+        });
     }
 
     /// Starts counting on an interface, in place of any earlier attachment to it, and says how.

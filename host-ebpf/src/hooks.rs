@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use aya::programs::{CgroupAttachMode, CgroupSkbAttachType, Program, ProgramError};
 use aya::{Btf, Ebpf};
-use ledger::report::{Hook, HookState};
+use ledger::model::host_sample::{Hook, HookState};
 
 use crate::Error;
 

@@ -6,8 +6,8 @@ use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use ledger::naming::program::Seen;
-use ledger::owner::Role;
+use ledger::collect::naming::program::Seen;
+use ledger::model::owner::Role;
 
 use crate::cgroup;
 use crate::names::{Sketch, workload_in};

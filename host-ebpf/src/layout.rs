@@ -3,9 +3,9 @@
 use std::net::IpAddr;
 
 use bytemuck::{Pod, Zeroable};
-use ledger::owner::Role;
-use ledger::sorting::Ends;
-use ledger::traffic::{Fare, Traffic};
+use ledger::collect::classify::Ends;
+use ledger::model::owner::Role;
+use ledger::model::traffic::{Fare, Traffic};
 
 pub const TUNNEL_PORTS: usize = 4;
 pub const LANES: usize = 4;

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{BufReader, Read};
 use std::path::{Path, PathBuf};
 
-use ledger::text::bounded;
+use ledger::model::text::bounded;
 
 use crate::cgroup;
 

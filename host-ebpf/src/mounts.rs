@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use ledger::report::{MAX_MOUNTS, Mount, Operations};
-use ledger::text::bounded;
+use ledger::model::host_sample::{MAX_MOUNTS, Mount, Operations};
+use ledger::model::text::bounded;
 
 /// The host's own if the agent may see it, and else the agent's.
 fn read(file: &str) -> String {

@@ -6,10 +6,10 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use ledger::naming::program::{self, Seen};
-use ledger::naming::workload::{Job, Workload};
-use ledger::owner::{Kind, Owner};
-use ledger::text::bounded;
+use ledger::collect::naming::program::{self, Seen};
+use ledger::collect::naming::workload::{Job, Workload};
+use ledger::model::owner::{Kind, Owner};
+use ledger::model::text::bounded;
 use nix::unistd::{Pid, Uid, User};
 
 use crate::directory::{Directory, lock};
@@ -202,7 +202,7 @@ impl Names {
         let kernel = |program: &str| Owner { program: Some(program.into()), ..Owner::of_kind(Kind::Kernel) };
         match who {
             Who::Nobody => Owner::of_kind(Kind::Kernel),
-            Who::NfsClient => kernel(ledger::owner::NFS),
+            Who::NfsClient => kernel(ledger::model::owner::NFS),
             Who::NfsServer => kernel("NFS server"),
             Who::User(uid) => self.complete(&Sketch { uid, ..Sketch::default() }),
             Who::Process(number) => {

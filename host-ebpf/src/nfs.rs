@@ -10,8 +10,8 @@ use aya::maps::{HashMap, IterableMap, MapData, RingBuf};
 use aya::programs::{ProgramError, RawTracePoint};
 use aya::{Btf, Ebpf, EbpfLoader, Endianness};
 use bytemuck::{Pod, Zeroable};
-use ledger::nfs::Account;
-use ledger::report::Hook;
+use ledger::collect::nfs::Account;
+use ledger::model::host_sample::Hook;
 
 use crate::layout::{self, Who};
 use crate::{Error, HookName, Names, syscalls, tables};

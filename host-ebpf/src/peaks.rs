@@ -4,9 +4,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use aya::maps::{MapData, PerCpuArray};
-use ledger::time::Span;
-use ledger::vitals::Burst;
-use ledger::vitals::peak::{self, Tally};
+use ledger::model::host_health::Burst;
+use ledger::model::host_health::peak::{self, Tally};
+use ledger::model::time::Span;
 use nix::time::{ClockId, clock_getres};
 
 use crate::accountant::Registry;

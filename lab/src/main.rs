@@ -6,8 +6,8 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
-use lab::fleet::trials;
-use lab::{sandbox, waiting};
+use lab::harness::{sandbox, waiting};
+use lab::simulator::trials;
 
 /// The server's, so that its parts cost here what they do there, and a simulated fleet leaves it more of the cores.
 #[global_allocator]
@@ -88,23 +88,23 @@ enum Command {
 
 fn run(command: Command) -> Result<()> {
     match command {
-        Command::Demo => waiting::catch_interrupts().and_then(|()| lab::demo::demo())?,
+        Command::Demo => waiting::catch_interrupts().and_then(|()| lab::demo::wan::demo())?,
         Command::Tour { hours, script } => {
-            waiting::catch_interrupts().and_then(|()| lab::tour::tour(hours, script.as_deref()))?
+            waiting::catch_interrupts().and_then(|()| lab::demo::tour::tour(hours, script.as_deref()))?
         }
-        Command::Bench { only } => waiting::catch_interrupts().and_then(|()| lab::bench::bench(&only))?,
-        Command::Soak { seconds } => waiting::catch_interrupts().and_then(|()| lab::faults::soak(seconds))?,
+        Command::Bench { only } => waiting::catch_interrupts().and_then(|()| lab::bench::agent::bench(&only))?,
+        Command::Soak { seconds } => waiting::catch_interrupts().and_then(|()| lab::netns::faults::soak(seconds))?,
         Command::Chaos { rounds, seed, crowd } => {
             waiting::catch_interrupts().and_then(|()| lab::chaos::chaos(seed, rounds, crowd))?
         }
         Command::Verdicts { only, first_seed, percent } => trials::table(&only, first_seed, percent)?,
         Command::Fuzz { cases, first_seed } => {
-            println!("{cases} cases gave {} ports.", lab::fuzz::fuzz(first_seed..first_seed + cases)?)
+            println!("{cases} cases gave {} ports.", lab::chaos::fuzz::fuzz(first_seed..first_seed + cases)?)
         }
-        Command::Collect { address, switches } => lab::streams::collect(&address, switches)?,
-        Command::BenchNfs => lab::nfs::bench()?,
+        Command::Collect { address, switches } => lab::bench::switches::collect(&address, switches)?,
+        Command::BenchNfs => lab::netns::nfs::bench()?,
         Command::Clean => sandbox::sweep(),
-        Command::Target { listen, namespace } => lab::target::serve(listen, &namespace)?,
+        Command::Target { listen, namespace } => lab::stand_ins::gnmi_target::serve(listen, &namespace)?,
         Command::Janitor { folder } => {
             std::io::copy(&mut std::io::stdin(), &mut std::io::sink()).ok();
             sandbox::remove(&folder);

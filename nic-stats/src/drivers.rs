@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::LazyLock;
 
-use ledger::vitals::Signal;
-use ledger::vitals::nic::Counter;
+use ledger::model::host_health::Signal;
+use ledger::model::host_health::nic::Counter;
 use serde::Deserialize;
 
 /// Marks the kernel's link statistics among a driver's own.

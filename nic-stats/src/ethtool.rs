@@ -5,7 +5,7 @@
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 
-use ledger::traffic::Rate;
+use ledger::model::traffic::Rate;
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
 
 use crate::Error;

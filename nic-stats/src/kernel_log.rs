@@ -3,8 +3,8 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use ledger::time::Time;
-use ledger::vitals::{Event, LogLine};
+use ledger::model::host_health::{Event, LogLine};
+use ledger::model::time::Time;
 use regex_lite::Regex;
 use serde::Deserialize;
 
@@ -66,7 +66,7 @@ pub fn read(text: &str, at: Time) -> Option<Found> {
         queue: number("queue"),
         core: number("core"),
         stuck: stuck.or(number("seconds").map(|seconds| Duration::from_secs(seconds.into()))).unwrap_or_default(),
-        process: parts.name("process").map(|name| ledger::text::bounded(name.as_str())),
+        process: parts.name("process").map(|name| ledger::model::text::bounded(name.as_str())),
         pid: number("pid"),
         text: message[..message.floor_char_boundary(QUOTED)].into(),
         lines: 1,

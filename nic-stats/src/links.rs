@@ -5,8 +5,8 @@ use std::pin::Pin;
 
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use ipnet::IpNet;
-use ledger::ports::{Field, PortSample};
-use ledger::time::Time;
+use ledger::model::port_sample::{Field, PortSample};
+use ledger::model::time::Time;
 use netlink_packet_route::address::{AddressAttribute, AddressMessage};
 use netlink_packet_route::link::{
     InfoData, InfoGeneve, InfoKind, InfoVxlan, LinkAttribute, LinkExtentMask, LinkFlags, LinkInfo, LinkLayerType,
@@ -47,7 +47,7 @@ pub struct Link {
     pub parent: Option<u32>,
     pub xdp: bool,
     /// The permanent one if it has one, since the members of a bond share the other.
-    pub mac: Option<ledger::ports::Mac>,
+    pub mac: Option<ledger::model::port_sample::Mac>,
     /// Counters, state and MTU. The caller says when they were read.
     pub sample: PortSample,
     /// The counters of each SR-IOV virtual function.

@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::Path;
 
-use ledger::ports::{Field, PortSample};
-use ledger::time::Time;
+use ledger::model::port_sample::{Field, PortSample};
+use ledger::model::time::Time;
 
 /// `sysfs` is normally /sys. `None` if the interface has no RDMA device or that gives no counters.
 pub fn sample(sysfs: &Path, interface: &str, at: Time) -> Option<PortSample> {

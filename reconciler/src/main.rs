@@ -5,10 +5,13 @@ mod cli;
 mod config;
 mod doctor;
 mod import;
+mod ingest;
+mod jobs;
 mod notify;
-mod serve;
-mod services;
-mod show;
+mod query;
+mod render;
+mod server;
+mod state;
 mod store;
 
 use std::process::ExitCode;
@@ -39,7 +42,7 @@ async fn main() -> ExitCode {
     rustls::crypto::ring::default_provider().install_default().ok();
 
     let Err(error) = cli.run().await else { return ExitCode::SUCCESS };
-    let lines: Vec<String> = format!("{error:#}").lines().map(ledger::text::printable).collect();
+    let lines: Vec<String> = format!("{error:#}").lines().map(ledger::model::text::printable).collect();
     let mistakes = error.is::<config::Mistakes>();
     eprintln!("{}{}", if mistakes { "" } else { "reconcile: " }, lines.join("\n"));
     ExitCode::from(if mistakes || error.is::<BadInput>() { 2 } else { 1 })

@@ -50,5 +50,5 @@ impl Failure {
 
 pub(crate) fn root_cause(error: &(dyn Error + 'static)) -> String {
     let root = std::iter::successors(Some(error), |&error| error.source()).last();
-    ledger::text::fit(&root.map(ToString::to_string).unwrap_or_default(), 200)
+    ledger::model::text::fit(&root.map(ToString::to_string).unwrap_or_default(), 200)
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use ledger::time::Time;
+use ledger::model::time::Time;
 
 use crate::failure::Failure;
 use crate::gather::Gatherer;

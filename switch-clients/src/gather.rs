@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ledger::counters::{Limit, Odometer, Reading};
-use ledger::ports::{Field, Habits, Labels, Neighbour, PortSample, PortSamples, SwitchReport};
-use ledger::time::{Span, Time};
+use ledger::model::counters::{Limit, Odometer, Reading};
+use ledger::model::port_sample::{Field, Habits, Labels, Neighbour, PortSample, PortSamples, SwitchReport};
+use ledger::model::time::{Span, Time};
+use ledger::model::traffic::total;
 use ledger::topology::discovery::Outlet;
-use ledger::traffic::total;
 
 use crate::news::{News, Queue};
 
@@ -21,7 +21,7 @@ const ONE_INSTANT: Duration = Duration::from_millis(5);
 /// A port that is not heard of for this long is forgotten.
 const MEMORY: Duration = Duration::from_hours(1);
 /// Labels are stored this often, and when they change. Every question reads at least this much time.
-const LABEL_EVERY: Duration = ledger::books::MAX_WINDOW;
+const LABEL_EVERY: Duration = ledger::samples::books::MAX_WINDOW;
 
 #[derive(Debug, Default)]
 struct Port {

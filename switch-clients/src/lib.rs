@@ -10,6 +10,6 @@ pub mod profile;
 pub mod snmp;
 pub mod target;
 
-fn now() -> ledger::time::Time {
-    ledger::time::Time::default() + std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+fn now() -> ledger::model::time::Time {
+    ledger::model::time::Time::default() + std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
 }

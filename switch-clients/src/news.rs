@@ -1,6 +1,6 @@
 //! What one message says of one port, by either protocol.
 
-use ledger::ports::{Neighbour, PortSample};
+use ledger::model::port_sample::{Neighbour, PortSample};
 
 pub const DROP_PARTS: usize = 5;
 
@@ -43,14 +43,14 @@ impl News {
 
 /// A name or a label as it is kept: of a bounded length, and without padding or the zeros that PostgreSQL refuses.
 pub(crate) fn tidy(text: &str) -> String {
-    ledger::text::bounded(text.split('\0').next().unwrap_or_default().trim()).trim_end().into()
+    ledger::model::text::bounded(text.split('\0').next().unwrap_or_default().trim()).trim_end().into()
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
     fn a_name_that_is_cut_at_a_space_does_not_end_in_one() {
-        let start = "x".repeat(ledger::text::NAME_LIMIT - 1);
+        let start = "x".repeat(ledger::model::text::NAME_LIMIT - 1);
         assert_eq!([super::tidy(&format!("{start} y")), super::tidy(" Eth1/21\0\0x")], [&start, "Eth1/21"]);
     }
 }

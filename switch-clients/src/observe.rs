@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use ledger::counters::{self, Limit, Stretch};
-use ledger::ports::{Field, Habits, PortSample};
-use ledger::time::Span;
-use ledger::traffic::Rate;
+use ledger::model::counters::{self, Limit, Stretch};
+use ledger::model::port_sample::{Field, Habits, PortSample};
+use ledger::model::time::Span;
+use ledger::model::traffic::Rate;
 
 use crate::failure::Failure;
 use crate::feed::{Feed, Health};

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use ledger::ports::Habits;
-use ledger::traffic::Framing;
+use ledger::model::port_sample::Habits;
+use ledger::model::traffic::Framing;
 use serde::{Deserialize, Serialize};
 
 /// What is asked of a switch apart from the rest, so that a model that it lacks costs only its own data.

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use ledger::ports::Habits;
+use ledger::model::port_sample::Habits;
 use tonic::transport::Uri;
 
 use crate::failure::Failure;

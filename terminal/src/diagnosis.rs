@@ -1,10 +1,11 @@
 //! A diagnosis in words: the answer, the chain root first, what was ruled out and not seen, and the fix.
 
 use jiff::tz::TimeZone;
-use ledger::causes::describe;
-use ledger::diagnosis::{Basis, Cause, Certainty, Diagnosis, Step};
-use ledger::text::percent;
-use ledger::time::{Span, Time};
+use ledger::diagnose::diagnosis::{Cause, Certainty, Diagnosis, Step};
+use ledger::diagnose::rules::describe;
+use ledger::model::host_health::fault::Basis;
+use ledger::model::text::percent;
+use ledger::model::time::{Span, Time};
 
 use crate::layout::{clock, labelled, sentence, span};
 

@@ -1,8 +1,8 @@
 //! Lines of at most 100 columns, with nothing that a terminal would obey.
 
 use jiff::tz::TimeZone;
-use ledger::text::printable;
-use ledger::time::{Span, Time};
+use ledger::model::text::printable;
+use ledger::model::time::{Span, Time};
 
 pub const WIDTH: usize = 100;
 

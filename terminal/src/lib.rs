@@ -7,7 +7,7 @@ pub mod units;
 
 use std::io::{self, ErrorKind, Write};
 
-use ledger::time::Time;
+use ledger::model::time::Time;
 use tokio::signal::unix::{SignalKind, signal};
 
 /// A mistake in what the user asked for, as opposed to a failure: exit status 2.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::{Span, SpanRelativeTo};
-use ledger::traffic::Rate;
+use ledger::model::traffic::Rate;
 
 /// `10s`, `5 min`, `1h30m` or `7d`; more than nothing.
 pub fn duration(text: &str) -> Result<Duration, String> {

@@ -2,17 +2,19 @@
 
 use std::time::Duration;
 
-use ledger::books::KnownInterface;
-use ledger::digest::sieve::Codec;
-use ledger::fold::MAX_CLAIMS;
-use ledger::owner::{Kind, Owner, Role};
-use ledger::ports::{Field, latest};
-use ledger::report::{Claim, Hook, HookState, HostReport, InterfaceReport, MAX_MOUNTS, Mount, Operations, Peer};
-use ledger::sorting::MAX_ADDRESSES;
-use ledger::text::bounded;
-use ledger::time::Time;
-use ledger::traffic::{Fare, Rate, Traffic};
-use ledger::vitals::Vitals;
+use ledger::collect::cardinality::MAX_CLAIMS;
+use ledger::collect::classify::MAX_ADDRESSES;
+use ledger::model::host_health::Vitals;
+use ledger::model::host_sample::KnownInterface;
+use ledger::model::host_sample::{
+    Claim, Hook, HookState, HostReport, InterfaceReport, MAX_MOUNTS, Mount, Operations, Peer,
+};
+use ledger::model::owner::{Kind, Owner, Role};
+use ledger::model::port_sample::{Field, latest};
+use ledger::model::text::bounded;
+use ledger::model::time::Time;
+use ledger::model::traffic::{Fare, Rate, Traffic};
+use ledger::summary::digest::sieve::Codec;
 
 use crate::proto::claim::Peer as WirePeer;
 use crate::switch::{decode_samples, decode_span, encode_samples, encode_span};
@@ -207,7 +209,7 @@ pub fn unpack(packed: &[u8]) -> Result<HostReport, Error> {
         run: report.run,
         sequence: report.sequence,
         last: report.last,
-        lag: Duration::from_micros(report.lag_us).min(span.duration().max(ledger::books::MAX_WINDOW)),
+        lag: Duration::from_micros(report.lag_us).min(span.duration().max(ledger::samples::books::MAX_WINDOW)),
         interfaces: interfaces.collect::<Result<_, _>>()?,
         owners: report.owners.into_iter().map(decode_owner).collect(),
         blind: report.blind.iter().map(decode_hook).collect(),
@@ -223,7 +225,7 @@ pub const CODEC: Codec = Codec { pack, unpack: |packed| unpack(packed).ok() };
 pub fn pack_interfaces(report: &HostReport) -> Vec<u8> {
     let bare = |interface: &InterfaceReport| {
         let speed = latest(&interface.samples, Field::Speed);
-        let samples = speed.map(|speed| ledger::ports::PortSample::default().with(Field::Speed, speed));
+        let samples = speed.map(|speed| ledger::model::port_sample::PortSample::default().with(Field::Speed, speed));
         let (name, addresses) = (interface.name.clone(), interface.addresses.clone());
         let bare = InterfaceReport {
             name,

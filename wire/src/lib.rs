@@ -48,7 +48,7 @@ pub fn unpack<M: Message + Default>(packed: &[u8]) -> Result<M, Error> {
 }
 
 /// The time that a packed report of either kind covers, without unpacking the rest.
-pub fn span_of(packed: &[u8]) -> Result<ledger::time::Span, Error> {
+pub fn span_of(packed: &[u8]) -> Result<ledger::model::time::Span, Error> {
     unpack(packed).map(|proto::Head { start, duration }| switch::decode_span(start, duration))
 }
 

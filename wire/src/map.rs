@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
-use ledger::books::MAX_WINDOW;
-use ledger::peers::{PeerMap, Prefixes};
+use ledger::model::prefixes::{PeerMap, Prefixes};
+use ledger::samples::books::MAX_WINDOW;
 use prost::Message;
 
 use crate::{Error, addresses, proto};

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use ledger::services::{Batch, Labels, Point};
-use ledger::time::{Span, Time};
+use ledger::attribute::services::{Batch, Labels, Point};
+use ledger::model::time::{Span, Time};
 
 use crate::{Error, addresses, proto};
 

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use ledger::ports::{Field, Labels, PortSample, PortSamples, SwitchReport};
-use ledger::time::{Span, Time};
+use ledger::model::port_sample::{Field, Labels, PortSample, PortSamples, SwitchReport};
+use ledger::model::time::{Span, Time};
 use prost::Message;
 
 use crate::{Error, proto};

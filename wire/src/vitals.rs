@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use ledger::owner::Owner;
-use ledger::text::bounded;
-use ledger::time::{Span, Time};
-use ledger::vitals::{self, Event, Facts, Set, Signal};
+use ledger::model::host_health::{self, Event, Facts, Set, Signal};
+use ledger::model::owner::Owner;
+use ledger::model::text::bounded;
+use ledger::model::time::{Span, Time};
 
 use crate::host::{decode_owner, encode_owner};
 use crate::proto;
@@ -43,7 +43,7 @@ macro_rules! carried {
 /// Protobuf makes every field that is a message optional, so messages travel as options.
 macro_rules! messages {
     ($($name:ident { $($field:ident),* })*) => {$(
-        carried!(vitals::$name => Option<proto::$name>, |value, start|
+        carried!(host_health::$name => Option<proto::$name>, |value, start|
             Some(proto::$name { $($field: Field::put(&value.$field, start)),* }),
             value.and_then(|value| Some(Self { $($field: Field::get(value.$field, start)?),* })));
     )*};

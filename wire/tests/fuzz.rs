@@ -1,10 +1,10 @@
 //! Seeded damage to reports, field by field and byte by byte. `FUZZ_CASES` makes it longer.
 
 use fastrand::Rng;
-use ledger::books::{Books, Timing};
-use ledger::causes::{Case, diagnose};
-use ledger::digest::sieve::Sieve;
-use ledger::explain::{Options, explain};
+use ledger::diagnose::rules::{Case, diagnose};
+use ledger::query::explain::{Options, explain};
+use ledger::samples::books::{Books, Timing};
+use ledger::summary::digest::sieve::Sieve;
 use ledger::topology::{End, Entry, Link, Port, Topology};
 use prost::encoding::{WireType, decode_key, decode_varint, encode_key, encode_varint};
 

@@ -1,13 +1,13 @@
 use std::time::Duration;
 
-use ledger::causes::{Case, diagnose};
-use ledger::owner::{Kind, Owner, Role};
-use ledger::peers::{PeerMap, Prefixes};
-use ledger::ports::{Field, PortSample, PortSamples, SwitchReport};
-use ledger::report::{Claim, Hook, HookState, HostReport, InterfaceReport, Peer};
-use ledger::time::{Span, Time};
-use ledger::traffic::Traffic;
-use ledger::vitals::*;
+use ledger::diagnose::rules::{Case, diagnose};
+use ledger::model::host_health::*;
+use ledger::model::host_sample::{Claim, Hook, HookState, HostReport, InterfaceReport, Peer};
+use ledger::model::owner::{Kind, Owner, Role};
+use ledger::model::port_sample::{Field, PortSample, PortSamples, SwitchReport};
+use ledger::model::prefixes::{PeerMap, Prefixes};
+use ledger::model::time::{Span, Time};
+use ledger::model::traffic::Traffic;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use prost::Message;

@@ -3,6 +3,7 @@
 //! The agent `a` has its spool damaged, and may lose what was never acknowledged. The agent `b` and the crowd must lose
 //! nothing. The clock of `b` is stepped by libfaketime, since the machine's own is not the lab's to set.
 
+pub mod fuzz;
 mod witness;
 
 use std::collections::BTreeSet;
@@ -14,19 +15,19 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
-use ledger::time::Time;
+use ledger::model::time::Time;
 use nix::mount::{MsFlags, mount};
 use nix::sys::signal::{Signal, kill};
 use serde_json::Value;
 use witness::{Cut, Witness};
 
-use crate::load::agents::{Agent, Progress};
-use crate::load::model::{Model, WINDOW};
-use crate::process::Running;
-use crate::product::{self, Server};
-use crate::sandbox::Sandbox;
-use crate::usage;
-use crate::waiting::{now, pause, until};
+use crate::bench::fleet::agents::{Agent, Progress};
+use crate::bench::fleet::model::{Model, WINDOW};
+use crate::harness::process::Running;
+use crate::harness::product::{self, Server};
+use crate::harness::sandbox::Sandbox;
+use crate::harness::usage;
+use crate::harness::waiting::{now, pause, until};
 
 #[derive(Clone, Copy, Debug)]
 enum Fault {

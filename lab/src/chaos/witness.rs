@@ -5,8 +5,8 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Result, ensure};
-use ledger::report::HostReport;
-use ledger::time::Time;
+use ledger::model::host_sample::HostReport;
+use ledger::model::time::Time;
 use serde_json::{Value, json};
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Request, Response, Status};

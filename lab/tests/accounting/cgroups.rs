@@ -3,8 +3,8 @@
 use std::fs;
 
 use anyhow::Result;
-use lab::product::agent;
-use lab::{faults, rack};
+use lab::harness::product::agent;
+use lab::netns::{faults, rack};
 use serde_json::{Value, json};
 
 #[test]

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use lab::rack;
-use lab::sandbox::{Sandbox, binary};
-use lab::waiting::pause;
+use lab::harness::sandbox::{Sandbox, binary};
+use lab::harness::waiting::pause;
+use lab::netns::rack;
 use nix::sys::signal::Signal;
 use serde_json::json;
 

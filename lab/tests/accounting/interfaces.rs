@@ -1,13 +1,13 @@
 //! Offloads, stacked devices, and devices that come and go.
 
 use anyhow::Result;
-use lab::demo::Moved;
-use lab::rack;
+use lab::demo::wan::Moved;
+use lab::netns::rack;
 use serde_json::json;
 
 use crate::{DATAGRAMS, FIELDS, Watch, exchange, port_counters, send_datagrams};
 
-fn push_and_pull(sandbox: &lab::sandbox::Sandbox, peer: &str) -> Result<()> {
+fn push_and_pull(sandbox: &lab::harness::sandbox::Sandbox, peer: &str) -> Result<()> {
     let (connect, listen) = (format!("tcp --connect {peer}:9000"), format!("tcp --listen {peer}:9000"));
     exchange(sandbox, 1001, &format!("{connect} --send 3000000"), &listen)?;
     exchange(sandbox, 1001, &connect, &format!("{listen} --send 3000000"))
@@ -45,7 +45,7 @@ fn an_interface_is_followed_when_it_is_renamed_vanishes_and_appears_again() -> R
     sandbox.sh("host", "ip link set eth0 down; ip address flush eth0; ip link set eth0 name lan0")?;
     rack::address_host(&sandbox, "lan0")?;
     send_datagrams(&sandbox, 1002)?;
-    lab::waiting::pause(std::time::Duration::from_millis(2500))?;
+    lab::harness::waiting::pause(std::time::Duration::from_millis(2500))?;
     sandbox.sh("host", "ip link delete lan0")?;
     sandbox.cable(("host", "eth0"), ("switch", "Ethernet1"))?;
     rack::address_host(&sandbox, "eth0")?;

@@ -13,9 +13,9 @@ mod volume;
 use std::time::Duration;
 
 use anyhow::Result;
-use lab::process::Running;
-use lab::sandbox::Sandbox;
-use lab::waiting::until;
+use lab::harness::process::Running;
+use lab::harness::sandbox::Sandbox;
+use lab::harness::waiting::until;
 use serde_json::Value;
 
 const FIELDS: [&str; 4] = ["rx_bytes", "rx_frames", "tx_bytes", "tx_frames"];
@@ -71,7 +71,7 @@ impl<'a> Watch<'a> {
         let before = quiet(sandbox, ports)?;
         Ok(Self {
             sandbox,
-            top: lab::product::agent(sandbox, "host", "top --json")?.args(options).ready()?,
+            top: lab::harness::product::agent(sandbox, "host", "top --json")?.args(options).ready()?,
             ports,
             before,
         })

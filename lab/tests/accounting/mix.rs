@@ -5,10 +5,10 @@ use std::collections::HashMap;
 use std::fmt::Write;
 
 use anyhow::Result;
-use lab::network::FORWARD;
-use lab::process::Running;
-use lab::rack;
-use lab::sandbox::Sandbox;
+use lab::harness::process::Running;
+use lab::harness::sandbox::Sandbox;
+use lab::netns::network::FORWARD;
+use lab::netns::rack;
 use serde_json::{Value, json};
 
 use crate::Watch;

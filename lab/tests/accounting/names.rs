@@ -3,7 +3,7 @@
 use std::fs;
 
 use anyhow::Result;
-use lab::rack;
+use lab::netns::rack;
 use serde_json::json;
 
 use crate::{DATAGRAMS, Watch, exchange};
@@ -17,7 +17,9 @@ fn scripts_transports_units_jobs_and_pods_are_named_and_arguments_never_are() ->
     let _sink = sandbox.traffic("peer", 0, "far", SINK)?.ready()?;
     let (pod, container, logs) = ("1b2c3d4e-0000-4aaa-8bbb-0123456789ab", "c0".repeat(32), sandbox.folder.join("log"));
     fs::create_dir_all(logs.join(format!("pods/research_train-7f9c_{pod}")))?;
-    let top = lab::product::agent(&sandbox, "host", "top --json --interface eth0")?.seeing(logs, "/var/log").ready()?;
+    let top = lab::harness::product::agent(&sandbox, "host", "top --json --interface eth0")?
+        .seeing(logs, "/var/log")
+        .ready()?;
     let watch = Watch { before: [0; 4], ports: &[], sandbox: &sandbox, top };
 
     let script = sandbox.folder.join("train.pl");
@@ -152,7 +154,7 @@ fn datagrams_still_on_their_way_when_a_container_closes_its_socket_keep_their_ow
     let sandbox = rack::build()?;
     sandbox.add_node("container")?;
     sandbox.cable(("host", "veth0"), ("container", "eth0"))?;
-    sandbox.sh("host", &format!("{}; ip address add 198.18.2.1/24 dev veth0", lab::network::FORWARD))?;
+    sandbox.sh("host", &format!("{}; ip address add 198.18.2.1/24 dev veth0", lab::netns::network::FORWARD))?;
     // The queue holds them until long after the sender has gone.
     let slow = "ip address add 198.18.2.2/24 dev eth0; ip route add default via 198.18.2.1
                 tc qdisc add dev eth0 root tbf rate 1mbit burst 2k limit 200k";

@@ -1,9 +1,9 @@
 //! Several users on one mount of the kernel's NFS server, which has no agent.
 
 use anyhow::Result;
-use lab::nfs::{Mounted, serve};
-use lab::rack;
-use lab::sandbox::Sandbox;
+use lab::harness::sandbox::Sandbox;
+use lab::netns::nfs::{Mounted, serve};
+use lab::netns::rack;
 use serde_json::{Value, json};
 
 use crate::{Seen, Watch};
@@ -87,7 +87,8 @@ fn each_user_of_a_mount_has_their_share_by_either_version_and_the_total_stays() 
     assert_share(&seen, json!({"kind": "kernel", "program": "NFS"}), [4, 0], 66);
     assert!(seen.hook("nfs", "off").contains("no user"));
 
-    let diagnose = lab::product::agent(&sandbox, "host", "diagnose --json --interface eth0 --for 10m")?.ready()?;
+    let diagnose =
+        lab::harness::product::agent(&sandbox, "host", "diagnose --json --interface eth0 --for 10m")?.ready()?;
     mount.run(1001, "dd if=big1 of=/dev/null bs=4k count=50 iflag=direct")?.finish()?;
     let time = serde_json::from_str::<Value>(&diagnose.stop()?)?["mounts"][0].clone();
     assert!(
@@ -103,8 +104,9 @@ fn each_user_of_a_mount_has_their_share_by_either_version_and_the_total_stays() 
 
 impl Watch<'_> {
     fn await_tracing(&self) -> Result<()> {
-        let is_attached = || lab::usage::programs(self.top.pid()).values().filter(|own| own.at_tracepoint).count() == 6;
-        lab::waiting::until("NFS to be traced", || Ok(is_attached().then_some(())))?;
-        lab::waiting::pause(std::time::Duration::from_secs(2))
+        let is_attached =
+            || lab::harness::usage::programs(self.top.pid()).values().filter(|own| own.at_tracepoint).count() == 6;
+        lab::harness::waiting::until("NFS to be traced", || Ok(is_attached().then_some(())))?;
+        lab::harness::waiting::pause(std::time::Duration::from_secs(2))
     }
 }

@@ -1,8 +1,9 @@
 //! More flows, peers and processes than the tables hold.
 
 use anyhow::Result;
-use lab::demo::Moved;
-use lab::{rack, usage};
+use lab::demo::wan::Moved;
+use lab::harness::usage;
+use lab::netns::rack;
 use serde_json::json;
 
 use crate::Watch;

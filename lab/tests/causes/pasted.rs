@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::{Command, Output};
 
-use lab::sandbox::binary;
+use lab::harness::sandbox::binary;
 use serde_json::Value;
 
 use crate::{assert_causes, assert_says, capture, evidence, names};

@@ -5,14 +5,14 @@ use std::fs;
 use std::time::Duration;
 
 use anyhow::Result;
-use lab::product::Server;
-use lab::replay::zombie::{self, STARVED, WALK, leak, stall, with_pods};
-use lab::replay::{Replay, Second};
-use lab::sandbox::Sandbox;
-use lab::waiting::since_epoch;
-use ledger::owner::{Kind, Owner};
-use ledger::time::Time;
-use ledger::vitals::Burst;
+use lab::harness::product::Server;
+use lab::harness::sandbox::Sandbox;
+use lab::harness::waiting::since_epoch;
+use lab::stand_ins::replay::zombie::{self, STARVED, WALK, leak, stall, with_pods};
+use lab::stand_ins::replay::{Replay, Second};
+use ledger::model::host_health::Burst;
+use ledger::model::owner::{Kind, Owner};
+use ledger::model::time::Time;
 use serde_json::{Value, json};
 
 use crate::{assert_causes, assert_says, capture, evidence, names};
@@ -66,7 +66,7 @@ impl<'a> Fleet<'a> {
 
     /// As it is printed, without the date.
     fn printed(&self, arguments: &str) -> Result<String> {
-        let command = self.sandbox.launch(lab::sandbox::binary("reconcile")?).args(arguments).env("TZ", "UTC");
+        let command = self.sandbox.launch(lab::harness::sandbox::binary("reconcile")?).args(arguments).env("TZ", "UTC");
         let text = command.env("RECONCILE_SERVER", &self.server.url).start()?.finish()?;
         assert!(text.lines().all(|line| line.chars().count() <= 100), "{text}");
         let day = |format| self.start.timestamp().strftime(format).to_string();

@@ -5,11 +5,11 @@ use std::io::Write;
 use std::time::Duration;
 
 use anyhow::Result;
-use lab::faults::{self, hog, pin_polling, reader, spare_core, stream};
-use lab::product::{Server, agent};
-use lab::sandbox::{Sandbox, binary};
-use lab::waiting::{pause, since_epoch, until};
-use lab::{network, rack};
+use lab::harness::product::{Server, agent};
+use lab::harness::sandbox::{Sandbox, binary};
+use lab::harness::waiting::{pause, since_epoch, until};
+use lab::netns::faults::{self, hog, pin_polling, reader, spare_core, stream};
+use lab::netns::{network, rack};
 use nix::sys::signal::Signal;
 use serde_json::Value;
 
@@ -53,7 +53,7 @@ fn afterwards(sandbox: &Sandbox, fault: impl FnOnce() -> Result<()>) -> Result<V
 }
 
 /// Datagrams arrive, for a reader that keeps up, for as long as `holder` has the core.
-fn starve(sandbox: &Sandbox, holder: lab::process::Running) -> Result<()> {
+fn starve(sandbox: &Sandbox, holder: lab::harness::process::Running) -> Result<()> {
     let _reader = reader(sandbox, "trainer", "")?;
     // A thread of idle policy still gets a sliver of the core, which on a fast one is enough for 40 Mb/s.
     stream(sandbox, 200)?.finish()?;

@@ -5,10 +5,10 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use anyhow::Result;
-use lab::product::Server;
-use lab::sandbox::{Sandbox, binary};
-use lab::served::Served;
-use lab::waiting::until;
+use lab::harness::product::Server;
+use lab::harness::sandbox::{Sandbox, binary};
+use lab::harness::served::Served;
+use lab::harness::waiting::until;
 use nix::sys::signal::Signal;
 use serde_json::Value;
 
@@ -18,7 +18,7 @@ const SILENCE: &str = r#"{"scope": "all", "end": "END", "by": "somebody else"}"#
 
 /// The status and all of the reply. `headers` are lines, and have the Host unless it is to be localhost.
 fn send(server: &Server, request: &str, headers: &str, body: &str) -> Result<(u16, String)> {
-    let body = body.replace("END", &(lab::waiting::now() + std::time::Duration::from_secs(60)).to_string());
+    let body = body.replace("END", &(lab::harness::waiting::now() + std::time::Duration::from_secs(60)).to_string());
     let host = if headers.contains("Host:") { "" } else { "Host: localhost\n" };
     let head = format!(
         "{request} HTTP/1.1\n{host}{headers}Connection: close\nContent-Type: application/json\nContent-Length: {}\n\n",

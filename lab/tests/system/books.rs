@@ -1,8 +1,8 @@
 use anyhow::Result;
-use lab::demo::{Moved, Site};
-use lab::network::*;
-use lab::product::FILES_UID;
-use lab::sandbox::Sandbox;
+use lab::demo::wan::{Moved, Site};
+use lab::harness::product::FILES_UID;
+use lab::harness::sandbox::Sandbox;
+use lab::netns::network::*;
 use serde_json::{Value, json};
 
 use crate::{assert_within, claimed, during, number, settled};
@@ -93,7 +93,7 @@ fn traffic_between_hosts_without_agents_is_a_gap_of_its_size_and_measured_is_the
         );
         sandbox.sh(switch, &script)?;
     }
-    lab::waiting::pause(std::time::Duration::from_secs(1))?;
+    lab::harness::waiting::pause(std::time::Duration::from_secs(1))?;
     let before = sandbox.counters("ny-sw", "Ethernet49")?;
     let (span, (unseen, half_seen)) = during(|| {
         Ok((

@@ -1,7 +1,7 @@
 //! Public captures of real switches, turned into wire bytes by pygnmi and replayed over gRPC.
 
 use anyhow::Result;
-use lab::sandbox::Sandbox;
+use lab::harness::sandbox::Sandbox;
 use serde_json::{Value, json};
 
 use crate::{assert_refused, captures, port, reconcile};

@@ -4,9 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use lab::process::Running;
-use lab::sandbox::{PREFIX, Sandbox, binary};
-use lab::waiting::until;
+use lab::harness::process::Running;
+use lab::harness::sandbox::{PREFIX, Sandbox, binary};
+use lab::harness::waiting::until;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 

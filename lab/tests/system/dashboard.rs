@@ -1,8 +1,8 @@
 //! The dashboard in Chromium, on a real server with the tour's simulated data. The tests are in `web/tests`.
 
 use anyhow::Result;
-use lab::served::Served;
-use lab::tour::with_tour;
+use lab::demo::tour::with_tour;
+use lab::harness::served::Served;
 
 #[test]
 fn both_incidents_are_walked_in_a_browser() -> Result<()> {

@@ -3,10 +3,10 @@
 use std::fs;
 
 use anyhow::Result;
-use lab::process::Launch;
-use lab::product::Server;
-use lab::sandbox::{Sandbox, binary};
-use lab::waiting::until;
+use lab::harness::process::Launch;
+use lab::harness::product::Server;
+use lab::harness::sandbox::{Sandbox, binary};
+use lab::harness::waiting::until;
 use nix::sys::signal::Signal;
 use serde_json::Value;
 
@@ -148,7 +148,7 @@ fn a_certificate_near_its_end_is_told_of_until_the_server_shows_another() -> Res
     certify(&sandbox, "own")?;
     let shown = server.ask("status")?.split_whitespace().collect::<Vec<_>>().join(" ");
     assert!(shown.contains("TO FIX") && shown.contains("it expires in 10 days; replace it and restart"), "{shown}");
-    let (_, metrics) = lab::http::Request::default().send(&format!("{}/metrics", server.url))?;
+    let (_, metrics) = lab::harness::http::Request::default().send(&format!("{}/metrics", server.url))?;
     let line = metrics.lines().find(|line| line.starts_with("reconcile_certificate_days_left{")).unwrap();
     assert!(line.contains("own.pem\"} 10."), "{line}");
 

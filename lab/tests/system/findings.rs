@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use lab::fleet::curve::Curve;
-use lab::fleet::watching::{Watcher, healthy_week};
-use lab::fleet::{CHI, Fleet, LINE, Loss, NY, Stage, owner};
-use ledger::diagnosis::{CauseKind, Loss as Lost};
-use ledger::findings::life::Action;
+use lab::simulator::curve::Curve;
+use lab::simulator::watching::{Watcher, healthy_week};
+use lab::simulator::{CHI, Fleet, LINE, Loss, NY, Stage, owner};
+use ledger::diagnose::diagnosis::{CauseKind, Loss as Lost};
+use ledger::diagnose::fleet_correlation::{Host, Occurrence};
+use ledger::findings::lifecycle::Action;
 use ledger::findings::policy::Settings;
 use ledger::findings::silence::Silence;
 use ledger::findings::{FindingKind, Paging, Severity, State};
-use ledger::fleet::{Host, Occurrence};
 
 /// An hour in which a mirror takes 30% of the link. Devices: store, gpu, and two filers without agents.
 fn hour() -> Fleet {

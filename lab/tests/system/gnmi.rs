@@ -1,10 +1,10 @@
 //! Our gNMI against pygnmi's, in both roles.
 
 use anyhow::Result;
-use lab::network::start_target;
-use lab::product::Server;
-use lab::sandbox::Sandbox;
-use lab::waiting::until;
+use lab::harness::product::Server;
+use lab::harness::sandbox::Sandbox;
+use lab::harness::waiting::until;
+use lab::netns::network::start_target;
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 use std::path::Path;

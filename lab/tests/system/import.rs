@@ -7,7 +7,7 @@ use anyhow::Result;
 use axum::extract::{Path, Query};
 use axum::http::{HeaderMap, StatusCode};
 use axum::{Json, Router, routing};
-use lab::sandbox::Sandbox;
+use lab::harness::sandbox::Sandbox;
 use serde_json::{Value, json};
 
 use crate::{assert_refused, reconcile};

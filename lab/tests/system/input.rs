@@ -4,8 +4,8 @@ use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 
 use anyhow::Result;
-use lab::product::Server;
-use lab::sandbox::{Sandbox, binary};
+use lab::harness::product::Server;
+use lab::harness::sandbox::{Sandbox, binary};
 use serde_json::Value;
 
 use crate::{assert_refused, pair, reconcile};

@@ -7,10 +7,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use anyhow::Result;
 use gnmi_proto::Notification;
 use gnmi_proto::typed_value::Value::UintVal;
-use lab::product::Server;
-use lab::sandbox::Sandbox;
-use lab::scripted::{Passes, Scripted, notification, text};
-use lab::waiting::until;
+use lab::harness::product::Server;
+use lab::harness::sandbox::Sandbox;
+use lab::harness::waiting::until;
+use lab::stand_ins::scripted::{Passes, Scripted, notification, text};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
@@ -86,7 +86,7 @@ fn a_reload_adds_a_switch_without_touching_the_others_and_a_bad_one_changes_noth
         (&json!(["port state", "speeds", "descriptions", "LAG members"]), 1)
     );
 
-    let (span, ()) = during(|| lab::waiting::pause(std::time::Duration::from_secs(2)))?;
+    let (span, ()) = during(|| lab::harness::waiting::pause(std::time::Duration::from_secs(2)))?;
     let way = until("the queue's drops to be in the answer", || {
         let answer = server.json(&format!("explain ny-sw:et49/1 {span}"))?;
         Ok(answer["directions"]

@@ -3,15 +3,15 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use lab::fleet::feed::copy_in;
-use lab::load::model::{Model, WINDOW, windows};
-use lab::product::Server;
-use lab::sandbox::Sandbox;
-use lab::waiting::{now, until};
-use ledger::books::{Books, Timing};
-use ledger::explain::{Options, explain};
-use ledger::rollup::{self, SLOT};
-use ledger::time::{Span, Time};
+use lab::bench::fleet::model::{Model, WINDOW, windows};
+use lab::harness::product::Server;
+use lab::harness::sandbox::Sandbox;
+use lab::harness::waiting::{now, until};
+use lab::simulator::feed::copy_in;
+use ledger::model::time::{Span, Time};
+use ledger::query::explain::{Options, explain};
+use ledger::samples::books::{Books, Timing};
+use ledger::summary::rollup::{self, SLOT};
 use ledger::topology::history::{History, Version};
 use serde_json::{Value, json};
 

@@ -28,10 +28,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
-use lab::process::Ended;
-use lab::product::Server;
-use lab::sandbox::{Sandbox, binary};
-use lab::waiting::{pause, since_epoch, until};
+use lab::harness::process::Ended;
+use lab::harness::product::Server;
+use lab::harness::sandbox::{Sandbox, binary};
+use lab::harness::waiting::{pause, since_epoch, until};
 use serde_json::Value;
 
 fn number(value: &Value) -> u64 {

@@ -9,10 +9,10 @@ use std::time::Duration;
 use anyhow::Result;
 use gnmi_proto::typed_value::Value::{JsonIetfVal, UintVal};
 use gnmi_proto::{Notification, Path, Update};
-use lab::product::Server;
-use lab::sandbox::Sandbox;
-use lab::scripted::{Passes, Scripted, notification, text};
-use lab::waiting::until;
+use lab::harness::product::Server;
+use lab::harness::sandbox::Sandbox;
+use lab::harness::waiting::until;
+use lab::stand_ins::scripted::{Passes, Scripted, notification, text};
 use serde_json::{Value, json};
 use tonic::transport::{Certificate, Identity, ServerTlsConfig};
 

@@ -5,8 +5,8 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use lab::sandbox::{Sandbox, binary};
-use lab::waiting::until;
+use lab::harness::sandbox::{Sandbox, binary};
+use lab::harness::waiting::until;
 use serde_json::Value;
 
 use crate::{claimed, pair, send_1_242_000_bytes};

@@ -4,12 +4,12 @@ use std::io::{Read, Write};
 use std::time::Duration;
 
 use anyhow::Result;
-use lab::demo::{COPY, FILERS, MIRROR, Site};
-use lab::network::*;
-use lab::pager::Pager;
-use lab::product::Server;
-use lab::sandbox::Sandbox;
-use lab::waiting::{pause, until};
+use lab::demo::wan::{COPY, FILERS, MIRROR, Site};
+use lab::harness::product::Server;
+use lab::harness::sandbox::Sandbox;
+use lab::harness::waiting::{pause, until};
+use lab::netns::network::*;
+use lab::stand_ins::pagerduty::Pager;
 use nix::sys::signal::Signal;
 use ring::hmac;
 use serde_json::{Value, json};
@@ -232,7 +232,7 @@ fn a_gap_that_late_reports_explain_is_retracted() -> Result<()> {
     let server = Server::start(&sandbox, "127.0.0.1:0", &configuration)?;
     // Its agent spools to itself, since the server is not where it looks.
     let socket = sandbox.folder.join("elsewhere.sock");
-    let agent = lab::product::agent(&sandbox, CHI_GPU.name, "run")?
+    let agent = lab::harness::product::agent(&sandbox, CHI_GPU.name, "run")?
         .args("--interface eth0 --name chi-gpu1 --state-dir")
         .arg(sandbox.folder.join("state"));
     std::os::unix::fs::symlink("agents.sock", &socket)?;

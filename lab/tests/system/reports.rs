@@ -1,13 +1,13 @@
 //! The nightly report of a simulated day, from the real server to a real SMTP server.
 
 use anyhow::Result;
-use lab::fleet::curve::Curve;
-use lab::fleet::{CHI, Fleet, LINE, NY, owner};
-use lab::product::Server;
-use lab::sandbox::Sandbox;
-use lab::waiting::{since_epoch, until};
-use ledger::ports::Field;
-use ledger::time::Time;
+use lab::harness::product::Server;
+use lab::harness::sandbox::Sandbox;
+use lab::harness::waiting::{since_epoch, until};
+use lab::simulator::curve::Curve;
+use lab::simulator::{CHI, Fleet, LINE, NY, owner};
+use ledger::model::port_sample::Field;
+use ledger::model::time::Time;
 use serde_json::Value;
 
 use crate::{assert_refused, assert_within, certify, number};
@@ -73,7 +73,7 @@ fn a_days_report_is_made_once_agrees_with_explain_is_mailed_and_is_revised_by_la
     let (report, samples) = (agreed()?, fleet.switch(NY).remove(0).samples);
     let (east, second_run) =
         (&report["links"][0], samples.partition_point(|sample| sample.at < fleet.time(3.0 * HOUR)));
-    let rise = |run: &[ledger::ports::PortSample]| {
+    let rise = |run: &[ledger::model::port_sample::PortSample]| {
         run[run.len() - 1].get(Field::OutOctets).unwrap() - run[0].get(Field::OutOctets).unwrap()
     };
     assert_eq!(number(&east["measured_bytes"]), rise(&samples[..second_run]) + rise(&samples[second_run..]));

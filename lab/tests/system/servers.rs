@@ -4,11 +4,11 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 use anyhow::Result;
-use lab::pager::Pager;
-use lab::process::Running;
-use lab::product::Server;
-use lab::sandbox::Sandbox;
-use lab::waiting::{since_epoch, until};
+use lab::harness::process::Running;
+use lab::harness::product::Server;
+use lab::harness::sandbox::Sandbox;
+use lab::harness::waiting::{since_epoch, until};
+use lab::stand_ins::pagerduty::Pager;
 use nix::sys::signal::Signal;
 
 use crate::psql;
@@ -60,7 +60,8 @@ fn both_take_reports_and_when_the_leader_dies_the_other_closes_windows_and_pages
     // One that hangs loses the lead too, and gives it up when it wakes.
     let one = start(&first)?;
     two.process.signal(Signal::SIGSTOP)?;
-    let taken = until("the lead to pass", || Ok((one.json("status")?["leading"] == true).then(lab::waiting::now)));
+    let taken =
+        until("the lead to pass", || Ok((one.json("status")?["leading"] == true).then(lab::harness::waiting::now)));
     two.process.signal(Signal::SIGCONT)?;
     let looked = format!("SELECT looked_at > '{}'::timestamptz + interval '3 s' FROM watch", taken?);
     until("it to give up", || {

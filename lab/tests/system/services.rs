@@ -4,12 +4,12 @@ use std::fs;
 use std::net::TcpListener;
 
 use anyhow::Result;
-use lab::demo::Site;
-use lab::http::{Request, post_json};
-use lab::network::{CHI_CACHE, CHI_GPU, CHI_NAS, NY_NAS, NY_STORE};
-use lab::product::Server;
-use lab::sandbox::Sandbox;
-use lab::waiting::{now, since_epoch, until};
+use lab::demo::wan::Site;
+use lab::harness::http::{Request, post_json};
+use lab::harness::product::Server;
+use lab::harness::sandbox::Sandbox;
+use lab::harness::waiting::{now, since_epoch, until};
+use lab::netns::network::{CHI_CACHE, CHI_GPU, CHI_NAS, NY_NAS, NY_STORE};
 use serde_json::{Value, json};
 
 use crate::{assert_within, certify, claimed, during, number, settled};
@@ -56,7 +56,7 @@ fn a_mirror_and_a_cache_give_their_users_shares_and_one_that_leaves_traffic_out_
         &str,
         &str,
         &String,
-        lab::network::Host,
+        lab::netns::network::Host,
         &str,
         (&str, &str),
     )| {
@@ -75,10 +75,10 @@ fn a_mirror_and_a_cache_give_their_users_shares_and_one_that_leaves_traffic_out_
         Ok((server.json("status")?["services"][2]["unmapped"].as_u64() > Some(0)).then_some(()))
     })?;
     let (span, ()) = during(|| {
-        running.iter_mut().for_each(lab::process::Running::release);
+        running.iter_mut().for_each(lab::harness::process::Running::release);
         running.iter_mut().try_for_each(|own| own.await_line("done").map(drop))
     })?;
-    lab::waiting::pause(std::time::Duration::from_secs(2))?;
+    lab::harness::waiting::pause(std::time::Duration::from_secs(2))?;
     let way = &settled(server, "ny-chi", &span)?["directions"][0];
     for (service, user, payload) in [
         ("mirror", "u1002", 9),

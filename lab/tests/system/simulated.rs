@@ -1,13 +1,13 @@
 //! A few of the simulator's trials, and a simulated fleet in the real server. `lab verdicts` runs them all.
 
 use anyhow::Result;
-use lab::fleet::trials::{Incident, incident, time_to_flag, trace, verdicts_of_a_day};
-use lab::product::Server;
-use lab::sandbox::Sandbox;
-use lab::waiting::since_epoch;
-use ledger::explain::{Options, explain};
-use ledger::explanation::{Explanation, Verdict};
-use ledger::time::Time;
+use lab::harness::product::Server;
+use lab::harness::sandbox::Sandbox;
+use lab::harness::waiting::since_epoch;
+use lab::simulator::trials::{Incident, incident, time_to_flag, trace, verdicts_of_a_day};
+use ledger::answer::{Explanation, Verdict};
+use ledger::model::time::Time;
+use ledger::query::explain::{Options, explain};
 
 #[test]
 fn a_troubled_day_has_no_false_gap() {

@@ -4,10 +4,10 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::Result;
-use lab::process::{Launch, Running};
-use lab::product::Server;
-use lab::sandbox::{Sandbox, binary};
-use lab::waiting::until;
+use lab::harness::process::{Launch, Running};
+use lab::harness::product::Server;
+use lab::harness::sandbox::{Sandbox, binary};
+use lab::harness::waiting::until;
 use serde_json::{Value, json};
 
 use crate::{assert_refused, captures, claimed, during, pair, port, send_1_242_000_bytes, settled};
@@ -261,7 +261,7 @@ fn a_link_is_discovered_from_a_real_lldpd_keeps_its_books_and_outlives_the_neigh
     until("the neighbour to be gone", || Ok((server.json("status")?["switches"][0]["neighbours"] == 0).then_some(())))?;
     server.await_sources(2)?;
     // The agent holds its counters for 3 s, which makes stair steps of them.
-    let cache = || lab::waiting::pause(std::time::Duration::from_secs(4));
+    let cache = || lab::harness::waiting::pause(std::time::Duration::from_secs(4));
     cache()?;
     let (span, ()) = during(|| send_1_242_000_bytes(&sandbox, 1001).and_then(|()| cache()))?;
     let answer = settled(&server, "a:eth0", &span)?;

@@ -4,9 +4,9 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
 use anyhow::Result;
-use lab::product::Server;
-use lab::sandbox::Sandbox;
-use lab::waiting::{since_epoch, until};
+use lab::harness::product::Server;
+use lab::harness::sandbox::Sandbox;
+use lab::harness::waiting::{since_epoch, until};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use prost::Message;
@@ -108,7 +108,7 @@ fn an_upload_in_format_1_is_understood_and_its_hole_is_shown() -> Result<()> {
         proto::UploadRequest::decode(&include_bytes!("../../../fixtures/format-1/upload-request.bin")[..])?;
     // Only its times are moved, since a server takes nothing older than its retention.
     let (mut report, start): (proto::HostReport, _) =
-        (wire::unpack(&request.reports[0])?, lab::waiting::now().nanos() - 60_000_000_000);
+        (wire::unpack(&request.reports[0])?, lab::harness::waiting::now().nanos() - 60_000_000_000);
     let hole = &mut request.status.as_mut().unwrap().holes[0];
     (report.start, hole.start, hole.end) = (start, start - (hole.end - hole.start), start);
     request.reports[0] = wire::pack(&report);
@@ -149,7 +149,8 @@ fn a_host_that_floods_and_a_crowd_of_questions_are_refused_and_nothing_breaks() 
     holder = holder.args("-c").arg("BEGIN; LOCK long_reports; DO 'BEGIN RAISE NOTICE ''locked''; END'").args("-f -");
     let mut holder = holder.start()?;
     holder.await_line("locked")?;
-    let ask = || sandbox.launch(lab::sandbox::binary("reconcile")?).args("links --server").arg(&server.url).start();
+    let ask =
+        || sandbox.launch(lab::harness::sandbox::binary("reconcile")?).args("links --server").arg(&server.url).start();
     let mut asking = (0..5).map(|_| ask()).collect::<Result<Vec<_>>>()?;
     until("one to be refused", || {
         Ok(asking.iter().any(|one| one.log().contains("busy with other questions")).then_some(()))

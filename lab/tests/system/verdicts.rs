@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use lab::demo::{COPY, MIRROR, Site};
-use lab::network::*;
-use lab::process::Running;
-use lab::product::FILES_UID;
-use lab::sandbox::Sandbox;
-use lab::waiting::{pause, until};
+use lab::demo::wan::{COPY, MIRROR, Site};
+use lab::harness::process::Running;
+use lab::harness::product::FILES_UID;
+use lab::harness::sandbox::Sandbox;
+use lab::harness::waiting::{pause, until};
+use lab::netns::network::*;
 use serde_json::{Value, json};
 
 use crate::{assert_refused, assert_within, claimed, during, number, settled};

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{FindingKind, Part, Severity, Sighting, Subject, Watch, silence};
-use crate::books::Books;
-use crate::diagnosis::{CauseKind, Loss};
-use crate::fleet::{self, Host, Occurrence};
-use crate::text::{count, fit};
-use crate::time::Span;
+use crate::diagnose::diagnosis::{CauseKind, Loss};
+use crate::diagnose::fleet_correlation::{self, Host, Occurrence};
+use crate::model::text::{count, fit};
+use crate::model::time::Span;
+use crate::samples::books::Books;
 
 /// Each sighting with the host that shows it best. `hosts` are all that reported, with their latest causes.
 pub fn sightings(books: &Books, hosts: &[Host], watch: &Watch) -> Vec<(Sighting, String, Span)> {
@@ -38,7 +38,7 @@ pub fn sightings(books: &Books, hosts: &[Host], watch: &Watch) -> Vec<(Sighting,
         let earlier = watch.live(&subject).into_iter().flat_map(|finding| &finding.hosts);
         let names: BTreeSet<&String> = all.iter().map(|(host, _)| &host.name).chain(earlier).collect();
         let who = if names.len() == 1 { fit(&worst.name, 32) } else { count(names.len(), "host") };
-        let shared = fleet::telling_fact(hosts, subject.cause)
+        let shared = fleet_correlation::telling_fact(hosts, subject.cause)
             .map(|(key, value)| format!("; all have {} {}", fit(&key, 16), fit(&value, 40)));
         let reason = root.summary.split(", so ").next().unwrap_or_default();
         let why = format!("{}{}", fit(reason, 110), shared.unwrap_or_default());
@@ -55,7 +55,11 @@ pub fn sightings(books: &Books, hosts: &[Host], watch: &Watch) -> Vec<(Sighting,
             ..Sighting::default()
         };
         let span = Span::new(root.start.min(harm.start), harm.end.min(watch.now));
-        Some((sighting, worst.name.clone(), Span::new(span.start.max(span.end - crate::explain::HISTORY), span.end)))
+        Some((
+            sighting,
+            worst.name.clone(),
+            Span::new(span.start.max(span.end - crate::query::explain::HISTORY), span.end),
+        ))
     };
     by_subject.into_iter().filter_map(sighting).collect()
 }

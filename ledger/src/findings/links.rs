@@ -2,11 +2,12 @@
 
 use super::silence::{self, Silence};
 use super::{FindingKind, Part, Severity, Sighting, Subject, Watch};
-use crate::explanation::{ClaimRow, Condition, Confidence, Direction, Explanation, LinkKind, Side, Verdict};
-use crate::text::{self, count, fit, percent};
-use crate::time::Span;
+use crate::answer::{ClaimRow, Condition, Confidence, Direction, Explanation, Side, Verdict};
+use crate::model::text::{self, count, fit, percent};
+use crate::model::time::Span;
+use crate::model::traffic::Rate;
+use crate::topology::LinkKind;
 use crate::topology::{Bundle, Topology};
-use crate::traffic::Rate;
 
 /// "u1001 rsync job 884213 (new)".
 fn owner(row: &ClaimRow) -> String {

@@ -1,16 +1,16 @@
 //! Findings: each real problem once, with a life of its own, and the decision to tell people of it.
 //!
-//! Every few seconds the latest books are turned into [`Sighting`]s, by [`links`], [`hosts`], [`services`] and [`blind`]. [`life`]
+//! Every few seconds the latest books are turned into [`Sighting`]s, by [`links`], [`hosts`], [`services`] and [`no_data`]. [`lifecycle`]
 //! folds those into the findings, and says what is to be sent.
 
-pub mod blind;
+pub mod evaluate;
 pub mod hosts;
-pub mod life;
+pub mod lifecycle;
 pub mod links;
+pub mod no_data;
 pub mod policy;
 pub mod services;
 pub mod silence;
-pub mod survey;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -18,12 +18,12 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::books::{Books, Timing};
-use crate::diagnosis::{CauseKind, Diagnosis};
-use crate::explanation::Explanation;
-use crate::spells::Spells;
-use crate::text;
-use crate::time::{Span, Time};
+use crate::answer::Explanation;
+use crate::diagnose::diagnosis::{CauseKind, Diagnosis};
+use crate::model::intervals::Intervals;
+use crate::model::text;
+use crate::model::time::{Span, Time};
+use crate::samples::books::{Books, Timing};
 use crate::topology::Topology;
 use policy::{Policy, Rules};
 use silence::Silence;
@@ -200,7 +200,7 @@ pub struct Finding {
     pub hosts: BTreeSet<String>,
     pub switches: BTreeSet<String>,
     /// When it held.
-    pub spells: Spells,
+    pub spells: Intervals,
     pub timeline: Vec<Happening>,
     #[serde(skip)]
     pub memory: Memory,
@@ -214,7 +214,7 @@ pub struct Memory {
     headline: [String; 2],
     /// When it was last grave enough to page for, and the times when it was and nothing muted it.
     grave_until: Option<Time>,
-    pressing: Spells,
+    pressing: Intervals,
     /// From the first to the last event that pages without having to last.
     sudden: Option<Span>,
     /// When the data last could not say whether it held.

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use super::{FindingKind, Part, Sighting, Subject, Watch, silence};
-use crate::books::Books;
-use crate::measure::share_within;
-use crate::services::Reckoning;
-use crate::text::{fit, percent, rate, some_of};
-use crate::time::Span;
-use crate::traffic::{Rate, total};
+use crate::measure::link::share_within;
+use crate::model::text::{fit, percent, rate, some_of};
+use crate::model::time::Span;
+use crate::model::traffic::{Rate, total};
+use crate::samples::books::Books;
+use crate::samples::books::Reckoning;
 
 /// A difference below a tenth, or below this, may be headers, handshakes and timing.
 const LEAST: Rate = Rate(100_000);
@@ -18,7 +18,7 @@ fn compare(own: &Reckoning, look: Span) -> Option<(Span, [u64; 2])> {
     let within = own.reported.iter().map(|(span, _)| *span).filter(|span| look.contains(span.end));
     let span = within
         .reduce(Span::hull)
-        .map(|span| Span::new(span.start.max(look.start - crate::books::MAX_WINDOW), span.end))?;
+        .map(|span| Span::new(span.start.max(look.start - crate::samples::books::MAX_WINDOW), span.end))?;
     let sums =
         [&own.kernel, &own.reported].map(|all| total(all.iter().map(|&(own, bytes)| share_within(span, own, bytes))));
     let least = (sums[0].max(sums[1]) / 10).max(LEAST.bytes_in(span.duration()));
@@ -35,7 +35,8 @@ pub fn sightings(books: &Books, watch: &Watch) -> Vec<Sighting> {
         // Where the agent missed a window, or has yet to report it, the kernel's figure is short.
         let Some(watched) = books.roster.get(host).and_then(|known| known.reported.overlap(look)) else { continue };
         let is_whole = |span: &Span| {
-            watched.start <= span.start.max(look.start) && crate::attendance::absences(books, host, *span).is_empty()
+            watched.start <= span.start.max(look.start)
+                && crate::samples::missing_reports::absences(books, host, *span).is_empty()
         };
         let found = compare(own, Span::new(look.start, watched.end)).filter(|(span, _)| is_whole(span));
         by_service.entry(service).or_default().extend(found.map(|(span, sums)| (host, *received, span, sums)));

@@ -3,8 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::books::Books;
-use crate::time::{Span, Time};
+use crate::model::time::{Span, Time};
+use crate::samples::books::Books;
 use crate::topology::{Bundle, End, Port, Topology};
 
 pub const EVERYTHING: &str = "all";

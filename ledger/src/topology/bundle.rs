@@ -1,7 +1,9 @@
 //! Parallel links. Nothing says which of them a flow takes, so their books are kept together.
 
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
 use super::{End, Link, Port, PortRole, Topology};
-use crate::explanation::LinkKind;
 
 /// One or more links, each turned so that its first end is on the same side.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -127,4 +129,15 @@ impl Topology {
             }),
         }
     }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum LinkKind {
+    /// Between two sites.
+    Wan,
+    Host,
+    #[default]
+    #[serde(other)]
+    Other,
 }

@@ -6,12 +6,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::discovery::{self, Cable};
 use super::{Bundle, Entry, Port, Topology};
-use crate::explanation::Change;
-use crate::time::{Span, Time};
+use crate::model::time::{Span, Time};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Dated {
@@ -162,4 +162,10 @@ impl History {
         }
         changes
     }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Change {
+    pub at: Time,
+    pub what: String,
 }

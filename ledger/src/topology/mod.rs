@@ -3,21 +3,23 @@
 mod bundle;
 pub mod discovery;
 pub mod history;
+pub mod routes;
+mod service;
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::net::IpAddr;
 
-pub use bundle::Bundle;
+pub use bundle::{Bundle, LinkKind};
 use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::peers::Prefixes;
-use crate::port_names;
-use crate::ports::Habits;
-use crate::services::Service;
-use crate::traffic::Rate;
+pub use self::service::Service;
+use crate::model::port_names;
+use crate::model::port_sample::Habits;
+use crate::model::prefixes::Prefixes;
+use crate::model::traffic::Rate;
 
 /// A switch's port or a host's interface.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -249,7 +251,7 @@ impl Topology {
     }
 
     /// Whether these bytes are a service's, or a share of those.
-    pub fn is_a_services(&self, owner: &crate::owner::Owner) -> bool {
+    pub fn is_a_services(&self, owner: &crate::model::owner::Owner) -> bool {
         !self.services.is_empty() && (owner.is_served() || self.services.iter().any(|service| service.is(owner)))
     }
 

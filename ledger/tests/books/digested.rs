@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use ledger::books::Books;
-use ledger::digest::sieve::Sieve;
-use ledger::digest::{Digested, minutes};
-use ledger::explain::{Options, explain};
-use ledger::explanation::{Direction, Explanation, Verdict};
+use ledger::answer::{Direction, Explanation, Verdict};
+use ledger::query::explain::{Options, explain};
+use ledger::samples::books::Books;
+use ledger::summary::digest::sieve::Sieve;
+use ledger::summary::digest::{Digested, minutes};
 use ledger::topology::{Port, Topology};
 use serde_json::{Value, json};
 
@@ -79,7 +79,7 @@ fn a_peer_whose_address_of_another_site_comes_late_is_still_seen_to_cross() {
     let mut network = Network::new(push((NY, 0), (CHI, 0), 1001, 50 * MB));
     network.links.push(link("ny0", "ny-sw:0", "ny0:eth0"));
     let (moved, mut samples) = (address((NY, 9)), network.samples());
-    edit_claims(&mut samples, "ny0", |claim| claim.peer = ledger::report::Peer::Address(moved));
+    edit_claims(&mut samples, "ny0", |claim| claim.peer = ledger::model::host_sample::Peer::Address(moved));
     // The roster has the addresses of the first report.
     edit_host(&mut samples, "chi0", |report| {
         report.interfaces[0].addresses.extend((report.sequence > 5).then_some(moved));

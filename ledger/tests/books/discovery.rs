@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use ledger::books::{Books, KnownInterface, Timing};
-use ledger::ports::{Field, Habits, Labels, Neighbour, PortSample, PortSamples, SwitchReport};
-use ledger::time::{Span, Time};
+use ledger::model::host_sample::KnownInterface;
+use ledger::model::port_sample::{Field, Habits, Labels, Neighbour, PortSample, PortSamples, SwitchReport};
+use ledger::model::time::{Span, Time};
+use ledger::samples::books::{Books, Timing};
 use ledger::topology::discovery::{Agents, Heard, Outlets, without_members};
 use ledger::topology::history::{Dated, History, Version};
 use ledger::topology::{End, Entry, Link, Port, Switch};
@@ -182,9 +183,13 @@ fn samples_reach_a_link_under_any_spelling_and_count_once_towards_coverage() {
         books.add_switch("ny", SwitchReport { span: Span::new(sample.at, sample.at), ports: ports.map(port).into() });
     }
     let span = Span::new(Time::from_secs(20), Time::from_secs(80));
-    let answer =
-        ledger::explain::explain(&books, &topology.find_bundle("ny:Ethernet49/1").unwrap(), span, &Default::default());
+    let answer = ledger::query::explain::explain(
+        &books,
+        &topology.find_bundle("ny:Ethernet49/1").unwrap(),
+        span,
+        &Default::default(),
+    );
     assert_eq!(answer.directions.iter().filter_map(|way| way.measured_bytes).max(), Some(60_000));
-    let coverage = ledger::coverage::coverage(&books, span);
+    let coverage = ledger::query::coverage::coverage(&books, span);
     assert_eq!((coverage.ports, coverage.bytes), (1, 60_000));
 }

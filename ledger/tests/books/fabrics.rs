@@ -1,12 +1,12 @@
 //! Bundles, routes, translation, encapsulation, loss on the way, and the roles of ports.
 
-use ledger::coverage::coverage;
-use ledger::explanation::{Condition, Confidence, Direction, Side, Verdict};
-use ledger::owner::Kind;
-use ledger::ports::{Field, PortSample};
-use ledger::report::Peer;
+use ledger::answer::{Condition, Confidence, Direction, Side, Verdict};
+use ledger::model::host_sample::Peer;
+use ledger::model::owner::Kind;
+use ledger::model::port_sample::{Field, PortSample};
+use ledger::model::traffic::Framing;
+use ledger::query::coverage::coverage;
 use ledger::topology::{End, Entry, Link, PortRole, Route};
-use ledger::traffic::Framing;
 
 use crate::network::*;
 

@@ -1,11 +1,11 @@
 //! Who was squeezed, what is new, how rows are grouped, and what is said of one owner.
 
-use ledger::explain::Options;
-use ledger::explanation::{Baseline, Direction};
-use ledger::grouping::Grouping;
-use ledger::traffic::Fare;
-use ledger::usual::Past;
-use ledger::who::who;
+use ledger::answer::Grouping;
+use ledger::answer::{Baseline, Direction};
+use ledger::model::traffic::Fare;
+use ledger::query::baseline::Past;
+use ledger::query::explain::Options;
+use ledger::query::owner_usage::who;
 
 use crate::network::*;
 

@@ -1,6 +1,6 @@
 //! Last week is explained with last week's cabling.
 
-use ledger::time::{Span, Time};
+use ledger::model::time::{Span, Time};
 use ledger::topology::history::{Dated, History, Version};
 use ledger::topology::{Entry, Link, Port};
 

@@ -4,17 +4,19 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use ledger::books::{Books, Enrolment, KnownInterface, Timing};
-use ledger::explain::{Options, explain};
-use ledger::explanation::{Direction, Explanation, LinkKind};
-use ledger::fold::Owners;
-use ledger::owner::{Kind, Owner, Role};
-use ledger::peers::PeerMap;
-use ledger::ports::{Field, Habits, PortSample, PortSamples, SwitchReport};
-use ledger::report::{Claim, HostReport, InterfaceReport, Peer};
-use ledger::time::{Span, Time};
+use ledger::answer::{Direction, Explanation};
+use ledger::collect::cardinality::Owners;
+use ledger::model::host_sample::KnownInterface;
+use ledger::model::host_sample::{Claim, HostReport, InterfaceReport, Peer};
+use ledger::model::owner::{Kind, Owner, Role};
+use ledger::model::port_sample::{Field, Habits, PortSample, PortSamples, SwitchReport};
+use ledger::model::prefixes::PeerMap;
+use ledger::model::time::{Span, Time};
+use ledger::model::traffic::{Rate, Traffic};
+use ledger::query::explain::{Options, explain};
+use ledger::samples::books::{Books, Enrolment, Timing};
+use ledger::topology::LinkKind;
 use ledger::topology::{End, Entry, Link, Port, PortRole, PortUse, Switch, Topology};
-use ledger::traffic::{Rate, Traffic};
 
 use crate::digested;
 

@@ -1,12 +1,12 @@
 use std::time::Duration;
 
-use ledger::explanation::Verdict;
-use ledger::fold::{MAX_CLAIMS, Owners, fold};
-use ledger::owner::{Kind, Owner, Role};
-use ledger::peers::PeerMap;
-use ledger::report::{Claim, Peer};
-use ledger::time::{Span, Time};
-use ledger::traffic::{Traffic, apportion};
+use ledger::answer::Verdict;
+use ledger::collect::cardinality::{MAX_CLAIMS, Owners, fold};
+use ledger::model::host_sample::{Claim, Peer};
+use ledger::model::owner::{Kind, Owner, Role};
+use ledger::model::prefixes::PeerMap;
+use ledger::model::time::{Span, Time};
+use ledger::model::traffic::{Traffic, apportion};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::subsequence;
@@ -85,7 +85,7 @@ proptest! {
 
     #[test]
     fn shares_add_up_and_none_exceeds_its_weight(weights in vec(0..u64::MAX / 64, 1..20), part in 0..=1000u64) {
-        let amount = ledger::traffic::scale(weights.iter().sum(), part, 1000);
+        let amount = ledger::model::traffic::scale(weights.iter().sum(), part, 1000);
         let shares = apportion(amount, &weights);
         prop_assert_eq!(shares.iter().sum::<u64>(), amount);
         prop_assert!(shares.iter().zip(&weights).all(|(share, weight)| share <= weight));
@@ -94,7 +94,7 @@ proptest! {
     #[test]
     fn folding_bounds_a_report_and_keeps_every_byte(count in 0..5000u32, users in 1..400u32, prefixes in 0..200u8) {
         let sites = (0..prefixes).map(|n| (format!("198.18.{n}.0/24").parse().unwrap(), format!("site{n}")));
-        let map = PeerMap { prefixes: ledger::peers::Prefixes::new(sites), ..PeerMap::default() };
+        let map = PeerMap { prefixes: ledger::model::prefixes::Prefixes::new(sites), ..PeerMap::default() };
         let mut owners = Owners::default();
         let claim = |n: u32| Claim { fare: Default::default(),
             owner: owners.intern(&Owner { uid: Some(n % users), program: Some(n.to_string()), ..Owner::of_kind(Kind::Process) }),

@@ -2,19 +2,20 @@
 
 use std::collections::BTreeMap;
 
-use ledger::books::Books;
-use ledger::explain::{Options, explain};
-use ledger::explanation::Direction;
-use ledger::fold::Owners;
-use ledger::grouping::Grouping;
-use ledger::nfs::{Account, Calls};
-use ledger::owner::{Kind, NFS, Owner, Role};
-use ledger::services::{Batch, Labels, Point, Service};
-use ledger::shares::{Segments, divide};
-use ledger::sorting::{Count, Ends};
-use ledger::time::{Span, Time};
+use ledger::answer::Direction;
+use ledger::answer::Grouping;
+use ledger::attribute::services::{Batch, Labels, Point};
+use ledger::collect::cardinality::Owners;
+use ledger::collect::classify::{Count, Ends};
+use ledger::collect::nfs::{Account, Calls};
+use ledger::model::owner::{Kind, NFS, Owner, Role};
+use ledger::model::pro_rata::{Segments, divide};
+use ledger::model::time::{Span, Time};
+use ledger::model::traffic::Traffic;
+use ledger::query::explain::{Options, explain};
+use ledger::samples::books::Books;
+use ledger::topology::Service;
 use ledger::topology::{Entry, Topology};
-use ledger::traffic::Traffic;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -90,7 +91,7 @@ fn divided(batches: Vec<Batch>, by: Option<Grouping>, edit: impl Fn(&mut Network
 fn shares(batches: Vec<Batch>) -> Vec<(String, u64)> {
     let way = divided(batches, None, |_| ());
     assert_eq!(way.claimed_bytes, divided(Vec::new(), None, |_| ()).claimed_bytes);
-    let share = |row: &ledger::explanation::ClaimRow| {
+    let share = |row: &ledger::answer::ClaimRow| {
         (
             row.owner.user.clone().filter(|_| row.owner.through.is_some()).unwrap_or_default(),
             (row.bytes * 100 + 50_000_000) / way.claimed_bytes.unwrap(),
@@ -190,7 +191,9 @@ fn nfs_window(sums: &mut Sums, sockets: &[(u32, u8, u64)], calls: Vec<(u32, Opti
         let owner = Owner { uid: Some(uid), dataset: export.map(String::from), ..Owner::of_kind(Kind::Process) };
         Calls { owner: Some(owner), server: address((NY, 0)), account }
     };
-    ledger::nfs::divide(&mut counts, &mut owners, &mut calls.into_iter().map(one).collect::<Vec<_>>(), |_| None);
+    ledger::collect::nfs::divide(&mut counts, &mut owners, &mut calls.into_iter().map(one).collect::<Vec<_>>(), |_| {
+        None
+    });
     for count in counts.values().flatten() {
         let owner = &owners.list()[count.owner.unwrap()];
         *sums.entry((owner.uid, owner.dataset.clone())).or_insert(0) += count.rx.bytes;

@@ -1,11 +1,11 @@
 //! JSON that a server has stored, of simulated data, opens with nothing lost.
 
-use ledger::daybook::Report;
+use ledger::daily_report::Report;
 use ledger::findings::silence::Silence;
 use ledger::findings::{Evidence, Finding, Memory};
-use ledger::rollup::Rollup;
-use ledger::rollup::tally::Tally;
-use ledger::who::presence::Presence;
+use ledger::query::owner_usage::presence::Presence;
+use ledger::summary::rollup::Rollup;
+use ledger::summary::rollup::tally::Tally;
 use serde_json::Value;
 
 /// Fields may have been added since.

@@ -1,12 +1,12 @@
 use std::time::Duration;
 
-use ledger::explanation::{Condition, Verdict};
-use ledger::incident::incident_around;
-use ledger::owner::Kind;
-use ledger::ports::Field;
-use ledger::report::Peer;
-use ledger::time::Time;
-use ledger::traffic::Framing;
+use ledger::answer::{Condition, Verdict};
+use ledger::model::host_sample::Peer;
+use ledger::model::owner::Kind;
+use ledger::model::port_sample::Field;
+use ledger::model::time::Time;
+use ledger::model::traffic::Framing;
+use ledger::query::incident::incident_around;
 
 use crate::network::*;
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use ledger::text::{count, number};
+use ledger::model::text::{count, number};
 
 use super::Mistake;
 use super::dump::Dump;

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use ledger::time::Time;
+use ledger::model::time::Time;
 use regex_lite::{Captures, Regex};
 
 use super::tidy;

@@ -8,11 +8,11 @@ mod tidy;
 use std::collections::HashMap;
 use std::time::Duration;
 
-use ledger::causes::Case;
-use ledger::diagnosis::Basis;
-use ledger::text::{count, fit, some_of};
-use ledger::time::{Span, Time};
-use ledger::vitals::{Event, Nic, Source, Vitals, nic};
+use ledger::diagnose::rules::Case;
+use ledger::model::host_health::fault::Basis;
+use ledger::model::host_health::{Event, Nic, Source, Vitals, nic};
+use ledger::model::text::{count, fit, some_of};
+use ledger::model::time::{Span, Time};
 
 use crate::drivers::TABLE;
 use crate::kernel_log::Found;

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use ledger::time::{Span, Time};
-use ledger::vitals::strain::Ticks;
-use ledger::vitals::{Rise, Signal, Source, Strain, Vitals};
+use ledger::model::host_health::strain::Ticks;
+use ledger::model::host_health::{Rise, Signal, Source, Strain, Vitals};
+use ledger::model::time::{Span, Time};
 
 use super::Tick;
 use super::files::{Held, Root};

@@ -1,6 +1,6 @@
 //! What is asked of the kernel about a device. It is behind a trait so that a recording can answer instead.
 
-use ledger::traffic::Rate;
+use ledger::model::traffic::Rate;
 use netlink_packet_route::RouteNetlinkMessage;
 use netlink_packet_route::link::{LinkAttribute, LinkExtentMask, LinkMessage, Stats64};
 use netlink_packet_route::tc::{TcAttribute, TcHandle, TcMessage};

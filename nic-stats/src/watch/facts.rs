@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use ledger::vitals::Facts;
+use ledger::model::host_health::Facts;
 
 use super::Watched;
 use super::files::Root;

@@ -1,7 +1,7 @@
 //! Which core serves which queue.
 
-use ledger::time::Time;
-use ledger::vitals::Serving;
+use ledger::model::host_health::Serving;
+use ledger::model::time::Time;
 
 use super::files::Root;
 use super::{Every, Watched};

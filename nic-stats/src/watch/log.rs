@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{ErrorKind, Read, Seek, SeekFrom};
 use std::os::unix::fs::OpenOptionsExt;
 
-use ledger::vitals::{Event, Source, Vitals};
+use ledger::model::host_health::{Event, Source, Vitals};
 
 use super::Tick;
 use super::files::Root;

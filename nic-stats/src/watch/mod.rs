@@ -24,10 +24,10 @@ mod zombies;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use ledger::owner::Owner;
-use ledger::time::{Span, Time};
-use ledger::vitals::Burst;
-use ledger::vitals::journal::Journal;
+use ledger::model::host_health::Burst;
+use ledger::model::host_health::journal::Journal;
+use ledger::model::owner::Owner;
+use ledger::model::time::{Span, Time};
 
 use crate::ethtool::Driver;
 use files::Root;

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
-use ledger::causes::may_matter;
-use ledger::time::Time;
-use ledger::traffic::Rate;
-use ledger::vitals::journal::Journal;
-use ledger::vitals::nic::Meter;
-use ledger::vitals::{Nic, Signal, Source, Vitals};
+use ledger::model::host_health::fault::may_matter;
+use ledger::model::host_health::journal::Journal;
+use ledger::model::host_health::nic::Meter;
+use ledger::model::host_health::{Nic, Signal, Source, Vitals};
+use ledger::model::time::Time;
+use ledger::model::traffic::Rate;
 
 use super::devices::{Devices, LinkStatistics};
 use super::files::Root;

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use ledger::time::Span;
-use ledger::vitals::Nic;
-use ledger::vitals::strain::{LONG_WAIT, SATURATED, Ticks, polls};
+use ledger::model::host_health::Nic;
+use ledger::model::host_health::strain::{LONG_WAIT, SATURATED, Ticks, polls};
+use ledger::model::time::Span;
 
 use super::files::{Held, Root, Stat};
 use super::{Every, Watched};

@@ -4,10 +4,10 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Mutex;
 use std::time::Duration;
 
-use ledger::owner::Owner;
-use ledger::time::Time;
-use ledger::vitals::journal::{Journal, MEMORY};
-use ledger::vitals::{Profile, Source, Vitals};
+use ledger::model::host_health::journal::{Journal, MEMORY};
+use ledger::model::host_health::{Profile, Source, Vitals};
+use ledger::model::owner::Owner;
+use ledger::model::time::Time;
 
 use super::files::Root;
 use super::stacks::{Sample, Stacks};

@@ -8,9 +8,9 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use ledger::owner::Owner;
-use ledger::time::{Span, Time};
-use ledger::vitals::{Rise, Signal, SocketDrops, Source, Vitals};
+use ledger::model::host_health::{Rise, Signal, SocketDrops, Source, Vitals};
+use ledger::model::owner::Owner;
+use ledger::model::time::{Span, Time};
 
 use super::cgroups::{self, Mounts, Trees};
 use super::files::{self, Held, Root, Stat};

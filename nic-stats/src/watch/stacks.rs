@@ -1,6 +1,6 @@
 //! Samples what each core is running, by the kernel's own profiler. It needs no BPF and no hardware counter.
 
-use ledger::time::Time;
+use ledger::model::time::Time;
 use perf_event::data::Record;
 use perf_event::events::Software;
 use perf_event::{Builder, Clock, SampleFlag, Sampler};

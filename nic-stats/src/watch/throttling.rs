@@ -5,8 +5,8 @@
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
-use ledger::time::{Span, Time};
-use ledger::vitals::{Permille, SocketDrops, Source, Throttle, Vitals};
+use ledger::model::host_health::{Permille, SocketDrops, Source, Throttle, Vitals};
+use ledger::model::time::{Span, Time};
 
 use super::cgroups::{Hierarchy, Mounts, Trees};
 use super::files::{field, read};
@@ -26,7 +26,7 @@ fn quota(folder: &Path, is_v2: bool) -> Option<Permille> {
     } else {
         (number(&read(folder.join("cpu.cfs_quota_us"))?)?, number(&read(folder.join("cpu.cfs_period_us"))?)?)
     };
-    Permille::try_from(ledger::traffic::scale(1000, quota, period)).ok()
+    Permille::try_from(ledger::model::traffic::scale(1000, quota, period)).ok()
 }
 
 impl Throttling {

@@ -4,9 +4,9 @@ use std::collections::{HashMap, VecDeque};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use ledger::owner::Owner;
-use ledger::time::{Span, Time};
-use ledger::vitals::{Cgroups, Maker, Source, Vitals};
+use ledger::model::host_health::{Cgroups, Maker, Source, Vitals};
+use ledger::model::owner::Owner;
+use ledger::model::time::{Span, Time};
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
 
 use super::Namer;

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use ledger::explain::AROUND;
-use ledger::text;
-use ledger::time::{Span, Time};
+use ledger::model::text;
+use ledger::model::time::{Span, Time};
+use ledger::query::explain::AROUND;
 
 use super::Refusal;
 

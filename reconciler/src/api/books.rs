@@ -4,22 +4,24 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::http::StatusCode;
-use ledger::books::Books;
-use ledger::explain::{self, AROUND, Explainer, HISTORY, Options};
-use ledger::explanation::{Change, Explanation, LinkKind};
-use ledger::grouping::Grouping;
-use ledger::incident::incident_around;
-use ledger::text;
-use ledger::time::{Span, Time};
+use ledger::answer::Explanation;
+use ledger::answer::Grouping;
+use ledger::model::text;
+use ledger::model::time::{Span, Time};
+use ledger::query::baseline::Past;
+use ledger::query::explain::{self, AROUND, Explainer, HISTORY, Options};
+use ledger::query::incident::incident_around;
+use ledger::samples::books::Books;
+use ledger::topology::LinkKind;
+use ledger::topology::history::Change;
 use ledger::topology::{Bundle, End, Link, Port, Topology};
-use ledger::usual::Past;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use terminal::now;
 
 use super::{Api, Refusal, asked};
-use crate::serve::digests::PATIENCE;
-use crate::serve::reading::{Reading, at_an_end, involved};
+use crate::query::digests::PATIENCE;
+use crate::query::samples::{Reading, at_an_end, involved};
 use crate::store::{Source, TooMuch, Which};
 
 /// How far each way from an instant an incident is followed.

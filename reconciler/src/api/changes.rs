@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use ledger::explanation::Change;
 use ledger::findings::Happening;
-use ledger::text::rate;
-use ledger::time::{Span, Time};
+use ledger::model::text::rate;
+use ledger::model::time::{Span, Time};
+use ledger::topology::history::Change;
 use ledger::topology::{Entry, Link, PortUse, Route, Switch};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -61,7 +61,7 @@ fn settings(entry: Entry) -> Vec<String> {
         Entry::Stretched { sites, .. } => vec![("sites", list(sites))],
         Entry::Switch(_, Switch { site, habits }) => vec![
             ("site", site),
-            ("counters' age", ledger::text::duration(habits.cache_age)),
+            ("counters' age", ledger::model::text::duration(habits.cache_age)),
             ("framing", habits.framing.per_frame.to_string()),
         ],
         Entry::Link(Link { ends, capacity, framing, encapsulation, bundle, circuit, .. }) => vec![
@@ -78,7 +78,7 @@ fn settings(entry: Entry) -> Vec<String> {
             ("addresses", list(addresses)),
             ("team", list(team)),
         ],
-        Entry::Service(ledger::services::Service { uid, program, unit, site, .. }) => {
+        Entry::Service(ledger::topology::Service { uid, program, unit, site, .. }) => {
             vec![("uid", list(uid)), ("program", list(program)), ("unit", list(unit)), ("site", list(site))]
         }
         Entry::Route(Route { links, .. }) => vec![("links", list(links))],

@@ -9,11 +9,11 @@ use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
-use ledger::owner::Role;
-use ledger::ports::{Field, PortSample};
-use ledger::report::{HostReport, Peer};
-use ledger::rollup::SLOT;
-use ledger::time::{Span, Time};
+use ledger::model::host_sample::{HostReport, Peer};
+use ledger::model::owner::Role;
+use ledger::model::port_sample::{Field, PortSample};
+use ledger::model::time::{Span, Time};
+use ledger::summary::rollup::SLOT;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -21,7 +21,7 @@ use tokio::sync::{Semaphore, mpsc};
 use tokio_stream::wrappers::ReceiverStream;
 
 use super::{Api, Refusal, asked};
-use crate::show::report::sheet::name as inert;
+use crate::render::report::sheet::name as inert;
 use crate::store::{Packed, Reach, Source, put_in_order};
 
 static EXPORTS: Semaphore = Semaphore::const_new(2);

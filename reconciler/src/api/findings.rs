@@ -6,10 +6,10 @@ use axum::Json;
 use axum::body::{Body, to_bytes};
 use axum::extract::State as Shared;
 use axum::http::{HeaderMap, StatusCode};
-use ledger::findings::life::Action;
+use ledger::findings::lifecycle::Action;
 use ledger::findings::{Finding, FindingKind, Paging, Severity, State, Subject, number};
-use ledger::text::{bounded, fit};
-use ledger::time::{Span, Time};
+use ledger::model::text::{bounded, fit};
+use ledger::model::time::{Span, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -116,7 +116,7 @@ pub async fn one(api: Api, Named { id }: Named) -> Result<FindingAnswer, Refusal
     let store = &api.server.store;
     let finding = store.findings(Which::Numbered(number(&id).unwrap_or(0))).await?.pop().ok_or_else(|| missing(&id))?;
     let answers = store.answers(&finding).await?;
-    Ok(FindingAnswer { command: crate::show::command(&finding, answers.latest.as_ref()), finding, answers })
+    Ok(FindingAnswer { command: crate::render::command(&finding, answers.latest.as_ref()), finding, answers })
 }
 
 async fn turn(api: Api, Step { id, by }: Step, state: State) -> Result<Finding, Refusal> {
@@ -237,7 +237,7 @@ pub async fn webhook(Shared(api): Shared<Api>, headers: HeaderMap, body: Body) -
         serde_json::from_slice(&body).map_err(|_| Refusal::bad("this is not a V3 webhook"))?;
     let (Some(state), now) = (event.state(), now()) else { return Ok(Json(json!({ "finding": null }))) };
     let (mut desk, mut changed) = (api.server.store.desk().await?, None);
-    if desk.is_first_hearing(&ledger::text::printable(&bounded(&event.id)), now).await?
+    if desk.is_first_hearing(&ledger::model::text::printable(&bounded(&event.id)), now).await?
         && let Some(mut finding) =
             desk.findings(Which::Watched(now)).await?.into_iter().find(|one| one.state.is_live() && event.is_about(one))
     {

@@ -9,7 +9,7 @@ use axum::http::uri::Authority;
 use axum::http::{HeaderMap, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
-use ledger::text::fit;
+use ledger::model::text::fit;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
@@ -17,7 +17,7 @@ use wire::secret;
 
 use super::{Refusal, Root};
 use crate::config::logins::{Logins, Role, SignOn};
-use crate::serve::Server;
+use crate::state::Server;
 
 pub const COOKIE: &str = "reconcile_token";
 const PROXY: &str = "x-reconcile-proxy";

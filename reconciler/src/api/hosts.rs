@@ -3,20 +3,20 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use ledger::causes::{self, Case};
-use ledger::diagnosis::{CauseKind, Diagnosis};
-use ledger::fleet::{self, Group};
-use ledger::text::{bounded, near_matches};
-use ledger::time::{Span, Time};
-use ledger::vitals::picture::{HostVitals, picture};
+use ledger::diagnose::diagnosis::{CauseKind, Diagnosis};
+use ledger::diagnose::fleet_correlation::{self, Group};
+use ledger::diagnose::rules::{self, Case};
+use ledger::diagnose::vitals_chart::{HostVitals, picture};
+use ledger::model::text::{bounded, near_matches};
+use ledger::model::time::{Span, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use terminal::now;
 
 use super::status::{self, AgentStatus, Health};
 use super::{Api, Refusal, asked};
-use crate::serve::derive;
-use crate::serve::reading::Reading;
+use crate::jobs::host_causes;
+use crate::query::samples::Reading;
 use crate::store::Source;
 
 const WEEK: Duration = Duration::from_secs(7 * 86_400);
@@ -76,7 +76,7 @@ pub struct HostAnswer {
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct HostRow {
     #[serde(flatten)]
-    pub host: fleet::Host,
+    pub host: fleet_correlation::Host,
     pub state: Health,
     pub last_seen: Option<Time>,
 }
@@ -111,9 +111,9 @@ impl Api {
         &self,
         sources: &'a [Source],
         span: Span,
-    ) -> Result<(Vec<&'a Source>, Vec<fleet::Host>, bool), Refusal> {
+    ) -> Result<(Vec<&'a Source>, Vec<fleet_correlation::Host>, bool), Refusal> {
         let _turn = self.turn().await?;
-        let provisional = derive::catch_up(&self.server, PATIENCE).await? > 0;
+        let provisional = host_causes::catch_up(&self.server, PATIENCE).await? > 0;
         let (members, hosts) = self.server.fleet(sources, span).await?.into_iter().unzip();
         Ok((members, hosts, provisional))
     }
@@ -121,7 +121,7 @@ impl Api {
     /// Those that it is cabled to. If there is no such host, all sources, among which to find what was meant.
     async fn host_and_switches(&self, host: &str, span: Span) -> anyhow::Result<Vec<Source>> {
         let (topology, store) = (self.server.topology_at(span.end), &self.server.store);
-        let (ports, name) = (derive::ports_of(&topology, host), host.replace('\0', ""));
+        let (ports, name) = (host_causes::ports_of(&topology, host), host.replace('\0', ""));
         let names: Vec<&str> = ports.iter().map(|port| port.device.as_str()).chain([name.as_str()]).collect();
         let found = store.sources_named(&names).await?;
         if found.iter().any(|one| one.is_host && one.name == host) { Ok(found) } else { store.sources().await }
@@ -138,8 +138,8 @@ impl Api {
         let others = || hosts.iter().filter(|other| other.name != host);
         let affected = others().filter(|other| other.is_affected(Some(cause))).count();
         let at_risk = others().filter(|other| other.is_at_risk(Some(cause))).count();
-        let shared = fleet::telling_fact(&hosts, Some(cause)).map(|(key, value)| Fact { key, value });
-        Ok(others().any(fleet::Host::was_checked).then_some(Elsewhere { cause, affected, at_risk, shared }))
+        let shared = fleet_correlation::telling_fact(&hosts, Some(cause)).map(|(key, value)| Fact { key, value });
+        Ok(others().any(fleet_correlation::Host::was_checked).then_some(Elsewhere { cause, affected, at_risk, shared }))
     }
 }
 
@@ -160,8 +160,8 @@ pub(super) async fn vitals(
         api.server.topology_at(span.end),
         Span::new(span.start, if span.start < now { span.end.min(now) } else { span.end }),
     );
-    let involved = derive::with_its_switches(&topology, named(&sources, &name)?, &sources);
-    let ports = derive::ports_of(&topology, &name);
+    let involved = host_causes::with_its_switches(&topology, named(&sources, &name)?, &sources);
+    let ports = host_causes::ports_of(&topology, &name);
     api.read(Reading::of(&topology, &involved, span, now).only(&ports), move |books| picture(books, &name, span)).await
 }
 
@@ -173,14 +173,14 @@ pub(super) async fn host(api: Api, question: HostQuestion) -> Result<HostAnswer,
     let source = named(&sources, &name)?;
     let facts = api.server.with_zone(source, api.server.store.facts(&[source]).await?.at(source, span.end));
     let topology = api.server.topology_at(span.end);
-    let (involved, follow) = (derive::with_its_switches(&topology, source, &sources), start.is_none());
+    let (involved, follow) = (host_causes::with_its_switches(&topology, source, &sources), start.is_none());
     let (search, host) = (if follow { span.widen(INCIDENT_REACH) } else { span }, name.clone());
-    let decide = move |books: &ledger::books::Books| {
-        let span = if follow { causes::incident_around(books, &host, span) } else { span };
+    let decide = move |books: &ledger::samples::books::Books| {
+        let span = if follow { rules::incident_around(books, &host, span) } else { span };
         let span = Span::new(span.start, if span.start < now { span.end.min(now) } else { span.end });
-        causes::diagnose(&Case::from_books(books, &host, span, facts))
+        rules::diagnose(&Case::from_books(books, &host, span, facts))
     };
-    let ports = derive::ports_of(&topology, &name);
+    let ports = host_causes::ports_of(&topology, &name);
     let mut diagnosis = api.read(Reading::of(&topology, &involved, search, now).only(&ports), decide).await?;
     if span.start < now - api.server.config.retention && diagnosis.coverage == Some(0.0) {
         let kept = api.server.store.occurrences(span).await?.take(source);
@@ -223,10 +223,11 @@ pub(super) async fn hosts(api: Api, question: FleetQuestion) -> Result<Hosts, Re
         let keys = keys.into_iter().collect::<Vec<_>>().join(", ");
         return Err(Refusal::bad(format!("no host has a label \"{}\"; group by one of {keys}", bounded(by))));
     }
-    let groups = by.as_deref().map(|by| fleet::group(&all, cause, by)).unwrap_or_default();
-    let shared = cause.and_then(|_| fleet::telling_fact(&all, cause)).map(|(key, value)| Fact { key, value });
+    let groups = by.as_deref().map(|by| fleet_correlation::group(&all, cause, by)).unwrap_or_default();
+    let shared =
+        cause.and_then(|_| fleet_correlation::telling_fact(&all, cause)).map(|(key, value)| Fact { key, value });
     let (total, unchecked) = (all.len(), all.iter().filter(|host| !host.was_checked()).count());
-    let [affected, at_risk] = [fleet::Host::is_affected, fleet::Host::is_at_risk]
+    let [affected, at_risk] = [fleet_correlation::Host::is_affected, fleet_correlation::Host::is_at_risk]
         .map(|test| all.iter().filter(|host| test(host, cause)).count());
     let causes = all.iter().flat_map(|host| &host.causes).map(|had| had.cause).collect();
     let (labels, holds) = (keys.into_iter().map(String::from).collect(), asked::holding(name.as_deref()));
@@ -235,7 +236,7 @@ pub(super) async fn hosts(api: Api, question: FleetQuestion) -> Result<Hosts, Re
         holds(&host.name) && (cause.is_none() || host.is_affected(cause) || host.is_at_risk(cause))
     });
     wanted.sort_by_key(|(host, _)| (!host.is_affected(cause), !host.is_at_risk(cause)));
-    let row = |(host, source): (fleet::Host, &Source)| {
+    let row = |(host, source): (fleet_correlation::Host, &Source)| {
         let heard = status::heard(&api.server, &source.name, Some(source), now);
         HostRow { host, state: heard.state, last_seen: heard.last_seen }
     };

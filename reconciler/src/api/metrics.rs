@@ -1,8 +1,9 @@
 //! Prometheus's text format. Every label is from the configuration or a fixed list, so their number is bounded.
 
 use axum::extract::State;
-use ledger::explanation::{Condition, Direction, LinkKind, Verdict};
+use ledger::answer::{Condition, Direction, Verdict};
 use ledger::findings::{FindingKind, Severity};
+use ledger::topology::LinkKind;
 use terminal::now;
 
 use super::status::{Health, gather};

@@ -32,9 +32,9 @@ use axum::middleware::{from_fn_with_state, map_response};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get, post};
 use axum::{Json, Router};
-use ledger::books::Books;
-use ledger::text::{bounded, near_matches};
-use ledger::time::{Span, Time};
+use ledger::model::text::{bounded, near_matches};
+use ledger::model::time::{Span, Time};
+use ledger::samples::books::Books;
 use ledger::topology::Topology;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -43,10 +43,10 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 pub use books::Links;
 
-use crate::serve::reading::Reading;
-use crate::serve::{Live, Server};
-use crate::show::report::Format;
-use crate::show::words;
+use crate::query::samples::Reading;
+use crate::render::report::Format;
+use crate::render::words;
+use crate::state::{Live, Server};
 use crate::store::{Source, TooMuch};
 
 /// Questions about the books that are worked on at once.
@@ -254,7 +254,7 @@ fn routes(for_people: Wrap, for_all: Wrap) -> (Router<Root>, Value) {
     let usage = json!({
         "summary": "Take a service's figures",
         "parameters": [{ "name": "name", "in": "path", "required": true, "schema": { "type": "string" } }],
-        "requestBody": { "required": true, "content": routes::as_json(routes::asked::<Vec<crate::services::rows::Row>>()) },
+        "requestBody": { "required": true, "content": routes::as_json(routes::asked::<Vec<crate::ingest::services::rows::Row>>()) },
         "content": { "application/json": {} },
     });
     let rows = json!({

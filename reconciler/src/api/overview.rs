@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ledger::explain::{AROUND, Options};
-use ledger::explanation::{Direction, Explanation, LinkKind, Verdict};
-use ledger::glance::{LinkGlance, Sort};
-use ledger::time::{Span, Time};
+use ledger::answer::{Direction, Explanation, Verdict};
+use ledger::model::time::{Span, Time};
+use ledger::query::explain::{AROUND, Options};
+use ledger::query::link_list::{LinkGlance, Sort};
+use ledger::topology::LinkKind;
 use ledger::topology::{Port, Topology};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -16,7 +17,7 @@ use super::books::measured;
 use super::routes::Nothing;
 use super::status::{self, Health, Heard};
 use super::{Api, Refusal, asked};
-use crate::serve::Server;
+use crate::state::Server;
 
 const DEFAULT_ROWS: usize = 100;
 /// A list is wanted at once, and has only the links between sites if it would take more reports than this.

@@ -4,19 +4,19 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use axum::http::StatusCode;
-use ledger::books::Books;
-use ledger::coverage::Coverage;
-use ledger::explain::{HISTORY, Options};
 use ledger::findings::FindingKind;
-use ledger::text::{bounded, near_matches};
-use ledger::time::{Span, Time};
-use ledger::who::{self, Who};
+use ledger::model::text::{bounded, near_matches};
+use ledger::model::time::{Span, Time};
+use ledger::query::coverage::Coverage;
+use ledger::query::explain::{HISTORY, Options};
+use ledger::query::owner_usage::{self, Who};
+use ledger::samples::books::Books;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use terminal::now;
 
 use super::{Api, Problem, Refusal, asked};
-use crate::serve::reading::Reading;
+use crate::query::samples::Reading;
 use crate::store::{Source, Which};
 
 const LONGEST: Duration = Duration::from_hours(8 * 24);
@@ -57,10 +57,10 @@ impl Api {
         let hosts: HashMap<&str, &Source> =
             sources.iter().filter(|source| source.is_host).map(|source| (source.name.as_str(), source)).collect();
         let causes = |host: &str| hosts.get(host).map(|source| occurrences.take(source)).unwrap_or_default();
-        Ok(match who::from_rollups(wanted, (span, now()), &slots, causes, (links, examined)) {
+        Ok(match owner_usage::from_rollups(wanted, (span, now()), &slots, causes, (links, examined)) {
             Some(answer) => Ok(answer),
             None => {
-                let name = who::qualified(wanted).map_or(wanted, |(_, name)| name);
+                let name = owner_usage::qualified(wanted).map_or(wanted, |(_, name)| name);
                 let like = store.owner_names(&name.chars().take(2).collect::<String>(), 1000).await?;
                 Err(near_matches(name, like.into_iter().map(|(other, ..)| other).filter(|other| other != name)))
             }
@@ -84,7 +84,7 @@ pub async fn who(api: Api, question: Question) -> Result<Who, Refusal> {
         api.who_from_rollups(&wanted, &sources, span, options).await?
     } else {
         let (own, given) = (wanted.clone(), options.clone());
-        let work = move |books: &Books| who::who(books, &own, span, &given);
+        let work = move |books: &Books| owner_usage::who(books, &own, span, &given);
         match api
             .read(Reading::of(&topology, &sources.iter().collect::<Vec<_>>(), span, now).after(HISTORY), work)
             .await
@@ -115,7 +115,7 @@ pub async fn coverage(api: Api, question: Question) -> Result<Coverage, Refusal>
         let _turn = api.turn().await?;
         return Ok(api.server.coverage_from_digests(&sources, span).await?);
     }
-    let work = move |books: &Books| ledger::coverage::coverage(books, span);
+    let work = move |books: &Books| ledger::query::coverage::coverage(books, span);
     let (topology, all) = (api.server.topology_at(span.end), sources.iter().collect::<Vec<_>>());
     api.read(Reading::of(&topology, &all, span, now).after(HISTORY), work).await
 }

@@ -7,17 +7,17 @@ use axum::extract::{Query, State};
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use jiff::civil::Date;
-use ledger::daybook::{Report, calendar};
-use ledger::text::bounded;
-use ledger::time::{Span, Time};
+use ledger::daily_report::{Report, calendar};
+use ledger::model::text::bounded;
+use ledger::model::time::{Span, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use terminal::now;
 
 use super::routes::Nothing;
 use super::{Api, Refusal, asked};
-use crate::serve::derive;
-use crate::show::report::Format;
+use crate::jobs::host_causes;
+use crate::render::report::Format;
 use crate::store::Edition;
 
 /// How long a question waits for the latest samples to be summed up.
@@ -83,7 +83,7 @@ pub async fn report(api: Api, Question { date, start, end, revision }: Question)
     }
     let _turn = api.turn().await?;
     let is_whole =
-        server.roll_for(span, PATIENCE).await && derive::catch_up(server, Duration::from_secs(1)).await? == 0;
+        server.roll_for(span, PATIENCE).await && host_causes::catch_up(server, Duration::from_secs(1)).await? == 0;
     Ok(match server.store.report(&name, None).await? {
         Some(kept) if is_whole && server.stale_reports(terminal::now()).await?.contains(&name) => {
             server.revise(kept).await?

@@ -6,7 +6,7 @@ use axum::http::Uri;
 use axum::routing::{self, MethodRouter};
 use axum::{Json, Router};
 use jiff::tz::{TimeZone, TimeZoneDatabase};
-use ledger::text::bounded;
+use ledger::model::text::bounded;
 use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, SchemaGenerator};
 use serde::Serialize;
@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
 use super::{Api, Problem, Refusal, Root};
-use crate::show::words::Words;
+use crate::render::words::Words;
 
 /// For a route that takes nothing.
 #[derive(serde::Deserialize, JsonSchema)]

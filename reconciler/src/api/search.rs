@@ -1,10 +1,10 @@
 //! Whatever a few typed letters may mean.
 
 use ledger::findings::number;
-use ledger::text::bounded;
-use ledger::time::Time;
+use ledger::model::text::bounded;
+use ledger::model::time::Time;
+use ledger::query::owner_usage::qualified;
 use ledger::topology::Port;
-use ledger::who::qualified;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

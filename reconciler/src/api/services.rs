@@ -20,9 +20,9 @@ use tonic::Status;
 use tonic::codec::CompressionEncoding;
 
 use super::{Refusal, Root};
-use crate::serve::Server;
-use crate::services::rows::Row;
-use crate::services::{Intake, MAX_BYTES, Writer, otlp};
+use crate::ingest::services::rows::Row;
+use crate::ingest::services::{Intake, MAX_BYTES, Writer, otlp};
+use crate::state::Server;
 
 /// Requests that are worked on at once. Another is told to come again.
 static TURNS: Semaphore = Semaphore::const_new(32);
@@ -67,7 +67,7 @@ async fn read(headers: &HeaderMap, body: Body, types: &[&str]) -> Result<(Vec<u8
 }
 
 fn unreadable(error: impl ToString) -> Refusal {
-    Refusal::bad(format!("it cannot be read: {}", ledger::text::fit(&error.to_string(), 300)))
+    Refusal::bad(format!("it cannot be read: {}", ledger::model::text::fit(&error.to_string(), 300)))
 }
 
 pub async fn usage(

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use axum::http::StatusCode;
 use ledger::findings::silence::{EVERYTHING, Silence};
-use ledger::text::{self, bounded, fit};
-use ledger::time::Time;
+use ledger::model::text::{self, bounded, fit};
+use ledger::model::time::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use terminal::now;

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use ledger::report::{Hook, HookState};
-use ledger::text::count;
-use ledger::time::{Span, Time};
+use ledger::model::host_sample::{Hook, HookState};
+use ledger::model::text::count;
+use ledger::model::time::{Span, Time};
 use ledger::topology::discovery::Disagreement;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -14,8 +14,8 @@ use terminal::now;
 use super::upkeep::{self, Certificate, Disk, Lag};
 use super::{Api, Refusal, asked};
 use crate::config::{Config, SwitchSource};
-use crate::serve::Server;
-use crate::services::Tally;
+use crate::ingest::services::Tally;
+use crate::state::Server;
 use crate::store::{Delivery, Source};
 
 /// How long after it was last seen a second agent of one name is told of.

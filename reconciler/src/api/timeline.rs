@@ -2,19 +2,19 @@
 
 use std::time::Duration;
 
-use ledger::books::Books;
-use ledger::grouping::Grouping;
-use ledger::rollup::{self, SLOT};
-use ledger::time::{Span, Time};
-use ledger::timeline::{self, Timeline};
+use ledger::answer::Grouping;
+use ledger::model::time::{Span, Time};
+use ledger::query::timeline::{self, Timeline};
+use ledger::samples::books::Books;
+use ledger::summary::rollup::{self, SLOT};
 use ledger::topology::{Bundle, Port};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use terminal::now;
 
 use super::{Api, Refusal, asked};
-use crate::serve::digests;
-use crate::serve::reading::involved;
+use crate::query::digests;
+use crate::query::samples::involved;
 use crate::store::HOUR;
 
 const WEEK: Duration = Duration::from_hours(7 * 24);

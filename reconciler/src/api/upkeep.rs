@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use ledger::rollup::SLOT;
-use ledger::time::Time;
+use ledger::model::time::Time;
+use ledger::summary::rollup::SLOT;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::serve::Server;
+use crate::state::Server;
 use crate::store::Source;
 
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -58,7 +58,7 @@ pub async fn lag(server: &Server, sources: &[Source], now: Time) -> Result<Lag> 
     let latest = sources.iter().filter_map(|source| Some(source.enrolment.as_ref()?.reported.end)).max();
     Ok(Lag {
         ingest_seconds: latest.map(|end| now.since(end).as_secs_f64()),
-        spooled_reports: ledger::traffic::total(sources.iter().map(|source| source.status.spooled_reports)),
+        spooled_reports: ledger::model::traffic::total(sources.iter().map(|source| source.status.spooled_reports)),
         overdue_slots,
         overdue_since,
     })

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::Subcommand;
 use jiff::tz::TimeZone;
-use ledger::text::printable;
+use ledger::model::text::printable;
 use serde_json::json;
 use terminal::{BadInput, now, print, print_json, units};
 use wire::secret;
@@ -13,7 +13,7 @@ use wire::secret;
 use super::{Cli, Time};
 use crate::api::access::{JoinTokens, NewJoinToken, Revoked, Terms};
 use crate::config::logins::Role;
-use crate::show::access as show;
+use crate::render::access as show;
 use crate::store::JoinToken;
 
 #[derive(Subcommand)]

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use ledger::text::{printable, volume};
+use ledger::model::text::{printable, volume};
 use serde_json::json;
 use terminal::{print, print_json};
 
@@ -24,7 +24,7 @@ pub struct Options {
 impl Options {
     async fn with<T>(&self, must_exist: bool, work: impl AsyncFnOnce(&Database) -> Result<T>) -> Result<T> {
         let (config, folder) =
-            (Config::load(&self.config)?, self.data_dir.clone().unwrap_or_else(crate::serve::default_data_dir));
+            (Config::load(&self.config)?, self.data_dir.clone().unwrap_or_else(crate::server::default_data_dir));
         let database = Database::open(config.database_url.as_deref(), &folder, must_exist).await?;
         let outcome = work(&database).await;
         database.close().await;

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::Result;
-use ledger::text::{count, printable};
+use ledger::model::text::{count, printable};
 use serde_json::json;
 use terminal::{print, print_json};
 

@@ -21,7 +21,7 @@ use terminal::{BadInput, print, print_json, units};
 use client::Client;
 
 use crate::api::export;
-use crate::show;
+use crate::render;
 
 #[derive(Parser)]
 #[command(version, about = "Double-entry books for a network: who filled a link, and what nobody claims")]
@@ -208,33 +208,33 @@ impl Cli {
                 query.extend(
                     by.clone().map(|by| ("by", by)).into_iter().chain(working.then(|| ("working", "true".into()))),
                 );
-                self.ask("explain", &query, |answer| show::explain(answer, &zone, terminal::now())).await
+                self.ask("explain", &query, |answer| render::explain(answer, &zone, terminal::now())).await
             }
             Command::Links { time } => {
-                self.ask("links", &time.explicit_query()?, |links| show::links(links, &zone)).await
+                self.ask("links", &time.explicit_query()?, |links| render::links(links, &zone)).await
             }
             Command::Host { name, time } => {
                 let mut query = time.query()?;
                 query.push(("host", name.clone()));
-                self.ask("host", &query, |answer| show::host(answer, &zone)).await
+                self.ask("host", &query, |answer| render::host(answer, &zone)).await
             }
             Command::Hosts { cause, by, time } => {
                 let mut query = time.explicit_query()?;
                 query.extend(
                     [("cause", cause), ("by", by)].into_iter().filter_map(|(key, value)| Some((key, value.clone()?))),
                 );
-                self.ask("hosts", &query, |answer| show::hosts(answer, &zone)).await
+                self.ask("hosts", &query, |answer| render::hosts(answer, &zone)).await
             }
             Command::Who { name, time } => {
                 let query = [time.query()?, vec![("name", name.clone())]].concat();
-                self.ask("who", &query, |answer| show::who(answer, &zone)).await
+                self.ask("who", &query, |answer| render::who(answer, &zone)).await
             }
             Command::Coverage { time } => {
-                self.ask("coverage", &time.query()?, |answer| show::coverage(answer, &zone)).await
+                self.ask("coverage", &time.query()?, |answer| render::coverage(answer, &zone)).await
             }
             Command::Telling(command) => command.run(&self, &zone).await,
-            Command::Status => self.ask("status", &[], show::status).await,
-            Command::Serve { config, data_dir } => crate::serve::serve(config, data_dir.clone()).await,
+            Command::Status => self.ask("status", &[], render::status).await,
+            Command::Serve { config, data_dir } => crate::server::serve(config, data_dir.clone()).await,
             Command::Check { config } => check::check(config, self.json),
             Command::Doctor(options) => crate::doctor::doctor(options, self.json).await,
             Command::Import(options) => crate::import::import(options, self.json).await,

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use clap::{ArgGroup, Args, ValueEnum};
-use ledger::counters::known_rise;
-use ledger::ports::{Field, Neighbour, latest};
-use ledger::text::{self, fit};
-use ledger::traffic::{Rate, total};
+use ledger::model::counters::known_rise;
+use ledger::model::port_sample::{Field, Neighbour, latest};
+use ledger::model::text::{self, fit};
+use ledger::model::traffic::{Rate, total};
 use serde::Serialize;
 use switch_clients::gnmi::{self, Fingerprint, Login, Tls, Trust};
 use switch_clients::observe::{Observed, observe};

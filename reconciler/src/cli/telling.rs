@@ -6,8 +6,8 @@ use anyhow::{Result, ensure};
 use clap::Subcommand;
 use jiff::Zoned;
 use jiff::tz::TimeZone;
-use ledger::daybook::Report;
-use ledger::traffic::Rate;
+use ledger::daily_report::Report;
+use ledger::model::traffic::Rate;
 use serde_json::json;
 use terminal::{BadInput, now, print, units};
 
@@ -15,7 +15,8 @@ use super::when::{self, When};
 use super::{Cli, Time};
 use crate::api::findings::TestPage;
 use crate::api::silences::{Request, Silences};
-use crate::show::{self, report::Format};
+use crate::render::report::Format;
+use crate::render::{self};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -106,22 +107,23 @@ fn report_span(text: &str) -> Result<Vec<(&'static str, String)>> {
 impl Command {
     pub async fn run(&self, cli: &Cli, zone: &TimeZone) -> Result<()> {
         let silence = async |request: Request| {
-            cli.tell("silences", &request, |made| show::silence(made, zone, now())).await.map(drop)
+            cli.tell("silences", &request, |made| render::silence(made, zone, now())).await.map(drop)
         };
         match self {
             Self::Findings { open, time } => {
                 let query =
                     [time.explicit_query()?, open.then(|| ("live", "true".into())).into_iter().collect()].concat();
-                cli.ask("findings", &query, |answer| show::findings(answer, zone)).await
+                cli.ask("findings", &query, |answer| render::findings(answer, zone)).await
             }
             Self::Finding { id } => {
-                cli.ask("finding", &[("id", id.clone())], |answer| show::finding(answer, zone, now())).await
+                cli.ask("finding", &[("id", id.clone())], |answer| render::finding(answer, zone, now())).await
             }
-            Self::Ack { id } => {
-                cli.tell("finding/acknowledge", &json!({ "id": id, "by": user() }), show::finding_line).await.map(drop)
-            }
+            Self::Ack { id } => cli
+                .tell("finding/acknowledge", &json!({ "id": id, "by": user() }), render::finding_line)
+                .await
+                .map(drop),
             Self::Resolve { id } => {
-                cli.tell("finding/resolve", &json!({ "id": id, "by": user() }), show::finding_line).await.map(drop)
+                cli.tell("finding/resolve", &json!({ "id": id, "by": user() }), render::finding_line).await.map(drop)
             }
             Self::Silence { scope, duration, start, reason } => {
                 let start = start
@@ -155,15 +157,15 @@ impl Command {
                 .await
             }
             Self::Silences => {
-                cli.ask("silences", &[], |all: &Silences| show::silences(&all.silences, zone, now())).await
+                cli.ask("silences", &[], |all: &Silences| render::silences(&all.silences, zone, now())).await
             }
             Self::Unsilence { id } => {
-                let words = |ended: &ledger::findings::silence::Silence| show::silence(ended, zone, ended.end);
+                let words = |ended: &ledger::findings::silence::Silence| render::silence(ended, zone, ended.end);
                 cli.tell("silence/end", &json!({ "id": id }), words).await.map(drop)
             }
             Self::TestPage { team, link } => {
                 let answer: TestPage = cli
-                    .tell("test-page", &json!({ "team": team, "link": link }), |answer| show::test_page(answer, zone))
+                    .tell("test-page", &json!({ "team": team, "link": link }), |answer| render::test_page(answer, zone))
                     .await?;
                 ensure!(answer.sent.iter().all(|sent| sent.delivered), "the test page was not delivered");
                 Ok(())

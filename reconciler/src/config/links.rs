@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use ledger::encapsulation::KNOWN;
-use ledger::routes::{Map, NoRoute};
-use ledger::text::printable;
+use ledger::balance::encapsulation::KNOWN;
+use ledger::model::text::printable;
+use ledger::topology::routes::{Map, NoRoute};
 use ledger::topology::{End, Entry, Link, Port, Route, Switch, Topology};
 use terminal::units;
 
@@ -97,7 +97,8 @@ pub fn read(top: &mut Table, config: &mut Config, switches: &BTreeMap<String, Sw
 /// A subinterface's bytes are its port's too, so only one of them can be in a link.
 pub fn check_subinterfaces(file: &File, topology: &Topology, links: &[At<Link>]) {
     for (port, line) in links.iter().flat_map(|link| link.value.switch_ports().map(|port| (port, link.line))) {
-        let parent = ledger::port_names::parent(&port.name).map(|name| Port { name: name.into(), ..port.clone() });
+        let parent =
+            ledger::model::port_names::parent(&port.name).map(|name| Port { name: name.into(), ..port.clone() });
         if let Some(other) = parent.and_then(|parent| topology.link_at(&parent)) {
             file.refuse(
                 line,

@@ -3,6 +3,7 @@
 mod access;
 mod links;
 pub mod logins;
+pub mod mapping;
 mod names;
 mod network;
 mod reader;
@@ -20,8 +21,8 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use ledger::books::Timing;
-use ledger::grouping::Teams;
+use ledger::attribute::grouping::Teams;
+use ledger::samples::books::Timing;
 use ledger::topology::history::Dated;
 use ledger::topology::{Entry, Topology};
 use serde::Serialize;
@@ -96,7 +97,7 @@ pub struct Mistake {
 
 impl fmt::Display for Mistake {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&ledger::text::printable(&format!("{}:{}: {}", self.file, self.line, self.cause)))
+        f.write_str(&ledger::model::text::printable(&format!("{}:{}: {}", self.file, self.line, self.cause)))
     }
 }
 

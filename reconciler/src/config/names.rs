@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ledger::text::{NAME_LIMIT, near_matches};
+use ledger::model::text::{NAME_LIMIT, near_matches};
 
 use super::reader::{At, File, Table};
 

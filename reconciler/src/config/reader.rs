@@ -3,8 +3,8 @@
 use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 
-use ledger::text::near_matches;
-use ledger::time::Time;
+use ledger::model::text::near_matches;
+use ledger::model::time::Time;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use ledger::books::Timing;
+use ledger::samples::books::Timing;
 use ledger::topology::Topology;
 use sqlx::postgres::PgConnectOptions;
 use terminal::units;

@@ -3,15 +3,15 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use ledger::services::Service;
 use ledger::topology::Entry;
+use ledger::topology::Service;
 use reqwest::Url;
 
+use super::mapping::{Mapping, Origin, direction};
 use super::names::{Once, label, name, one_of, well_formed};
 use super::reader::Table;
 use super::server::between;
 use super::{Config, telling};
-use crate::services::mapping::{Mapping, Origin, direction};
 
 pub struct Scrape {
     pub url: Url,
@@ -77,7 +77,7 @@ pub fn read(top: &mut Table, config: &mut Config) {
                 table.line,
                 "say which program it is by uid, program or unit; or, if it has no agent, give its site",
             );
-        } else if name == ledger::owner::NFS {
+        } else if name == ledger::model::owner::NFS {
             table.file.refuse(table.line, "name: NFS is the kernel's client, which needs no [[service]]");
         }
         let metrics: Vec<Mapping> =

@@ -1,5 +1,5 @@
+use ledger::model::traffic::Rate;
 use ledger::topology::End;
-use ledger::traffic::Rate;
 use switch_clients::target::Protocol;
 
 use super::*;

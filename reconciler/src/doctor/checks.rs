@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use ledger::books::Timing;
-use ledger::counters::refresh_period;
-use ledger::ports::Field;
+use ledger::model::counters::refresh_period;
+use ledger::model::port_sample::Field;
+use ledger::samples::books::Timing;
 use serde::Serialize;
 use switch_clients::observe::Observed;
 use switch_clients::profile::Stream;

@@ -9,7 +9,7 @@ use anyhow::{Result, bail};
 use clap::Args;
 use futures_util::{StreamExt, stream};
 use indicatif::{ProgressBar, ProgressStyle};
-use ledger::text::{self, count, fit};
+use ledger::model::text::{self, count, fit};
 use ledger::topology::discovery::{Agents, Heard, Outlets};
 use serde::Serialize;
 use switch_clients::observe::observe;

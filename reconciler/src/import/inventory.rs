@@ -5,7 +5,7 @@ use std::fmt::Write;
 use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
-use ledger::text::printable;
+use ledger::model::text::printable;
 use ledger::topology::Port;
 use switch_clients::target::check_address;
 use toml::Value;
@@ -79,7 +79,7 @@ impl Inventory {
     }
 
     pub fn notes(&self) -> Vec<String> {
-        self.notes.iter().map(|(what, about)| format!("{}: {what}", ledger::text::some_of(about))).collect()
+        self.notes.iter().map(|(what, about)| format!("{}: {what}", ledger::model::text::some_of(about))).collect()
     }
 
     fn site_name(&self, text: &str) -> String {

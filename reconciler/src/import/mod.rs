@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
-use ledger::text::{count, printable};
+use ledger::model::text::{count, printable};
 use terminal::{BadInput, print, print_json};
 
 use crate::config::sources::{self, Source};

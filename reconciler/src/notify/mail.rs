@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use ledger::daybook::Report;
-use ledger::text::fit;
+use ledger::daily_report::Report;
+use ledger::model::text::fit;
 use lettre::message::header::ContentType;
 use lettre::message::{Attachment, MultiPart};
 use lettre::transport::smtp::authentication::Credentials;
@@ -12,7 +12,7 @@ use lettre::{AsyncSmtpTransport, AsyncTransport, Message, Tokio1Executor};
 
 use super::secret;
 use crate::config::telling::{Security, Smtp};
-use crate::show::report;
+use crate::render::report;
 use crate::store::Outcome;
 
 fn message(smtp: &Smtp, made: &Report) -> anyhow::Result<Message> {

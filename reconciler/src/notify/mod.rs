@@ -9,16 +9,16 @@ use std::error::Error;
 use std::path::Path;
 use std::time::Duration;
 
-use ledger::findings::life::Action;
+use ledger::findings::lifecycle::Action;
 use ledger::findings::{Evidence, Finding, Paging};
-use ledger::text::fit;
-use ledger::time::Time;
+use ledger::model::text::fit;
+use ledger::model::time::Time;
 use reqwest::{Client, RequestBuilder, StatusCode, Url};
 use serde_json::{Value, json};
 
 use crate::config::Config;
 use crate::config::telling::Address;
-use crate::show;
+use crate::render;
 use crate::store::{Letter, Outcome};
 
 pub const PAGERDUTY: &str = "pagerduty";
@@ -110,11 +110,11 @@ pub fn letters(
         body: body.to_string(),
         at,
     };
-    let answer = evidence.map(|evidence| show::evidence(evidence, &telling.zone, at)).unwrap_or_default();
+    let answer = evidence.map(|evidence| render::evidence(evidence, &telling.zone, at)).unwrap_or_default();
     let page = pagerduty::Page {
         finding,
         answer,
-        command: show::command(finding, evidence),
+        command: render::command(finding, evidence),
         permalink: &permalink,
         runbook: rules.runbook,
     };

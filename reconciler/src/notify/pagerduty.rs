@@ -3,10 +3,10 @@
 use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
-use ledger::findings::life::Action;
+use ledger::findings::lifecycle::Action;
 use ledger::findings::{Finding, State};
-use ledger::text::fit;
-use ledger::time::Time;
+use ledger::model::text::fit;
+use ledger::model::time::Time;
 use reqwest::Url;
 use ring::{digest, hmac};
 use serde::Deserialize;

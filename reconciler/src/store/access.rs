@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use ledger::enrolment::{self, Denial, Holder};
-use ledger::time::Time;
+use ledger::access::enrolment::{self, Denial, Holder};
+use ledger::model::time::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use wire::secret::Hash;

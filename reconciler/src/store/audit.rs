@@ -1,8 +1,8 @@
 //! Who changed what. Rows are added before the change is made, so none is made unrecorded.
 
 use anyhow::Result;
-use ledger::text::printable;
-use ledger::time::{Span, Time};
+use ledger::model::text::printable;
+use ledger::model::time::{Span, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sqlx::PgExecutor;

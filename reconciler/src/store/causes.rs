@@ -3,18 +3,18 @@
 use std::collections::{BTreeSet, HashMap};
 
 use anyhow::Result;
-use ledger::diagnosis::{CauseKind, Loss};
-use ledger::fleet::Occurrence;
-use ledger::rollup::SLOT;
-use ledger::time::{Span, Time};
-use ledger::vitals::Facts;
+use ledger::diagnose::diagnosis::{CauseKind, Loss};
+use ledger::diagnose::fleet_correlation::Occurrence;
+use ledger::model::host_health::Facts;
+use ledger::model::time::{Span, Time};
+use ledger::summary::rollup::SLOT;
 
 use super::timestamp::Stamp;
 use super::{Source, Store};
 
 /// The slots whose causes something in `span` can change: a stall in one can explain a loss in the next.
 pub fn slots(span: Span) -> impl Iterator<Item = Time> {
-    let Span { start, end } = span.widen(ledger::causes::LEAD);
+    let Span { start, end } = span.widen(ledger::diagnose::rules::LEAD);
     BTreeSet::from([start.floor(SLOT), end.floor(SLOT)]).into_iter()
 }
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use ledger::rollup::Rollup;
-use ledger::time::{Span, Time};
+use ledger::model::time::{Span, Time};
+use ledger::summary::rollup::Rollup;
 
 use super::Store;
 use super::timestamp::Stamp;

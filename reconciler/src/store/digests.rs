@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use ledger::digest::sieve::Sifted;
-use ledger::digest::{Digested, Made};
-use ledger::time::{Span, Time};
+use ledger::model::time::{Span, Time};
+use ledger::summary::digest::sieve::Sifted;
+use ledger::summary::digest::{Digested, Made};
 use serde::de::DeserializeOwned;
 
 use super::sealed::{compress, expand};

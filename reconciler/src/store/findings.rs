@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use ledger::findings::silence::Silence;
 use ledger::findings::{Evidence, Finding, Pace, number};
-use ledger::time::{Span, Time};
+use ledger::model::time::{Span, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sqlx::{AssertSqlSafe, PgExecutor, Postgres, Transaction};

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use ledger::time::Time;
+use ledger::model::time::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sqlx::{PgExecutor, Postgres, Transaction};

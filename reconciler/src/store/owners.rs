@@ -1,11 +1,11 @@
 //! Which users, programs, jobs and pods there were, and where.
 
 use anyhow::{Context, Result};
-use ledger::rollup::SLOT;
-use ledger::text::printable;
-use ledger::time::{Span, Time};
-use ledger::who::presence::Presence;
-use ledger::who::qualified;
+use ledger::model::text::printable;
+use ledger::model::time::{Span, Time};
+use ledger::query::owner_usage::presence::Presence;
+use ledger::query::owner_usage::qualified;
+use ledger::summary::rollup::SLOT;
 use sqlx::PgConnection;
 
 use super::Store;

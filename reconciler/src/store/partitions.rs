@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
-use ledger::time::Time;
+use ledger::model::time::Time;
 use sqlx::{AssertSqlSafe, Connection};
 
 use super::Store;

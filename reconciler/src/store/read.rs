@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use anyhow::{Context, Result};
 use futures_util::TryStreamExt;
-use ledger::books::{Books, Enrolment, MAX_WINDOW};
-use ledger::ports::SwitchReport;
-use ledger::rollup::SLOT;
-use ledger::time::{Span, Time};
+use ledger::model::port_sample::SwitchReport;
+use ledger::model::time::{Span, Time};
+use ledger::samples::books::{Books, Enrolment, MAX_WINDOW};
+use ledger::summary::rollup::SLOT;
 use ledger::topology::Port;
 use sqlx::Row;
 use sqlx::postgres::PgRow;

@@ -1,8 +1,8 @@
 //! The nightly reports, with all their revisions.
 
 use anyhow::{Context, Result};
-use ledger::daybook::Report;
-use ledger::time::Time;
+use ledger::daily_report::Report;
+use ledger::model::time::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

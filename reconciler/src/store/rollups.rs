@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
-use ledger::books::MAX_WINDOW;
-use ledger::rollup::tally::Tally;
-use ledger::rollup::{Closed, Rollup, SLOT, ceil};
-use ledger::time::{Span, Time};
+use ledger::model::time::{Span, Time};
+use ledger::samples::books::MAX_WINDOW;
+use ledger::summary::rollup::tally::Tally;
+use ledger::summary::rollup::{Closed, Rollup, SLOT, ceil};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sqlx::PgConnection;

@@ -5,8 +5,8 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use ledger::rollup::SLOT;
-use ledger::time::Time;
+use ledger::model::time::Time;
+use ledger::summary::rollup::SLOT;
 use sqlx::AssertSqlSafe;
 use wire::proto::Sealed;
 

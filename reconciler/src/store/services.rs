@@ -1,9 +1,9 @@
 //! Services' points.
 
 use anyhow::Result;
-use ledger::rollup::SLOT;
-use ledger::services::{Batch, LONGEST};
-use ledger::time::{Span, Time};
+use ledger::attribute::services::{Batch, LONGEST};
+use ledger::model::time::{Span, Time};
+use ledger::summary::rollup::SLOT;
 
 use super::Store;
 use super::rollups::slots_of;

@@ -1,7 +1,7 @@
 //! How much disk the database takes, and how fast that grows.
 
 use anyhow::Result;
-use ledger::time::Time;
+use ledger::model::time::Time;
 
 use super::Store;
 use super::timestamp::Stamp;

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use ledger::books::MAX_WINDOW;
-use ledger::time::{Span, Time};
+use ledger::model::time::{Span, Time};
+use ledger::samples::books::MAX_WINDOW;
 
 use super::causes::slots;
 use super::rollups::slots_of;

@@ -1,6 +1,6 @@
-use ledger::books::{Books, Timing};
-use ledger::rollup::SLOT;
-use ledger::time::Span;
+use ledger::model::time::Span;
+use ledger::samples::books::{Books, Timing};
+use ledger::summary::rollup::SLOT;
 
 use super::backup::Database;
 use super::*;
@@ -27,7 +27,8 @@ async fn a_database_in_format_1_opens_whole() -> Result<()> {
     let month = Span::new(start - HOUR * 400, start + HOUR * 400);
     let beats = async || anyhow::Ok(store.rollup("chi ny ", month).await?.ways[0].beats.len());
     assert_eq!([beats().await?, beats().await?], [2, 2]);
-    let emptied = ledger::rollup::Closed { links: vec![("chi ny ".into(), Default::default())], ..Default::default() };
+    let emptied =
+        ledger::summary::rollup::Closed { links: vec![("chi ny ".into(), Default::default())], ..Default::default() };
     store.roll_up(start, None, Some(emptied)).await?;
     assert_eq!(beats().await?, 1, "a day that is remembered follows its slots");
     assert!(!store.findings(Which::During(always, Some("ny-chi"))).await?.is_empty());

@@ -1,6 +1,6 @@
 //! The ledger's time as a `timestamptz`, which is microseconds since 2000.
 
-use ledger::time::Time;
+use ledger::model::time::Time;
 use sqlx::encode::IsNull;
 use sqlx::error::BoxDynError;
 use sqlx::postgres::types::Oid;

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use ledger::rollup::SLOT;
-use ledger::time::{Span, Time};
+use ledger::model::time::{Span, Time};
+use ledger::summary::rollup::SLOT;
 use ledger::topology::Entry;
 use ledger::topology::history::{Dated, Version};
 

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
-use ledger::books::MAX_WINDOW;
-use ledger::report::HostReport;
-use ledger::time::{Span, Time};
-use ledger::vitals::Facts;
+use ledger::model::host_health::Facts;
+use ledger::model::host_sample::HostReport;
+use ledger::model::time::{Span, Time};
+use ledger::samples::books::MAX_WINDOW;
 use sqlx::Postgres;
 use sqlx::postgres::PgArguments;
 use sqlx::query::Query;

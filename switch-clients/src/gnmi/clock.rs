@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use ledger::time::Time;
+use ledger::model::time::Time;
 
 use crate::profile::Timestamps;
 

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 
 use gnmi_proto::{Notification, Path, PathElem, Update};
-use ledger::ports::Field;
+use ledger::model::port_sample::Field;
 use serde_json::Value as Json;
 
 use super::model::{Leaf, Node, ROOT, Role, is_named};
@@ -85,7 +85,7 @@ impl<'a> Place<'a> {
 }
 
 fn item<'a, T: Default>(items: &'a mut Vec<(String, T)>, name: &str) -> Option<&'a mut T> {
-    let name = &name[..name.floor_char_boundary(ledger::text::NAME_LIMIT)];
+    let name = &name[..name.floor_char_boundary(ledger::model::text::NAME_LIMIT)];
     let place = items.iter().rposition(|(known, _)| known == name).unwrap_or(items.len());
     if place == items.len() && place < MAX_ITEMS {
         items.push((name.into(), T::default()));
@@ -198,7 +198,8 @@ impl Found {
         news.description = node.has(|leaf| leaf == Leaf::Description).then(String::new).or(news.description.take());
         news.lag = node.has(|leaf| matches!(leaf, Leaf::Lag | Leaf::Member)).then(String::new).or(news.lag.take());
         let is_neighbour = node.leaf.is_none() && node.has(|leaf| matches!(leaf, Leaf::Neighbour(_)));
-        news.departed.extend(is_neighbour.then(|| place.key(Role::Neighbour).map(|id| ledger::text::bounded(&id))));
+        news.departed
+            .extend(is_neighbour.then(|| place.key(Role::Neighbour).map(|id| ledger::model::text::bounded(&id))));
         Some(())
     }
 }

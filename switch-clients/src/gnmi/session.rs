@@ -31,7 +31,7 @@ const LONG: Duration = Duration::from_hours(1);
 
 impl From<Status> for Failure {
     fn from(status: Status) -> Self {
-        let message = status.source().map_or_else(|| ledger::text::fit(status.message(), 200), root_cause);
+        let message = status.source().map_or_else(|| ledger::model::text::fit(status.message(), 200), root_cause);
         match status.code() {
             Code::Unauthenticated | Code::PermissionDenied => Self::Login(message),
             Code::InvalidArgument | Code::Unimplemented | Code::NotFound => Self::Refused(message),
@@ -124,7 +124,7 @@ impl Session<'_> {
             match timeout_at(deadline, responses.message()).await.map_err(silent)??.map(|message| message.response) {
                 None => return Err(Failure::Ended("the switch closed it".into())),
                 Some(Some(Response::Error(error))) => {
-                    return Err(Failure::Refused(ledger::text::fit(&error.message, 200)));
+                    return Err(Failure::Refused(ledger::model::text::fit(&error.message, 200)));
                 }
                 Some(Some(Response::Update(notification))) if each(&notification) => {
                     deadline = Instant::now() + patience

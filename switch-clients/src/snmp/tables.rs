@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use ledger::ports::{Field, Neighbour, mac};
-use ledger::time::Time;
-use ledger::{only, port_names};
+use ledger::model::port_names;
+use ledger::model::port_sample::{Field, Neighbour, mac};
+use ledger::model::time::Time;
+use ledger::only;
 
 use crate::news::{News, tidy};
 

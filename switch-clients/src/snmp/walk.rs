@@ -13,7 +13,7 @@ const MAX_ROWS: usize = 8 * crate::gather::MAX_PORTS;
 
 impl From<Box<Error>> for Failure {
     fn from(error: Box<Error>) -> Self {
-        let said = ledger::text::fit(&error.to_string(), 200);
+        let said = ledger::model::text::fit(&error.to_string(), 200);
         match error.kind() {
             ErrorKind::Auth | ErrorKind::Report => Self::Login(said),
             _ => Self::NoAnswer(said),

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::{Agents, Outlet, Outlets};
-use crate::ports::{Mac, Neighbour, mac};
+use crate::model::port_names;
+use crate::model::port_sample::{Mac, Neighbour, mac};
+use crate::only;
 use crate::topology::{End, Port};
-use crate::{only, port_names};
 
 /// Names as LLDP may give them: in any case, and with or without their domain.
 pub struct Names<'a>(HashMap<String, Vec<&'a str>>);

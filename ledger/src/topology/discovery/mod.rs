@@ -11,11 +11,11 @@ use serde::{Deserialize, Serialize};
 
 use super::history::Dated;
 use super::{End, Entry, Link, Port, PortRole, Topology};
-use crate::books::KnownInterface;
-use crate::port_names;
-use crate::ports::Neighbour;
-use crate::text::near_matches;
-use crate::time::Time;
+use crate::model::host_sample::KnownInterface;
+use crate::model::port_names;
+use crate::model::port_sample::Neighbour;
+use crate::model::text::near_matches;
+use crate::model::time::Time;
 
 /// What a switch says of one of its ports.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -1,6 +1,6 @@
 use gnmi_proto::typed_value::Value;
 use gnmi_proto::{Decimal64, EncodedValue, Key, ScalarArray, TypedValue};
-use ledger::ports::Neighbour;
+use ledger::model::port_sample::Neighbour;
 
 use super::*;
 use crate::profile::Profile;

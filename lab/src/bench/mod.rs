@@ -1,0 +1,7 @@
+//! The benchmarks.
+
+pub mod agent;
+pub mod fleet;
+pub mod sampling;
+pub mod services;
+pub mod switches;

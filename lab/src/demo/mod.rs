@@ -1,0 +1,4 @@
+//! The demo on real packets, and the tour of simulated data.
+
+pub mod tour;
+pub mod wan;

@@ -1,0 +1,6 @@
+//! Real networks in namespaces, and the faults that are staged on them.
+
+pub mod faults;
+pub mod network;
+pub mod nfs;
+pub mod rack;

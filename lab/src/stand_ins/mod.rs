@@ -1,0 +1,6 @@
+//! What stands in for hardware and outside services, speaking their protocols.
+
+pub mod gnmi_target;
+pub mod pagerduty;
+pub mod replay;
+pub mod scripted;

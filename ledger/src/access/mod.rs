@@ -1,0 +1,4 @@
+//! Who may report, and when a certificate needs renewing.
+
+pub mod certificate;
+pub mod enrolment;

@@ -1,0 +1,336 @@
+//! The answer about a link: the one value behind the command line and the API.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::model::owner::Owner;
+use crate::model::time::{Span, Time};
+use crate::topology::history::Change;
+use crate::topology::{LinkKind, PortRole};
+
+/// About the books.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Balanced,
+    Gap,
+    Overclaimed,
+    #[default]
+    #[serde(other)]
+    Unknown,
+}
+
+/// About harm. A full link can balance.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Condition {
+    Ok,
+    Full,
+    Lossy,
+    /// A member of the bundle is down.
+    Degraded,
+    Down,
+    #[default]
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct PeerShare {
+    /// A host's or an appliance's name, an address or a prefix.
+    pub peer: String,
+    pub bytes: u64,
+}
+
+/// What one owner is charged: on one host, or on all those of a job or another group.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct ClaimRow {
+    #[serde(flatten)]
+    pub owner: Owner,
+    /// `None` if there are several; then `hosts` has the largest of `host_count`.
+    pub host: Option<String>,
+    pub hosts: Vec<String>,
+    pub host_count: usize,
+    pub team: Option<String>,
+    /// Whether the host received these bytes, or sent them.
+    pub received: bool,
+    /// Mostly on connections that the peers opened: this owner only answered.
+    pub served: bool,
+    pub bytes: u64,
+    /// The largest of `peer_count` peers.
+    pub peers: Vec<PeerShare>,
+    pub peer_count: usize,
+    /// On a link between sites, its bytes by the site that they were for.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub to_sites: BTreeMap<String, u64>,
+    /// How many rows this one stands for.
+    pub owners: usize,
+    /// `None` if there is nothing to compare with.
+    pub usual_bps: Option<u64>,
+    pub new: bool,
+    /// It grew by a tenth of the link as the link filled.
+    pub squeezing: bool,
+    pub rtt_ms: Option<f64>,
+    /// The share of its segments that were sent again.
+    pub retransmitted: Option<f64>,
+}
+
+/// A figure from before the link filled, and from while it was full.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Shift<T> {
+    pub before: T,
+    pub during: T,
+}
+
+/// An owner who kept trying and got less.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Squeezed {
+    #[serde(flatten)]
+    pub row: ClaimRow,
+    pub rate_shift_bps: Shift<u64>,
+    pub rtt_shift_ms: Option<Shift<f64>>,
+    pub retransmit_shift: Option<Shift<f64>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Side {
+    Sending,
+    Receiving,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Confidence {
+    Strong,
+    #[serde(other)]
+    Possible,
+}
+
+/// What is on a switch's port, as far as anything tells.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Occupant {
+    pub port: String,
+    /// As declared, or else from its link, LLDP or description.
+    pub name: Option<String>,
+    pub role: Option<PortRole>,
+    pub has_agent: bool,
+    pub team: Option<String>,
+}
+
+/// A port through which a gap may have come or gone.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Suspect {
+    #[serde(flatten)]
+    pub occupant: Occupant,
+    pub side: Side,
+    pub bytes: u64,
+    pub confidence: Confidence,
+    pub tied_with: Vec<String>,
+    pub evidence: String,
+}
+
+/// One link of a bundle, in one direction.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Member {
+    pub link: String,
+    pub from: String,
+    pub to: String,
+    pub condition: Condition,
+    pub measured_bytes: Option<u64>,
+    pub capacity_bps: Option<u64>,
+    pub utilisation: Option<f64>,
+    pub dropped_frames: Option<u64>,
+}
+
+/// What one end of a link sent and the other never got, beyond what timing can explain.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Transit {
+    pub lost_bytes: u64,
+    pub lost_frames: Option<u64>,
+    /// When the loss is plainest.
+    pub during: Option<Span>,
+}
+
+/// The least that the books are out by, during the span where that is plainest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Proof {
+    pub span: Span,
+    pub bytes: u64,
+}
+
+/// A host's link at its three places of counting, in the port's terms.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Steps {
+    pub switch_bytes: Option<u64>,
+    pub driver_bytes: Option<u64>,
+    pub ebpf_bytes: Option<u64>,
+    /// `switch_to_driver` or `driver_to_ebpf`: the step at which the figures part.
+    pub differs_at: Option<String>,
+}
+
+/// A byte counter's first and last reading of an unbroken stretch. They are texts, since they can pass 2^53.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct CounterRise {
+    pub port: String,
+    pub counter: String,
+    pub start: Time,
+    pub end: Time,
+    pub first: String,
+    pub last: String,
+    pub bytes: u64,
+}
+
+/// The arithmetic behind a verdict.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Working {
+    pub counters: Vec<CounterRise>,
+    /// The agents' claims as they counted them, and what the port's framing adds.
+    pub agent_bytes: u64,
+    pub agent_frames: u64,
+    pub framing_bytes: i64,
+    pub cache_age_seconds: f64,
+    pub clock_error_seconds: f64,
+    pub tolerance_bps: u64,
+    /// The most that drops after the link, drops before it, and late or unplaced claims can be.
+    pub dropped_after_bytes: u64,
+    pub dropped_before_bytes: u64,
+    pub doubtful_bytes: u64,
+    /// The unclaimed bytes lie between these.
+    pub lowest_bytes: i64,
+    pub highest_bytes: i64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Suggestion {
+    pub why: String,
+    /// Lines of TOML.
+    pub add: String,
+}
+
+/// What `usual_bps` is taken from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Baseline {
+    /// The same time of day, on up to three days before.
+    EarlierDays,
+    #[serde(other)]
+    JustBefore,
+}
+
+/// The books of one direction. `measured_bytes = claimed_bytes + unclaimed_bytes`, exactly; what is not known is `None`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Direction {
+    pub from: String,
+    pub to: String,
+    pub from_site: Option<String>,
+    pub to_site: Option<String>,
+    /// Snapped to the readings of the counter that measured this direction.
+    pub start: Time,
+    pub end: Time,
+    /// The time that the figures cover: the span, less any breaks in the counter.
+    pub seconds: f64,
+    pub verdict: Verdict,
+    pub reason: String,
+    /// Of a gap or an overclaim.
+    pub proof: Option<Proof>,
+    pub condition: Condition,
+    /// The port whose counter is `measured_bytes`.
+    pub measured_at: Option<String>,
+    pub measured_bytes: Option<u64>,
+    pub measured_frames: Option<u64>,
+    pub claimed_bytes: Option<u64>,
+    /// The part of `claimed_bytes` that has a user.
+    pub named_bytes: Option<u64>,
+    pub unclaimed_bytes: Option<i64>,
+    /// From `unclaimed_bytes` to its bound on the side of zero.
+    pub uncertainty_bytes: Option<u64>,
+    /// Added to the agents' bytes for each frame, to match the port.
+    pub framing_bytes: i32,
+    pub capacity_bps: Option<u64>,
+    /// Shares of the capacity, counted on the wire.
+    pub utilisation: Option<f64>,
+    pub peak_utilisation: Option<f64>,
+    /// When the link was full.
+    pub full: Vec<Span>,
+    /// Frames that the sending port discarded.
+    pub dropped_frames: Option<u64>,
+    /// Parts of the span that was asked for in which nothing was measured.
+    pub unmeasured: Vec<Span>,
+    pub claims: Vec<ClaimRow>,
+    pub suspects: Vec<Suspect>,
+    pub squeezed: Vec<Squeezed>,
+    /// Empty unless the link is a bundle.
+    pub members: Vec<Member>,
+    /// `None` unless both ends counted.
+    pub transit: Option<Transit>,
+    pub steps: Option<Steps>,
+    pub baseline: Option<Baseline>,
+    pub usual_bps: Option<u64>,
+    /// What to add to the configuration, where the data points to something.
+    pub suggestion: Option<Suggestion>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub working: Option<Working>,
+    /// What could not be seen, in words.
+    pub not_seen: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Explanation {
+    pub link: String,
+    pub kind: LinkKind,
+    pub start: Time,
+    pub end: Time,
+    /// The span is a time when the link was full, found around the instant that was asked for.
+    pub incident: bool,
+    /// Agents owe reports for this span, so the answer may change.
+    pub provisional: bool,
+    pub late_agents: Vec<String>,
+    /// The hosts that could have claimed bytes here, late ones included.
+    pub agents: usize,
+    pub directions: Vec<Direction>,
+    pub findings: Vec<String>,
+    pub circuits: Vec<String>,
+    /// To the configuration, from a day before the span to its end, as far as they bear on this link.
+    pub changes: Vec<Change>,
+    /// How the claims are grouped, if not by owner and job.
+    pub by: Option<Grouping>,
+    /// The span is long or old, and is answered from five-minute sums.
+    pub from_rollups: bool,
+}
+
+impl Direction {
+    /// "NY -> CHI" between sites, or else the devices.
+    pub fn way(&self) -> String {
+        let device = |end: &'_ str| end.split(':').next().unwrap_or(end).to_owned();
+        match (&self.from_site, &self.to_site) {
+            (Some(from), Some(to)) if from != to => format!("{} -> {}", from.to_uppercase(), to.to_uppercase()),
+            _ => format!("{} -> {}", device(&self.from), device(&self.to)),
+        }
+    }
+}
+
+impl Explanation {
+    /// The worse of its two verdicts.
+    pub fn verdict(&self) -> Verdict {
+        let has = |&verdict: &Verdict| self.directions.iter().any(|direction| direction.verdict == verdict);
+        [Verdict::Gap, Verdict::Overclaimed, Verdict::Unknown].into_iter().find(has).unwrap_or(Verdict::Balanced)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Grouping {
+    User,
+    Program,
+    Job,
+    Host,
+    Team,
+    /// As by program, but with all that went through NFS or through one service together.
+    Service,
+}

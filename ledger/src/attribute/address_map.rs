@@ -1,0 +1,125 @@
+//! Which host an address was, in which site, and whether an agent answered for it at the time.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+use std::time::Duration;
+
+use foldhash::HashMap;
+
+use crate::model::host_sample::Peer;
+use crate::model::owner::Kind;
+use crate::model::time::Span;
+use crate::samples::books::{Books, MAX_WINDOW};
+use crate::samples::missing_reports::{Absence, absences};
+use crate::topology::Port;
+
+/// Where some bytes came from or went to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Far<'a> {
+    /// A host with an agent.
+    Host(&'a str),
+    /// Any other peer.
+    Peer(&'a Peer),
+}
+
+/// An address that an agent answers for.
+#[derive(Debug)]
+struct Resident<'a> {
+    host: &'a str,
+    site: Option<&'a str>,
+    /// When it did, or is still expected to say that it did; in order, with neighbours joined.
+    spans: Vec<Span>,
+}
+
+/// Where the hosts are and which agents are missing: what all links over one span have in common.
+#[derive(Debug)]
+pub struct Census<'a> {
+    pub books: &'a Books<'a>,
+    residents: HashMap<IpAddr, Vec<Resident<'a>>>,
+    /// By host, for every host.
+    pub absences: BTreeMap<&'a str, Vec<Absence>>,
+}
+
+impl<'a> Census<'a> {
+    pub fn take(books: &'a Books<'a>, span: Span) -> Self {
+        let span = span.widen(Books::margin(books.topology, books.timing) - MAX_WINDOW);
+        let hosts: BTreeSet<&str> = books.hosts().chain(books.roster.keys().map(String::as_str)).collect();
+        let mut census = Self { books, residents: HashMap::default(), absences: BTreeMap::new() };
+        for host in hosts {
+            let missing = absences(books, host, span);
+            for report in books.reports(host) {
+                for interface in &report.interfaces {
+                    // With its packet hook off an agent knows no peers, and senders' figures must serve.
+                    let unseen = interface.claims.iter().any(|claim| report.owners[claim.owner].kind == Kind::Unseen);
+                    if !unseen || interface.claims.iter().any(|claim| claim.peer != Peer::Unknown) {
+                        census.settle(host, &interface.name, &interface.addresses, report.span);
+                    }
+                }
+            }
+            for absence in missing.iter().filter(|absence| absence.awaited) {
+                for interface in books.roster.get(host).iter().flat_map(|known| &known.interfaces) {
+                    census.settle(host, &interface.name, &interface.addresses, absence.span);
+                }
+            }
+            census.absences.insert(host, missing);
+        }
+        census
+    }
+
+    pub fn site(&self, host: &str, interface: &str, addresses: &[IpAddr]) -> Option<&'a str> {
+        self.books.topology.site_of_interface(&Port { device: host.into(), name: interface.into() }, addresses)
+    }
+
+    fn settle(&mut self, host: &'a str, interface: &str, addresses: &[IpAddr], span: Span) {
+        let site = self.site(host, interface, addresses);
+        for &address in addresses {
+            let residents = self.residents.entry(address).or_default();
+            match residents.iter_mut().find(|resident| resident.host == host && resident.site == site) {
+                None => residents.push(Resident { host, site, spans: vec![span] }),
+                Some(resident) => match resident.spans.last_mut() {
+                    Some(last) if last.contains(span.start) => *last = last.hull(span),
+                    _ => resident.spans.push(span),
+                },
+            }
+        }
+    }
+
+    /// Whether a peer is an address of NAT or a load balancer, behind which agents may count the same bytes.
+    pub fn is_translated(&self, peer: &Peer) -> bool {
+        let translated = &self.books.topology.translated;
+        match peer {
+            Peer::Address(address) => translated.find(*address).is_some(),
+            Peer::Folded { prefix, .. } => translated.find(*prefix).is_some(),
+            _ => false,
+        }
+    }
+
+    /// A peer's site, what to call it, and for how much of `window` an agent answered for it.
+    pub fn place(&self, peer: &'a Peer, window: Span) -> (Option<&'a str>, Far<'a>, Duration) {
+        let prefixes = &self.books.topology.prefixes;
+        let (site, answered) = match peer {
+            Peer::Address(address) | Peer::Group { source: Some(address), .. } => {
+                let covered = |resident: &Resident| -> Duration {
+                    resident.spans.iter().filter_map(|span| span.overlap(window)).map(Span::duration).sum()
+                };
+                let residents = self.residents.get(address).into_iter().flatten();
+                let present: Vec<_> = residents.map(|r| (covered(r), r)).filter(|(time, _)| !time.is_zero()).collect();
+                match present.as_slice() {
+                    [] => (prefixes.site(*address), Duration::ZERO),
+                    [(time, only)] => return (only.site.or(prefixes.site(*address)), Far::Host(only.host), *time),
+                    // A shared or moving address: agents count it, but no one host can be named.
+                    [(_, first), ..] => {
+                        let agreed = first.site.filter(|_| present.iter().all(|(_, other)| other.site == first.site));
+                        (agreed.or(prefixes.site(*address)), window.duration())
+                    }
+                }
+            }
+            Peer::Folded { prefix, has_agent, site } => (
+                site.as_deref().or(prefixes.site(*prefix)),
+                if *has_agent { window.duration() } else { Duration::ZERO },
+            ),
+            Peer::Local | Peer::Unknown | Peer::Group { source: None, .. } => (None, Duration::ZERO),
+        };
+        (site, Far::Peer(peer), answered)
+    }
+}

@@ -1,0 +1,90 @@
+//! The claims on one direction of a link: each account and each window once, and the bytes of each pair.
+
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+
+use super::address_map::Far;
+use crate::model::owner::{Owner, Role};
+use crate::model::time::Span;
+
+/// How a claim takes part in the books of one direction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Part {
+    /// Counted, and charged to its own owner.
+    Own,
+    /// Counted, but accepted from an agent: charged to the sender if one says that it opened the connection.
+    Pooled,
+    /// Not counted, since the receiver's agent counts it; it says who opened.
+    Bid,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Entry<'a> {
+    pub part: Part,
+    pub host: &'a str,
+    pub owner: &'a Owner,
+    pub received: bool,
+    pub role: Role,
+    pub far: Far<'a>,
+    /// The sending and the receiving site.
+    pub sites: (&'a str, &'a str),
+}
+
+/// Things, each once, numbered as they came.
+#[derive(Debug)]
+pub struct Numbered<T> {
+    pub all: Vec<T>,
+    places: HashMap<T, usize>,
+}
+
+impl<T> Default for Numbered<T> {
+    fn default() -> Self {
+        Self { all: Vec::new(), places: HashMap::default() }
+    }
+}
+
+impl<T: Copy + Eq + std::hash::Hash> Numbered<T> {
+    pub fn place(&mut self, thing: T) -> usize {
+        *self.places.entry(thing).or_insert_with(|| {
+            self.all.push(thing);
+            self.all.len() - 1
+        })
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Entries<'a> {
+    pub accounts: Numbered<Entry<'a>>,
+    pub windows: Numbered<Span>,
+    /// An account, a window and bytes.
+    pub amounts: Vec<(usize, usize, u64)>,
+}
+
+impl<'a> Entries<'a> {
+    pub fn push(&mut self, entry: Entry<'a>, window: Span, bytes: u64) {
+        self.amounts.push((self.accounts.place(entry), self.windows.place(window), bytes));
+    }
+
+    /// The bytes of the accounts that are `wanted`, in each window that has any.
+    pub fn by_window(&self, wanted: impl Fn(&Entry) -> bool) -> Vec<(Span, u64)> {
+        let wanted: Vec<bool> = self.accounts.all.iter().map(wanted).collect();
+        let mut sums = vec![0u64; self.windows.all.len()];
+        for &(_, window, bytes) in self.amounts.iter().filter(|(account, ..)| wanted[*account]) {
+            sums[window] = sums[window].saturating_add(bytes);
+        }
+        self.windows.all.iter().copied().zip(sums).filter(|(_, bytes)| *bytes > 0).collect()
+    }
+
+    /// Each account's bytes, of which `share` says how much in each window counts.
+    pub fn by_account(&self, share: impl Fn(Span, u64) -> u64) -> impl Iterator<Item = (Entry<'a>, u64)> {
+        const PROBE: u64 = 1 << 60;
+        // Nearly all windows count wholly or not at all.
+        let probed: Vec<u64> = self.windows.all.iter().map(|&window| share(window, PROBE)).collect();
+        let mut sums = vec![0u64; self.accounts.all.len()];
+        for &(account, window, bytes) in self.amounts.iter().filter(|(_, window, _)| probed[*window] > 0) {
+            let part = if probed[window] == PROBE { bytes } else { share(self.windows.all[window], bytes) };
+            sums[account] = sums[account].saturating_add(part);
+        }
+        self.accounts.all.iter().copied().zip(sums).filter(|(_, bytes)| *bytes > 0)
+    }
+}

@@ -1,0 +1,11 @@
+//! Which claims cross a link, and who is charged for them.
+
+pub mod address_map;
+pub mod edge_ports;
+pub mod entries;
+pub mod grouping;
+pub mod initiator;
+pub mod link_claims;
+pub mod nat;
+pub mod rows;
+pub mod services;

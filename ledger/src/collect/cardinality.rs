@@ -1,0 +1,125 @@
+//! Bounds a report's size without dropping a byte: small peers fold into prefixes first, small owners last.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use crate::model::host_sample::{Claim, Peer};
+use crate::model::owner::{Kind, Owner, Role};
+use crate::model::prefixes::PeerMap;
+use crate::model::traffic::total;
+
+/// Claims on one interface that keep their peer's address.
+pub const EXACT_CLAIMS: usize = 64;
+/// Owners on one interface that keep their name.
+pub const NAMED_OWNERS: usize = 64;
+/// Users who keep their name once their programs have been folded.
+const NAMED_USERS: usize = 32;
+/// No interface has more claims than this after folding.
+pub const MAX_CLAIMS: usize = 2048;
+
+/// The owners that a report's claims point to, each listed once.
+#[derive(Debug, Default)]
+pub struct Owners {
+    list: Vec<Owner>,
+    index: HashMap<Owner, usize>,
+}
+
+impl Owners {
+    pub fn intern(&mut self, owner: &Owner) -> usize {
+        self.index.get(owner).copied().unwrap_or_else(|| {
+            self.list.push(owner.clone());
+            self.index.insert(owner.clone(), self.list.len() - 1);
+            self.list.len() - 1
+        })
+    }
+
+    pub fn list(&self) -> &[Owner] {
+        &self.list
+    }
+
+    /// The owners that `claims` use; their indexes are rewritten to match.
+    pub fn keep_used<'a>(&self, claims: impl IntoIterator<Item = &'a mut Claim>) -> Vec<Owner> {
+        let mut used = Self::default();
+        for claim in claims {
+            claim.owner = used.intern(&self.list[claim.owner]);
+        }
+        used.list
+    }
+}
+
+fn size(claim: &Claim) -> u64 {
+    total([claim.rx.bytes, claim.tx.bytes])
+}
+
+/// Adds up equal claims, and puts the largest first.
+pub fn merge(claims: Vec<Claim>) -> Vec<Claim> {
+    let mut merged: HashMap<(usize, Role, Peer), usize> = HashMap::new();
+    let mut out: Vec<Claim> = Vec::new();
+    for claim in claims {
+        let at = *merged.entry((claim.owner, claim.role, claim.peer.clone())).or_insert(out.len());
+        if let Some(sum) = out.get_mut(at) {
+            sum.rx += claim.rx;
+            sum.tx += claim.tx;
+            sum.fare += claim.fare;
+        } else {
+            out.push(claim);
+        }
+    }
+    out.sort_unstable_by(|a, b| size(b).cmp(&size(a)).then_with(|| a.cmp(b)));
+    out
+}
+
+/// The `keep` keys with the most bytes.
+fn largest<K: Ord + Copy>(sizes: impl Iterator<Item = (K, u64)>, keep: usize) -> BTreeSet<K> {
+    let mut sums: BTreeMap<K, u64> = BTreeMap::new();
+    for (key, bytes) in sizes {
+        let sum = sums.entry(key).or_default();
+        *sum = sum.saturating_add(bytes);
+    }
+    let mut sums: Vec<_> = sums.into_iter().collect();
+    sums.sort_by_key(|(_, bytes)| Reverse(*bytes));
+    sums.into_iter().take(keep).map(|(key, _)| key).collect()
+}
+
+fn fold_owners(claims: &mut [Claim], owners: &mut Owners) {
+    let named = largest(claims.iter().map(|claim| (claim.owner, size(claim))), NAMED_OWNERS);
+    let small = |claim: &Claim, owners: &Owners| {
+        !named.contains(&claim.owner) && owners.list[claim.owner].kind == Kind::Process
+    };
+    let by_user = claims.iter().filter(|c| small(c, owners)).map(|c| (owners.list[c.owner].uid, size(c)));
+    let users = largest(by_user, NAMED_USERS);
+    for claim in claims {
+        if small(claim, owners) {
+            let Owner { uid, user, .. } = owners.list[claim.owner].clone();
+            let folded = if users.contains(&uid) {
+                Owner { uid, user, ..Owner::of_kind(Kind::Process) }
+            } else {
+                Owner::of_kind(Kind::Other)
+            };
+            claim.owner = owners.intern(&folded);
+        }
+    }
+}
+
+/// One interface's claims, at most [`MAX_CLAIMS`] of them, with the same totals.
+///
+/// Without a `map` nothing is known of prefixes, and the small peers become unknown ones.
+pub fn fold(claims: Vec<Claim>, owners: &mut Owners, map: Option<&PeerMap>) -> Vec<Claim> {
+    let mut claims = merge(claims);
+    let exact = if map.is_some() { EXACT_CLAIMS } else { MAX_CLAIMS / 2 };
+    for claim in claims.iter_mut().skip(exact) {
+        if let Peer::Address(address) = claim.peer {
+            claim.peer = map.map_or(Peer::Unknown, |map| map.fold(address));
+        }
+    }
+    fold_owners(&mut claims, owners);
+    let mut claims = merge(claims);
+    if claims.len() > MAX_CLAIMS {
+        for claim in claims.iter_mut().skip(MAX_CLAIMS * 3 / 4).filter(|claim| claim.peer != Peer::Local) {
+            claim.peer = Peer::Unknown;
+            claim.role = Role::Unknown;
+        }
+        claims = merge(claims);
+    }
+    claims
+}

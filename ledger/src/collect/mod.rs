@@ -1,0 +1,7 @@
+//! The agent's side: from the kernel's counts to the claims of a report.
+
+pub mod cardinality;
+pub mod classify;
+pub mod kernel_bypass;
+pub mod naming;
+pub mod nfs;

@@ -1,0 +1,248 @@
+//! The report on a day or any other span: exceptions first, then the links between sites, hosts and blind spots.
+
+pub mod calendar;
+mod exceptions;
+mod wan;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::diagnose::diagnosis::CauseKind;
+use crate::diagnose::fleet_correlation::{self, Host};
+use crate::findings::{Finding, FindingKind, Paging};
+use crate::model::text::{self, count, percent};
+use crate::model::time::{Span, Time};
+use crate::summary::rollup::tally::Tally;
+use crate::topology::history::Change;
+pub use exceptions::{Exception, Trend};
+pub use wan::{Share, WanWay, wan_ways};
+
+/// The most names in one list.
+const LISTED: usize = 20;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct BookCounts {
+    pub links: usize,
+    pub balanced: usize,
+    /// At any time in the span, and those of them that were accepted.
+    pub gap: usize,
+    pub accepted: usize,
+    pub overclaimed: usize,
+    /// Throughout.
+    pub unknown: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct CauseCount {
+    pub cause: CauseKind,
+    pub affected: usize,
+    pub at_risk: usize,
+    /// The first few.
+    pub hosts: Vec<String>,
+    /// What they all have, such as `image gpu-2026.11`.
+    pub shared: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Silent {
+    pub name: String,
+    pub seconds: f64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct BlindSpots {
+    pub switches: usize,
+    pub agents: usize,
+    pub counters_only: usize,
+    /// Silent for a minute or more, and the longest of those.
+    pub silent_switch_count: usize,
+    pub silent_agent_count: usize,
+    pub silent_switches: Vec<Silent>,
+    pub silent_agents: Vec<Silent>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Pages {
+    pub sent: usize,
+    pub would_have_paged: usize,
+    pub silenced: usize,
+}
+
+/// These are stored as JSON: add fields with defaults, and rename none.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Report {
+    /// `None` for a span that is not one day.
+    pub date: Option<String>,
+    pub zone: String,
+    pub start: Time,
+    pub end: Time,
+    /// From 1; `None` for a report that was made for the asking, and is not kept.
+    pub revision: Option<u32>,
+    pub made_at: Time,
+    pub simulated: bool,
+    pub summary: String,
+    /// The share of the span for which there is data.
+    pub completeness: f64,
+    pub exceptions: Vec<Exception>,
+    pub links: Vec<WanWay>,
+    pub books: BookCounts,
+    pub host_causes: Vec<CauseCount>,
+    pub blind: BlindSpots,
+    pub changes: Vec<Change>,
+    /// Between the configuration and the switches when it was first made, if that was within a day.
+    #[serde(default)]
+    pub disagreements: Vec<crate::topology::discovery::Disagreement>,
+    pub pages: Pages,
+    /// Earlier days that were revised since the report before this one.
+    pub restated: Vec<String>,
+}
+
+pub struct Sources<'a> {
+    pub span: Span,
+    pub now: Time,
+    pub links: Vec<WanWay>,
+    pub tally: Tally,
+    /// Those of the span, and of as long a time before it.
+    pub findings: &'a [Finding],
+    /// A finding that held for less is no exception, unless it paged.
+    pub lasting: Duration,
+    pub hosts: &'a [Host],
+}
+
+fn longest(silent: BTreeMap<String, f64>) -> (usize, Vec<Silent>) {
+    let mut all: Vec<Silent> = silent
+        .into_iter()
+        .filter(|(_, seconds)| *seconds >= 60.0)
+        .map(|(name, seconds)| Silent { name, seconds })
+        .collect();
+    all.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
+    (all.len(), all.into_iter().take(LISTED).collect())
+}
+
+fn host_causes(hosts: &[Host]) -> Vec<CauseCount> {
+    let of = |(cause, _): (CauseKind, &str)| {
+        let is_root = |host: &&Host| host.causes.iter().any(|had| had.root == cause);
+        let (affected, at_risk): (Vec<&Host>, Vec<&Host>) =
+            hosts.iter().filter(is_root).partition(|host| host.is_affected(Some(cause)));
+        let names: Vec<String> = affected.iter().chain(&at_risk).take(LISTED).map(|host| host.name.clone()).collect();
+        (!names.is_empty()).then(|| {
+            let shared =
+                fleet_correlation::telling_fact(hosts, Some(cause)).map(|(key, value)| format!("{key} {value}"));
+            CauseCount { cause, affected: affected.len(), at_risk: at_risk.len(), hosts: names, shared }
+        })
+    };
+    CauseKind::NAMES.into_iter().filter_map(of).collect()
+}
+
+impl Report {
+    pub fn of(Sources { span, now, links, tally, findings, lasting, hosts }: Sources) -> Self {
+        let within = || findings.iter().filter(|finding| Span::new(finding.start, finding.end).overlap(span).is_some());
+        let paged = |wanted| {
+            findings
+                .iter()
+                .filter(|one| one.paging == wanted && one.paged_at.is_some_and(|at| span.start <= at && at < span.end))
+                .count()
+        };
+        let is_accepted = |link: &&String| {
+            within().any(|one| {
+                one.subject.kind == FindingKind::Gap
+                    && one.paging == Paging::Accepted
+                    && one.subject.link.as_ref() == Some(link)
+            })
+        };
+        let [gap, overclaimed, unknown] = [&tally.gap, &tally.overclaimed, &tally.unknown].map(|links| links.len());
+        let (balanced, accepted) =
+            (tally.links.saturating_sub(gap + overclaimed + unknown), tally.gap.iter().filter(is_accepted).count());
+        let [(silent_switch_count, silent_switches), (silent_agent_count, silent_agents)] =
+            [tally.silent_switches, tally.silent_agents].map(longest);
+        let Tally { switches, agents, counters_only, .. } = tally;
+        let slots =
+            Span::new(span.start.floor(crate::summary::rollup::SLOT), crate::summary::rollup::ceil(span.end).min(now));
+        let mut report = Self {
+            start: span.start,
+            end: span.end,
+            made_at: now,
+            completeness: if slots.is_empty() { 0.0 } else { (tally.seen / slots.seconds()).clamp(0.0, 1.0) },
+            exceptions: exceptions::of(findings, span, lasting),
+            links,
+            books: BookCounts { links: tally.links, balanced, gap, accepted, overclaimed, unknown },
+            host_causes: host_causes(hosts),
+            blind: BlindSpots {
+                switches,
+                agents,
+                counters_only,
+                silent_switch_count,
+                silent_agent_count,
+                silent_switches,
+                silent_agents,
+            },
+            pages: Pages {
+                sent: paged(Paging::Paged),
+                would_have_paged: paged(Paging::WouldHavePaged),
+                silenced: within().filter(|one| one.paging == Paging::Silenced).count(),
+            },
+            ..Self::default()
+        };
+        report.summary = report.sum_up();
+        report
+    }
+
+    pub fn to_act_on(&self) -> impl Iterator<Item = &Exception> {
+        self.exceptions.iter().filter(|exception| exception.trend != Trend::Cleared)
+    }
+
+    /// "3 to act on; ny-chi full 47 min; 93% of WAN bytes named".
+    fn sum_up(&self) -> String {
+        if self.completeness == 0.0 && self.exceptions.is_empty() {
+            return "no data".into();
+        }
+        let fullest = self
+            .links
+            .iter()
+            .filter(|way| way.full_seconds >= Some(1.0))
+            .max_by(|a, b| a.full_seconds.unwrap_or(0.0).total_cmp(&b.full_seconds.unwrap_or(0.0)));
+        let sum =
+            |part: fn(&WanWay) -> Option<u64>| self.links.iter().filter_map(part).fold(0, u64::saturating_add) as f64;
+        let whole = sum(|way| way.measured_bytes.max(way.claimed_bytes));
+        let parts = [
+            Some(match self.to_act_on().count() {
+                0 => "nothing to act on".into(),
+                number => format!("{number} to act on"),
+            }),
+            fullest.map(|way| {
+                format!(
+                    "{} full {}",
+                    way.link,
+                    text::duration(Duration::from_secs_f64(way.full_seconds.unwrap_or(0.0)))
+                )
+            }),
+            (whole > 0.0).then(|| format!("{} of WAN bytes named", percent(sum(|way| way.named_bytes) / whole))),
+            (self.links.is_empty()).then(|| format!("{} watched", count(self.blind.agents, "host"))),
+            (self.completeness < 0.95).then(|| format!("data only {} complete", percent(self.completeness))),
+        ];
+        parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
+    }
+
+    /// Whether the figures are the same, whenever the two were made.
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        let totals = |report: &Self| -> Vec<_> {
+            report
+                .links
+                .iter()
+                .map(|way| (way.measured_bytes, way.claimed_bytes, way.named_bytes, way.verdict))
+                .collect()
+        };
+        let ids = |report: &Self| -> Vec<String> { report.to_act_on().map(|one| one.finding.clone()).collect() };
+        totals(self) == totals(other)
+            && ids(self) == ids(other)
+            && (&self.books, &self.host_causes) == (&other.books, &other.host_causes)
+            && (self.completeness - other.completeness).abs() < 0.0005
+    }
+}

@@ -1,0 +1,137 @@
+//! One direction of a link between sites, over the report's span.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::answer::Grouping;
+use crate::answer::{Direction, Explanation, Verdict};
+use crate::attribute::grouping::{Teams, group};
+use crate::model::owner::Kind;
+use crate::model::time::{Span, Time};
+use crate::model::traffic::total;
+use crate::summary::rollup::{Beat, SLOT, Way};
+
+/// The users and teams that are listed.
+const TOP: usize = 5;
+/// The most points of a chart.
+const POINTS: u32 = 300;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Share {
+    pub name: String,
+    /// NFS or the service's program, if nearly all of a user's bytes went through it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub through: Option<String>,
+    pub bytes: u64,
+}
+
+/// What is not known is `None`. Time that was not measured is left out of every figure, and never counts as idle.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct WanWay {
+    pub link: String,
+    pub from: String,
+    pub to: String,
+    /// Such as `NY -> CHI`.
+    pub way: String,
+    pub capacity_bps: Option<u64>,
+    pub verdict: Verdict,
+    pub measured_seconds: f64,
+    pub measured_bytes: Option<u64>,
+    pub claimed_bytes: Option<u64>,
+    pub named_bytes: Option<u64>,
+    pub unclaimed_bytes: Option<i64>,
+    pub dropped_frames: Option<u64>,
+    pub full_seconds: Option<f64>,
+    /// Of five-minute rates; and the same a week earlier.
+    pub p95_bps: Option<u64>,
+    pub last_week_p95_bps: Option<u64>,
+    pub top_users: Vec<Share>,
+    pub top_teams: Vec<Share>,
+    /// NFS and the services, by what they moved for users.
+    #[serde(default)]
+    pub top_services: Vec<Share>,
+    /// Mean rates in equal steps from `chart_start`: all that was measured, and the part of it that is a gap.
+    pub chart_start: Time,
+    pub chart_step_seconds: f64,
+    pub chart_bps: Vec<Option<u64>>,
+    pub chart_gap_bps: Vec<u64>,
+}
+
+/// By nearest rank, as carriers bill: the highest rate once the top 5% are set aside.
+fn p95(way: &Way) -> Option<u64> {
+    let whole = way.beats.iter().filter(|beat| beat.seconds >= SLOT.as_secs_f64() / 2.0);
+    let mut rates: Vec<u64> = whole.map(|beat| beat.rate().0).collect();
+    rates.sort_unstable();
+    rates.get((rates.len() * 95).div_ceil(100).checked_sub(1)?).copied()
+}
+
+fn top(direction: &Direction, by: Grouping, teams: &Teams) -> Vec<Share> {
+    let is_wanted = |owner: &crate::model::owner::Owner| {
+        owner.kind == Kind::Process && (by != Grouping::Service || owner.through.is_some())
+    };
+    let own = direction.claims.iter().filter(|row| is_wanted(&row.owner)).cloned().collect();
+    let share = |(_, row): (_, crate::answer::ClaimRow)| {
+        let through = row.owner.carrier().filter(|_| by == Grouping::User).map(String::from);
+        let name = match by {
+            Grouping::Team => row.team,
+            Grouping::Service => row.owner.carrier().map(String::from),
+            _ => row.owner.user,
+        };
+        Some(Share { name: name?, through, bytes: row.bytes })
+    };
+    group(own, Some(by), teams).into_iter().filter_map(share).take(TOP).collect()
+}
+
+/// `answer` is the link's over `span`, with all its rows. Its totals are taken as they are.
+pub fn wan_ways(answer: &Explanation, span: Span, ways: [&Way; 2], last_week: [&Way; 2], teams: &Teams) -> Vec<WanWay> {
+    let (chart_start, slots) = (span.start.floor(SLOT), |length: std::time::Duration| {
+        u32::try_from(length.as_secs().div_ceil(SLOT.as_secs())).unwrap_or(u32::MAX)
+    });
+    let all = slots(span.end.since(chart_start));
+    let per_point = all.div_ceil(POINTS).max(1);
+    let of = |(n, direction): (usize, &Direction)| {
+        let mut points: Vec<Vec<&Beat>> = vec![Vec::new(); all.div_ceil(per_point) as usize];
+        for beat in &ways[n].beats {
+            points
+                .get_mut((slots(beat.slot.since(chart_start)) / per_point) as usize)
+                .into_iter()
+                .for_each(|point| point.push(beat));
+        }
+        let mean = |beats: &Vec<&Beat>, part: &dyn Fn(&Beat) -> u64| {
+            let seconds: f64 = beats.iter().map(|beat| beat.seconds).sum();
+            (seconds > 0.0)
+                .then(|| crate::model::series::whole(total(beats.iter().map(|beat| part(beat))) as f64 * 8.0 / seconds))
+        };
+        let gap = |beat: &Beat| {
+            if beat.verdict == Verdict::Gap { beat.measured.saturating_sub(beat.claimed.unwrap_or(0)) } else { 0 }
+        };
+        WanWay {
+            link: answer.link.clone(),
+            from: direction.from.clone(),
+            to: direction.to.clone(),
+            way: direction.way(),
+            capacity_bps: direction.capacity_bps,
+            verdict: direction.verdict,
+            measured_seconds: direction.measured_bytes.map_or(0.0, |_| direction.seconds),
+            measured_bytes: direction.measured_bytes,
+            claimed_bytes: direction.claimed_bytes,
+            named_bytes: direction.named_bytes,
+            unclaimed_bytes: direction.unclaimed_bytes,
+            dropped_frames: direction.dropped_frames,
+            full_seconds: direction
+                .utilisation
+                .map(|_| direction.full.iter().fold(0.0, |sum, span| sum + span.seconds())),
+            p95_bps: p95(ways[n]),
+            last_week_p95_bps: p95(last_week[n]),
+            top_users: top(direction, Grouping::User, teams),
+            top_teams: top(direction, Grouping::Team, teams),
+            top_services: top(direction, Grouping::Service, teams),
+            chart_start,
+            chart_step_seconds: (SLOT * per_point).as_secs_f64(),
+            chart_bps: points.iter().map(|beats| mean(beats, &|beat| beat.measured)).collect(),
+            chart_gap_bps: points.iter().map(|beats| mean(beats, &gap).unwrap_or(0)).collect(),
+        }
+    };
+    answer.directions.iter().enumerate().map(of).collect()
+}

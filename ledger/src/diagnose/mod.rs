@@ -1,0 +1,6 @@
+//! The causes of a host's drops, on one host and across a fleet.
+
+pub mod diagnosis;
+pub mod fleet_correlation;
+pub mod rules;
+pub mod vitals_chart;

@@ -1,0 +1,192 @@
+//! Names that other people chose, and quantities in words.
+
+use std::time::Duration;
+
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
+use super::traffic::Rate;
+
+/// The longest name of a user, program, unit, job or pod that is kept, in bytes.
+pub const NAME_LIMIT: usize = 128;
+
+/// Characters that move the cursor, reorder the line or hide in it.
+fn misleads(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}')
+        || matches!(c, '\u{2060}'..='\u{2069}' | '\u{feff}')
+}
+
+/// `text` with everything that a terminal would obey written as an escape.
+pub fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        if misleads(c) { shown.extend(c.escape_default()) } else { shown.push(c) }
+    }
+    shown
+}
+
+/// `text`, cut to [`NAME_LIMIT`].
+pub fn bounded(text: &str) -> String {
+    text[..text.floor_char_boundary(NAME_LIMIT)].to_owned()
+}
+
+/// The columns that `text` takes on a terminal.
+pub fn width(text: &str) -> usize {
+    text.width()
+}
+
+/// Printable `text` in at most `columns` columns.
+pub fn fit(text: &str, columns: usize) -> String {
+    let text = printable(text);
+    if text.width() <= columns {
+        return text;
+    }
+    let mut used = 2;
+    let fits = |c: &char| {
+        used += c.width().unwrap_or(0);
+        used <= columns
+    };
+    text.chars().take_while(fits).chain("..".chars()).collect()
+}
+
+/// Rows of cells as aligned lines. `right` lists the columns that hold numbers.
+pub fn table(rows: &[Vec<String>], right: &[usize]) -> String {
+    let columns = rows.iter().map(Vec::len).max().unwrap_or(0);
+    let widest = |column: usize| rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.width()).max();
+    let widths: Vec<usize> = (0..columns).map(|column| widest(column).unwrap_or(0)).collect();
+    let mut out = String::new();
+    for row in rows {
+        let cells = row.iter().enumerate().filter(|(column, _)| widths[*column] > 0).map(|(column, cell)| {
+            let pad = " ".repeat(widths[column] - cell.width());
+            if right.contains(&column) { format!("{pad}{cell}") } else { format!("{cell}{pad}") }
+        });
+        out += cells.collect::<Vec<_>>().join("  ").trim_end();
+        out.push('\n');
+    }
+    out
+}
+
+/// Up to five of `known` that look like `wanted`, best first.
+pub fn near_matches(wanted: &str, known: impl IntoIterator<Item = String>) -> Vec<String> {
+    let wanted = bounded(wanted).to_lowercase();
+    let parts = |name: &str| {
+        let mut parts: Vec<String> = name.split(['-', ':', '_']).map(str::to_owned).collect();
+        parts.sort();
+        parts
+    };
+    let likeness = |name: &str| {
+        let name = name.to_lowercase();
+        let related = name.contains(&wanted) || parts(&name) == parts(&wanted);
+        strsim::normalized_damerau_levenshtein(&wanted, &name) + if related { 0.5 } else { 0.0 }
+    };
+    let mut scored: Vec<(f64, String)> = known.into_iter().map(|name| (likeness(&name), name)).collect();
+    scored.retain(|(score, _)| *score >= 0.5);
+    scored.sort_by(|a, b| b.0.total_cmp(&a.0).then_with(|| a.1.cmp(&b.1)));
+    scored.dedup();
+    scored.into_iter().take(5).map(|(_, name)| name).collect()
+}
+
+/// The decimal prefix that suits `value`, and what it divides by.
+fn prefix(value: u64) -> (&'static str, f64) {
+    let prefixes = [("P", 1e15), ("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3)];
+    prefixes.into_iter().find(|(_, size)| value as f64 >= size * 0.9995).unwrap_or(("", 1.0))
+}
+
+fn quantity(value: u64, unit: &str) -> String {
+    let (prefix, size) = prefix(value);
+    let value = value as f64 / size;
+    let text = if value < 99.95 { format!("{value:.1}") } else { format!("{value:.0}") };
+    format!("{} {prefix}{unit}", text.trim_end_matches(".0"))
+}
+
+/// "1.2 GB", in decimal bytes.
+pub fn volume(bytes: u64) -> String {
+    quantity(bytes, "B")
+}
+
+/// "9.8 Gb/s".
+pub fn rate(rate: Rate) -> String {
+    quantity(rate.0, "b/s")
+}
+
+/// "45 s", "16 min" or "3 h 5 min".
+pub fn duration(duration: Duration) -> String {
+    match duration.saturating_add(Duration::from_millis(500)).as_secs() {
+        seconds @ ..120 => format!("{seconds} s"),
+        seconds @ ..7200 => format!("{} min", (seconds + 30) / 60),
+        seconds @ ..172_800 if seconds % 3600 >= 60 => format!("{} h {} min", seconds / 3600, seconds % 3600 / 60),
+        seconds @ ..172_800 => format!("{} h", seconds / 3600),
+        seconds => format!("{} days", seconds / 86_400),
+    }
+}
+
+/// "62%" or "0.27%". Only all is "100%", and only nothing is "0%".
+pub fn percent(share: f64) -> String {
+    match share * 100.0 {
+        0.0 => "0%".into(),
+        value @ ..0.005 if value > 0.0 => "<0.01%".into(),
+        value @ ..0.995 => format!("{value:.2}%"),
+        value @ ..9.95 => format!("{value:.1}%"),
+        value @ 99.5..100.0 => format!("{:.1}%", value.min(99.9)),
+        value => format!("{value:.0}%"),
+    }
+}
+
+/// "68,680".
+pub fn number(value: u64) -> String {
+    let digits = value.to_string();
+    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
+    groups.join(",")
+}
+
+/// "6.6 s" or "8 ms", where [`duration`] would round too much.
+pub fn brief(length: Duration) -> String {
+    match length.as_millis() {
+        milliseconds @ ..950 => format!("{milliseconds} ms"),
+        ..20_000 => format!("{:.1} s", length.as_secs_f64()).replace(".0 ", " "),
+        _ => duration(length),
+    }
+}
+
+/// "1 agent" or "3 agents".
+pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
+    let number = number.try_into().unwrap_or(u64::MAX);
+    format!("{} {noun}{}", self::number(number), if number == 1 { "" } else { "s" })
+}
+
+/// "a, b, c and 4 more".
+pub fn some_of<T: AsRef<str>>(names: impl IntoIterator<Item = T>) -> String {
+    let names: Vec<T> = names.into_iter().collect();
+    let first = names.iter().take(3).map(AsRef::as_ref).collect::<Vec<_>>().join(", ");
+    if names.len() > 3 { format!("{first} and {} more", names.len() - 3) } else { first }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn escapes_and_reordering_marks_are_shown_not_obeyed() {
+        assert_eq!(printable("a\x1b[2J\n\u{202e}ø\u{9b}"), "a\\u{1b}[2J\\n\\u{202e}ø\\u{9b}");
+    }
+
+    #[test]
+    fn wide_characters_are_cut_by_columns_and_long_names_between_characters() {
+        assert_eq!(fit("数据同步工具", 7), "数据..");
+        assert_eq!(bounded(&"数".repeat(50)).len(), 126);
+    }
+
+    #[test]
+    fn near_matches_include_typos_and_swapped_ends() {
+        let known = || ["ny-chi", "oslo-ny", "lab-uplink"].map(String::from);
+        assert_eq!(near_matches("ny-chj", known()), ["ny-chi"]);
+        assert_eq!(near_matches("CHI-NY", known()), ["ny-chi"]);
+        assert!(near_matches("tokyo", known()).is_empty());
+    }
+
+    #[test]
+    fn quantities_round_into_the_next_prefix() {
+        assert_eq!([volume(999), volume(999_600), volume(1_250_000_001)], ["999 B", "1 MB", "1.3 GB"]);
+        assert_eq!([percent(0.9999), percent(1.0), percent(0.0027)], ["99.9%", "100%", "0.27%"]);
+    }
+}

@@ -1,0 +1,110 @@
+//! The same answer from five-minute sums, where the samples are too many to read.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::presence::{PEERS, Presence, add};
+use super::{HOSTS_EXAMINED, HostUse, STEPS, Who, link_use, mark_the_odd};
+use crate::answer::{Condition, Explanation, PeerShare};
+use crate::attribute::grouping::largest;
+use crate::diagnose::diagnosis::Cause;
+use crate::diagnose::fleet_correlation::Occurrence;
+use crate::model::series::{Grid, in_bits};
+use crate::model::text::{count, some_of};
+use crate::model::time::{Span, Time};
+use crate::model::traffic::total;
+use crate::summary::rollup::{SLOT, ceil};
+
+/// `slots` are those of `wanted`; `links` the books of the links between sites; and `examined` the full answers that
+/// findings of that time have kept, which alone say who was squeezed. `None` if it moved nothing.
+pub fn from_rollups(
+    wanted: &str,
+    (span, now): (Span, Time),
+    slots: &[(Time, Presence)],
+    mut causes_of: impl FnMut(&str) -> Vec<Occurrence>,
+    (links, examined): (Vec<Explanation>, Vec<Explanation>),
+) -> Option<Who> {
+    let span = Span::new(span.start.floor(SLOT), ceil(span.end).min(now));
+    let grid = Grid::aligned(span, SLOT, SLOT, STEPS);
+    // A name can be both a user's and a program's, and then the same bytes are under each.
+    let mut moved: BTreeMap<&str, BTreeMap<Time, [u64; 2]>> = BTreeMap::new();
+    for (slot, presence) in slots {
+        for (host, both) in &presence.hosts {
+            let known = moved.entry(host).or_default().entry(*slot).or_default();
+            *known = [0, 1].map(|way| known[way].max(both[way]));
+        }
+    }
+    let host = |(name, by_slot): (&str, BTreeMap<Time, [u64; 2]>)| {
+        let (mut sums, mut series) = ([0; 2], vec![f64::NAN; grid.len]);
+        for (slot, both) in by_slot {
+            sums.iter_mut().zip(both).for_each(|(sum, more)| add(sum, more));
+            let step = grid.place(slot).min(grid.len - 1);
+            let seconds = grid.span(step..step + 1).overlap(span).map_or(f64::NAN, Span::seconds);
+            series[step] = series[step].max(0.0) + total(both) as f64 / seconds;
+        }
+        HostUse { host: name.into(), rx_bytes: sums[0], tx_bytes: sums[1], bps: in_bits(&series), ..HostUse::default() }
+    };
+    let mut hosts: Vec<HostUse> = moved.into_iter().map(host).collect();
+    let host_count = slots.iter().map(|(_, presence)| presence.host_count).max()?.max(hosts.len());
+    hosts.sort_by_key(|host| Reverse(total([host.rx_bytes, host.tx_bytes])));
+    hosts.truncate(HOSTS_EXAMINED);
+    let is_whole = host_count == hosts.len();
+    if is_whole {
+        mark_the_odd(&mut hosts);
+    }
+    for host in &mut hosts {
+        for Occurrence { cause, loss, warning, start, end, summary, .. } in causes_of(&host.host) {
+            let list = if warning { &mut host.warnings } else { &mut host.causes };
+            list.push(Cause { summary, loss, ..Cause::new(cause, Span::new(start, end)) });
+        }
+    }
+
+    let uses = |all: Vec<Explanation>| {
+        let ways = all.into_iter().flat_map(|Explanation { link, directions, .. }| {
+            directions.into_iter().map(move |way| (link.clone(), way))
+        });
+        ways.filter_map(|(link, way)| link_use(&link, way, wanted)).collect::<Vec<_>>()
+    };
+    let mut links = uses(links);
+    for harm in uses(examined).into_iter().filter(|one| !one.squeezed.is_empty() || !one.was_squeezed.is_empty()) {
+        if let Some(used) = links.iter_mut().find(|used| (&used.link, &used.from) == (&harm.link, &harm.from)) {
+            (used.was_squeezed, used.squeezed_by, used.squeezed) = (harm.was_squeezed, harm.squeezed_by, harm.squeezed);
+        }
+    }
+    links.sort_by_key(|used| (used.condition == Condition::Ok, Reverse(used.bytes)));
+
+    let matched: BTreeSet<&String> = slots.iter().map(|(_, presence)| &presence.kind).collect();
+    let of_one_kind = slots.iter().map(|(_, presence)| presence).filter(|one| Some(&&one.kind) == matched.first());
+    let peers = largest(of_one_kind.flat_map(|one| &one.peers).map(|share| (share.peer.clone(), share.bytes)));
+    let mut seen = BTreeSet::new();
+    let owners = slots.iter().rev().flat_map(|(_, presence)| &presence.owners).filter(|owner| seen.insert(*owner));
+    let used: BTreeSet<&String> = links.iter().map(|used| &used.link).collect();
+    let of_links = (!used.is_empty()).then(|| format!("load and loss on {}", some_of(used)));
+    let unseen = [
+        Some(
+            "its hosts' own links; links where it was not among the 50 largest; and squeezing that no finding records"
+                .into(),
+        ),
+        (!is_whole).then(|| format!("all but its {HOSTS_EXAMINED} busiest hosts")),
+    ];
+    Some(Who {
+        name: wanted.into(),
+        matched: matched.iter().map(|&kind| kind.clone()).collect(),
+        start: span.start,
+        end: span.end,
+        owners: owners.take(20).cloned().collect(),
+        host_count,
+        chart_start: grid.span(0..0).start,
+        chart_step_seconds: grid.step.as_secs_f64(),
+        peers: peers.into_iter().take(PEERS).map(|(peer, bytes)| PeerShare { peer, bytes }).collect(),
+        from_rollups: true,
+        mounts: Vec::new(),
+        checked: of_links
+            .into_iter()
+            .chain([format!("the causes on record for {}", count(hosts.len(), "host"))])
+            .collect(),
+        blind: unseen.into_iter().flatten().collect(),
+        hosts,
+        links,
+    })
+}

@@ -1,0 +1,4 @@
+//! The samples at hand, and which are missing.
+
+pub mod books;
+pub mod missing_reports;

@@ -1,0 +1,5 @@
+//! Samples into records that merge.
+
+pub mod digest;
+pub mod lots;
+pub mod rollup;

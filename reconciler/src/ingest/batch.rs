@@ -1,0 +1,125 @@
+//! Commits what many agents or switches sent together, since a commit for each would cost more than all else.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::sync::{mpsc, oneshot};
+
+use crate::state::Live;
+use crate::store::{HostUpload, Store, SwitchWindow};
+
+/// What a parcel counts for, however small.
+pub const LEAST: usize = 1024;
+const BATCH: usize = 4 << 20;
+/// While parcels come in crowds, a batch waits this long for more.
+const LINGER: Duration = Duration::from_millis(25);
+
+/// What one source sent at one time.
+pub trait Parcel: Sized + Send + Sync + 'static {
+    const WHOSE: &str;
+    fn source(&self) -> &str;
+    fn bytes(&self) -> usize;
+    fn add(store: &Store, all: &[Self]) -> impl Future<Output = Result<()>> + Send;
+}
+
+impl Parcel for HostUpload {
+    const WHOSE: &str = "agents' reports";
+
+    fn source(&self) -> &str {
+        &self.host
+    }
+
+    fn bytes(&self) -> usize {
+        self.bytes()
+    }
+
+    async fn add(store: &Store, all: &[Self]) -> Result<()> {
+        store.add_hosts(all).await
+    }
+}
+
+impl Parcel for SwitchWindow {
+    const WHOSE: &str = "switches' samples";
+
+    fn source(&self) -> &str {
+        &self.switch
+    }
+
+    fn bytes(&self) -> usize {
+        self.report.as_ref().map_or(0, |(body, _)| body.len())
+    }
+
+    async fn add(store: &Store, all: &[Self]) -> Result<()> {
+        store.add_switches(all).await
+    }
+}
+
+struct Waiting<P, H> {
+    parcel: P,
+    stored: oneshot::Sender<bool>,
+    held: H,
+}
+
+/// An `H` is held for each parcel until that is stored or given up, even if its sender has gone.
+pub struct Queue<P, H = ()>(mpsc::UnboundedSender<Waiting<P, H>>);
+
+/// The database took offence at what is in one of the parcels, and would take the others.
+fn is_bad_data(error: &anyhow::Error) -> bool {
+    let code = error.downcast_ref::<sqlx::Error>().and_then(|error| error.as_database_error()?.code());
+    code.is_some_and(|code| code.starts_with("22") || code.starts_with("23"))
+}
+
+/// Whether each was stored.
+async fn store<P: Parcel>(store: &Store, parcels: &[P]) -> Vec<bool> {
+    let Err(error) = P::add(store, parcels).await else { return vec![true; parcels.len()] };
+    tracing::warn!("cannot store {}: {error}", P::WHOSE);
+    let mut stored = Vec::new();
+    for parcel in parcels.chunks(1) {
+        stored.push(parcels.len() > 1 && is_bad_data(&error) && P::add(store, parcel).await.is_ok());
+    }
+    stored
+}
+
+async fn keep_storing<P: Parcel, H>(live: Live, mut queue: mpsc::UnboundedReceiver<Waiting<P, H>>) {
+    let (mut left, mut was_a_crowd) = (Vec::new(), false);
+    while !left.is_empty() || queue.recv_many(&mut left, 1).await > 0 {
+        if was_a_crowd && left.len() == 1 && left[0].parcel.bytes() < BATCH / 64 && queue.len() < 256 {
+            tokio::time::sleep(LINGER).await;
+        }
+        let (mut sources, mut bytes, mut batch) = (HashSet::new(), 0, Vec::new());
+        let mut coming = std::mem::take(&mut left).into_iter();
+        while let Some(next) = (bytes < BATCH).then(|| coming.next().or_else(|| queue.try_recv().ok())).flatten() {
+            if sources.insert(next.parcel.source().to_owned()) {
+                bytes += next.parcel.bytes().max(LEAST);
+                batch.push(next);
+            } else {
+                left.push(next);
+            }
+        }
+        left.extend(coming);
+        // Sources with like names are mostly read together, and so share pages.
+        batch.sort_unstable_by(|a, b| a.parcel.source().cmp(b.parcel.source()));
+        was_a_crowd = batch.len() > 2;
+        let (parcels, answers): (Vec<_>, Vec<_>) =
+            batch.into_iter().map(|one| (one.parcel, (one.stored, one.held))).unzip();
+        for (is_stored, (answer, _held)) in store(&live.now().store, &parcels).await.into_iter().zip(answers) {
+            answer.send(is_stored).ok();
+        }
+    }
+}
+
+impl<P: Parcel, H: Send + 'static> Queue<P, H> {
+    /// It stores until it is dropped.
+    pub fn start(live: Live) -> Self {
+        let (waiting, queue) = mpsc::unbounded_channel();
+        tokio::spawn(keep_storing(live, queue));
+        Self(waiting)
+    }
+
+    /// Whether it was committed.
+    pub async fn store(&self, parcel: P, held: H) -> bool {
+        let (stored, answer) = oneshot::channel();
+        self.0.send(Waiting { parcel, stored, held }).is_ok() && answer.await == Ok(true)
+    }
+}

@@ -1,0 +1,8 @@
+//! Takes in what agents, switches and services send.
+
+pub mod address_map;
+pub mod agents;
+pub mod batch;
+pub mod lldp;
+pub mod services;
+pub mod switches;

@@ -1,0 +1,109 @@
+//! Empties the outbox, and tells a dead-man's switch that the watch is kept.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use terminal::now;
+use tokio::time::{sleep, timeout};
+
+use crate::notify::{self, MAIL, PAGERDUTY, WEBHOOK, mail, pagerduty};
+use crate::state::{Live, Server};
+use crate::store::Outcome;
+
+const LONGEST_WAIT: Duration = Duration::from_secs(30);
+
+/// Returns how long to wait before the next; `None` if there was nothing to send.
+async fn send_one(server: &Server, target: &'static str, events: &mut pagerduty::Sender) -> Result<Option<Duration>> {
+    let (Some(taken), telling) = (server.store.take_letter(target, now()).await?, &server.config.telling) else {
+        return Ok(None);
+    };
+    // A trigger may arrive unbeknown, and with a new key its repeat would open a second incident.
+    if let (None, "trigger", Some(file)) = (&taken.routing_key, taken.letter.action.as_str(), &taken.letter.route)
+        && let Ok(routing_key) = notify::secret(file.as_ref())
+    {
+        return taken.address(&routing_key).await.map(|()| Some(Duration::ZERO));
+    }
+    let outcome = match target {
+        PAGERDUTY => events.send(&telling.events_url, &taken).await,
+        WEBHOOK => notify::send_to_webhook(telling.webhook.as_ref(), &taken.letter).await,
+        _ => {
+            mail::send(
+                telling.smtp.as_ref(),
+                &serde_json::from_str(&taken.letter.body).context("a report in the outbox cannot be read")?,
+            )
+            .await
+        }
+    };
+    let backoff = (Duration::from_secs(1) * 2u32.pow(taken.attempts.min(6)))
+        .min(LONGEST_WAIT)
+        .mul_f64(0.75 + fastrand::f64() / 4.0);
+    let (error, wait) = match outcome {
+        Outcome::Delivered => (None, None),
+        Outcome::Refused(why) => (Some(why), None),
+        Outcome::Retry(why, least) => {
+            (Some(why), Some(backoff.max(least.unwrap_or_default().min(Duration::from_hours(1)))))
+        }
+    };
+    if let Some(why) = error.as_ref().filter(|_| taken.attempts.is_multiple_of(20) || wait.is_none()) {
+        let fate = if wait.is_some() { "it will be tried again" } else { "it is given up" };
+        tracing::warn!("cannot send {} to {target}: {why}; {fate}", ledger::model::text::printable(&taken.letter.key));
+    }
+    taken.settle(error.as_deref(), wait.map(|wait| now() + wait), now()).await?;
+    // A far end that is in trouble is not pressed with the other keys' letters either.
+    Ok(Some(if wait.is_some() { Duration::from_millis(500) } else { Duration::ZERO }))
+}
+
+async fn keep_sending(live: &Live, target: &'static str) {
+    let mut events = pagerduty::Sender::default();
+    loop {
+        let server = live.now();
+        match send_one(&server, target, &mut events).await {
+            Ok(Some(pause)) => sleep(pause).await,
+            Ok(None) => drop(timeout(Duration::from_secs(1), server.posted.notified()).await),
+            Err(error) => {
+                tracing::warn!("cannot use the outbox: {error:#}");
+                sleep(Duration::from_secs(5)).await;
+            }
+        }
+    }
+}
+
+/// It beats only while findings are being looked for and pages get through, so that its silence means something.
+async fn keep_beating(live: &Live) {
+    live.now().latest.subscribe().wait_for(|latest| latest.at.is_some()).await.ok();
+    loop {
+        let server = live.now();
+        let Some((address, every)) = &server.config.telling.heartbeat else {
+            server.heartbeat_error.send_replace(None);
+            sleep(Duration::from_secs(1)).await;
+            continue;
+        };
+        let is_watching = server.latest.borrow().at.is_some_and(|at| now().since(at) <= server.pace().look);
+        let is_stuck = |since| now().since(since) > Duration::from_mins(10);
+        let can_page =
+            server.store.deliveries(now()).await.is_ok_and(|all| {
+                !all.iter().any(|one| one.target == PAGERDUTY && one.waiting_since.is_some_and(is_stuck))
+            });
+        let error = match address.url() {
+            _ if !is_watching => Some("withheld, because findings are not being looked for".into()),
+            _ if !can_page => Some("withheld, because pages are not getting through".into()),
+            Err(why) => Some(why),
+            Ok(url) => match notify::request(url, "", |http, url| http.get(url)).await {
+                Outcome::Delivered => None,
+                Outcome::Refused(why) | Outcome::Retry(why, _) => Some(why),
+            },
+        };
+        server.heartbeat_error.send_replace(error);
+        sleep(*every).await;
+    }
+}
+
+/// Each target has a loop of its own, so that one that hangs delays no other.
+pub async fn keep_telling(live: &Live) {
+    tokio::join!(
+        keep_sending(live, PAGERDUTY),
+        keep_sending(live, WEBHOOK),
+        keep_sending(live, MAIL),
+        keep_beating(live)
+    );
+}

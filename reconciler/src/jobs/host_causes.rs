@@ -1,0 +1,78 @@
+//! Keeps the table of hosts' causes up to date with their samples.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use ledger::diagnose::fleet_correlation;
+use ledger::diagnose::rules::{self, Case};
+use ledger::model::time::Span;
+use ledger::samples::books::Books;
+use ledger::summary::rollup::SLOT;
+use ledger::topology::{Link, Port, Topology};
+use terminal::now;
+use tokio::time::Instant;
+
+use crate::state::Server;
+use crate::store::{Due, Reach, Source};
+
+const BATCH: i64 = 10_000;
+
+/// The switches' ports that a host is cabled to.
+pub fn ports_of(topology: &Topology, host: &str) -> Vec<Port> {
+    let links = topology.links().iter().filter(|link| link.host().is_some_and(|port| port.device == host));
+    links.flat_map(Link::switch_ports).cloned().collect()
+}
+
+/// A host, and the switches that it is cabled to.
+pub fn with_its_switches<'a>(topology: &Topology, host: &'a Source, sources: &'a [Source]) -> Vec<&'a Source> {
+    let ports = ports_of(topology, &host.name);
+    sources
+        .iter()
+        .filter(|source| !source.is_host && ports.iter().any(|port| port.device == source.name))
+        .chain([host])
+        .collect()
+}
+
+async fn derive(server: &Arc<Server>, due: Due, sources: &[Source]) -> Result<()> {
+    let slot = Span::new(due.slot, due.slot + SLOT);
+    // Once the samples are gone, what was derived from them is all there is.
+    let Some(host) =
+        sources.iter().find(|source| due.is_of(source)).filter(|_| slot.end > now() - server.config.retention)
+    else {
+        return server.store.settle(due, None).await;
+    };
+    let span = slot.widen(rules::LEAD);
+    let topology = server.topology_at(slot.end);
+    let packed = server
+        .store
+        .reports(&with_its_switches(&topology, host, sources), Reach::around(span.widen(rules::LEAD)), 1)
+        .await?;
+    let (timing, name) = (server.config.timing, host.name.clone());
+    let ports = ports_of(&topology, &name).iter().map(Port::key).collect();
+    let found = tokio::task::spawn_blocking(move || {
+        let mut books = Books::new(&topology, timing, now());
+        packed.enter_ports(&mut books, &ports)?;
+        anyhow::Ok(fleet_correlation::occurrences(
+            &rules::diagnose(&Case::from_books(&books, &name, span, Default::default())),
+            slot,
+        ))
+    });
+    let found = found.await.map_err(anyhow::Error::from).flatten();
+    // A slot that cannot be derived must not hold up the others for ever.
+    let found = found.inspect_err(|error| tracing::warn!("cannot derive the causes of {}: {error:#}", host.name)).ok();
+    server.store.settle(due, found.as_deref()).await
+}
+
+/// Derives the slots that are due now, for as long as `patience` lasts. Returns how many are left.
+pub async fn catch_up(server: &Arc<Server>, patience: Duration) -> Result<usize> {
+    let (deadline, all) = (Instant::now() + patience, server.store.slots_due(BATCH).await?);
+    let sources = if all.is_empty() { Vec::new() } else { server.store.sources().await? };
+    for (done, &due) in all.iter().enumerate() {
+        if Instant::now() >= deadline {
+            return Ok(all.len() - done);
+        }
+        derive(server, due, &sources).await?;
+    }
+    Ok(0)
+}

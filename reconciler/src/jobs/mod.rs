@@ -1,0 +1,9 @@
+//! The work that the leading server repeats.
+
+pub mod alerts;
+pub mod daily_report;
+pub mod deliver;
+pub mod host_causes;
+pub mod retention;
+pub mod roll;
+pub mod survey;

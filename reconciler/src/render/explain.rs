@@ -1,0 +1,272 @@
+//! `reconcile explain`.
+
+use std::time::Duration;
+
+use jiff::tz::TimeZone;
+use ledger::answer::{Baseline, Condition, Direction, Explanation, Verdict};
+use ledger::model::text::{self, percent};
+use ledger::model::time::{Span, Time};
+use ledger::model::traffic::{Rate, total};
+
+use super::{claims, clock, condition, gap, harm, labelled, next, rate, sentence, share, span, verdict, working};
+
+const LABEL: usize = 9;
+
+fn loss(direction: &Direction) -> Option<f64> {
+    share(direction.dropped_frames, direction.measured_frames?.checked_add(direction.dropped_frames?))
+}
+
+/// With its date, if the direction's span is so long that a time of day could mean two.
+fn moment(at: Time, direction: &Direction, zone: &TimeZone) -> String {
+    let is_long = direction.end.since(direction.start) > Duration::from_hours(23);
+    if is_long { super::stamp(at, zone)[..16].into() } else { clock(at, zone) }
+}
+
+/// What is wrong with a direction, if anything is.
+fn trouble(direction: &Direction, zone: &TimeZone, now: Time) -> Option<String> {
+    let dropping = if direction.dropped_frames > Some(0) { " and dropping" } else { "" };
+    let harm = match (direction.condition, direction.full.first().zip(direction.full.last())) {
+        (Condition::Down, _) => Some("was DOWN".into()),
+        (Condition::Full, Some((first, last))) => {
+            let (since, length) = (
+                moment(first.start, direction, zone),
+                text::duration(direction.full.iter().map(|s| s.duration()).sum()),
+            );
+            Some(if last.end == direction.end && now.since(last.end) < Duration::from_secs(90) {
+                format!("is FULL{dropping}, since {since} ({length}, ongoing)")
+            } else {
+                format!("was FULL{dropping} for {length}, {since} to {}", moment(last.end, direction, zone))
+            })
+        }
+        (Condition::Lossy, _) if harm::in_transit(direction) > loss(direction) => None,
+        (Condition::Lossy, _) => Some(format!("is LOSING {} of its frames", percent(loss(direction).unwrap_or(0.0)))),
+        _ => None,
+    };
+    let unclaimed = direction.unclaimed_bytes.unwrap_or(0);
+    let part = share(Some(unclaimed.unsigned_abs()), direction.measured_bytes)
+        .map_or(String::new(), |part| format!(" ({})", percent(part)));
+    let books = match direction.verdict {
+        Verdict::Gap if unclaimed > 0 => {
+            Some(format!("has a GAP: {} unclaimed{part}", text::volume(unclaimed.unsigned_abs())))
+        }
+        Verdict::Gap => Some(format!("has a GAP: {}", direction.reason)),
+        Verdict::Overclaimed => Some(format!("is OVERCLAIMED: {}", direction.reason)),
+        _ => None,
+    };
+    let all: Vec<String> = [harm, harm::members_in_trouble(direction), harm::transit_clause(direction), books]
+        .into_iter()
+        .flatten()
+        .collect();
+    (!all.is_empty()).then(|| format!("{} {}", direction.way(), all.join(", and ")))
+}
+
+/// The largest owner, if it is worth a sentence.
+fn leader(direction: &Direction) -> Option<String> {
+    let row = direction.claims.first().filter(|row| {
+        row.owner.is_named() || (row.owners > 1 && row.owner.kind == ledger::model::owner::Kind::Process)
+    })?;
+    let part =
+        share(Some(row.bytes), direction.measured_bytes.max(direction.claimed_bytes)).filter(|&part| part >= 0.1)?;
+    let caveat = if direction.verdict == Verdict::Unknown { ", by the agents that reported" } else { "" };
+    let (who, new) = (claims::subject(row), if row.new { " is new and" } else { "" });
+    Some(format!("{who}{new} takes {} of the traffic{caveat}.", percent(part)))
+}
+
+fn all_is_well(both: [&Direction; 2]) -> String {
+    let sum = |part: &dyn Fn(&Direction) -> Option<u64>| {
+        both.iter().map(|direction| part(direction)).collect::<Option<Vec<u64>>>().map(total)
+    };
+    let peak = both
+        .iter()
+        .filter_map(|direction| direction.peak_utilisation)
+        .reduce(f64::max)
+        .map(|peak| format!("Peak {}", percent(peak)));
+    let drops = sum(&|direction| direction.dropped_frames)
+        .map(|drops| if drops == 0 { "no drops".into() } else { text::count(drops, "drop") });
+    let load = peak
+        .map_or(String::new(), |peak| format!(" {}.", [peak].into_iter().chain(drops).collect::<Vec<_>>().join(", ")));
+    let measured = sum(&|direction| direction.measured_bytes);
+    let out_by = share(sum(&|direction| direction.unclaimed_bytes.map(i64::unsigned_abs)), measured);
+    let named = share(sum(&|direction| direction.named_bytes), measured.max(sum(&|direction| direction.claimed_bytes)));
+    let books = match out_by.zip(named) {
+        None => "It carried nothing.".into(),
+        Some((0.0, named)) => format!("Books balance exactly; {} of bytes have a name.", percent(named)),
+        Some((out_by, named)) if out_by < 0.05 => {
+            format!(
+                "Books balance within {}; {} of bytes have a name.",
+                percent(out_by).trim_start_matches('<'),
+                percent(named)
+            )
+        }
+        Some((_, named)) => format!("No gap beyond timing and tolerance; {} of bytes have a name.", percent(named)),
+    };
+    format!("OK both ways.{load} {books}")
+}
+
+pub fn opening(answer: &Explanation, both: [&Direction; 2], zone: &TimeZone, now: Time) -> Vec<String> {
+    let mut lines: Vec<String> = both.iter().filter_map(|direction| trouble(direction, zone, now)).collect();
+    let unknown: Vec<&Direction> = both.into_iter().filter(|direction| direction.verdict == Verdict::Unknown).collect();
+    match unknown[..] {
+        [main, other] if main.reason == other.reason => {
+            let unchecked = main.claimed_bytes.filter(|_| main.measured_bytes.is_none());
+            let unchecked =
+                unchecked.map_or(String::new(), |bytes| format!(" Agents claim {}, unchecked.", rate(bytes, main)));
+            lines.push(format!(
+                "UNKNOWN {} to {}: {}.{unchecked}",
+                moment(answer.start, main, zone),
+                moment(answer.end, main, zone),
+                main.reason
+            ));
+        }
+        _ => lines
+            .extend(unknown.iter().map(|direction| format!("{} is UNKNOWN: {}.", direction.way(), direction.reason))),
+    }
+    if lines.is_empty() {
+        lines.push(all_is_well(both));
+    }
+    lines[0] = format!("{}  {}", answer.link, lines[0]);
+    let more: Vec<String> =
+        [leader(both[0]), harm::squeezed_sentence(both[0]), gap::sentence(both[0])].into_iter().flatten().collect();
+    lines.extend((!more.is_empty()).then(|| more.join(" ")));
+    lines
+}
+
+fn facts(answer: &Explanation, [main, reverse]: [&Direction; 2], zone: &TimeZone) -> String {
+    let findings = if answer.findings.is_empty() {
+        String::new()
+    } else {
+        format!("; findings {}", text::some_of(&answer.findings))
+    };
+    let incident = format!("{}{findings}", if answer.incident { ", the incident" } else { "" });
+    let mut out = labelled("Span", LABEL, &format!("{}{incident}", span(Span::new(answer.start, answer.end), zone)));
+    let capacity = main.capacity_bps.map_or(String::new(), |capacity| format!(", {}", text::rate(Rate(capacity))));
+    let meter = main
+        .measured_at
+        .as_ref()
+        .filter(|&at| *at != main.from)
+        .map_or(String::new(), |at| format!("; measured at {at}"));
+    let circuits =
+        if answer.circuits.is_empty() { String::new() } else { format!(", circuit {}", answer.circuits.join(" and ")) };
+    out += &match main.members.len() {
+        0 => labelled("Link", LABEL, &format!("{} -> {}{capacity}{circuits}{meter}", main.from, main.to)),
+        members => {
+            labelled("Link", LABEL, &format!("a bundle of {members}{capacity}{circuits}")) + &harm::members(main, LABEL)
+        }
+    };
+    if let Some(bytes) = main.measured_bytes {
+        let of_wire = main.utilisation.zip(main.peak_utilisation);
+        let of_wire = of_wire
+            .map_or(String::new(), |(mean, peak)| format!(", {} of the wire, peak {}", percent(mean), percent(peak)));
+        let back = reverse.measured_bytes.map_or("not measured".into(), |bytes| {
+            format!("{}, {}, {}", rate(bytes, reverse), condition(reverse.condition), verdict(reverse.verdict))
+        });
+        let usual = main.usual_bps.zip(main.baseline).map(|(usual, baseline)| match baseline {
+            Baseline::EarlierDays => format!("; usually {} at this time of day", text::rate(Rate(usual))),
+            Baseline::JustBefore => format!("; {} just before", text::rate(Rate(usual))),
+        });
+        let of_wire = of_wire + &usual.unwrap_or_default();
+        out += &labelled("Load", LABEL, &format!("{}{of_wire}. Reverse: {back}", rate(bytes, main)));
+    }
+    for direction in [main, reverse].into_iter().filter(|direction| direction.dropped_frames > Some(0)) {
+        let part = loss(direction).map_or(String::new(), |loss| format!(" ({})", percent(loss)));
+        let place = if direction.members.is_empty() { &direction.from } else { "the sending ports" };
+        let on_the_way = if direction.transit == Some(Default::default()) { "; none shows in transit" } else { "" };
+        out += &labelled(
+            "Loss",
+            LABEL,
+            &format!(
+                "{}{part} dropped at {place}{on_the_way}",
+                text::count(direction.dropped_frames.unwrap_or(0), "packet")
+            ),
+        );
+    }
+    out.extend(gap::steps(main).map(|steps| labelled("Steps", LABEL, &steps)));
+    let changes =
+        answer.changes.iter().rev().map(|change| {
+            format!("{} at {}", change.what, change.at.timestamp().to_zoned(zone.clone()).strftime("%a %T"))
+        });
+    if !answer.changes.is_empty() {
+        out += &labelled("Changes", LABEL, &text::some_of(changes));
+    } else if main.concern() > 0 {
+        out += &labelled("Changes", LABEL, "none to the configuration of links and routes in the 24 h before");
+    }
+    out
+}
+
+fn caveats(answer: &Explanation, both: [&Direction; 2], zone: &TimeZone) -> String {
+    let mut unseen = Vec::new();
+    for direction in both.into_iter().filter(|direction| direction.measured_bytes.is_some()) {
+        let holes = direction
+            .unmeasured
+            .iter()
+            .map(|hole| format!("{} to {}", moment(hole.start, direction, zone), moment(hole.end, direction, zone)));
+        // The two ends are read at slightly different times, and their holes are not worth listing twice.
+        if !direction.unmeasured.is_empty()
+            && (unseen.is_empty() || direction.unmeasured.len() != both[0].unmeasured.len())
+        {
+            unseen.push(format!("{}: no usable counters, so that time is left out", text::some_of(holes)));
+        }
+    }
+    for note in both.into_iter().flat_map(|direction| &direction.not_seen) {
+        if !unseen.contains(note) {
+            unseen.push(note.clone());
+        }
+    }
+    let mut out: String = unseen
+        .iter()
+        .enumerate()
+        .map(|(at, note)| labelled(if at == 0 { "NOT SEEN" } else { "" }, LABEL + 1, note))
+        .collect();
+    if answer.provisional && answer.from_rollups {
+        out += &sentence("Provisional: the latest reports are not all summed up yet.");
+    } else if answer.provisional {
+        let late = &answer.late_agents;
+        out += &sentence(&format!(
+            "Provisional: reports are missing from {} of {}: {}.",
+            late.len(),
+            text::count(answer.agents, "agent"),
+            text::some_of(late)
+        ));
+    }
+    if both[0].baseline == Some(Baseline::JustBefore) && !both[0].claims.is_empty() {
+        out += &sentence("USUAL is the minutes just before: there is no earlier day to compare with.");
+    }
+    if both[0].framing_bytes != 0 {
+        out += &sentence(&format!("Claims include {:+} B a frame, as the port counts.", both[0].framing_bytes));
+    }
+    out
+}
+
+fn weight(direction: &Direction) -> (u8, Option<u64>) {
+    (direction.concern(), direction.measured_bytes.or(direction.claimed_bytes))
+}
+
+/// The one that matters more first.
+pub fn in_order(answer: &Explanation) -> Option<[&Direction; 2]> {
+    let [first, second] = &answer.directions[..] else { return None };
+    Some(if weight(second) > weight(first) { [second, first] } else { [first, second] })
+}
+
+pub fn explain(answer: &Explanation, zone: &TimeZone, now: Time) -> String {
+    let Some(both @ [main, reverse]) = in_order(answer) else { return sentence("The answer has no directions.") };
+    let mut parts =
+        vec![opening(answer, both, zone, now).iter().map(|line| sentence(line)).collect(), facts(answer, both, zone)];
+    // The reverse of a transfer is its acknowledgements, which need no table.
+    let back_matters = reverse.concern() > 0 || weight(reverse).1 > weight(main).1.map(|bytes| bytes / 10);
+    for direction in both.into_iter().take(if back_matters { 2 } else { 1 }) {
+        if direction.claimed_bytes.is_some() && direction.claimed_bytes.max(direction.measured_bytes) > Some(0) {
+            parts.push(
+                if back_matters { sentence(&direction.way()) } else { String::new() }
+                    + &claims::table(direction, answer.by),
+            );
+        }
+    }
+    parts.extend(both.into_iter().flat_map(|direction| {
+        [gap::traced(direction, answer.from_rollups, back_matters), harm::squeezed(direction, back_matters)]
+    }));
+    parts.push(super::under("NEXT", next::steps(answer, both)));
+    parts.extend(both.map(|direction| working::show(direction, zone)));
+    parts.push(caveats(answer, both, zone));
+    parts.retain(|part: &String| !part.is_empty());
+    parts.join("\n")
+}

@@ -1,0 +1,142 @@
+//! `reconcile findings`, `finding` and `silences`.
+
+use jiff::tz::TimeZone;
+use ledger::findings::silence::Silence;
+use ledger::findings::{Evidence, Finding, FindingKind, Severity};
+use ledger::model::text::{self, count, fit, some_of, table};
+use ledger::model::time::{Span, Time};
+use ledger::model::traffic::Rate;
+
+use super::{argument, labelled, sentence, span, stamp};
+use crate::api::findings::{FindingAnswer, Findings, TestPage};
+
+/// What to type for a finding's answer.
+pub fn command(finding: &Finding, evidence: Option<&Evidence>) -> String {
+    let time =
+        |start: Time, end: Time| format!("{}..{}", start.timestamp().as_second(), end.timestamp().as_second() + 1);
+    let (answer, diagnosis) = (
+        evidence.and_then(|one| one.explanation.as_ref()),
+        evidence.and_then(|one| Some((one.host.as_ref()?, one.diagnosis.as_ref()?))),
+    );
+    match (&finding.subject.link, diagnosis) {
+        (Some(link), _) => format!(
+            "reconcile explain {} {}",
+            argument(link),
+            answer.map_or(time(finding.start, finding.end), |one| time(one.start, one.end))
+        ),
+        (None, Some((host, one))) => format!(
+            "reconcile host {} {}",
+            argument(host),
+            time(one.start.unwrap_or(finding.start), one.end.unwrap_or(finding.end))
+        ),
+        (None, None) => match &finding.subject.service {
+            Some(service) => format!(
+                "reconcile who {} {}",
+                argument(&format!("service:{service}")),
+                time(finding.start, finding.end)
+            ),
+            None => "reconcile status".into(),
+        },
+    }
+}
+
+pub fn evidence(evidence: &Evidence, zone: &TimeZone, now: Time) -> String {
+    match (&evidence.explanation, evidence.host.as_ref().zip(evidence.diagnosis.as_ref())) {
+        (Some(answer), _) => super::explain(answer, zone, now),
+        (None, Some((host, diagnosis))) => terminal::diagnosis::render(host, diagnosis, zone),
+        (None, None) => sentence(&evidence.summary),
+    }
+}
+
+fn standing(finding: &Finding) -> String {
+    let severity = if finding.severity == Severity::Critical { "CRITICAL" } else { finding.severity.name() };
+    format!("{severity}, {}", finding.state.name())
+}
+
+pub fn findings(answer: &Findings, zone: &TimeZone) -> String {
+    let live = answer.findings.iter().filter(|one| one.state.is_live()).count();
+    let opening = if live == 0 { "Nothing is open".into() } else { format!("{} open", count(live, "finding")) };
+    let mut out = sentence(&format!(
+        "{opening}; {} closed. {}",
+        answer.total - live,
+        span(Span::new(answer.start, answer.end), zone)
+    ));
+    for one in answer.findings.iter().take(50) {
+        out += &format!("\n{}", labelled(&one.id, 8, &one.summary));
+        out += &labelled("", 8, &format!("{}; since {}; {}", standing(one), stamp(one.start, zone), one.why));
+    }
+    if answer.total > 50 {
+        out += &format!("\nAnd {} more; --json lists up to 1,000.\n", answer.total - 50);
+    }
+    out
+}
+
+pub fn finding_line(finding: &Finding) -> String {
+    sentence(&format!("{} is {}: {}", finding.id, finding.state.name(), finding.summary))
+}
+
+pub fn finding(FindingAnswer { finding, answers, command }: &FindingAnswer, zone: &TimeZone, now: Time) -> String {
+    let mut out = sentence(&format!("{}  {}", finding.id, finding.summary)) + "\n";
+    out += &labelled("State", 10, &format!("{}; {}", standing(finding), finding.why));
+    out += &labelled("Span", 10, &span(Span::new(finding.start, finding.end), zone));
+    for (label, names) in
+        [("Switches", &finding.switches), ("Hosts", &finding.hosts)].into_iter().filter(|(_, names)| !names.is_empty())
+    {
+        out += &labelled(label, 10, &some_of(names));
+    }
+    out += &format!("Command   {}\n\n", text::printable(command));
+    out.extend(finding.timeline.iter().map(|step| labelled(&stamp(step.at, zone), 21, &step.what)));
+    let latest = answers.latest.as_ref().filter(|latest| Some(*latest) != answers.when_opened.as_ref());
+    for (title, one) in [("WHEN IT OPENED", answers.when_opened.as_ref()), ("THE LATEST ANSWER", latest)] {
+        if let Some(one) =
+            one.filter(|_| !matches!(finding.subject.kind, FindingKind::Blind | FindingKind::Misreported))
+        {
+            out += &format!("\n==== {title}, {} ====\n{}", stamp(one.at, zone), evidence(one, zone, now));
+        }
+    }
+    out
+}
+
+fn effect(silence: &Silence) -> String {
+    let from = silence.from.as_ref().map(|end| format!(" from {end}")).unwrap_or_default();
+    silence.ceiling_bps.map_or(format!("silences {}", silence.scope), |most| {
+        format!("accepts {} on {}{from}", text::rate(Rate(most)), silence.scope)
+    })
+}
+
+pub fn silence(silence: &Silence, zone: &TimeZone, now: Time) -> String {
+    if silence.end <= now {
+        return sentence(&format!("{} has ended. It no longer {}.", silence.id, effect(silence)));
+    }
+    sentence(&format!("{} {}, {}.", silence.id, effect(silence), span(silence.span(), zone)))
+        + &sentence(&format!("Findings are still recorded. To end it early: reconcile unsilence {}", silence.id))
+}
+
+pub fn silences(all: &[Silence], zone: &TimeZone, now: Time) -> String {
+    let row = |one: &Silence| {
+        let when = match () {
+            () if one.end <= now => "ended".into(),
+            () if one.start > now => format!("from {}", &stamp(one.start, zone)[5..16]),
+            () => format!("until {}", &stamp(one.end, zone)[..16]),
+        };
+        vec![one.id.clone(), fit(&effect(one), 36), when, fit(&one.by, 10), fit(&one.reason, 18)]
+    };
+    let heading = ["ID", "WHAT", "WHEN", "BY", "WHY"].map(String::from).to_vec();
+    if all.is_empty() {
+        sentence("There are no silences.")
+    } else {
+        table(&[heading].into_iter().chain(all.iter().map(row)).collect::<Vec<_>>(), &[])
+    }
+}
+
+pub fn test_page(answer: &TestPage, zone: &TimeZone) -> String {
+    let lines = answer.sent.iter().map(|sent| match &sent.error {
+        None => sentence(&format!(
+            "{}: delivered. It resolves itself at {}.",
+            sent.target,
+            super::clock(answer.resolves_at, zone)
+        )),
+        Some(error) => sentence(&format!("{}: NOT delivered: {error}", sent.target)),
+    });
+    lines.collect()
+}

@@ -1,0 +1,93 @@
+//! What to do about a link. Commands are only ever suggested.
+
+use ledger::answer::{Condition, Direction, Explanation, Side, Verdict};
+use ledger::model::text::{printable, some_of};
+use ledger::topology::LinkKind;
+
+use super::{argument, claims, gap, harm, rate};
+
+/// Only an owner whom the books support, and who outweighs whatever nobody claims.
+fn about_the_largest(main: &Direction, time: &str) -> Option<String> {
+    let row = main.claims.first().filter(|row| row.owner.is_named() && main.condition == Condition::Full)?;
+    let outweighs = row.bytes.saturating_mul(4) >= main.measured_bytes.unwrap_or(0)
+        && main.unclaimed_bytes < i64::try_from(row.bytes).ok();
+    // Nothing says who is on the one member that is full, and whoever was squeezed is the victim.
+    let is_the_whole = main.members.iter().all(|member| matches!(member.condition, Condition::Full | Condition::Down));
+    let is_a_victim = main.squeezed.iter().any(|one| one.row.owner == row.owner && one.row.host == row.host);
+    if !outweighs || !is_the_whole || is_a_victim || !matches!(main.verdict, Verdict::Balanced | Verdict::Gap) {
+        return None;
+    }
+    let what =
+        row.owner.workload().or(row.owner.program.as_ref().map(|_| row.owner.what())).unwrap_or("their traffic".into());
+    let place = row.host.as_ref().map(|host| format!(" on {host}")).unwrap_or_default();
+    if row.served {
+        return Some(format!(
+            "{} only answered: see who connected to it from {}.",
+            claims::subject(row),
+            some_of(row.peers.iter().map(|p| &p.peer))
+        ));
+    }
+    let name = row
+        .owner
+        .job
+        .as_ref()
+        .map(|job| format!("job:{job}"))
+        .or(row.owner.pod.clone())
+        .unwrap_or(row.owner.who().into());
+    let ask =
+        format!("Ask {} to limit or stop {what}{place}. That frees about {}.", row.owner.who(), rate(row.bytes, main));
+    Some(format!("{ask}\n  reconcile who {} {time}", argument(&name)))
+}
+
+fn about_the_gap(answer: &Explanation, direction: &Direction, time: &str) -> Option<String> {
+    let [from, to] = [Side::Sending, Side::Receiving].map(|side| gap::strong(direction, side).next());
+    let team = [from, to].into_iter().flatten().find_map(|suspect| suspect.occupant.team.as_ref());
+    let ends: Vec<&str> = [from, to].into_iter().flatten().map(gap::short_name).collect();
+    match (direction.verdict, answer.kind) {
+        _ if direction.suggestion.is_some() => None,
+        (Verdict::Gap, LinkKind::Wan) if !ends.is_empty() => Some(match team {
+            Some(team) => format!("Ask team {team} about {}.", ends.join(" -> ")),
+            None => format!("Ask whoever runs {} about the gap.", ends.join(" and ")),
+        }),
+        (Verdict::Gap, LinkKind::Wan) => {
+            Some(format!("Look at the busy ports that have no agent.\n  reconcile coverage {time}"))
+        }
+        (Verdict::Gap | Verdict::Overclaimed, _) => {
+            Some("Check the link's cabling and framing, and the agents.\n  reconcile status".into())
+        }
+        (Verdict::Unknown, _) => Some("See which switches and agents are reporting.\n  reconcile status".into()),
+        _ => None,
+    }
+}
+
+/// A line that is to be typed is indented.
+pub fn steps(answer: &Explanation, both @ [main, _]: [&Direction; 2]) -> Vec<String> {
+    let time = format!("{}..{}", answer.start.timestamp().as_second(), answer.end.timestamp().as_second() + 1);
+    let circuit =
+        answer.circuits.first().map(|_| format!(", circuit {}", answer.circuits.join(" and "))).unwrap_or_default();
+    let transit = both
+        .into_iter()
+        .find_map(harm::in_transit)
+        .map(|_| format!("Call the carrier{circuit}: look for a policer or a faulty span between the two ports."));
+    let uneven = main.members.iter().any(|member| member.condition == Condition::Full)
+        && main.members.iter().any(|member| member.condition == Condition::Ok);
+    let uneven = uneven
+        .then(|| "The load is uneven: split the largest flows into more connections, or change the hash.".to_owned());
+    let steps = [about_the_largest(main, &time), uneven, transit, about_the_gap(answer, main, &time)];
+    let mut lines: Vec<String> = steps
+        .iter()
+        .flatten()
+        .flat_map(|step| step.split("\n  reconcile ").enumerate())
+        .map(|(n, part)| if n == 0 { part.into() } else { format!("  reconcile {part}") })
+        .collect();
+    let mut suggestions: Vec<_> = both.into_iter().filter_map(|direction| direction.suggestion.as_ref()).collect();
+    suggestions.dedup_by_key(|suggestion| &suggestion.add);
+    for suggestion in suggestions {
+        lines.push(format!(
+            "If it is so, add this to the configuration, with `since` for the past: {}.",
+            suggestion.why
+        ));
+        lines.extend(suggestion.add.lines().map(|line| format!("  {}", printable(line))));
+    }
+    lines
+}

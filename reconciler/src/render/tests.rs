@@ -1,0 +1,134 @@
+//! What people read, from invented figures.
+
+use ledger::answer::{ClaimRow, Explanation, PeerShare};
+use ledger::model::owner::{Kind, Owner};
+use ledger::topology::LinkKind;
+
+use jiff::tz::TimeZone;
+use ledger::model::time::{Span, Time};
+
+use super::*;
+
+const GB: u64 = 1_000_000_000;
+const SPAN: Span = Span::new(Time::from_secs(1_797_324_660), Time::from_secs(1_797_325_620));
+
+fn row(user: &str, program: &str, job: Option<&str>, bytes: u64) -> ClaimRow {
+    let name = |text: &str| Some(text.to_owned());
+    ClaimRow {
+        owner: Owner {
+            uid: Some(1),
+            user: name(user),
+            program: name(program),
+            job: job.and_then(name),
+            ..Owner::of_kind(Kind::Process)
+        },
+        host: name("chi-gpu1"),
+        received: true,
+        bytes,
+        peers: vec![PeerShare { peer: "ny-store1".into(), bytes }],
+        peer_count: 1,
+        owners: 1,
+        ..ClaimRow::default()
+    }
+}
+
+fn direction(from: &str, to: &str, claims: Vec<ClaimRow>, unclaimed: u64) -> Direction {
+    let claimed: u64 = claims.iter().map(|row| row.bytes).sum();
+    let load = (claimed + unclaimed) as f64 / 1.2e12;
+    Direction {
+        from: format!("{from}-sw:Ethernet49"),
+        to: format!("{to}-sw:Ethernet49"),
+        from_site: Some(from.into()),
+        to_site: Some(to.into()),
+        start: SPAN.start,
+        end: SPAN.end,
+        seconds: SPAN.seconds(),
+        verdict: Verdict::Balanced,
+        condition: Condition::Ok,
+        measured_bytes: Some(claimed + unclaimed),
+        measured_frames: Some((claimed + unclaimed) / 1500),
+        claimed_bytes: Some(claimed),
+        named_bytes: Some(claims.iter().filter(|row| row.owner.is_named()).map(|row| row.bytes).sum()),
+        unclaimed_bytes: Some(unclaimed.cast_signed()),
+        uncertainty_bytes: Some(6 * GB),
+        capacity_bps: Some(10 * GB),
+        utilisation: Some(load),
+        peak_utilisation: Some(load + 0.01),
+        dropped_frames: Some(0),
+        claims,
+        ..Direction::default()
+    }
+}
+
+fn shown(east: Direction, late: &[&str]) -> String {
+    let west = direction("chi", "ny", vec![row("u1001", "rsync", None, 9 * GB)], 0);
+    let west = if east.measured_bytes.is_some() {
+        west
+    } else {
+        Direction { claimed_bytes: Some(0), claims: vec![], ..east.clone() }
+    };
+    let answer = Explanation {
+        link: "ny-chi".into(),
+        kind: LinkKind::Wan,
+        start: SPAN.start,
+        end: SPAN.end,
+        provisional: !late.is_empty(),
+        late_agents: late.iter().map(ToString::to_string).collect(),
+        agents: 40,
+        directions: vec![east, west],
+        ..Explanation::default()
+    };
+    let text = explain(&answer, &TimeZone::posix("CST6CDT,M3.2.0,M11.1.0").unwrap(), SPAN.end);
+    assert!(text.lines().all(|line| ledger::model::text::width(line) <= WIDTH), "{text}");
+    text
+}
+
+fn full(claims: Vec<ClaimRow>, unclaimed: u64) -> Direction {
+    let verdict = if unclaimed > 0 { Verdict::Gap } else { Verdict::Balanced };
+    Direction {
+        verdict,
+        condition: Condition::Full,
+        full: vec![SPAN],
+        dropped_frames: Some(2_100_000),
+        ..direction("ny", "chi", claims, unclaimed)
+    }
+}
+
+#[test]
+fn a_full_link_opens_with_who_filled_it() {
+    let rest = ClaimRow { bytes: 36 * GB, owners: 41, ..ClaimRow::default() };
+    let claims =
+        vec![row("u1001", "rsync", Some("884213"), 732 * GB), row("svc-mirror", "mirrord", None, 216 * GB), rest];
+    insta::assert_snapshot!(shown(Direction { framing_bytes: 4, ..full(claims, 192 * GB) }, &[]));
+}
+
+#[test]
+fn a_healthy_link_says_so_in_one_line() {
+    insta::assert_snapshot!(shown(direction("ny", "chi", vec![row("u1001", "rsync", None, 480 * GB)], GB), &[]));
+}
+
+#[test]
+fn unmeasured_claims_are_called_unchecked() {
+    let known = direction("ny", "chi", vec![row("u1001", "rsync", None, 948 * GB)], 0);
+    let Direction { from, to, start, end, seconds, claimed_bytes, claims, .. } = known;
+    let reason = "neither switch reported".into();
+    insta::assert_snapshot!(shown(
+        Direction { from, to, start, end, seconds, claimed_bytes, claims, reason, ..Direction::default() },
+        &["gpu9"]
+    ));
+}
+
+#[test]
+fn nobody_is_told_to_stop_when_more_is_unclaimed_or_the_books_are_unknown_or_they_only_served() {
+    let rsync = || row("u1001", "rsync", None, 500 * GB);
+    assert!(shown(full(vec![rsync()], 0), &[]).contains("Ask u1001"));
+    assert!(!shown(full(vec![rsync()], 600 * GB), &[]).contains("Ask"));
+    assert!(!shown(Direction { verdict: Verdict::Unknown, ..full(vec![rsync()], 0) }, &["gpu9"]).contains("Ask"));
+    assert!(!shown(full(vec![ClaimRow { served: true, ..rsync() }], 0), &[]).contains("Ask"));
+}
+
+#[test]
+fn hostile_and_long_names_stay_text_within_the_width() {
+    let text = shown(full(vec![row("a\x1b[2Jb\nc", &"数".repeat(42), Some(&"9".repeat(128)), 900 * GB)], 0), &[]);
+    assert!(text.contains("a\\u{1b}[2Jb\\nc") && !text.contains('\x1b'));
+}

@@ -1,0 +1,145 @@
+//! `reconcile serve`: starts every part of the server, and stops them in order.
+
+mod certificates;
+mod lead;
+mod listen;
+mod reload;
+mod tls;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use anyhow::Result;
+use rustix::process::{getpriority_process, setpriority_process};
+use sqlx::postgres::PgConnectOptions;
+use terminal::now;
+use tokio::runtime::{Builder, Handle};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::watch::{Sender, channel};
+use tokio::sync::{Mutex, Semaphore};
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+
+use crate::api;
+use crate::config::Config;
+use crate::ingest::{self, address_map};
+use crate::jobs;
+use crate::state::{Lasting, Live, Server, Stopping, gate};
+use crate::store::private::Private;
+use crate::store::{MAX_BYTES, Store};
+
+pub fn default_data_dir() -> PathBuf {
+    let home = std::env::home_dir().filter(|_| !nix::unistd::Uid::effective().is_root());
+    home.map_or("/var/lib/reconcile".into(), |home| home.join(".local/state/reconcile"))
+}
+
+/// Threads for agents and switches, for as long as the process lasts. A fleet reports all at once, and a question would
+/// otherwise wait behind thousands of their tasks at each of its steps. They also give way to it for the CPU.
+fn inflow() -> Result<&'static Handle> {
+    let (threads, mut builder) = (std::thread::available_parallelism()?.get().div_ceil(2), Builder::new_multi_thread());
+    // On Linux a priority is of one thread.
+    let lower = getpriority_process(None)? + 5;
+    let give_way = move || _ = setpriority_process(None, lower);
+    let runtime =
+        builder.worker_threads(threads).thread_name("inflow").on_thread_start(give_way).enable_all().build()?;
+    Ok(Box::leak(Box::new(runtime)).handle())
+}
+
+/// What is ready before the database is.
+struct Start {
+    path: PathBuf,
+    config: Config,
+    sockets: listen::Sockets,
+    hangups: Signal,
+}
+
+async fn run(
+    Start { path, config, sockets, hangups }: Start,
+    (database, data_dir): (PgConnectOptions, Option<PathBuf>),
+    stop: impl Future<Output = ()>,
+) -> Result<()> {
+    let (store, address, agent_url) = (Store::open(database).await?, sockets.api.url()?, sockets.agents.address());
+    let (latest, heartbeat_error, reload_error, disagreements, feeds, services, posted, rolling, roll_cost) =
+        Default::default();
+    let lasting = Lasting {
+        store,
+        started: now(),
+        latest,
+        heartbeat_error,
+        reload_error,
+        disagreements,
+        feeds,
+        services,
+        posted,
+        rolling,
+        roll_cost,
+        digesting: Mutex::default(),
+        memory: Arc::new(Semaphore::new(MAX_BYTES)),
+        was_large: AtomicBool::default(),
+        counted: Sender::default(),
+        leading: Sender::default(),
+        gate: gate::Gate::default(),
+        data_dir,
+        agent_url,
+        certificates: sockets.certificates,
+    };
+    let lock = lasting.stand().await;
+    let (publish, live) = channel(Server::adopt(Arc::new(lasting), reload::reachable_at(config, &address)).await?);
+    let ((announce_stop, stopping), live) = (channel(false), Live(live));
+    let (stopping, (publish_map, map)) =
+        (Stopping(stopping), channel(Arc::new(address_map::current(&live.now()).await?)));
+    let (mut parts, inflow): (JoinSet<Result<()>>, _) = (JoinSet::new(), inflow()?);
+    parts.spawn_on(ingest::switches::keep_collecting(live.clone(), stopping.clone()), inflow);
+    parts.spawn_on(sockets.agents.serve(ingest::agents::service(live.clone(), map), stopping.clone().begun()), inflow);
+    if let Some(listener) = sockets.services {
+        tracing::info!("services can report to {}", listener.url()?);
+        parts.spawn(listener.serve(api::services_router(live.clone()), stopping.clone().begun()));
+    }
+    parts.spawn(sockets.api.serve(api::router(live.clone()), stopping.begun()));
+    tracing::info!("listening on {address}, and for agents on {}", live.now().agent_url);
+
+    let lead = || async {
+        tokio::join!(
+            crate::ingest::services::keep_scraping(&live),
+            jobs::retention::keep_house(&live),
+            jobs::alerts::keep_watch(&live),
+            jobs::roll::keep_up(&live),
+            jobs::daily_report::keep_reporting(&live),
+            jobs::deliver::keep_telling(&live),
+        )
+    };
+    let outcome = tokio::select! {
+        () = stop => Ok(()),
+        () = reload::keep_current(&path, &address, hangups, &publish) => Ok(()),
+        () = lead::keep_standing(&live, lock) => Ok(()),
+        () = lead::while_leading(&live, lead) => Ok(()),
+        () = gate::keep_current(&live) => Ok(()),
+        () = address_map::keep_current(&live, publish_map) => Ok(()),
+        Some(ended) = parts.join_next() => ended?,
+    };
+    announce_stop.send_replace(true);
+    timeout(Duration::from_secs(5), parts.join_all()).await.ok();
+    timeout(Duration::from_secs(2), live.now().store.close()).await.ok();
+    outcome
+}
+
+pub async fn serve(path: &Path, data_dir: Option<PathBuf>) -> Result<()> {
+    let (hangups, config) = (signal(SignalKind::hangup())?, Config::load(path)?);
+    config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    crate::allow_many_files();
+    let (stop, sockets) = (terminal::stop_signal()?, listen::Sockets::bind(&config).await?);
+    let start = Start { path: path.into(), config, sockets, hangups };
+    if let Some(database) = start.config.database_url.as_deref().map(str::parse).transpose()? {
+        return run(start, (database, None), stop).await;
+    }
+    let data_dir = data_dir.unwrap_or_else(default_data_dir);
+    let mut private = Private::start(&data_dir).await?;
+    let outcome = tokio::select! {
+        outcome = run(start, (private.options(), Some(data_dir)), stop) => outcome,
+        never = private.supervise() => match never {},
+    };
+    private.stop().await;
+    outcome
+}

@@ -1,0 +1,116 @@
+//! Puts a new [`Server`] in place when the configuration is read again, or the switches tell of something new.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use ledger::topology::history::History;
+use ledger::topology::{Entry, Port, discovery};
+use switch_clients::profile::Profile;
+use terminal::now;
+use tokio::signal::unix::Signal;
+use tokio::sync::watch::Sender;
+use tokio::time::sleep;
+
+use crate::config::Config;
+use crate::ingest::lldp;
+use crate::query::samples::Eras;
+use crate::state::{Lasting, Server};
+
+pub fn reachable_at(mut config: Config, address: &str) -> Arc<Config> {
+    if config.telling.public_url.is_empty() {
+        config.telling.public_url = address.into();
+    }
+    Arc::new(config)
+}
+
+impl Server {
+    /// Records `config`, with what is known of its switches, as in force from now.
+    pub(super) async fn adopt(lasting: Arc<Lasting>, config: Arc<Config>) -> Result<Arc<Self>> {
+        let (store, mut entries) = (&lasting.store, config.entries.clone());
+        let traits = store.traits().await?;
+        let switches = entries
+            .iter_mut()
+            .filter_map(|dated| if let Entry::Switch(_, switch) = &mut dated.entry { Some(switch) } else { None });
+        for (switch, source) in switches.zip(&config.switches) {
+            switch.habits = source
+                .target
+                .habits(traits.get(&source.name).and_then(|own| Profile::named(own.profile.as_ref()?).ok()));
+        }
+        let lags = traits.iter().flat_map(|(device, own)| {
+            own.lags.iter().map(|(member, lag)| {
+                [member, lag].map(|name| Port { device: device.clone(), name: name.clone() }).into()
+            })
+        });
+        discovery::without_members(&mut entries, &lags.collect());
+        let cables = if config.discover { store.cables().await? } else { Vec::new() };
+        let history = History { versions: store.adopt(&entries, now(), config.retention).await?, cables };
+        let topology = Arc::new(history.at(ledger::model::time::Time::from_nanos(i64::MAX)));
+        let eras = Eras::of(&history, &topology);
+        Ok(Arc::new(Self { lasting, config, traits, history, topology, eras }))
+    }
+
+    pub fn detected(&self, switch: &str) -> Option<&'static Profile> {
+        Profile::named(self.traits.get(switch)?.profile.as_ref()?).ok()
+    }
+}
+
+async fn reload(server: &Server, path: &Path, address: &str) -> Result<Arc<Server>> {
+    let (path, old) = (path.to_owned(), &server.config);
+    let new = tokio::task::spawn_blocking(move || Config::load(&path)).await??;
+    let fixed = [
+        ("listen and [tls]", (new.listen, &new.tls) == (old.listen, &old.tls)),
+        ("agent_listen and [agent_tls]", new.agent_listen == old.agent_listen),
+        ("service_listen and [service_tls]", new.service_listen == old.service_listen),
+        ("database_url", new.database_url == old.database_url),
+        ("simulated", new.simulated == old.simulated),
+    ];
+    if let Some((key, _)) = fixed.iter().find(|(_, is_same)| !is_same) {
+        anyhow::bail!("{key} can change only with a restart");
+    }
+    new.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    server.store.audit(["SIGHUP", "reload", &new.logins.describe()], Some(200)).await?;
+    Server::adopt(Arc::clone(&server.lasting), reachable_at(new, address)).await
+}
+
+pub async fn keep_current(path: &Path, address: &str, mut hangups: Signal, publish: &Sender<Arc<Server>>) {
+    // What was stored is in force only once it has been adopted, which can fail by itself.
+    let mut is_behind = false;
+    loop {
+        let server = Arc::clone(&publish.borrow());
+        tokio::select! {
+            _ = hangups.recv() => match reload(&server, path, address).await {
+                Ok(new) => {
+                    publish.send_replace(new);
+                    server.reload_error.send_replace(None);
+                    tracing::info!("reloaded the configuration");
+                }
+                Err(error) => {
+                    let lines: Vec<String> = format!("{error:#}").lines().take(20).map(ledger::model::text::printable).collect();
+                    let why = format!("the new one was refused and the old one stands: {}", lines.join("; "));
+                    server.reload_error.send_replace(Some(why.clone()));
+                    tracing::warn!("the configuration: {why}");
+                }
+            },
+            () = sleep((server.config.timing.window * 2).min(Duration::from_secs(30))) => {
+                let renewed = async {
+                    if server.is_leading() {
+                        lldp::learn(&server, &mut is_behind).await?;
+                    } else {
+                        let (traits, cables) = (server.store.traits().await?, server.store.cable_count().await?);
+                        is_behind = traits != server.traits || (server.config.discover && cables != server.history.cables.len());
+                    }
+                    if is_behind {
+                        publish.send_replace(Server::adopt(Arc::clone(&server.lasting), Arc::clone(&server.config)).await?);
+                        is_behind = false;
+                    }
+                    anyhow::Ok(())
+                };
+                if let Err(error) = renewed.await {
+                    tracing::warn!("cannot take in what the switches say: {error:#}");
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! Which agent may report under which name, and how often.
+
+use std::collections::HashMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use ledger::access::enrolment::RENEW_AFTER;
+use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::server::ParsedCertificate;
+use terminal::now;
+use tonic::{Request, Status};
+use wire::secret;
+
+use super::{Live, Server};
+use crate::store::Credential;
+
+/// A host gets an upload this often, and may save up this many.
+const EVERY: Duration = Duration::from_millis(20);
+const BURST: u32 = 100;
+/// A revocation holds on every server after this.
+const REFRESH: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+pub struct Gate {
+    /// Only of names that were let in. `None` for one that has a certificate and no credential.
+    known: Mutex<HashMap<String, Option<Credential>>>,
+    /// Until when each host has used its allowance.
+    spent: Mutex<HashMap<String, Instant>>,
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub fn unreachable(error: anyhow::Error) -> Status {
+    tracing::warn!("cannot check an agent's credential: {error}");
+    Status::unavailable("the server cannot reach its database")
+}
+
+fn names(certificate: &CertificateDer, host: &str) -> bool {
+    let both = ParsedCertificate::try_from(certificate).ok().zip(ServerName::try_from(host).ok());
+    both.is_some_and(|(certificate, host)| rustls::client::verify_server_name(&certificate, &host).is_ok())
+}
+
+/// What a request shows of who sent it.
+pub struct Papers {
+    credential: Option<secret::Hash>,
+    /// Whether its certificate, if it has one, is for the host.
+    certified: Option<bool>,
+}
+
+impl Papers {
+    pub fn of<T>(request: &Request<T>, host: &str) -> Self {
+        let bearer =
+            request.metadata().get("authorization").and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
+        let certified = request.peer_certs().and_then(|chain| Some(names(chain.first()?, host)));
+        Self { credential: bearer.map(secret::hash), certified }
+    }
+
+    fn fit(&self, known: Option<Credential>) -> bool {
+        let is_revoked = known.is_some_and(|known| known.hash.is_none());
+        !is_revoked && (self.certified == Some(true) || known.is_some_and(|known| known.hash == self.credential))
+    }
+}
+
+impl Gate {
+    /// Returns whether the credential is due to be replaced.
+    pub async fn check(&self, server: &Server, host: &str, papers: &Papers) -> Result<bool, Status> {
+        let cached = locked(&self.known).get(host).copied().filter(|&known| papers.fit(known));
+        let known = match cached {
+            Some(known) => known,
+            None if papers.credential.is_none() && papers.certified != Some(true) => None,
+            None => server.store.credential(host).await.map_err(unreachable)?,
+        };
+        if !papers.fit(known) {
+            return Err(match papers {
+                Papers { certified: Some(false), credential: None } => Status::permission_denied(format!(
+                    "this certificate is not for {host}; it needs that as a DNS name"
+                )),
+                Papers { certified: None, credential: None } => Status::unauthenticated(
+                    "this agent is not enrolled; give it --join-token-file, from `reconcile join-token`",
+                ),
+                _ => Status::unauthenticated(format!(
+                    "this agent's credential is not that of {host}, or was revoked; give it a new join token"
+                )),
+            });
+        } else if cached.is_none() {
+            locked(&self.known).insert(host.into(), known);
+        }
+        Ok(papers.credential.is_some() && known.is_some_and(|known| now().since(known.issued_at) >= RENEW_AFTER))
+    }
+
+    pub fn forget(&self, host: &str) {
+        locked(&self.known).remove(host);
+    }
+
+    pub fn pace(&self, host: &str) -> Result<(), Status> {
+        let (now, mut spent) = (Instant::now(), locked(&self.spent));
+        let until = spent.get(host).map_or(now, |&until| until.max(now));
+        if until > now + EVERY * BURST {
+            return Err(Status::resource_exhausted("a host makes at most 50 uploads a second"));
+        }
+        spent.insert(host.into(), until + EVERY);
+        Ok(())
+    }
+}
+
+/// Forgets the credentials that any server has changed.
+pub async fn keep_current(live: &Live) {
+    let mut checked = Instant::now();
+    loop {
+        tokio::time::sleep(REFRESH).await;
+        let (server, now) = (live.now(), Instant::now());
+        locked(&server.gate.spent).retain(|_, until| *until > now);
+        if locked(&server.gate.known).is_empty() {
+            checked = now;
+        } else if let Ok(changed) = server.store.changed_credentials().await {
+            changed.iter().for_each(|host| server.gate.forget(host));
+            // The database tells only of the last minute.
+            if std::mem::replace(&mut checked, now).elapsed() > Duration::from_secs(30) {
+                locked(&server.gate.known).clear();
+            }
+        }
+    }
+}

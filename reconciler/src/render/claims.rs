@@ -1,59 +1,42 @@
-//! One direction's claims as a table whose columns add up as printed.
+//! One direction's claims as a table. Each figure is rounded by itself, so a column may not add up as printed.
 
 use ledger::answer::Grouping;
 use ledger::answer::{ClaimRow, Direction, Verdict};
 use ledger::model::owner::Kind;
 use ledger::model::text::{self, fit};
-use ledger::model::traffic::{apportion, total};
+use ledger::model::traffic::total;
 
-use super::{WIDTH, mean_rate, verdict};
+use super::{WIDTH, verdict};
 
-/// A column of figures, each a whole number of tenths of its unit.
+const ZERO: &str = "0.0";
+
+/// A column of rates or of volumes.
 struct Column {
     unit: String,
-    rows: Vec<u64>,
-    claimed: u64,
-    measured: Option<u64>,
-    uncertainty: Option<u64>,
+    /// What one byte is in the plain unit, b/s or B.
+    per_byte: f64,
     /// What its unit is of the plain one.
-    size: u64,
+    size: f64,
 }
 
 impl Column {
-    fn new(direction: &Direction, unit: &str, convert: impl Fn(u64) -> u64) -> Self {
-        let bytes: Vec<u64> = direction.claims.iter().map(|row| row.bytes).collect();
-        let claimed = convert(total(bytes.iter().copied()));
-        let measured = direction.measured_bytes.map(&convert);
-        let largest = claimed.max(measured.unwrap_or(0));
-        // The unit in which the largest figure has two to four digits before the point.
-        let units =
-            [("P", 5), ("T", 4), ("G", 3), ("M", 2), ("k", 1)].map(|(prefix, power)| (prefix, 1000u64.pow(power)));
-        let (prefix, size) = units.into_iter().find(|&(_, size)| largest / size >= 5).unwrap_or(("", 1));
-        let tenths = |value: u64| value.saturating_mul(10).saturating_add(size / 2) / size;
-        // Smallest first, so that what rounding leaves over goes to the largest row and never inflates a tiny one.
-        let mut order: Vec<usize> = (0..bytes.len()).collect();
-        order.sort_by_key(|&row| bytes[row]);
-        let mut rows = vec![0; bytes.len()];
-        for (&row, share) in
-            order.iter().zip(apportion(tenths(claimed), &order.iter().map(|&row| bytes[row]).collect::<Vec<_>>()))
-        {
-            rows[row] = share;
-        }
-        let uncertainty = direction.uncertainty_bytes.map(|bytes| convert(bytes).saturating_mul(10).div_ceil(size));
-        Self {
-            unit: format!("{prefix}{unit}"),
-            rows,
-            claimed: tenths(claimed),
-            measured: measured.map(tenths),
-            uncertainty,
-            size,
-        }
+    /// In the unit in which `largest` bytes have up to four digits before the point.
+    fn new(unit: &str, per_byte: f64, largest: u64) -> Self {
+        let units = [("P", 1e15), ("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3)];
+        let (prefix, size) =
+            units.into_iter().find(|&(_, size)| largest as f64 * per_byte >= 5.0 * size).unwrap_or(("", 1.0));
+        Self { unit: format!("{prefix}{unit}"), per_byte, size }
     }
-}
 
-fn figure(tenths: impl Into<i128>) -> String {
-    let tenths = tenths.into();
-    format!("{}{}.{}", if tenths < 0 { "-" } else { "" }, tenths.abs() / 10, tenths.abs() % 10)
+    /// `value`, which is in the plain unit, to the nearest tenth of the column's.
+    fn figure(&self, value: f64) -> String {
+        let tenths = (value * 10.0 / self.size).round();
+        if tenths == 0.0 { ZERO.into() } else { format!("{:.1}", tenths / 10.0) }
+    }
+
+    fn of_bytes(&self, bytes: impl Into<i128>) -> String {
+        self.figure(bytes.into() as f64 * self.per_byte)
+    }
 }
 
 /// Its host, or how many.
@@ -110,49 +93,49 @@ pub fn names(row: &ClaimRow, by: Option<Grouping>) -> [String; 3] {
 }
 
 /// A column of usual rates, in the unit of `rates`, for each row and then the three sums.
-fn usual(direction: &Direction, rates: &Column) -> Vec<String> {
+fn usual(direction: &Direction, columns @ [rates, _]: &[Column; 2]) -> Vec<String> {
     let Some(measured) = direction.usual_bps else { return Vec::new() };
-    let tenths = |rate: u64| rate.saturating_mul(10).saturating_add(rates.size / 2) / rates.size;
-    let counted = |row: &ClaimRow| row.usual_bps.filter(|_| !row.new).map(tenths);
+    let figure = |rate: u64| rates.figure(rate as f64);
+    let is_new = |row: &ClaimRow| row.new && columns.iter().all(|column| column.of_bytes(row.bytes) != ZERO);
     let rows = direction
         .claims
         .iter()
-        .map(|row| if row.new { "new".into() } else { counted(row).map(figure).unwrap_or_default() });
+        .map(|row| if is_new(row) { "new".into() } else { row.usual_bps.map(figure).unwrap_or_default() });
     // Those who are usually there and now are not have no row, so the claims have no sum.
-    ["USUAL".into()].into_iter().chain(rows).chain([String::new(), String::new(), figure(tenths(measured))]).collect()
+    ["USUAL".into()].into_iter().chain(rows).chain([String::new(), String::new(), figure(measured)]).collect()
 }
 
 pub fn table(direction: &Direction, by: Option<Grouping>) -> String {
-    let columns = [
-        Column::new(direction, "b/s", |bytes| mean_rate(bytes, direction).0),
-        Column::new(direction, "B", |bytes| bytes),
-    ];
+    let claimed = total(direction.claims.iter().map(|row| row.bytes));
+    let largest = claimed.max(direction.measured_bytes.unwrap_or(0));
+    let rate_per_byte = if direction.seconds > 0.0 { 8.0 / direction.seconds } else { 0.0 };
+    let columns = [Column::new("b/s", rate_per_byte, largest), Column::new("B", 1.0, largest)];
     let line =
         |texts: [String; 4], figure: &dyn Fn(&Column) -> String| [&texts[..], &columns.each_ref().map(figure)].concat();
     let heading = [if by == Some(Grouping::Team) { "TEAM" } else { "WHO" }, "PROGRAM", "JOB / UNIT", "DATA FLOWS"];
     let mut rows = vec![line(heading.map(String::from), &|column| column.unit.clone())];
-    for (at, row) in direction.claims.iter().enumerate() {
+    for row in &direction.claims {
         let [who, program, workload] = names(row, by);
         rows.push(line([who, program, workload, flow(row)].map(|text| text::printable(&text)), &|column| {
-            figure(column.rows[at])
+            column.of_bytes(row.bytes)
         }));
     }
     let listed = rows.len();
     let mut sum = |label: String, figure: &dyn Fn(&Column) -> String| {
         rows.push(line([String::new(), String::new(), String::new(), label], figure))
     };
-    sum("Claimed".into(), &|column| figure(column.claimed));
-    if direction.measured_bytes.is_some() {
+    sum("Claimed".into(), &|column| column.of_bytes(claimed));
+    if let Some(measured) = direction.measured_bytes {
         let label = if direction.verdict == Verdict::Balanced {
             "Unclaimed".into()
         } else {
             format!("Unclaimed: {}", verdict(direction.verdict))
         };
-        sum(label, &|column| figure(i128::from(column.measured.unwrap_or(0)) - i128::from(column.claimed)));
-        sum("Measured".into(), &|column| figure(column.measured.unwrap_or(0)));
-        rows[listed + 1].extend(columns[1].uncertainty.map(|tenths| format!("+/-{}", figure(tenths))));
+        sum(label, &|column| column.of_bytes(i128::from(measured) - i128::from(claimed)));
+        sum("Measured".into(), &|column| column.of_bytes(measured));
+        rows[listed + 1].extend(direction.uncertainty_bytes.map(|bytes| format!("+/-{}", columns[1].of_bytes(bytes))));
     }
-    let mut usual = usual(direction, &columns[0]).into_iter();
+    let mut usual = usual(direction, &columns).into_iter();
     rows.iter_mut().for_each(|row| row.insert(5, usual.next().unwrap_or_default()));
     // The widest of the text columns gives way until the table fits.
     let widest = |rows: &[Vec<String>], column: usize| {

@@ -132,3 +132,44 @@ fn hostile_and_long_names_stay_text_within_the_width() {
     let text = shown(full(vec![row("a\x1b[2Jb\nc", &"数".repeat(42), Some(&"9".repeat(128)), 900 * GB)], 0), &[]);
     assert!(text.contains("a\\u{1b}[2Jb\\nc") && !text.contains('\x1b'));
 }
+
+/// The last `count` words of the line of the claims table that has `label`.
+fn figures(direction: &Direction, label: &str, count: usize) -> String {
+    let table = claims::table(direction, None);
+    let words: Vec<&str> = table.lines().find(|line| line.contains(label)).unwrap().split_whitespace().collect();
+    words[words.len() - count..].join(" ")
+}
+
+#[test]
+fn each_claim_is_rounded_by_itself() {
+    let sizes = [("large", 528_390), ("first", 1_390), ("second", 1_390), ("third", 1_390), ("fourth", 1_340)];
+    let rows = sizes.map(|(user, megabytes)| row(user, "rsync", None, megabytes * 1_000_000));
+    let east = direction("ny", "chi", rows.into(), 0);
+    let printed = sizes.map(|(user, _)| figures(&east, user, 2));
+    assert_eq!(printed, ["4403.3 528.4", "11.6 1.4", "11.6 1.4", "11.6 1.4", "11.2 1.3"]);
+}
+
+#[test]
+fn what_is_unclaimed_and_its_uncertainty_are_rounded_by_themselves() {
+    let known = direction("ny", "chi", vec![row("u1001", "rsync", None, 100_040_000_000)], 0);
+    for (measured, expected) in [(100_060_000_000, "0.0"), (100_020_000_000, "0.0"), (99_880_000_000, "-0.2")] {
+        let east =
+            Direction { measured_bytes: Some(measured), uncertainty_bytes: Some(1_210_000_000), ..known.clone() };
+        assert_eq!(figures(&east, "Unclaimed", 2), format!("{expected} +/-1.2"));
+    }
+}
+
+#[test]
+fn a_rate_of_a_few_bits_a_second_keeps_its_tenths() {
+    let east = direction("ny", "chi", vec![row("u1001", "rsync", None, 167)], 0);
+    assert_eq!(figures(&east, "u1001", 2), "1.4 167.0");
+}
+
+#[test]
+fn a_claim_that_prints_as_zero_is_not_marked_new() {
+    let new = |user, bytes| ClaimRow { new: true, usual_bps: Some(0), ..row(user, "rsync", None, bytes) };
+    let rows = vec![new("large", 960 * GB), new("small", GB), new("tiny", 1000)];
+    let east = Direction { usual_bps: Some(GB), ..direction("ny", "chi", rows, 0) };
+    let printed = ["large", "small", "tiny"].map(|user| figures(&east, user, 3));
+    assert_eq!(printed, ["8.0 new 960.0", "0.0 0.0 1.0", "0.0 0.0 0.0"]);
+}

@@ -32,3 +32,17 @@ test("a server that stops answering is said to have, and the page recovers by it
   await page.unroute("**/api/**");
   await page.getByText("The server", { exact: true }).waitFor();
 });
+
+test("a range has the whole of a date at either end", async () => {
+  const page = await open(browser);
+  for (const [range, words] of [
+    ["2026-12-01..2026-12-03", /12-01 00:00 for 3 days/],
+    ["2026-12-01..2026-12-01", /12-01 00:00 for 24 h/],
+    ["2026-12-01..2026-12-02T00:00", /12-01 00:00 for 24 h/],
+    // The clocks go back on that day.
+    ["2026-11-01..2026-11-01", /11-01 00:00 for 25 h/],
+  ]) {
+    await visit(page, `/changes?zone=America/Chicago&range=${range}`);
+    assert.match(await page.innerText("header"), words);
+  }
+});

@@ -1,5 +1,6 @@
 //! Times as people type them, in their own zone.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use jiff::civil::{Date, DateTime, Time};
@@ -39,12 +40,26 @@ fn epoch(text: &str) -> Option<Timestamp> {
     Timestamp::new(seconds.parse().ok().filter(|_| plausible)?, format!("{fraction:0<9}").get(..9)?.parse().ok()?).ok()
 }
 
+/// The midnights that a date, `today` or `yesterday` starts and ends at.
+fn whole_day(text: &str, now: &Zoned) -> Option<Range<Timestamp>> {
+    let day = match text.to_lowercase().as_str() {
+        "today" => now.date(),
+        "yesterday" => now.date().yesterday().ok()?,
+        _ => Date::strptime("%Y-%m-%d", text).ok()?,
+    };
+    let midnight = |day: Date| day.to_zoned(now.time_zone().clone()).ok().map(|start| start.timestamp());
+    Some(midnight(day)?..midnight(day.tomorrow().ok()?)?)
+}
+
 fn instant(text: &str, now: &Zoned) -> Option<Timestamp> {
     let local = |time: DateTime| now.time_zone().to_timestamp(time).ok();
     let lower = text.to_lowercase();
     let on = |word: &str, day: Date| local(day.to_datetime(clock(lower.strip_prefix(word)?.trim_start())?));
     if lower == "now" {
         return Some(now.timestamp());
+    }
+    if let Some(day) = whole_day(text, now) {
+        return Some(day.start);
     }
     if let Some(length) = lower.strip_suffix("ago") {
         return now.timestamp().checked_sub(units::duration(length).ok()?).ok();
@@ -61,16 +76,6 @@ fn instant(text: &str, now: &Zoned) -> Option<Timestamp> {
                 .and_then(|(day, time)| local(day.parse::<Date>().ok()?.to_datetime(clock(time.trim())?)))
         })
         .or_else(|| local(text.parse().ok().filter(|_| text.contains('-') && !text.contains('['))?))
-}
-
-fn whole_day(text: &str, now: &Zoned) -> Option<When> {
-    let day = match text.to_lowercase().as_str() {
-        "today" => now.date(),
-        "yesterday" => now.date().yesterday().ok()?,
-        _ => Date::strptime("%Y-%m-%d", text).ok()?,
-    };
-    let midnight = |day: Date| day.to_zoned(now.time_zone().clone()).ok().map(|start| start.timestamp());
-    Some(When::Span(midnight(day)?, midnight(day.tomorrow().ok()?)?))
 }
 
 /// A time to come: a bare time of day is the next one.
@@ -103,15 +108,20 @@ pub fn parse(text: &str, length: Option<Duration>, now: &Zoned) -> Result<When, 
                     && (now.time_zone().to_datetime(end).date() == begun.date()
                         || end.duration_since(start) <= SignedDuration::from_hours(12))
             };
-            let end = match clock(to.trim()) {
-                Some(time) => showings(time, &begun).filter(soon).min(),
-                None => Some(read(to)?).filter(|&end| end > start),
+            let end = if let Some(time) = clock(to.trim()) {
+                showings(time, &begun).filter(soon).min()
+            } else {
+                let end = whole_day(to.trim(), now).map_or_else(|| read(to), |day| Ok(day.end))?;
+                (end > start).then_some(end)
             };
             end.map(|end| When::Span(start, end))
                 .ok_or_else(|| format!("\"{text}\" does not end after it starts; write the earlier time first"))
         }
         (None, None) if text.eq_ignore_ascii_case("now") => Ok(When::Now),
-        (None, None) => whole_day(text, now).map_or_else(|| read(text).map(When::At), Ok),
+        (None, None) => match whole_day(text, now) {
+            Some(day) => Ok(When::Span(day.start, day.end)),
+            None => read(text).map(When::At),
+        },
         (None, Some(length)) if text.eq_ignore_ascii_case("now") => {
             Ok(When::Span(now.timestamp().checked_sub(length).map_err(too_far)?, now.timestamp()))
         }
@@ -163,6 +173,25 @@ mod tests {
         ] {
             assert_eq!(read(text, None).as_deref(), Ok(utc), "{text}");
         }
+    }
+
+    #[test]
+    fn a_span_has_the_whole_of_a_day_at_either_end() {
+        for (text, utc) in [
+            ("2026-12-01..2026-12-03", "01 06:00:00 to 04 06:00:00"),
+            ("2026-12-01..2026-12-01", "01 06:00:00 to 02 06:00:00"),
+            ("2026-12-01 14:05 .. 2026-12-01", "01 20:05:00 to 02 06:00:00"),
+            ("2026-12-01..2026-12-03 00:00", "01 06:00:00 to 03 06:00:00"),
+            ("2026-12-13..yesterday", "13 06:00:00 to 15 06:00:00"),
+            ("Yesterday..today", "14 06:00:00 to 16 06:00:00"),
+            ("today..09:00", "15 06:00:00 to 15 15:00:00"),
+            // The clocks go back, so the last day has 25 hours.
+            ("2026-10-31..2026-11-01", "31 05:00:00 to 02 06:00:00"),
+        ] {
+            assert_eq!(read(text, None).as_deref(), Ok(utc), "{text}");
+        }
+        assert_eq!(read("yesterday", Some(5)).unwrap(), "14 06:00:00 to 14 06:05:00");
+        assert!(read("2026-12-02..2026-12-01", None).unwrap_err().contains("earlier time first"));
     }
 
     #[test]

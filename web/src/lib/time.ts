@@ -54,11 +54,20 @@ export function instant(text: string, zone: string): number | undefined {
   return undefined;
 }
 
+/** The same, but a date means the midnight that it ends at. */
+function ending(text: string, zone: string): number | undefined {
+  const at = instant(text, zone);
+  if (at === undefined || !/^\d{4}-\d\d-\d\d$/.test(text)) return at;
+  return instant(parseDateTime(text).add({ days: 1 }).toString(), zone);
+}
+
 /** A length back from `now`, or `A..B`. */
 export function parseSpan(text: string, zone: string, now: number): Span | undefined {
   const length = lengthOf(text);
   if (length) return length < now ? { start: now - length, end: now } : undefined;
-  const [start, end, ...more] = text.split("..").map((part) => instant(part.trim(), zone));
+  const [from = "", to = "", ...more] = text.split("..").map((part) => part.trim());
+  const start = instant(from, zone);
+  const end = ending(to, zone);
   return start !== undefined && end !== undefined && start < end && !more.length ? { start, end } : undefined;
 }
 

@@ -46,3 +46,15 @@ test("a range has the whole of a date at either end", async () => {
     assert.match(await page.innerText("header"), words);
   }
 });
+
+test("a length of time is rounded to the nearest of its last unit", async () => {
+  const page = await open(browser);
+  for (const [range, words] of [
+    ["7250s", /Last 2 h 1 min/],
+    ["10790s", /Last 3 h ·/],
+    ["70h", /Last 3 days/],
+  ]) {
+    await visit(page, `/changes?range=${range}`);
+    assert.match(await page.innerText("header"), words);
+  }
+});

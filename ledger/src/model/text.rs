@@ -111,12 +111,14 @@ pub fn rate(rate: Rate) -> String {
 
 /// "45 s", "16 min" or "3 h 5 min".
 pub fn duration(duration: Duration) -> String {
-    match duration.saturating_add(Duration::from_millis(500)).as_secs() {
+    let nearest = |unit_seconds: u128| (duration.as_millis() + unit_seconds * 500) / (unit_seconds * 1000);
+    let minutes = nearest(60);
+    match nearest(1) {
         seconds @ ..120 => format!("{seconds} s"),
-        seconds @ ..7200 => format!("{} min", (seconds + 30) / 60),
-        seconds @ ..172_800 if seconds % 3600 >= 60 => format!("{} h {} min", seconds / 3600, seconds % 3600 / 60),
-        seconds @ ..172_800 => format!("{} h", seconds / 3600),
-        seconds => format!("{} days", seconds / 86_400),
+        ..7200 => format!("{minutes} min"),
+        ..172_800 if minutes % 60 > 0 => format!("{} h {} min", minutes / 60, minutes % 60),
+        ..172_800 => format!("{} h", minutes / 60),
+        _ => format!("{} days", nearest(86_400)),
     }
 }
 
@@ -141,7 +143,7 @@ pub fn number(value: u64) -> String {
 
 /// "6.6 s" or "8 ms", where [`duration`] would round too much.
 pub fn brief(length: Duration) -> String {
-    match length.as_millis() {
+    match (length.as_micros() + 500) / 1000 {
         milliseconds @ ..950 => format!("{milliseconds} ms"),
         ..20_000 => format!("{:.1} s", length.as_secs_f64()).replace(".0 ", " "),
         _ => duration(length),
@@ -182,6 +184,13 @@ mod tests {
         assert_eq!(near_matches("ny-chj", known()), ["ny-chi"]);
         assert_eq!(near_matches("CHI-NY", known()), ["ny-chi"]);
         assert!(near_matches("tokyo", known()).is_empty());
+    }
+
+    #[test]
+    fn lengths_of_time_round_to_the_nearest_of_their_last_unit() {
+        let lengths = [149.6, 7250.0, 10_790.0, 250_000.0, 200_000.0].map(Duration::from_secs_f64);
+        assert_eq!(lengths.map(duration), ["2 min", "2 h 1 min", "3 h", "3 days", "2 days"]);
+        assert_eq!([8400, 8900].map(Duration::from_micros).map(brief), ["8 ms", "9 ms"]);
     }
 
     #[test]

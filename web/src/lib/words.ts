@@ -39,10 +39,10 @@ export function duration(length: Figure): string {
   if (length == null) return UNKNOWN;
   const seconds = Math.max(0, Math.round(length));
   if (seconds < 120) return `${seconds} s`;
-  if (seconds < 7200) return `${Math.round(seconds / 60)} min`;
-  if (seconds >= 172800) return `${Math.floor(seconds / 86400)} days`;
-  const minutes = Math.floor((seconds % 3600) / 60);
-  return `${Math.floor(seconds / 3600)} h${minutes ? ` ${minutes} min` : ""}`;
+  const minutes = Math.round(length / 60);
+  if (seconds < 7200) return `${minutes} min`;
+  if (seconds >= 172800) return `${Math.round(length / 86400)} days`;
+  return `${Math.floor(minutes / 60)} h${minutes % 60 ? ` ${minutes % 60} min` : ""}`;
 }
 
 /** Characters that would reorder a line or hide in it, written out. */

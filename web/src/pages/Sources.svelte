@@ -83,7 +83,7 @@
             not known; set <code>database_size</code>
           {:else}
             {volume(status.disk.free_bytes)} free{#if status.disk.days_left !== null}, {number(
-                Math.floor(status.disk.days_left),
+                Math.round(status.disk.days_left),
               )} days at the present growth{/if}
             {#if status.disk.will_fill}<Badge state="failed" /> It will fill before retention stops that.{/if}
           {/if}

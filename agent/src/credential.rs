@@ -59,8 +59,8 @@ impl Credential {
             (Some(present), _) if self.next.is_some() => present,
             // Read each time, so that a new token needs no restart.
             (None, Some(path)) => {
-                let token = fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
-                token.trim_start_matches('\u{feff}').trim().to_owned()
+                let token = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+                ledger::model::text::decode(&token).trim().to_owned()
             }
             _ => return Ok(self.present.clone()),
         };

@@ -55,7 +55,7 @@ fn read(path: &Path) -> Result<(String, String), BadInput> {
         Ok(length) if length as u64 > MAX_FILE => {
             Err(BadInput(format!("{name} is larger than 32 MiB; keep the part around the incident")))
         }
-        Ok(_) => Ok((name, pasted::decode(&bytes))),
+        Ok(_) => Ok((name, ledger::model::text::decode(&bytes).into_owned())),
     }
 }
 

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use ledger::model::port_sample::Habits;
+use ledger::model::text::decode;
 use tonic::transport::Uri;
 
 use crate::failure::Failure;
@@ -46,12 +47,12 @@ pub fn check_address(address: &str) -> Result<String, String> {
 }
 
 /// Files are read at each connection, so that they can be changed.
-pub(crate) fn read(path: &Path) -> Result<String, Failure> {
-    std::fs::read_to_string(path).map_err(|error| Failure::Settings(format!("cannot read {}: {error}", path.display())))
+pub(crate) fn read(path: &Path) -> Result<Vec<u8>, Failure> {
+    std::fs::read(path).map_err(|error| Failure::Settings(format!("cannot read {}: {error}", path.display())))
 }
 
 pub(crate) fn secret(path: &Path) -> Result<String, Failure> {
-    let secret = read(path)?.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned();
+    let secret = decode(&read(path)?).trim_end_matches(['\r', '\n']).to_owned();
     Some(secret)
         .filter(|secret| !secret.is_empty())
         .ok_or_else(|| Failure::Settings(format!("{} is empty", path.display())))

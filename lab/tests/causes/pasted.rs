@@ -164,6 +164,15 @@ fn text_is_read_however_it_was_pasted() {
 }
 
 #[test]
+fn one_bad_byte_does_not_change_how_the_rest_is_read() {
+    let spaced = AFTER.replace(' ', "\u{a0}");
+    let damaged = [b"Ticket \xff\n", spaced.as_bytes()].concat();
+    let output = run(&[BEFORE.as_bytes(), &damaged], Some(LOG.as_bytes()), &["--json"]);
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    assert_eq!(serde_json::from_slice::<Value>(&output.stdout).unwrap(), diagnose(&[BEFORE, AFTER], Some(LOG)));
+}
+
+#[test]
 fn any_prefix_of_a_log_line_is_read_and_its_time_keeps_a_distant_lockup_from_being_blamed() {
     let (lockup, overdue) = (
         "watchdog: BUG: soft lockup - CPU#7 stuck for 22s! [java:41]",

@@ -1,5 +1,6 @@
 //! Names that other people chose, and quantities in words.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
@@ -23,6 +24,11 @@ pub fn printable(text: &str) -> String {
         if misleads(c) { shown.extend(c.escape_default()) } else { shown.push(c) }
     }
     shown
+}
+
+/// UTF-8 or, with its byte-order mark, UTF-16. The mark is dropped, and a bad byte becomes U+FFFD.
+pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
+    encoding_rs::UTF_8.decode(bytes).0
 }
 
 /// `text`, cut to [`NAME_LIMIT`].
@@ -170,6 +176,18 @@ mod tests {
     #[test]
     fn escapes_and_reordering_marks_are_shown_not_obeyed() {
         assert_eq!(printable("a\x1b[2J\n\u{202e}ø\u{9b}"), "a\\u{1b}[2J\\n\\u{202e}ø\\u{9b}");
+    }
+
+    #[test]
+    fn one_bad_byte_costs_only_that_character() {
+        assert_eq!(decode(&["Tromsø ".as_bytes(), b"\xff", " 数据".as_bytes()].concat()), "Tromsø \u{fffd} 数据");
+    }
+
+    #[test]
+    fn a_byte_order_mark_chooses_the_encoding_and_is_dropped() {
+        for bytes in [&b"\xef\xbb\xbf\xc3\xb8"[..], b"\xff\xfe\xf8\0", b"\xfe\xff\0\xf8"] {
+            assert_eq!(decode(bytes), "ø");
+        }
     }
 
     #[test]

@@ -17,7 +17,6 @@ use ledger::model::time::{Span, Time};
 use crate::drivers::TABLE;
 use crate::kernel_log::Found;
 use dump::Dump;
-pub use tidy::decode;
 
 /// What an interface is called when nothing names it.
 const NAMELESS: &str = "the NIC";

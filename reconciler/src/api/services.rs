@@ -86,8 +86,7 @@ pub async fn usage(
     }
     let _turn = TURNS.try_acquire().map_err(|_| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, BUSY))?;
     let (body, mut intake) = (read(&headers, body, &["application/json"]).await?.0, Intake::new(&server));
-    let rows: Vec<Row> =
-        serde_json::from_slice(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body)).map_err(unreadable)?;
+    let rows: Vec<Row> = serde_json::from_str(&ledger::model::text::decode(&body)).map_err(unreadable)?;
     for (row, number) in rows.iter().zip(1..) {
         let added = row.read().and_then(|(labels, point)| intake.add(&service.name, labels, point));
         added.map_err(|why| Refusal::bad(format!("row {number}: {why}; no row was kept")))?;

@@ -26,7 +26,7 @@ pub fn read_text(path: &Path) -> Result<String, BadInput> {
     if read.map_err(|error| BadInput(format!("cannot read {}: {error}", path.display())))? as u64 > MAX_BYTES {
         return Err(BadInput(format!("{} is larger than 32 MiB", path.display())));
     }
-    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+    Ok(ledger::model::text::decode(&bytes).into_owned())
 }
 
 impl Source {

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use ledger::findings::lifecycle::Action;
 use ledger::findings::{Evidence, Finding, Paging};
-use ledger::model::text::fit;
+use ledger::model::text::{decode, fit};
 use ledger::model::time::Time;
 use reqwest::{Client, RequestBuilder, StatusCode, Url};
 use serde_json::{Value, json};
@@ -28,8 +28,8 @@ const PATIENCE: Duration = Duration::from_secs(15);
 
 /// Read at each use, so that it can be changed while the server runs.
 pub fn secret(path: &Path) -> Result<String, String> {
-    let text = std::fs::read_to_string(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
-    Some(text.trim_start_matches('\u{feff}').trim().to_owned())
+    let bytes = std::fs::read(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+    Some(decode(&bytes).trim().to_owned())
         .filter(|text| !text.is_empty())
         .ok_or_else(|| format!("{} is empty", path.display()))
 }

@@ -8,6 +8,8 @@ use std::path::{Path, PathBuf};
 
 use ledger::collect::naming::program::Seen;
 use ledger::model::owner::Role;
+use procfs_core::FromRead;
+use procfs_core::process::Stat;
 
 use crate::cgroup;
 use crate::names::{Sketch, workload_in};
@@ -56,22 +58,20 @@ fn sockets(process: &Path) -> Vec<u64> {
 /// The process's start time and name.
 pub fn describe(process: &Path) -> Option<(u64, Sketch)> {
     let read = |path: PathBuf| fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned()).ok();
-    let stat = read(process.join("stat"))?;
-    let (comm, rest) = stat.split_once('(')?.1.rsplit_once(") ")?;
-    let fields: Vec<&str> = rest.split(' ').collect();
+    let stat = Stat::from_file(process.join("stat")).ok()?;
     let status = read(process.join("status"))?;
     let uids = status.lines().find_map(|line| line.strip_prefix("Uid:"))?.split_whitespace().take(2);
     let uid = uids.filter_map(|uid| uid.parse::<u32>().ok()).find(|&uid| uid != 0).unwrap_or(0);
     let executable = fs::read_link(process.join("exe")).unwrap_or_default();
-    let parent = read(process.with_file_name(fields.get(1)?).join("comm")).unwrap_or_default();
+    let parent = read(process.with_file_name(stat.ppid.to_string()).join("comm")).unwrap_or_default();
     let seen = Seen {
-        comm,
+        comm: &stat.comm,
         parent_comm: parent.trim_end_matches('\n'),
         executable: &executable.file_name().unwrap_or_default().to_string_lossy(),
         arguments: &fs::read(process.join("cmdline")).unwrap_or_default(),
     };
     let workload = workload_in(&read(process.join("cgroup"))?);
-    Some((fields.get(19)?.parse().ok()?, Sketch::new(uid, seen, workload)))
+    Some((stat.starttime, Sketch::new(uid, seen, workload)))
 }
 
 /// The holders of IP sockets under `cgroup`, oldest first: where several hold one, it was handed to the youngest.

@@ -4,6 +4,9 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::time::Duration;
 
+use procfs_core::FromRead;
+use procfs_core::process::Stat;
+
 fn field(text: &str, name: &str) -> Option<u64> {
     text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')?.split_whitespace().next()?.parse().ok())
 }
@@ -86,11 +89,11 @@ pub fn cpu_of_cgroup(folder: &std::path::Path) -> anyhow::Result<Duration> {
 
 /// The time that a process, its children and theirs have run, those that have ended too.
 pub fn cpu_of_family(pid: u32) -> Duration {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
-    let ticks = stat.rsplit(") ").next().unwrap_or_default().split(' ').skip(11).take(4).flat_map(str::parse::<u64>);
+    let ticks = Stat::from_file(format!("/proc/{pid}/stat"))
+        .map_or(0, |stat| (stat.utime + stat.stime).saturating_add_signed(stat.cutime + stat.cstime));
     let children: Vec<String> = files(format!("/proc/{pid}/task"), "children").collect();
     let children = children.iter().flat_map(|all| all.split_whitespace()).flat_map(str::parse).map(cpu_of_family);
-    Duration::from_millis(ticks.sum::<u64>() * 10) + children.sum()
+    Duration::from_millis(ticks * 10) + children.sum()
 }
 
 /// Each switch and each agent takes a socket, and the usual soft limit is 1,024.

@@ -5,6 +5,9 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use procfs_core::FromRead;
+use procfs_core::process::Stat;
+
 #[derive(Clone, Debug)]
 pub struct Root(Arc<PathBuf>);
 
@@ -36,6 +39,10 @@ impl Root {
         Held(File::open(self.path(path)).ok())
     }
 
+    pub fn stat(&self, pid: u32) -> Option<Stat> {
+        Stat::from_file(self.path(&format!("proc/{pid}/stat"))).ok()
+    }
+
     pub fn processes(&self) -> Vec<u32> {
         let entries = fs::read_dir(self.path("proc")).into_iter().flatten().flatten();
         entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
@@ -59,40 +66,5 @@ impl Held {
                 return std::str::from_utf8(&buffer[..filled]).ok();
             }
         }
-    }
-}
-
-/// `/proc/PID/stat`, whose second field can hold anything.
-pub struct Stat<'a> {
-    pub name: &'a str,
-    rest: Vec<&'a str>,
-}
-
-impl<'a> Stat<'a> {
-    pub fn parse(text: &'a str) -> Option<Self> {
-        let (name, rest) = text.split_once('(')?.1.rsplit_once(") ")?;
-        Some(Self { name, rest: rest.split_ascii_whitespace().collect() })
-    }
-
-    /// By its number in proc(5).
-    fn number<T: std::str::FromStr>(&self, field: usize) -> Option<T> {
-        self.rest.get(field - 3)?.parse().ok()
-    }
-
-    pub fn is_runnable(&self) -> bool {
-        self.rest.first() == Some(&"R")
-    }
-
-    pub fn is_kernel_thread(&self) -> bool {
-        const PF_KTHREAD: u64 = 0x0020_0000;
-        self.number::<u64>(9).is_some_and(|flags| flags & PF_KTHREAD != 0)
-    }
-
-    pub fn started(&self) -> Option<u64> {
-        self.number(22)
-    }
-
-    pub fn core(&self) -> Option<u32> {
-        self.number(39)
     }
 }

@@ -6,8 +6,9 @@ use std::time::Duration;
 use ledger::model::host_health::Nic;
 use ledger::model::host_health::strain::{LONG_WAIT, SATURATED, Ticks, polls};
 use ledger::model::time::Span;
+use procfs_core::process::{Stat, StatFlags};
 
-use super::files::{Held, Root, Stat};
+use super::files::{Held, Root};
 use super::{Every, Watched};
 
 /// On no more busy cores than this is every thread's state looked up; on more, only where the kernel holds the core.
@@ -35,6 +36,11 @@ pub struct Pollers {
     threads: BTreeMap<u32, Poller>,
     others: BTreeSet<u32>,
     buffer: Vec<u8>,
+}
+
+/// The core that it last ran on.
+fn core_of(stat: &Stat) -> Option<u32> {
+    stat.processor?.try_into().ok()
 }
 
 impl Pollers {
@@ -66,13 +72,12 @@ impl Pollers {
             if self.threads.contains_key(&pid) || self.others.contains(&pid) {
                 continue;
             }
-            let text = self.root.read(&format!("proc/{pid}/stat")).unwrap_or_default();
-            let Some(stat) = Stat::parse(&text).filter(|stat| stat.name != "kthreadd") else { continue };
-            let polls =
-                stat.is_kernel_thread() && (stat.name.starts_with("ksoftirqd/") || stat.name.starts_with("napi/"));
-            if let Some(core) = stat.core().filter(|_| polls) {
+            let Some(stat) = self.root.stat(pid).filter(|stat| stat.comm != "kthreadd") else { continue };
+            let is_kernel_thread = stat.flags & StatFlags::PF_KTHREAD.bits() != 0;
+            let polls = is_kernel_thread && (stat.comm.starts_with("ksoftirqd/") || stat.comm.starts_with("napi/"));
+            if let Some(core) = core_of(&stat).filter(|_| polls) {
                 let schedstat = self.root.hold(&format!("proc/{pid}/schedstat"));
-                self.threads.insert(pid, Poller { name: stat.name.into(), core, schedstat, last: None, ready: None });
+                self.threads.insert(pid, Poller { name: stat.comm, core, schedstat, last: None, ready: None });
             } else {
                 self.others.insert(pid);
             }
@@ -103,10 +108,9 @@ impl Pollers {
             if length < LONG_WAIT && was_ready.is_none() && !spent.get(&thread.core).is_some_and(is_suspect) {
                 return true;
             }
-            let text = self.root.read(&format!("proc/{pid}/stat")).unwrap_or_default();
-            let Some(stat) = Stat::parse(&text) else { return false };
-            thread.core = stat.core().unwrap_or(thread.core);
-            if stat.is_runnable() {
+            let Some(stat) = self.root.stat(*pid) else { return false };
+            thread.core = core_of(&stat).unwrap_or(thread.core);
+            if stat.state == 'R' {
                 let never_ran = was_ready.filter(|_| now.0 == ran);
                 length += never_ran.map_or(Duration::ZERO, |_| span.duration());
                 thread.ready = Some(never_ran.map_or(Duration::ZERO, |reported| reported + span.duration()));

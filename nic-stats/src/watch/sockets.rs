@@ -13,7 +13,7 @@ use ledger::model::owner::Owner;
 use ledger::model::time::{Span, Time};
 
 use super::cgroups::{self, Mounts, Trees};
-use super::files::{self, Held, Root, Stat};
+use super::files::{self, Held, Root};
 use super::socket_tables::{self as tables, Socket};
 use super::{Namer, Tick};
 
@@ -153,8 +153,7 @@ impl Sockets {
                 .filter_map(|one| inode(fs::read_link(one.path()).ok()?))
                 .filter(|held| inodes.contains(held))
             {
-                let started =
-                    self.root.read(&format!("proc/{pid}/stat")).and_then(|text| Stat::parse(&text)?.started());
+                let started = self.root.stat(pid).map(|stat| stat.starttime);
                 let known = youngest.entry(held).or_default();
                 *known = (*known).max((started, pid));
             }

@@ -1,9 +1,11 @@
 //! Which agent may report under which name, and how often.
 
 use std::collections::HashMap;
+use std::num::NonZeroU32;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
 use ledger::access::enrolment::RENEW_AFTER;
 use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::server::ParsedCertificate;
@@ -14,18 +16,21 @@ use wire::secret;
 use super::{Live, Server};
 use crate::store::Credential;
 
-/// A host gets an upload this often, and may save up this many.
-const EVERY: Duration = Duration::from_millis(20);
-const BURST: u32 = 100;
+/// A host gets 50 uploads a second, and may save up 100.
+const UPLOADS: Quota = Quota::per_second(NonZeroU32::new(50).unwrap()).allow_burst(NonZeroU32::new(100).unwrap());
 /// A revocation holds on every server after this.
 const REFRESH: Duration = Duration::from_secs(2);
 
-#[derive(Default)]
 pub struct Gate {
     /// Only of names that were let in. `None` for one that has a certificate and no credential.
     known: Mutex<HashMap<String, Option<Credential>>>,
-    /// Until when each host has used its allowance.
-    spent: Mutex<HashMap<String, Instant>>,
+    uploads: DefaultKeyedRateLimiter<String>,
+}
+
+impl Default for Gate {
+    fn default() -> Self {
+        Self { known: Mutex::default(), uploads: RateLimiter::keyed(UPLOADS) }
+    }
 }
 
 fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -95,13 +100,8 @@ impl Gate {
     }
 
     pub fn pace(&self, host: &str) -> Result<(), Status> {
-        let (now, mut spent) = (Instant::now(), locked(&self.spent));
-        let until = spent.get(host).map_or(now, |&until| until.max(now));
-        if until > now + EVERY * BURST {
-            return Err(Status::resource_exhausted("a host makes at most 50 uploads a second"));
-        }
-        spent.insert(host.into(), until + EVERY);
-        Ok(())
+        let refusal = |_| Status::resource_exhausted("a host makes at most 50 uploads a second");
+        self.uploads.check_key(&host.to_owned()).map_err(refusal)
     }
 }
 
@@ -111,7 +111,7 @@ pub async fn keep_current(live: &Live) {
     loop {
         tokio::time::sleep(REFRESH).await;
         let (server, now) = (live.now(), Instant::now());
-        locked(&server.gate.spent).retain(|_, until| *until > now);
+        server.gate.uploads.retain_recent();
         if locked(&server.gate.known).is_empty() {
             checked = now;
         } else if let Ok(changed) = server.store.changed_credentials().await {

@@ -1,5 +1,6 @@
 //! `reconcile`: the server, and the command line that asks it questions.
 
+mod answers;
 mod api;
 mod cli;
 mod config;

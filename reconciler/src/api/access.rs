@@ -17,7 +17,8 @@ use wire::secret;
 use super::guard::{self, COOKIE};
 use super::routes::Nothing;
 use super::{Api, Refusal, asked};
-use crate::store::{Deed, JoinToken};
+use crate::answers::access::{Audit, JoinTokens, NewJoinToken, Revoked};
+use crate::store::JoinToken;
 
 const MOST: i64 = 1000;
 
@@ -54,19 +55,6 @@ pub struct Terms {
     pub expires_at: Time,
 }
 
-#[derive(Serialize, Deserialize, JsonSchema)]
-pub struct NewJoinToken {
-    #[serde(flatten)]
-    pub terms: JoinToken,
-    /// It is shown only this once.
-    pub token: String,
-}
-
-#[derive(Serialize, Deserialize, JsonSchema)]
-pub struct JoinTokens {
-    pub join_tokens: Vec<JoinToken>,
-}
-
 pub async fn add_join_token(api: Api, Terms { names, expires_at }: Terms) -> Result<NewJoinToken, Refusal> {
     let (now, token) = (now(), secret::make(secret::JOIN));
     if expires_at <= now || expires_at.since(now) > Duration::from_hours(366 * 24 + 1) {
@@ -98,12 +86,6 @@ pub async fn end_join_token(api: Api, Named { id }: Named) -> Result<JoinToken, 
     })
 }
 
-#[derive(Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Revoked {
-    pub host: String,
-}
-
 pub async fn revoke(api: Api, Revoked { host }: Revoked) -> Result<Revoked, Refusal> {
     let (store, name) = (&api.server.store, host.replace('\0', ""));
     if !api.server.config.agent_listen.needs_credentials() {
@@ -128,14 +110,6 @@ pub struct Question {
     /// Also each agent's enrolment.
     #[serde(default)]
     agents: bool,
-}
-
-#[derive(Serialize, Deserialize, JsonSchema)]
-pub struct Audit {
-    #[serde(flatten)]
-    pub span: Span,
-    /// The latest first, and at most 1,000.
-    pub entries: Vec<Deed>,
 }
 
 pub async fn audit(api: Api, Question { at, start, end, agents }: Question) -> Result<Audit, Refusal> {

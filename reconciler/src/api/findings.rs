@@ -11,13 +11,14 @@ use ledger::findings::{Finding, FindingKind, Paging, Severity, State, Subject, n
 use ledger::model::text::{bounded, fit};
 use ledger::model::time::{Span, Time};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::{Value, json};
 use terminal::now;
 
 use super::{Api, Refusal, asked};
+use crate::answers::findings::{FindingAnswer, Findings, Sent, TestPage};
 use crate::notify::{self, pagerduty};
-use crate::store::{Answers, Which};
+use crate::store::Which;
 
 const MAX_LISTED: usize = 1000;
 const DELIVERY_PATIENCE: Duration = Duration::from_secs(20);
@@ -35,29 +36,10 @@ pub struct Question {
     live: bool,
 }
 
-#[derive(Serialize, Deserialize, JsonSchema)]
-pub struct Findings {
-    pub start: Time,
-    pub end: Time,
-    pub total: usize,
-    /// Live ones first, the gravest first; at most 1,000.
-    pub findings: Vec<Finding>,
-}
-
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Named {
     id: String,
-}
-
-#[derive(Serialize, Deserialize, JsonSchema)]
-pub struct FindingAnswer {
-    #[serde(flatten)]
-    pub finding: Finding,
-    #[serde(flatten)]
-    pub answers: Answers,
-    /// What to type for the same answer.
-    pub command: String,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -73,19 +55,6 @@ pub struct Trial {
     /// Whose policy to send by.
     team: Option<String>,
     link: Option<String>,
-}
-
-#[derive(Serialize, Deserialize, JsonSchema)]
-pub struct Sent {
-    pub target: String,
-    pub delivered: bool,
-    pub error: Option<String>,
-}
-
-#[derive(Serialize, Deserialize, JsonSchema)]
-pub struct TestPage {
-    pub sent: Vec<Sent>,
-    pub resolves_at: Time,
 }
 
 fn missing(id: &str) -> Refusal {

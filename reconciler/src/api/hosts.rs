@@ -3,18 +3,18 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use ledger::diagnose::diagnosis::{CauseKind, Diagnosis};
-use ledger::diagnose::fleet_correlation::{self, Group};
+use ledger::diagnose::diagnosis::CauseKind;
+use ledger::diagnose::fleet_correlation;
 use ledger::diagnose::rules::{self, Case};
 use ledger::diagnose::vitals_chart::{HostVitals, picture};
 use ledger::model::text::{bounded, near_matches};
 use ledger::model::time::{Span, Time};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use terminal::now;
 
-use super::status::{self, AgentStatus, Health};
-use super::{Api, Refusal, asked};
+use super::{Api, Refusal, asked, status};
+use crate::answers::hosts::{Elsewhere, Fact, HostAnswer, HostRow, Hosts};
 use crate::jobs::host_causes;
 use crate::query::samples::Reading;
 use crate::store::Source;
@@ -46,63 +46,6 @@ pub struct FleetQuestion {
     name: Option<String>,
     offset: Option<usize>,
     limit: Option<usize>,
-}
-
-#[derive(Serialize, Deserialize, JsonSchema)]
-pub struct Fact {
-    pub key: String,
-    pub value: String,
-}
-
-/// The other hosts that had the same root cause in the week up to now.
-#[derive(Serialize, Deserialize, JsonSchema)]
-pub struct Elsewhere {
-    pub cause: CauseKind,
-    pub affected: usize,
-    pub at_risk: usize,
-    /// What they all share with this one, and some sound hosts do not.
-    pub shared: Option<Fact>,
-}
-
-#[derive(Serialize, Deserialize, JsonSchema)]
-pub struct HostAnswer {
-    pub host: String,
-    #[serde(flatten)]
-    pub diagnosis: Diagnosis,
-    pub elsewhere: Option<Elsewhere>,
-    pub agent: AgentStatus,
-}
-
-#[derive(Serialize, Deserialize, JsonSchema)]
-pub struct HostRow {
-    #[serde(flatten)]
-    pub host: fleet_correlation::Host,
-    pub state: Health,
-    pub last_seen: Option<Time>,
-}
-
-#[derive(Serialize, Deserialize, JsonSchema)]
-pub struct Hosts {
-    pub start: Time,
-    pub end: Time,
-    pub cause: Option<CauseKind>,
-    pub by: Option<String>,
-    /// Some of the latest reports have not been looked at yet.
-    pub provisional: bool,
-    /// All that reported in the span.
-    pub total: usize,
-    /// Those of them whose agent is too old to look for causes.
-    pub unchecked: usize,
-    pub affected: usize,
-    pub at_risk: usize,
-    /// With `cause`, only those that had it or are at risk of it; `matched` counts them before `offset` and `limit`.
-    pub hosts: Vec<HostRow>,
-    pub matched: usize,
-    /// The causes that any host had, and what hosts can be grouped by.
-    pub causes: BTreeSet<CauseKind>,
-    pub labels: Vec<String>,
-    pub groups: Vec<Group>,
-    pub shared: Option<Fact>,
 }
 
 impl Api {

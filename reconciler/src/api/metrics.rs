@@ -6,8 +6,9 @@ use ledger::findings::{FindingKind, Severity};
 use ledger::topology::LinkKind;
 use terminal::now;
 
-use super::status::{Health, gather};
+use super::status::gather;
 use super::{Api, Refusal};
+use crate::answers::status::Health;
 use crate::store::Which;
 
 /// A value that is not known has no line.

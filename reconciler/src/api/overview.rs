@@ -15,8 +15,9 @@ use terminal::now;
 
 use super::books::measured;
 use super::routes::Nothing;
-use super::status::{self, Health, Heard};
+use super::status;
 use super::{Api, Refusal, asked};
+use crate::answers::status::{Health, Heard};
 use crate::state::Server;
 
 const DEFAULT_ROWS: usize = 100;

@@ -6,102 +6,18 @@ use std::time::Duration;
 use ledger::model::host_sample::{Hook, HookState};
 use ledger::model::text::count;
 use ledger::model::time::{Span, Time};
-use ledger::topology::discovery::Disagreement;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use terminal::now;
 
-use super::upkeep::{self, Certificate, Disk, Lag};
-use super::{Api, Refusal, asked};
+use super::{Api, Refusal, asked, upkeep};
+use crate::answers::status::{AgentStatus, Health, Heard, ServiceStatus, Status, SwitchStatus};
 use crate::config::{Config, SwitchSource};
-use crate::ingest::services::Tally;
 use crate::state::Server;
-use crate::store::{Delivery, Source};
+use crate::store::Source;
 
 /// How long after it was last seen a second agent of one name is told of.
 const TWIN: Duration = Duration::from_mins(10);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Health {
-    Reporting,
-    /// It has not been heard from yet.
-    Waiting,
-    /// An agent that said goodbye.
-    Stopped,
-    #[serde(other)]
-    Silent,
-}
-
-impl Health {
-    pub const ALL: [Self; 4] = [Self::Reporting, Self::Waiting, Self::Stopped, Self::Silent];
-
-    pub fn word(self) -> &'static str {
-        match self {
-            Self::Reporting => "reporting",
-            Self::Waiting => "waiting",
-            Self::Stopped => "stopped",
-            Self::Silent => "silent",
-        }
-    }
-}
-
-/// What switches and agents have in common.
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Heard {
-    pub name: String,
-    pub state: Health,
-    /// The end of its latest report.
-    pub last_seen: Option<Time>,
-    /// How far its clock is behind the server's.
-    pub clock_offset_seconds: Option<f64>,
-}
-
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
-pub struct SwitchStatus {
-    #[serde(flatten)]
-    pub heard: Heard,
-    pub site: String,
-    pub address: String,
-    pub profile: String,
-    pub ports: Option<i32>,
-    pub error: Option<String>,
-    /// By its profile: how old its counters can be, and the bytes a frame that they hold beyond the agents'.
-    pub cache_age_seconds: f64,
-    pub framing_bytes: i32,
-    /// `gnmi` or `snmp`.
-    #[serde(default)]
-    pub protocol: String,
-    /// Its profile is not set, and follows from what the switch says.
-    #[serde(default)]
-    pub profile_detected: bool,
-    /// By LLDP.
-    pub neighbours: Option<usize>,
-    /// What it has refused to give, such as LLDP. Its counters do not depend on these.
-    #[serde(default)]
-    pub lacks: Vec<String>,
-}
-
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
-pub struct AgentStatus {
-    #[serde(flatten)]
-    pub heard: Heard,
-    pub version: String,
-    pub interfaces: Vec<String>,
-    pub hooks: Vec<Hook>,
-    pub spooled_reports: u64,
-    pub lost_reports: u64,
-    /// Shares of one core.
-    pub process_cpu: Option<f64>,
-    pub bpf_cpu: Option<f64>,
-    pub resident_bytes: Option<u64>,
-    pub map_bytes: Option<u64>,
-    /// The times whose reports it gave up, within the retention.
-    #[serde(default)]
-    pub holes: Vec<Span>,
-    /// What is wrong with it, each with the fix.
-    pub problems: Vec<String>,
-}
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -111,60 +27,6 @@ pub struct Question {
     /// Of the agents. With a limit, the sources that are in trouble come first.
     offset: Option<usize>,
     limit: Option<usize>,
-}
-
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Status {
-    pub version: String,
-    pub now: Time,
-    pub window_seconds: f64,
-    pub clock_error_seconds: f64,
-    pub retention_seconds: u64,
-    pub private_database: bool,
-    pub database_bytes: u64,
-    #[serde(default)]
-    pub disk: Disk,
-    #[serde(default)]
-    pub lag: Lag,
-    #[serde(default)]
-    pub certificates: Vec<Certificate>,
-    /// This server is the one that reads the switches, looks for findings and pages.
-    #[serde(default)]
-    pub leading: bool,
-    pub switches: Vec<SwitchStatus>,
-    pub agents: Vec<AgentStatus>,
-    /// Before `offset` and `limit`.
-    pub agents_matched: usize,
-    /// All of its data is made up.
-    pub simulated: bool,
-    /// The time that findings are up to, and why the latest look failed.
-    pub looked_at: Time,
-    pub look_error: Option<String>,
-    /// Without a routing key, findings only say that they would have paged.
-    pub pages: bool,
-    pub deliveries: Vec<Delivery>,
-    pub heartbeat_error: Option<String>,
-    /// Why the latest reload was refused.
-    pub reload_error: Option<String>,
-    /// Between the configuration and the switches; at most 1,000.
-    #[serde(default)]
-    pub disagreements: Vec<Disagreement>,
-    /// The links that only LLDP tells of.
-    #[serde(default)]
-    pub discovered_links: usize,
-    #[serde(default)]
-    pub services: Vec<ServiceStatus>,
-    /// The points that were no service's, or came without its token.
-    #[serde(default)]
-    pub stray_points: Tally,
-}
-
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
-pub struct ServiceStatus {
-    pub name: String,
-    #[serde(flatten)]
-    pub points: Tally,
-    pub problems: Vec<String>,
 }
 
 fn service(server: &Server, name: &str) -> ServiceStatus {

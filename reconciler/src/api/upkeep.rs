@@ -5,44 +5,10 @@ use std::time::Duration;
 use anyhow::Result;
 use ledger::model::time::Time;
 use ledger::summary::rollup::SLOT;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
+use crate::answers::status::{Certificate, Disk, Lag};
 use crate::state::Server;
 use crate::store::Source;
-
-#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
-pub struct Lag {
-    /// Since the end of the latest report of any source.
-    pub ingest_seconds: Option<f64>,
-    /// What the agents last said was waiting in their spools.
-    pub spooled_reports: u64,
-    /// The five-minute slots that should have been summed up by now, and when the first of them starts.
-    pub overdue_slots: u64,
-    pub overdue_since: Option<Time>,
-}
-
-#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
-pub struct Disk {
-    /// Null for a database of your own, unless `database_size` is set.
-    pub free_bytes: Option<u64>,
-    /// Before anything expires. Null until reports have been sealed, some 15 minutes after they begin.
-    pub growth_bytes_per_day: Option<u64>,
-    /// At that rate.
-    pub days_left: Option<f64>,
-    /// Whether it would fill before retention stops the growth.
-    pub will_fill: Option<bool>,
-}
-
-/// One that a listener shows, as it was read at the start.
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Certificate {
-    pub file: String,
-    /// Below zero once it has expired.
-    pub days_left: f64,
-    /// With the fix, when its end is near or past.
-    pub problem: Option<String>,
-}
 
 pub fn certificates(server: &Server, now: Time) -> Vec<Certificate> {
     let each = server.certificates.iter().map(|(file, validity)| Certificate {

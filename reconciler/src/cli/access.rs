@@ -11,7 +11,8 @@ use terminal::{BadInput, now, print, print_json, units};
 use wire::secret;
 
 use super::{Cli, Time};
-use crate::api::access::{JoinTokens, NewJoinToken, Revoked, Terms};
+use crate::answers::access::{JoinTokens, NewJoinToken, Revoked};
+use crate::api::access::Terms;
 use crate::config::logins::Role;
 use crate::render::access as show;
 use crate::store::JoinToken;

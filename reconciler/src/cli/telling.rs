@@ -13,7 +13,7 @@ use terminal::{BadInput, now, print, units};
 
 use super::when::{self, When};
 use super::{Cli, Time};
-use crate::api::findings::TestPage;
+use crate::answers::findings::TestPage;
 use crate::api::silences::{Request, Silences};
 use crate::render::report::Format;
 use crate::render::{self};

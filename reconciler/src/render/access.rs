@@ -4,7 +4,7 @@ use jiff::tz::TimeZone;
 use ledger::model::text::{fit, table};
 
 use super::{sentence, stamp};
-use crate::api::access::Audit;
+use crate::answers::access::Audit;
 use crate::store::JoinToken;
 
 pub fn join_tokens(all: &[JoinToken], zone: &TimeZone) -> String {

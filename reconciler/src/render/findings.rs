@@ -8,7 +8,7 @@ use ledger::model::time::{Span, Time};
 use ledger::model::traffic::Rate;
 
 use super::{argument, labelled, sentence, span, stamp};
-use crate::api::findings::{FindingAnswer, Findings, TestPage};
+use crate::answers::findings::{FindingAnswer, Findings, TestPage};
 
 /// What to type for a finding's answer.
 pub fn command(finding: &Finding, evidence: Option<&Evidence>) -> String {

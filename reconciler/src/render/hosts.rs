@@ -9,8 +9,8 @@ use ledger::model::time::Span;
 use terminal::diagnosis::{MARGIN, render};
 
 use super::{labelled, sentence, span, stamp};
-use crate::api::hosts::{Elsewhere, Fact, HostAnswer, HostRow, Hosts};
-use crate::api::status::{AgentStatus, Health};
+use crate::answers::hosts::{Elsewhere, Fact, HostAnswer, HostRow, Hosts};
+use crate::answers::status::{AgentStatus, Health};
 
 const ROWS: usize = 50;
 

@@ -11,8 +11,8 @@ use ledger::model::time::Span;
 use ledger::topology::LinkKind;
 
 use super::{condition, labelled, mean_rate, sentence, share, span, verdict};
+use crate::answers::status::{AgentStatus, Health, Heard, Status};
 use crate::api::Links;
-use crate::api::status::{AgentStatus, Health, Heard, Status};
 
 fn heading(titles: &[&str]) -> Vec<Vec<String>> {
     vec![titles.iter().map(ToString::to_string).collect()]

@@ -10,8 +10,8 @@ use serde::Serialize;
 use terminal::{diagnosis, now};
 
 use super::explain::in_order;
-use crate::api::findings::{FindingAnswer, Findings};
-use crate::api::hosts::{HostAnswer, Hosts};
+use crate::answers::findings::{FindingAnswer, Findings};
+use crate::answers::hosts::{HostAnswer, Hosts};
 
 #[derive(Serialize, JsonSchema)]
 pub struct Words {

@@ -13,11 +13,10 @@ use std::time::Duration;
 use ledger::attribute::services::{Batch, LONGEST, Labels, Point};
 use ledger::model::time::Time;
 use ledger::summary::rollup::SLOT;
-use schemars::JsonSchema;
 pub use scrape::keep_scraping;
-use serde::{Deserialize, Serialize};
 use terminal::now;
 
+use crate::answers::status::Tally;
 use crate::config::services::ServiceSource;
 use crate::state::Server;
 
@@ -25,21 +24,6 @@ pub const MAX_BYTES: usize = 16 << 20;
 /// A service's different users, jobs and datasets in an hour. Figures for more lose those names, and keep their bytes.
 const MAX_NAMES: usize = 5000;
 const FUTURE: Duration = Duration::from_mins(10);
-
-/// Points since the server started.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-pub struct Tally {
-    pub accepted: u64,
-    /// Of metrics that the configuration does not map.
-    pub unmapped: u64,
-    pub refused: u64,
-    /// Accepted without their names.
-    pub folded: u64,
-    pub last_heard: Option<Time>,
-    pub last_refusal: Option<String>,
-    /// By host.
-    pub scrape_errors: BTreeMap<String, String>,
-}
 
 #[derive(Default)]
 struct Kept {

@@ -1,0 +1,6 @@
+//! What the API answers and `render` puts in words. It imports only `ledger`, `store` and `config`.
+
+pub mod access;
+pub mod findings;
+pub mod hosts;
+pub mod status;

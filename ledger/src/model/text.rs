@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
+use comfy_table::{CellAlignment, ColumnConstraint, Table, presets};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use super::traffic::Rate;
@@ -57,19 +58,16 @@ pub fn fit(text: &str, columns: usize) -> String {
 
 /// Rows of cells as aligned lines. `right` lists the columns that hold numbers.
 pub fn table(rows: &[Vec<String>], right: &[usize]) -> String {
-    let columns = rows.iter().map(Vec::len).max().unwrap_or(0);
-    let widest = |column: usize| rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.width()).max();
-    let widths: Vec<usize> = (0..columns).map(|column| widest(column).unwrap_or(0)).collect();
-    let mut out = String::new();
-    for row in rows {
-        let cells = row.iter().enumerate().filter(|(column, _)| widths[*column] > 0).map(|(column, cell)| {
-            let pad = " ".repeat(widths[column] - cell.width());
-            if right.contains(&column) { format!("{pad}{cell}") } else { format!("{cell}{pad}") }
-        });
-        out += cells.collect::<Vec<_>>().join("  ").trim_end();
-        out.push('\n');
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).add_rows(rows);
+    for (at, column) in table.column_iter_mut().enumerate() {
+        column.set_padding((0, 2));
+        column.set_cell_alignment(if right.contains(&at) { CellAlignment::Right } else { CellAlignment::Left });
+        if rows.iter().filter_map(|row| row.get(at)).all(|cell| cell.width() == 0) {
+            column.set_constraint(ColumnConstraint::Hidden);
+        }
     }
-    out
+    table.lines().map(|line| format!("{}\n", line.trim_end())).collect()
 }
 
 /// Up to five of `known` that look like `wanted`, best first.
@@ -194,6 +192,13 @@ mod tests {
     fn wide_characters_are_cut_by_columns_and_long_names_between_characters() {
         assert_eq!(fit("数据同步工具", 7), "数据..");
         assert_eq!(bounded(&"数".repeat(50)).len(), 126);
+    }
+
+    #[test]
+    fn a_table_aligns_by_columns_on_screen_and_leaves_out_an_empty_one() {
+        let rows = [&["WHO", "", "GB"][..], &["数据", "", "528.4"], &["u1"]];
+        let rows = rows.map(|row| row.iter().map(ToString::to_string).collect());
+        assert_eq!(table(&rows, &[2]), "WHO      GB\n数据  528.4\nu1\n");
     }
 
     #[test]

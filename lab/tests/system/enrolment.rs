@@ -137,7 +137,7 @@ fn two_agents_that_report_under_one_name_are_told_of() -> Result<()> {
 fn a_certificate_near_its_end_is_told_of_until_the_server_shows_another() -> Result<()> {
     let sandbox = Sandbox::new()?;
     let (key, mut ending) = (rcgen::KeyPair::generate()?, rcgen::CertificateParams::default());
-    ending.not_after = (std::time::SystemTime::now() + std::time::Duration::from_hours(10 * 24 + 12)).into();
+    ending.not_after = (std::time::SystemTime::now() + std::time::Duration::from_hours(10 * 24 + 6)).into();
     fs::write(sandbox.folder.join("own.pem"), ending.self_signed(&key)?.pem())?;
     fs::write(sandbox.folder.join("own.key"), key.serialize_pem())?;
     let tls = "[agent_tls]\ncert_file = 'own.pem'\nkey_file = 'own.key'";

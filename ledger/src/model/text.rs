@@ -119,9 +119,9 @@ pub fn duration(duration: Duration) -> String {
     let minutes = nearest(60);
     match nearest(1) {
         seconds @ ..120 => format!("{seconds} s"),
-        ..7200 => format!("{minutes} min"),
-        ..172_800 if minutes % 60 > 0 => format!("{} h {} min", minutes / 60, minutes % 60),
-        ..172_800 => format!("{} h", minutes / 60),
+        120..7200 => format!("{minutes} min"),
+        7200..172_800 if minutes % 60 > 0 => format!("{} h {} min", minutes / 60, minutes % 60),
+        7200..172_800 => format!("{} h", minutes / 60),
         _ => format!("{} days", nearest(86_400)),
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::model::owner::Owner;
+use crate::model::owner::{Kind, Owner};
 use crate::model::time::{Span, Time};
 use crate::topology::history::Change;
 use crate::topology::{LinkKind, PortRole};
@@ -76,6 +76,16 @@ pub struct ClaimRow {
     pub rtt_ms: Option<f64>,
     /// The share of its segments that were sent again.
     pub retransmitted: Option<f64>,
+}
+
+impl ClaimRow {
+    /// Whether two rows of one answer are of the same owner. A job's hosts can differ from one time to another.
+    pub fn is_same_owner(&self, other: &Self) -> bool {
+        match self.owner.job {
+            Some(_) => (&self.owner.job, &self.owner.user) == (&other.owner.job, &other.owner.user),
+            None => (&self.owner, &self.host, &self.team) == (&other.owner, &other.host, &other.team),
+        }
+    }
 }
 
 /// A figure from before the link filled, and from while it was full.
@@ -221,6 +231,28 @@ pub enum Baseline {
     JustBefore,
 }
 
+/// The part of a span in which the link was full.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct WhileFull {
+    pub seconds: f64,
+    pub measured_bytes: u64,
+    pub claimed_bytes: u64,
+    pub claims: Vec<ClaimRow>,
+    /// Over all their jobs and hosts, however the claims are grouped.
+    pub largest_user: Option<ClaimRow>,
+}
+
+impl WhileFull {
+    pub fn unclaimed_bytes(&self) -> u64 {
+        self.measured_bytes.saturating_sub(self.claimed_bytes)
+    }
+
+    /// The share of that time's traffic that these bytes are.
+    pub fn share(&self, bytes: u64) -> f64 {
+        bytes as f64 / self.measured_bytes.max(self.claimed_bytes).max(1) as f64
+    }
+}
+
 /// The books of one direction. `measured_bytes = claimed_bytes + unclaimed_bytes`, exactly; what is not known is `None`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -257,6 +289,14 @@ pub struct Direction {
     pub peak_utilisation: Option<f64>,
     /// When the link was full.
     pub full: Vec<Span>,
+    /// When it became full, if that was before the span.
+    pub full_since: Option<Time>,
+    /// Who used it while it was full. `None` unless it was.
+    pub while_full: Option<WhileFull>,
+    /// When it dropped over 0.1% of its frames.
+    pub lossy: Vec<Span>,
+    /// Times without counter samples, through which the counter ran on. Their bytes are counted, but when they moved is not known.
+    pub unsampled: Vec<Span>,
     /// Frames that the sending port discarded.
     pub dropped_frames: Option<u64>,
     /// Parts of the span that was asked for in which nothing was measured.
@@ -300,11 +340,27 @@ pub struct Explanation {
     pub changes: Vec<Change>,
     /// How the claims are grouped, if not by owner and job.
     pub by: Option<Grouping>,
-    /// The span is long or old, and is answered from five-minute sums.
+    /// The span begins before the oldest samples, and is answered from five-minute sums.
     pub from_rollups: bool,
 }
 
 impl Direction {
+    /// The largest owner while the link was full, other than those who were squeezed.
+    pub fn filler(&self) -> Option<&ClaimRow> {
+        let is_squeezed = |row: &ClaimRow| self.squeezed.iter().any(|one| one.row.is_same_owner(row));
+        let is_somebody = |row: &ClaimRow| row.owner.is_named() || (row.owners > 1 && row.owner.kind == Kind::Process);
+        self.while_full.as_ref()?.claims.iter().find(|row| is_somebody(row) && !is_squeezed(row))
+    }
+
+    /// The filler; or where no owner has a fifth, a user whose many small jobs do.
+    pub fn culprit(&self) -> Option<&ClaimRow> {
+        let full = self.while_full.as_ref()?;
+        let has_a_fifth = |row: &&ClaimRow| full.share(row.bytes) >= 0.2;
+        let is_no_victim = |user: &&ClaimRow| self.squeezed.iter().all(|one| one.row.owner.user != user.owner.user);
+        let user = full.largest_user.as_ref().filter(has_a_fifth).filter(is_no_victim);
+        self.filler().filter(has_a_fifth).or(user).or(self.filler())
+    }
+
     /// "NY -> CHI" between sites, or else the devices.
     pub fn way(&self) -> String {
         let device = |end: &'_ str| end.split(':').next().unwrap_or(end).to_owned();
@@ -318,8 +374,16 @@ impl Direction {
 impl Explanation {
     /// The worse of its two verdicts.
     pub fn verdict(&self) -> Verdict {
-        let has = |&verdict: &Verdict| self.directions.iter().any(|direction| direction.verdict == verdict);
-        [Verdict::Gap, Verdict::Overclaimed, Verdict::Unknown].into_iter().find(has).unwrap_or(Verdict::Balanced)
+        Verdict::worst(&self.directions.iter().map(|direction| direction.verdict).collect::<Vec<_>>())
+    }
+}
+
+impl Verdict {
+    pub fn worst(all: &[Self]) -> Self {
+        [Self::Gap, Self::Overclaimed, Self::Unknown]
+            .into_iter()
+            .find(|one| all.contains(one))
+            .unwrap_or(Self::Balanced)
     }
 }
 

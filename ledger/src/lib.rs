@@ -1,7 +1,9 @@
 //! Every decision that Reconcile makes, as functions of their arguments: no I/O, no clock, no async.
 //!
-//! Samples ([`report`], [`ports`]) and a [`topology`] go into [`books::Books`]; [`explain::explain`] turns them
-//! into the one [`explanation::Explanation`] that every screen shows.
+//! Each module imports only those before it here:
+//!
+//! [`model`], [`access`], [`topology`], [`answer`], [`samples`], [`collect`], [`measure`], [`attribute`], [`balance`],
+//! [`diagnose`], [`summary`], [`query`], [`findings`], [`daily_report`].
 
 #![forbid(unsafe_code)]
 

@@ -9,6 +9,7 @@ mod import;
 mod ingest;
 mod jobs;
 mod notify;
+mod pipeline;
 mod query;
 mod render;
 mod server;

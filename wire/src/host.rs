@@ -14,7 +14,6 @@ use ledger::model::port_sample::{Field, latest};
 use ledger::model::text::bounded;
 use ledger::model::time::Time;
 use ledger::model::traffic::{Fare, Rate, Traffic};
-use ledger::summary::digest::sieve::Codec;
 
 use crate::proto::claim::Peer as WirePeer;
 use crate::switch::{decode_samples, decode_span, encode_samples, encode_span};
@@ -218,8 +217,6 @@ pub fn unpack(packed: &[u8]) -> Result<HostReport, Error> {
         mounts: report.mounts.iter().take(MAX_MOUNTS).map(decode_mount).collect(),
     })
 }
-
-pub const CODEC: Codec = Codec { pack, unpack: |packed| unpack(packed).ok() };
 
 /// The interfaces of `report` without their traffic, so the bytes change only when the host does.
 pub fn pack_interfaces(report: &HostReport) -> Vec<u8> {

@@ -2,9 +2,9 @@
 
 use fastrand::Rng;
 use ledger::diagnose::rules::{Case, diagnose};
-use ledger::query::explain::{Options, explain};
+use ledger::query::figures::Options;
+use ledger::query::in_memory::{coverage, explain};
 use ledger::samples::books::{Books, Timing};
-use ledger::summary::digest::sieve::Sieve;
 use ledger::topology::{End, Entry, Link, Port, Topology};
 use prost::encoding::{WireType, decode_key, decode_varint, encode_key, encode_varint};
 
@@ -96,9 +96,8 @@ fn a_damaged_report_is_refused_or_can_be_answered_from() {
             assert!(way.claimed_bytes.is_none_or(|claimed| claimed == listed), "seed {seed}");
         }
         diagnose(&Case::from_books(&books, "h", sound.span, Default::default()));
-        let mut sieve = Sieve::new(Books::new(&topology, books.timing, books.now), sound.span, wire::host::CODEC, &[]);
-        sieve.take(books, &["h".into(), "s".into()].into());
-        assert_eq!(sieve.digest(sound.span, |_| {}).2.len(), 1);
+        let covered = coverage(&books, sound.span);
+        assert!(covered.bytes_with_agents <= covered.bytes, "seed {seed}");
     }
     assert!(accepted > cases / 4, "too few got past the decoder: {accepted}");
 }

@@ -181,7 +181,7 @@ fn case(seed: u64, paths: &[String]) -> usize {
     let topology = Topology::of([Entry::Switch("a".into(), Switch { site: "x".into(), habits: Habits::LINUX })]);
     let mut books = Books::new(&topology, Timing::default(), span.end + Duration::from_secs(60));
     books.add_switch("a", stored);
-    ledger::query::coverage::coverage(&books, span);
+    ledger::query::in_memory::coverage(&books, span);
     report.ports.len()
 }
 

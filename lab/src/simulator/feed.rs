@@ -28,8 +28,9 @@ const STORE: &str = "
     UPDATE sources SET first_start = least(first_start, first), last_end = greatest(last_end, last), heard_at = now(), ports = seen
     FROM (SELECT name, max(ports) AS seen, min(start) AS first, max(start) + '10 s' AS last FROM fed GROUP BY name) AS all_fed
     WHERE all_fed.name = sources.name;
-    INSERT INTO slots_due (slot) SELECT DISTINCT date_bin('5 min', start, 'epoch') FROM fed
-    ON CONFLICT (slot) DO UPDATE SET mark = slots_due.mark + 1;
+    INSERT INTO minutes_due (minute, shard, due_at) SELECT minute, -1, now() FROM generate_series(
+        (SELECT date_trunc('minute', min(start) - interval '20 s') FROM fed), (SELECT least(max(start) + '1 min', now()) FROM fed), '1 min'
+    ) AS minute;
 ";
 
 impl Fleet {
@@ -156,4 +157,11 @@ pub fn copy_in(data_dir: &Path, reports: impl IntoIterator<Item = (String, Switc
         )?;
     }
     psql(data_dir, &(script + "\\.\n" + STORE)).map(drop)
+}
+
+/// An SQL condition: all that starts before `time` has been summarised and folded into five minutes.
+pub fn is_summarised(time: Time) -> String {
+    format!(
+        "NOT EXISTS (SELECT FROM minutes_due WHERE minute < '{time}') AND NOT EXISTS (SELECT FROM folds_due WHERE seconds = 300 AND start < '{time}')"
+    )
 }

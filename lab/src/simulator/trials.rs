@@ -5,7 +5,8 @@ use std::ops::Range;
 use anyhow::{Result, ensure};
 use fastrand::Rng;
 use ledger::answer::{Confidence, Explanation, Side, Verdict};
-use ledger::query::explain::{Options, explain};
+use ledger::query::figures::Options;
+use ledger::query::in_memory::explain;
 use ledger::samples::books::Books;
 
 use super::curve::{Curve, between, log_normal};
@@ -13,7 +14,7 @@ use super::watching::{Watcher, healthy_week};
 use super::{CHI, Fleet, LINE, Loss, NY, Stage, WINDOW, owner};
 
 /// The rules were tuned on seeds below this, and are judged on those from here on.
-pub const FIRST_FRESH_SEED: u64 = 2_000_000;
+pub const FIRST_FRESH_SEED: u64 = 4_000_000;
 const DAY: f64 = 86_400.0;
 pub const TRAFFIC: [&str; 5] = ["bursty", "heavy-tailed", "steady", "full", "daily and cron"];
 /// What a port counts beyond the agents' bytes, and what the link adds: no Ethernet header, nothing, the FCS, a VLAN

@@ -10,7 +10,8 @@ use ledger::findings::links::Look;
 use ledger::findings::policy::Policy;
 use ledger::findings::silence::Silence;
 use ledger::findings::{Finding, Pace, Watch};
-use ledger::query::explain::{Options, explain};
+use ledger::query::figures::Options;
+use ledger::query::in_memory::{Pipeline, explain};
 use ledger::samples::books::Timing;
 
 use super::curve::{Curve, between};
@@ -44,10 +45,13 @@ impl Watcher {
             };
             let mut hosts = self.hosts.clone();
             hosts.iter_mut().for_each(|host| host.causes.retain(|had| had.end <= books.now));
-            let survey = Survey::take(&books, &hosts, &watch);
+            let pipeline = Pipeline::new(&books, 1);
+            let look = |bundle| (pipeline.explain(&bundle, pace.span(&books), &Survey::options()), bundle);
+            let links: Vec<_> = topology.watched().map(look).map(|(answer, bundle)| (bundle, answer)).collect();
+            let survey = Survey::of(&books, &pipeline.attendance(pace.span(&books)), &hosts, &watch, &links);
             let mut sightings: Vec<_> =
                 survey.hosts.into_iter().map(|(sighting, ..)| sighting).chain(survey.others).collect();
-            for (bundle, answer) in survey.bundles.iter().zip(&survey.answers) {
+            for (bundle, answer) in &links {
                 let look = Look { topology: &topology, bundle, answer };
                 let in_full =
                     |span| explain(&record.books(&topology, at - 1800.0..at), bundle, span, &Options::default());

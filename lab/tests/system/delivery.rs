@@ -27,13 +27,15 @@ fn what_is_counted_while_the_server_is_dead_survives_the_agents_death_and_arrive
     agent.await_line("Reports wait in the spool")?;
     agent.signal(Signal::SIGKILL)?;
     agent.end()?;
-    let (unwatched, ()) = during(|| send_1_242_000_bytes(&sandbox, 1003))?;
+    send_1_242_000_bytes(&sandbox, 1003)?;
 
     // The new agent sends the whole of the last segment again, acknowledged or not.
     let server = Server::start(&sandbox, "127.0.0.1:0", "")?;
     let _agent = server.agent("a")?.start()?;
     server.await_sources(1)?;
-    let whole = format!("{}..{}", span.split_once("..").unwrap().0, unwatched.split_once("..").unwrap().1);
+    // Nothing says when in the time without an agent the last bytes were sent, so the span holds all of it.
+    let (restarted, ()) = during(|| Ok(()))?;
+    let whole = format!("{}..{}", span.split_once("..").unwrap().0, restarted.split_once("..").unwrap().1);
     let sent = &settled(&server, "a:eth0", &whole)?["directions"][0];
     let claims =
         [json!({"uid": 1001}), json!({"uid": 1002}), json!({"kind": "unseen"})].map(|fields| claimed(sent, fields));

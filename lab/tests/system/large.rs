@@ -1,4 +1,4 @@
-//! A simulated fleet that is large enough for lots and digests, in the real server.
+//! A simulated fleet that is large enough for several batches of shards, in the real server.
 
 use std::time::Duration;
 
@@ -7,17 +7,17 @@ use lab::bench::fleet::model::{Model, WINDOW, windows};
 use lab::harness::product::Server;
 use lab::harness::sandbox::Sandbox;
 use lab::harness::waiting::{now, until};
-use lab::simulator::feed::copy_in;
-use ledger::model::time::{Span, Time};
-use ledger::query::explain::{Options, explain};
+use lab::simulator::feed::{copy_in, is_summarised};
+use ledger::model::time::{SLOT, Span, Time};
+use ledger::query::figures::Options;
+use ledger::query::in_memory::explain;
 use ledger::samples::books::{Books, Timing};
-use ledger::summary::rollup::{self, SLOT};
 use ledger::topology::history::{History, Version};
 use serde_json::{Value, json};
 
 use crate::{number, psql};
 
-/// The parts of an answer that digests keep exactly.
+/// The parts of an answer that do not depend on the way to it.
 fn books_of(answer: &Value) -> Vec<Value> {
     let of = |way: &Value| {
         let claims = way["claims"]
@@ -34,7 +34,7 @@ fn books_of(answer: &Value) -> Vec<Value> {
 }
 
 #[test]
-fn answers_from_digests_lots_and_sealed_reports_are_those_from_all_the_samples() -> Result<()> {
+fn answers_from_stored_records_and_sealed_reports_are_those_from_all_the_samples() -> Result<()> {
     let (sandbox, origin) = (Sandbox::new()?, (now() - SLOT * 9).floor(SLOT));
     let (model, all) =
         (Model { hosts: 320, pulls: 3, origin, gap: (origin + SLOT * 3).into() }, Span::new(origin, origin + SLOT * 4));
@@ -57,8 +57,7 @@ fn answers_from_digests_lots_and_sealed_reports_are_those_from_all_the_samples()
         (0..model.switches())
             .flat_map(|switch| windows(all).map(|start| model.switch_report(switch, start)).collect::<Vec<_>>())
     };
-    // The first host's reports make the partitions. The switches are in before the fleet is large, since from then on a
-    // question may go by the sources of the latest look.
+    // The first host's reports make the partitions.
     let upload =
         |hosts: std::ops::Range<usize>| hosts.map(reports).try_for_each(|(name, own)| server.upload(&name, own));
     upload(0..1)?;
@@ -87,11 +86,6 @@ fn answers_from_digests_lots_and_sealed_reports_are_those_from_all_the_samples()
             [verdict, &model.leader()]
         );
         assert_eq!(ours["late_agents"], if span == calm { json!(["host-3"]) } else { json!([]) });
-        assert_eq!(
-            ours["directions"][0]["not_seen"].to_string().contains("200 busiest"),
-            span == with_gap,
-            "digests are what is tested"
-        );
     }
     let span = format!("{}..{}", with_gap.start, with_gap.end);
     let traced = &server.json(&format!("coverage {span}"))?["openings"][0];
@@ -105,44 +99,49 @@ fn answers_from_digests_lots_and_sealed_reports_are_those_from_all_the_samples()
         320
     );
 
-    let (slot, due) =
-        (origin + SLOT * 2, format!("SELECT count(*) FROM slots_due WHERE slot < '{}'", all.end + SLOT * 2));
+    let slot = Span::new(origin + SLOT * 2, origin + SLOT * 3);
     let export = format!("export claims --source host-7 {}..{}", all.start, all.end);
     let unsealed = server.ask(&export)?;
-    until("the slots to close", || Ok((psql(&sandbox, &due)? == "0").then_some(())))?;
-    books.tiled = true;
-    let closed = rollup::close(&books, slot);
-    let stored = psql(
-        &sandbox,
-        &format!("SELECT body FROM rollups WHERE link = 'chi ny ' AND NOT hourly AND start = '{slot}'"),
-    )?;
-    // Round trips are by the minute.
-    let untimed = |mut rollup: rollup::Rollup| {
-        rollup.ways.iter_mut().flat_map(|way| &mut way.owners).for_each(|row| row.rtt_ms = row.rtt_ms.map(|_| 0.0));
-        rollup
-    };
-    assert_eq!(
-        untimed(serde_json::from_str(&stored)?),
-        untimed(serde_json::from_str(&serde_json::to_string(&closed.links[0].1)?)?)
-    );
-    let presence = closed.owners.iter().find(|one| one.name == model.leader()).unwrap();
-    let who = server.json(&format!("who {} {slot}..{}", model.leader(), slot + SLOT))?;
-    assert_eq!(
-        [&who["hosts"][0]["host"], &who["hosts"][0]["rx_bytes"]],
-        [&json!(presence.hosts[0].0), &json!(presence.hosts[0].1[0])]
-    );
-
-    let (way, of_slot) =
-        (&closed.links[0].1.ways[1], format!("WHERE from_site = 'ny' AND to_site = 'chi' AND time = '{slot}'"));
+    let is_done = format!("SELECT {}", is_summarised(all.end + SLOT * 2));
+    until("the slots to close", || Ok((psql(&sandbox, &is_done)? == "t").then_some(())))?;
+    let way = explain(&books, &bundle, slot, &Options::default()).directions.remove(0);
+    let of_slot = format!("WHERE from_site = 'ny' AND to_site = 'chi' AND time = '{}'", slot.start);
     let rates = psql(&sandbox, &format!("SELECT measured_bytes, claimed_bytes, verdict FROM link_rates {of_slot}"))?;
-    assert_eq!(rates, format!("{}|{}|balanced", way.beats[0].measured, way.beats[0].claimed.unwrap()));
-    let owners = psql(
-        &sandbox,
-        &format!(
-            "SELECT sum(bytes), (array_agg(user_name ORDER BY bytes DESC))[1] FROM link_owners {of_slot} AND NOT hourly"
-        ),
-    )?;
-    assert_eq!(owners, format!("{}|{}", way.beats[0].claimed.unwrap(), model.leader()));
+    assert_eq!(rates, format!("{}|{}|balanced", way.measured_bytes.unwrap(), way.claimed_bytes.unwrap()));
+    let owners = format!(
+        "SELECT sum(bytes), (array_agg(user_name ORDER BY bytes DESC))[1] FROM link_owners {of_slot} AND NOT hourly"
+    );
+    assert_eq!(psql(&sandbox, &owners)?, format!("{}|{}", way.claimed_bytes.unwrap(), model.leader()));
+
+    // Over a day an owner is found by five-minute sums, and over less from its hosts' reports.
+    let busiest = |span: Span| {
+        let who = server.json(&format!("who {} {}..{}", model.leader(), span.start, span.end)).unwrap();
+        (
+            who["from_rollups"] == true,
+            json!([who["hosts"][0]["host"], who["hosts"][0]["rx_bytes"], who["links"][0]["bytes"]]),
+        )
+    };
+    let [summed, sampled] = [Span::new(all.end - Duration::from_hours(26), all.end), all].map(busiest);
+    assert_eq!((summed.0, sampled.0, summed.1), (true, false, sampled.1));
+
+    // Twenty minutes are too many reports to list every link from, so the stored minutes answer.
+    let listed = server.json(&format!("links {}..{}", all.start, all.end))?;
+    for link in listed["links"].as_array().unwrap().iter().step_by(64) {
+        let alone = server.json(&format!("explain {} {}..{}", link["link"].as_str().unwrap(), all.start, all.end))?;
+        let figures = |answer: &Value| {
+            let way = &answer["directions"][0];
+            json!([way["verdict"], way["measured_bytes"], way["claims"][0]["user"]])
+        };
+        assert_eq!(figures(link), figures(&alone));
+        // The window at each end is split for each of its six claims in the one, and for each owner in the other.
+        let [listed, alone] = [link, &alone].map(|answer| number(&answer["directions"][0]["claimed_bytes"]));
+        assert!(listed.abs_diff(alone) <= 6, "{listed} and {alone}");
+    }
+    for minutes in [60, 120, 179, 181] {
+        let report = server.json(&format!("report {}..{}", all.end - Duration::from_mins(minutes), all.end))?;
+        assert_eq!(report["links"][0]["top_users"][0]["name"], model.leader(), "{minutes}");
+    }
+    let slot = slot.start;
 
     // It seals as it starts.
     server.process.stop()?;
@@ -158,11 +157,6 @@ fn answers_from_digests_lots_and_sealed_reports_are_those_from_all_the_samples()
     assert_eq!([samples(slot, slot + WINDOW), samples(slot + WINDOW, slot + SLOT)], [1, 29]);
     assert!(server.json("status")?["disk"]["days_left"].as_f64() > Some(0.0));
 
-    let listed = |arguments| {
-        server.json(arguments).map(|answer| (answer["from_looks"] == true, answer["links"].as_array().unwrap().len()))
-    };
-    until("a look at all links", || Ok((listed("links")? == (true, 321)).then_some(())))?;
-    assert!(server.ask("links")?.contains("`reconcile links now`"));
-    assert_eq!(listed("links now")?, (false, 321));
+    assert_eq!(server.json("links")?["links"].as_array().unwrap().len(), 321);
     Ok(())
 }

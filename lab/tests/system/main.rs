@@ -16,6 +16,7 @@ mod large;
 mod mishaps;
 mod packages;
 mod paging;
+mod pipeline;
 mod reports;
 mod servers;
 mod services;
@@ -93,13 +94,16 @@ fn during<T>(work: impl FnOnce() -> Result<T>) -> Result<(String, T)> {
 
 /// The answer, once it covers all of `span` and no agent is late.
 fn settled(server: &Server, link: &str, span: &str) -> Result<Value> {
-    let end = jiff::Timestamp::from_second(span.split_once("..").unwrap().1.parse()?)?;
+    let end: i64 = span.split_once("..").unwrap().1.parse()?;
+    let is_past = |way: &Value| {
+        !way["measured_bytes"].is_null()
+            && way["end"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap().as_second() >= end
+    };
     until(&format!("the books of {link} to close"), || {
+        // A span ends at the last sample in it, so only a longer one shows that no other is to come.
+        let longer = server.json(&format!("explain {link} {}..{}", end - 5, end + 60))?;
         let answer = server.json(&format!("explain {link} {span}"))?;
-        let covers = |way: &Value| {
-            !way["measured_bytes"].is_null() && way["end"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap() >= end
-        };
-        let complete = answer["provisional"] == false && answer["directions"].as_array().unwrap().iter().all(covers);
+        let complete = answer["provisional"] == false && longer["directions"].as_array().unwrap().iter().all(is_past);
         Ok(complete.then_some(answer))
     })
 }

@@ -23,7 +23,7 @@ fn a_days_report_is_made_once_agrees_with_explain_is_mailed_and_is_revised_by_la
     let (zone, midnight) =
         (format!("Etc/GMT{:+}", -ahead), (now + ahead * 3600) / 86_400 * 86_400 - ahead * 3600 - 86_400);
     let date = jiff::Timestamp::from_second(midnight)?.in_tz(&zone)?.date();
-    // Only its first six hours have data, and for two of those neither switch reports.
+    // Only its first six hours have data, and for two of those both switches are off.
     let mut fleet = Fleet { start: Time::from_secs(midnight), ..Fleet::new(1, 6.0 * HOUR) };
     let [store, gpu, late] =
         [("store", NY), ("gpu", CHI), ("late", CHI)].map(|(name, site)| fleet.add(name, site, true));
@@ -32,6 +32,7 @@ fn a_days_report_is_made_once_agrees_with_explain_is_mailed_and_is_revised_by_la
     fleet.flow(store, Some(gpu), Curve::constant(HOUR..1.5 * HOUR, LINE * 0.58), owner("u1002", "scp", None));
     fleet.flow(filer, Some(late), Curve::constant(5.0 * HOUR..5.1 * HOUR, LINE * 0.2), owner("u1003", "curl", None));
     fleet.silent = [NY, CHI].map(|_| [2.0 * HOUR..4.0 * HOUR].into());
+    fleet.resets = [NY, CHI].map(|_| vec![3.0 * HOUR]);
     fleet.devices[late].missing.push(4.9 * HOUR..5.2 * HOUR);
 
     let ([cert, key, authority], inbox) = (certify(&sandbox, "mail")?, sandbox.folder.join("inbox"));
@@ -131,7 +132,8 @@ fn a_days_report_is_made_once_agrees_with_explain_is_mailed_and_is_revised_by_la
     assert!(
         empty["summary"] == "no data"
             && empty["links"][0]["measured_bytes"].is_null()
-            && empty["links"][0]["full_seconds"].is_null()
+            && empty["links"][0]["full_seconds"].is_null(),
+        "{empty:#}"
     );
     for (question, words) in [
         ("report 2026-02-30", "not a date"),

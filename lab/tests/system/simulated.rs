@@ -7,7 +7,8 @@ use lab::harness::waiting::since_epoch;
 use lab::simulator::trials::{Incident, incident, time_to_flag, trace, verdicts_of_a_day};
 use ledger::answer::{Explanation, Verdict};
 use ledger::model::time::Time;
-use ledger::query::explain::{Options, explain};
+use ledger::query::figures::Options;
+use ledger::query::in_memory::explain;
 
 #[test]
 fn a_troubled_day_has_no_false_gap() {

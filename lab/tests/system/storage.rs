@@ -146,7 +146,7 @@ fn a_host_that_floods_and_a_crowd_of_questions_are_refused_and_nothing_breaks() 
         .launch("psql")
         .args("-XAtq -U reconcile -d postgres -h")
         .arg(Server::data_dir(&sandbox).join("postgres"));
-    holder = holder.args("-c").arg("BEGIN; LOCK long_reports; DO 'BEGIN RAISE NOTICE ''locked''; END'").args("-f -");
+    holder = holder.args("-c").arg("BEGIN; LOCK sources; DO 'BEGIN RAISE NOTICE ''locked''; END'").args("-f -");
     let mut holder = holder.start()?;
     holder.await_line("locked")?;
     let ask =

@@ -9,7 +9,8 @@ use foldhash::HashMap;
 use crate::model::host_sample::Peer;
 use crate::model::owner::Kind;
 use crate::model::time::Span;
-use crate::samples::books::{Books, MAX_WINDOW};
+use crate::samples::books::Books;
+use crate::samples::margins::Margins;
 use crate::samples::missing_reports::{Absence, absences};
 use crate::topology::Port;
 
@@ -42,7 +43,7 @@ pub struct Census<'a> {
 
 impl<'a> Census<'a> {
     pub fn take(books: &'a Books<'a>, span: Span) -> Self {
-        let span = span.widen(Books::margin(books.topology, books.timing) - MAX_WINDOW);
+        let span = Margins::of(books.topology, books.timing).hosts(span);
         let hosts: BTreeSet<&str> = books.hosts().chain(books.roster.keys().map(String::as_str)).collect();
         let mut census = Self { books, residents: HashMap::default(), absences: BTreeMap::new() };
         for host in hosts {

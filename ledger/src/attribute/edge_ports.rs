@@ -1,10 +1,9 @@
 //! The ports by which traffic enters and leaves a site, what is on them, and how much of their traffic agents claim.
 
-use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use crate::answer::Occupant;
-use crate::measure::link::Meter;
+use crate::measure::meter::Meter;
 use crate::model::host_sample::{HostReport, Peer};
 use crate::model::port_sample::Field;
 use crate::model::series::{Grid, Series};
@@ -67,48 +66,13 @@ fn edge<'a>(
     })
 }
 
-/// Those of the switches in the sites that are `wanted`.
+/// Those of the switches that are `wanted`.
 pub fn edges<'a>(books: &'a Books, wanted: impl Fn(&str) -> bool) -> Vec<Edge<'a>> {
-    let switches = books.topology.switches.iter().filter(|(_, switch)| wanted(&switch.site));
-    let ports = switches.flat_map(|(name, _)| books.distinct_ports(name));
+    let ports = books.switches.keys().filter(|name| wanted(name)).flat_map(|name| books.distinct_ports(name));
     let switches = Names::of(books.topology.switches.keys().map(String::as_str));
     let elsewhere = books.elsewhere.iter().map(String::as_str).filter(|host| !books.hosts.contains_key(*host));
     let hosts = std::cell::LazyCell::new(|| Names::of(books.hosts().chain(elsewhere)));
     ports.filter_map(|port| edge(books, &switches, |name| hosts.find(name), port)).collect()
-}
-
-/// Hands over what agents claim of each edge's traffic, `inbound` to the switch or out of it: the edge's place in
-/// `edges`, a window and bytes. Bytes whose peer nobody knows are left out, since no link between sites claims them.
-pub fn claimed(books: &Books, edges: &[Edge], inbound: bool, mut each: impl FnMut(usize, Span, u64)) {
-    let mut appliances: BTreeMap<IpAddr, Vec<usize>> = BTreeMap::new();
-    for (place, edge) in edges.iter().enumerate() {
-        let declared = books.topology.ports.get(&edge.port).filter(|_| edge.agent.is_none());
-        declared
-            .iter()
-            .flat_map(|declared| &declared.addresses)
-            .for_each(|&address| appliances.entry(address).or_default().push(place));
-        let Some((host, name)) = edge.agent else { continue };
-        // Which of a host's interfaces an LLDP neighbour is, nothing says; so only one that has no other is known.
-        for report in books.reports(host).filter(|report| name.is_some() || report.interfaces.len() == 1) {
-            let claims = report
-                .interfaces
-                .iter()
-                .filter(|own| name.is_none_or(|name| own.name == name))
-                .flat_map(|own| &own.claims);
-            for claim in claims.filter(|claim| claim.peer != Peer::Unknown) {
-                each(place, report.span, edge.meter.habits.framing.bytes(if inbound { claim.tx } else { claim.rx }));
-            }
-        }
-    }
-    let at_hand = books.hosts().filter(|_| !appliances.is_empty()).flat_map(|host| books.reports(host));
-    for (address, window, [rx, tx]) in at_hand.flat_map(by_address).chain(books.digested.with_appliances()) {
-        let ports = appliances.get(&address);
-        // An appliance on several ports is taken to use them evenly.
-        for &place in ports.into_iter().flatten() {
-            let bytes = edges[place].meter.habits.framing.bytes(if inbound { rx } else { tx });
-            each(place, window, bytes / ports.map_or(1, Vec::len) as u64);
-        }
-    }
 }
 
 /// What a host received from and sent to each single address.
@@ -123,10 +87,22 @@ pub fn by_address(report: &HostReport) -> impl Iterator<Item = (IpAddr, Span, [T
     })
 }
 
-/// Each edge's counter less what agents claim of it, step by step.
-pub fn unclaimed(books: &Books, edges: &[Edge], inbound: bool, grid: &Grid) -> Vec<Series> {
-    let field = if inbound { Field::InOctets } else { Field::OutOctets };
-    let mut all: Vec<Series> = edges.iter().map(|edge| grid.of_counter(&edge.meter.stretches(field))).collect();
-    claimed(books, edges, inbound, |place, window, bytes| grid.subtract(&mut all[place], window, bytes));
-    all
+impl Edge<'_> {
+    /// Its counter less what its host's agent claims, step by step: `inbound` to the switch, or out of it. Bytes whose
+    /// peer nobody knows are not taken off, since no link between sites claims them.
+    pub fn unclaimed(&self, books: &Books, inbound: bool, grid: &Grid) -> Series {
+        let mut series =
+            grid.of_counter(self.meter.stretches(if inbound { Field::InOctets } else { Field::OutOctets }));
+        let Some((host, name)) = self.agent else { return series };
+        // Which of a host's interfaces an LLDP neighbour is, nothing says; so only one that has no other is known.
+        for report in books.reports(host).filter(|report| name.is_some() || report.interfaces.len() == 1) {
+            let interfaces = report.interfaces.iter().filter(|own| name.is_none_or(|name| own.name == name));
+            let mut sum = Traffic::default();
+            for claim in interfaces.flat_map(|own| &own.claims).filter(|claim| claim.peer != Peer::Unknown) {
+                sum += if inbound { claim.tx } else { claim.rx };
+            }
+            grid.subtract(&mut series, report.span, self.meter.habits.framing.bytes(sum));
+        }
+        series
+    }
 }

@@ -79,7 +79,7 @@ fn common<T: Clone + PartialEq>(rows: &[ClaimRow], part: fn(&ClaimRow) -> &Optio
 }
 
 /// `rows` are largest first.
-fn merge(rows: Vec<ClaimRow>) -> ClaimRow {
+pub(crate) fn merge(rows: Vec<ClaimRow>) -> ClaimRow {
     let bytes = total(rows.iter().map(|row| row.bytes));
     let owner = Owner {
         kind: rows[0].owner.kind,
@@ -100,7 +100,7 @@ fn merge(rows: Vec<ClaimRow>) -> ClaimRow {
         let weight: f64 = known().map(|(_, weight)| weight).sum();
         (weight > 0.0).then(|| known().map(|(value, own)| value * own).sum::<f64>() / weight)
     };
-    // A row may stand for several hosts already, if it is from a rollup.
+    // A row may stand for several hosts already, if it is from a stored record.
     let hosts = largest(rows.iter().flat_map(|row| {
         let names = if row.host.is_some() { row.host.as_slice() } else { &row.hosts[..] };
         names.iter().map(|host| (host.clone(), row.bytes / row.host_count.max(1) as u64))

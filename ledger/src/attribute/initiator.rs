@@ -6,12 +6,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::address_map::Far;
-use super::entries::{Entry, Part};
+use super::entries::{Entries, Entry, Numbered, Part};
 use super::grouping::to_sites;
 use crate::answer::{ClaimRow, PeerShare};
 use crate::model::host_sample::Peer;
 use crate::model::owner::{Kind, Owner, Role};
-use crate::model::traffic::{apportion, total};
+use crate::model::time::{Span, Time, share_within};
+use crate::model::traffic::{add, apportion, total};
+use crate::samples::books::Timing;
 
 /// Peers listed under one claim.
 const PEERS: usize = 5;
@@ -24,7 +26,7 @@ struct Charged<'a> {
 }
 
 /// Which accounts settle with which, in order: each the bidding ones and the pooled ones.
-pub struct Pools {
+struct Pools {
     parts: Vec<Part>,
     pools: Vec<[Vec<usize>; 2]>,
 }
@@ -42,7 +44,7 @@ fn pools_by<'a, K: Ord>(entries: &[Entry<'a>], pool: impl Fn(&Entry<'a>) -> Opti
 impl Pools {
     /// Where both ends know the other's name, the pool is theirs alone. What is left of it joins the pool of the site
     /// pair only if the other host folded some of its peers, and so may hold the rest.
-    pub fn of(entries: &[Entry]) -> Self {
+    fn of(entries: &[Entry]) -> Self {
         let mut pools = pools_by(entries, |entry| match entry.far {
             Far::Host(far) => Some(if entry.received { (far, entry.host) } else { (entry.host, far) }),
             Far::Peer(_) => None,
@@ -57,7 +59,7 @@ impl Pools {
     }
 
     /// What each account is charged, given what each claimed.
-    pub fn charged(&self, claimed: &[u64]) -> Vec<u64> {
+    fn charged(&self, claimed: &[u64]) -> Vec<u64> {
         let mut open = claimed.to_vec();
         for sides in &self.pools {
             let sum = |side: &Vec<usize>| total(side.iter().map(|&at| open[at]));
@@ -76,6 +78,83 @@ impl Pools {
     }
 }
 
+/// What the accounts of one window claimed, and what of it is open: pooled bytes that no bid took, or bids that found none.
+struct Window {
+    claimed: Vec<u64>,
+    open: Vec<u64>,
+}
+
+/// Leaves each byte of `entries` under the account that it is charged to, in the window in which it was counted.
+///
+/// Each window is settled by itself, so that an owner's bytes do not depend on the span that is asked about. Two hosts'
+/// clocks differ and bytes take time to arrive, so what is left of its pools goes to the bids that are left in the
+/// windows beside it, and then to those whose rate changed, up to what that change moves in the clocks' error.
+pub fn settle(entries: &mut Entries, Timing { window, clock_error, .. }: Timing) {
+    let Entries { accounts, windows, amounts } = &*entries;
+    if accounts.all.iter().all(|entry| entry.part == Part::Own) {
+        return;
+    }
+    let (pools, count) = (Pools::of(&accounts.all), accounts.all.len());
+    let is_bid = |account: usize| pools.parts[account] == Part::Bid;
+    let mut by_end: BTreeMap<Time, Vec<(usize, usize, u64)>> = BTreeMap::new();
+    for &amount in amounts {
+        by_end.entry(windows.all[amount.1].end.ceil(window)).or_default().push(amount);
+    }
+    let mut all: BTreeMap<Time, Window> = BTreeMap::new();
+    let mut settled = Vec::new();
+    for (&end, own) in &by_end {
+        let mut claimed = vec![0; count];
+        own.iter().for_each(|&(account, _, bytes)| add(&mut claimed[account], bytes));
+        let mut charged = pools.charged(&claimed);
+        let open = (0..count).map(|at| if is_bid(at) { claimed[at] - charged[at] } else { charged[at] }).collect();
+        for &(account, window, bytes) in own.iter().filter(|(account, ..)| is_bid(*account)) {
+            let share = bytes.min(charged[account]);
+            settled.push((account, window, share));
+            charged[account] -= share;
+        }
+        all.insert(end, Window { claimed, open });
+    }
+    for (&end, own) in &by_end {
+        let mut left = all[&end].open.clone();
+        let pooled = own.iter().filter(|(account, ..)| pools.parts[*account] == Part::Pooled);
+        if let Some(&(_, counted_in, _)) = pooled.max_by_key(|one| one.2) {
+            let mut offer = |bids: &mut [u64]| {
+                let both: Vec<u64> = (0..count).map(|at| if is_bid(at) { bids[at] } else { left[at] }).collect();
+                for (account, bytes) in pools.charged(&both).into_iter().enumerate() {
+                    if !is_bid(account) {
+                        left[account] = bytes;
+                    } else if bytes > 0 {
+                        bids[account] -= bytes;
+                        settled.push((account, counted_in, bytes));
+                    }
+                }
+            };
+            let beside = [end - window, end + window];
+            beside.iter().for_each(|end| all.get_mut(end).into_iter().for_each(|other| offer(&mut other.open)));
+            let claims = [beside[0], end, beside[1]].map(|end| all.get(&end).map(|window| &window.claimed));
+            let in_flight = |account: usize| {
+                let [before, own, after] = claims.map(|claimed| claimed.map_or(0, |claimed| claimed[account]));
+                let change = own.abs_diff(before).max(own.abs_diff(after));
+                share_within(Span::new(end - clock_error, end), Span::new(end - window, end), change)
+            };
+            offer(&mut (0..count).map(in_flight).collect::<Vec<_>>());
+        }
+        for &(account, window, bytes) in own.iter().filter(|(account, ..)| !is_bid(*account)) {
+            let share = bytes.min(left[account]);
+            settled.push((account, window, share));
+            left[account] -= share;
+        }
+    }
+    let (mut own, mut places) = (Numbered::default(), vec![None; accounts.all.len()]);
+    settled.retain(|&(.., bytes)| bytes > 0);
+    for (account, ..) in &mut settled {
+        let entry = Entry { part: Part::Own, ..accounts.all[*account] };
+        *account = *places[*account].get_or_insert_with(|| own.place(entry));
+    }
+    entries.accounts = own;
+    entries.amounts = settled;
+}
+
 fn describe(far: Far) -> Option<String> {
     match far {
         Far::Host(host) => Some(host.into()),
@@ -85,13 +164,10 @@ fn describe(far: Far) -> Option<String> {
     }
 }
 
-/// One row for each owner on each host, largest first. No entry may come twice.
-pub fn charge<'a>(entries: impl Iterator<Item = (Entry<'a>, u64)>) -> Vec<ClaimRow> {
-    let mut accounts: Vec<(Entry, u64)> = entries.collect();
-    accounts.sort_unstable();
-    let (entries, claimed): (Vec<Entry>, Vec<u64>) = accounts.into_iter().unzip();
+/// One row for each owner on each host, largest first.
+pub fn rows<'a>(entries: impl Iterator<Item = (Entry<'a>, u64)>) -> Vec<ClaimRow> {
     let mut rows: BTreeMap<(&str, &Owner, bool), Charged> = BTreeMap::new();
-    for (entry, bytes) in entries.iter().zip(Pools::of(&entries).charged(&claimed)) {
+    for (entry, bytes) in entries {
         if bytes > 0 {
             let row = rows.entry((entry.host, entry.owner, entry.received)).or_default();
             let sum = row.by_peer.entry(describe(entry.far)).or_default();

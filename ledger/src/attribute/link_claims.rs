@@ -9,12 +9,14 @@ use std::time::Duration;
 
 use super::address_map::{Census, Far};
 use super::entries::{Entries, Entry, Part};
-use super::nat::Translated;
+use super::initiator;
+use super::nat::{Share, Translated};
 use crate::model::host_sample::{Claim, HostReport, InterfaceReport, Peer};
 use crate::model::intervals::Intervals;
 use crate::model::owner::{Kind, Owner, Role};
 use crate::model::time::{Span, Time};
 use crate::model::traffic::{Fare, Framing, Rate, Traffic, total};
+use crate::samples::books::Timing;
 use crate::samples::missing_reports::Absence;
 use crate::topology::Port;
 use crate::topology::routes::{Crosses, Way};
@@ -31,7 +33,13 @@ pub struct Passage<'a> {
 /// The claims on one direction of a link, in the measuring port's framing.
 #[derive(Debug, Default)]
 pub struct Crossing<'a> {
+    /// Each byte is under the owner that it is charged to.
     pub entries: Entries<'a>,
+    /// The bytes of each window, and the part of them that the senders' agents counted.
+    pub counted: Vec<(Span, u64)>,
+    pub by_senders: Vec<(Span, u64)>,
+    pub has_receivers: bool,
+    pub has_senders: bool,
     /// The counted claims as the agents counted them.
     pub raw: BTreeMap<Span, Traffic>,
     pub passages: Vec<Passage<'a>>,
@@ -49,21 +57,27 @@ pub struct Crossing<'a> {
     /// Bytes to or from addresses in no site, and bytes that bypassed the kernel. They excuse no gap, but may be it.
     pub outside: Vec<(Span, u64)>,
     pub bypassed: Vec<(Span, u64)>,
-    /// The hosts on either side that reported, and those that owe reports.
-    pub reporting: BTreeSet<&'a str>,
+    /// How many hosts on either side had an agent for each time, and those that owe reports.
+    pub agents: BTreeMap<Span, usize>,
     pub absent: BTreeMap<&'a str, Vec<Absence>>,
-    /// When any of them did.
+    /// When any of them reported.
     pub reported: Intervals,
-    /// The hooks that were not active, each with its hosts.
-    pub blind: BTreeMap<&'a str, BTreeSet<&'a str>>,
+    /// When each hook was not active on each host.
+    pub blind: BTreeMap<(&'a str, &'a str), Span>,
     /// The longest that an agent took to read its counters.
     pub lag: Duration,
 }
 
 impl<'a> Crossing<'a> {
-    /// The counted bytes of each window.
-    pub fn counted(&self) -> Vec<(Span, u64)> {
-        self.entries.by_window(|entry| entry.part != Part::Bid)
+    /// Once every claim is in.
+    fn settle(&mut self, timing: Timing) {
+        self.counted = self.entries.by_window(|entry| entry.part != Part::Bid);
+        self.by_senders = self.entries.by_window(|entry| entry.part == Part::Own && !entry.received);
+        for entry in self.entries.accounts.all.iter().filter(|entry| entry.part != Part::Bid) {
+            self.has_receivers |= entry.received;
+            self.has_senders |= !entry.received;
+        }
+        initiator::settle(&mut self.entries, timing);
     }
 
     pub fn count(&mut self, entry: Entry<'a>, window: Span, traffic: Traffic, framing: Framing) {
@@ -92,7 +106,7 @@ impl<'a> Crossing<'a> {
             match (rise.signal, received) {
                 (RingFull | NicBufferFull | NoMemory | DroppedIn | Corrupted, true) => {
                     self.dropped_by_receivers
-                        .push((span, rise.total.saturating_mul(crate::measure::link::JUMBO_FRAME)));
+                        .push((span, rise.total.saturating_mul(crate::measure::meter::JUMBO_FRAME)));
                 }
                 (QdiscDropped | DroppedOut, false) => {
                     self.dropped_by_senders.push((span, rise.total.saturating_mul(1 << 16)))
@@ -102,25 +116,29 @@ impl<'a> Crossing<'a> {
         }
     }
 
-    fn note_report(&mut self, host: &'a str, report: &'a HostReport, asked: Span) {
+    fn note_report(&mut self, host: &'a str, report: &'a HostReport) {
         self.lag = self.lag.max(report.lag);
         self.reported.add(report.span);
-        if report.span.overlap(asked).is_some() {
-            self.reporting.insert(host);
-            for hook in &report.blind {
-                self.blind.entry(&hook.name).or_default().insert(host);
-            }
+        for hook in &report.blind {
+            let span = self.blind.entry((&hook.name, host)).or_insert(report.span);
+            *span = span.hull(report.span);
         }
     }
 
-    fn note_absences(&mut self, host: &'a str, absences: &[Absence], most: Rate, asked: Span) {
-        for absence in absences {
-            if absence.awaited {
-                self.late.push((absence.span, most.bytes_in(absence.span.duration())));
-            }
-            if absence.span.overlap(asked).is_some() {
-                self.absent.entry(host).or_default().push(*absence);
-            }
+    /// `most` is the rate that the host cannot have exceeded.
+    fn note_host(&mut self, census: &Census<'a>, host: &'a str, most: Rate) {
+        let absences = &census.absences[host];
+        for absence in absences.iter().filter(|absence| absence.awaited || absence.distrust.is_some()) {
+            // By the window, so that records of adjoining spans agree on when these bytes may have moved.
+            let windows = absence.span.steps(census.books.timing.window).filter_map(|one| one.overlap(absence.span));
+            self.late.extend(windows.map(|window| (window, most.bytes_in(window.duration()))));
+        }
+        if !absences.is_empty() {
+            self.absent.insert(host, absences.clone());
+        }
+        let spans = census.books.reports(host).map(|report| report.span).chain(absences.iter().map(|one| one.span));
+        if let Some(span) = spans.reduce(Span::hull) {
+            *self.agents.entry(span).or_default() += 1;
         }
     }
 }
@@ -128,61 +146,66 @@ impl<'a> Crossing<'a> {
 /// The question that both kinds of link ask.
 #[derive(Clone, Copy)]
 pub struct Scope {
-    /// The span whose claims are wanted, with room for timing error.
-    pub asked: Span,
     pub framing: Framing,
     pub line_rate: Rate,
-    /// Reports that do not reach into `asked` are passed over.
-    pub strict: bool,
-    /// On a host's link, who moved the bytes is not wanted: only whether somebody is known to have.
-    pub nameless: bool,
+    /// On a host's link, each owner's peers and round trips are wanted, which takes several times as long.
+    pub with_peers: bool,
 }
 
-/// One entry for all that has a name, and one for the rest.
-fn count_nameless<'a>(
+/// One entry for each owner and role.
+fn count_without_peers<'a>(
     crossing: &mut Crossing<'a>,
-    (host, received): (&'a str, bool),
+    seat: &Seat<'a>,
     report: &'a HostReport,
     interface: &InterfaceReport,
     framing: Framing,
 ) {
-    let mut sums: [Option<(&Owner, Traffic)>; 2] = [None; 2];
+    let Seat { host, received, .. } = *seat;
+    let mut sums = vec![[Traffic::default(); 2]; report.owners.len()];
     for claim in &interface.claims {
-        let owner = &report.owners[claim.owner];
-        let (_, sum) = sums[usize::from(owner.is_named())].get_or_insert((owner, Traffic::default()));
-        *sum += if received { claim.rx } else { claim.tx };
+        sums[claim.owner][usize::from(claim.role == Role::Accepted)] += if received { claim.rx } else { claim.tx };
     }
-    for (owner, traffic) in sums.into_iter().flatten() {
-        let (role, far) = (Role::Unknown, Far::Peer(&Peer::Unknown));
-        let entry = Entry { part: Part::Own, host, owner, received, role, far, sites: ("", "") };
-        crossing.count(entry, report.span, traffic, framing);
+    for (owner, sums) in report.owners.iter().zip(sums) {
+        for (role, traffic) in [Role::Unknown, Role::Accepted].into_iter().zip(sums).filter(|(_, sum)| !sum.is_empty())
+        {
+            let far = Far::Peer(&Peer::Unknown);
+            let entry = Entry { part: Part::Own, host, owner, received, role, far, sites: ("", "") };
+            crossing.count(entry, report.span, traffic, framing);
+        }
     }
 }
 
 /// A host's link carries everything on its interface.
 pub fn on_host_link<'a>(census: &Census<'a>, ports: &[&Port], received: bool, scope: Scope) -> Crossing<'a> {
     let mut crossing = Crossing::default();
-    if let Some((&host, absences)) = ports.first().and_then(|port| census.absences.get_key_value(port.device.as_str()))
-    {
-        for report in census.books.reports(host) {
-            for interface in report.interfaces.iter().filter(|own| ports.iter().any(|port| port.name == own.name)) {
-                crossing.note_report(host, report, scope.asked);
-                crossing.note_drops(report, &interface.name, received);
-                if scope.nameless {
-                    count_nameless(&mut crossing, (host, received), report, interface, scope.framing);
-                    continue;
-                }
-                for claim in &interface.claims {
-                    let (owner, far) = (&report.owners[claim.owner], census.place(&claim.peer, report.span).1);
-                    let entry =
-                        Entry { part: Part::Own, host, owner, received, role: claim.role, far, sites: ("", "") };
-                    crossing.count(entry, report.span, if received { claim.rx } else { claim.tx }, scope.framing);
-                    crossing.note_fare(entry, report.span, claim);
-                }
+    let Some((&host, _)) = ports.first().and_then(|port| census.absences.get_key_value(port.device.as_str())) else {
+        return crossing;
+    };
+    for report in census.books.reports(host) {
+        for interface in report.interfaces.iter().filter(|own| ports.iter().any(|port| port.name == own.name)) {
+            crossing.note_report(host, report);
+            crossing.note_drops(report, &interface.name, received);
+            if !scope.with_peers {
+                count_without_peers(
+                    &mut crossing,
+                    &Seat { host, site: "", received },
+                    report,
+                    interface,
+                    scope.framing,
+                );
+                continue;
+            }
+            for claim in &interface.claims {
+                let owner = &report.owners[claim.owner];
+                let far = census.place(&claim.peer, report.span).1;
+                let entry = Entry { part: Part::Own, host, owner, received, role: claim.role, far, sites: ("", "") };
+                crossing.count(entry, report.span, if received { claim.rx } else { claim.tx }, scope.framing);
+                crossing.note_fare(entry, report.span, claim);
             }
         }
-        crossing.note_absences(host, absences, scope.line_rate, scope.asked);
     }
+    crossing.note_host(census, host, scope.line_rate);
+    crossing.settle(census.books.timing);
     crossing
 }
 
@@ -191,13 +214,12 @@ pub fn between<'a>(census: &Census<'a>, way: &Way, scope: Scope) -> Crossing<'a>
     let (crossing, groups, sources, translated) = Default::default();
     let mut walk = Walk { census, way, scope, crossing, groups, sources, translated };
     let is_involved = |site: &&str| way.sends(site) || way.receives(site);
-    for (&host, absences) in &census.absences {
+    for &host in census.absences.keys() {
         let mut involved = false;
-        for report in census.books.reports(host).filter(|one| !scope.strict || one.span.overlap(scope.asked).is_some())
-        {
+        for report in census.books.reports(host) {
             for interface in &report.interfaces {
                 if let Some(site) = census.site(host, &interface.name, &interface.addresses).filter(is_involved) {
-                    walk.crossing.note_report(host, report, scope.asked);
+                    walk.crossing.note_report(host, report);
                     let sides =
                         [(true, way.receives(site)), (false, way.sends(site))].into_iter().filter(|side| side.1);
                     sides.for_each(|(received, _)| walk.interface(&Seat { host, site, received }, report, interface));
@@ -210,7 +232,7 @@ pub fn between<'a>(census: &Census<'a>, way: &Way, scope: Scope) -> Crossing<'a>
         let speeds: Vec<u64> = placed.map(|interface| interface.speed.unwrap_or(scope.line_rate).0).collect();
         if involved || !speeds.is_empty() {
             let most = Some(total(speeds)).filter(|&sum| sum > 0).map_or(scope.line_rate, Rate);
-            walk.crossing.note_absences(host, absences, most.min(scope.line_rate), scope.asked);
+            walk.crossing.note_host(census, host, most.min(scope.line_rate));
         }
     }
     walk.self_reported();
@@ -345,7 +367,11 @@ impl<'a> Walk<'a, '_> {
             .into_iter()
             .filter(|(window, group, _)| !heard.contains(&(window.start.floor(census.books.timing.window), *group)));
         crossing.unplaced.extend(unheard.map(|(window, _, bytes)| (window, bytes)));
-        translated.settle(&mut crossing, scope.framing);
+        for Share { entry, window, traffic, unsure } in translated.settle(scope.framing) {
+            crossing.count(entry, window, traffic, scope.framing);
+            crossing.unsure.push((window, unsure));
+        }
+        crossing.settle(census.books.timing);
         crossing
     }
 }

@@ -7,7 +7,6 @@
 use std::collections::BTreeMap;
 
 use super::entries::{Entry, Part};
-use super::link_claims::Crossing;
 use crate::model::owner::Role;
 use crate::model::time::Span;
 use crate::model::traffic::{Framing, Traffic, scale, total};
@@ -20,6 +19,14 @@ struct Pair<'a> {
     /// What agents received from known senders, less what those sent to the agents' own addresses.
     surplus: i128,
     through: Vec<(Entry<'a>, Span, Traffic)>,
+}
+
+/// A part of some translated traffic, and how many of its bytes may be wrong.
+pub struct Share<'a> {
+    pub entry: Entry<'a>,
+    pub window: Span,
+    pub traffic: Traffic,
+    pub unsure: u64,
 }
 
 /// By the sending and the receiving site.
@@ -39,8 +46,9 @@ impl<'a> Translated<'a> {
         self.0.entry(entry.sites).or_default().through.push((entry, window, traffic));
     }
 
-    /// Counts the share that no receiver did.
-    pub fn settle(self, crossing: &mut Crossing<'a>, framing: Framing) {
+    /// The share that no receiver counted, and bids for the rest.
+    pub fn settle(self, framing: Framing) -> Vec<Share<'a>> {
+        let mut shares = Vec::new();
         for Pair { surplus, through } in self.0.into_values() {
             let sent = total(through.iter().map(|(.., traffic)| framing.bytes(*traffic)));
             let uncounted = match sent.saturating_sub(crate::model::traffic::clamp(surplus)) {
@@ -52,14 +60,15 @@ impl<'a> Translated<'a> {
                 let [bytes, frames, padding] =
                     [traffic.bytes, traffic.frames, traffic.padding].map(|all| scale(all, uncounted, sent));
                 let own = Traffic { bytes, frames, padding };
-                crossing.count(entry, window, own, framing);
-                if entry.role == Role::Opened {
-                    crossing.count(Entry { part: Part::Bid, ..entry }, window, traffic.saturating_sub(own), framing);
-                }
                 // The share is right for the whole time, but need not be for any one window.
                 let margin = if uncounted == 0 || uncounted == sent { NOISE } else { 1 };
-                crossing.unsure.push((window, framing.bytes(traffic) / margin));
+                shares.push(Share { entry, window, traffic: own, unsure: framing.bytes(traffic) / margin });
+                if entry.role == Role::Opened {
+                    let entry = Entry { part: Part::Bid, ..entry };
+                    shares.push(Share { entry, window, traffic: traffic.saturating_sub(own), unsure: 0 });
+                }
             }
         }
+        shares
     }
 }

@@ -7,14 +7,14 @@ use foldhash::HashMap;
 use super::address_map::Far;
 use super::entries::Entries;
 use super::grouping::{Key, Teams, group};
-use super::initiator::{Pools, charge};
+use super::initiator;
 use super::link_claims::Crossing;
 use crate::answer::ClaimRow;
 use crate::answer::Grouping;
-use crate::measure::link::share_within;
 use crate::model::owner::Owner;
 use crate::model::series::{Grid, Series, whole};
 use crate::model::time::Span;
+use crate::model::time::share_within;
 use crate::model::traffic::{Fare, total};
 
 #[derive(Clone, Copy)]
@@ -60,19 +60,13 @@ impl Rows<'_> {
 
     /// One for each owner and host. `share` says how much of a window's bytes fall within `span`.
     pub fn each(&self, span: Span, share: impl Fn(Span, u64) -> u64) -> Vec<ClaimRow> {
-        let mut rows = charge(self.crossing.entries.by_account(share));
+        let mut rows = initiator::rows(self.crossing.entries.by_account(share));
         self.add_fares(&mut rows, span);
         rows
     }
 
     pub fn grouped(&self, span: Span) -> Vec<(Key, ClaimRow)> {
         group(self.each(span, |window, bytes| share_within(span, window, bytes)), self.by, self.teams)
-    }
-
-    /// The same without how their TCP fared, which is much of the work.
-    pub fn volumes(&self, span: Span) -> Vec<(Key, ClaimRow)> {
-        let rows = charge(self.crossing.entries.by_account(|window, bytes| share_within(span, window, bytes)));
-        group(rows, self.by, self.teams)
     }
 
     /// Each group's rate, step by step.
@@ -85,14 +79,13 @@ impl Rows<'_> {
                 steps[step][account] = steps[step][account].saturating_add(whole(share * bytes as f64));
             }
         }
-        let (pools, mut groups) = (Pools::of(&accounts.all), BTreeMap::<Key, Vec<usize>>::new());
+        let mut groups = BTreeMap::<Key, Vec<usize>>::new();
         for (account, entry) in accounts.all.iter().enumerate() {
             let team = entry.owner.user.as_ref().and_then(|user| self.teams.get(user)).cloned();
             let (owner, host) = (entry.owner.clone(), Some(entry.host.into()));
             let row = ClaimRow { owner, host, received: entry.received, team, ..ClaimRow::default() };
             groups.entry(Key::of(&row, self.by)).or_default().push(account);
         }
-        steps.iter_mut().for_each(|claimed| *claimed = pools.charged(claimed));
         let rates = |members: Vec<usize>| -> Series {
             let rate =
                 |charged: &Vec<u64>| total(members.iter().map(|&at| charged[at])) as f64 / grid.step.as_secs_f64();

@@ -53,6 +53,11 @@ impl Envelope {
         closed + passed.sum::<i128>()
     }
 
+    /// The bytes of the spans that had ended by `at`.
+    pub fn ended(&self, at: Time) -> i128 {
+        self.sum(at, |_, _, _| 0)
+    }
+
     /// The most that can have passed during `span`.
     pub fn most_in(&self, span: Span) -> u64 {
         crate::model::traffic::clamp(self.at_most(span.end) - self.at_least(span.start))

@@ -1,15 +1,16 @@
 //! Gathers what bounds one direction's unclaimed bytes: the claims, the drops on either side, and the timing.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
-use super::bounds::Evidence;
+use super::bounds::{Bounds, Evidence, Judged};
 use super::envelope::Envelope;
-use crate::attribute::entries::Part;
 use crate::attribute::link_claims::Crossing;
-use crate::measure::link::{Measurement, Meter};
+use crate::measure::link::{Counter, Measurement, Member};
+use crate::measure::meter::Meter;
 use crate::model::port_sample::Field;
 use crate::model::time::Span;
-use crate::model::traffic::Rate;
+use crate::model::traffic::{Framing, Rate};
 use crate::samples::books::Books;
 use crate::topology::{Bundle, End, PortRole};
 
@@ -19,7 +20,8 @@ const CHATTER: Rate = Rate(50_000);
 /// The most bytes that the switches in `sites` can have dropped, other than at `bundle`.
 pub fn dropped_within(books: &Books, sites: &BTreeSet<String>, bundle: &Bundle) -> Vec<(Span, u64)> {
     let mut dropped = Vec::new();
-    for (name, _) in books.topology.switches.iter().filter(|(_, switch)| sites.contains(&switch.site)) {
+    let is_within = |name: &&String| books.topology.switches.get(*name).is_some_and(|own| sites.contains(&own.site));
+    for name in books.switches.keys().filter(is_within) {
         for port in books.distinct_ports(name) {
             let is_a_copy = matches!(books.topology.role(&port), Some(PortRole::Mirror | PortRole::Ignored));
             if !is_a_copy && !bundle.members.iter().flat_map(|link| link.switch_ports()).any(|own| *own == port) {
@@ -30,70 +32,63 @@ pub fn dropped_within(books: &Books, sites: &BTreeSet<String>, bundle: &Bundle) 
     dropped
 }
 
-/// The most that can have been dropped on either side of a link, and when.
-#[derive(Clone, Default)]
-pub struct Drops {
-    pub before: Vec<(Span, u64)>,
-    pub after: Vec<(Span, u64)>,
-    /// Damaged on the link itself: after the sending port's counter, and before the receiving one's.
-    damaged: Vec<(Span, u64)>,
-}
-
-impl Drops {
-    pub fn around(books: &Books, bundle: &Bundle, from: usize, crossing: &Crossing) -> Self {
-        let (before, after) = (crossing.dropped_by_senders.clone(), crossing.dropped_by_receivers.clone());
-        let mut drops = Self { before, after, damaged: Vec::new() };
-        for link in &bundle.members {
-            let [sender, receiver] = [from, 1 - from].map(|end| Meter::at(books, &link.ends[end]));
-            drops.before.extend(sender.dropped(&[Field::OutDiscards, Field::OutErrors]));
-            drops.after.extend(receiver.dropped(&[Field::InDiscards]));
-            drops.damaged.extend(receiver.dropped(&[Field::InErrors]));
-        }
-        drops
-    }
-}
-
 /// Below this rate a lasting difference is not a finding.
-pub fn tolerance(seen: &Measurement, capacity: Option<u64>) -> Rate {
-    capacity
-        .map_or(Rate::of(seen.bytes(), seen.duration()).scaled(1, 200).max(CHATTER), |capacity| Rate(capacity / 200))
+pub fn tolerance(carried: Rate, capacity: Option<u64>) -> Rate {
+    capacity.map_or(carried.scaled(1, 200).max(CHATTER), |capacity| Rate(capacity / 200))
 }
 
-pub fn evidence(
-    books: &Books,
-    seen: &Measurement,
-    crossing: &Crossing,
-    drops: &Drops,
-    capacity: Option<u64>,
-) -> Evidence {
-    // A drop after the link hides bytes only from a receiver's agent, and one before it only misleads a sender's.
-    let counted = crossing.entries.accounts.all.iter().filter(|entry| entry.part != Part::Bid);
-    let [by_receivers, by_senders] =
-        [true, false].map(|received| counted.clone().any(|entry| entry.received == received));
-    let at_the_receiver = seen.parts.iter().any(|part| !part.sending);
-    let after = drops.after.iter().chain(&drops.damaged).filter(|_| by_receivers);
-    let before = drops.before.iter().chain(drops.damaged.iter().filter(|_| at_the_receiver)).filter(|_| by_senders);
-    let doubtful = crossing.late.iter().chain(&crossing.unplaced).chain(crossing.unrouted.values().flatten());
-    // Members that count frames differently are converted as the first one does.
-    let spread = seen
-        .parts
-        .iter()
-        .map(|part| part.framing.per_frame.abs_diff(seen.parts[0].framing.per_frame))
-        .max()
-        .unwrap_or(0);
-    let misframed = crossing
-        .raw
-        .iter()
-        .filter(|_| spread > 0)
-        .map(|(window, raw)| (*window, raw.frames.saturating_mul(spread.into())));
-    let either_way: Vec<(Span, u64)> = crossing.unsure.iter().copied().chain(misframed).collect();
-    Evidence {
-        claims: Envelope::new(crossing.counted(), Some(seen.ceiling())),
-        dropped_after: Envelope::new(after.chain(&either_way).copied(), None),
-        dropped_before: Envelope::new(before.chain(&either_way).copied(), None),
-        doubtful: Envelope::new(doubtful.copied(), None),
-        cache_age: seen.habits().cache_age,
-        clock_error: books.timing.clock_error + crossing.lag + seen.skew,
-        tolerance: tolerance(seen, capacity),
+/// The claims on one direction of a link.
+pub struct Claimed<'a> {
+    pub members: &'a [Member<'a>],
+    pub from: usize,
+    pub crossing: &'a Crossing<'a>,
+    /// That in which the claims are counted.
+    pub framing: Framing,
+    pub clock_error: Duration,
+}
+
+impl Claimed<'_> {
+    pub fn against(&self, counter: &Counter) -> Evidence {
+        let Self { members, from, crossing, .. } = *self;
+        let dropped = |end: usize, fields: &[Field]| -> Vec<(Span, u64)> {
+            members.iter().flat_map(|member| member.meters[end].dropped(fields)).collect()
+        };
+        // On the link itself: after the sending port's counter, and before the receiving one's.
+        let damaged = dropped(1 - from, &[Field::InErrors]);
+        // A port that counts frames otherwise than the claims do can differ from them by that much either way.
+        let differences = counter.parts.iter().map(|part| part.framing.per_frame.abs_diff(self.framing.per_frame));
+        let difference = u64::from(differences.max().unwrap_or(0));
+        let frames = crossing.raw.iter().filter(|_| difference > 0);
+        let misframed = frames.map(|(window, raw)| (*window, raw.frames.saturating_mul(difference)));
+        let mut after: Vec<(Span, u64)> = crossing.unsure.iter().copied().chain(misframed).collect();
+        let mut before = after.clone();
+        // A drop after the link hides bytes only from a receiver's agent, and one before it only misleads a sender's.
+        if crossing.has_receivers {
+            after.extend(crossing.dropped_by_receivers.iter().chain(&damaged));
+            after.extend(dropped(1 - from, &[Field::InDiscards]));
+        }
+        if crossing.has_senders {
+            before
+                .extend(crossing.dropped_by_senders.iter().chain(damaged.iter().filter(|_| !counter.is_at_senders())));
+            before.extend(dropped(from, &[Field::OutDiscards, Field::OutErrors]));
+        }
+        let doubtful = crossing.late.iter().chain(&crossing.unplaced).chain(crossing.unrouted.values().flatten());
+        Evidence {
+            claims: Envelope::new(crossing.counted.iter().copied(), Some(counter.ceiling())),
+            dropped_after: Envelope::new(after, None),
+            dropped_before: Envelope::new(before, None),
+            doubtful: Envelope::new(doubtful.copied(), None),
+            cache_age: counter.habits().cache_age,
+            clock_error: self.clock_error + crossing.lag + counter.skew,
+        }
     }
+}
+
+pub fn bounds(evidence: &Evidence, part: &Measurement, capacity: Option<u64>) -> Bounds {
+    let mut shown = [0u64; 2];
+    for readings in part.counter.parts.iter().map(|member| part.readings_of(member)) {
+        shown = [0, 1].map(|end| shown[end].wrapping_add(readings[end].raw));
+    }
+    let tolerance = tolerance(Rate::of(part.bytes(), part.span.duration()), capacity);
+    evidence.bounds(&Judged { stretch: part.stretch, span: part.span, shown, tolerance })
 }

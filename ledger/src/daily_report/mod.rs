@@ -14,8 +14,8 @@ use crate::diagnose::diagnosis::CauseKind;
 use crate::diagnose::fleet_correlation::{self, Host};
 use crate::findings::{Finding, FindingKind, Paging};
 use crate::model::text::{self, count, percent};
-use crate::model::time::{Span, Time};
-use crate::summary::rollup::tally::Tally;
+use crate::model::time::{SLOT, Span, Time};
+use crate::summary::tally::Tally;
 use crate::topology::history::Change;
 pub use exceptions::{Exception, Trend};
 pub use wan::{Share, WanWay, wan_ways};
@@ -163,8 +163,7 @@ impl Report {
         let [(silent_switch_count, silent_switches), (silent_agent_count, silent_agents)] =
             [tally.silent_switches, tally.silent_agents].map(longest);
         let Tally { switches, agents, counters_only, .. } = tally;
-        let slots =
-            Span::new(span.start.floor(crate::summary::rollup::SLOT), crate::summary::rollup::ceil(span.end).min(now));
+        let slots = Span::new(span.start.floor(SLOT), span.end.ceil(SLOT).min(now));
         let mut report = Self {
             start: span.start,
             end: span.end,

@@ -3,13 +3,12 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::answer::Grouping;
-use crate::answer::{Direction, Explanation, Verdict};
-use crate::attribute::grouping::{Teams, group};
+use crate::answer::{Direction, Explanation, Grouping, Verdict};
+use crate::attribute::grouping::Teams;
 use crate::model::owner::Kind;
-use crate::model::time::{Span, Time};
-use crate::model::traffic::total;
-use crate::summary::rollup::{Beat, SLOT, Way};
+use crate::model::time::{SLOT, Span, Time};
+use crate::model::traffic::{Rate, total};
+use crate::summary::record::{Record, Slot, Way};
 
 /// The users and teams that are listed.
 const TOP: usize = 5;
@@ -60,17 +59,16 @@ pub struct WanWay {
 
 /// By nearest rank, as carriers bill: the highest rate once the top 5% are set aside.
 fn p95(way: &Way) -> Option<u64> {
-    let whole = way.beats.iter().filter(|beat| beat.seconds >= SLOT.as_secs_f64() / 2.0);
-    let mut rates: Vec<u64> = whole.map(|beat| beat.rate().0).collect();
+    let whole = way.slots.values().filter(|slot| slot.time >= SLOT / 2);
+    let mut rates: Vec<u64> = whole.map(|slot| Rate::of(slot.bytes, slot.time).0).collect();
     rates.sort_unstable();
     rates.get((rates.len() * 95).div_ceil(100).checked_sub(1)?).copied()
 }
 
-fn top(direction: &Direction, by: Grouping, teams: &Teams) -> Vec<Share> {
+fn top(way: &Way, by: Grouping, teams: &Teams) -> Vec<Share> {
     let is_wanted = |owner: &crate::model::owner::Owner| {
-        owner.kind == Kind::Process && (by != Grouping::Service || owner.through.is_some())
+        if by == Grouping::Service { owner.through.is_some() } else { owner.kind == Kind::Process }
     };
-    let own = direction.claims.iter().filter(|row| is_wanted(&row.owner)).cloned().collect();
     let share = |(_, row): (_, crate::answer::ClaimRow)| {
         let through = row.owner.carrier().filter(|_| by == Grouping::User).map(String::from);
         let name = match by {
@@ -80,31 +78,33 @@ fn top(direction: &Direction, by: Grouping, teams: &Teams) -> Vec<Share> {
         };
         Some(Share { name: name?, through, bytes: row.bytes })
     };
-    group(own, Some(by), teams).into_iter().filter_map(share).take(TOP).collect()
+    way.claimed
+        .owners
+        .rows(Some(by), teams)
+        .into_iter()
+        .filter(|(_, row)| is_wanted(&row.owner))
+        .filter_map(share)
+        .take(TOP)
+        .collect()
 }
 
-/// `answer` is the link's over `span`, with all its rows. Its totals are taken as they are.
-pub fn wan_ways(answer: &Explanation, span: Span, ways: [&Way; 2], last_week: [&Way; 2], teams: &Teams) -> Vec<WanWay> {
+/// `answer` is that of `record`, which must have its owners by user and by service.
+pub fn wan_ways(answer: &Explanation, span: Span, record: &Record, last_week: &Record, teams: &Teams) -> Vec<WanWay> {
     let (chart_start, slots) = (span.start.floor(SLOT), |length: std::time::Duration| {
         u32::try_from(length.as_secs().div_ceil(SLOT.as_secs())).unwrap_or(u32::MAX)
     });
     let all = slots(span.end.since(chart_start));
     let per_point = all.div_ceil(POINTS).max(1);
     let of = |(n, direction): (usize, &Direction)| {
-        let mut points: Vec<Vec<&Beat>> = vec![Vec::new(); all.div_ceil(per_point) as usize];
-        for beat in &ways[n].beats {
-            points
-                .get_mut((slots(beat.slot.since(chart_start)) / per_point) as usize)
-                .into_iter()
-                .for_each(|point| point.push(beat));
+        let way = &record.ways[n];
+        let mut points: Vec<Vec<&Slot>> = vec![Vec::new(); all.div_ceil(per_point) as usize];
+        for (start, slot) in &way.slots {
+            let point = points.get_mut((slots(start.since(chart_start)) / per_point) as usize);
+            point.into_iter().for_each(|point| point.push(slot));
         }
-        let mean = |beats: &Vec<&Beat>, part: &dyn Fn(&Beat) -> u64| {
-            let seconds: f64 = beats.iter().map(|beat| beat.seconds).sum();
-            (seconds > 0.0)
-                .then(|| crate::model::series::whole(total(beats.iter().map(|beat| part(beat))) as f64 * 8.0 / seconds))
-        };
-        let gap = |beat: &Beat| {
-            if beat.verdict == Verdict::Gap { beat.measured.saturating_sub(beat.claimed.unwrap_or(0)) } else { 0 }
+        let mean = |slots: &Vec<&Slot>, part: fn(&Slot) -> u64| {
+            let time: std::time::Duration = slots.iter().map(|slot| slot.time).sum();
+            (!time.is_zero()).then(|| Rate::of(total(slots.iter().map(|slot| part(slot))), time).0)
         };
         WanWay {
             link: answer.link.clone(),
@@ -122,15 +122,15 @@ pub fn wan_ways(answer: &Explanation, span: Span, ways: [&Way; 2], last_week: [&
             full_seconds: direction
                 .utilisation
                 .map(|_| direction.full.iter().fold(0.0, |sum, span| sum + span.seconds())),
-            p95_bps: p95(ways[n]),
-            last_week_p95_bps: p95(last_week[n]),
-            top_users: top(direction, Grouping::User, teams),
-            top_teams: top(direction, Grouping::Team, teams),
-            top_services: top(direction, Grouping::Service, teams),
+            p95_bps: p95(way),
+            last_week_p95_bps: p95(&last_week.ways[n]),
+            top_users: top(way, Grouping::User, teams),
+            top_teams: top(way, Grouping::Team, teams),
+            top_services: top(way, Grouping::Service, teams),
             chart_start,
             chart_step_seconds: (SLOT * per_point).as_secs_f64(),
-            chart_bps: points.iter().map(|beats| mean(beats, &|beat| beat.measured)).collect(),
-            chart_gap_bps: points.iter().map(|beats| mean(beats, &gap).unwrap_or(0)).collect(),
+            chart_bps: points.iter().map(|slots| mean(slots, |slot| slot.bytes)).collect(),
+            chart_gap_bps: points.iter().map(|slots| mean(slots, |slot| slot.gap).unwrap_or(0)).collect(),
         }
     };
     answer.directions.iter().enumerate().map(of).collect()

@@ -88,17 +88,12 @@ impl Host {
     pub fn is_at_risk(&self, cause: Option<CauseKind>) -> bool {
         self.has(cause, true) && !self.is_affected(cause)
     }
-
-    /// Whether an empty list of causes means that there were none.
-    pub fn was_checked(&self) -> bool {
-        !self.facts.is_empty() || !self.causes.is_empty()
-    }
 }
 
 /// The hosts that were checked, by their value of the fact `by`; the most affected group first.
 pub fn group(hosts: &[Host], cause: Option<CauseKind>, by: &str) -> Vec<Group> {
     let mut groups: BTreeMap<Option<&String>, Group> = BTreeMap::new();
-    for host in hosts.iter().filter(|host| host.was_checked()) {
+    for host in hosts {
         let value = host.facts.get(by);
         let group = groups.entry(value).or_insert_with(|| Group { value: value.cloned(), ..Group::default() });
         if host.is_affected(cause) {
@@ -116,9 +111,8 @@ pub fn group(hosts: &[Host], cause: Option<CauseKind>, by: &str) -> Vec<Group> {
 
 /// The fact that all of the troubled hosts share and the fewest others do, if it leaves out any other host at all.
 pub fn telling_fact(hosts: &[Host], cause: Option<CauseKind>) -> Option<(String, String)> {
-    let checked = hosts.iter().filter(|host| host.was_checked());
     let (troubled, sound): (Vec<&Host>, Vec<&Host>) =
-        checked.partition(|host| host.is_affected(cause) || host.is_at_risk(cause));
+        hosts.iter().partition(|host| host.is_affected(cause) || host.is_at_risk(cause));
     let shared = troubled
         .get(1)?
         .facts

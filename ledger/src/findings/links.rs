@@ -13,7 +13,11 @@ use crate::topology::{Bundle, Topology};
 fn owner(row: &ClaimRow) -> String {
     let names = [
         Some(fit(row.owner.who(), 24)),
-        Some(fit(&row.owner.what(), 24)),
+        Some(if row.owners > 1 && row.owner.program.is_none() {
+            count(row.owners, "workload")
+        } else {
+            fit(&row.owner.what(), 24)
+        }),
         row.owner.workload().map(|name| fit(&name, 32)),
     ];
     let names: Vec<String> = names.into_iter().flatten().collect();
@@ -45,22 +49,20 @@ fn suspect(direction: &Direction) -> String {
 
 /// Who or what fills it. Nobody is named whom the books do not support.
 fn filler(direction: &Direction) -> String {
-    let whole = direction.measured_bytes.max(direction.claimed_bytes).unwrap_or(0).max(1) as f64;
     let those = |wanted| direction.members.iter().filter(|member| member.condition == wanted).count();
     let (down, all) = (those(Condition::Down), direction.members.len());
-    let is_no_victim =
-        |row: &&ClaimRow| !direction.squeezed.iter().any(|one| one.row.owner == row.owner && one.row.host == row.host);
-    let largest = direction.claims.iter().filter(|row| row.owner.is_named()).find(is_no_victim);
-    let unclaimed = direction.unclaimed_bytes.unwrap_or(0).max(0).unsigned_abs();
+    let full = direction.while_full.clone().unwrap_or_default();
+    let largest = direction.culprit().filter(|row| row.owner.is_named());
+    let unclaimed = full.unclaimed_bytes();
     let who = match largest {
         _ if those(Condition::Ok) > 0 && those(Condition::Full) > 0 => {
             format!("only {} of {all} members; the load is uneven", those(Condition::Full))
         }
         _ if direction.verdict == Verdict::Gap && largest.is_none_or(|row| row.bytes < unclaimed) => {
-            format!("{} unclaimed{}", percent(unclaimed as f64 / whole), suspect(direction))
+            format!("{} unclaimed{}", percent(full.share(unclaimed)), suspect(direction))
         }
         _ if !matches!(direction.verdict, Verdict::Balanced | Verdict::Gap) => "owner not known".into(),
-        Some(row) if row.bytes as f64 >= whole / 5.0 => format!("{} {}", percent(row.bytes as f64 / whole), owner(row)),
+        Some(row) if full.share(row.bytes) >= 0.2 => format!("{} {}", percent(full.share(row.bytes)), owner(row)),
         _ => "no one owner has a fifth of it".into(),
     };
     let members = (down > 0).then(|| format!("{down} of {all} members down"));

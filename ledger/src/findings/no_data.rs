@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::{FindingKind, Part, Severity, Sighting, Subject, Watch, silence};
+use crate::model::intervals::Intervals;
 use crate::model::text::{count, fit};
 use crate::model::time::Span;
 use crate::samples::books::Books;
-use crate::samples::missing_reports::{absences, unheard};
+use crate::summary::attendance::Attendance;
 
 /// An agent that fell silent longer ago than this is more likely gone than broken, and adds to no page.
 const GONE: Duration = Duration::from_secs(3600);
@@ -24,8 +25,10 @@ fn name(part: &Part) -> String {
     fit(part.scopes[0].split_once(':').unwrap_or_default().1, 32)
 }
 
-pub fn sightings(books: &Books, watch: &Watch) -> Vec<Sighting> {
-    let (span, horizon) = (watch.pace.span(books), books.timing.horizon(books.now));
+pub fn sightings(books: &Books, attendance: &Attendance, watch: &Watch) -> Vec<Sighting> {
+    let horizon = books.timing.horizon(books.now).min(attendance.span.end);
+    let span = Span::new(watch.pace.span(books).start, horizon);
+    let holes = |silent: Option<&Intervals>| silent.map(|silent| silent.clipped(span)).unwrap_or_default().into_iter();
     let still =
         |hole: &Span| hole.end >= horizon && hole.duration() >= watch.pace.window * 3 + books.timing.clock_error;
     let subject =
@@ -39,7 +42,7 @@ pub fn sightings(books: &Books, watch: &Watch) -> Vec<Sighting> {
         let is_awaited = |hole: &Span| {
             has_just_started && hole.start <= span.start && watch.live(&subject(&Some(switch.site.clone()))).is_none()
         };
-        let hole = unheard(books, name, span).into_iter().find(|hole| still(hole) && !is_awaited(hole));
+        let hole = holes(attendance.silent_switches.get(name)).find(|hole| still(hole) && !is_awaited(hole));
         sites.entry(Some(switch.site.clone())).or_default().switches.extend(hole.map(|span| Part {
             scopes,
             span,
@@ -47,8 +50,8 @@ pub fn sightings(books: &Books, watch: &Watch) -> Vec<Sighting> {
         }));
     }
     for (host, known) in &books.roster {
-        let (scopes, hole) =
-            (silence::of_host(books, host), absences(books, host, span).into_iter().map(|one| one.span).find(still));
+        let scopes = silence::of_host(books, host);
+        let hole = holes(attendance.silent_agents.get(host)).find(still);
         let place = silence::named(&scopes, "site").next().map(String::from);
         let paged_at = hole.and_then(|_| watch.live(&subject(&place))?.paged_at);
         let site = sites.entry(place).or_default();
@@ -57,7 +60,7 @@ pub fn sightings(books: &Books, watch: &Watch) -> Vec<Sighting> {
                 Part { scopes, span, ..Part::default() },
                 known.reported.end + GONE >= paged_at.unwrap_or(watch.now),
             )),
-            None => site.reporting += usize::from(books.reports(host).next().is_some()),
+            None => site.reporting += usize::from(known.reported.overlap(span).is_some()),
         }
     }
     let sighting = |(place, Site { mut switches, mut silent, reporting }): (Option<String>, Site)| {

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::{FindingKind, Part, Sighting, Subject, Watch, silence};
-use crate::measure::link::share_within;
 use crate::model::text::{fit, percent, rate, some_of};
 use crate::model::time::Span;
+use crate::model::time::share_within;
 use crate::model::traffic::{Rate, total};
 use crate::samples::books::Books;
 use crate::samples::books::Reckoning;

@@ -1,5 +1,5 @@
 //! What the counters say of a link: its bytes and its load.
 
 pub mod link;
+pub mod meter;
 pub mod utilisation;
-pub mod weighing;

@@ -1,88 +1,199 @@
-//! Whether a link is doing harm: full, lossy or down.
+//! What the counters alone say of one direction: its bytes, and when it was full, lossy or down.
 
 use std::time::Duration;
 
-use super::link::Measurement;
+use serde::{Deserialize, Serialize};
+
+use super::link::{Measurement, Member};
 use crate::answer::Condition;
 use crate::model::counters::Stretch;
+use crate::model::intervals::Intervals;
+use crate::model::port_sample::Field;
 use crate::model::time::Span;
-use crate::model::traffic::{Rate, scale};
+use crate::model::traffic::{Rate, add, known_sum, scale, total};
 
 /// A link is full above this share of its capacity.
 const FULL: f64 = 0.9;
-/// A span is full if the link was for this long, or for half of it.
-const FULL_FOR: Duration = Duration::from_secs(30);
 /// A link that drops this share of its frames is lossy.
-const LOSSY: f64 = 0.001;
+pub const LOSSY: f64 = 0.001;
+/// A span is full or lossy if the link was for this long, or for half of it.
+const LASTING: Duration = Duration::from_secs(30);
 
-/// Traffic against capacity, counted on the wire.
-#[derive(Debug, Default)]
-pub struct Load {
-    pub mean: f64,
+/// A part of a stored record.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Usage {
+    /// When a counter ran, and for how long.
+    pub measured: Intervals,
+    pub time: Duration,
+    pub bytes: u64,
+    pub frames: Option<u64>,
+    /// At the sending ports.
+    pub dropped: Option<u64>,
+    /// The latest.
+    pub capacity: Option<u64>,
+    /// The seconds with a known capacity, and as many at full load as would have carried the same.
+    pub rated_seconds: f64,
+    pub busy_seconds: f64,
     pub peak: f64,
-    /// When the link was full, in order, with neighbours joined.
-    pub full: Vec<Span>,
+    /// These may begin before `measured`, and holes may end after it.
+    pub full: Intervals,
+    pub lossy: Intervals,
+    pub down: Intervals,
+    pub holes: Intervals,
 }
 
-impl Load {
-    pub fn of(measurement: &Measurement, capacity: Rate, window: Duration) -> Self {
-        let (bytes, habits) = (measurement.bytes(), measurement.habits());
-        let overhead = measurement.frames().unwrap_or(0).saturating_mul(habits.wire_overhead.into());
-        let utilisation = |rise: u64, time: Duration| {
-            Rate::of(rise.saturating_add(scale(overhead, rise, bytes)), time).0 as f64 / capacity.0 as f64
+/// The time of at least `shortest` that ends with this step; or, where the stretch has just begun, that begins with it.
+fn block(stretch: &Stretch, step: usize, shortest: Duration) -> Span {
+    let end = stretch.step(step).end;
+    match stretch.last_reading_by((end - shortest).min(stretch.step(step).start)) {
+        Some(start) => Span::new(start, end),
+        None => {
+            let start = stretch.span().start;
+            Span::new(start, stretch.step(stretch.steps_in(Span::new(start, start + shortest)).end.max(1) - 1).end)
+        }
+    }
+}
+
+fn dropped_share(dropped: u64, sent: u64) -> f64 {
+    dropped as f64 / (dropped as f64 + sent as f64).max(1.0)
+}
+
+/// One direction of some links, and the span that is asked about.
+pub struct Direction<'a> {
+    pub members: &'a [Member<'a>],
+    pub from: usize,
+    pub span: Span,
+    pub window: Duration,
+    pub reach: Duration,
+}
+
+impl Usage {
+    /// `capacity` is that of a bundle. A single link has its own.
+    pub fn of(direction: &Direction, parts: &[Measurement], capacity: Option<u64>) -> Self {
+        let mut usage = Self { capacity, ..Self::default() };
+        if let [only] = direction.members {
+            let speed = parts.last().and_then(|part| part.counter.parts[0].meter.speed);
+            usage.capacity = only.link.capacity.or(speed).map(|rate| rate.0);
+            let down = only.meters.iter().flat_map(|meter| meter.down_at(direction.span));
+            usage.down.extend(down.map(|at| Span::new(at - direction.window, at)));
+        }
+        for part in parts {
+            usage.measured.add(part.span);
+            usage.time += part.span.duration();
+            add(&mut usage.bytes, part.bytes());
+            usage.frames = known_sum(usage.frames, part.frames());
+            usage.holes.extend(part.holes(direction.reach));
+            usage.add_drops(direction, part);
+            usage.add_load(direction, part);
+        }
+        usage
+    }
+
+    fn add_drops(&mut self, direction: &Direction, part: &Measurement) {
+        let dropped_in = |span: Span| {
+            let senders = direction.members.iter().map(|member| &member.meters[direction.from]);
+            senders.map(|meter| meter.rise(Field::OutDiscards, &[span])).collect::<Option<Vec<u64>>>().map(total)
         };
-        let mut load = Self { mean: utilisation(bytes, measurement.duration()), ..Self::default() };
-        // A cached counter moves in steps, so its rate means something only over several cache ages.
-        let shortest = ((habits.cache_age + measurement.skew) * 4).max(window / 2);
-        for (span, rise) in measurement.stretches.iter().flat_map(|stretch| blocks(stretch, shortest)) {
-            let utilisation = utilisation(rise, span.duration());
-            load.peak = load.peak.max(utilisation);
-            match load.full.last_mut() {
-                _ if utilisation < FULL => {}
-                Some(last) if last.end == span.start => last.end = span.end,
-                _ => load.full.push(span),
+        let dropped = dropped_in(part.span);
+        self.dropped = known_sum(self.dropped, dropped);
+        for step in part.stretch.steps_in(part.span).filter(|_| dropped > Some(0)) {
+            let span = part.stretch.step(step);
+            let both = dropped_in(span).zip(Measurement { span, ..*part }.frames());
+            if both.is_some_and(|(dropped, sent)| dropped_share(dropped, sent) >= LOSSY) {
+                self.lossy.extend(span.overlap(part.span));
             }
         }
-        load
+    }
+
+    fn add_load(&mut self, direction: &Direction, part: &Measurement) {
+        let Some(capacity) = self.capacity.filter(|&capacity| capacity > 0) else { return };
+        let habits = part.counter.habits();
+        let load = |span: Span| {
+            let frames = Measurement { span, ..*part }.frames().filter(|_| habits.wire_overhead > 0);
+            let overhead = scale(frames.unwrap_or(0), habits.wire_overhead.into(), 1);
+            Rate::of(part.stretch.estimate(span).saturating_add(overhead), span.duration()).0 as f64 / capacity as f64
+        };
+        self.rated_seconds += part.span.seconds();
+        self.busy_seconds += load(part.span) * part.span.seconds();
+        // A cached counter moves in steps, so its rate means something only over several cache ages.
+        let shortest = ((habits.cache_age + part.counter.skew) * 4).max(direction.window / 2);
+        for step in part.stretch.steps_in(part.span) {
+            let block = block(part.stretch, step, shortest);
+            let load = load(block);
+            self.peak = self.peak.max(load);
+            if load >= FULL {
+                self.full.add(Span::new(block.start, block.end.min(part.span.end)));
+            }
+        }
+    }
+
+    /// `later` is of the time after.
+    pub fn merge(&mut self, later: &Self) {
+        self.measured.merge(&later.measured);
+        self.time += later.time;
+        add(&mut self.bytes, later.bytes);
+        self.frames = known_sum(self.frames, later.frames);
+        self.dropped = known_sum(self.dropped, later.dropped);
+        self.capacity = later.capacity.or(self.capacity);
+        self.rated_seconds += later.rated_seconds;
+        self.busy_seconds += later.busy_seconds;
+        self.peak = self.peak.max(later.peak);
+        self.full.merge(&later.full);
+        self.lossy.merge(&later.lossy);
+        self.down.merge(&later.down);
+        self.holes.merge(&later.holes);
+    }
+
+    pub fn span(&self) -> Option<Span> {
+        self.measured.hull()
+    }
+
+    pub fn utilisation(&self) -> Option<f64> {
+        (self.rated_seconds > 0.0).then(|| self.busy_seconds / self.rated_seconds)
+    }
+
+    /// Within the time that was measured.
+    pub fn full_spans(&self) -> Vec<Span> {
+        self.span().map(|span| self.full.clipped(span)).unwrap_or_default()
     }
 
     pub fn time_full(&self) -> Duration {
-        self.full.iter().map(|span| span.duration()).sum()
+        self.full.within(self.span().unwrap_or_default())
     }
-}
 
-/// The stretch in parts of at least `shortest`, or whole if it is too short for two.
-fn blocks(stretch: &Stretch, shortest: Duration) -> Vec<(Span, u64)> {
-    let mut blocks: Vec<(Span, u64)> = Vec::new();
-    for (step, rise) in stretch.steps() {
-        match blocks.last_mut() {
-            Some((span, sum)) if span.duration() < shortest || stretch.span().end.since(step.start) < shortest => {
-                span.end = step.end;
-                *sum += rise;
-            }
-            _ => blocks.push((step, rise)),
+    pub fn is_lasting(&self, time: Duration) -> bool {
+        !time.is_zero() && time >= LASTING.min(self.time / 2)
+    }
+
+    /// One rule for a span of any length. `lost` is the share that was lost in transit, over all of it or for a time.
+    pub fn condition(&self, lost: f64) -> Condition {
+        let dropped = self.dropped.zip(self.frames).map_or(0.0, |(dropped, sent)| dropped_share(dropped, sent));
+        let is_in_a_hole = self.span().is_some_and(|span| self.holes.spans().iter().any(|hole| hole.holds(span)));
+        if !self.down.is_empty() {
+            Condition::Down
+        } else if self.is_lasting(self.time_full()) {
+            Condition::Full
+        } else if dropped + lost >= LOSSY || self.is_lasting(self.lossy.length()) {
+            Condition::Lossy
+        } else if self.measured.is_empty() || is_in_a_hole {
+            Condition::Unknown
+        } else {
+            Condition::Ok
         }
     }
-    blocks
 }
 
-/// One link's condition, or a bundle's as a whole. `loss` is the share of frames that were dropped or lost on the way.
-pub fn condition(down: bool, load: Option<&Load>, measured: Duration, loss: Option<f64>) -> Condition {
-    if down {
-        Condition::Down
-    } else if load.is_some_and(|load| load.time_full() >= FULL_FOR.min(measured / 2)) {
-        Condition::Full
-    } else if loss.is_some_and(|loss| loss >= LOSSY) {
-        Condition::Lossy
-    } else {
-        Condition::Ok
-    }
+/// What the members of a bundle that are up can carry.
+pub fn capacity<'a>(members: impl Iterator<Item = &'a Usage> + Clone) -> Option<u64> {
+    let any_is_up = members.clone().any(|member| member.down.is_empty());
+    let counted = members.filter(|member| member.down.is_empty() || !any_is_up);
+    counted.map(|member| member.capacity).collect::<Option<Vec<u64>>>().map(total)
 }
 
 /// One full member harms the flows that are hashed to it, however empty the others are.
 pub fn of_bundle(whole: Condition, members: &[Condition]) -> Condition {
     let any = |wanted| whole == wanted || members.contains(&wanted);
-    if members.iter().all(|&member| member == Condition::Down) {
+    if whole == Condition::Down || members.iter().all(|&member| member == Condition::Down) {
         Condition::Down
     } else if any(Condition::Full) {
         Condition::Full

@@ -3,6 +3,7 @@
 //! A counter that falls is never taken to have wrapped: 64 bits do not wrap in a port's life. What cannot be known
 //! is left out between two stretches, so it is never a spike and never a zero.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use super::port_sample::{Field, PortSample};
@@ -50,22 +51,56 @@ impl Stretch {
         std::cmp::min_by_key(self.0[next - 1], self.0[next], |reading| reading.at.distance(at))
     }
 
-    /// The readings within `span`.
-    pub fn within(&self, span: Span) -> Option<Self> {
-        Self::new(self.0.iter().copied().filter(|reading| span.contains(reading.at)).collect())
+    /// The readings before and after `at`, or the nearest two.
+    fn around(&self, at: Time) -> [Reading; 2] {
+        let next = self.0.partition_point(|reading| reading.at < at).clamp(1, self.0.len() - 1);
+        [self.0[next - 1], self.0[next]]
     }
 
-    /// The rise over `span`, supposing an even rate between readings.
-    pub fn estimate(&self, span: Span) -> u64 {
-        let value = |at: Time| {
-            let next = self.0.partition_point(|reading| reading.at < at).clamp(1, self.0.len() - 1);
-            let (before, after) = (self.0[next - 1], self.0[next]);
-            let whole = after.at.nanos().abs_diff(before.at.nanos());
-            let part = at.clamp(before.at, after.at).nanos().abs_diff(before.at.nanos());
-            before.raw + scale(after.raw - before.raw, part, whole)
-        };
-        value(span.end).saturating_sub(value(span.start))
+    /// What the counter showed at `at`, supposing an even rate between readings.
+    pub fn value(&self, at: Time) -> u64 {
+        let [before, after] = self.around(at);
+        let whole = after.at.nanos().abs_diff(before.at.nanos());
+        let part = at.clamp(before.at, after.at).nanos().abs_diff(before.at.nanos());
+        before.raw + scale(after.raw - before.raw, part, whole)
     }
+
+    /// The rise over `span`, supposing the same.
+    pub fn estimate(&self, span: Span) -> u64 {
+        self.value(span.end).saturating_sub(self.value(span.start))
+    }
+
+    /// The numbers of the steps that reach into `span`. Step `n` runs from reading `n` to the next.
+    pub fn steps_in(&self, span: Span) -> Range<usize> {
+        let first = self.0.partition_point(|reading| reading.at <= span.start).saturating_sub(1);
+        first..self.0.partition_point(|reading| reading.at < span.end).clamp(first, self.0.len() - 1)
+    }
+
+    pub fn step(&self, number: usize) -> Span {
+        Span::new(self.0[number].at, self.0[number + 1].at)
+    }
+
+    pub fn last_reading_by(&self, at: Time) -> Option<Time> {
+        Some(self.0[..self.0.partition_point(|reading| reading.at <= at)].last()?.at)
+    }
+
+    /// What is known of the counter at both ends of `span`, and at each reading between.
+    pub fn points(&self, span: Span) -> Vec<Point> {
+        let point = |at: Time| match self.around(at) {
+            [exact, _] | [_, exact] if exact.at == at => Point { at, least: exact.raw, most: exact.raw },
+            [before, after] => Point { at, least: before.raw, most: after.raw },
+        };
+        let between = self.steps_in(span).skip(1).map(|number| self.0[number].at);
+        [span.start].into_iter().chain(between).chain([span.end]).map(point).collect()
+    }
+}
+
+/// A counter at one instant. Between two readings, it is only known to lie between them.
+#[derive(Clone, Copy, Debug)]
+pub struct Point {
+    pub at: Time,
+    pub least: u64,
+    pub most: u64,
 }
 
 /// The most that a counter can rise.

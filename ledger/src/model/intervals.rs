@@ -34,6 +34,24 @@ impl Intervals {
         &self.0
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        self.extend(other.0.iter().copied());
+    }
+
+    /// From the first start to the last end.
+    pub fn hull(&self) -> Option<Span> {
+        Some(self.0.first()?.hull(*self.0.last()?))
+    }
+
+    /// The parts that are in `span`.
+    pub fn clipped(&self, span: Span) -> Vec<Span> {
+        self.0.iter().filter_map(|own| own.overlap(span)).collect()
+    }
+
     pub fn end(&self) -> Option<Time> {
         self.0.last().map(|last| last.end)
     }

@@ -50,7 +50,7 @@ impl Field {
 }
 
 /// What a port showed at one instant. A field that the source did not give is absent, not zero.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct PortSample {
     pub at: Time,
     present: u16,
@@ -160,4 +160,10 @@ impl Habits {
         const FASTEST_PORT: Rate = Rate(1_600_000_000_000);
         speed.map_or(FASTEST_PORT, |speed| if self.nominal_speed { speed.scaled(20, 1) } else { speed })
     }
+}
+
+/// The samples within `span`, and the nearest two on each side, which show whether a counter ran on through a hole.
+pub fn around(samples: &[PortSample], span: Span) -> &[PortSample] {
+    let [first, last] = [span.start, span.end].map(|at| samples.partition_point(|sample| sample.at < at));
+    &samples[first.saturating_sub(2)..(last + 2).min(samples.len())]
 }

@@ -35,6 +35,13 @@ impl Grid {
         Self { start, step, len: usize::try_from(len).unwrap_or(0).max(1) }
     }
 
+    /// The steps that start within `span`, on multiples of their length.
+    pub fn of_steps(span: Span, step: Duration) -> Self {
+        let start = span.start.ceil(step);
+        let len = span.end.since(start).as_nanos().div_ceil(step.as_nanos());
+        Self { start, step, len: usize::try_from(len).unwrap_or(0) }
+    }
+
     /// Without the steps that end after `due`, which are not missing but still to come; unless that is all of them.
     pub fn up_to(self, due: Time) -> Self {
         Self { len: Some(self.place(due)).filter(|&len| len > 0).unwrap_or(self.len), ..self }

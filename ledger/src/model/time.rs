@@ -8,6 +8,14 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::traffic::scale;
+
+pub const MINUTE: Duration = Duration::from_mins(1);
+/// The step of the history that outlives the samples.
+pub const SLOT: Duration = Duration::from_mins(5);
+pub const HOUR: Duration = Duration::from_hours(1);
+pub const DAY: Duration = Duration::from_hours(24);
+
 /// An instant. Arithmetic saturates, so a wild timestamp from a device cannot overflow.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Time(i64);
@@ -17,6 +25,9 @@ fn nanos(duration: Duration) -> i64 {
 }
 
 impl Time {
+    pub const MIN: Self = Self(i64::MIN);
+    pub const MAX: Self = Self(i64::MAX);
+
     pub const fn from_nanos(nanos: i64) -> Self {
         Self(nanos)
     }
@@ -32,6 +43,11 @@ impl Time {
     /// The latest multiple of `step` that is not after this instant.
     pub fn floor(self, step: Duration) -> Self {
         Self(self.0.saturating_sub(self.0.rem_euclid(nanos(step).max(1))))
+    }
+
+    /// The earliest multiple of `step` that is not before this instant.
+    pub fn ceil(self, step: Duration) -> Self {
+        (self - Duration::from_nanos(1)).floor(step) + step
     }
 
     /// How long after `earlier` this is; zero if it is before.
@@ -77,7 +93,11 @@ impl fmt::Display for Time {
 
 impl Serialize for Time {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.timestamp().serialize(serializer)
+        if serializer.is_human_readable() {
+            self.timestamp().serialize(serializer)
+        } else {
+            self.0.serialize(serializer)
+        }
     }
 }
 
@@ -97,7 +117,11 @@ impl JsonSchema for Time {
 
 impl<'de> Deserialize<'de> for Time {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Timestamp::deserialize(deserializer).map(Self::from)
+        if deserializer.is_human_readable() {
+            Timestamp::deserialize(deserializer).map(Self::from)
+        } else {
+            i64::deserialize(deserializer).map(Self)
+        }
     }
 }
 
@@ -109,6 +133,8 @@ pub struct Span {
 }
 
 impl Span {
+    pub const ALWAYS: Self = Self::new(Time::MIN, Time::MAX);
+
     pub const fn new(start: Time, end: Time) -> Self {
         Self { start, end }
     }
@@ -133,6 +159,16 @@ impl Span {
         Some(Self::new(self.start.max(other.start), self.end.min(other.end))).filter(|both| !both.is_empty())
     }
 
+    pub fn holds(self, other: Self) -> bool {
+        self.start <= other.start && other.end <= self.end
+    }
+
+    /// The whole minutes, hours or other steps that it reaches into.
+    pub fn steps(self, step: Duration) -> impl Iterator<Item = Self> {
+        let starts = std::iter::successors(Some(self.start.floor(step)), move |&start| Some(start + step));
+        starts.take_while(move |&start| start < self.end).map(move |start| Self::new(start, start + step))
+    }
+
     /// The shortest span that holds both.
     pub fn hull(self, other: Self) -> Self {
         Self::new(self.start.min(other.start), self.end.max(other.end))
@@ -153,6 +189,17 @@ impl Span {
         holes.extend(Self::new(from, self.end).overlap(self));
         holes
     }
+}
+
+/// The part of `bytes`, moved evenly during `window`, that had moved by `at`.
+pub fn share_by(at: Time, window: Span, bytes: u64) -> u64 {
+    let since_start = |at: Time| at.nanos().abs_diff(window.start.nanos());
+    scale(bytes, since_start(at.min(window.end).max(window.start)), since_start(window.end))
+}
+
+/// The part of `bytes`, moved evenly during `window`, that falls within `span`. The parts of adjoining spans add up.
+pub fn share_within(span: Span, window: Span, bytes: u64) -> u64 {
+    share_by(span.end, window, bytes).saturating_sub(share_by(span.start, window, bytes))
 }
 
 #[cfg(test)]

@@ -118,3 +118,17 @@ pub fn apportion(amount: u64, weights: &[u64]) -> Vec<u64> {
     };
     weights.iter().map(share).collect()
 }
+
+/// The sum of what is known; `None` if neither is.
+pub fn known_sum(a: Option<u64>, b: Option<u64>) -> Option<u64> {
+    a.into_iter().chain(b).reduce(u64::saturating_add)
+}
+
+/// Adds, and stops at the top instead of wrapping.
+pub fn add(sum: &mut u64, more: u64) {
+    *sum = sum.saturating_add(more);
+}
+
+pub(crate) fn signed(value: i128) -> i64 {
+    i64::try_from(value).unwrap_or(if value < 0 { i64::MIN } else { i64::MAX })
+}

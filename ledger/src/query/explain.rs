@@ -1,272 +1,190 @@
-//! Puts a link's measurement, claims, balance and condition together.
+//! The one query: a link's answer for any span, for the API, the alerts and the reports.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::baseline::{self, Past};
-use super::reasons::{not_seen, why_unmeasured};
-use super::squeezed::Crowding;
-use super::suspects::Trace;
-use crate::answer::Grouping;
+use super::baseline::{Earlier, Past};
+use super::figures::{Asked, Options};
+use super::records::Records;
+use super::{incident, reasons, squeezed, suspects};
 use crate::answer::{ClaimRow, Condition, Direction, Explanation, Verdict};
-use crate::attribute::address_map::Census;
-use crate::attribute::grouping::{Key, Teams, group};
-use crate::attribute::initiator::shorten;
-use crate::attribute::link_claims::{self, Crossing, Scope};
-use crate::attribute::rows::Rows;
-use crate::balance::evidence::dropped_within;
-use crate::balance::verdict::Judge;
-use crate::measure::link::{Measurement, reach, share_within};
-use crate::measure::utilisation::Load;
-use crate::measure::weighing::weigh;
-use crate::model::port_sample::Habits;
-use crate::model::series::{Grid, mean, whole};
-use crate::model::time::Span;
-use crate::model::traffic::{Rate, total};
-use crate::samples::books::Books;
-use crate::topology::routes::{Map, NoRoute, Way};
-use crate::topology::{Bundle, End, Link, Port};
+use crate::attribute::grouping::Key;
+use crate::model::time::{DAY, MINUTE, Span, Time};
+use crate::summary::record::Record;
+use crate::topology::LinkKind;
 
 /// The span that a point in time stands for when there is no incident around it.
-pub const AROUND: Duration = Duration::from_secs(300);
-/// How much of the time before a span is wanted in the books, for suspects, the squeezed and usual rates.
-pub const HISTORY: Duration = Duration::from_secs(600);
+pub const AROUND: Duration = Duration::from_mins(5);
+/// The time before a span that it is set against, for suspects, the squeezed and usual rates.
+pub const HISTORY: Duration = Duration::from_mins(10);
+/// The most of a span that is looked at window by window, for suspects and the squeezed.
+const FOCUS: Duration = Duration::from_mins(30);
+/// Usual rates are those of this many days before.
+const USUAL_DAYS: u32 = 3;
+const USUAL_HISTORY: Duration = Duration::from_hours(24 * USUAL_DAYS as u64);
 
-#[derive(Clone, Debug)]
-pub struct Options {
-    /// Claims to list each way.
-    pub rows: usize,
-    pub by: Option<Grouping>,
-    pub teams: Teams,
-    /// Leave out all that compares the span with another time: suspects, the squeezed and usual rates.
-    pub brief: bool,
-    pub working: bool,
-    /// On a host's link, list no claims, which is several times quicker.
-    pub nameless: bool,
-    /// Each direction at the same time on earlier days.
-    pub days: [Vec<Past>; 2],
+struct Query<'a, R> {
+    records: &'a R,
+    asked: Asked<'a>,
+    options: &'a Options,
+    record: &'a Record,
+    /// The records that both directions are compared with.
+    past: BTreeMap<Span, Record>,
 }
 
-impl Default for Options {
-    fn default() -> Self {
-        Self {
-            rows: 50,
-            by: None,
-            teams: Teams::new(),
-            brief: false,
-            working: false,
-            nameless: false,
-            days: Default::default(),
-        }
-    }
+fn span_of(direction: &Direction) -> Span {
+    Span::new(direction.start, direction.end)
 }
 
-/// Answers for any number of links over one span.
-pub struct Explainer<'a> {
-    pub(crate) books: &'a Books<'a>,
-    census: Census<'a>,
-    pub(crate) map: Map<'a>,
-    appliances: BTreeMap<IpAddr, &'a str>,
-    pub(crate) asked: Span,
-}
-
-pub fn explain(books: &Books, bundle: &Bundle, span: Span, options: &Options) -> Explanation {
-    Explainer::new(books, span).explain(bundle, options)
-}
-
-/// The claims on one direction, and for a link between sites whose they can be.
-type Claims<'a> = (Crossing<'a>, Option<Way>);
-
-impl<'a> Explainer<'a> {
-    pub fn new(books: &'a Books<'a>, asked: Span) -> Self {
-        let named = books.topology.ports.values().filter_map(|port| Some((&port.addresses, port.name.as_deref()?)));
-        let appliances = named.flat_map(|(all, name)| all.iter().map(move |&address| (address, name))).collect();
-        Self { books, census: Census::take(books, asked), map: Map::of(books.topology), appliances, asked }
+impl<R: Records> Query<'_, R> {
+    /// The minute from which `row`'s owner had moved a hundredth of what it did within `span`.
+    fn arrival(&self, from: usize, row: &ClaimRow, span: Span) -> Result<Time, R::Error> {
+        let start = span.start.floor(MINUTE);
+        let key = Key::of(row, self.options.by);
+        let moved_by = |end: Time| {
+            let record = self.records.past(Span::new(start, end), self.options.by)?;
+            let rows = record.ways[from].claimed.owners.rows(self.options.by, &self.options.teams);
+            Ok(rows.into_iter().find(|(own, _)| *own == key).map_or(0, |(_, row)| row.bytes))
+        };
+        let mut search = Span::new(start, span.end.ceil(MINUTE));
+        let least = moved_by(search.end)? / 100;
+        while search.duration() > MINUTE {
+            let middle = (search.start + search.duration() / 2).floor(MINUTE);
+            if moved_by(middle)? > least { search.end = middle } else { search.start = middle }
+        }
+        Ok(search.start)
     }
 
-    pub fn explain(&self, bundle: &Bundle, options: &Options) -> Explanation {
-        let (mut late, mut agents) = (BTreeSet::new(), BTreeSet::new());
-        let directions = [0, 1].map(|from| {
-            let (mut direction, crossing) = self.direction(bundle, from, options);
-            direction.claims = shorten(direction.claims, options.rows);
-            for share in direction.claims.iter_mut().flat_map(|row| &mut row.peers) {
-                let name = share.peer.parse().ok().and_then(|address| self.appliances.get(&address));
-                name.into_iter().for_each(|&name| share.peer = name.into());
-            }
-            direction.squeezed.truncate(options.rows.max(10));
-            late.extend(crossing.absent.keys().copied());
-            agents.extend(crossing.reporting.iter().chain(crossing.absent.keys()).copied());
-            direction
-        });
-        let measured = directions.iter().filter(|direction| direction.measured_bytes.is_some());
-        let span = measured.map(|direction| Span::new(direction.start, direction.end)).reduce(Span::hull);
-        let Span { start, end } = span.unwrap_or(self.asked);
-        Explanation {
-            link: bundle.name.clone(),
-            kind: self.books.topology.kind(bundle),
-            start,
-            end,
-            provisional: !late.is_empty(),
-            late_agents: late.into_iter().map(String::from).collect(),
-            agents: agents.len(),
-            directions: directions.into(),
-            circuits: bundle.members.iter().filter_map(|link| link.circuit.clone()).collect(),
-            by: options.by,
-            ..Explanation::default()
+    /// Looks for the squeezed where the crowding began. Returns when that was, if it was found.
+    fn find_squeezed(&self, from: usize, direction: &mut Direction) -> Result<Option<Time>, R::Error> {
+        let span = span_of(direction);
+        let incidents = incident::incidents([&self.record.ways[from]], self.asked.timing.window);
+        let Some(mut longest) = incidents.iter().copied().max_by_key(|one| one.duration()) else { return Ok(None) };
+        if incidents[0].start <= span.start + self.asked.timing.window * 3 {
+            let onset = incident::onset(self.records, self.asked, from, incidents[0].start)?;
+            direction.full_since = (onset < span.start).then_some(onset);
+            longest.start = if longest == incidents[0] { onset } else { longest.start };
         }
-    }
-
-    pub(crate) fn scope(&self, seen: Option<&Measurement>) -> Scope {
-        Scope {
-            asked: seen.map_or(self.asked, Measurement::span),
-            framing: seen.map_or(Habits::LINUX, Measurement::habits).framing,
-            line_rate: seen.map_or(Habits::LINUX.ceiling(None), Measurement::ceiling),
-            strict: false,
-            nameless: false,
+        let look = |focus: Span, direction: &mut Direction| {
+            let samples = Span::new(focus.start - HISTORY, focus.end);
+            self.records.samples(samples, true, |samples| squeezed::find(samples, from, focus, direction, self.options))
+        };
+        let mut looked = Vec::new();
+        if span.duration() <= FOCUS {
+            looked.push(look(span, direction)?);
         }
-    }
-
-    pub(crate) fn claims(&self, bundle: &Bundle, from: usize, scope: Scope) -> Result<Claims<'a>, NoRoute> {
-        let (books, ports): (_, Vec<&Port>) = (self.books, bundle.members.iter().filter_map(Link::host).collect());
-        if !ports.is_empty() {
-            let received = !matches!(bundle.members[0].ends[from], End::Host(_));
-            return Ok((link_claims::on_host_link(&self.census, &ports, received, scope), None));
-        }
-        let way = self.map.way(books.topology, bundle, from)?;
-        if let Some(crossing) = books.digested.crossing(books.topology, bundle, from, scope) {
-            return Ok((crossing, Some(way)));
-        }
-        let mut crossing = link_claims::between(&self.census, &way, scope);
-        crossing.dropped_by_senders.extend(dropped_within(books, &way.senders, bundle));
-        crossing.dropped_by_receivers.extend(dropped_within(books, &way.receivers, bundle));
-        Ok((crossing, Some(way)))
-    }
-
-    pub(crate) fn direction(&self, bundle: &Bundle, from: usize, options: &Options) -> (Direction, Crossing<'a>) {
-        let (books, ends) = (self.books, [from, 1 - from].map(|end| &bundle.members[0].ends[end]));
-        let measurement = Measurement::take(books, &bundle.members, from, self.asked);
-        let (seen, span) = (measurement.as_ref(), measurement.as_ref().map_or(self.asked, Measurement::span));
-        let scope = Scope { nameless: options.nameless && bundle.is_a_hosts(), ..self.scope(seen) };
-        let ((crossing, way), no_route) = match self.claims(bundle, from, scope) {
-            Ok(claims) => (claims, None),
-            Err(reason) => (Claims::default(), Some(reason)),
+        // The crowding began before the span, or somewhere in a long one: when the link filled, or its largest user came.
+        let is_open = |looked: &[Option<Option<Time>>], direction: &Direction| {
+            direction.squeezed.is_empty() && (looked.is_empty() || direction.full_since.is_some())
         };
-        let share = |window: Span, bytes: u64| {
-            seen.map_or_else(|| share_within(span, window, bytes), |seen| seen.share(window, bytes))
-        };
-        let rows = Rows { crossing: &crossing, by: options.by, teams: &options.teams };
-        let each = rows.each(span, share);
-        // Between sites, having no agents at all is a fact about the books. On a host's link it is no information.
-        let claimable = !crossing.reporting.is_empty() || (way.is_some() && seen.is_some() && crossing.late.is_empty());
-        let sum = |named_only: bool| {
-            claimable.then(|| total(each.iter().filter(|row| !named_only || row.owner.is_named()).map(|row| row.bytes)))
-        };
-        let site = |end: &End| books.topology.site_of_end(end).map(String::from);
-        let mut direction = Direction {
-            from: ends[0].to_string(),
-            to: ends[1].to_string(),
-            from_site: site(ends[0]),
-            to_site: site(ends[1]),
-            start: span.start,
-            end: span.end,
-            seconds: span.seconds(),
-            claimed_bytes: sum(false),
-            named_bytes: sum(true),
-            framing_bytes: seen.map_or(0, |seen| seen.habits().framing.per_frame),
-            unmeasured: self.unmeasured(seen),
-            not_seen: not_seen(&crossing, share),
-            ..Direction::default()
-        };
-        weigh(books, bundle, from, seen, &mut direction);
-        let mut claims = if scope.nameless { Vec::new() } else { group(each, options.by, &options.teams) };
-        let Some(seen) = seen else {
-            direction.reason = why_unmeasured(books, bundle, from, self.asked);
-            direction.claims = claims.into_iter().map(|(_, row)| row).collect();
-            return (direction, crossing);
-        };
-        let judge = Judge { books, map: &self.map, bundle, from, seen, crossing: &crossing, way: way.as_ref() };
-        let lost = judge.judge(no_route, options.working, &mut direction);
-        let mut just_before = None;
-        if !options.brief && direction.claimed_bytes.is_some() {
-            just_before = self.look_back(&judge, rows, &mut claims, &mut direction);
-        }
-        direction.claims = claims.into_iter().map(|(_, row)| row).chain(lost).collect();
-        baseline::mark(&mut direction, &options.days[from], just_before.as_ref(), options.by);
-        (direction, crossing)
-    }
-
-    /// Sets the span against the minutes before it: finds suspects and the squeezed, and returns those minutes.
-    fn look_back(
-        &self,
-        judge: &Judge,
-        rows: Rows,
-        claims: &mut [(Key, ClaimRow)],
-        direction: &mut Direction,
-    ) -> Option<Past> {
-        let (books, window, Judge { bundle, from, crossing, .. }) = (self.books, self.books.timing.window, *judge);
-        let span = judge.seen.span();
-        // Before any agent reported, everything would look unclaimed and everyone new.
-        let first_report = crossing.reported.spans().first().map(|span| span.start);
-        let history = Span::new((span.start - HISTORY).max(first_report.unwrap_or_default()).min(span.start), span.end);
-        let lost = direction.transit.is_some_and(|transit| transit.lost_bytes > 0);
-        let whole_time =
-            if lost { Measurement::received } else { Measurement::take }(books, &bundle.members, from, history)?;
-        let history = Span::new(history.start.max(whole_time.span().start), history.end);
-        let unclaimed = |grid: &Grid| {
-            let mut series = grid.of_counter(&whole_time.context);
-            crossing.counted().into_iter().for_each(|(window, bytes)| grid.subtract(&mut series, window, bytes));
-            series
-        };
-        if let Some(way) = judge.way.filter(|_| direction.verdict == Verdict::Gap && direction.suggestion.is_none()) {
-            // A counter that is refreshed seldom moves in steps of its own, which are no turns of the gap.
-            let grid = Grid::over(
-                history,
-                window,
-                (whole_time.habits().cache_age + whole_time.skew).min(history.duration() / 16),
-                240,
-            );
-            let crossing_of =
-                |link: &Link, from| Some(self.claims(&books.topology.bundle_of(link), from, self.scope(None)).ok()?.0);
-            let gap_bytes = direction.unclaimed_bytes.unwrap_or(0).max(0).unsigned_abs();
-            direction.suspects = Trace {
-                books,
-                bundle,
-                way,
-                grid: &grid,
-                gap: &unclaimed(&grid),
-                span,
-                gap_bytes,
-                crossing_of: &crossing_of,
-            }
-            .suspects();
-            books.digested.qualify(direction);
-        }
-        let grid = Grid::over(history, window, window, 240);
-        let mut calm = 0..grid.place(span.start);
-        if let Some(capacity) = direction.capacity_bps.filter(|_| direction.condition == Condition::Full) {
-            let full = [Load::of(&whole_time, Rate(capacity), window).full, direction.full.clone()].concat();
-            let (owners, unclaimed) = (rows.series(&grid), &unclaimed(&grid));
-            let crowding =
-                Crowding { grid: &grid, full: &full, span, capacity: capacity as f64 / 8.0, owners, unclaimed };
-            match crowding.steps() {
-                Some(steps) => (direction.squeezed, calm) = (crowding.find(&steps, rows, claims), 0..steps.start - 1),
-                None => {
-                    direction.not_seen.push("who was squeezed: the link was already full when the record begins".into())
+        let from_start = |start: Time| Span::new(start, (start + HISTORY).min(longest.end));
+        if is_open(&looked, direction) {
+            looked.push(look(from_start(longest.start), direction)?);
+            if let Some(filler) = direction.filler().filter(|_| direction.squeezed.is_empty()) {
+                let arrival = self.arrival(from, filler, longest)?;
+                if arrival > longest.start + MINUTE {
+                    looked.push(look(from_start(arrival - MINUTE), direction)?);
                 }
             }
         }
-        let (before, measured) = (grid.span(calm.clone()), mean(&grid.of_counter(&whole_time.context)[calm.clone()]));
-        let then = (calm.len() >= 2 && !measured.is_nan()).then(|| rows.volumes(before))?;
-        Some(Past::of(Rate(whole(measured * 8.0)), then.iter().map(|(_, row)| row), before.duration(), rows.by))
+        let began = looked.iter().rev().find_map(|one| one.flatten());
+        if began.is_none() {
+            let has_samples = looked.iter().all(Option::is_some);
+            direction.not_seen.push(if has_samples { reasons::ALREADY_FULL } else { reasons::SAMPLES_EXPIRED }.into());
+        }
+        Ok(began)
     }
 
-    fn unmeasured(&self, measurement: Option<&Measurement>) -> Vec<Span> {
-        let Some(measurement) = measurement else { return vec![self.asked] };
-        let due = Span::new(self.asked.start, self.asked.end.min(self.books.timing.horizon(self.books.now)));
-        let inside = measurement.span();
-        let mut holes = due.without(measurement.spans());
-        holes.retain(|hole| inside.overlap(*hole).is_some() || hole.duration() > reach(self.books));
-        holes
+    fn find_suspects(&self, from: usize, direction: &mut Direction) -> Result<(), R::Error> {
+        let span = span_of(direction);
+        // In a long span: where the gap is plainest, from just before it begins.
+        let start = direction.proof.map_or(span.start, |proof| proof.span.start - MINUTE).max(span.start);
+        let focus = if span.duration() <= FOCUS { span } else { Span::new(start, (start + FOCUS).min(span.end)) };
+        let history = Span::new(focus.start - HISTORY, focus.end);
+        let ports = self.records.ports(history)?;
+        let trace =
+            suspects::Trace { topology: self.asked.topology, bundle: self.asked.bundle, from, focus, ports: &ports };
+        if self.records.samples(history, false, |samples| trace.find(samples, direction))?.is_none() {
+            direction.not_seen.push(reasons::SAMPLES_EXPIRED.into());
+        }
+        Ok(())
     }
+
+    fn past(&mut self, from: usize, span: Span, is_long: bool) -> Result<Option<Past>, R::Error> {
+        if !self.past.contains_key(&span) {
+            let by = self.options.by;
+            self.past.insert(span, if is_long { self.records.past(span, by) } else { self.records.record(span, by) }?);
+        }
+        Ok(Past::of(&self.past[&span].ways[from], self.asked.timing.window * 2, self.options))
+    }
+
+    /// `calm_until` is when the time of interest begins.
+    fn earlier(&mut self, from: usize, span: Span, calm_until: Time) -> Result<Earlier, R::Error> {
+        let middle = span.start + span.duration() / 2;
+        let sample = Span::new(middle, middle).widen(span.duration().clamp(AROUND, HISTORY) / 2);
+        let mut earlier = Earlier::default();
+        for days in 1..=USUAL_DAYS {
+            // A span of over a day is set against as many whole days before it.
+            let then = if span.duration() > DAY { Span::new(span.start, span.start + DAY) } else { sample };
+            let then = Span::new((then.start - DAY * days).floor(MINUTE), (then.end - DAY * days).floor(MINUTE));
+            earlier.days.extend(self.past(from, then, false)?);
+        }
+        let calm = Span::new((calm_until - HISTORY).floor(MINUTE), calm_until);
+        earlier.just_before = self.past(from, calm, false)?;
+        earlier.history = self.past(from, Span::new((calm.start - USUAL_HISTORY).floor(DAY), calm.start), true)?;
+        Ok(earlier)
+    }
+
+    /// Sets the span against other times.
+    fn compare(&mut self, from: usize, span: Span, direction: &mut Direction) -> Result<(), R::Error> {
+        let is_wan = self.asked.topology.kind(self.asked.bundle) == LinkKind::Wan;
+        if is_wan && direction.verdict == Verdict::Gap && direction.suggestion.is_none() {
+            self.find_suspects(from, direction)?;
+        }
+        let crowded = if direction.condition == Condition::Full { self.find_squeezed(from, direction)? } else { None };
+        // In a long span, what is usual is what came before all of it.
+        let calm_until = crowded.map_or(span.start, |at| if span.duration() > FOCUS { at.min(span.start) } else { at });
+        self.earlier(from, span, calm_until)?.mark(direction, self.options);
+        let by = self.options.by;
+        let marked: BTreeMap<Key, &ClaimRow> = direction.claims.iter().map(|row| (Key::of(row, by), row)).collect();
+        for row in direction.while_full.iter_mut().flat_map(|full| &mut full.claims) {
+            if let Some(same) = marked.get(&Key::of(row, by)) {
+                row.usual_bps = same.usual_bps;
+                row.new = same.new;
+                row.squeezing = same.squeezing;
+            }
+        }
+        Ok(())
+    }
+}
+
+pub fn explain<R: Records>(records: &R, asked: Asked, span: Span, options: &Options) -> Result<Explanation, R::Error> {
+    let record = records.record(span, options.by)?;
+    let mut directions = [0, 1].map(|from| asked.direction(&record, from, span, options));
+    let mut query = Query { records, asked, options, record: &record, past: BTreeMap::new() };
+    for (from, direction) in directions.iter_mut().enumerate() {
+        if !options.brief && direction.measured_bytes.is_some() && direction.claimed_bytes.is_some() {
+            query.compare(from, span, direction)?;
+        }
+    }
+    Ok(asked.finish(&record, directions, span, options))
+}
+
+/// The answer for an instant: for its incident, or else for `around` it, with any hole in the samples at its ends.
+pub fn explain_instant<R: Records>(
+    records: &R,
+    asked: Asked,
+    at: Time,
+    around: Span,
+    options: &Options,
+) -> Result<Explanation, R::Error> {
+    let incident = incident::around(records, asked, at)?;
+    let span = incident.unwrap_or(around);
+    let mut answer = explain(records, asked, span, options)?;
+    let holes = answer.directions.iter().flat_map(|direction| &direction.unsampled);
+    let whole = holes.fold(span, |whole, &hole| whole.hull(hole));
+    if whole != span {
+        answer = explain(records, asked, whole, options)?;
+    }
+    Ok(Explanation { incident: incident.is_some(), ..answer })
 }

@@ -1,12 +1,17 @@
-//! Records into answers.
+//! Records into answers. [`explain`] is the one query, for the API, the alerts and the reports.
 
-pub mod baseline;
+mod baseline;
 pub mod coverage;
 pub mod explain;
+pub mod figures;
+pub mod in_memory;
 pub mod incident;
 pub mod link_list;
 pub mod owner_usage;
 pub mod reasons;
-pub mod squeezed;
-pub mod suspects;
+pub mod records;
+mod squeezed;
+mod suspects;
 pub mod timeline;
+pub mod verdict;
+mod windows;

@@ -1,116 +1,140 @@
-//! A verdict with its reason, and what could not be seen, in words.
+//! The one place that puts a link's reasons, and what could not be seen of it, into words.
 
-use crate::answer::{Proof, Verdict};
-use crate::attribute::link_claims::Crossing;
-use crate::balance::bounds::Balance;
-use crate::measure::link::Measurement;
-use crate::model::text;
-use crate::model::time::Span;
-use crate::model::traffic::total;
-use crate::samples::books::Books;
+use std::time::Duration;
+
+use super::verdict::{Doubt, Reason};
+use crate::answer::Proof;
+use crate::balance::host_link::Step;
+use crate::model::text::{duration, rate, some_of, volume};
+use crate::model::traffic::{Rate, total};
+use crate::samples::books::Distrust;
+use crate::summary::link_samples::Misnamed;
+use crate::summary::record::{Record, Unmeasured, Way};
 use crate::topology::{Bundle, End, Link};
 
-pub fn why_unmeasured(books: &Books, bundle: &Bundle, from: usize, asked: Span) -> String {
-    let timing = books.timing;
-    if asked.start >= timing.horizon(books.now) - timing.clock_error - timing.window {
-        return "the samples for this time are not in yet".into();
-    }
-    let is_silent = |link: &&Link| Measurement::take(books, std::slice::from_ref(link), from, asked).is_none();
-    let silent: Vec<&Link> = bundle.members.iter().filter(is_silent).collect();
-    match silent[..] {
-        [] => "the members' counters were never read at the same time".into(),
-        [link, ..] if silent.len() == bundle.members.len() => why_silent(books, link),
-        [link, ..] => format!("the member {} is not measured: {}", link.name, why_silent(books, link)),
+pub const NO_CAPACITY: &str = "the port gives no speed, so load is not judged; set the link's capacity";
+pub const ALREADY_FULL: &str = "who was squeezed: the link was already full when the record begins";
+pub const SAMPLES_EXPIRED: &str = "suspects and the squeezed: the samples of that time have expired";
+
+fn size(proof: Proof) -> String {
+    format!("{} in {}", volume(proof.bytes), duration(proof.span.duration()))
+}
+
+pub fn distrust(host: &str, why: Distrust) -> String {
+    match why {
+        Distrust::Unreadable => format!("a stored report of {host} cannot be read"),
+        Distrust::Clock { seconds_behind } => {
+            let side = if seconds_behind < 0 { "ahead" } else { "behind" };
+            format!("the clock of {host} is {} {side}", duration(Duration::from_secs(seconds_behind.unsigned_abs())))
+        }
     }
 }
 
-fn why_silent(books: &Books, link: &Link) -> String {
-    let misnamed = link.ends.iter().find_map(|end| {
-        let End::Switch(port) = end else { return None };
-        let known: Vec<String> = books.ports(&port.device).map(|(name, _)| name.into()).collect();
-        (!known.is_empty() && !known.contains(&port.name)).then(|| {
-            let near = text::near_matches(&port.name, known);
-            let hint = if near.is_empty() { String::new() } else { format!("; it has {}", text::some_of(near)) };
-            format!("{} reports no port named {}{hint}", port.device, port.name)
-        })
-    });
-    misnamed.unwrap_or_else(|| match &link.ends {
+fn doubt(doubt: &Doubt) -> String {
+    match doubt {
+        Doubt::Late(hosts) => format!("reports are missing from {}", some_of(hosts)),
+        Doubt::Distrusted(host, why) => distrust(host, *why),
+        Doubt::Unplaced => "agents moved enough bytes whose other end cannot be placed".into(),
+        Doubt::NotInYet => "the last reports are not in yet".into(),
+    }
+}
+
+fn silent(link: &Link) -> String {
+    match &link.ends {
         [End::Switch(_), End::Switch(_)] => "neither switch reported".into(),
         ends => {
             let devices: Vec<&str> = ends.iter().filter_map(End::port).map(|port| port.device.as_str()).collect();
             format!("no counters from {}", devices.join(" or "))
         }
-    })
-}
-
-pub fn no_agent(link: &Link) -> String {
-    link.host().map_or_else(|| "no agent reported".into(), |port| format!("no agent reported for {port}"))
-}
-
-pub fn late(crossing: &Crossing) -> String {
-    format!("reports are missing from {}", text::some_of(crossing.absent.keys()))
-}
-
-pub fn verdict(balance: &Balance, crossing: &Crossing, link: &Link) -> (Verdict, String) {
-    let size = |proof: Proof| format!("{} in {}", text::volume(proof.bytes), text::duration(proof.span.duration()));
-    let gap = balance.gap.filter(|_| balance.overclaim.is_none() || balance.highest >= 0);
-    let overclaim = balance.overclaim.filter(|_| balance.gap.is_none() || balance.lowest <= 0);
-    match (gap, balance.certain_gap, overclaim) {
-        (Some(_), _, Some(_)) => {
-            let reason =
-                "claims run ahead of the counter and then behind it; check the switch's profile and the clocks";
-            (Verdict::Unknown, reason.into())
-        }
-        (Some(_), Some(proof), None) => (Verdict::Gap, format!("no agent claims at least {}", size(proof))),
-        (Some(proof), None, None) => {
-            let cause = match link.host() {
-                _ if !crossing.late.is_empty() && !crossing.absent.is_empty() => late(crossing),
-                None if !crossing.unplaced.is_empty() || !crossing.unrouted.is_empty() => {
-                    "agents moved enough bytes whose other end cannot be placed".into()
-                }
-                _ => "the last reports are not in yet".into(),
-            };
-            (Verdict::Unknown, format!("at least {} is unclaimed, but {cause}", size(proof)))
-        }
-        (None, _, Some(proof)) => {
-            (Verdict::Overclaimed, format!("agents claim at least {} more than the port counted", size(proof)))
-        }
-        (None, _, None) => (Verdict::Balanced, "claims match the counter, within what timing and drops explain".into()),
     }
 }
 
-pub fn not_seen(crossing: &Crossing, share: impl Fn(Span, u64) -> u64) -> Vec<String> {
-    let unrouted: Vec<(Span, u64)> = crossing.unrouted.values().flatten().copied().collect();
+fn unmeasured(why: &Unmeasured, bundle: &Bundle) -> String {
+    match why {
+        Unmeasured::NotInYet => "the samples for this time are not in yet".into(),
+        Unmeasured::NoSamples => silent(&bundle.members[0]),
+        Unmeasured::TooShort => "no counter sample was taken in so short a span; ask for a longer one".into(),
+        Unmeasured::MembersApart => "the members' counters were never read at the same time".into(),
+        Unmeasured::Member(name, port) => {
+            let link = bundle.members.iter().find(|link| link.name == *name).unwrap_or(&bundle.members[0]);
+            format!("the member {name} is not measured: {}", port.as_ref().map_or_else(|| silent(link), misnamed))
+        }
+        Unmeasured::Misnamed(port) => misnamed(port),
+    }
+}
+
+fn misnamed(Misnamed { port, near }: &Misnamed) -> String {
+    let hint = if near.is_empty() { String::new() } else { format!("; it has {}", some_of(near)) };
+    format!("{} reports no port named {}{hint}", port.device, port.name)
+}
+
+fn no_agent(bundle: &Bundle) -> String {
+    bundle.members[0].host().map_or_else(|| "no agent reported".into(), |port| format!("no agent reported for {port}"))
+}
+
+/// `step` is where the figures of a host's link part.
+pub fn reason(reason: &Reason, step: Option<Step>, bundle: &Bundle) -> String {
+    let words = match reason {
+        Reason::Balanced => "claims match the counter, within what timing and drops explain".into(),
+        Reason::Gap(proof) => format!("no agent claims at least {}", size(*proof)),
+        Reason::AgentExpected(_) => format!("an agent is expected, but {}", no_agent(bundle)),
+        Reason::Overclaimed(proof) => format!("agents claim at least {} more than the port counted", size(*proof)),
+        Reason::Unmeasured(why) => unmeasured(why, bundle),
+        Reason::NoRoute(why) => why.to_string(),
+        Reason::NoAgent => no_agent(bundle),
+        Reason::Appliance => "this is an appliance, which has no agent".into(),
+        Reason::NoReports(why) => doubt(why),
+        Reason::InDoubt(proof, why) => format!("at least {} is unclaimed, but {}", size(*proof), doubt(why)),
+        Reason::MaybeLost(proof) => format!(
+            "at least {} that was sent is unclaimed, but may have been lost in transit; a longer span would tell",
+            volume(proof.bytes)
+        ),
+        Reason::AheadAndBehind => {
+            "claims run ahead of the counter and then behind it; check the switch's profile and the clocks".into()
+        }
+        Reason::CutsHole(hole) => format!(
+            "the counter was not read for {}, and the span starts or ends in that time; ask for one that holds all of it",
+            duration(hole.duration())
+        ),
+        Reason::PartlyUnjudged(time) => format!("{} of it could not be judged, and the rest balances", duration(*time)),
+    };
+    let between = step.map(|step| match step {
+        Step::SwitchToDriver => {
+            "the switch's port and the NIC's driver: look at the cabling, the framing and the NIC's own drops"
+        }
+        Step::DriverToEbpf => "the NIC's driver and the agent's hooks: something on the host bypasses them",
+    });
+    between.map_or(words.clone(), |between| format!("{words}; the figures part between {between}"))
+}
+
+pub fn not_seen(record: &Record, way: &Way) -> Vec<String> {
+    let unplaced = &way.claimed.unplaced;
     let amounts = [
-        (&crossing.unplaced, "that agents counted without both ends known"),
-        (&unrouted, "between sites that have several paths and no route"),
-        (&crossing.outside, "exchanged with addresses in no site"),
-        (&crossing.bypassed, "that bypassed hosts' kernels"),
+        (unplaced.unknown_peer, "had no known peer"),
+        (total(unplaced.unrouted.values().copied()), "went between sites that have several paths and no route"),
+        (unplaced.outside, "was exchanged with addresses in no site"),
+        (unplaced.bypassed, "bypassed hosts' kernels"),
     ];
-    let mut notes = Vec::new();
-    for (amounts, what) in amounts {
-        let bytes = total(amounts.iter().map(|&(window, bytes)| share(window, bytes)));
-        if bytes > 0 {
-            notes.push(format!("whether {} {what} crossed this link", text::volume(bytes)));
-        }
-    }
-    let mut by_host: std::collections::BTreeMap<&str, [u64; 2]> = Default::default();
-    for (entry, bytes) in crossing.entries.by_account(&share) {
-        let is_traced = entry.owner.through.as_deref() == Some(crate::model::owner::NFS);
-        if is_traced || entry.owner.is_kernel_nfs() {
-            let sum = &mut by_host.entry(entry.host).or_default()[usize::from(is_traced)];
-            *sum = sum.saturating_add(bytes);
-        }
-    }
+    let amounts = amounts.into_iter().filter(|(bytes, _)| *bytes > 0);
+    let mut notes: Vec<String> =
+        amounts.map(|(bytes, what)| format!("{} {what}, and may have crossed this link", volume(bytes))).collect();
     // A mount that is idle still says a few words.
-    by_host.retain(|_, [untraced, traced]| *untraced > (*traced).max(100_000));
-    notes.extend((!by_host.is_empty()).then(|| {
-        format!(
-            "who used NFS on {}: its calls were not traced there; `reconcile status` says why",
-            text::some_of(by_host.keys())
-        )
+    let untraced = way.claimed.nfs.iter().filter(|(_, [untraced, traced])| untraced > traced.max(&100_000));
+    let untraced: Vec<&String> = untraced.map(|(host, _)| host).collect();
+    notes.extend((!untraced.is_empty()).then(|| {
+        format!("who used NFS on {}: its calls were not traced there; `reconcile status` says why", some_of(untraced))
     }));
-    let hooks = crossing.blind.iter().filter(|(hook, _)| **hook != "nfs");
-    notes.extend(hooks.map(|(hook, hosts)| format!("the {hook} hook was not active on {}", text::some_of(hosts))));
+    let hooks = way.blind.iter().filter(|(hook, _)| *hook != "nfs");
+    notes.extend(hooks.map(|(hook, hosts)| format!("the {hook} hook was not active on {}", some_of(hosts))));
+    let distrusted = record.distrusted.iter().take(3);
+    notes.extend(distrusted.map(|(host, why)| format!("{}, so its own figures are left out", distrust(host, *why))));
     notes
+}
+
+pub fn ports_left_out(most: Rate) -> String {
+    format!("suspects among the ports with under {} that no agent claims", rate(most))
+}
+
+pub fn suspects_only_in(focus: Duration) -> String {
+    format!("suspects other than in the {} where the gap is plainest", duration(focus))
 }

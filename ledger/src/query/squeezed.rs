@@ -3,11 +3,16 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use crate::answer::{ClaimRow, Shift, Squeezed};
+use super::figures::Options;
+use super::windows::Windows;
+use crate::answer::{ClaimRow, Direction, Shift, Squeezed};
 use crate::attribute::grouping::Key;
 use crate::attribute::rows::Rows;
+use crate::measure::utilisation::{self, Usage};
+use crate::model::owner::Kind;
 use crate::model::series::{Grid, Series, mean, percentile, whole};
-use crate::model::time::Span;
+use crate::model::time::{Span, Time};
+use crate::summary::link_samples::LinkSamples;
 
 /// A fall to this share of the earlier rate is more than traffic varies by itself.
 const FALLEN: f64 = 0.75;
@@ -18,15 +23,15 @@ const SMALLEST: f64 = 0.005;
 /// An owner that grew by this share of the link had a hand in filling it.
 const SQUEEZING: f64 = 0.1;
 
-pub struct Crowding<'a> {
-    pub grid: &'a Grid,
+struct Crowding<'a> {
+    grid: &'a Grid,
     /// When the link was full, before the span too.
-    pub full: &'a [Span],
-    pub span: Span,
+    full: &'a [Span],
+    span: Span,
     /// Bytes a second.
-    pub capacity: f64,
-    pub owners: BTreeMap<Key, Series>,
-    pub unclaimed: &'a [f64],
+    capacity: f64,
+    owners: BTreeMap<Key, Series>,
+    unclaimed: &'a [f64],
 }
 
 /// The step at which a series last rose to its level in `during`.
@@ -46,7 +51,7 @@ impl Crowding<'_> {
     ///
     /// One flow can fill a link alone for hours, and be squeezed only when a second comes. So it begins when the link
     /// filled or when its largest user arrived, whichever was later.
-    pub fn steps(&self) -> Option<Range<usize>> {
+    fn steps(&self) -> Option<Range<usize>> {
         let asked = self.grid.place(self.span.start)..self.grid.place(self.span.end);
         let (first, last) =
             (asked.clone().find(|&step| self.is_full(step))?, asked.rev().find(|&step| self.is_full(step))?);
@@ -76,12 +81,13 @@ impl Crowding<'_> {
     }
 
     /// Lists the squeezed, most harmed first, and marks among `claims` those who squeezed them.
-    pub fn find(&self, steps: &Range<usize>, rows: Rows, claims: &mut [(Key, ClaimRow)]) -> Vec<Squeezed> {
+    fn find(&self, steps: &Range<usize>, rows: Rows, claims: &mut [ClaimRow]) -> Vec<Squeezed> {
         let calm = self.grid.span(0..steps.start.saturating_sub(1).max(2));
         let [before, during]: [BTreeMap<Key, ClaimRow>; 2] =
             [calm, self.grid.span(steps.start + 1..steps.end)].map(|span| rows.grouped(span).into_iter().collect());
         let mut squeezed = Vec::new();
-        for (key, row) in claims.iter_mut().filter(|(_, row)| row.owner.kind == crate::model::owner::Kind::Process) {
+        for row in claims.iter_mut().filter(|row| row.owner.kind == Kind::Process) {
+            let key = &Key::of(row, rows.by);
             let Some(series) = self.owners.get(key) else { continue };
             row.squeezing =
                 mean(&series[steps.clone()]) - mean(&series[..steps.start - 1]) >= SQUEEZING * self.capacity;
@@ -108,4 +114,54 @@ impl Crowding<'_> {
         squeezed.sort_by_key(|one| std::cmp::Reverse(one.rate_shift_bps.before - one.rate_shift_bps.during));
         squeezed
     }
+}
+
+/// Keeps those who were still getting less while the link was full in the direction's own span, with their rates then.
+fn still_squeezed(direction: &mut Direction) {
+    let Some(full) = &direction.while_full else { return direction.squeezed.clear() };
+    direction.squeezed.retain_mut(|one| {
+        let bytes = full.claims.iter().find(|row| row.is_same_owner(&one.row)).map_or(0, |row| row.bytes);
+        let rate = bytes as f64 * 8.0 / full.seconds;
+        one.rate_shift_bps.during = whole(rate);
+        (ENDED..=FALLEN).contains(&(rate / one.rate_shift_bps.before as f64))
+    });
+}
+
+/// Sets the squeezed of `direction` by how the crowding in `focus` began, and marks who squeezed them. Returns until
+/// when the link was calm; `None` if the crowding began before the samples.
+pub fn find(
+    samples: &LinkSamples,
+    from: usize,
+    focus: Span,
+    direction: &mut Direction,
+    options: &Options,
+) -> Option<Time> {
+    let window = samples.timing.window;
+    let windows = Windows::of(samples, from, direction.transit.is_some_and(|transit| transit.lost_bytes > 0));
+    let history = windows.with_history(focus)?;
+    let load = utilisation::Direction {
+        members: &samples.members,
+        from,
+        span: history,
+        window,
+        reach: windows.measuring.reach,
+    };
+    let usage = Usage::of(&load, &windows.measuring.over(history), direction.capacity_bps);
+    let full: Vec<Span> = usage.full.spans().iter().chain(&direction.full).copied().collect();
+    let grid = Grid::over(history, window, window, 240);
+    let rows = Rows { crossing: &samples.ways[from].crossing, by: options.by, teams: &options.teams };
+    let crowding = Crowding {
+        grid: &grid,
+        full: &full,
+        span: focus,
+        capacity: direction.capacity_bps? as f64 / 8.0,
+        owners: rows.series(&grid),
+        unclaimed: &windows.unclaimed(&grid),
+    };
+    let steps = crowding.steps()?;
+    direction.squeezed = crowding.find(&steps, rows, &mut direction.claims);
+    if focus.start < direction.start {
+        still_squeezed(direction);
+    }
+    Some(grid.span(0..steps.start - 1).end)
 }

@@ -5,19 +5,20 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::model::host_sample::{HostReport, KnownInterface};
 use crate::model::owner::Owner;
 use crate::model::port_names;
-use crate::model::port_sample::{Labels, PortSample, SwitchReport};
+use crate::model::port_sample::{Labels, PortSample, SwitchReport, around};
 use crate::model::time::{Span, Time};
 use crate::model::traffic::Traffic;
-use crate::summary::digest::Digested;
 use crate::topology::{End, Port, Topology};
 
 /// The longest window. A report can be longer, when its agent was down or stalled.
 pub const MAX_WINDOW: Duration = Duration::from_secs(60);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Timing {
     pub window: Duration,
     /// How far apart the clocks of agents and switches may be.
@@ -33,10 +34,25 @@ impl Default for Timing {
 }
 
 impl Timing {
+    /// How far back a span's end may move to meet a counter sample, on a switch that gives one no more often than that.
+    pub fn reach(self, shortest_interval: Duration) -> Duration {
+        self.window.max(shortest_interval) * 2 + Duration::from_secs(1)
+    }
+
     /// The end of the last window whose reports should have arrived by `now`.
     pub fn horizon(self, now: Time) -> Time {
         (now - Duration::from_millis(750)).floor(self.window)
     }
+}
+
+/// Why a host's reports for some time cannot be used. What it moved then is in doubt, and is never a gap.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Distrust {
+    Unreadable,
+    /// Below zero if it was ahead.
+    Clock {
+        seconds_behind: i64,
+    },
 }
 
 /// What is known of a host's agent apart from the reports at hand.
@@ -58,10 +74,8 @@ pub struct Books<'a> {
     pub timing: Timing,
     pub now: Time,
     pub roster: BTreeMap<String, Enrolment>,
-    /// A span's end moves back to a reading, as its start does, so that spans that meet add up exactly.
-    pub tiled: bool,
-    /// What stands in for the hosts' reports, where those are too many to read.
-    pub digested: Digested,
+    /// By host: the times whose reports were set aside, and why.
+    pub(crate) distrusted: BTreeMap<String, Vec<(Span, Distrust)>>,
     /// Hosts whose agents were reporting, although their reports are not at hand.
     pub elsewhere: Arc<BTreeSet<String>>,
     pub(crate) hosts: BTreeMap<String, Reports>,
@@ -75,28 +89,30 @@ pub struct Books<'a> {
 
 impl<'a> Books<'a> {
     pub fn new(topology: &'a Topology, timing: Timing, now: Time) -> Self {
-        let (roster, digested, elsewhere, hosts, switches, labels, self_reported, reckonings) = Default::default();
-        let tiled = false;
         Self {
             topology,
             timing,
             now,
-            roster,
-            tiled,
-            digested,
-            elsewhere,
-            hosts,
-            switches,
-            labels,
-            self_reported,
-            reckonings,
+            roster: BTreeMap::new(),
+            distrusted: BTreeMap::new(),
+            elsewhere: Arc::default(),
+            hosts: BTreeMap::new(),
+            switches: BTreeMap::new(),
+            labels: BTreeMap::new(),
+            self_reported: Vec::new(),
+            reckonings: BTreeMap::new(),
         }
     }
 
-    /// How far beyond a span its answer may need samples.
-    pub fn margin(topology: &Topology, timing: Timing) -> Duration {
-        let cache_age = topology.switches.values().map(|switch| switch.habits.cache_age).max().unwrap_or_default();
-        3 * timing.window + cache_age + timing.clock_error + MAX_WINDOW
+    /// Once its reports are in, sets aside those that `host` made for `span`.
+    pub fn distrust(&mut self, host: &str, span: Span, why: Distrust) {
+        if let (Some(reports), Distrust::Clock { .. }) = (self.hosts.get_mut(host), why) {
+            reports.retain(|(own, ..), _| own.overlap(span).is_none());
+        }
+        let all = self.distrusted.entry(host.into()).or_default();
+        all.push((span, why));
+        all.sort_unstable();
+        all.dedup();
     }
 
     pub fn add_host(&mut self, host: &str, report: HostReport) {
@@ -129,18 +145,36 @@ impl<'a> Books<'a> {
         }
     }
 
-    /// Enters that each agent of the roster reported from its first report to its latest, and each of these switches
-    /// until its own time. That says who is silent now, with no sample read.
-    pub fn presume<'n>(&mut self, switches: impl Iterator<Item = (&'n str, Time)>) {
-        let lately = self.now - Self::margin(self.topology, self.timing);
-        for (host, known) in self.roster.iter().filter(|(_, known)| known.reported.end > lately) {
-            let report = HostReport { span: known.reported, last: known.stopped, ..HostReport::default() };
-            self.hosts.entry(host.clone()).or_default().insert((report.span, 0, 0), report.into());
+    /// From the first sample to the last.
+    pub fn span(&self) -> Span {
+        let reports = self.hosts.values().flat_map(|all| all.keys().next().into_iter().chain(all.keys().next_back()));
+        let ports = self.switches.values().flat_map(BTreeMap::values);
+        let ports = ports.filter_map(|samples| Some(Span::new(samples.first()?.at, samples.last()?.at)));
+        reports.map(|(span, ..)| *span).chain(ports).reduce(Span::hull).unwrap_or_default()
+    }
+
+    /// What a server would read of these devices: hosts' reports that reach into one span, and ports' samples around another.
+    pub fn part(&self, devices: &BTreeSet<&str>, hosts: Span, switches: Span) -> Self {
+        let mut part = Self::new(self.topology, self.timing, self.now);
+        for &name in devices {
+            part.roster.extend(self.roster.get(name).map(|known| (name.into(), known.clone())));
+            part.distrusted.extend(self.distrusted.get(name).map(|all| (name.into(), all.clone())));
+            if let Some(reports) = self.hosts.get(name) {
+                let first = (Span::new(hosts.start - MAX_WINDOW, Time::MIN), 0, 0);
+                let near = reports.range(..first).next_back().into_iter().chain(reports.range(first..));
+                let near = near.take_while(|((span, ..), _)| span.start < hosts.end);
+                let near = near.filter(|((span, ..), _)| span.overlap(hosts).is_some());
+                part.hosts.insert(name.into(), near.map(|(key, report)| (*key, report.clone())).collect());
+            }
+            if let Some(ports) = self.switches.get(name) {
+                let near = ports.iter().map(|(port, samples)| (port.clone(), around(samples, switches).into()));
+                part.switches.insert(name.into(), near.collect());
+                let labels = self.labels.range(Port { device: name.into(), name: String::new() }..);
+                let labels = labels.take_while(|(port, _)| port.device == name);
+                part.labels.extend(labels.map(|(port, labels)| (port.clone(), labels.clone())));
+            }
         }
-        for (switch, until) in switches {
-            let at = until.min(self.timing.horizon(self.now)) - self.timing.window / 2;
-            self.switches.entry(switch.into()).or_default().insert(String::new(), vec![PortSample::new(at)]);
-        }
+        part
     }
 
     pub(crate) fn labels(&self, port: &Port) -> Option<&Labels> {

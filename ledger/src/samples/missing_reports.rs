@@ -2,18 +2,22 @@
 
 use std::time::Duration;
 
-use super::books::Books;
+use serde::{Deserialize, Serialize};
+
+use super::books::{Books, Distrust};
 use crate::model::time::Span;
 
 /// An agent silent for longer than this is not expected back.
 const FORGOTTEN: Duration = Duration::from_secs(24 * 3600);
 
 /// Time for which a running agent's reports have not arrived.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Absence {
     pub span: Span,
     /// Still within the grace period. After it, the host counts as having no agent.
     pub awaited: bool,
+    /// They have, but cannot be used.
+    pub distrust: Option<Distrust>,
 }
 
 /// The reports that `host` owes within `span`. Time before a run's first report or after its last is not owed.
@@ -41,7 +45,15 @@ pub fn absences(books: &Books, host: &str, span: Span) -> Vec<Absence> {
         let last_word = enrolment.map(|known| known.reported.end).filter(|&end| end <= hole.start);
         last_word.unwrap_or(hole.start)
     };
-    holes.into_iter().filter(owed).map(|span| Absence { span, awaited: silent_since(span) > recent }).collect()
+    let distrusted = books.distrusted.get(host).map_or(&[][..], Vec::as_slice);
+    let mut absences = Vec::new();
+    for hole in holes {
+        let set_aside = distrusted.iter().filter_map(|&(span, why)| Some((span.overlap(hole)?, why)));
+        absences.extend(set_aside.map(|(span, why)| Absence { span, awaited: false, distrust: Some(why) }));
+        let missing = hole.without(distrusted.iter().map(|(span, _)| *span)).into_iter().filter(owed);
+        absences.extend(missing.map(|span| Absence { span, awaited: silent_since(span) > recent, distrust: None }));
+    }
+    absences
 }
 
 /// The times within `span` from which a switch has no samples at all.
@@ -56,7 +68,7 @@ pub fn unheard(books: &Books, switch: &str, span: Span) -> Vec<Span> {
         books.ports(switch).map(|(_, samples)| samples).max_by_key(|samples| samples.len()).unwrap_or_default();
     let reached = samples.iter().map(|sample| Span::new(sample.at - window, sample.at + window));
     let was_heard = samples.iter().any(|sample| due.contains(sample.at));
-    let mut holes = due.without(reached.filter(|_| was_heard));
-    holes.retain(|hole| hole.duration() >= window);
-    holes
+    let holes = due.without(reached.filter(|_| was_heard)).into_iter().filter(|hole| hole.duration() >= window);
+    // A silence lasts until the sample that ends it.
+    holes.map(|hole| Span::new(hole.start, (hole.end + window).min(due.end))).collect()
 }

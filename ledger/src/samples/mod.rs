@@ -1,4 +1,5 @@
 //! The samples at hand, and which are missing.
 
 pub mod books;
+pub mod margins;
 pub mod missing_reports;

@@ -1,5 +1,18 @@
 //! Samples into records that merge.
+//!
+//! [`extract`] summarises each shard of a minute, and [`merge`] joins the shards for the links between sites. Both make
+//! a link's [`record`] with the one function in [`summarise`].
 
-pub mod digest;
-pub mod lots;
+pub mod attendance;
+pub mod extract;
+pub mod link_minute;
+pub mod link_samples;
+pub mod merge;
+pub mod owners;
+pub mod port_rates;
+pub mod presence;
+pub mod record;
 pub mod rollup;
+pub mod shards;
+pub mod summarise;
+pub mod tally;

@@ -1,5 +1,7 @@
 //! Parallel links. Nothing says which of them a flow takes, so their books are kept together.
 
+use std::collections::BTreeSet;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -27,6 +29,16 @@ impl Bundle {
         self.members.iter().flat_map(Link::switch_ports).cloned().collect()
     }
 
+    /// The ports at each end, the same under every spelling. They are its identity, which outlasts any new name.
+    pub fn port_keys(&self) -> [BTreeSet<String>; 2] {
+        [0, 1].map(|end| self.members.iter().filter_map(|link| Some(link.ends[end].key()?.to_string())).collect())
+    }
+
+    /// The hosts and switches at its ends.
+    pub fn devices(&self) -> impl Iterator<Item = &str> {
+        self.members.iter().flat_map(|link| &link.ends).filter_map(End::port).map(|port| port.device.as_str())
+    }
+
     pub fn is_a_hosts(&self) -> bool {
         self.members[0].host().is_some()
     }
@@ -40,6 +52,14 @@ impl Topology {
 
     fn pair<'a>(&'a self, link: &'a Link) -> Option<[&'a str; 2]> {
         self.sites_of(link).map(|[a, b]| [a.min(b), a.max(b)])
+    }
+
+    /// What the SQL views call a bundle between sites: its sites in order of their names, and the name that it was given.
+    /// With whether its first end's site is the second there.
+    pub fn label(&self, bundle: &Bundle) -> Option<(String, bool)> {
+        let first = &bundle.members[0];
+        let [a, b] = self.sites_of(first)?;
+        Some((format!("{} {} {}", a.min(b), a.max(b), first.bundle.as_deref().unwrap_or_default()), a > b))
     }
 
     pub fn kind(&self, bundle: &Bundle) -> LinkKind {
@@ -112,6 +132,38 @@ impl Topology {
 
     pub fn wan_bundles(&self) -> impl Iterator<Item = Bundle> {
         self.bundles_of(self.links.iter().filter(|link| link.host().is_none() && self.sites_of(link).is_some()))
+    }
+
+    /// What `other`, a bundle of another time, is here: the one on its ports, or else the one of its name. It is turned
+    /// to face the same way.
+    pub fn counterpart(&self, other: &Bundle) -> Option<Bundle> {
+        let keys = other.port_keys();
+        let shares_a_port = |bundle: &Bundle| {
+            bundle.port_keys().iter().flatten().any(|port| keys.iter().any(|side| side.contains(port)))
+        };
+        let by_port = || {
+            let ports = other.members.iter().flat_map(|link| &link.ends).filter_map(End::port);
+            let link = ports.filter_map(|port| self.link_at(port)).next()?;
+            Some(if other.is_a_hosts() && other.members.len() == 1 {
+                link.clone().into()
+            } else {
+                self.bundle_of(link)
+            })
+        };
+        let named = self.find_bundle(&other.name);
+        let mut same = named.clone().filter(shares_a_port).or_else(by_port).or(named)?;
+        let own = same.port_keys();
+        let is_turned = if shares_a_port(&same) {
+            !own[0].is_disjoint(&keys[1]) || !own[1].is_disjoint(&keys[0])
+        } else {
+            let device =
+                |bundle: &Bundle, end: usize| bundle.members[0].ends[end].port().map(|port| port.device.clone());
+            device(&same, 0) == device(other, 1) || device(&same, 1) == device(other, 0)
+        };
+        if is_turned {
+            same.members.iter_mut().for_each(|link| link.ends.reverse());
+        }
+        Some(same)
     }
 
     /// By its own name, a member's, a port's, or that of the host whose links they all are.

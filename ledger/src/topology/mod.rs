@@ -265,6 +265,12 @@ impl Topology {
         self.by_port.get(port).or_else(|| self.by_port.get(&respelt()?)).map(|&index| &self.links[index])
     }
 
+    /// The links that have a port of this switch or an interface of this host.
+    pub fn links_of<'a>(&'a self, device: &'a str) -> impl Iterator<Item = &'a Link> {
+        let ports = self.by_port.range(Port { device: device.into(), name: String::new() }..);
+        ports.take_while(move |(port, _)| port.device == device).map(|(_, &index)| &self.links[index])
+    }
+
     /// The link with this name, or with this `device:port` at one end.
     pub fn find(&self, name: &str) -> Option<&Link> {
         self.links.iter().find(|link| link.name == name).or_else(|| self.link_at(&Port::parse(name)?))

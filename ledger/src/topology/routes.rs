@@ -4,10 +4,12 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+use serde::{Deserialize, Serialize};
+
 use super::{Bundle, OR, Route, Topology};
 
 /// Why the traffic on a link cannot be told from the topology.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum NoRoute {
     #[error("this port is in no link, so nothing says whose traffic crosses it; add a [[link]] for it")]
     Loose,

@@ -183,13 +183,13 @@ fn samples_reach_a_link_under_any_spelling_and_count_once_towards_coverage() {
         books.add_switch("ny", SwitchReport { span: Span::new(sample.at, sample.at), ports: ports.map(port).into() });
     }
     let span = Span::new(Time::from_secs(20), Time::from_secs(80));
-    let answer = ledger::query::explain::explain(
+    let answer = ledger::query::in_memory::explain(
         &books,
         &topology.find_bundle("ny:Ethernet49/1").unwrap(),
         span,
         &Default::default(),
     );
     assert_eq!(answer.directions.iter().filter_map(|way| way.measured_bytes).max(), Some(60_000));
-    let coverage = ledger::query::coverage::coverage(&books, span);
+    let coverage = ledger::query::in_memory::coverage(&books, span);
     assert_eq!((coverage.ports, coverage.bytes), (1, 60_000));
 }

@@ -5,7 +5,7 @@ use ledger::model::host_sample::Peer;
 use ledger::model::owner::Kind;
 use ledger::model::port_sample::{Field, PortSample};
 use ledger::model::traffic::Framing;
-use ledger::query::coverage::coverage;
+use ledger::query::in_memory::coverage;
 use ledger::topology::{End, Entry, Link, PortRole, Route};
 
 use crate::network::*;

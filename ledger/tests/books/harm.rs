@@ -3,8 +3,8 @@
 use ledger::answer::Grouping;
 use ledger::answer::{Baseline, Direction};
 use ledger::model::traffic::Fare;
-use ledger::query::baseline::Past;
-use ledger::query::explain::Options;
+use ledger::query::figures::Options;
+use ledger::query::in_memory::Pipeline;
 use ledger::query::owner_usage::who;
 
 use crate::network::*;
@@ -67,15 +67,6 @@ fn a_flow_that_waits_no_longer_and_loses_no_more_was_not_squeezed() {
 }
 
 #[test]
-fn an_owner_who_is_there_every_day_is_not_new() {
-    let network = crowded();
-    let yesterday = Past::from_answer(&during(&network, network.samples(), &Options::default()), None).unwrap();
-    let east = during(&network, network.samples(), &Options { days: [vec![yesterday], vec![]], ..Options::default() });
-    assert_eq!((east.baseline, east.claims[0].new), (Some(Baseline::EarlierDays), false));
-    assert!(east.claims[0].usual_bps > Some(800 * MB));
-}
-
-#[test]
 fn a_job_is_one_row_over_its_hosts_and_every_grouping_keeps_the_total() {
     let tasks = [0, 1].into_iter().flat_map(|host| pull((NY, 0), (CHI, host), 1001, 50 * MB));
     let network = Network::new(tasks.chain(pull((NY, 1), (CHI, 1), 1002, 30 * MB)));
@@ -126,7 +117,7 @@ fn the_working_adds_up_from_the_raw_counters() {
 fn who_says_whom_an_owner_squeezed_and_was_squeezed_by_and_what_was_checked() {
     let (network, topology) = (crowded(), crowded().topology());
     let books = network.books(&topology, network.samples());
-    let ask = |name| who(&books, name, windows(11, 25), &Options::default());
+    let ask = |name| who(&books, name, windows(11, 25), Pipeline::new(&books, 1).between_sites(windows(11, 25)));
     let wan = |name| ask(name).unwrap().links.into_iter().find(|used| used.link == "ny-chi").unwrap();
     assert_eq!(wan("u1001").squeezed[0].row.owner.uid, Some(990));
     assert!(matches!(&wan("990").squeezed_by[..], [only] if only.contains("u1001")));

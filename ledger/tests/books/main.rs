@@ -1,11 +1,11 @@
 //! The ledger on a small invented network, whose truth each test knows from what it sent.
 
-mod digested;
 mod discovery;
 mod fabrics;
 mod harm;
 mod history;
 mod network;
+mod pipeline;
 mod properties;
 mod shared_sockets;
 mod stored;

@@ -13,12 +13,11 @@ use ledger::model::port_sample::{Field, Habits, PortSample, PortSamples, SwitchR
 use ledger::model::prefixes::PeerMap;
 use ledger::model::time::{Span, Time};
 use ledger::model::traffic::{Rate, Traffic};
-use ledger::query::explain::{Options, explain};
+use ledger::query::figures::Options;
 use ledger::samples::books::{Books, Enrolment, Timing};
-use ledger::topology::LinkKind;
 use ledger::topology::{End, Entry, Link, Port, PortRole, PortUse, Switch, Topology};
 
-use crate::digested;
+use crate::pipeline;
 
 pub const SITES: [&str; 3] = ["oslo", "ny", "chi"];
 pub const OSLO: u8 = 0;
@@ -243,12 +242,7 @@ impl Network {
     pub fn explain_with(&self, samples: Vec<Sample>, link: &str, span: Span, options: &Options) -> Explanation {
         let topology = self.topology();
         let bundle = topology.find_bundle(link).unwrap();
-        let answer = explain(&self.books(&topology, samples.clone()), &bundle, span, options);
-        if topology.kind(&bundle) == LinkKind::Wan {
-            let twin = explain(&digested::books(self, &topology, &samples, |_| ()), &bundle, span, options);
-            assert_eq!(digested::kept(&twin), digested::kept(&answer), "from digests, and from reports");
-        }
-        answer
+        pipeline::explain_every_way(&self.books(&topology, samples), &bundle, span, options)
     }
 
     pub fn explain_from(&self, samples: Vec<Sample>, link: &str, span: Span) -> Explanation {

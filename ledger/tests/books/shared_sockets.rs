@@ -12,16 +12,16 @@ use ledger::model::owner::{Kind, NFS, Owner, Role};
 use ledger::model::pro_rata::{Segments, divide};
 use ledger::model::time::{Span, Time};
 use ledger::model::traffic::Traffic;
-use ledger::query::explain::{Options, explain};
-use ledger::samples::books::Books;
+use ledger::query::figures::Options;
+use ledger::query::in_memory::Pipeline;
 use ledger::topology::Service;
 use ledger::topology::{Entry, Topology};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use crate::digested;
 use crate::network::*;
+use crate::pipeline;
 
 const MIRROR: u32 = 990;
 /// Of payload, each window.
@@ -73,17 +73,19 @@ fn divided(batches: Vec<Batch>, by: Option<Grouping>, edit: impl Fn(&mut Network
         }
     }
     let batches: Vec<_> = batches.into_iter().map(|batch| ("mirror".into(), batch)).collect();
-    let divide = |books: &mut Books| books.divide_services(&batches, Time::default());
-    let (twin, mut books) = (digested::books(&network, &topology, &samples, divide), network.books(&topology, samples));
-    divide(&mut books);
+    let mut books = network.books(&topology, samples);
     let (bundle, options) = (topology.find_bundle("ny-chi").unwrap(), Options { by, ..Options::default() });
-    let [answer, mut twin] = [books, twin].map(|books| explain(&books, &bundle, windows(10, 20), &options));
+    let mut sharded = Pipeline::new(&books, 256);
+    sharded.services = &batches;
+    let mut twin = sharded.explain(&bundle, windows(10, 20), &options);
+    books.divide_services(&batches, Time::default());
+    let answer = pipeline::oracle(&books, &bundle, windows(10, 20), &options);
     // A figure that spans minutes is rounded in each.
     let rows = answer.directions.iter().flat_map(|way| &way.claims);
     for (row, own) in rows.zip(twin.directions.iter_mut().flat_map(|way| &mut way.claims)) {
         own.bytes = if own.bytes.abs_diff(row.bytes) <= 2 * batches.len() as u64 { row.bytes } else { own.bytes };
     }
-    assert_eq!(digested::kept(&twin), digested::kept(&answer), "from digests, and from reports");
+    assert_eq!(pipeline::figures(&twin), pipeline::figures(&answer), "from minutes, and all at once");
     answer.directions.into_iter().find(|way| way.to_site.as_deref() == Some("chi")).unwrap()
 }
 

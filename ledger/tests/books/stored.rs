@@ -3,9 +3,10 @@
 use ledger::daily_report::Report;
 use ledger::findings::silence::Silence;
 use ledger::findings::{Evidence, Finding, Memory};
-use ledger::query::owner_usage::presence::Presence;
+use ledger::summary::presence::Presence;
+use ledger::summary::record::Record;
 use ledger::summary::rollup::Rollup;
-use ledger::summary::rollup::tally::Tally;
+use ledger::summary::tally::Tally;
 use serde_json::Value;
 
 /// Fields may have been added since.
@@ -36,8 +37,25 @@ fn each_sort_of_stored_json_opens_whole() {
     assert_opens!(Evidence, "link-evidence");
     assert_opens!(Evidence, "host-evidence");
     assert_opens!(Silence, "silence");
-    assert_opens!(Rollup, "rollup");
     assert_opens!(Tally, "tally");
     assert_opens!(Presence, "presence");
     assert_opens!(Report, "report");
+}
+
+#[test]
+fn a_rollup_becomes_a_record_with_its_figures_and_owners() {
+    let text = include_str!("../../../fixtures/format-1/rollup.json");
+    let stored: Value = serde_json::from_str(text).unwrap();
+    let record: Record = serde_json::from_str::<Rollup>(text).unwrap().into();
+    for (way, old) in record.ways.iter().zip(stored["ways"].as_array().unwrap()) {
+        let sum = |list: &str, field: &str| {
+            old[list].as_array().unwrap().iter().filter_map(|one| one[field].as_u64()).sum::<u64>()
+        };
+        let owners: u64 = way.claimed.owners.rows(None, &Default::default()).iter().map(|(_, row)| row.bytes).sum();
+        assert_eq!(
+            [way.usage.bytes, way.claimed.bytes, way.claimed.named, owners],
+            [sum("beats", "measured"), sum("beats", "claimed"), sum("beats", "named"), sum("owners", "bytes")]
+        );
+    }
+    assert!(record.ways.iter().any(|way| way.usage.bytes > 0));
 }

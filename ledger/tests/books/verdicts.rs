@@ -6,7 +6,7 @@ use ledger::model::owner::Kind;
 use ledger::model::port_sample::Field;
 use ledger::model::time::Time;
 use ledger::model::traffic::Framing;
-use ledger::query::incident::incident_around;
+use ledger::query::in_memory::Pipeline;
 
 use crate::network::*;
 
@@ -190,7 +190,7 @@ fn bytes_whose_peer_is_unknown_withhold_a_gap_that_they_could_explain() {
     }
     let east = network.explain_from(samples, "ny-chi", windows(5, 25)).directions.remove(0);
     assert_eq!(east.verdict, Verdict::Unknown);
-    assert_eq!(east.not_seen, ["whether 500 MB that agents counted without both ends known crossed this link"]);
+    assert_eq!(east.not_seen, ["500 MB had no known peer, and may have crossed this link"]);
 }
 
 #[test]
@@ -201,8 +201,14 @@ fn a_full_link_balances_and_its_incident_is_found_from_an_instant() {
 
     let topology = network.topology();
     let books = network.books(&topology, network.samples());
-    let around =
-        |at| incident_around(&books, &topology.find_bundle("ny-chi").unwrap(), Time::from_secs(at), windows(0, 30));
+    let around = |at| {
+        let answer = Pipeline::new(&books, 1).explain_instant(
+            &topology.find_bundle("ny-chi").unwrap(),
+            Time::from_secs(at),
+            &Default::default(),
+        );
+        answer.incident.then_some(ledger::model::time::Span::new(answer.start, answer.end))
+    };
     let incident = around(150).unwrap();
     assert!(
         incident.overlap(windows(10, 20)) == Some(windows(10, 20)) && incident.duration() < Duration::from_secs(130)

@@ -53,8 +53,6 @@ pub struct Hosts {
     pub provisional: bool,
     /// All that reported in the span.
     pub total: usize,
-    /// Those of them whose agent is too old to look for causes.
-    pub unchecked: usize,
     pub affected: usize,
     pub at_risk: usize,
     /// With `cause`, only those that had it or are at risk of it; `matched` counts them before `offset` and `limit`.

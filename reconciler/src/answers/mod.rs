@@ -3,4 +3,5 @@
 pub mod access;
 pub mod findings;
 pub mod hosts;
+pub mod links;
 pub mod status;

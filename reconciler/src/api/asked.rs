@@ -45,7 +45,7 @@ pub fn span(at: Option<Time>, start: Option<Time>, end: Option<Time>, now: Time)
     Ok(span)
 }
 
-/// The same, for a question that rollups can answer.
+/// The same, for a question that stored records can answer.
 pub fn long_span(at: Option<Time>, start: Option<Time>, end: Option<Time>, now: Time) -> Result<Span, Refusal> {
     let span = span_of_any_length(at, start, end, now)?;
     if span.duration() > Duration::from_hours(400 * 24) {

@@ -12,8 +12,8 @@ use axum::response::IntoResponse;
 use ledger::model::host_sample::{HostReport, Peer};
 use ledger::model::owner::Role;
 use ledger::model::port_sample::{Field, PortSample};
+use ledger::model::time::SLOT;
 use ledger::model::time::{Span, Time};
-use ledger::summary::rollup::SLOT;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -120,7 +120,8 @@ fn sample(source: &str, kind: &str, port: &str, sample: &PortSample) -> Value {
 
 /// Those of the reports that start within `span`, each once.
 fn rows(packed: Packed, what: Rows, span: Span, mut each: impl FnMut(Value) -> Result<()>) -> Result<()> {
-    for (name, is_host, mut bodies) in packed.sources {
+    for source in packed.sources {
+        let (name, is_host, mut bodies) = (source.name, source.is_host, source.reports);
         bodies.retain(|body| wire::span_of(body).map_or(true, |own| (span.start..span.end).contains(&own.start)));
         put_in_order(&mut bodies);
         if is_host {

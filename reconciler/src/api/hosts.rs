@@ -82,7 +82,7 @@ impl Api {
         let affected = others().filter(|other| other.is_affected(Some(cause))).count();
         let at_risk = others().filter(|other| other.is_at_risk(Some(cause))).count();
         let shared = fleet_correlation::telling_fact(&hosts, Some(cause)).map(|(key, value)| Fact { key, value });
-        Ok(others().any(fleet_correlation::Host::was_checked).then_some(Elsewhere { cause, affected, at_risk, shared }))
+        Ok(others().next().map(|_| Elsewhere { cause, affected, at_risk, shared }))
     }
 }
 
@@ -169,7 +169,7 @@ pub(super) async fn hosts(api: Api, question: FleetQuestion) -> Result<Hosts, Re
     let groups = by.as_deref().map(|by| fleet_correlation::group(&all, cause, by)).unwrap_or_default();
     let shared =
         cause.and_then(|_| fleet_correlation::telling_fact(&all, cause)).map(|(key, value)| Fact { key, value });
-    let (total, unchecked) = (all.len(), all.iter().filter(|host| !host.was_checked()).count());
+    let total = all.len();
     let [affected, at_risk] = [fleet_correlation::Host::is_affected, fleet_correlation::Host::is_at_risk]
         .map(|test| all.iter().filter(|host| test(host, cause)).count());
     let causes = all.iter().flat_map(|host| &host.causes).map(|had| had.cause).collect();
@@ -192,7 +192,6 @@ pub(super) async fn hosts(api: Api, question: FleetQuestion) -> Result<Hosts, Re
         by,
         provisional,
         total,
-        unchecked,
         affected,
         at_risk,
         hosts,

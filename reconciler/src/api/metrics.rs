@@ -73,7 +73,7 @@ pub(super) async fn metrics(State(api): State<Api>) -> Result<String, Refusal> {
     });
     out += &gauge("findings", "Open and acknowledged findings.", live);
 
-    let links = server.latest_links();
+    let links = super::overview::latest_links(server).await?;
     let by_verdict = [
         ("balanced", Verdict::Balanced),
         ("gap", Verdict::Gap),

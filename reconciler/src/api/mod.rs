@@ -41,8 +41,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-pub use books::Links;
-
 use crate::query::samples::Reading;
 use crate::render::report::Format;
 use crate::render::words;
@@ -100,10 +98,6 @@ impl Refusal {
 
     fn bad(error: impl Into<String>) -> Self {
         Self::new(StatusCode::BAD_REQUEST, error)
-    }
-
-    fn is_too_much(&self) -> bool {
-        self.1.error == TooMuch.to_string()
     }
 
     /// There is no `what` of that name among the `known`, which the command `listing` shows.

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use ledger::answer::{Direction, Explanation, Verdict};
 use ledger::model::time::{Span, Time};
-use ledger::query::explain::{AROUND, Options};
+use ledger::query::explain::AROUND;
+use ledger::query::figures::Options;
 use ledger::query::link_list::{LinkGlance, Sort};
 use ledger::topology::LinkKind;
 use ledger::topology::{Port, Topology};
@@ -13,16 +14,15 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use terminal::now;
 
-use super::books::measured;
+use super::books::{MOST_REPORTS, measured};
 use super::routes::Nothing;
 use super::status;
 use super::{Api, Refusal, asked};
 use crate::answers::status::{Health, Heard};
+use crate::query::links;
 use crate::state::Server;
 
 const DEFAULT_ROWS: usize = 100;
-/// A list is wanted at once, and has only the links between sites if it would take more reports than this.
-const MOST_REPORTS: f64 = 50_000.0;
 
 /// The switches, or the agents that have not said goodbye.
 #[derive(Serialize, JsonSchema)]
@@ -79,7 +79,7 @@ pub struct Question {
 pub struct LinkList {
     #[serde(flatten)]
     span: Span,
-    /// The span has too many samples, and only the links between sites have rollups.
+    /// The span is longer or older than the links inside sites are listed for.
     only_wan: bool,
     total: usize,
     matched: usize,
@@ -88,15 +88,32 @@ pub struct LinkList {
     links: Vec<LinkGlance>,
 }
 
-impl Server {
-    /// The answers of the latest look for findings; none if that is too old.
-    pub(super) fn latest_links(&self) -> Arc<Vec<Explanation>> {
-        self.latest.borrow().fresh(self.pace().look + Duration::from_secs(60))
+/// The answers of the latest check for findings, if this server made one lately.
+fn latest_check(server: &Server) -> Option<Arc<Vec<Explanation>>> {
+    let latest = server.latest.borrow();
+    latest
+        .at
+        .filter(|&at| now().since(at) <= server.pace().look + Duration::from_secs(60))
+        .map(|_| Arc::clone(&latest.links))
+}
+
+fn without_bundles(answers: links::Answers) -> Arc<Vec<Explanation>> {
+    Arc::new(answers.into_iter().map(|(_, answer)| answer).collect())
+}
+
+/// Every link over the last few minutes.
+pub(super) async fn latest_links(server: &Arc<Server>) -> anyhow::Result<Arc<Vec<Explanation>>> {
+    if let Some(links) = latest_check(server) {
+        return Ok(links);
     }
+    let now = links::present(server).await?;
+    Ok(without_bundles(
+        links::all(server, Span::new(now - server.pace().look, now), &brief(), now, MOST_REPORTS).await?,
+    ))
 }
 
 fn brief() -> Options {
-    Options { rows: 0, ..Options::default() }
+    Options { rows: 0, brief: true, ..Options::default() }
 }
 
 fn attendance(all: impl Iterator<Item = Heard>) -> Attendance {
@@ -108,11 +125,10 @@ fn attendance(all: impl Iterator<Item = Heard>) -> Attendance {
 
 pub async fn overview(api: Api, _: Nothing) -> Result<Overview, Refusal> {
     let (server, config) = (&api.server, &api.server.config);
-    let (sources, now, mut links) = (server.store.sources().await?, now(), server.latest_links());
+    let links = latest_links(server).await?;
+    let sources = server.store.sources().await?;
+    let now = now();
     let lately = Span::new(now - AROUND, now);
-    if links.is_empty() {
-        links = server.wan_from_rollups(lately, &brief()).await?.into();
-    }
     let mut wan: Vec<&Explanation> = links.iter().filter(|link| link.kind == LinkKind::Wan).collect();
     Sort::Name.arrange(&mut wan);
     let ends = sources.iter().filter_map(|source| Some(source.enrolment.as_ref()?.reported.end));
@@ -146,19 +162,19 @@ pub async fn list(api: Api, question: Question) -> Result<LinkList, Refusal> {
     let (Question { start, end, site, role, text, accepted, sort, offset, limit }, server, now) =
         (question, &api.server, now());
     let span = asked::long_span(None, start, end, now)?;
-    let (topology, mut links, mut only_wan) = (server.topology_at(span.end), server.latest_links(), false);
-    if start.is_some() || links.is_empty() {
-        let sources = server.sources().await?;
-        only_wan = span.duration() > asked::MAX_SPAN
-            || span.start < now - server.config.retention
-            || server.reports_for(&topology, &sources, span, now) > MOST_REPORTS;
-        links = if only_wan {
-            let _turn = api.turn().await?;
-            server.wan_from_rollups(span, &brief()).await?.into()
+    let topology = server.topology_at(span.end);
+    let only_wan = span.duration() > asked::MAX_SPAN || span.start < now - server.config.retention;
+    let links = if start.is_none() {
+        latest_links(server).await?
+    } else {
+        let _turn = api.turn().await?;
+        let now = links::present(server).await?;
+        without_bundles(if only_wan {
+            links::between_sites(server, span, &brief(), now).await?
         } else {
-            api.all_links(&sources, span, brief(), now).await?.into()
-        };
-    }
+            links::all(server, span, &brief(), now, MOST_REPORTS).await?
+        })
+    };
     let (holds, silences) = (asked::holding(text.as_deref()), server.store.silences(now).await?);
     let is_wanted = |link: &&Explanation| {
         (holds(&link.link)

@@ -4,21 +4,30 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use axum::http::StatusCode;
-use ledger::findings::FindingKind;
+use ledger::answer::Explanation;
 use ledger::model::text::{bounded, near_matches};
-use ledger::model::time::{Span, Time};
-use ledger::query::coverage::Coverage;
-use ledger::query::explain::{HISTORY, Options};
+use ledger::model::time::{HOUR, Span, Time};
+use ledger::query::coverage::{Counting, Coverage};
+use ledger::query::explain::HISTORY;
+use ledger::query::figures::Options;
 use ledger::query::owner_usage::{self, Who};
 use ledger::samples::books::Books;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use terminal::now;
+use tokio::time::Instant;
 
 use super::{Api, Problem, Refusal, asked};
-use crate::query::samples::Reading;
-use crate::store::{Source, Which};
+use crate::pipeline::{self, Rhythm, Which};
+use crate::query::link::PATIENCE;
+use crate::query::links;
+use crate::query::samples::{Reading, reports_for};
+use crate::store::packing::unpack;
+use crate::store::summaries::Kind;
+use crate::store::{Source, TooMuch};
 
+/// With more reports than this, an owner is found by five-minute sums.
+const MOST_REPORTS: f64 = 100_000.0;
 const LONGEST: Duration = Duration::from_hours(8 * 24);
 
 #[derive(Deserialize, JsonSchema)]
@@ -31,33 +40,28 @@ pub struct Question {
 }
 
 impl Api {
+    /// In full, with all their rows.
+    async fn between_sites(&self, span: Span) -> Result<Vec<Explanation>, Refusal> {
+        let _turn = self.turn().await?;
+        let options = Options { rows: usize::MAX, ..self.grouped(None)? };
+        let answers = links::between_sites(&self.server, span, &options, links::present(&self.server).await?).await?;
+        Ok(answers.into_iter().map(|(_, answer)| answer).collect())
+    }
+
     async fn who_from_rollups(
         &self,
         wanted: &str,
         sources: &[Source],
         span: Span,
-        options: Options,
+        links: Vec<Explanation>,
     ) -> Result<Result<Who, Vec<String>>, Refusal> {
         let (_turn, server, store) = (self.turn().await?, &self.server, &self.server.store);
-        server.roll_for(span, super::reports::PATIENCE).await;
+        pipeline::complete(server, span, super::reports::PATIENCE).await?;
         let (slots, mut occurrences) = (store.presences(wanted, span).await?, store.occurrences(span).await?);
-        let links = server.wan_from_rollups(span, &Options { rows: usize::MAX, ..options }).await?;
-        let mut examined = Vec::new();
-        let findings = store.findings(Which::During(span, None)).await?;
-        for finding in
-            findings.iter().filter(|one| one.subject.kind == FindingKind::Full && one.end > span.start).take(50)
-        {
-            let answers = store.answers(finding).await?;
-            examined.extend(
-                [answers.when_opened, answers.when_paged, answers.latest]
-                    .into_iter()
-                    .filter_map(|one| one?.explanation),
-            );
-        }
         let hosts: HashMap<&str, &Source> =
             sources.iter().filter(|source| source.is_host).map(|source| (source.name.as_str(), source)).collect();
         let causes = |host: &str| hosts.get(host).map(|source| occurrences.take(source)).unwrap_or_default();
-        Ok(match owner_usage::from_rollups(wanted, (span, now()), &slots, causes, (links, examined)) {
+        Ok(match owner_usage::from_rollups(wanted, (span, now()), &slots, causes, links) {
             Some(answer) => Ok(answer),
             None => {
                 let name = owner_usage::qualified(wanted).map_or(wanted, |(_, name)| name);
@@ -74,24 +78,27 @@ pub async fn who(api: Api, question: Question) -> Result<Who, Refusal> {
         .filter(|name| !name.trim().is_empty())
         .ok_or_else(|| Refusal::bad("give name: a user, program, job or pod"))?;
     let (span, sources) = (asked::span_of_any_length(at, start, end, now)?, api.server.recent_sources().await?);
-    let (wanted, options, topology) = (name.trim().to_owned(), api.grouped(None)?, api.server.topology_at(span.end));
-    let answer = if span.duration() > LONGEST {
+    if span.duration() > LONGEST {
         return Err(Refusal::bad("a span is at most 8 days for a user or a job"));
-    } else if span.duration() > asked::MAX_SPAN
-        || api.server.is_too_much(&topology, &sources, span, now)
-        || api.server.needs_digests(&topology, &sources, span, now)
-    {
-        api.who_from_rollups(&wanted, &sources, span, options).await?
-    } else {
-        let (own, given) = (wanted.clone(), options.clone());
-        let work = move |books: &Books| owner_usage::who(books, &own, span, &given);
-        match api
-            .read(Reading::of(&topology, &sources.iter().collect::<Vec<_>>(), span, now).after(HISTORY), work)
-            .await
-        {
-            Err(refusal) if refusal.is_too_much() => api.who_from_rollups(&wanted, &sources, span, options).await?,
-            answer => answer?,
-        }
+    }
+    let wanted = name.trim();
+    let links = api.between_sites(span).await?;
+    let with_history = Span::new(span.start - HISTORY, span.end);
+    let mut answer = None;
+    if span.duration() <= asked::MAX_SPAN && reports_for(&api.server, &sources, with_history, now) <= MOST_REPORTS {
+        let topology = api.server.topology_at(span.end);
+        let all: Vec<&Source> = sources.iter().collect();
+        let (own, links) = (wanted.to_owned(), links.clone());
+        let work = move |books: &mut Books| owner_usage::who(books, &own, span, links);
+        let _turn = api.turn().await?;
+        answer = match api.server.with_books(Reading::of(&topology, &all, with_history, now), work).await {
+            Err(error) if error.is::<TooMuch>() => None,
+            answer => Some(answer?),
+        };
+    }
+    let answer = match answer {
+        Some(answer) => answer,
+        None => api.who_from_rollups(wanted, &sources, span, links).await?,
     };
     answer.map_err(|near| {
         let hint = if near.is_empty() {
@@ -110,12 +117,23 @@ pub async fn coverage(api: Api, question: Question) -> Result<Coverage, Refusal>
     if name.is_some() {
         return Err(Refusal::bad("coverage is of all ports, and takes no name"));
     }
-    let (span, sources) = (asked::span(at, start, end, now)?, api.server.recent_sources().await?);
-    if api.server.needs_digests(&api.server.topology_at(span.end), &sources, span, now) {
-        let _turn = api.turn().await?;
-        return Ok(api.server.coverage_from_digests(&sources, span).await?);
+    let server = &api.server;
+    let span = asked::span(at, start, end, links::present(server).await?.min(now))?;
+    let answers = api.between_sites(span).await?;
+    let _turn = api.turn().await?;
+    let which =
+        if Rhythm::of(server, &server.recent_sources().await?).is_cheap() { Which::All } else { Which::Missing };
+    pipeline::catch_up(server, span, which, Instant::now() + PATIENCE).await?;
+    let mut counting = Counting::new(span);
+    for hour in span.steps(HOUR).filter_map(|hour| hour.overlap(span)) {
+        let minutes = server.store.fleet_summaries(Kind::Ports, hour).await?;
+        let count = move || {
+            minutes
+                .iter()
+                .try_for_each(|minute| unpack(&minute.body).map(|rates| counting.add(rates)))
+                .map(|()| counting)
+        };
+        counting = tokio::task::spawn_blocking(count).await.map_err(anyhow::Error::from)??;
     }
-    let work = move |books: &Books| ledger::query::coverage::coverage(books, span);
-    let (topology, all) = (api.server.topology_at(span.end), sources.iter().collect::<Vec<_>>());
-    api.read(Reading::of(&topology, &all, span, now).after(HISTORY), work).await
+    Ok(counting.finish(&answers))
 }

@@ -17,6 +17,8 @@ use terminal::now;
 use super::routes::Nothing;
 use super::{Api, Refusal, asked};
 use crate::jobs::host_causes;
+use crate::pipeline;
+use crate::query::report;
 use crate::render::report::Format;
 use crate::store::Edition;
 
@@ -82,14 +84,14 @@ pub async fn report(api: Api, Question { date, start, end, revision }: Question)
         return server.store.report(&name, revision).await?.ok_or_else(missing);
     }
     let _turn = api.turn().await?;
-    let is_whole =
-        server.roll_for(span, PATIENCE).await && host_causes::catch_up(server, Duration::from_secs(1)).await? == 0;
+    let is_whole = pipeline::complete(server, span, PATIENCE).await?
+        && host_causes::catch_up(server, Duration::from_secs(1)).await? == 0;
     Ok(match server.store.report(&name, None).await? {
-        Some(kept) if is_whole && server.stale_reports(terminal::now()).await?.contains(&name) => {
-            server.revise(kept).await?
+        Some(kept) if is_whole && report::stale(server, terminal::now()).await?.contains(&name) => {
+            report::revise(server, kept).await?
         }
         Some(kept) => kept,
-        None => server.make_report(span, date).await?,
+        None => report::make(server, span, date).await?,
     })
 }
 

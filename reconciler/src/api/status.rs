@@ -64,6 +64,14 @@ pub fn heard(server: &Server, name: &str, source: Option<&Source>, now: Time) ->
     Heard { name: name.into(), state, last_seen: known.map(|known| known.reported.end), clock_offset_seconds }
 }
 
+fn unreadable(server: &Server, source: &Source, now: Time) -> Option<String> {
+    let slot = source.unreadable_at.filter(|&slot| now.since(slot) < server.config.retention)?.timestamp();
+    Some(format!(
+        "a stored report of it from the five minutes after {} UTC cannot be read, and is left out; check the database's disk",
+        slot.strftime("%F %R")
+    ))
+}
+
 pub fn agent(server: &Server, source: &Source, now: Time) -> AgentStatus {
     let (status, cost) = (&source.status, source.status.cost.unwrap_or_default());
     let heard = heard(server, &source.name, Some(source), now);
@@ -80,6 +88,7 @@ pub fn agent(server: &Server, source: &Source, now: Time) -> AgentStatus {
             .twin_at
             .filter(|&at| now.since(at) < TWIN)
             .map(|_| "two live agents use this name, so its figures may be both's; give each its own --name".into()),
+        unreadable(server, source, now),
         offset.map(|offset| format!("its clock is {:.1} s off; set it by NTP", offset.abs())),
     ];
     AgentStatus {
@@ -145,7 +154,7 @@ pub async fn gather(server: &Server) -> anyhow::Result<Status> {
                 .map(|stream| stream.words().into())
                 .collect(),
             ports: source.and_then(|source| source.ports),
-            error: source.and_then(|source| source.error.clone()),
+            error: source.and_then(|source| source.error.clone().or_else(|| unreadable(server, source, now))),
         }
     });
     let mut agents: Vec<AgentStatus> = agents(config, &sources, now).map(|source| agent(server, source, now)).collect();

@@ -3,29 +3,23 @@
 use std::time::Duration;
 
 use ledger::answer::Grouping;
-use ledger::model::time::{Span, Time};
-use ledger::query::timeline::{self, Timeline};
-use ledger::samples::books::Books;
-use ledger::summary::rollup::{self, SLOT};
-use ledger::topology::{Bundle, Port};
+use ledger::model::time::{SLOT, Span, Time};
+use ledger::query::records::Records;
+use ledger::query::timeline::Timeline;
+use ledger::query::timeline::draw::Drawing;
+use ledger::topology::{LinkKind, Port};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use terminal::now;
 
 use super::{Api, Refusal, asked};
-use crate::query::digests;
-use crate::query::samples::involved;
-use crate::store::HOUR;
+use crate::pipeline::Rhythm;
+use crate::query::link::Stored;
+use crate::query::links;
 
 const WEEK: Duration = Duration::from_hours(7 * 24);
 const LONGEST: Duration = Duration::from_hours(62 * 24);
-/// Up to this, a chart from rollups has steps of minutes; beyond it, of hours.
-const IN_MINUTES: Duration = Duration::from_hours(36);
-/// A chart is wanted at once, and is drawn from rollups if it would take more reports than this.
-const MOST_REPORTS: f64 = 50_000.0;
-/// In a large fleet, up to this a chart is drawn from digests.
-const IN_DETAIL: Duration = Duration::from_mins(20);
-const PATIENCE: Duration = Duration::from_millis(300);
+/// Up to these, a link between sites is drawn window by window: in a small fleet, and in a large one.
+const IN_WINDOWS: [Duration; 2] = [Duration::from_hours(3), Duration::from_mins(20)];
 const MOST_PORTS: usize = 8;
 
 #[derive(Deserialize, JsonSchema)]
@@ -35,58 +29,44 @@ pub struct Question {
     start: Time,
     end: Time,
     by: Option<Grouping>,
-    /// Up to eight of `SWITCH:PORT`, with commas between, to lay over any gap. Rollups have none.
+    /// Up to eight of `SWITCH:PORT`, with commas between, to lay over any gap. A chart of over 3 h has none.
     ports: Option<String>,
 }
 
 pub async fn timeline(api: Api, Question { link, start, end, by, ports }: Question) -> Result<Timeline, Refusal> {
-    let (server, now, options) = (&api.server, now(), api.grouped(by)?);
-    let span = asked::span_of_any_length(None, Some(start), Some(end), now)?;
+    let server = &api.server;
+    let options = api.grouped(by)?;
+    let span = asked::span_of_any_length(None, Some(start), Some(end), terminal::now())?;
     if span.duration() > LONGEST {
         return Err(Refusal::bad("a chart is of at most 62 days; choose a shorter range, or see a report"));
     }
-    let sources = api.sources_for(&link).await?;
-    let topology = [span.end, span.start]
-        .map(|at| server.topology_at(at))
-        .into_iter()
-        .find(|then| then.find_bundle(&link).is_some());
-    let topology = topology.unwrap_or_else(|| server.topology_at(span.end));
-    let bundle = api.find(&topology, &link, &sources, span, now).await?;
-    let key = rollup::key(&topology, &bundle).map(|(key, _)| key);
+    let link = api.link(&link, span.end, span).await?;
+    let is_wan = link.topology.kind(&link.bundle) == LinkKind::Wan;
+    let now = if is_wan { links::present(server).await? } else { terminal::now() };
+    if !is_wan {
+        asked::span(None, Some(start), Some(end), now)?;
+    }
+    let changes = link.changes.iter().filter(|change| change.at > span.start).cloned().collect();
     let ports: Vec<Port> =
         ports.iter().flat_map(|all| all.split(',')).filter_map(Port::parse).take(MOST_PORTS).collect();
-    let (drawn, is_old) = (span.widen(span.duration() / 100), server.needs_rollups(&topology, &sources, span, now));
-    let is_heavy = key.is_some() && server.needs_digests(&topology, &sources, span, now);
-    let dossier = if is_heavy && !is_old && span.duration() <= IN_DETAIL {
-        server.dossier((&topology, &bundle), &sources, (drawn, Duration::ZERO), (now, digests::PATIENCE)).await.ok()
-    } else {
-        None
+    let is_cheap = Rhythm::of(server, &server.recent_sources().await?).is_cheap();
+    let turn = api.turn().await?;
+    let draw = move |records: &Stored| {
+        let _turn = turn;
+        let drawing = Drawing {
+            records,
+            asked: records.asked(),
+            options: &options,
+            in_windows: if is_wan { IN_WINDOWS[usize::from(!is_cheap)] } else { asked::MAX_SPAN },
+            oldest_sample: if is_wan { records.oldest_sample() } else { Time::MIN },
+            ports: &ports,
+        };
+        let mut timeline = drawing.timeline(span)?;
+        if is_wan {
+            let then = Span::new((timeline.start - WEEK).floor(SLOT), (span.end - WEEK).ceil(SLOT));
+            timeline.compare(&records.past(then, by)?, WEEK);
+        }
+        Ok(timeline)
     };
-    let is_long = is_old || is_heavy || server.reports_for(&topology, &sources, span, now) > MOST_REPORTS;
-    let (given, own) = (options.clone(), ports.clone());
-    let draw = move |books: &Books, bundle: &Bundle| timeline::from_samples(books, bundle, span, &given, &own);
-    let mut answer = match (dossier, key.as_ref().filter(|_| is_long)) {
-        (Some(mut dossier), _) => {
-            let _turn = api.turn().await?;
-            server.with_dossier(&mut dossier, ports, draw).await?
-        }
-        (None, Some(key)) => {
-            let (_turn, unit) = (api.turn().await?, if span.duration() > IN_MINUTES { HOUR } else { SLOT });
-            server.roll_for(span, PATIENCE).await;
-            // As far back as the first step can reach.
-            let reach = Span::new((span.start - span.duration() / 100 - unit).floor(unit), span.end);
-            let parts = server.store.rollups(key, reach, unit == HOUR).await?;
-            timeline::from_rollups((&topology, &bundle), (span, unit), &parts, &options, now)
-        }
-        (None, None) => {
-            asked::span(None, Some(start), Some(end), now)?;
-            let (own, involved) = (bundle.clone(), involved(&topology, &bundle, &sources));
-            api.with_books(&topology, &involved, drawn, now, move |books| draw(books, &own)).await?
-        }
-    };
-    if let Some(key) = key {
-        let earlier = server.store.rollup(&key, Span::new(answer.start - WEEK - SLOT, span.end - WEEK + SLOT)).await?;
-        answer.compare(earlier.ways_of(&topology, &bundle), WEEK);
-    }
-    Ok(Timeline { changes: server.history.changes(&bundle, &topology, span), ..answer })
+    Ok(Timeline { changes, ..links::with_records(server, link, now, draw).await? })
 }

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use ledger::model::time::Time;
-use ledger::summary::rollup::SLOT;
+use ledger::model::time::SLOT;
+use ledger::model::time::{Span, Time};
 
 use crate::answers::status::{Certificate, Disk, Lag};
 use crate::state::Server;
@@ -20,13 +20,14 @@ pub fn certificates(server: &Server, now: Time) -> Vec<Certificate> {
 }
 
 pub async fn lag(server: &Server, sources: &[Source], now: Time) -> Result<Lag> {
-    let (overdue_slots, overdue_since) = server.store.arrears(now - SLOT * 2 - server.config.timing.grace).await?;
+    let overdue = Span::new(server.oldest_sample(now), (now - SLOT * 2 - server.config.timing.grace).floor(SLOT));
+    let overdue = server.store.slots_due(overdue).await?;
     let latest = sources.iter().filter_map(|source| Some(source.enrolment.as_ref()?.reported.end)).max();
     Ok(Lag {
         ingest_seconds: latest.map(|end| now.since(end).as_secs_f64()),
         spooled_reports: ledger::model::traffic::total(sources.iter().map(|source| source.status.spooled_reports)),
-        overdue_slots,
-        overdue_since,
+        overdue_slots: overdue.len() as u64,
+        overdue_since: overdue.first().copied(),
     })
 }
 

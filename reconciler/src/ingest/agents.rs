@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use ledger::model::host_sample::HostReport;
 use ledger::model::text::{self, bounded};
-use ledger::model::time::Time;
+use ledger::model::time::{Span, Time};
+use ledger::samples::books::Timing;
+use ledger::summary::shards::shard_of;
 use terminal::now;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tonic::{Request, Response, Status};
@@ -17,11 +19,14 @@ use super::address_map::Encoded;
 use super::batch::{LEAST, Queue};
 use crate::state::gate::{self, Papers};
 use crate::state::{Live, Server};
-use crate::store::{Arrival, HostUpload};
+use crate::store::due::{Marks, Redo, marks};
+use crate::store::{Arrival, ClockFault, HostUpload};
 
 const MAX_HOLES: usize = 64;
 /// A report that ends further ahead than this comes from a wrong clock.
 const FUTURE: Duration = Duration::from_secs(600);
+/// An upload can wait this long when a large fleet reports all at once, which looks like a clock that is behind.
+const SLOW_UPLOAD: Duration = Duration::from_secs(10);
 /// The bytes of reports that may wait to be stored: those that are fresh, and apart from them those of backlogs, which
 /// so can never crowd out the present.
 const ROOM: [usize; 2] = [48 << 20, 16 << 20];
@@ -70,6 +75,21 @@ fn check_host(server: &Server, host: &str) -> Result<(), Status> {
     Ok(())
 }
 
+/// `behind` is how much later an upload came than its host's clock said that it was sent. `reported` is its reports' time.
+fn clock_fault(timing: Timing, reported: Span, behind: i64) -> Option<ClockFault> {
+    let offset = Duration::from_nanos(behind.unsigned_abs());
+    let really = Span::new(
+        Time::from_nanos(reported.start.nanos().saturating_add(behind)),
+        Time::from_nanos(reported.end.nanos().saturating_add(behind)),
+    );
+    let allowed = timing.clock_error + if behind < 0 { Duration::ZERO } else { SLOW_UPLOAD };
+    // An agent gives an upload up after half a minute.
+    let is_certain = behind < 0 || offset > allowed + Duration::from_secs(30);
+    // A clock that is wrong by years would otherwise mark all the time between.
+    let span = if offset <= FUTURE * 2 { reported.hull(really) } else { reported };
+    (offset > allowed).then(|| ClockFault { span: span.widen(timing.window), is_certain })
+}
+
 /// What is to be stored of a request, and the reports that never will be.
 fn read(server: &Server, request: UploadRequest, heard_at: Time) -> Result<(HostUpload, Vec<Refusal>), Status> {
     let (UploadRequest { host, reports, sent_at, status, .. }, config) = (request, &server.config);
@@ -94,13 +114,26 @@ fn read(server: &Server, request: UploadRequest, heard_at: Time) -> Result<(Host
         tracing::warn!("refused {} from {host}, because {}", text::count(refused.len(), "report"), first.reason);
     }
     let holes = status.iter().flat_map(|status| &status.holes).filter(|hole| hole.start < hole.end);
+    let clock_offset_ns = (sent_at != 0).then(|| heard_at.nanos().saturating_sub(sent_at));
+    let reported = accepted.iter().map(Arrival::span).reduce(Span::hull);
+    let clock_fault = reported.zip(clock_offset_ns).and_then(|(span, behind)| clock_fault(config.timing, span, behind));
+    let late = accepted.iter().map(Arrival::span).filter(|span| span.end < heard_at - config.timing.window);
+    let mut due = Marks::new();
+    for span in late.chain(clock_fault.as_ref().map(|fault| fault.span)) {
+        let span = server.margins.touched(span);
+        let shard = shard_of(&server.topology_at(span.start), &host);
+        // Under another configuration the host may be in another shard.
+        let redo = if server.eras.start(span.end) > span.start { Redo::All } else { Redo::Shard(shard) };
+        due.extend(marks(Span::new(span.start, span.end.min(heard_at)), redo));
+    }
     let upload = HostUpload {
         host,
         reports: accepted,
         latest: latest.map(|report| (report.last, wire::host::pack_interfaces(&report))),
         heard_at,
-        late_before: heard_at - config.timing.grace.min(config.timing.window * 3),
-        clock_offset_ns: (sent_at != 0).then(|| heard_at.nanos().saturating_sub(sent_at)),
+        due,
+        clock_fault,
+        clock_offset_ns,
         holes: holes.take(MAX_HOLES).copied().collect(),
         status: status.map(|status| wire::pack(&tidy(status))),
     };

@@ -6,8 +6,8 @@ use std::time::Duration;
 use anyhow::Result;
 use tokio::sync::{mpsc, oneshot};
 
-use crate::state::Live;
-use crate::store::{HostUpload, Store, SwitchWindow};
+use crate::state::{Live, Server};
+use crate::store::{HostUpload, SwitchWindow};
 
 /// What a parcel counts for, however small.
 pub const LEAST: usize = 1024;
@@ -20,7 +20,7 @@ pub trait Parcel: Sized + Send + Sync + 'static {
     const WHOSE: &str;
     fn source(&self) -> &str;
     fn bytes(&self) -> usize;
-    fn add(store: &Store, all: &[Self]) -> impl Future<Output = Result<()>> + Send;
+    fn add(server: &Server, all: &[Self]) -> impl Future<Output = Result<()>> + Send;
 }
 
 impl Parcel for HostUpload {
@@ -34,8 +34,8 @@ impl Parcel for HostUpload {
         self.bytes()
     }
 
-    async fn add(store: &Store, all: &[Self]) -> Result<()> {
-        store.add_hosts(all).await
+    async fn add(server: &Server, all: &[Self]) -> Result<()> {
+        server.store.add_hosts(all).await
     }
 }
 
@@ -50,8 +50,8 @@ impl Parcel for SwitchWindow {
         self.report.as_ref().map_or(0, |(body, _)| body.len())
     }
 
-    async fn add(store: &Store, all: &[Self]) -> Result<()> {
-        store.add_switches(all).await
+    async fn add(server: &Server, all: &[Self]) -> Result<()> {
+        server.store.add_switches(all, server.config.retention).await
     }
 }
 
@@ -71,12 +71,12 @@ fn is_bad_data(error: &anyhow::Error) -> bool {
 }
 
 /// Whether each was stored.
-async fn store<P: Parcel>(store: &Store, parcels: &[P]) -> Vec<bool> {
-    let Err(error) = P::add(store, parcels).await else { return vec![true; parcels.len()] };
+async fn store<P: Parcel>(server: &Server, parcels: &[P]) -> Vec<bool> {
+    let Err(error) = P::add(server, parcels).await else { return vec![true; parcels.len()] };
     tracing::warn!("cannot store {}: {error}", P::WHOSE);
     let mut stored = Vec::new();
     for parcel in parcels.chunks(1) {
-        stored.push(parcels.len() > 1 && is_bad_data(&error) && P::add(store, parcel).await.is_ok());
+        stored.push(parcels.len() > 1 && is_bad_data(&error) && P::add(server, parcel).await.is_ok());
     }
     stored
 }
@@ -103,7 +103,7 @@ async fn keep_storing<P: Parcel, H>(live: Live, mut queue: mpsc::UnboundedReceiv
         was_a_crowd = batch.len() > 2;
         let (parcels, answers): (Vec<_>, Vec<_>) =
             batch.into_iter().map(|one| (one.parcel, (one.stored, one.held))).unzip();
-        for (is_stored, (answer, _held)) in store(&live.now().store, &parcels).await.into_iter().zip(answers) {
+        for (is_stored, (answer, _held)) in store(&live.now(), &parcels).await.into_iter().zip(answers) {
             answer.send(is_stored).ok();
         }
     }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use ledger::model::port_sample::{Field, SwitchReport, latest};
 use ledger::model::time::Span;
+use ledger::summary::shards::shards_touched;
 use ledger::topology::{Port, Topology};
 use switch_clients::feed::Feed;
 use terminal::now;
@@ -68,7 +69,8 @@ async fn gather(
             _ => {}
         }
         state = latest;
-        let troubled_hosts = troubled_hosts(&live.now().topology, name, &report, &mut faults);
+        let server = live.now();
+        let troubled_hosts = troubled_hosts(&server.topology, name, &report, &mut faults);
         let ports = i32::try_from(report.ports.len()).ok().filter(|&ports| ports > 0);
         let window = SwitchWindow {
             switch: name.clone(),
@@ -79,7 +81,10 @@ async fn gather(
             clock_offset_ns: health.clock_offset,
             error,
             troubled_hosts,
+            shards: shards_touched(&server.topology, name),
+            touched: server.margins.touched(report.span),
         };
+        drop(server);
         windows.try_send(Box::new(window)).ok();
         if last {
             return;

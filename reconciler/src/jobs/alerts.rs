@@ -1,58 +1,47 @@
-//! Looks at the latest books every window, and keeps the findings in step with them.
+//! Checks every link, host and source as each window or minute comes in, and keeps the findings in step.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::Result;
 use ledger::answer::Explanation;
 use ledger::diagnose::rules::{self, Case};
+use ledger::findings::evaluate::Survey;
 use ledger::findings::lifecycle::{self, Action, NEWS};
 use ledger::findings::links::Look;
 use ledger::findings::silence::Silence;
-use ledger::findings::{Evidence, Finding, Pace, Watch, number};
+use ledger::findings::{Evidence, Finding, Pace, Sighting, Watch, number, services};
 use ledger::model::time::{Span, Time};
-use ledger::query::explain::{self, HISTORY, Options};
+use ledger::query::figures::Options;
 use ledger::samples::books::Books;
-use ledger::summary::digest::MINUTE;
-use ledger::topology::LinkKind;
+use ledger::summary::attendance::Attendance;
+use ledger::topology::discovery::Names;
 use ledger::topology::{Bundle, Topology};
 use terminal::now;
 use tokio::time::{Instant, sleep};
 
 use super::host_causes;
-use super::survey::{self, Sweep};
 use crate::notify;
-use crate::query::digests::PATIENCE;
-use crate::query::samples::{Reading, involved};
-use crate::state::{Live, Server};
-use crate::store::{Desk, Source, Which};
+use crate::pipeline::{self, Rhythm};
+use crate::query::links;
+use crate::query::samples::Reading;
+use crate::state::{Latest, Live, Server};
+use crate::store::packing::unpack;
+use crate::store::summaries::Kind;
+use crate::store::{Desk, Source, Which, roster};
 
 /// The most answers that one look works out in full. The others keep their brief ones until a later look.
 const EXAMINED: usize = 16;
 
-/// The latest look, for questions about the present.
-#[derive(Default)]
-pub struct Latest {
-    pub at: Option<Time>,
-    pub links: Arc<Vec<Explanation>>,
-    pub error: Option<String>,
-}
-
-impl Latest {
-    /// None, if the look is older than `age`.
-    pub fn fresh(&self, age: Duration) -> Arc<Vec<Explanation>> {
-        self.at.filter(|&at| now().since(at) <= age).map(|_| Arc::clone(&self.links)).unwrap_or_default()
-    }
-}
+/// With more reports than this, a look takes the links inside sites from their stored minutes.
+const MOST_REPORTS: f64 = 5000.0;
 
 /// What one look has in hand.
-pub struct Round {
+struct Round {
     pub now: Time,
     pub pace: Pace,
     pub topology: Arc<Topology>,
-    pub is_large: bool,
     pub findings: Vec<Finding>,
     silences: Vec<Silence>,
 }
@@ -65,10 +54,6 @@ impl Round {
 }
 
 impl Server {
-    pub fn pace(&self) -> Pace {
-        Pace::of(&self.topology, self.config.timing)
-    }
-
     /// Saves a finding, and posts what is to be sent of it.
     pub async fn record(
         &self,
@@ -85,23 +70,6 @@ impl Server {
             desk.post(&letter).await?;
         }
         Ok(())
-    }
-
-    async fn examine(
-        self: &Arc<Self>,
-        topology: &Arc<Topology>,
-        bundle: Bundle,
-        sources: &Arc<Vec<Source>>,
-        span: Span,
-        now: Time,
-    ) -> Result<Explanation> {
-        let options = Options { rows: 10, teams: self.config.teams.clone(), ..Options::default() };
-        if topology.kind(&bundle) == LinkKind::Wan && self.needs_digests(topology, sources, span, now) {
-            return self.explain_from_digests((topology, &bundle), sources, (span, options), (now, PATIENCE)).await;
-        }
-        let sources = involved(topology, &bundle, sources);
-        let reading = Reading { history: HISTORY, ..Reading::of(topology, &sources, span, now) };
-        self.with_books(reading, move |books| explain::explain(books, &bundle, span, &options)).await
     }
 
     async fn diagnose(&self, round: &Round, host: &str, sources: &[Source], span: Span) -> Result<Evidence> {
@@ -121,30 +89,68 @@ impl Server {
     }
 }
 
-async fn look(server: &Arc<Server>, now: Time, sweep: &mut Sweep) -> Result<()> {
-    let (store, pace) = (&server.store, server.pace());
-    let (since, sources) = (now - pace.look - pace.fresh - NEWS, server.sources().await?);
+/// One link's answer in full, just as `explain` gives it.
+async fn examine(server: &Arc<Server>, bundle: Bundle, span: Span, now: Time) -> Result<Explanation> {
+    let options = Options { rows: 10, teams: server.config.teams.clone(), ..Options::default() };
+    let link = links::link(server, server.topology_at(span.end), bundle, span.end, span);
+    links::explain(server, link, span, options, now).await
+}
+
+/// Of the services' own hosts alone.
+async fn misreported(
+    server: &Arc<Server>,
+    round: &Arc<Round>,
+    sources: &[Source],
+    span: Span,
+) -> Result<Vec<Sighting>> {
+    let batches = server.store.said(&round.topology, span).await?.batches;
+    let names = Names::of(sources.iter().filter(|one| one.is_host && !batches.is_empty()).map(|one| one.name.as_str()));
+    let labels = batches.iter().flat_map(|(_, batch)| &batch.labels);
+    let hosts: BTreeSet<&str> = labels.filter_map(|labels| names.find(&labels.host)).collect();
+    let theirs: Vec<&Source> = sources.iter().filter(|one| one.is_host && hosts.contains(one.name.as_str())).collect();
+    if theirs.is_empty() {
+        return Ok(Vec::new());
+    }
+    let (own, shared) = (Arc::clone(server), Arc::clone(round));
+    let reading = Reading::of(&round.topology, &theirs, span, round.now).unasked();
+    server.with_books(reading, move |books| services::sightings(books, &shared.watch(&own))).await
+}
+
+async fn look(server: &Arc<Server>, now: Time) -> Result<()> {
+    let store = &server.store;
+    let pace = server.pace();
+    let span = Span::new(now - pace.look, now);
+    pipeline::catch_up(server, span, pipeline::Which::All, Instant::now() + pace.look).await?;
+    let since = span.start - pace.fresh - NEWS;
+    let sources = server.recent_sources().await?;
     let (findings, silences) = (store.findings(Which::Watched(since)).await?, store.silences(since).await?);
-    let is_large = server.is_large(&sources, Span::new(now, now));
-    let round = Arc::new(Round { now, pace, topology: server.topology_at(now), is_large, findings, silences });
+    let round = Arc::new(Round { now, pace, topology: server.topology_at(now), findings, silences });
     let lately = Span::new(now - NEWS.max(pace.look), now);
     let hosts =
         if store.occurrences(lately).await?.is_empty() { Vec::new() } else { server.fleet(&sources, lately).await? };
-    let hosts = hosts.into_iter().map(|(_, host)| host).collect();
-    let survey = survey::take(server, &round, (&sources, hosts), sweep).await?;
-
-    let (watch, mut sightings, mut evidence, mut budget) =
-        (round.watch(server), survey.others, BTreeMap::new(), 0..EXAMINED);
-    for (bundle, answer) in survey.bundles.iter().zip(&survey.answers) {
+    let hosts: Vec<_> = hosts.into_iter().map(|(_, host)| host).collect();
+    let known_until = links::present(server).await?.min(now);
+    let answers =
+        links::all(server, Span::new(span.start, known_until), &Survey::options(), known_until, MOST_REPORTS).await?;
+    let mut attendance = Attendance::default();
+    for minute in store.fleet_summaries(Kind::Attendance, span).await? {
+        attendance.merge(unpack(&minute.body)?);
+    }
+    let watch = round.watch(server);
+    let mut books = Books::new(&round.topology, server.config.timing, now);
+    books.roster.extend(roster(sources.iter()));
+    let survey = Survey::of(&books, &attendance, &hosts, &watch, &answers);
+    let mut sightings = [survey.others, misreported(server, &round, &sources, span).await?].concat();
+    let mut evidence = BTreeMap::new();
+    let mut budget = 0..EXAMINED;
+    for (bundle, answer) in &answers {
         let look = Look { topology: &round.topology, bundle, answer };
         let examined = match look.to_examine(&watch).filter(|_| budget.next().is_some()) {
             // A span that is too much to read costs only the suspects and the squeezed.
-            Some(span) => Some(
-                server
-                    .examine(&round.topology, bundle.clone(), &sources, span, now)
-                    .await
-                    .unwrap_or_else(|_| answer.clone()),
-            ),
+            Some(span) => {
+                let span = Span::new(span.start, known_until);
+                Some(examine(server, bundle.clone(), span, known_until).await.unwrap_or_else(|_| answer.clone()))
+            }
             None => None,
         };
         for sighting in look.sightings(&watch, examined.as_ref()) {
@@ -199,11 +205,8 @@ async fn look(server: &Arc<Server>, now: Time, sweep: &mut Sweep) -> Result<()> 
         desk.commit().await?;
     }
     if now >= server.started {
-        server.latest.send_modify(|latest| {
-            let (earlier, fresh) = (std::mem::take(&mut latest.links), survey.answers);
-            let links = if is_large { survey::merged(&round, Arc::unwrap_or_clone(earlier), fresh) } else { fresh };
-            *latest = Latest { at: Some(now), links: Arc::new(links), error: None };
-        });
+        let links = Arc::new(answers.into_iter().map(|(_, answer)| answer).collect());
+        server.latest.send_replace(Latest { at: Some(now), links, error: None });
     }
     Ok(())
 }
@@ -211,15 +214,12 @@ async fn look(server: &Arc<Server>, now: Time, sweep: &mut Sweep) -> Result<()> 
 /// Explains a few earlier gaps again, and retracts those that late reports have closed.
 async fn reconsider(server: &Arc<Server>, now: Time) -> Result<()> {
     for finding in server.store.findings(Which::ToReconsider(now)).await? {
-        let (span, topology, sources) =
-            (Span::new(finding.start, finding.end), server.topology_at(finding.end), server.sources().await?);
-        let answer = match finding.subject.link.as_deref().and_then(|link| topology.find_bundle(link)) {
-            Some(bundle) if server.needs_rollups(&topology, &sources, span, now) => {
-                server.explain_from_rollups(&topology, &bundle, span, &Options::default()).await?
-            }
-            Some(bundle) => server.examine(&topology, bundle, &sources, span, now).await.ok(),
-            None => None,
-        };
+        let span = Span::new(finding.start, finding.end);
+        let answer =
+            match finding.subject.link.as_deref().and_then(|link| server.topology_at(span.end).find_bundle(link)) {
+                Some(bundle) => examine(server, bundle, span, now).await.ok(),
+                None => None,
+            };
         let mut desk = server.store.desk().await?;
         for mut finding in desk.findings(Which::Numbered(number(&finding.id).unwrap_or(0))).await? {
             let action = finding.reconsider(answer.as_ref(), span, now);
@@ -236,37 +236,34 @@ async fn reconsider(server: &Arc<Server>, now: Time) -> Result<()> {
     Ok(())
 }
 
-/// Returns whether it is still looking at the past: at what was missed while no server ran.
-async fn step(server: &Arc<Server>, sweep: &mut Sweep) -> Result<bool> {
+/// Returns when to look next: at once, while it is looking at what was missed when no server ran.
+async fn step(server: &Arc<Server>) -> Result<Time> {
     let next = (server.store.watched().await?.end + server.pace().look / 2).max(now() - server.config.retention);
     let is_past = next < server.started;
     host_causes::catch_up(server, server.config.timing.window).await?;
     let at = if is_past { next } else { now() };
-    look(server, at, sweep).await?;
-    reconsider(server, at).await.map(|()| is_past)
+    look(server, at).await?;
+    reconsider(server, at).await?;
+    if is_past {
+        return Ok(at);
+    }
+    server.posted.notify_waiters();
+    // For no more than a third of the time, unless that would leave some of it unwatched.
+    let pause = (now().since(at) * 2).min(server.pace().look / 6);
+    Ok(Rhythm::of(server, &server.recent_sources().await?).next(now() + pause))
 }
 
 pub async fn keep_watch(live: &Live) {
-    let mut sweep = Sweep::default();
     loop {
-        let (server, started) = (&live.now(), Instant::now());
-        let window = server.config.timing.window;
-        match step(server, &mut sweep).await {
-            Ok(true) => continue,
-            Ok(false) => server.posted.notify_waiters(),
-            Err(error) => {
-                tracing::warn!("cannot look for findings: {error:#}");
-                server
-                    .latest
-                    .send_modify(|latest| latest.error = Some(ledger::model::text::fit(&format!("{error:#}"), 300)));
-            }
-        }
-        // Just after a window's reports are in, and for no more than a third of the time, or in a large fleet a twelfth.
-        let is_large = server.was_large.load(Ordering::Relaxed);
-        let pause = (started.elapsed() * if is_large { 12 } else { 2 }).min(server.pace().look / 3);
-        // A minute can be digested for good one window after its end, so that is the best time.
-        let (next, minute) = ((now() + pause).floor(window) + window, (now() - window).floor(MINUTE) + MINUTE + window);
-        let next = if is_large && pause * 2 > MINUTE { minute } else { next };
-        sleep((next + Duration::from_millis(if is_large { 3000 } else { 800 }).min(window * 4 / 5)).since(now())).await;
+        let server = live.now();
+        let next = step(&server).await.unwrap_or_else(|error| {
+            tracing::warn!("cannot look for findings: {error:#}");
+            server
+                .latest
+                .send_modify(|latest| latest.error = Some(ledger::model::text::fit(&format!("{error:#}"), 300)));
+            now() + server.config.timing.window.max(Duration::from_secs(1))
+        });
+        drop(server);
+        sleep(next.since(now())).await;
     }
 }

@@ -6,9 +6,9 @@ use std::time::Duration;
 use anyhow::Result;
 use ledger::diagnose::fleet_correlation;
 use ledger::diagnose::rules::{self, Case};
+use ledger::model::time::SLOT;
 use ledger::model::time::Span;
 use ledger::samples::books::Books;
-use ledger::summary::rollup::SLOT;
 use ledger::topology::{Link, Port, Topology};
 use terminal::now;
 use tokio::time::Instant;
@@ -52,7 +52,7 @@ async fn derive(server: &Arc<Server>, due: Due, sources: &[Source]) -> Result<()
     let ports = ports_of(&topology, &name).iter().map(Port::key).collect();
     let found = tokio::task::spawn_blocking(move || {
         let mut books = Books::new(&topology, timing, now());
-        packed.enter_ports(&mut books, &ports)?;
+        packed.enter_ports(&mut books, &ports);
         anyhow::Ok(fleet_correlation::occurrences(
             &rules::diagnose(&Case::from_books(&books, &name, span, Default::default())),
             slot,
@@ -66,7 +66,7 @@ async fn derive(server: &Arc<Server>, due: Due, sources: &[Source]) -> Result<()
 
 /// Derives the slots that are due now, for as long as `patience` lasts. Returns how many are left.
 pub async fn catch_up(server: &Arc<Server>, patience: Duration) -> Result<usize> {
-    let (deadline, all) = (Instant::now() + patience, server.store.slots_due(BATCH).await?);
+    let (deadline, all) = (Instant::now() + patience, server.store.causes_due(BATCH).await?);
     let sources = if all.is_empty() { Vec::new() } else { server.store.sources().await? };
     for (done, &due) in all.iter().enumerate() {
         if Instant::now() >= deadline {

@@ -5,5 +5,4 @@ pub mod daily_report;
 pub mod deliver;
 pub mod host_causes;
 pub mod retention;
-pub mod roll;
-pub mod survey;
+pub mod summarise;

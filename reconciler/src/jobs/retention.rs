@@ -3,13 +3,12 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use ledger::model::time::{Span, Time};
-use ledger::summary::rollup::SLOT;
+use ledger::model::time::SLOT;
+use ledger::model::time::{HOUR, Span, Time};
 use terminal::now;
 use tokio::time::sleep;
 
 use crate::state::{Live, Server};
-use crate::store::HOUR;
 
 /// A slot is sealed this long after its end. By then it and the next, which reads its margin, have been summed up.
 const SETTLED: Duration = Duration::from_mins(10);
@@ -29,7 +28,7 @@ async fn seal(server: &Server) -> Result<()> {
     let mut from = now() - server.config.retention;
     while let Some(slot) = store.next_unsealed(from, until).await? {
         // While a backlog comes in or waits to be summed up, its reports are cheaper to read as they are.
-        if !store.is_due(Span::new(slot, slot + SLOT).widen(SLOT)).await? {
+        if store.slots_due(Span::new(slot, slot + SLOT).widen(SLOT)).await?.is_empty() {
             store.seal(slot, &store.sources().await?).await?;
         }
         from = Time::max(from, slot + SLOT);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::tz::TimeZone;
-use ledger::answer::{Baseline, Condition, Direction, Explanation, Verdict};
+use ledger::answer::{Baseline, Condition, Direction, Explanation, Verdict, WhileFull};
 use ledger::model::text::{self, percent};
 use ledger::model::time::{Span, Time};
 use ledger::model::traffic::{Rate, total};
@@ -22,6 +22,10 @@ fn moment(at: Time, direction: &Direction, zone: &TimeZone) -> String {
     if is_long { super::stamp(at, zone)[..16].into() } else { clock(at, zone) }
 }
 
+fn in_all(spans: &[Span]) -> Duration {
+    spans.iter().map(|span| span.duration()).sum()
+}
+
 /// What is wrong with a direction, if anything is.
 fn trouble(direction: &Direction, zone: &TimeZone, now: Time) -> Option<String> {
     let dropping = if direction.dropped_frames > Some(0) { " and dropping" } else { "" };
@@ -29,14 +33,24 @@ fn trouble(direction: &Direction, zone: &TimeZone, now: Time) -> Option<String> 
         (Condition::Down, _) => Some("was DOWN".into()),
         (Condition::Full, Some((first, last))) => {
             let (since, length) = (
-                moment(first.start, direction, zone),
-                text::duration(direction.full.iter().map(|s| s.duration()).sum()),
+                moment(direction.full_since.unwrap_or(first.start), direction, zone),
+                text::duration(
+                    direction.start.since(direction.full_since.unwrap_or(direction.start)) + in_all(&direction.full),
+                ),
             );
             Some(if last.end == direction.end && now.since(last.end) < Duration::from_secs(90) {
                 format!("is FULL{dropping}, since {since} ({length}, ongoing)")
             } else {
                 format!("was FULL{dropping} for {length}, {since} to {}", moment(last.end, direction, zone))
             })
+        }
+        (Condition::Lossy, _) if loss(direction) < Some(0.001) && !direction.lossy.is_empty() => {
+            let Span { start, end } = direction.lossy.iter().copied().fold(direction.lossy[0], Span::hull);
+            let [start, end] = [start, end].map(|at| moment(at, direction, zone));
+            Some(format!(
+                "was LOSING over 0.1% of its frames for {}, {start} to {end}",
+                text::duration(in_all(&direction.lossy))
+            ))
         }
         (Condition::Lossy, _) if harm::in_transit(direction) > loss(direction) => None,
         (Condition::Lossy, _) => Some(format!("is LOSING {} of its frames", percent(loss(direction).unwrap_or(0.0)))),
@@ -60,8 +74,24 @@ fn trouble(direction: &Direction, zone: &TimeZone, now: Time) -> Option<String> 
     (!all.is_empty()).then(|| format!("{} {}", direction.way(), all.join(", and ")))
 }
 
+/// Who filled the link while it was full, if anybody is worth a sentence.
+fn filler(direction: &Direction, full: &WhileFull) -> Option<String> {
+    let row = direction.culprit().filter(|row| full.share(row.bytes) >= 0.1)?;
+    let caveat = if direction.verdict == Verdict::Unknown { ", by the agents that reported" } else { "" };
+    let new = if row.new { " is new and" } else { "" };
+    let when = if full.seconds < direction.seconds * 0.8 { " while it was full" } else { "" };
+    Some(format!(
+        "{}{new} takes {} of the traffic{when}{caveat}.",
+        claims::subject(row),
+        percent(full.share(row.bytes))
+    ))
+}
+
 /// The largest owner, if it is worth a sentence.
 fn leader(direction: &Direction) -> Option<String> {
+    if direction.condition == Condition::Full {
+        return filler(direction, direction.while_full.as_ref()?);
+    }
     let row = direction.claims.first().filter(|row| {
         row.owner.is_named() || (row.owners > 1 && row.owner.kind == ledger::model::owner::Kind::Process)
     })?;
@@ -207,6 +237,16 @@ fn caveats(answer: &Explanation, both: [&Direction; 2], zone: &TimeZone) -> Stri
             unseen.push(format!("{}: no usable counters, so that time is left out", text::some_of(holes)));
         }
     }
+    let holes = both[0].unsampled.iter().filter(|hole| hole.duration() > Duration::from_secs(30));
+    let holes: Vec<String> = holes
+        .map(|hole| format!("{} to {}", moment(hole.start, both[0], zone), moment(hole.end, both[0], zone)))
+        .collect();
+    if !holes.is_empty() {
+        unseen.push(format!(
+            "{}: the counter was not read. The bytes are counted, but not when they moved",
+            text::some_of(holes)
+        ));
+    }
     for note in both.into_iter().flat_map(|direction| &direction.not_seen) {
         if !unseen.contains(note) {
             unseen.push(note.clone());
@@ -217,7 +257,7 @@ fn caveats(answer: &Explanation, both: [&Direction; 2], zone: &TimeZone) -> Stri
         .enumerate()
         .map(|(at, note)| labelled(if at == 0 { "NOT SEEN" } else { "" }, LABEL + 1, note))
         .collect();
-    if answer.provisional && answer.from_rollups {
+    if answer.provisional && answer.late_agents.is_empty() {
         out += &sentence("Provisional: the latest reports are not all summed up yet.");
     } else if answer.provisional {
         let late = &answer.late_agents;

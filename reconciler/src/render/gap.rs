@@ -78,12 +78,9 @@ pub fn traced(direction: &Direction, from_rollups: bool, say_which_way: bool) ->
         .into_iter()
         .max()
         .unwrap_or(0);
-    if from_rollups {
-        out += &labelled(
-            &format!("{:>9}", volume(gap)),
-            INDENT,
-            "not traced: ask for a shorter span, or see its findings",
-        );
+    if from_rollups && direction.suspects.is_empty() {
+        out +=
+            &labelled(&format!("{:>9}", volume(gap)), INDENT, "not traced: the samples have expired; see its findings");
     } else if direction.suspects.is_empty() {
         out += &labelled(&format!("{:>9}", volume(gap)), INDENT, "not traced: no monitored port's traffic fits it");
     } else if gap.saturating_sub(traced) > gap / 50 {

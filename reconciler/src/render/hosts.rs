@@ -72,8 +72,7 @@ pub fn opening(answer: &Hosts) -> String {
     } else {
         String::new()
     };
-    let (checked, what) =
-        (count(answer.total - answer.unchecked, "host"), answer.cause.map_or("a network fault", CauseKind::name));
+    let (checked, what) = (count(answer.total, "host"), answer.cause.map_or("a network fault", CauseKind::name));
     let how_many = if affected == 0 { "None".into() } else { affected.to_string() };
     format!("{how_many} of {checked} had {what}{risk}{}.", all_share(answer.shared.as_ref()))
 }
@@ -105,11 +104,7 @@ fn list(answer: &Hosts, zone: &TimeZone) -> String {
         let name = |had: &Occurrence| format!("{}{}", had.cause.name(), if had.warning { " (at risk)" } else { "" });
         let is_news = |had: &&Occurrence| !had.warning || host.is_at_risk(Some(had.cause));
         let causes: Vec<String> = host.causes.iter().filter(is_news).map(name).collect();
-        let causes = if causes.is_empty() {
-            if host.was_checked() { "none" } else { "not checked" }.into()
-        } else {
-            causes.join(", ")
-        };
+        let causes = if causes.is_empty() { "none".into() } else { causes.join(", ") };
         let asked = host.causes.iter().filter(|had| answer.cause.is_none_or(|cause| had.cause == cause));
         let last = asked.max_by_key(|had| (!had.warning, had.end)).map(|had| stamp(had.end, zone)).unwrap_or_default();
         vec![fit(&host.name, 22), state.word().into(), last, fit(&causes, 44)]
@@ -126,14 +121,8 @@ pub fn hosts(answer: &Hosts, zone: &TimeZone) -> String {
     if !answer.hosts.is_empty() && (answer.by.is_none() || answer.cause.is_some()) {
         parts.push(list(answer, zone));
     }
-    let old = (answer.unchecked > 0).then(|| {
-        sentence(&format!(
-            "Not counted: {} whose agent is too old to look for causes.",
-            count(answer.unchecked, "host")
-        ))
-    });
     let late =
         answer.provisional.then(|| sentence("Provisional: the server is still working through the latest reports."));
-    parts.extend([old, late].into_iter().flatten().reduce(|a, b| a + &b));
+    parts.extend(late);
     parts.join("\n")
 }

@@ -11,8 +11,8 @@ use ledger::model::time::Span;
 use ledger::topology::LinkKind;
 
 use super::{condition, labelled, mean_rate, sentence, share, span, verdict};
+use crate::answers::links::Links;
 use crate::answers::status::{AgentStatus, Health, Heard, Status};
-use crate::api::Links;
 
 fn heading(titles: &[&str]) -> Vec<Vec<String>> {
     vec![titles.iter().map(ToString::to_string).collect()]
@@ -35,9 +35,6 @@ pub fn links(answer: &Links, zone: &TimeZone) -> String {
         });
     let mut out = sentence(&format!("{}: {}", count(answer.links.len(), "link"), tally.collect::<Vec<_>>().join(", ")));
     out += &sentence(&span(Span::new(answer.start, answer.end), zone));
-    if answer.from_looks {
-        out += &sentence("Each link is as it was last looked at. `reconcile links now` reads them all afresh, slowly.");
-    }
 
     let mut links: Vec<&Explanation> = answer.links.iter().collect();
     links.sort_by_key(|link| {

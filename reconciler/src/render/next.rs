@@ -1,20 +1,22 @@
 //! What to do about a link. Commands are only ever suggested.
 
+use std::time::Duration;
+
 use ledger::answer::{Condition, Direction, Explanation, Side, Verdict};
-use ledger::model::text::{printable, some_of};
+use ledger::model::text::{printable, rate, some_of};
+use ledger::model::traffic::Rate;
 use ledger::topology::LinkKind;
 
-use super::{argument, claims, gap, harm, rate};
+use super::{argument, claims, gap, harm};
 
-/// Only an owner whom the books support, and who outweighs whatever nobody claims.
+/// Only the owner who filled the link, whom the books support, and who outweighs whatever nobody claims.
 fn about_the_largest(main: &Direction, time: &str) -> Option<String> {
-    let row = main.claims.first().filter(|row| row.owner.is_named() && main.condition == Condition::Full)?;
-    let outweighs = row.bytes.saturating_mul(4) >= main.measured_bytes.unwrap_or(0)
-        && main.unclaimed_bytes < i64::try_from(row.bytes).ok();
-    // Nothing says who is on the one member that is full, and whoever was squeezed is the victim.
+    let full = main.while_full.as_ref().filter(|_| main.condition == Condition::Full)?;
+    let row = main.culprit().filter(|row| row.owner.is_named())?;
+    let outweighs = full.share(row.bytes) >= 0.25 && full.unclaimed_bytes() < row.bytes;
+    // Nothing says who is on the one member that is full.
     let is_the_whole = main.members.iter().all(|member| matches!(member.condition, Condition::Full | Condition::Down));
-    let is_a_victim = main.squeezed.iter().any(|one| one.row.owner == row.owner && one.row.host == row.host);
-    if !outweighs || !is_the_whole || is_a_victim || !matches!(main.verdict, Verdict::Balanced | Verdict::Gap) {
+    if !outweighs || !is_the_whole || !matches!(main.verdict, Verdict::Balanced | Verdict::Gap) {
         return None;
     }
     let what =
@@ -34,8 +36,11 @@ fn about_the_largest(main: &Direction, time: &str) -> Option<String> {
         .map(|job| format!("job:{job}"))
         .or(row.owner.pod.clone())
         .unwrap_or(row.owner.who().into());
-    let ask =
-        format!("Ask {} to limit or stop {what}{place}. That frees about {}.", row.owner.who(), rate(row.bytes, main));
+    let ask = format!(
+        "Ask {} to limit or stop {what}{place}. That frees about {}.",
+        row.owner.who(),
+        rate(Rate::of(row.bytes, Duration::from_secs_f64(full.seconds)))
+    );
     Some(format!("{ask}\n  reconcile who {} {time}", argument(&name)))
 }
 

@@ -1,6 +1,6 @@
 //! What people read, from invented figures.
 
-use ledger::answer::{ClaimRow, Explanation, PeerShare};
+use ledger::answer::{ClaimRow, Explanation, PeerShare, WhileFull};
 use ledger::model::owner::{Kind, Owner};
 use ledger::topology::LinkKind;
 
@@ -85,8 +85,17 @@ fn shown(east: Direction, late: &[&str]) -> String {
 
 fn full(claims: Vec<ClaimRow>, unclaimed: u64) -> Direction {
     let verdict = if unclaimed > 0 { Verdict::Gap } else { Verdict::Balanced };
+    let claimed_bytes = claims.iter().map(|row| row.bytes).sum();
+    let while_full = WhileFull {
+        seconds: SPAN.seconds(),
+        measured_bytes: claimed_bytes + unclaimed,
+        claimed_bytes,
+        claims: claims.clone(),
+        largest_user: None,
+    };
     Direction {
         verdict,
+        while_full: Some(while_full),
         condition: Condition::Full,
         full: vec![SPAN],
         dropped_frames: Some(2_100_000),

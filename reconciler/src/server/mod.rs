@@ -8,7 +8,6 @@ mod tls;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -35,15 +34,13 @@ pub fn default_data_dir() -> PathBuf {
     home.map_or("/var/lib/reconcile".into(), |home| home.join(".local/state/reconcile"))
 }
 
-/// Threads for agents and switches, for as long as the process lasts. A fleet reports all at once, and a question would
-/// otherwise wait behind thousands of their tasks at each of its steps. They also give way to it for the CPU.
-fn inflow() -> Result<&'static Handle> {
-    let (threads, mut builder) = (std::thread::available_parallelism()?.get().div_ceil(2), Builder::new_multi_thread());
+/// Threads for as long as the process lasts, which give way to questions for the CPU.
+fn lower_priority(name: &str, threads: usize) -> Result<&'static Handle> {
+    let mut builder = Builder::new_multi_thread();
     // On Linux a priority is of one thread.
     let lower = getpriority_process(None)? + 5;
     let give_way = move || _ = setpriority_process(None, lower);
-    let runtime =
-        builder.worker_threads(threads).thread_name("inflow").on_thread_start(give_way).enable_all().build()?;
+    let runtime = builder.worker_threads(threads).thread_name(name).on_thread_start(give_way).enable_all().build()?;
     Ok(Box::leak(Box::new(runtime)).handle())
 }
 
@@ -61,8 +58,7 @@ async fn run(
     stop: impl Future<Output = ()>,
 ) -> Result<()> {
     let (store, address, agent_url) = (Store::open(database).await?, sockets.api.url()?, sockets.agents.address());
-    let (latest, heartbeat_error, reload_error, disagreements, feeds, services, posted, rolling, roll_cost) =
-        Default::default();
+    let (latest, heartbeat_error, reload_error, disagreements, feeds, services, posted) = Default::default();
     let lasting = Lasting {
         store,
         started: now(),
@@ -73,11 +69,9 @@ async fn run(
         feeds,
         services,
         posted,
-        rolling,
-        roll_cost,
-        digesting: Mutex::default(),
+        summarising: Mutex::default(),
+        background: lower_priority("summarise", 1)?,
         memory: Arc::new(Semaphore::new(MAX_BYTES)),
-        was_large: AtomicBool::default(),
         counted: Sender::default(),
         leading: Sender::default(),
         gate: gate::Gate::default(),
@@ -90,7 +84,9 @@ async fn run(
     let ((announce_stop, stopping), live) = (channel(false), Live(live));
     let (stopping, (publish_map, map)) =
         (Stopping(stopping), channel(Arc::new(address_map::current(&live.now()).await?)));
-    let (mut parts, inflow): (JoinSet<Result<()>>, _) = (JoinSet::new(), inflow()?);
+    // A fleet reports all at once, and a question would otherwise wait behind thousands of tasks at each of its steps.
+    let inflow = lower_priority("inflow", std::thread::available_parallelism()?.get().div_ceil(2))?;
+    let mut parts: JoinSet<Result<()>> = JoinSet::new();
     parts.spawn_on(ingest::switches::keep_collecting(live.clone(), stopping.clone()), inflow);
     parts.spawn_on(sockets.agents.serve(ingest::agents::service(live.clone(), map), stopping.clone().begun()), inflow);
     if let Some(listener) = sockets.services {
@@ -105,7 +101,7 @@ async fn run(
             crate::ingest::services::keep_scraping(&live),
             jobs::retention::keep_house(&live),
             jobs::alerts::keep_watch(&live),
-            jobs::roll::keep_up(&live),
+            jobs::summarise::keep_up(&live),
             jobs::daily_report::keep_reporting(&live),
             jobs::deliver::keep_telling(&live),
         )

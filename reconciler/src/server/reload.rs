@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use ledger::samples::margins::Margins;
 use ledger::topology::history::History;
 use ledger::topology::{Entry, Port, discovery};
 use switch_clients::profile::Profile;
@@ -15,7 +16,7 @@ use tokio::time::sleep;
 
 use crate::config::Config;
 use crate::ingest::lldp;
-use crate::query::samples::Eras;
+use crate::state::eras::Eras;
 use crate::state::{Lasting, Server};
 
 pub fn reachable_at(mut config: Config, address: &str) -> Arc<Config> {
@@ -48,7 +49,8 @@ impl Server {
         let history = History { versions: store.adopt(&entries, now(), config.retention).await?, cables };
         let topology = Arc::new(history.at(ledger::model::time::Time::from_nanos(i64::MAX)));
         let eras = Eras::of(&history, &topology);
-        Ok(Arc::new(Self { lasting, config, traits, history, topology, eras }))
+        let margins = Margins::of(&topology, config.timing);
+        Ok(Arc::new(Self { lasting, config, traits, history, topology, eras, margins }))
     }
 
     pub fn detected(&self, switch: &str) -> Option<&'static Profile> {

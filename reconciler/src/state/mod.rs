@@ -1,48 +1,63 @@
 //! What every part of a running server shares.
 
+pub mod eras;
 pub mod gate;
+pub mod services;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
+use anyhow::Result;
 use ledger::access::certificate::Validity;
-use ledger::model::time::Time;
+use ledger::answer::Explanation;
+use ledger::findings::Pace;
+use ledger::model::time::{SLOT, Span, Time};
+use ledger::samples::margins::Margins;
 use ledger::topology::Topology;
 use ledger::topology::discovery::Disagreement;
 use ledger::topology::history::History;
 use switch_clients::feed::Feed;
+use terminal::now;
+use tokio::runtime::Handle;
 use tokio::sync::watch::{Receiver, Sender};
 use tokio::sync::{Mutex, Notify, Semaphore};
 
 use crate::config::Config;
 use crate::store::{Source, Store, Traits};
 
+/// With more sources than this, their list is slow to read.
+const MANY_SOURCES: usize = 400;
+
+/// The answers of the latest check for findings, kept for questions about the present.
+#[derive(Default)]
+pub struct Latest {
+    pub at: Option<Time>,
+    pub links: Arc<Vec<Explanation>>,
+    pub error: Option<String>,
+}
+
 /// What lasts as long as the process.
 pub struct Lasting {
     pub store: Store,
     pub started: Time,
-    pub latest: Sender<crate::jobs::alerts::Latest>,
+    pub latest: Sender<Latest>,
     pub heartbeat_error: Sender<Option<String>>,
     /// Why the configuration's file is not wholly in force.
     pub reload_error: Sender<Option<String>>,
     pub disagreements: Sender<Vec<Disagreement>>,
     /// By the switch's name.
     pub feeds: Sender<BTreeMap<String, Arc<Feed>>>,
-    pub services: crate::ingest::services::Tallies,
+    pub services: services::Tallies,
     /// Something has been put in the outbox.
     pub posted: Notify,
-    /// Held while a slot is summed up, and how long that has lately taken.
-    pub rolling: Mutex<()>,
-    pub roll_cost: Sender<Duration>,
-    /// Held while minutes are digested, which takes too much memory to do twice at once.
-    pub digesting: Mutex<()>,
+    /// Held while minutes are summarised, which takes too much memory to do twice at once.
+    pub summarising: Mutex<()>,
+    /// Threads that give way to questions.
+    pub background: &'static Handle,
     /// The packed bytes that may be unpacked at once.
     pub memory: Arc<Semaphore>,
-    /// The fleet was large when it was last counted.
-    pub was_large: AtomicBool,
     /// The sources as they were last read, and when.
     pub counted: Sender<(Time, Arc<Vec<Source>>)>,
     pub leading: Sender<bool>,
@@ -63,7 +78,9 @@ pub struct Server {
     pub history: History,
     /// The network as it is now.
     pub topology: Arc<Topology>,
-    pub eras: crate::query::samples::Eras,
+    pub eras: eras::Eras,
+    /// Those of the network as it is now.
+    pub margins: Margins,
 }
 
 impl std::ops::Deref for Server {
@@ -75,6 +92,41 @@ impl std::ops::Deref for Server {
 }
 
 impl Server {
+    pub fn topology_at(&self, at: Time) -> Arc<Topology> {
+        self.eras.topology(&self.history, at)
+    }
+
+    pub fn pace(&self) -> Pace {
+        Pace::of(&self.topology, self.config.timing)
+    }
+
+    /// The start of the first five minutes that have all their samples.
+    pub fn oldest_sample(&self, now: Time) -> Time {
+        (now - self.config.retention).ceil(SLOT)
+    }
+
+    /// The time of which any sample may be stored.
+    pub fn kept(&self, now: Time) -> Span {
+        Span::new(now - self.config.retention - SLOT * 6, now)
+    }
+
+    /// As they are now.
+    pub async fn sources(&self) -> Result<Arc<Vec<Source>>> {
+        let sources = Arc::new(self.store.sources().await?);
+        self.counted.send_replace((now(), Arc::clone(&sources)));
+        Ok(sources)
+    }
+
+    /// For work that needs only who they are. If they are many, they may be as the latest minute's summary read them.
+    pub async fn recent_sources(&self) -> Result<Arc<Vec<Source>>> {
+        let (at, sources) = self.counted.borrow().clone();
+        if sources.len() > MANY_SOURCES && now().distance(at) < Duration::from_secs(90) {
+            Ok(sources)
+        } else {
+            self.sources().await
+        }
+    }
+
     /// The name that a link's findings are under, which is its bundle's.
     pub fn canonical_name(&self, link: &str) -> String {
         self.topology.find(link).map_or(link.into(), |link| self.topology.bundle_of(link).name)

@@ -6,8 +6,8 @@ use anyhow::Result;
 use ledger::diagnose::diagnosis::{CauseKind, Loss};
 use ledger::diagnose::fleet_correlation::Occurrence;
 use ledger::model::host_health::Facts;
+use ledger::model::time::SLOT;
 use ledger::model::time::{Span, Time};
-use ledger::summary::rollup::SLOT;
 
 use super::timestamp::Stamp;
 use super::{Source, Store};
@@ -75,7 +75,7 @@ impl Store {
     }
 
     /// The latest first, since people ask about those.
-    pub async fn slots_due(&self, limit: i64) -> Result<Vec<Due>> {
+    pub async fn causes_due(&self, limit: i64) -> Result<Vec<Due>> {
         let select = sqlx::query_as("SELECT source, slot, mark FROM host_slots_due ORDER BY slot DESC LIMIT $1");
         let rows: Vec<(i32, Stamp, i64)> = select.bind(limit).fetch_all(&self.pool).await?;
         Ok(rows.into_iter().map(|(source, Stamp(slot), mark)| Due { source, slot, mark }).collect())
@@ -113,7 +113,7 @@ impl Store {
 
     pub async fn occurrences(&self, span: Span) -> Result<Occurrences> {
         let select = "SELECT DISTINCT ON (source, cause, warning) source, cause, warning, began_at, ended_at, summary,
-                          coalesce(root, cause), coalesce(loss, 'possible')
+                          root, loss
                       FROM host_causes WHERE slot > $3 AND slot < $2 AND began_at < $2 AND ended_at > $1
                       ORDER BY source, cause, warning, ended_at DESC, began_at";
         let select =

@@ -3,9 +3,7 @@
 use anyhow::Result;
 use sqlx::PgConnection;
 
-use super::Store;
-
-const LEADING: i64 = 0x7265_636f_6e00_0004;
+use super::{Lock, Store};
 
 impl Store {
     /// The connection that holds the lock, unless another server has it. PostgreSQL ends one that is silent for 20 s,
@@ -14,7 +12,11 @@ impl Store {
         let mut connection = self.pool.acquire().await?;
         // If this is cut short, a lock that it got must not stay in the pool.
         connection.close_on_drop();
-        if !sqlx::query_scalar("SELECT pg_try_advisory_lock($1)").bind(LEADING).fetch_one(&mut *connection).await? {
+        if !sqlx::query_scalar("SELECT pg_try_advisory_lock($1)")
+            .bind(Lock::Leading.key())
+            .fetch_one(&mut *connection)
+            .await?
+        {
             return Ok(None);
         }
         sqlx::query("SET idle_session_timeout = '20s'").execute(&mut *connection).await?;

@@ -4,26 +4,29 @@ mod access;
 mod audit;
 pub mod backup;
 mod causes;
-mod days;
-mod digests;
+pub mod due;
 mod findings;
 mod inventory;
 mod lead;
+mod link_samples;
 mod outbox;
 mod owners;
+pub mod packing;
 mod partitions;
 pub mod private;
 mod read;
+pub mod records;
 mod reports;
-mod rollups;
 mod sealed;
 mod services;
 mod space;
+pub mod summaries;
 mod switches;
 #[cfg(test)]
 mod tests;
 mod timestamp;
 mod topologies;
+mod upgrade;
 mod write;
 
 use std::collections::{HashMap, HashSet};
@@ -42,12 +45,12 @@ pub use causes::Due;
 pub use findings::{Answers, Desk, Which};
 pub use inventory::Traits;
 pub use outbox::{Delivery, Letter, Outcome, Taken};
-pub use partitions::HOUR;
-pub use read::{MAX_BYTES, MAX_REPORTS, Packed, Reach, Source, TooMuch, roster};
+pub use read::{MAX_BYTES, Packed, Reach, Source, TooMuch, UNASKED, roster};
 pub use reports::Edition;
 pub use sealed::put_in_order;
+pub use services::Said;
 pub use switches::SwitchWindow;
-pub use write::{Arrival, HostUpload};
+pub use write::{Arrival, ClockFault, HostUpload};
 
 static MIGRATIONS: Migrator = sqlx::migrate!("../migrations");
 
@@ -57,9 +60,8 @@ pub struct Store {
     pool: PgPool,
     /// The hours that are known to have partitions.
     hours: Mutex<HashSet<Time>>,
-    /// The ids of the hosts that have reported here, which never change.
-    hosts: Mutex<HashMap<String, i32>>,
-    days: Mutex<days::Days>,
+    /// The ids of the hosts that have reported here on that day. One changes only after a year of silence.
+    hosts: Mutex<(Time, HashMap<String, i32>)>,
 }
 
 async fn connect(options: &PgConnectOptions) -> Result<PgConnection> {
@@ -83,6 +85,22 @@ pub async fn examine(options: &PgConnectOptions) -> Result<()> {
     Ok(())
 }
 
+/// Advisory locks, so that several servers take turns.
+#[derive(Clone, Copy)]
+enum Lock {
+    Making = 1,
+    Expiring,
+    Sealing,
+    Leading,
+    Converting,
+}
+
+impl Lock {
+    fn key(self) -> i64 {
+        0x7265_636f_6e00_0000 + self as i64
+    }
+}
+
 impl Store {
     /// Connects, and brings the schema up to date.
     pub async fn open(options: PgConnectOptions) -> Result<Self> {
@@ -100,7 +118,9 @@ impl Store {
         first.close().await.ok();
         let pool =
             PgPoolOptions::new().max_connections(20).acquire_timeout(Duration::from_secs(5)).connect_lazy_with(options);
-        Ok(Self { pool, hours: Mutex::default(), hosts: Mutex::default(), days: Mutex::default() })
+        let store = Self { pool, hours: Mutex::default(), hosts: Mutex::default() };
+        store.convert_rollups().await.context("cannot bring the database's history up to date")?;
+        Ok(store)
     }
 
     pub async fn close(&self) {
@@ -117,7 +137,14 @@ impl Store {
         let [year, month] = [396, 31].map(|days| timestamp::Stamp(now - Duration::from_hours(24 * days)));
         for (statement, oldest) in [
             ("DELETE FROM host_causes WHERE slot < $1", year),
-            ("DELETE FROM rollups WHERE start < $1", year),
+            ("DELETE FROM link_records WHERE seconds IN (300, 3600, 86400) AND start < $1", year),
+            ("DELETE FROM tallies WHERE seconds IN (300, 3600) AND start < $1", year),
+            // Until then a host that has ended is among those that `hosts` compares for an earlier time.
+            (
+                "WITH ended AS (DELETE FROM sources WHERE kind = 'host' AND greatest(last_end, heard_at) < $1 RETURNING id)
+                DELETE FROM host_facts WHERE source IN (SELECT id FROM ended)",
+                year,
+            ),
             ("DELETE FROM findings WHERE NOT live AND ended_at < $1", year),
             ("DELETE FROM silences WHERE ends_at < $1", year),
             ("DELETE FROM reports WHERE finish < $1", year),

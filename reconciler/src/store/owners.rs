@@ -2,13 +2,13 @@
 
 use anyhow::{Context, Result};
 use ledger::model::text::printable;
+use ledger::model::time::SLOT;
 use ledger::model::time::{Span, Time};
-use ledger::query::owner_usage::presence::Presence;
 use ledger::query::owner_usage::qualified;
-use ledger::summary::rollup::SLOT;
-use sqlx::PgConnection;
+use ledger::summary::presence::Presence;
 
 use super::Store;
+use super::summaries::Deriving;
 use super::timestamp::Stamp;
 
 const ADD: &str = "
@@ -17,16 +17,19 @@ const ADD: &str = "
     INSERT INTO owner_names SELECT DISTINCT name, kind, $1 FROM fresh ORDER BY name, kind
     ON CONFLICT (name, kind) DO UPDATE SET last_slot = $1 WHERE owner_names.last_slot < $1";
 
-pub(super) async fn replace(connection: &mut PgConnection, slot: Time, owners: &[Presence]) -> Result<()> {
-    sqlx::query("DELETE FROM owner_slots WHERE slot = $1").bind(Stamp(slot)).execute(&mut *connection).await?;
-    sqlx::query(ADD)
-        .bind(Stamp(slot))
-        .bind(owners.iter().map(|one| printable(&one.name)).collect::<Vec<_>>())
-        .bind(owners.iter().map(|one| one.kind.as_str()).collect::<Vec<_>>())
-        .bind(owners.iter().map(serde_json::to_string).collect::<Result<Vec<_>, _>>()?)
-        .execute(connection)
-        .await?;
-    Ok(())
+impl Deriving {
+    pub async fn replace_owners(&mut self, slot: Time, owners: &[Presence]) -> Result<()> {
+        let connection = &mut *self.transaction;
+        sqlx::query("DELETE FROM owner_slots WHERE slot = $1").bind(Stamp(slot)).execute(&mut *connection).await?;
+        sqlx::query(ADD)
+            .bind(Stamp(slot))
+            .bind(owners.iter().map(|one| printable(&one.name)).collect::<Vec<_>>())
+            .bind(owners.iter().map(|one| one.kind.as_str()).collect::<Vec<_>>())
+            .bind(owners.iter().map(serde_json::to_string).collect::<Result<Vec<_>, _>>()?)
+            .execute(connection)
+            .await?;
+        Ok(())
+    }
 }
 
 impl Store {

@@ -3,25 +3,19 @@
 //! `CREATE TABLE .. PARTITION OF` and `DROP TABLE` both lock the parent, so a partition is made apart and then
 //! attached, and detached concurrently before it is dropped.
 
-use std::time::Duration;
-
 use anyhow::Result;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
-use ledger::model::time::Time;
+use ledger::model::time::{HOUR, Time};
 use sqlx::{AssertSqlSafe, Connection};
 
-use super::Store;
 use super::timestamp::Stamp;
+use super::{Lock, Store};
 
-pub const HOUR: Duration = Duration::from_secs(3600);
 /// Where reports wait to be sealed.
 pub(super) const UNSEALED: [&str; 2] = ["host_reports", "switch_reports"];
-const TABLES: [&str; 4] = [UNSEALED[0], UNSEALED[1], "sealed_reports", "digests"];
+const TABLES: [&str; 5] = [UNSEALED[0], UNSEALED[1], "sealed_reports", "summaries", "link_minutes"];
 const SUFFIX: &str = "%Y%m%d_%H%M";
-/// Advisory locks, so that several servers take turns.
-const MAKING: i64 = 0x7265_636f_6e00_0001;
-const EXPIRING: i64 = 0x7265_636f_6e00_0002;
 
 fn hour_of(partition: &str, table: &str) -> Option<Time> {
     let start = DateTime::strptime(SUFFIX, partition.strip_prefix(table)?.strip_prefix('_')?).ok()?;
@@ -36,7 +30,7 @@ impl Store {
             return Ok(());
         }
         let mut transaction = self.pool.begin().await?;
-        sqlx::query("SELECT pg_advisory_xact_lock($1)").bind(MAKING).execute(&mut *transaction).await?;
+        sqlx::query("SELECT pg_advisory_xact_lock($1)").bind(Lock::Making.key()).execute(&mut *transaction).await?;
         for table in TABLES {
             let name = format!("{table}_{}", hour.timestamp().strftime(SUFFIX));
             let missing: bool =
@@ -60,8 +54,10 @@ impl Store {
     pub async fn expire(&self, oldest: Time) -> Result<()> {
         // The lock ends with the connection, which therefore does not go back to the pool.
         let mut connection = self.pool.acquire().await?.detach();
-        let ours: bool =
-            sqlx::query_scalar("SELECT pg_try_advisory_lock($1)").bind(EXPIRING).fetch_one(&mut connection).await?;
+        let ours: bool = sqlx::query_scalar("SELECT pg_try_advisory_lock($1)")
+            .bind(Lock::Expiring.key())
+            .fetch_one(&mut connection)
+            .await?;
         self.hours.lock().await.retain(|&hour| hour + HOUR > oldest);
         for table in TABLES.into_iter().filter(|_| ours) {
             let listing = "SELECT relname::text, inhdetachpending FROM pg_class LEFT JOIN pg_inherits ON inhrelid = oid
@@ -78,8 +74,14 @@ impl Store {
                 }
             }
         }
-        let long = sqlx::query("DELETE FROM long_reports WHERE window_end < $1").bind(Stamp(oldest));
-        long.execute(&mut connection).await?;
+        for delete in [
+            "DELETE FROM long_reports WHERE window_end < $1",
+            "DELETE FROM clock_faults WHERE finish < $1",
+            "DELETE FROM minutes_due WHERE minute < $1",
+            "DELETE FROM link_records WHERE seconds = 60 AND start < $1",
+        ] {
+            sqlx::query(delete).bind(Stamp(oldest)).execute(&mut connection).await?;
+        }
         Ok(connection.close().await?)
     }
 

@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use futures_util::TryStreamExt;
 use ledger::model::port_sample::SwitchReport;
+use ledger::model::time::SLOT;
 use ledger::model::time::{Span, Time};
-use ledger::samples::books::{Books, Enrolment, MAX_WINDOW};
-use ledger::summary::rollup::SLOT;
+use ledger::samples::books::{Books, Distrust, Enrolment, MAX_WINDOW};
 use ledger::topology::Port;
 use sqlx::Row;
 use sqlx::postgres::PgRow;
@@ -19,6 +19,8 @@ use super::{Store, sealed};
 /// The most reports that one question may read, and the most bytes of them. Unpacked, they are some five times as large.
 pub const MAX_REPORTS: usize = 400_000;
 pub const MAX_BYTES: usize = 64 << 20;
+/// The server's own work has nobody waiting, and may read this many times as much.
+pub const UNASKED: usize = 4;
 
 #[derive(Debug, thiserror::Error)]
 #[error("that span holds more than {MAX_REPORTS} reports, or 64 MiB of them; ask for a shorter one")]
@@ -39,12 +41,14 @@ pub struct Source {
     pub error: Option<String>,
     /// When a second agent last used its name.
     pub twin_at: Option<Time>,
+    /// The five minutes of the latest of its stored reports that could not be read.
+    pub unreadable_at: Option<Time>,
 }
 
 fn source(row: &PgRow) -> Result<Source> {
     let time = |column| row.try_get::<Option<Stamp>, _>(column).map(|stamp| stamp.map(|stamp| stamp.0));
     let packed = |column| row.try_get::<Option<&[u8]>, _>(column);
-    let interfaces = packed("interfaces")?.map(wire::host::unpack_interfaces).transpose()?.unwrap_or_default();
+    let interfaces = packed("interfaces")?.and_then(|own| wire::host::unpack_interfaces(own).ok()).unwrap_or_default();
     let (reported, stopped) = (time("first_start")?.zip(time("last_end")?), row.try_get("stopped")?);
     Ok(Source {
         id: row.try_get("id")?,
@@ -53,10 +57,11 @@ fn source(row: &PgRow) -> Result<Source> {
         enrolment: reported.map(|(start, end)| Enrolment { reported: Span::new(start, end), stopped, interfaces }),
         heard_at: time("heard_at")?,
         clock_offset_ns: row.try_get("clock_offset_ns")?,
-        status: packed("status")?.map(wire::unpack).transpose()?.unwrap_or_default(),
+        status: packed("status")?.and_then(|own| wire::unpack(own).ok()).unwrap_or_default(),
         ports: row.try_get("ports")?,
         error: row.try_get("error")?,
         twin_at: time("twin_at")?,
+        unreadable_at: time("unreadable_at")?,
     })
 }
 
@@ -75,26 +80,44 @@ impl Reach {
     }
 }
 
-/// Packed reports, not yet unpacked, since that is work for a thread of its own. One may be there twice.
+/// One source's packed reports. One may be there twice.
+pub struct PackedSource {
+    pub name: String,
+    pub is_host: bool,
+    pub reports: Vec<Vec<u8>>,
+    /// The five minutes that each is stored under.
+    slots: Vec<Time>,
+}
+
+impl PackedSource {
+    pub(super) fn push(&mut self, slot: Time, report: Vec<u8>) {
+        self.reports.push(report);
+        self.slots.push(slot);
+    }
+}
+
+/// Packed reports, not yet unpacked, since that is work for a thread of its own.
 #[derive(Default)]
 pub struct Packed {
-    /// By the source's name and whether it is a host.
-    pub sources: Vec<(String, bool, Vec<Vec<u8>>)>,
+    pub sources: Vec<PackedSource>,
     roster: Vec<(String, Enrolment)>,
+    pub(super) distrusted: Vec<(String, Span, Distrust)>,
     pub bytes: usize,
 }
 
 impl Packed {
-    pub fn enter(self, books: &mut Books) -> Result<()> {
+    /// A report that cannot be read costs only its own time. Returns the source and the five minutes of each such.
+    pub fn enter(self, books: &mut Books) -> Vec<(String, Time)> {
         self.enter_with(books, |_, body| wire::switch::unpack(body))
     }
 
-    /// Of the switches' ports, only those whose keys are `wanted`.
-    pub fn enter_ports(self, books: &mut Books, wanted: &HashSet<Port>) -> Result<()> {
+    /// Of the switches' ports, only those whose keys are `wanted`, and the first report's others for their names.
+    pub fn enter_ports(self, books: &mut Books, wanted: &HashSet<Port>) -> Vec<(String, Time)> {
         let (mut last, mut known) = (String::new(), BTreeMap::<String, bool>::new());
         self.enter_with(books, |switch, body| {
             if last != switch {
                 (last, known) = (switch.into(), BTreeMap::new());
+                return wire::switch::unpack(body);
             }
             wire::switch::unpack_ports(body, |name| {
                 known.get(name).copied().unwrap_or_else(|| {
@@ -109,19 +132,24 @@ impl Packed {
         self,
         books: &mut Books,
         mut of_switch: impl FnMut(&str, &[u8]) -> Result<SwitchReport, wire::Error>,
-    ) -> Result<()> {
-        for (name, is_host, reports) in self.sources {
-            let unreadable = || format!("a stored report of {name} cannot be read");
-            for body in reports {
-                if is_host {
-                    books.add_host(&name, wire::host::unpack(&body).with_context(unreadable)?);
+    ) -> Vec<(String, Time)> {
+        let mut unreadable = Vec::new();
+        for PackedSource { name, is_host, reports, slots } in self.sources {
+            for (body, slot) in reports.into_iter().zip(slots) {
+                let entered = if is_host {
+                    wire::host::unpack(&body).map(|report| books.add_host(&name, report))
                 } else {
-                    books.add_switch(&name, of_switch(&name, &body).with_context(unreadable)?);
+                    of_switch(&name, &body).map(|report| books.add_switch(&name, report))
+                };
+                if entered.is_err() {
+                    books.distrust(&name, Span::new(slot, slot + SLOT + books.timing.window), Distrust::Unreadable);
+                    unreadable.push((name.clone(), slot));
                 }
             }
         }
+        self.distrusted.into_iter().for_each(|(host, span, why)| books.distrust(&host, span, why));
         books.roster.extend(self.roster);
-        Ok(())
+        unreadable
     }
 }
 
@@ -133,19 +161,19 @@ pub fn roster<'a>(sources: impl IntoIterator<Item = &'a Source>) -> impl Iterato
 /// One statement, so that a report that is being sealed is seen once. It asks the index for each slot of each source,
 /// since partitions are too young for the planner to know anything of them.
 const READ: &str = "
-    SELECT id, found.* FROM unnest($8) AS due, unnest($4) AS id, LATERAL (
+    SELECT id, found.*, due FROM unnest($8) AS due, unnest($4) AS id, LATERAL (
         SELECT false, body FROM host_reports WHERE slot_of(window_start) = due AND source = id
             AND window_start >= $1 AND window_start < $3 AND window_start >= due AND window_start < due + interval '5 minutes'
-            AND coalesce(window_end > $2, true) OFFSET 0
+            AND window_end > $2 OFFSET 0
     ) AS found
-    UNION ALL SELECT id, found.* FROM unnest($8) AS due, unnest($7) AS id, LATERAL (
+    UNION ALL SELECT id, found.*, due FROM unnest($8) AS due, unnest($7) AS id, LATERAL (
         SELECT false, body FROM switch_reports WHERE slot_of(window_start) = due AND source = id
             AND window_start >= $5 AND window_start < $6 AND window_start >= due AND window_start < due + interval '5 minutes' OFFSET 0
     ) AS found
-    UNION ALL SELECT id, found.* FROM unnest($8) AS due, unnest($4 || $7) AS id, LATERAL (
+    UNION ALL SELECT id, found.*, due FROM unnest($8) AS due, unnest($4 || $7) AS id, LATERAL (
         SELECT true, body FROM sealed_reports WHERE slot = due AND source = id AND slot >= $9 AND slot < $10 OFFSET 0
     ) AS found
-    UNION ALL SELECT source, false, body FROM long_reports WHERE window_end > $2 AND window_start < $3 AND source = ANY($4)";
+    UNION ALL SELECT source, false, body, slot_of(window_start) FROM long_reports WHERE window_end > $2 AND window_start < $3 AND source = ANY($4)";
 
 impl Store {
     pub async fn sources(&self) -> Result<Vec<Source>> {
@@ -186,26 +214,39 @@ impl Store {
         let slots = std::iter::successors(Some(first), |&slot| Some(slot + SLOT)).take_while(|&slot| slot < end);
         let select = select.bind(slots.map(Stamp).collect::<Vec<_>>()).bind(Stamp(first)).bind(Stamp(end));
         let mut packed = Packed {
-            sources: sources.iter().map(|source| (source.name.clone(), source.is_host, Vec::new())).collect(),
+            sources: sources
+                .iter()
+                .map(|source| PackedSource {
+                    name: source.name.clone(),
+                    is_host: source.is_host,
+                    reports: Vec::new(),
+                    slots: Vec::new(),
+                })
+                .collect(),
             roster: roster(sources.iter().copied()).collect(),
-            bytes: 0,
+            ..Packed::default()
         };
         let (mut connection, mut count) = (self.pool.acquire().await?, 0);
         let mut rows = select.fetch(&mut *connection);
         while let Some(row) = rows.try_next().await? {
-            let (_, is_host, own) = &mut packed.sources[places[&row.try_get(0)?]];
-            let (before, body): (_, &[u8]) = (own.len(), row.try_get(2)?);
+            let own = &mut packed.sources[places[&row.try_get(0)?]];
+            let before = own.reports.len();
+            let body: &[u8] = row.try_get(2)?;
+            let Stamp(slot) = row.try_get(3)?;
             if row.try_get(1)? {
+                let is_host = own.is_host;
                 let is_wanted =
-                    |span: Span| if *is_host { span.overlap(hosts).is_some() } else { switches.contains(span.start) };
-                own.extend(
-                    sealed::open(body)?.into_iter().filter(|report| wire::span_of(report).map_or(true, is_wanted)),
-                );
+                    |span: Span| if is_host { span.overlap(hosts).is_some() } else { switches.contains(span.start) };
+                // A block that cannot be read goes on as one report that cannot.
+                let reports = sealed::open(body).unwrap_or_else(|_| vec![body.into()]).into_iter();
+                reports
+                    .filter(|report| wire::span_of(report).map_or(true, is_wanted))
+                    .for_each(|one| own.push(slot, one));
             } else {
-                own.push(body.into());
+                own.push(slot, body.into());
             }
-            count += own.len() - before;
-            packed.bytes += own[before..].iter().map(Vec::len).sum::<usize>();
+            count += own.reports.len() - before;
+            packed.bytes += own.reports[before..].iter().map(Vec::len).sum::<usize>();
             if count > MAX_REPORTS * times || packed.bytes > MAX_BYTES * times {
                 drop(rows);
                 // Before it could be used again, it would have to take in the rest.

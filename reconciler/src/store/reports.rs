@@ -19,10 +19,10 @@ pub struct Edition {
     pub summary: String,
 }
 
-/// The days whose rollups or findings may have changed since they were checked, but not since `$1`.
+/// The days whose records or findings may have changed since they were checked, but not since `$1`.
 const STALE: &str = "
     SELECT day FROM (SELECT DISTINCT ON (day) * FROM reports ORDER BY day, revision DESC) AS report
-    WHERE finish > $2 AND (SELECT max(derived_at) FROM rollups WHERE NOT hourly AND link IN (SELECT unnest($3))
+    WHERE finish > $2 AND (SELECT max(made_at) FROM tallies WHERE seconds = 300
                            AND start >= report.start AND start < report.finish) BETWEEN checked_at AND $1";
 
 impl Store {
@@ -60,10 +60,10 @@ impl Store {
         Ok(transaction.commit().await?)
     }
 
-    /// The days since `oldest` that late data has come for, and none since `quiet_since`. `links` are the rollups' keys.
-    pub async fn stale_reports(&self, links: &[String], oldest: Time, quiet_since: Time) -> Result<Vec<String>> {
+    /// The days since `oldest` that late data has come for, and none since `quiet_since`.
+    pub async fn stale_reports(&self, oldest: Time, quiet_since: Time) -> Result<Vec<String>> {
         let select = sqlx::query_scalar(STALE).bind(Stamp(quiet_since)).bind(Stamp(oldest));
-        Ok(select.bind([links, &[String::new()]].concat()).fetch_all(&self.pool).await?)
+        Ok(select.fetch_all(&self.pool).await?)
     }
 
     pub async fn mark_checked(&self, day: &str, at: Time) -> Result<()> {

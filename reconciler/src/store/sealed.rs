@@ -2,33 +2,43 @@
 //!
 //! A block is a zstd frame of a packed `Sealed`. The reports in it are byte for byte as they came.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use ledger::model::time::SLOT;
 use ledger::model::time::Time;
-use ledger::summary::rollup::SLOT;
 use sqlx::AssertSqlSafe;
 use wire::proto::Sealed;
+use zstd::bulk::{Compressor, Decompressor};
 
+use super::Lock;
 use super::partitions::UNSEALED;
 use super::timestamp::Stamp;
 use super::{Source, Store};
 
 /// Sources that are sealed in one transaction, which a resend of one of their reports has to wait for.
 const AT_ONCE: usize = 200;
-const SEALING: i64 = 0x7265_636f_6e00_0003;
+/// A frame that would expand to more is damaged.
+const LARGEST: u64 = 1 << 30;
 
 const PUT: &str = "
     INSERT INTO sealed_reports SELECT $1, * FROM unnest($2, $3, $4)
     ON CONFLICT (slot, source) DO UPDATE SET reports = excluded.reports, body = excluded.body";
 
 pub(super) fn compress(bytes: &[u8]) -> Result<Vec<u8>> {
-    Ok(zstd::bulk::compress(bytes, 1)?)
+    thread_local!(static COMPRESSOR: RefCell<Compressor<'static>> = RefCell::default());
+    COMPRESSOR.with_borrow_mut(|compressor| {
+        compressor.set_compression_level(1)?;
+        Ok(compressor.compress(bytes)?)
+    })
 }
 
 pub(super) fn expand(frame: &[u8]) -> Result<Vec<u8>> {
     let size = zstd::zstd_safe::get_frame_content_size(frame).ok().flatten().context("it is no zstd frame")?;
-    Ok(zstd::bulk::decompress(frame, usize::try_from(size)?)?)
+    ensure!(size <= LARGEST, "it says that it is of {size} bytes");
+    thread_local!(static DECOMPRESSOR: RefCell<Decompressor<'static>> = RefCell::default());
+    DECOMPRESSOR.with_borrow_mut(|decompressor| Ok(decompressor.decompress(frame, usize::try_from(size)?)?))
 }
 
 pub(super) fn open(block: &[u8]) -> Result<Vec<Vec<u8>>> {
@@ -75,7 +85,10 @@ impl Store {
         };
         for some in ids.chunks(AT_ONCE) {
             let (mut transaction, mut all) = (self.pool.begin().await?, BTreeMap::<i32, Vec<Vec<u8>>>::new());
-            sqlx::query("SELECT pg_advisory_xact_lock($1)").bind(SEALING).execute(&mut *transaction).await?;
+            sqlx::query("SELECT pg_advisory_xact_lock($1)")
+                .bind(Lock::Sealing.key())
+                .execute(&mut *transaction)
+                .await?;
             for statement in UNSEALED.map(take) {
                 let take = sqlx::query_as(AssertSqlSafe(statement)).persistent(false).bind(Stamp(slot));
                 let take = take.bind(Stamp(slot + SLOT)).bind(some.first()).bind(some.last());
@@ -87,8 +100,9 @@ impl Store {
             let earlier: Vec<(i32, Vec<u8>)> =
                 select.persistent(false).bind(Stamp(slot)).bind(&ids).fetch_all(&mut *transaction).await?;
             let compress = move || {
+                // A block that cannot be read is kept, as one report that cannot.
                 for (source, block) in earlier {
-                    all.entry(source).or_default().extend(open(&block)?);
+                    all.entry(source).or_default().extend(open(&block).unwrap_or_else(|_| vec![block]));
                 }
                 all.into_values().map(close).collect::<Result<(Vec<i32>, Vec<Vec<u8>>)>>()
             };

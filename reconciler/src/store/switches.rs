@@ -3,14 +3,12 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use ledger::model::time::{Span, Time};
-use ledger::samples::books::MAX_WINDOW;
+use ledger::model::time::{HOUR, Span, Time};
 
+use super::Store;
 use super::causes::slots;
-use super::rollups::slots_of;
 use super::timestamp::Stamp;
 use super::write::column;
-use super::{HOUR, Store};
 
 /// What came from a switch in one window, which may be nothing but an error.
 #[derive(Clone)]
@@ -25,12 +23,16 @@ pub struct SwitchWindow {
     pub error: Option<String>,
     /// The hosts whose ports dropped or damaged something.
     pub troubled_hosts: Vec<String>,
+    /// The shards that its samples bear on, and the time that they do.
+    pub shards: BTreeSet<u16>,
+    pub touched: Span,
 }
 
-/// `due` and `late` are in the order of the statement for hosts, so that the two take their locks alike.
+/// `due` is in the order of the statement for hosts, so that the two take their locks alike. `late` is for a report that
+/// was held up, or that ends a hole: the minutes of the hole then get the bytes that moved in it.
 const ADD: &str = "
     WITH new AS (
-        SELECT id, new.* FROM unnest($1, $2, $3, $4, $5, $6, $7, $8, $9)
+        SELECT id, last_end AS before, new.* FROM unnest($1, $2, $3, $4, $5, $6, $7, $8, $9)
             AS new (name, start, finish, ports, behind, error, run, sequence, body)
         JOIN sources ON sources.name = new.name AND kind = 'switch'
     ), heard AS (
@@ -46,7 +48,10 @@ const ADD: &str = "
         SELECT id, slot FROM unnest($10, $11) AS troubled (name, slot) JOIN sources USING (name) WHERE kind = 'host' ORDER BY id, slot
         ON CONFLICT (source, slot) DO UPDATE SET mark = host_slots_due.mark + 1
     ), late AS (
-        INSERT INTO slots_due (slot) SELECT unnest($12) ON CONFLICT (slot) DO UPDATE SET mark = slots_due.mark + 1
+        INSERT INTO minutes_due (minute, shard, due_at)
+    SELECT minute, shard, $16 FROM new JOIN unnest($12, $13, $14, $15) AS touched (name, shard, first, last) USING (name),
+        generate_series(date_bin('1 minute', greatest(least(before - (start - first), first), $17), 'epoch'), least(last, $16), interval '1 minute') AS minute
+    WHERE start - before > finish - start OR $16 - finish > finish - start
     )
     SELECT count(*) FROM new";
 
@@ -58,7 +63,7 @@ impl SwitchWindow {
 
 impl Store {
     /// No switch may come twice.
-    pub async fn add_switches(&self, windows: &[SwitchWindow]) -> Result<()> {
+    pub async fn add_switches(&self, windows: &[SwitchWindow], retention: std::time::Duration) -> Result<()> {
         for hour in windows.iter().map(|one| one.span.start.floor(HOUR)).collect::<BTreeSet<_>>() {
             self.prepare_for(hour).await?;
         }
@@ -66,7 +71,8 @@ impl Store {
         let due: BTreeSet<(&str, Time)> =
             hosts.flat_map(|(host, span)| slots(span).map(move |slot| (host, slot))).collect();
         let (names, now) = (column(windows, |one| one.switch.as_str()), terminal::now());
-        let late = || windows.iter().filter_map(SwitchWindow::reported).filter(|span| span.end + MAX_WINDOW < now);
+        let touched: Vec<_> =
+            windows.iter().flat_map(|one| one.shards.iter().map(move |&shard| (one, shard))).collect();
         let add = || {
             sqlx::query_scalar::<_, i64>(ADD)
                 .bind(&names)
@@ -80,7 +86,12 @@ impl Store {
                 .bind(column(windows, |one| one.report.as_ref().map(|(body, _)| &body[..])))
                 .bind(column(&due, |(host, _)| *host))
                 .bind(column(&due, |(_, slot)| Stamp(*slot)))
-                .bind(slots_of(late()))
+                .bind(column(&touched, |(one, _)| one.switch.as_str()))
+                .bind(column(&touched, |(_, shard)| shard.cast_signed()))
+                .bind(column(&touched, |(one, _)| Stamp(one.touched.start)))
+                .bind(column(&touched, |(one, _)| Stamp(one.touched.end)))
+                .bind(Stamp(now))
+                .bind(Stamp(now - retention))
                 // To the end of the results, which come only after the commit.
                 .fetch_all(&self.pool)
         };

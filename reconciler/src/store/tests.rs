@@ -1,6 +1,8 @@
-use ledger::model::time::Span;
+use ledger::model::time::SLOT;
+use ledger::model::time::{HOUR, Span};
 use ledger::samples::books::{Books, Timing};
-use ledger::summary::rollup::SLOT;
+use ledger::summary::record::Record;
+use ledger::topology::Port;
 
 use super::backup::Database;
 use super::*;
@@ -17,20 +19,26 @@ async fn a_database_in_format_1_opens_whole() -> Result<()> {
 
     let packed = store.reports(&sources.iter().collect::<Vec<_>>(), Reach::around(always), 1).await?;
     // All are sealed, but for one that came later and one that is long.
-    assert_eq!(packed.sources.iter().map(|(.., reports)| reports.len()).sum::<usize>(), 86 * 60 + 2);
+    assert_eq!(packed.sources.iter().map(|source| source.reports.len()).sum::<usize>(), 86 * 60 + 2);
     let topology = Default::default();
-    packed.enter(&mut Books::new(&topology, Timing::default(), span.end))?;
-    let digested = store.digests(Some("chi ny "), span).await?.unpack()?;
-    assert_eq!((digested.links["chi ny "].len(), digested.coverage(span).ports_with_agents), (10, 80));
-    assert!(store.rollup("chi ny ", span).await?.ways.iter().all(|way| way.beats.len() == 2 && !way.owners.is_empty()));
+    assert_eq!(packed.enter(&mut Books::new(&topology, Timing::default(), span.end)), []);
+    let port = Port::parse("ny-sw:Wan1").unwrap().key().to_string();
+    let converted = store.records(&store.cover(span, SLOT).await?, &[port], &[]).await?;
+    let record = Record::of_all(converted.iter().map(|one| one.unpack(|_, _| true).unwrap()));
+    assert!(
+        record
+            .ways
+            .iter()
+            .all(|way| way.slots.len() == 2 && !way.claimed.owners.rows(None, &Default::default()).is_empty())
+    );
+    let in_the_view =
+        "SELECT sum(measured_bytes)::bigint FROM link_rates WHERE from_site = 'chi' AND time >= $1 AND time < $2";
+    let in_the_view =
+        sqlx::query_scalar::<_, i64>(in_the_view).bind(timestamp::Stamp(span.start)).bind(timestamp::Stamp(span.end));
+    assert_eq!(in_the_view.fetch_one(&store.pool).await?.unsigned_abs(), record.ways[0].usage.bytes);
     assert_eq!((store.tally(span).await?.agents, store.presences("u4", span).await?.len()), (80, 2));
-    let month = Span::new(start - HOUR * 400, start + HOUR * 400);
-    let beats = async || anyhow::Ok(store.rollup("chi ny ", month).await?.ways[0].beats.len());
-    assert_eq!([beats().await?, beats().await?], [2, 2]);
-    let emptied =
-        ledger::summary::rollup::Closed { links: vec![("chi ny ".into(), Default::default())], ..Default::default() };
-    store.roll_up(start, None, Some(emptied)).await?;
-    assert_eq!(beats().await?, 1, "a day that is remembered follows its slots");
+    store.mark_new_minutes(always.start, span.end).await?;
+    assert_eq!(store.slots_due(span).await?, [start, start + SLOT], "what has samples is made again");
     assert!(!store.findings(Which::During(always, Some("ny-chi"))).await?.is_empty());
     assert_eq!([store.silences(start).await?.len(), store.join_tokens(start).await?.len()], [1, 1]);
     assert_eq!(store.deeds(always, true, 10).await?.len(), 3);

@@ -5,17 +5,17 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result};
 use ledger::model::host_health::Facts;
 use ledger::model::host_sample::HostReport;
-use ledger::model::time::{Span, Time};
+use ledger::model::time::{DAY, HOUR, SLOT, Span, Time};
 use ledger::samples::books::MAX_WINDOW;
 use sqlx::Postgres;
 use sqlx::postgres::PgArguments;
 use sqlx::query::Query;
 use wire::proto::Hole;
 
+use super::Store;
 use super::causes::slots;
-use super::rollups::slots_of;
+use super::due::Marks;
 use super::timestamp::Stamp;
-use super::{HOUR, Store};
 
 /// A report as it came, and what must be known of it to store it.
 pub struct Arrival {
@@ -35,9 +35,21 @@ impl Arrival {
         Self { span: report.span, run, sequence, is_eventful: report.vitals.is_eventful(), facts, body }
     }
 
+    pub fn span(&self) -> Span {
+        self.span
+    }
+
     pub fn end(&self) -> Time {
         self.span.end
     }
+}
+
+/// A host's clock is too far off for its reports to be used.
+pub struct ClockFault {
+    /// The time of its reports, both by its clock and by ours.
+    pub span: Span,
+    /// If not, the upload may only have been slow, and it counts only if the one before said the same.
+    pub is_certain: bool,
 }
 
 pub struct HostUpload {
@@ -46,8 +58,9 @@ pub struct HostUpload {
     /// Of the report that ends last: whether the agent then stopped, and its packed interfaces.
     pub latest: Option<(bool, Vec<u8>)>,
     pub heard_at: Time,
-    /// A report that ended before this may belong to a slot that has been closed.
-    pub late_before: Time,
+    /// What may have been summarised without these reports.
+    pub due: Marks,
+    pub clock_fault: Option<ClockFault>,
     pub clock_offset_ns: Option<i64>,
     /// A packed `AgentStatus`.
     pub status: Option<Vec<u8>>,
@@ -92,12 +105,19 @@ const ADD_HOSTS: &str = "
         INSERT INTO host_slots_due (source, slot) SELECT * FROM unnest($17, $18)
         ON CONFLICT (source, slot) DO UPDATE SET mark = host_slots_due.mark + 1
     ), late AS (
-        INSERT INTO slots_due (slot) SELECT unnest($19) ON CONFLICT (slot) DO UPDATE SET mark = slots_due.mark + 1
+        INSERT INTO minutes_due (minute, shard, due_at) SELECT *, $26 FROM unnest($19, $25)
     )
     INSERT INTO host_facts SELECT id, said.since, said.facts::jsonb FROM unnest($20, $21, $22) AS said (id, since, facts)
     WHERE said.facts::jsonb IS DISTINCT FROM
         (SELECT facts FROM host_facts WHERE source = id AND since <= said.since ORDER BY since DESC LIMIT 1)
     ON CONFLICT DO NOTHING";
+
+const ADD_CLOCK_FAULTS: &str = "
+INSERT INTO clock_faults SELECT id, $1, start, finish, round(behind / 1e9)
+FROM unnest($2, $3, $4, $5, $6) AS new (id, start, finish, behind, is_certain) JOIN sources USING (id)
+WHERE is_certain OR abs(clock_offset_ns::numeric - behind) < 5e8
+ON CONFLICT (source, slot) DO UPDATE SET start = least(clock_faults.start, excluded.start),
+    finish = greatest(clock_faults.finish, excluded.finish), seconds_behind = excluded.seconds_behind";
 
 const ADD_HOLE: &str = "
     INSERT INTO host_holes VALUES ($1, $2, $3, $4)
@@ -118,7 +138,11 @@ impl Store {
     }
 
     async fn host_ids(&self, uploads: &[HostUpload]) -> Result<Vec<i32>> {
-        let mut known = self.hosts.lock().await;
+        let (day, known) = &mut *self.hosts.lock().await;
+        let today = terminal::now().floor(DAY);
+        if std::mem::replace(day, today) != today {
+            known.clear();
+        }
         let new: Vec<&str> =
             uploads.iter().map(|one| one.host.as_str()).filter(|name| !known.contains_key(*name)).collect();
         if !new.is_empty() {
@@ -143,8 +167,29 @@ impl Store {
             let count = i64::try_from(hole.reports).unwrap_or(i64::MAX);
             sqlx::query(ADD_HOLE).bind(id).bind(start).bind(end).bind(count).execute(&self.pool).await?;
         }
+        self.add_clock_faults(&ids, uploads).await?;
         // To the end of the results, which come only after the commit.
         Self::statement(&ids, uploads, &reports)?.execute(&self.pool).await?;
+        Ok(())
+    }
+
+    async fn add_clock_faults(&self, ids: &[i32], uploads: &[HostUpload]) -> Result<()> {
+        let faults = ids
+            .iter()
+            .zip(uploads)
+            .filter_map(|(id, all)| Some((*id, all.clock_fault.as_ref()?, all.clock_offset_ns?)));
+        let faults: Vec<_> = faults.collect();
+        if !faults.is_empty() {
+            sqlx::query(ADD_CLOCK_FAULTS)
+                .bind(Stamp(terminal::now().floor(SLOT)))
+                .bind(column(&faults, |(id, ..)| *id))
+                .bind(column(&faults, |(_, fault, _)| Stamp(fault.span.start)))
+                .bind(column(&faults, |(_, fault, _)| Stamp(fault.span.end)))
+                .bind(column(&faults, |(.., behind)| *behind))
+                .bind(column(&faults, |(_, fault, _)| fault.is_certain))
+                .execute(&self.pool)
+                .await?;
+        }
         Ok(())
     }
 
@@ -156,9 +201,7 @@ impl Store {
         let eventful = reports.iter().filter(|(_, one)| one.is_eventful);
         let due: BTreeSet<(i32, Time)> =
             eventful.flat_map(|&(id, one)| slots(one.span).map(move |slot| (id, slot))).collect();
-        let late = uploads
-            .iter()
-            .flat_map(|all| all.reports.iter().map(|one| one.span).filter(|span| span.end < all.late_before));
+        let late: Marks = uploads.iter().flat_map(|all| &all.due).copied().collect();
         let described: Vec<_> = reports.iter().filter(|(_, one)| !one.facts.is_empty()).collect();
         let facts =
             described.iter().map(|(_, one)| serde_json::to_string(&one.facts)).collect::<Result<Vec<_>, _>>()?;
@@ -182,11 +225,13 @@ impl Store {
             .bind(column(reports, |(_, one)| &one.body[..]))
             .bind(column(&due, |(id, _)| *id))
             .bind(column(&due, |(_, slot)| Stamp(*slot)))
-            .bind(slots_of(late))
+            .bind(column(&late, |(minute, _)| Stamp(*minute)))
             .bind(column(&described, |(id, _)| *id))
             .bind(column(&described, |(_, one)| Stamp(one.span.start)))
             .bind(facts)
             .bind(MAX_WINDOW)
-            .bind(long.map(|(_, place)| place).collect::<Vec<i32>>()))
+            .bind(long.map(|(_, place)| place).collect::<Vec<i32>>())
+            .bind(column(&late, |(_, redo)| redo.number()))
+            .bind(Stamp(terminal::now())))
     }
 }

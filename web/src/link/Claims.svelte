@@ -11,10 +11,11 @@
   interface Props {
     direction: Api["Direction"];
     by?: By;
+    title?: string;
     then: Changes;
     paint?: (row: Api["ClaimRow"]) => string;
   }
-  const { direction, by, then, paint }: Props = $props();
+  const { direction, by, title = "Who used it", then, paint }: Props = $props();
   const whole = $derived(Math.max(direction.measured_bytes ?? 0, direction.claimed_bytes ?? 0));
   const hasUsual = $derived(direction.baseline !== null);
 
@@ -38,7 +39,7 @@
 {/snippet}
 
 <Table
-  label="Who used it"
+  label={title}
   headings={[
     "Who",
     ">Share",

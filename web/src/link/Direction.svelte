@@ -32,11 +32,21 @@
       direction.reason,
     ].filter(Boolean);
   });
-  const holes = $derived(
-    direction.unmeasured
+  const holes = $derived([
+    ...direction.unmeasured
       .slice(0, 5)
       .map((hole) => `${place.during(spanOf(hole))}: no usable counters, so that time is left out`),
-  );
+    ...direction.unsampled
+      .slice(0, 5)
+      .map((hole) => `${place.during(spanOf(hole))}: the counter was not read, but the bytes are counted`),
+  ]);
+  /** Only where that is a small part of the span, whose own claims then say something else. */
+  const whileFull = $derived.by(() => {
+    const full = direction.while_full;
+    if (!full || direction.condition !== "full" || full.seconds >= direction.seconds * 0.8) return undefined;
+    const unclaimed_bytes = full.measured_bytes - full.claimed_bytes;
+    return { ...direction, ...full, unclaimed_bytes, uncertainty_bytes: null };
+  });
 
   function where({ side, confidence }: Api["Suspect"]): string {
     if (confidence === "strong") return side === "sending" ? "came in by" : "left by";
@@ -55,6 +65,11 @@
 
 <p><Badge state={direction.condition} /> <span class="faint">{facts.join(" · ")}</span></p>
 <Claims {direction} {by} {then} {paint} />
+
+{#if whileFull}
+  <h3>While it was full</h3>
+  <Claims direction={whileFull} {by} {then} {paint} title="While it was full" />
+{/if}
 
 {#if direction.suspects.length}
   <h3>The gap</h3>

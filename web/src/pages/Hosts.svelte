@@ -101,9 +101,6 @@
           {/each}
         </Table>
         <Pager total={got.groups.length} key="groups" />
-        {#if got.unchecked}<p class="faint">
-            Not counted: {number(got.unchecked)} whose agents do not look for causes.
-          </p>{/if}
       </section>
 
       <section class="card">
@@ -126,7 +123,7 @@
                       label="{one.warning ? 'at risk of ' : ''}{spaced(one.cause)}"
                     />
                   {:else}
-                    <span class="faint">{Object.keys(host.facts).length ? "none" : "not checked"}</span>
+                    <span class="faint">none</span>
                   {/each}
                 </div>
               </td>

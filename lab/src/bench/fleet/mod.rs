@@ -15,8 +15,8 @@ use std::time::{Duration, Instant};
 use agents::{Agent, Progress};
 use anyhow::{Context, Result, ensure};
 use futures_util::StreamExt;
+use ledger::model::time::SLOT;
 use ledger::model::time::{Span, Time};
-use ledger::summary::rollup::SLOT;
 use model::{Model, WINDOW, windows};
 use tokio::runtime::Runtime;
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint};
@@ -26,7 +26,7 @@ use crate::harness::sandbox::binary;
 use crate::harness::served::Served;
 use crate::harness::usage;
 use crate::harness::waiting::{now, pause};
-use crate::simulator::feed::{copy_in, psql};
+use crate::simulator::feed::{copy_in, is_summarised, psql};
 use crate::stand_ins::scripted::{Passes, Scripted};
 
 /// The hosts of the first leaf, which are asked about, have a longer backlog than the others.
@@ -153,10 +153,7 @@ impl Run {
         let each =
             |switch| windows(Span::new(since(switch), span.end)).map(move |start| model.switch_report(switch, start));
         copy_in(&data_dir, (0..model.switches()).flat_map(each))?;
-        self.await_sql(
-            "the earlier slots",
-            &format!("NOT EXISTS (SELECT FROM slots_due WHERE slot < '{}')", span.end - SLOT * 2),
-        )?;
+        self.await_sql("the earlier slots", &is_summarised(span.end - SLOT * 2))?;
 
         let (started, before, progress) = (Instant::now(), self.cpu()?, &self.progress);
         let send = async |(agent, backlog): (&mut Agent, &Vec<Vec<u8>>)| {
@@ -167,13 +164,10 @@ impl Run {
         self.runtime
             .block_on(futures_util::stream::iter(self.agents.iter_mut().zip(backlogs)).for_each_concurrent(40, send));
         let (stored, whole) = (started.elapsed(), Span::new(span.start, span.end.floor(SLOT)));
-        self.await_sql(
-            "the slots to close",
-            &format!("NOT EXISTS (SELECT FROM slots_due WHERE slot < '{}')", whole.end),
-        )?;
+        self.await_sql("the slots to close", &is_summarised(whole.end))?;
         let (closed, cpu) = (started.elapsed().as_secs_f64(), (self.cpu()?[0] - before[0]).as_secs_f64());
         println!(
-            "  a backlog of {:.0} min, beside live reports: stored in {:.0} s; {:.0} min closed in {closed:.0} s and {cpu:.0} s of CPU, {:.1} times real time (target 10)",
+            "  a backlog of {:.0} min, beside live reports: stored in {:.0} s; {:.0} min closed in {closed:.0} s and {cpu:.0} s of CPU, {:.1} times real time",
             span.seconds() / 60.0,
             stored.as_secs_f64(),
             whole.seconds() / 60.0,
@@ -195,7 +189,7 @@ impl Run {
         let (after, [reports, failures]) = (self.cpu()?, [0, 1].map(|n| count()[n] - counted[n]));
         let [all, database] = [0, 1].map(|n| (after[n] - before[n]).as_secs_f64() / SLOT.as_secs_f64());
         println!(
-            "  5 min at real time, {reports} reports and {failures} retries: {all:.2} of a core, {database:.2} of it PostgreSQL's (target 0.5)"
+            "  5 min at real time, {reports} reports and {failures} retries: {all:.2} of a core, {database:.2} of it PostgreSQL's"
         );
         self.memory("at real time")?;
         let (of_hosts, slot) =
@@ -205,17 +199,19 @@ impl Run {
                 (SELECT sum(pg_total_relation_size(inhrelid)) FROM pg_inherits WHERE inhparent = 'sealed_reports'::regclass)
                 / (SELECT sum(pg_column_size(body)) FROM sealed_reports))),
                 (SELECT round(avg(length(body))) FROM host_reports WHERE window_start = '{}'),
-                round((SELECT sum(pg_column_size(body)) FROM digests WHERE minute >= '{slot}' AND minute < '{}') / {}.0)
+                round((SELECT sum(pg_column_size(body)) FROM (
+ SELECT start, body FROM summaries WHERE seconds <= 300 UNION ALL SELECT start, body || owners FROM link_minutes
+) AS derived WHERE start >= '{slot}' AND start < '{}') / {}.0)
              {of_hosts}",
             (now() - SLOT).floor(WINDOW),
             slot + SLOT,
             self.agents.len() * 30,
         ))?;
-        let [sealed, sent, digests] = sizes.split('|').collect::<Vec<_>>()[..] else {
+        let [sealed, sent, derived] = sizes.split('|').collect::<Vec<_>>()[..] else {
             anyhow::bail!("no sizes in {sizes}")
         };
         println!(
-            "  a report of {sent} bytes takes {sealed} on disk with its index (target 600), and its digests {digests} more"
+            "  a report of {sent} bytes takes {sealed} on disk with its index (target 600), and what is derived from it {derived} more"
         );
         let growth = self.served.json("status")?["disk"]["growth_bytes_per_day"].as_f64().unwrap_or(f64::NAN);
         println!("  `status` gives the growth as {:.1} GB a day", growth / 1e9);

@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use ledger::findings::{Finding, FindingKind};
+use ledger::model::time::SLOT;
 use ledger::model::time::Time;
-use ledger::summary::rollup::SLOT;
 use serde_json::Value;
 
 use super::model::Model;
@@ -66,10 +66,10 @@ pub fn ask(served: &Served, model: &Model, since: Time, backlog_end: Time) -> Re
     };
     time(served, "explain 5 min of the link (target p95 1,000)", 40, five, balances)?;
     let is_whole = |answer: &Value| answer["coverage"].as_f64() > Some(0.95);
-    time(served, "a host's hour (200)", 40, |number| format!("host host-{} now --for 1h", number % 20), is_whole)?;
+    time(served, "a host's hour (1,000)", 40, |number| format!("host host-{} now --for 1h", number % 20), is_whole)?;
     let is_a_month =
         |answer: &Value| is_led(answer) && answer["directions"][0]["seconds"].as_f64() > Some(29.9 * 86_400.0);
-    time(served, "the link's 30 days (200)", 40, |_| "explain ny-chi now --for 30d".into(), is_a_month)?;
+    time(served, "the link's 30 days (1,000)", 40, |_| "explain ny-chi now --for 30d".into(), is_a_month)?;
     time(
         served,
         "a user's day (500)",
@@ -81,8 +81,12 @@ pub fn ask(served: &Served, model: &Model, since: Time, backlog_end: Time) -> Re
     time(served, "a day's report (10,000)", 3, report, |answer| answer["blind"]["agents"] == model.hosts)?;
     time(served, "status", 3, |_| "status".into(), |answer| answer["agents_matched"] == model.hosts)?;
     let has_all = |answer: &Value| answer["links"].as_array().is_some_and(|links| links.len() == model.hosts + 1);
-    time(served, "links", 3, |_| "links".into(), has_all)?;
-    time(served, "links now", 1, |_| "links now".into(), has_all)?;
+    time(served, "links (2,000)", 10, |_| "links".into(), has_all)?;
+    let earlier = |number: u32| format!("links {}", since + SLOT / 2 + Duration::from_secs(37) * number);
+    time(served, "links at earlier times (2,000)", 10, earlier, has_all)?;
+    let is_balanced = |answer: &Value| answer["directions"][0]["verdict"] == "balanced";
+    let of_a_host = |number: u32| format!("explain host-{}:eth0 now --for 50m", number % 20);
+    time(served, "a host's link for 50 min (1,000)", 20, of_a_host, is_balanced)?;
     await_no_findings(served, backlog_end)?;
 
     let start = *model.gap.get_or_init(now);
@@ -94,5 +98,5 @@ pub fn ask(served: &Served, model: &Model, since: Time, backlog_end: Time) -> Re
     let is_traced = |answer: &Value| {
         is_in_detail(answer) && answer["directions"][0]["suspects"][0]["port"] == model.culprit().as_str()
     };
-    time(served, "explain 5 min with that gap, and its port", 10, |_| "explain ny-chi now".into(), is_traced)
+    time(served, "explain 5 min with that gap, and its port (1,000)", 20, |_| "explain ny-chi now".into(), is_traced)
 }

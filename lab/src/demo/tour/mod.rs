@@ -55,7 +55,8 @@ pub fn with_tour(
 
     let window = Duration::from_secs_f64(WINDOW);
     let mut follow = || feeder.feed(&served.agents_url, &data_dir, now().floor(window));
-    let is_ready = "SELECT looked_at > now() - interval '15 s' AND NOT EXISTS (SELECT FROM slots_due WHERE slot < now() - interval '15 min') FROM watch";
+    let is_ready = "SELECT looked_at > now() - interval '15 s' AND NOT EXISTS (SELECT FROM minutes_due WHERE minute < now() - interval '15 min')
+        AND NOT EXISTS (SELECT FROM folds_due WHERE seconds = 300 AND start < now() - interval '20 min') FROM watch";
     // Twice, since the first look at the present is still to be made when the last at the past has been.
     for _ in 0..2 {
         while follow().and_then(|()| psql(&data_dir, is_ready))?.trim() != "t" {

@@ -5,11 +5,11 @@ use std::net::IpAddr;
 
 use super::divide::share_of;
 use super::rows::Row;
-use crate::measure::link::share_within;
 use crate::model::host_sample::Peer;
 use crate::model::owner::Owner;
 use crate::model::pro_rata::Segments;
 use crate::model::time::Span;
+use crate::model::time::share_within;
 use crate::model::traffic::{scale, total};
 use crate::samples::books::{Books, Said};
 use crate::topology::Service;

@@ -8,21 +8,21 @@ use std::time::Duration;
 
 use super::rows::{Row, rows};
 use super::{Batch, alone};
-use crate::measure::link::share_within;
 use crate::model::host_sample::{Claim, HostReport, InterfaceReport, Peer};
 use crate::model::owner::{Kind, Owner};
 use crate::model::port_sample::{Field, latest};
 use crate::model::pro_rata::{self, Segments};
+use crate::model::time::share_within;
 use crate::model::time::{Span, Time};
 use crate::model::traffic::{Traffic, apportion, scale, total};
 use crate::samples::books::Books;
 use crate::samples::books::Reckoning;
+use crate::samples::margins::COUNTED_LATE;
 use crate::topology::Service;
 use crate::topology::discovery::Names;
 use crate::topology::{Port, Topology};
 
-/// How long before and after it is counted a byte may have been on the wire.
-pub(crate) const COUNTED_LATE: Duration = Duration::from_secs(60);
+/// A service may count a byte this long before it is on the wire.
 const COUNTED_EARLY: Duration = Duration::from_secs(5);
 /// On one host, one way, to one site. The rest are one row.
 const NAMED_USERS: usize = 100;

@@ -7,8 +7,6 @@ mod rows;
 use std::net::IpAddr;
 use std::time::Duration;
 
-pub(crate) use divide::COUNTED_LATE;
-
 use crate::model::time::Span;
 
 /// The longest time that one figure may cover.

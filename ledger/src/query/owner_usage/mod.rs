@@ -1,6 +1,5 @@
 //! One user, program, job or pod: where it ran, what it moved, and what harm it did or came to.
 
-pub mod presence;
 mod rolled;
 
 use std::cmp::Reverse;
@@ -9,24 +8,25 @@ use std::collections::{BTreeMap, BTreeSet};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::explain::{Explainer, Options};
-use crate::answer::{ClaimRow, Condition, Direction, PeerShare, Squeezed, Verdict};
+use super::explain::{HISTORY, explain};
+use super::figures::{Asked, Options};
+use crate::answer::{ClaimRow, Condition, Direction, Explanation, PeerShare, Squeezed, Verdict};
 use crate::diagnose::diagnosis::Cause;
 use crate::diagnose::rules::{self, Case, describe};
-use crate::measure::link::share_within;
 use crate::model::host_sample::Peer;
 use crate::model::owner::{Kind, Owner};
 use crate::model::series::{Grid, in_bits, percentile};
 use crate::model::text::{count, near_matches, percent, some_of};
+use crate::model::time::share_within;
 use crate::model::time::{Span, Time};
 use crate::model::traffic::total;
 use crate::samples::books::Books;
-use crate::topology::Bundle;
-use presence::Directory;
+use crate::summary::link_samples::Links;
+use crate::summary::presence::{Directory, HOSTS_EXAMINED, names};
+use crate::summary::summarise::Summariser;
+use crate::topology::{Bundle, LinkKind};
 pub use rolled::from_rollups;
 
-/// Only this many of its hosts, the busiest, are examined.
-const HOSTS_EXAMINED: usize = 500;
 const STEPS: u32 = 60;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -90,28 +90,6 @@ pub struct Who {
     pub mounts: Vec<MountUse>,
     pub checked: Vec<String>,
     pub blind: Vec<String>,
-}
-
-/// The names that an owner goes by, each with what it is the name of.
-fn names(owner: &Owner) -> impl Iterator<Item = (&'static str, String)> {
-    let Owner { uid, user, program, job, pod, container, unit, through, .. } = owner.clone();
-    // "train.py" for "python3 train.py", and a pod without its namespace.
-    let last = |name: &Option<String>, mark| {
-        name.as_ref().and_then(|name| name.rsplit_once(mark)).map(|(_, last): (&str, &str)| last.to_owned())
-    };
-    let all = [
-        ("program", last(&program, ' ')),
-        ("pod", last(&pod, '/')),
-        ("user", uid.map(|uid| uid.to_string())),
-        ("user", user),
-        ("program", program),
-        ("job", job),
-        ("pod", pod),
-        ("container", container),
-        ("unit", unit),
-        ("service", through),
-    ];
-    all.into_iter().filter_map(|(kind, name)| Some((kind, name?)))
 }
 
 /// `job:1001` or `job 1001` as the sort of name that it is, and the name.
@@ -191,8 +169,9 @@ fn link_use(link: &str, direction: Direction, wanted: &str) -> Option<LinkUse> {
     })
 }
 
-/// `Err` has the names that are like `wanted`, if nothing of that name moved a byte.
-pub fn who(books: &Books, wanted: &str, span: Span, options: &Options) -> Result<Who, Vec<String>> {
+/// `Err` has the names that are like `wanted`, if nothing of that name moved a byte. `between_sites` are the
+/// answers for those links, with all their rows.
+pub fn who(books: &Books, wanted: &str, span: Span, between_sites: Vec<Explanation>) -> Result<Who, Vec<String>> {
     let (mut moved, mut owners, mut everyone) =
         (BTreeMap::<&str, [u64; 2]>::new(), BTreeMap::<&Owner, u64>::new(), BTreeSet::new());
     for (host, report) in books.hosts().flat_map(|host| books.reports(host).map(move |report| (host, report))) {
@@ -269,25 +248,31 @@ pub fn who(books: &Books, wanted: &str, span: Span, options: &Options) -> Result
         .links()
         .iter()
         .filter(|link| link.host().is_some_and(|end| examined.contains(end.device.as_str())));
-    let bundles: Vec<Bundle> = books.topology.wan_bundles().chain(own_links.cloned().map(Bundle::from)).collect();
-    let (explainer, mut judged, mut unjudged) = (Explainer::new(books, span), BTreeSet::new(), BTreeSet::new());
-    for bundle in &bundles {
-        for direction in
-            explainer.explain(bundle, &Options { rows: usize::MAX, by: None, ..options.clone() }).directions
-        {
+    let links = Links::of(books, Span::new(span.start - HISTORY, span.end));
+    let of_own = |bundle: Bundle| {
+        let asked = Asked { topology: books.topology, bundle: &bundle, timing: books.timing, now: books.now };
+        let options = Options { rows: usize::MAX, ..Options::default() };
+        let Ok(answer) = explain(&Summariser::of(&links.samples(&bundle, true)), asked, span, &options);
+        answer
+    };
+    let mut judged = BTreeSet::new();
+    let mut unjudged = BTreeSet::new();
+    for Explanation { link, kind, directions, .. } in
+        between_sites.into_iter().chain(own_links.cloned().map(Bundle::from).map(of_own))
+    {
+        for direction in directions {
             let is_known = direction.claimed_bytes.is_some() && direction.condition != Condition::Unknown;
-            let used = link_use(&bundle.name, direction, wanted);
+            let used = link_use(&link, direction, wanted);
             if !is_known {
-                unjudged.insert(&bundle.name)
-            } else {
-                used.is_some() && judged.insert(&bundle.name)
-            };
+                unjudged.insert(link.clone());
+            } else if used.is_some() {
+                judged.insert(link.clone());
+            }
             // A host's own link says nothing that its row does not, unless it is in trouble.
-            answer.links.extend(
-                used.filter(|used| {
-                    !bundle.is_a_hosts() || !matches!(used.condition, Condition::Ok | Condition::Unknown)
-                }),
-            );
+            let is_notable = |used: &LinkUse| {
+                kind != LinkKind::Host || !matches!(used.condition, Condition::Ok | Condition::Unknown)
+            };
+            answer.links.extend(used.filter(is_notable));
         }
     }
     answer.links.sort_by_key(|used| (used.condition == Condition::Ok, Reverse(used.bytes)));

@@ -3,28 +3,26 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::presence::{PEERS, Presence, add};
-use super::{HOSTS_EXAMINED, HostUse, STEPS, Who, link_use, mark_the_odd};
+use super::{HostUse, STEPS, Who, link_use, mark_the_odd};
 use crate::answer::{Condition, Explanation, PeerShare};
 use crate::attribute::grouping::largest;
 use crate::diagnose::diagnosis::Cause;
 use crate::diagnose::fleet_correlation::Occurrence;
 use crate::model::series::{Grid, in_bits};
 use crate::model::text::{count, some_of};
-use crate::model::time::{Span, Time};
-use crate::model::traffic::total;
-use crate::summary::rollup::{SLOT, ceil};
+use crate::model::time::{SLOT, Span, Time};
+use crate::model::traffic::{add, total};
+use crate::summary::presence::{HOSTS_EXAMINED, PEERS, Presence};
 
-/// `slots` are those of `wanted`; `links` the books of the links between sites; and `examined` the full answers that
-/// findings of that time have kept, which alone say who was squeezed. `None` if it moved nothing.
+/// `slots` are those of `wanted`, and `links` the answers for the links between sites. `None` if it moved nothing.
 pub fn from_rollups(
     wanted: &str,
     (span, now): (Span, Time),
     slots: &[(Time, Presence)],
     mut causes_of: impl FnMut(&str) -> Vec<Occurrence>,
-    (links, examined): (Vec<Explanation>, Vec<Explanation>),
+    links: Vec<Explanation>,
 ) -> Option<Who> {
-    let span = Span::new(span.start.floor(SLOT), ceil(span.end).min(now));
+    let span = Span::new(span.start.floor(SLOT), span.end.ceil(SLOT).min(now));
     let grid = Grid::aligned(span, SLOT, SLOT, STEPS);
     // A name can be both a user's and a program's, and then the same bytes are under each.
     let mut moved: BTreeMap<&str, BTreeMap<Time, [u64; 2]>> = BTreeMap::new();
@@ -59,18 +57,10 @@ pub fn from_rollups(
         }
     }
 
-    let uses = |all: Vec<Explanation>| {
-        let ways = all.into_iter().flat_map(|Explanation { link, directions, .. }| {
-            directions.into_iter().map(move |way| (link.clone(), way))
-        });
-        ways.filter_map(|(link, way)| link_use(&link, way, wanted)).collect::<Vec<_>>()
-    };
-    let mut links = uses(links);
-    for harm in uses(examined).into_iter().filter(|one| !one.squeezed.is_empty() || !one.was_squeezed.is_empty()) {
-        if let Some(used) = links.iter_mut().find(|used| (&used.link, &used.from) == (&harm.link, &harm.from)) {
-            (used.was_squeezed, used.squeezed_by, used.squeezed) = (harm.was_squeezed, harm.squeezed_by, harm.squeezed);
-        }
-    }
+    let ways = links
+        .into_iter()
+        .flat_map(|Explanation { link, directions, .. }| directions.into_iter().map(move |way| (link.clone(), way)));
+    let mut links: Vec<_> = ways.filter_map(|(link, way)| link_use(&link, way, wanted)).collect();
     links.sort_by_key(|used| (used.condition == Condition::Ok, Reverse(used.bytes)));
 
     let matched: BTreeSet<&String> = slots.iter().map(|(_, presence)| &presence.kind).collect();
@@ -79,12 +69,9 @@ pub fn from_rollups(
     let mut seen = BTreeSet::new();
     let owners = slots.iter().rev().flat_map(|(_, presence)| &presence.owners).filter(|owner| seen.insert(*owner));
     let used: BTreeSet<&String> = links.iter().map(|used| &used.link).collect();
-    let of_links = (!used.is_empty()).then(|| format!("load and loss on {}", some_of(used)));
+    let of_links = (!used.is_empty()).then(|| format!("load, loss and squeezing on {}", some_of(used)));
     let unseen = [
-        Some(
-            "its hosts' own links; links where it was not among the 50 largest; and squeezing that no finding records"
-                .into(),
-        ),
+        Some("its hosts' own links".into()),
         (!is_whole).then(|| format!("all but its {HOSTS_EXAMINED} busiest hosts")),
     ];
     Some(Who {

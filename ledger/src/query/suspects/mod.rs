@@ -5,27 +5,36 @@
 mod rank;
 mod shape;
 
-use crate::answer::{Confidence, Side, Suspect};
-use crate::attribute::edge_ports::{self, Edge, edges};
-use crate::attribute::link_claims::Crossing;
+use std::collections::BTreeSet;
+
+use super::reasons;
+use super::windows::Windows;
+use crate::answer::{Confidence, Direction, Side, Suspect};
 use crate::model::series::{Grid, Series, known, whole};
 use crate::model::text::{count, percent};
 use crate::model::time::Span;
-use crate::samples::books::Books;
-use crate::topology::routes::Way;
-use crate::topology::{Bundle, End, Link};
+use crate::model::traffic::Rate;
+use crate::summary::link_samples::{Carries, LinkSamples};
+use crate::summary::port_rates::{self, PortRate, PortRates};
+use crate::topology::{Bundle, Topology};
 use rank::{Fit, Standing};
 
 pub struct Trace<'a> {
-    pub books: &'a Books<'a>,
+    pub topology: &'a Topology,
     pub bundle: &'a Bundle,
-    pub way: &'a Way,
-    pub grid: &'a Grid,
-    pub gap: &'a [f64],
-    pub span: Span,
-    pub gap_bytes: u64,
-    /// The claims on another link, from its end of that number.
-    pub crossing_of: &'a dyn Fn(&Link, usize) -> Option<Crossing<'a>>,
+    pub from: usize,
+    /// The part of the span that is looked at, and the ports' rates then and before.
+    pub focus: Span,
+    pub ports: &'a [PortRates],
+}
+
+/// The unclaimed traffic of the link.
+struct Gap<'a> {
+    grid: &'a Grid,
+    rates: &'a [f64],
+    /// In the whole span, and its share of that in the focus.
+    bytes: u64,
+    share: f64,
 }
 
 fn words(fit: &Fit, standing: &Standing, others: usize, ties: usize) -> String {
@@ -47,47 +56,57 @@ fn words(fit: &Fit, standing: &Standing, others: usize, ties: usize) -> String {
 }
 
 impl Trace<'_> {
-    fn unclaimed(&self, edges: &[Edge], inbound: bool) -> Vec<Series> {
-        let mut all = edge_ports::unclaimed(self.books, edges, inbound, self.grid);
-        for (series, link) in all.iter_mut().zip(edges).filter_map(|(series, edge)| Some((series, edge.onward?))) {
-            let from = usize::from(matches!(link.ends[0], End::Site(_)) != inbound);
-            (self.crossing_of)(link, from)
-                .iter()
-                .flat_map(Crossing::counted)
-                .for_each(|(window, bytes)| self.grid.subtract(series, window, bytes));
-        }
-        all
-    }
-
-    fn side(&self, side: Side) -> Vec<Suspect> {
-        let (inbound, topology) = (side == Side::Sending, self.books.topology);
-        let sites = if inbound { &self.way.senders } else { &self.way.receivers };
-        let mut edges = edges(self.books, |site| sites.contains(site));
-        let leads_to_this_side = |link: &Link| {
-            !self.bundle.has(&link.name)
-                && topology.sites_of(link).is_some_and(|both| both.iter().all(|site| sites.contains(*site)))
+    fn side(&self, side: Side, sites: &BTreeSet<String>, gap: &Gap) -> Vec<Suspect> {
+        let leads_to_this_side = |name: &String| {
+            let ends = self.topology.find(name).and_then(|link| self.topology.sites_of(link));
+            !self.bundle.has(name) && ends.is_some_and(|both| both.iter().all(|site| sites.contains(*site)))
         };
-        edges.retain(|edge| edge.onward.is_none_or(leads_to_this_side));
-        let (series, asked) = (self.unclaimed(&edges, inbound), self.grid.place(self.span.start)..self.grid.len);
-        let ranked = rank::rank(self.gap, &series, asked.clone());
-        let suspect = |(fit, standing, ties): &(Fit, Standing, Vec<usize>)| {
-            let carried = known(&series[fit.port][asked.clone()]).sum::<f64>() * self.grid.step.as_secs_f64();
+        let is_wanted =
+            |port: &PortRate| sites.contains(&port.site) && port.onward.as_ref().is_none_or(leads_to_this_side);
+        let (ports, series): (Vec<&PortRate>, Vec<Series>) =
+            port_rates::series(self.ports, side == Side::Sending, gap.grid, is_wanted).into_iter().unzip();
+        let asked = gap.grid.place(self.focus.start)..gap.grid.len;
+        let suspect = |(fit, standing, ties): (Fit, Standing, Vec<usize>)| {
+            let carried = known(&series[fit.port][asked.clone()]).sum::<f64>() * gap.grid.step.as_secs_f64();
             // The steps can end a little short of the span.
-            let carried = carried * (self.span.seconds() / self.grid.span(asked.clone()).seconds()).max(1.0);
+            let carried = carried * (self.focus.seconds() / gap.grid.span(asked.clone()).seconds()).max(1.0);
             Suspect {
-                occupant: edges[fit.port].occupant.clone(),
+                occupant: ports[fit.port].occupant.clone(),
                 side,
-                bytes: whole((fit.share * self.gap_bytes as f64).min(carried)),
-                confidence: if *standing == Standing::Strong { Confidence::Strong } else { Confidence::Possible },
-                tied_with: ties.iter().map(|&other| edges[other].occupant.port.clone()).collect(),
-                evidence: words(fit, standing, edges.len() - 1, ties.len()),
+                bytes: whole((fit.share * gap.bytes as f64 * gap.share).min(carried)),
+                confidence: if standing == Standing::Strong { Confidence::Strong } else { Confidence::Possible },
+                tied_with: ties.iter().map(|&other| ports[other].occupant.port.clone()).collect(),
+                evidence: words(&fit, &standing, ports.len() - 1, ties.len()),
             }
         };
-        ranked.iter().map(suspect).collect()
+        rank::rank(gap.rates, &series, asked.clone()).into_iter().map(suspect).collect()
     }
 
-    /// The sending side's and then the receiving side's, best first on each.
-    pub fn suspects(&self) -> Vec<Suspect> {
-        [Side::Sending, Side::Receiving].into_iter().flat_map(|side| self.side(side)).collect()
+    /// No suspect is strong if a port that was not kept may have carried as much.
+    fn qualify(&self, direction: &mut Direction) {
+        let Some(left_out) = self.ports.iter().filter_map(|minute| minute.left_out).reduce(f64::max) else { return };
+        for suspect in direction.suspects.iter_mut().filter(|one| one.bytes as f64 <= left_out * self.focus.seconds()) {
+            suspect.confidence = Confidence::Possible;
+            suspect.evidence += ", among the ports that were looked at";
+        }
+        direction.not_seen.push(reasons::ports_left_out(Rate(whole(left_out * 8.0))));
+    }
+
+    /// Sets the sending side's suspects and then the receiving side's, best first on each.
+    pub fn find(&self, samples: &LinkSamples, direction: &mut Direction) {
+        let Carries::Sites { senders, receivers } = &samples.ways[self.from].carries else { return };
+        let windows = Windows::of(samples, self.from, direction.transit.is_some_and(|transit| transit.lost_bytes > 0));
+        let Some(history) = windows.with_history(self.focus) else { return };
+        let grid = Grid::over(history, samples.timing.window, windows.coarseness().min(history.duration() / 16), 240);
+        let rates = windows.unclaimed(&grid);
+        let bytes = direction.unclaimed_bytes.unwrap_or(0).max(0).unsigned_abs();
+        let in_focus = known(&rates[grid.place(self.focus.start)..]).sum::<f64>() * grid.step.as_secs_f64();
+        let is_whole = self.focus == Span::new(direction.start, direction.end);
+        let share = if is_whole { 1.0 } else { (in_focus / bytes.max(1) as f64).clamp(0.0, 1.0) };
+        let gap = Gap { grid: &grid, rates: &rates, bytes, share };
+        let sides = [(Side::Sending, senders), (Side::Receiving, receivers)];
+        direction.suspects = sides.into_iter().flat_map(|(side, sites)| self.side(side, sites, &gap)).collect();
+        self.qualify(direction);
+        direction.not_seen.extend((share < 0.9).then(|| reasons::suspects_only_in(self.focus.duration())));
     }
 }

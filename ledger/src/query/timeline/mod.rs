@@ -1,22 +1,20 @@
 //! A link by time, for drawing. Its rates are estimates; what it marks as a gap is one by the ledger's own verdict.
 
-mod rolled;
-mod sampled;
+pub mod draw;
 
 use std::ops::Range;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::figures::Asked;
 use crate::answer::{ClaimRow, Direction};
 use crate::model::owner::Kind;
 use crate::model::series::{Grid, Series, whole};
 use crate::model::time::Time;
 use crate::model::traffic::total;
+use crate::topology::Bundle;
 use crate::topology::history::Change;
-use crate::topology::{Bundle, Topology};
-pub use rolled::from_rollups;
-pub use sampled::from_samples;
 
 /// The most owners with a layer of their own, and the most steps.
 const LAYERS: usize = 8;
@@ -81,7 +79,8 @@ impl Timeline {
 impl Chart {
     /// With its owners stacked. `is_claimable` says of each step whether agents reported in it.
     fn new(
-        (topology, bundle, from): (&Topology, &Bundle, usize),
+        Asked { topology, bundle, .. }: Asked,
+        from: usize,
         mut owners: Vec<(ClaimRow, Series)>,
         is_claimable: &[bool],
     ) -> Self {

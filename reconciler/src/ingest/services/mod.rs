@@ -5,14 +5,13 @@ mod prometheus;
 pub mod rows;
 mod scrape;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use ledger::attribute::services::{Batch, LONGEST, Labels, Point};
+use ledger::model::time::SLOT;
 use ledger::model::time::Time;
-use ledger::summary::rollup::SLOT;
 pub use scrape::keep_scraping;
 use terminal::now;
 
@@ -24,27 +23,6 @@ pub const MAX_BYTES: usize = 16 << 20;
 /// A service's different users, jobs and datasets in an hour. Figures for more lose those names, and keep their bytes.
 const MAX_NAMES: usize = 5000;
 const FUTURE: Duration = Duration::from_mins(10);
-
-#[derive(Default)]
-struct Kept {
-    tally: Tally,
-    hour: Time,
-    names: HashSet<u64>,
-}
-
-/// By service. Points that are no service's are under "".
-#[derive(Default)]
-pub struct Tallies(Mutex<BTreeMap<String, Kept>>);
-
-impl Tallies {
-    fn lock(&self) -> MutexGuard<'_, BTreeMap<String, Kept>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    pub fn of(&self, service: &str) -> Tally {
-        self.lock().get(service).map(|kept| kept.tally.clone()).unwrap_or_default()
-    }
-}
 
 /// Who is writing.
 #[derive(Clone, Copy)]
@@ -175,7 +153,7 @@ impl<'a> Intake<'a> {
         let batches: Vec<(String, Batch)> =
             self.batches.into_iter().map(|((service, _), (batch, _))| (service.into(), batch)).collect();
         if !batches.is_empty() {
-            self.server.store.add_services(&batches, self.now - self.server.config.timing.grace).await?;
+            self.server.store.add_services(&batches, self.now).await?;
         }
         let mut all = self.server.services.lock();
         for (service, new) in self.tallies {

@@ -7,18 +7,20 @@ use std::net::IpAddr;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::{HOSTS_EXAMINED, names};
+use super::owners::StoredOwner;
 use crate::answer::PeerShare;
 use crate::attribute::entries::Numbered;
 use crate::attribute::grouping::largest;
-use crate::measure::link::share_within;
 use crate::model::host_sample::Peer;
 use crate::model::owner::{Kind, Owner};
 use crate::model::time::Span;
-use crate::model::traffic::total;
+use crate::model::time::share_within;
+use crate::model::traffic::{add, total};
 use crate::samples::books::Books;
 
-pub(super) const PEERS: usize = 10;
+/// Only this many of an owner's hosts, the busiest, are kept or examined.
+pub const HOSTS_EXAMINED: usize = 500;
+pub const PEERS: usize = 10;
 const OWNERS: usize = 5;
 
 /// These are stored as JSON: add fields with defaults, and rename none.
@@ -36,7 +38,7 @@ pub struct Presence {
 }
 
 /// The names of hosts' and appliances' addresses.
-pub(super) struct Directory<'a>(HashMap<IpAddr, &'a str>);
+pub struct Directory<'a>(HashMap<IpAddr, &'a str>);
 
 impl<'a> Directory<'a> {
     pub fn of(books: &'a Books) -> Self {
@@ -74,48 +76,90 @@ impl<'a> Directory<'a> {
     }
 }
 
-pub(super) fn add(sum: &mut u64, more: u64) {
-    *sum = sum.saturating_add(more);
+/// The names that an owner goes by, each with what it is the name of.
+pub fn names(owner: &Owner) -> impl Iterator<Item = (&'static str, String)> {
+    let Owner { uid, user, program, job, pod, container, unit, through, .. } = owner.clone();
+    // "train.py" for "python3 train.py", and a pod without its namespace.
+    let last = |name: &Option<String>, mark| {
+        name.as_ref().and_then(|name| name.rsplit_once(mark)).map(|(_, last): (&str, &str)| last.to_owned())
+    };
+    let all = [
+        ("program", last(&program, ' ')),
+        ("pod", last(&pod, '/')),
+        ("user", uid.map(|uid| uid.to_string())),
+        ("user", user),
+        ("program", program),
+        ("job", job),
+        ("pod", pod),
+        ("container", container),
+        ("unit", unit),
+        ("service", through),
+    ];
+    all.into_iter().filter_map(|(kind, name)| Some((kind, name?)))
 }
 
-#[derive(Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct Moved {
     hosts: BTreeMap<String, [u64; 2]>,
-    peers: HashMap<Peer, u64>,
+    peers: Vec<(Peer, u64)>,
 }
 
-/// Each owner's hosts and peers so far.
-#[derive(Default)]
-pub(crate) struct Gathering(HashMap<Owner, Moved>);
+/// Each owner's hosts and largest peers, in some shards and minutes.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Gathering(BTreeMap<StoredOwner, Moved>);
 
 impl Gathering {
-    /// `wanted` takes a host and an owner on it.
-    pub fn take(&mut self, books: &Books, span: Span, wanted: impl Fn(&str, &Owner) -> bool) {
-        for host in books.hosts() {
-            let (mut owners, mut sums) = (Numbered::default(), HashMap::<(usize, &Peer), [u64; 2]>::default());
+    pub fn of<'a>(
+        books: &'a Books,
+        hosts: impl Iterator<Item = &'a str>,
+        span: Span,
+        wanted: impl Fn(&Owner) -> bool,
+    ) -> Self {
+        let mut owners = Numbered::default();
+        let mut moved: Vec<(Moved, HashMap<&Peer, u64>)> = Vec::new();
+        for host in hosts {
             for report in books.reports(host).filter(|report| report.span.overlap(span).is_some()) {
-                let is_wanted = |owner: &Owner| owner.kind == Kind::Process && wanted(host, owner);
+                let is_wanted = |owner: &Owner| owner.kind == Kind::Process && wanted(owner);
                 let places: Vec<_> =
                     report.owners.iter().map(|one| is_wanted(one).then(|| owners.place(one))).collect();
-                let is_whole = span.overlap(report.span) == Some(report.span);
+                moved.resize_with(owners.all.len(), Default::default);
+                let mut sums = vec![[0; 2]; places.len()];
+                let share =
+                    |bytes| if span.holds(report.span) { bytes } else { share_within(span, report.span, bytes) };
                 for claim in report.interfaces.iter().flat_map(|interface| &interface.claims) {
                     let Some(place) = places[claim.owner] else { continue };
-                    let share = |bytes| if is_whole { bytes } else { share_within(span, report.span, bytes) };
-                    let sum = sums.entry((place, &claim.peer)).or_default();
-                    sum.iter_mut().zip([claim.rx, claim.tx]).for_each(|(sum, more)| add(sum, share(more.bytes)));
+                    let both = [claim.rx.bytes, claim.tx.bytes].map(share);
+                    sums[claim.owner].iter_mut().zip(both).for_each(|(sum, more)| add(sum, more));
+                    add(moved[place].1.entry(&claim.peer).or_default(), total(both));
+                }
+                for (place, both) in places.into_iter().zip(sums).filter_map(|(place, both)| Some((place?, both))) {
+                    let sum = moved[place].0.hosts.entry(host.into()).or_default();
+                    sum.iter_mut().zip(both).for_each(|(sum, more)| add(sum, more));
                 }
             }
-            for ((place, peer), both) in sums {
-                let moved = self.0.entry(owners.all[place].clone()).or_default();
-                moved.hosts.entry(host.into()).or_default().iter_mut().zip(both).for_each(|(sum, more)| add(sum, more));
-                add(moved.peers.entry(peer.clone()).or_default(), total(both));
+        }
+        let with_peers = |(owner, (moved, peers)): (&Owner, (Moved, HashMap<&Peer, u64>))| {
+            let mut peers: Vec<(&Peer, u64)> = peers.into_iter().collect();
+            peers.sort_unstable_by_key(|&(peer, bytes)| (Reverse(bytes), peer));
+            let peers = peers.into_iter().take(PEERS * 2).map(|(peer, bytes)| (peer.clone(), bytes)).collect();
+            (StoredOwner(owner.clone()), Moved { peers, ..moved })
+        };
+        Self(owners.all.into_iter().zip(moved).map(with_peers).collect())
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        for (owner, more) in other.0 {
+            let own = self.0.entry(owner).or_default();
+            own.peers.extend(more.peers);
+            for (host, both) in more.hosts {
+                own.hosts.entry(host).or_default().iter_mut().zip(both).for_each(|(sum, more)| add(sum, more));
             }
         }
     }
 
     /// The roster of `books` names the peers.
     pub fn finish(self, books: &Books) -> Vec<Presence> {
-        let mut owners: Vec<(&Owner, &Moved)> = self.0.iter().collect();
+        let mut owners: Vec<(&Owner, &Moved)> = self.0.iter().map(|(owner, moved)| (&owner.0, moved)).collect();
         owners.sort_by_cached_key(|(owner, moved)| (Reverse(total(moved.hosts.values().flatten().copied())), *owner));
         let mut by_name: BTreeMap<(&str, String), Vec<usize>> = BTreeMap::new();
         for (place, (owner, _)) in owners.iter().enumerate() {

@@ -4,10 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::answer::{Explanation, Verdict};
-use crate::model::time::Span;
-use crate::samples::books::Books;
-use crate::samples::missing_reports::{absences, unheard};
+use super::attendance::Attendance;
+use crate::answer::Verdict;
+use crate::model::intervals::Intervals;
 
 /// These are stored as JSON: add fields with defaults, and rename none.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -30,38 +29,26 @@ pub struct Tally {
 }
 
 impl Tally {
-    /// Returns whether any agent is still awaited.
-    pub(super) fn add_sources(&mut self, books: &Books, span: Span) -> bool {
-        let due = Span::new(span.start, span.end.min(books.timing.horizon(books.now)));
-        let mut is_awaiting = false;
-        self.switches = books.topology.switches.len();
-        for name in books.topology.switches.keys() {
-            let silent: f64 = unheard(books, name, due).into_iter().map(Span::seconds).sum();
-            self.silent_switches.extend((silent > 0.0).then(|| (name.clone(), silent)));
-        }
-        for host in books.roster.keys() {
-            let absences = absences(books, host, due);
-            let silent: f64 = absences.iter().map(|absence| absence.span.seconds()).sum();
-            is_awaiting |= absences.iter().any(|absence| absence.awaited);
-            let latest = books.reports(host).rfind(|report| report.span.overlap(due).is_some());
-            self.agents += usize::from(silent > 0.0 || latest.is_some());
-            self.counters_only += usize::from(latest.is_some_and(|report| report.is_counters_only()));
-            self.silent_agents.extend((silent > 0.0).then(|| (host.clone(), silent)));
-        }
+    /// Without any link yet.
+    pub fn of(attendance: Attendance) -> Self {
+        let seconds = |all: BTreeMap<String, Intervals>| -> BTreeMap<String, f64> {
+            all.into_iter().map(|(name, silent)| (name, silent.length().as_secs_f64())).collect()
+        };
+        let Attendance { span, switches, agents, counters_only, .. } = attendance;
+        let silent_switches = seconds(attendance.silent_switches);
+        let silent_agents = seconds(attendance.silent_agents);
         let missed = |silent: &BTreeMap<String, f64>, all: usize| silent.values().sum::<f64>() / all.max(1) as f64;
-        if self.switches + self.agents > 0 {
-            self.seen = due.seconds()
-                - missed(&self.silent_switches, self.switches).max(missed(&self.silent_agents, self.agents));
-        }
-        is_awaiting
+        let missed = missed(&silent_switches, switches).max(missed(&silent_agents, agents));
+        let seen = if switches + agents > 0 { span.seconds() - missed } else { 0.0 };
+        Self { switches, agents, counters_only, silent_switches, silent_agents, seen, ..Self::default() }
     }
 
-    pub(super) fn add_link(&mut self, answer: &Explanation) {
+    pub fn add_link(&mut self, link: &str, verdict: Verdict) {
         self.links += 1;
-        match answer.verdict() {
-            Verdict::Gap => self.gap.insert(answer.link.clone()),
-            Verdict::Overclaimed => self.overclaimed.insert(answer.link.clone()),
-            Verdict::Unknown => self.unknown.insert(answer.link.clone()),
+        match verdict {
+            Verdict::Gap => self.gap.insert(link.into()),
+            Verdict::Overclaimed => self.overclaimed.insert(link.into()),
+            Verdict::Unknown => self.unknown.insert(link.into()),
             Verdict::Balanced => false,
         };
     }

@@ -1,0 +1,114 @@
+//! The counters at one end of a link.
+
+use std::borrow::Cow;
+use std::cell::OnceCell;
+
+use crate::model::counters::{self, Limit, Stretch};
+use crate::model::port_sample::{Field, Habits, PortSample, latest};
+use crate::model::time::{Span, Time};
+use crate::model::traffic::{Framing, Rate, total};
+use crate::samples::books::{Books, MAX_WINDOW};
+use crate::samples::margins::NIC_CACHE_AGE;
+use crate::topology::{End, Link};
+
+/// The largest frame that a port may have dropped, when it does not give its MTU.
+pub const JUMBO_FRAME: u64 = 9216;
+
+pub struct Meter<'a> {
+    pub end: End,
+    pub habits: Habits,
+    pub speed: Option<Rate>,
+    pub samples: Cow<'a, [PortSample]>,
+    stretches: [OnceCell<Vec<Stretch>>; Field::ALL.len()],
+}
+
+impl<'a> Meter<'a> {
+    pub fn at(books: &'a Books, end: &End) -> Self {
+        let habits = match end {
+            End::Switch(port) => books.topology.switches.get(&port.device).map_or(Habits::LINUX, |s| s.habits),
+            _ => Habits { cache_age: NIC_CACHE_AGE, ..Habits::LINUX },
+        };
+        Self::of(end.clone(), habits, books.samples(end))
+    }
+
+    pub fn of(end: End, habits: Habits, samples: Cow<'a, [PortSample]>) -> Self {
+        // The fastest, so that a port that was slowed down does not make its earlier traffic look impossible.
+        let speed = samples.iter().filter_map(|sample| sample.get(Field::Speed)).max().filter(|&speed| speed > 0);
+        Self { end, habits, speed: speed.map(Rate), samples, stretches: Default::default() }
+    }
+
+    pub fn ceiling(&self) -> Rate {
+        self.habits.ceiling(self.speed)
+    }
+
+    /// How this end counts the frames of `link`.
+    pub fn framing(&self, link: &Link) -> Framing {
+        let per_frame = match self.end {
+            End::Switch(_) => link.framing.unwrap_or(self.habits.framing.per_frame) + link.encapsulation,
+            _ => self.habits.framing.per_frame,
+        };
+        Framing { per_frame, ..self.habits.framing }
+    }
+
+    pub fn stretches(&self, field: Field) -> &[Stretch] {
+        let limit = Limit { rate: self.ceiling(), cache_age: self.habits.cache_age };
+        self.stretches[field as usize].get_or_init(|| counters::of_field(&self.samples, field, limit))
+    }
+
+    /// The rise of a counter over `spans`; `None` if the port does not give it.
+    pub fn rise(&self, field: Field, spans: &[Span]) -> Option<u64> {
+        let stretches = self.stretches(field);
+        let parts = stretches.iter().flat_map(|stretch| spans.iter().map(|&span| stretch.estimate(span)));
+        (!stretches.is_empty()).then(|| total(parts))
+    }
+
+    /// Each rise of the counters in `fields`, with the time in which it really happened.
+    pub fn rises(&self, fields: &[Field]) -> Vec<(Span, u64)> {
+        let has = |field| self.samples.iter().filter_map(|sample| sample.get(field)).any(|value| value > 0);
+        let moved = |field: &&Field| has(**field) || (**field == Field::OutDiscards && has(Field::QueueDrops));
+        let stretches = fields.iter().filter(moved).flat_map(|&field| self.stretches(field));
+        let steps = stretches.flat_map(Stretch::steps).filter(|(_, rise)| *rise > 0);
+        steps.map(|(span, rise)| (Span::new(span.start - self.habits.cache_age, span.end), rise)).collect()
+    }
+
+    /// The time between a counter's stretches, in which it may have risen by anything.
+    pub fn breaks(&self, field: Field) -> Vec<Span> {
+        let stretches = self.stretches(field);
+        let Some(whole) = self.samples.first().zip(self.samples.last()).filter(|_| !stretches.is_empty()) else {
+            return Vec::new();
+        };
+        let breaks = Span::new(whole.0.at, whole.1.at).without(stretches.iter().map(Stretch::span));
+        breaks.into_iter().map(|span| Span::new(span.start - self.habits.cache_age, span.end)).collect()
+    }
+
+    /// The most bytes that the drops in `fields` can have held, and when.
+    pub fn dropped(&self, fields: &[Field]) -> Vec<(Span, u64)> {
+        let frame = || latest(&self.samples, Field::Mtu).map_or(JUMBO_FRAME, |mtu| mtu.saturating_add(22));
+        let mut dropped = self.rises(fields);
+        if !dropped.is_empty() {
+            let frame = frame();
+            dropped.iter_mut().for_each(|(_, drops)| *drops = drops.saturating_mul(frame));
+            // A port that was dropping when it was last read has dropped more than its cached counter showed.
+            if let Some(last) = self.samples.last().map(|sample| sample.at) {
+                let stale = last - self.habits.cache_age;
+                // Readings that jitter can miss a refresh, so look back over two.
+                let latest = dropped
+                    .iter()
+                    .filter(|(span, _)| span.end >= stale - self.habits.cache_age)
+                    .map(|(_, bytes)| *bytes)
+                    .max();
+                dropped.extend(latest.map(|bytes| (Span::new(stale, last + MAX_WINDOW), bytes.saturating_mul(2))));
+            }
+            // A port that drops may have done so while its counters were being reset.
+            let unknown = fields.iter().flat_map(|&field| self.breaks(field));
+            dropped.extend(unknown.map(|span| (span, self.ceiling().bytes_in(span.duration()))));
+        }
+        dropped
+    }
+
+    /// The samples after the start of `span`, and up to its end, that show the port down.
+    pub fn down_at(&self, span: Span) -> impl Iterator<Item = Time> {
+        let [first, last] = [span.start, span.end].map(|at| self.samples.partition_point(|sample| sample.at <= at));
+        self.samples[first..last].iter().filter(|sample| sample.get(Field::Up) == Some(0)).map(|sample| sample.at)
+    }
+}

@@ -1,0 +1,96 @@
+//! Joins the shards of one minute, for the links between sites.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use super::attendance::Attendance;
+use super::extract::Extract;
+use super::link_minute::LinkMinute;
+use super::link_samples::Links;
+use super::owners::Keep;
+use super::port_rates::PortRates;
+use super::presence::Gathering;
+use super::record::Record;
+use crate::model::time::Span;
+use crate::model::traffic::Traffic;
+use crate::samples::books::Books;
+use crate::topology::{End, Link};
+
+/// A minute whose shards are being taken in.
+pub struct Merging<'a> {
+    /// They start with the whole fleet's roster.
+    pub books: Books<'a>,
+    span: Span,
+    attendance: Attendance,
+    ports: PortRates,
+    appliances: BTreeMap<IpAddr, BTreeMap<Span, [Traffic; 2]>>,
+    /// If any of these was not among [those that the shards were told of](super::extract::Fleet::displaced), they may
+    /// have passed over claims, and must be summarised again.
+    pub displaced: BTreeSet<IpAddr>,
+}
+
+/// All that is kept of a minute for the whole fleet.
+pub struct Merged {
+    pub links: Vec<(LinkMinute, Record)>,
+    pub attendance: Attendance,
+    pub ports: PortRates,
+    pub service_owners: Gathering,
+}
+
+impl<'a> Merging<'a> {
+    pub fn new(books: Books<'a>, span: Span) -> Self {
+        Self {
+            attendance: Attendance::of(&books, &BTreeSet::new(), span),
+            ports: PortRates { span, window: books.timing.window, ..PortRates::default() },
+            appliances: BTreeMap::new(),
+            displaced: BTreeSet::new(),
+            books,
+            span,
+        }
+    }
+
+    pub fn add(&mut self, Extract { hosts, switches, notes }: Extract) {
+        for (host, reports) in hosts {
+            reports.into_iter().for_each(|report| self.books.add_host(&host, report));
+        }
+        switches.into_iter().for_each(|(switch, report)| self.books.add_switch(&switch, report));
+        notes.distrusted.into_iter().for_each(|(host, span, why)| self.books.distrust(&host, span, why));
+        self.attendance.add_shard(notes.attendance);
+        self.ports.merge(notes.ports);
+        self.displaced.extend(notes.displaced);
+        for (address, windows) in notes.appliances {
+            for (window, both) in windows {
+                let sums = self.appliances.entry(address).or_default().entry(window).or_default();
+                sums.iter_mut().zip(both).for_each(|(sum, more)| *sum += more);
+            }
+        }
+    }
+
+    /// Once every shard is in, and services' claims are divided.
+    pub fn finish(self) -> Merged {
+        let Self { books, span, attendance, mut ports, appliances, .. } = self;
+        let topology = books.topology;
+        let links = Links::of(&books, span);
+        let onward = |link: &Link, inbound: bool| {
+            let bundle = topology.bundle_of(link);
+            let from = usize::from(matches!(bundle.members[0].ends[0], End::Site(_)) != inbound);
+            links.samples(&bundle, true).ways[from].crossing.counted.clone()
+        };
+        ports.subtract(topology, &appliances, onward);
+        ports.fold();
+        let of_link = |bundle| {
+            let minute = LinkMinute::of(links.samples(&bundle, true), span);
+            // From what is stored, so that the records of its parts add up to just this.
+            let mut record = minute.record(span)?;
+            record.fold(Keep::ByEachGrouping);
+            Some((minute, record))
+        };
+        let serving = books.hosts().filter(|_| !topology.services.is_empty());
+        Merged {
+            links: topology.wan_bundles().filter_map(of_link).collect(),
+            service_owners: Gathering::of(&books, serving, span, |owner| topology.is_a_services(owner)),
+            attendance,
+            ports,
+        }
+    }
+}

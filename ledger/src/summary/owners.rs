@@ -1,0 +1,177 @@
+//! Whose the bytes of a record were.
+//!
+//! The largest owners on each host are kept as they are. The others are summed by each grouping in turn, so that many
+//! small jobs still add up to their user. What is too small even there is one row, and every list adds up exactly.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::answer::{ClaimRow, Grouping, PeerShare};
+use crate::attribute::grouping::{Key, Teams, group, merge};
+use crate::attribute::initiator::shorten;
+use crate::model::owner::{Kind, NFS, Owner};
+
+/// The owners that are kept as they are: on a link between sites, and on any other.
+const LARGEST: usize = 100;
+const FEW: usize = 3;
+/// Each grouping with the rows that it keeps of the others. Teams are summed from users when they are asked for.
+const GROUPINGS: [(Option<Grouping>, usize); Rest::COUNT] = [
+    (None, 150),
+    (Some(Grouping::User), 1000),
+    (Some(Grouping::Program), 150),
+    (Some(Grouping::Job), 150),
+    (Some(Grouping::Host), 400),
+    (Some(Grouping::Service), 150),
+];
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Owner")]
+struct OwnerFields {
+    kind: Kind,
+    uid: Option<u32>,
+    user: Option<String>,
+    program: Option<String>,
+    via: Option<String>,
+    unit: Option<String>,
+    container: Option<String>,
+    job: Option<String>,
+    pod: Option<String>,
+    through: Option<String>,
+    dataset: Option<String>,
+    self_reported: bool,
+}
+
+/// An owner as it is stored, with every field in its place.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct StoredOwner(#[serde(with = "OwnerFields")] pub Owner);
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "ClaimRow")]
+struct RowFields {
+    #[serde(with = "OwnerFields")]
+    owner: Owner,
+    host: Option<String>,
+    hosts: Vec<String>,
+    host_count: usize,
+    received: bool,
+    served: bool,
+    bytes: u64,
+    peers: Vec<PeerShare>,
+    peer_count: usize,
+    to_sites: BTreeMap<String, u64>,
+    owners: usize,
+    rtt_ms: Option<f64>,
+    retransmitted: Option<f64>,
+    #[serde(skip)]
+    team: Option<String>,
+    #[serde(skip)]
+    usual_bps: Option<u64>,
+    #[serde(skip)]
+    new: bool,
+    #[serde(skip)]
+    squeezing: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Row(#[serde(with = "RowFields")] ClaimRow);
+
+/// The smaller owners, by one grouping.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Rest(Vec<Row>);
+
+impl Rest {
+    pub const COUNT: usize = 6;
+
+    /// The place of the one that answers for this grouping.
+    pub fn place(by: Option<Grouping>) -> usize {
+        let by = by.map(|by| if by == Grouping::Team { Grouping::User } else { by });
+        GROUPINGS.iter().position(|(own, _)| *own == by).unwrap_or(0)
+    }
+}
+
+/// How many owners a stored record keeps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Keep {
+    ByEachGrouping,
+    /// Enough to list the link with its largest owner.
+    Few,
+}
+
+/// A part of a stored record. Its `rest` is stored beside it, so that a question reads only the one that it needs.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Owners {
+    /// An owner can have several rows, from different times.
+    largest: Vec<Row>,
+    #[serde(skip)]
+    pub rest: [Rest; Rest::COUNT],
+}
+
+fn grouped(mut rows: Vec<ClaimRow>, by: Option<Grouping>, teams: &Teams) -> Vec<(Key, ClaimRow)> {
+    rows.sort_by_key(|row| Reverse(row.bytes));
+    group(rows, by, teams)
+}
+
+impl From<Vec<ClaimRow>> for Owners {
+    fn from(rows: Vec<ClaimRow>) -> Self {
+        Self { largest: rows.into_iter().map(Row).collect(), rest: Default::default() }
+    }
+}
+
+impl Owners {
+    pub fn merge(&mut self, other: Self) {
+        self.largest.extend(other.largest);
+        self.rest.iter_mut().zip(other.rest).for_each(|(own, more)| own.0.extend(more.0));
+    }
+
+    /// One row for each owner on each host, largest first.
+    fn take_each(&mut self) -> Vec<ClaimRow> {
+        let mut rows: Vec<ClaimRow> = std::mem::take(&mut self.largest).into_iter().map(|Row(row)| row).collect();
+        rows.sort_by(|a, b| (&a.host, a.received, &a.owner, b.bytes).cmp(&(&b.host, b.received, &b.owner, a.bytes)));
+        let mut rows = rows.into_iter().peekable();
+        let mut each = Vec::new();
+        while let Some(first) = rows.next() {
+            let is_same =
+                |row: &ClaimRow| (&row.host, row.received, &row.owner) == (&first.host, first.received, &first.owner);
+            let mut same: Vec<ClaimRow> = std::iter::from_fn(|| rows.next_if(is_same)).collect();
+            if same.is_empty() {
+                each.push(first);
+            } else {
+                same.insert(0, first);
+                each.push(merge(same));
+            }
+        }
+        each.sort_by_key(|row| (row.owner.kind == Kind::Other, Reverse(row.bytes)));
+        each
+    }
+
+    /// Bounds its size.
+    pub fn fold(&mut self, keep: Keep) {
+        let mut each = self.take_each();
+        if keep == Keep::Few {
+            self.largest = shorten(each, FEW).into_iter().map(Row).collect();
+            return;
+        }
+        let smaller = each.split_off(LARGEST.min(each.len()));
+        self.largest = each.into_iter().map(Row).collect();
+        for (rest, (by, most)) in self.rest.iter_mut().zip(GROUPINGS) {
+            let rows = rest.0.drain(..).map(|Row(row)| row).chain(smaller.iter().cloned()).collect();
+            let keeping_its_key = |(key, mut row): (Key, ClaimRow)| {
+                // NFS's own bytes and its users' have nothing else in common.
+                if by == Some(Grouping::Service) && key.owner.through.as_deref() == Some(NFS) {
+                    row.owner.through = key.owner.through;
+                }
+                row
+            };
+            let rows = grouped(rows, by, &Teams::new()).into_iter().map(keeping_its_key).collect();
+            rest.0 = shorten(rows, most).into_iter().map(Row).collect();
+        }
+    }
+
+    /// One row for each group with its key, largest first.
+    pub fn rows(&self, by: Option<Grouping>, teams: &Teams) -> Vec<(Key, ClaimRow)> {
+        let all = self.largest.iter().chain(&self.rest[Rest::place(by)].0);
+        grouped(all.map(|Row(row)| row.clone()).collect(), by, teams)
+    }
+}

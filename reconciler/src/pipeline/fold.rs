@@ -1,0 +1,186 @@
+//! Folds records into a longer step: five minutes, an hour or a day.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::Result;
+use ledger::answer::Verdict;
+use ledger::model::time::{DAY, HOUR, MINUTE, SLOT, Span, Time};
+use ledger::query::figures::Asked;
+use ledger::samples::books::Books;
+use ledger::summary::attendance::Attendance;
+use ledger::summary::owners::Keep;
+use ledger::summary::presence::Gathering;
+use ledger::summary::record::{ByLink, Record};
+use ledger::summary::shards::SHARDS;
+use ledger::summary::tally::Tally;
+use ledger::topology::{Bundle, Topology};
+use tokio::task::spawn_blocking;
+
+use super::published::published;
+use crate::state::Server;
+use crate::store::due::{Cover, DueFold};
+use crate::store::packing::{pack, unpack};
+use crate::store::records::PackedRecord;
+use crate::store::roster;
+use crate::store::summaries::{ALL_SHARDS, Deriving, Kind, Summary};
+
+/// The shards whose records are read at once.
+const AT_ONCE: u16 = 64;
+
+/// Each link's name and verdict.
+type Verdicts = Vec<(String, Verdict)>;
+
+struct Folding {
+    server: Arc<Server>,
+    span: Span,
+    topology: Arc<Topology>,
+    /// The links that are watched, by each of their ports.
+    links: BTreeMap<String, Arc<Bundle>>,
+    now: Time,
+}
+
+impl Folding {
+    fn new(server: Arc<Server>, span: Span) -> Self {
+        let now = terminal::now();
+        let topology = server.topology_at(span.end.min(now));
+        let wanted: Vec<Bundle> =
+            if span.duration() == SLOT { topology.watched().collect() } else { topology.watched_wan() };
+        let by_port =
+            |bundle: Arc<Bundle>| bundle.port_keys().into_iter().flatten().map(move |port| (port, Arc::clone(&bundle)));
+        let links = wanted.into_iter().map(Arc::new).flat_map(by_port).collect();
+        Self { server, span, topology, links, now }
+    }
+
+    /// The link that a record is of, as the configuration had it at the end.
+    fn asked(&self, record: &Record) -> Option<Asked<'_>> {
+        let bundle = record.ports.iter().flatten().find_map(|port| self.links.get(port))?;
+        Some(Asked { topology: &self.topology, bundle, timing: self.server.config.timing, now: self.now })
+    }
+
+    fn verdict(&self, record: &Record) -> Option<(String, Verdict)> {
+        let asked = self.asked(record)?;
+        let verdicts = [0, 1].map(|from| asked.judge(record, from).reason.verdict());
+        Some((asked.bundle.name.clone(), Verdict::worst(&verdicts)))
+    }
+
+    fn between_sites(&self, parts: &[PackedRecord]) -> Result<(Vec<PackedRecord>, Verdicts)> {
+        let mut links = ByLink::default();
+        for part in parts {
+            links.add(part.unpack(|_, _| true)?);
+        }
+        let verdicts = links.records.iter().filter_map(|record| self.verdict(record)).collect();
+        let step = self.span.duration();
+        let mut packed = Vec::new();
+        for mut record in links.records {
+            record.fold(Keep::ByEachGrouping);
+            let mut shown = None;
+            if let Some(asked) = self.asked(&record).filter(|_| step < DAY) {
+                record.face(&asked.bundle.port_keys());
+                if step == SLOT {
+                    asked.mark_gaps(&mut record);
+                }
+                shown = published(asked, &record, self.span);
+            }
+            let mut one = PackedRecord::of(record, self.span.start, step)?;
+            one.published = shown;
+            packed.push(one);
+        }
+        Ok((packed, verdicts))
+    }
+
+    fn within_shards(&self, mut parts: Vec<Summary>) -> Result<(Vec<Summary>, Verdicts)> {
+        parts.sort_by_key(|part| (part.shard, part.span.start));
+        let mut summaries = Vec::new();
+        let mut verdicts = Verdicts::new();
+        for parts in parts.chunk_by(|a, b| a.shard == b.shard) {
+            let mut links = ByLink::default();
+            for part in parts {
+                unpack::<Vec<Record>>(&part.body)?.into_iter().for_each(|record| links.add(record));
+            }
+            links.records.iter_mut().for_each(|record| record.fold(Keep::Few));
+            verdicts.extend(links.records.iter().filter_map(|record| self.verdict(record)));
+            summaries.push(Summary {
+                kind: Kind::Links,
+                span: self.span,
+                shard: parts[0].shard,
+                version: 0,
+                body: pack(&links.records)?,
+            });
+        }
+        Ok((summaries, verdicts))
+    }
+
+    /// What is kept only by five minutes: how all links and sources did, and where each owner was.
+    async fn tally_and_owners(
+        self: &Arc<Self>,
+        deriving: &mut Deriving,
+        cover: &Cover,
+        verdicts: Verdicts,
+    ) -> Result<()> {
+        let mut attendance = Attendance::default();
+        for minute in deriving.summaries(Kind::Attendance, cover, ALL_SHARDS).await? {
+            attendance.merge(unpack(&minute.body)?);
+        }
+        let mut tally = Tally::of(attendance);
+        let mut by_link: BTreeMap<String, Vec<Verdict>> = BTreeMap::new();
+        verdicts.into_iter().for_each(|(link, verdict)| by_link.entry(link).or_default().push(verdict));
+        by_link.iter().for_each(|(link, verdicts)| tally.add_link(link, Verdict::worst(verdicts)));
+        deriving.replace_tally(self.span.start, &tally).await?;
+
+        let parts = deriving.summaries(Kind::Owners, cover, ALL_SHARDS).await?;
+        let sources = self.server.recent_sources().await?;
+        let own = Arc::clone(self);
+        let gather = move || {
+            let mut all = Gathering::default();
+            for part in parts {
+                all.merge(unpack(&part.body)?);
+            }
+            let mut books = Books::new(&own.topology, own.server.config.timing, own.now);
+            books.roster.extend(roster(sources.iter()));
+            anyhow::Ok(all.finish(&books))
+        };
+        deriving.replace_owners(self.span.start, &spawn_blocking(gather).await??).await
+    }
+}
+
+async fn work(server: Arc<Server>, due: DueFold) -> Result<()> {
+    let span = due.span;
+    let step = span.duration();
+    let has_samples = span.end > server.oldest_sample(terminal::now());
+    if has_samples && step < DAY {
+        server.store.prepare_for(span.start).await?;
+    }
+    let mut deriving = server.store.derive(span.start).await?;
+    // Once the minutes are gone, what was folded from them is all there is.
+    if step == SLOT && span.start < server.kept(terminal::now()).start {
+        return deriving.commit_fold(due).await;
+    }
+    let shorter = [HOUR, SLOT].into_iter().find(|&other| other < step).unwrap_or(MINUTE);
+    let cover = server.store.cover(span, shorter).await?;
+    let folding = spawn_blocking(move || Arc::new(Folding::new(server, span))).await?;
+
+    let parts = deriving.records(&cover).await?;
+    let own = Arc::clone(&folding);
+    let (records, mut verdicts) = spawn_blocking(move || own.between_sites(&parts)).await??;
+    deriving.replace_records(step, span, &records).await?;
+
+    if has_samples && step < DAY {
+        deriving.clear(step, span).await?;
+        for first in (0..SHARDS).step_by(AT_ONCE.into()).map(u16::cast_signed) {
+            let parts = deriving.summaries(Kind::Links, &cover, first..=first + AT_ONCE.cast_signed() - 1).await?;
+            let own = Arc::clone(&folding);
+            let (summaries, more) = spawn_blocking(move || own.within_shards(parts)).await??;
+            deriving.put(step, &summaries).await?;
+            verdicts.extend(more);
+        }
+    }
+    if step == SLOT {
+        folding.tally_and_owners(&mut deriving, &cover, verdicts).await?;
+    }
+    deriving.commit_fold(due).await
+}
+
+pub async fn fold(server: &Arc<Server>, due: DueFold) -> Result<()> {
+    server.background.spawn(work(Arc::clone(server), due)).await?
+}

@@ -1,0 +1,198 @@
+//! The answers about one link, and about all of them. The API, the alerts and the reports all come here.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use ledger::answer::Explanation;
+use ledger::model::time::{DAY, HOUR, MINUTE, SLOT, Span, Time};
+use ledger::query::explain::explain as explain_from;
+use ledger::query::figures::{Asked, Options};
+use ledger::samples::books::Books;
+use ledger::samples::margins::Margins;
+use ledger::summary::link_samples::Links;
+use ledger::summary::record::Record;
+use ledger::summary::summarise::Summariser;
+use ledger::topology::{Bundle, LinkKind, Topology};
+use tokio::task::spawn_blocking;
+use tokio::time::Instant;
+
+use super::link::{Link, PATIENCE, Stored};
+use super::samples::reports_for;
+use crate::pipeline::{self, Rhythm, Which};
+use crate::state::Server;
+use crate::store::packing::unpack;
+use crate::store::summaries::{ALL_SHARDS, Kind, Summary};
+use crate::store::{Source, UNASKED};
+
+/// Each link with its answer.
+pub type Answers = Vec<(Bundle, Explanation)>;
+
+/// The present, as far as stored records know it. In a large fleet that is up to a minute ago.
+pub async fn present(server: &Server) -> Result<Time> {
+    let now = terminal::now();
+    if Rhythm::of(server, &server.recent_sources().await?).is_cheap() {
+        return Ok(now);
+    }
+    let latest = server.store.summarised(Span::new(now - MINUTE * 3, now)).await?.last().map(|last| last.end);
+    Ok(latest.map_or(now, |end| now.min(end + Duration::from_secs(1))))
+}
+
+/// The link as `topology`, that of the time `at`, has it, for a question about `span`.
+pub fn link(server: &Server, topology: Arc<Topology>, bundle: Bundle, at: Time, span: Span) -> Link {
+    let around = Span::new(span.start - DAY, span.end.max(at + Duration::from_nanos(1)));
+    Link { changes: server.history.changes(&bundle, &topology, around), topology, bundle, at }
+}
+
+/// Runs `work` on a thread that may block.
+pub async fn with_records<T: Send + 'static>(
+    server: &Arc<Server>,
+    link: Link,
+    now: Time,
+    work: impl FnOnce(&Stored) -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let server = Arc::clone(server);
+    spawn_blocking(move || work(&Stored::new(&server, &link, now)?)).await?
+}
+
+/// Adds what only the store knows of an answer.
+pub fn qualified(answer: Explanation, records: &Stored, span: Span) -> Explanation {
+    let from_rollups = answer.kind == LinkKind::Wan && span.start < records.oldest_sample();
+    Explanation { provisional: answer.provisional || records.is_behind(), from_rollups, ..answer }
+}
+
+pub async fn explain(server: &Arc<Server>, link: Link, span: Span, options: Options, now: Time) -> Result<Explanation> {
+    let work =
+        move |records: &Stored| Ok(qualified(explain_from(records, records.asked(), span, &options)?, records, span));
+    with_records(server, link, now, work).await
+}
+
+/// Of each link between sites.
+pub async fn between_sites(server: &Arc<Server>, span: Span, options: &Options, now: Time) -> Result<Answers> {
+    let at = span.end.min(now);
+    let topology = server.topology_at(at);
+    let mut all = Vec::new();
+    for bundle in topology.watched_wan() {
+        let link = link(server, Arc::clone(&topology), bundle.clone(), at, span);
+        all.push((bundle, explain(server, link, span, options.clone(), now).await?));
+    }
+    Ok(all)
+}
+
+/// The links inside sites, for one span.
+struct Listing {
+    server: Arc<Server>,
+    topology: Arc<Topology>,
+    bundles: Vec<Bundle>,
+    span: Span,
+    options: Options,
+    now: Time,
+}
+
+impl Listing {
+    fn answer(&self, bundle: &Bundle, record: &Record, span: Span) -> (Bundle, Explanation) {
+        let asked = Asked { topology: &self.topology, bundle, timing: self.server.config.timing, now: self.now };
+        (bundle.clone(), asked.brief(record, span, &self.options))
+    }
+
+    async fn by_samples(self, sources: &[Source]) -> Result<Answers> {
+        let store = &self.server.store;
+        let margins = Margins::of(&self.topology, self.server.config.timing);
+        let devices: BTreeSet<&str> = self.bundles.iter().flat_map(Bundle::devices).collect();
+        let sources: Vec<&Source> = sources.iter().filter(|source| devices.contains(source.name.as_str())).collect();
+        let packed =
+            store.link_samples(&sources, self.span, margins, self.server.kept(terminal::now()), UNASKED).await?;
+        let said = store.said(&self.topology, margins.service_hosts(self.span)).await?;
+        let work = move || {
+            let mut books = Books::new(&self.topology, self.server.config.timing, self.now);
+            packed.enter(&mut books);
+            said.divide(&mut books);
+            let links = Links::of(&books, self.span);
+            let record = |bundle| Summariser::of(&links.samples(bundle, true)).record(self.span);
+            self.bundles.iter().map(|bundle| self.answer(bundle, &record(bundle), self.span)).collect()
+        };
+        Ok(spawn_blocking(work).await?)
+    }
+
+    /// By the place of its link.
+    fn merged(&self, summaries: &[Summary], places: &BTreeMap<String, usize>) -> Result<BTreeMap<usize, Record>> {
+        let mut merged: BTreeMap<usize, Record> = BTreeMap::new();
+        for summary in summaries {
+            for mut record in unpack::<Vec<Record>>(&summary.body)? {
+                let Some(&place) = record.ports.iter().flatten().find_map(|port| places.get(port)) else { continue };
+                if let Some(whole) = merged.get_mut(&place) {
+                    record.face(&whole.ports);
+                    whole.merge(record);
+                } else {
+                    record.face(&self.bundles[place].port_keys());
+                    merged.insert(place, record);
+                }
+            }
+        }
+        Ok(merged)
+    }
+
+    /// In whole minutes, with each link's largest owners.
+    async fn by_records(self) -> Result<Answers> {
+        let is_cheap = Rhythm::of(&self.server, &self.server.recent_sources().await?).is_cheap();
+        let start = self.span.start.floor(MINUTE);
+        let end = if self.span.end >= self.now { self.span.end.ceil(MINUTE) } else { self.span.end.floor(MINUTE) };
+        let span = Span::new(start, end.max(start + MINUTE));
+        let deadline = Instant::now() + if is_cheap || span.duration() <= SLOT * 6 { PATIENCE } else { Duration::ZERO };
+        pipeline::catch_up(&self.server, span, if is_cheap { Which::All } else { Which::Missing }, deadline).await?;
+        let cover = self.server.store.cover(span, HOUR).await?;
+        let summaries = self.server.store.summaries(Kind::Links, &cover, ALL_SHARDS).await?;
+        let work = move || {
+            let ports =
+                self.bundles.iter().enumerate().flat_map(|(place, bundle)| {
+                    bundle.port_keys().into_iter().flatten().map(move |port| (port, place))
+                });
+            let places: BTreeMap<String, usize> = ports.collect();
+            // It is most of the answer's time, so a second core takes half.
+            let halves: (Vec<_>, Vec<_>) = summaries.into_iter().partition(|summary| summary.shard % 2 == 0);
+            let [mut records, others] = std::thread::scope(|scope| {
+                let other = scope.spawn(|| self.merged(&halves.1, &places));
+                let own = self.merged(&halves.0, &places);
+                anyhow::Ok([own?, other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?])
+            })?;
+            // A link is in both if its host was moved to another rack.
+            for (place, other) in others {
+                let mut both: Vec<Record> = records.remove(&place).into_iter().chain([other]).collect();
+                both.sort_by_key(|record| record.ways[0].usage.span());
+                records.insert(place, Record::of_all(both));
+            }
+            let asked = Span::new(span.start, span.end.min(self.now));
+            let answer = |(place, bundle)| self.answer(bundle, &records.remove(&place).unwrap_or_default(), asked);
+            Ok(self.bundles.iter().enumerate().map(answer).collect())
+        };
+        spawn_blocking(work).await?
+    }
+}
+
+/// Every link's brief answer, in the order of the configuration. Those inside sites are worked out from their samples if
+/// that takes no more than `most_reports`, and are otherwise in whole minutes.
+pub async fn all(server: &Arc<Server>, span: Span, options: &Options, now: Time, most_reports: f64) -> Result<Answers> {
+    let options = Options { brief: true, ..options.clone() };
+    let mut between = between_sites(server, span, &options, now).await?.into_iter();
+    let topology = server.topology_at(span.end.min(now));
+    let watched: Vec<Bundle> = topology.watched().collect();
+    let are_between: Vec<bool> = watched.iter().map(|bundle| topology.kind(bundle) == LinkKind::Wan).collect();
+    let bundles = watched.into_iter().zip(&are_between).filter(|(_, is_between)| !**is_between);
+    let sources = server.recent_sources().await?;
+    let is_quick = reports_for(server, &sources, span, now) <= most_reports;
+    let bundles: Vec<Bundle> = bundles.map(|(bundle, _)| bundle).collect();
+    let listing = Listing { server: Arc::clone(server), topology, bundles, span, options, now };
+    let within = if listing.bundles.is_empty() {
+        Vec::new()
+    } else if is_quick {
+        listing.by_samples(&sources).await?
+    } else {
+        listing.by_records().await?
+    };
+    let mut within = within.into_iter();
+    Ok(are_between
+        .into_iter()
+        .filter_map(|is_between| if is_between { between.next() } else { within.next() })
+        .collect())
+}

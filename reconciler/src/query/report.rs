@@ -1,0 +1,87 @@
+//! The report on a day or any other span.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use jiff::civil::Date;
+use ledger::answer::Grouping;
+use ledger::daily_report::{Report, Sources, WanWay, calendar, wan_ways};
+use ledger::model::time::{DAY, SLOT, Span, Time};
+use ledger::query::figures::Options;
+use ledger::query::records::Records;
+use terminal::now;
+
+use super::link::Stored;
+use super::links;
+use crate::state::Server;
+use crate::store::Which;
+
+/// From the very records that `explain` answers from.
+async fn between_sites(server: &Arc<Server>, span: Span, date: Option<Date>) -> Result<Vec<WanWay>> {
+    let now = links::present(server).await?;
+    let at = span.end.min(now);
+    let topology = server.topology_at(at);
+    let last_week = calendar::week_before(span, date, &server.config.telling.zone);
+    let mut ways = Vec::new();
+    for bundle in topology.wan_bundles().collect::<Vec<_>>() {
+        let options =
+            Options { rows: 0, by: Some(Grouping::Service), teams: server.config.teams.clone(), ..Options::default() };
+        let work = move |records: &Stored| {
+            let record = records.record(span, options.by)?;
+            let earlier = records.past(Span::new(last_week.start.floor(SLOT), last_week.end.ceil(SLOT)), options.by)?;
+            Ok(wan_ways(&records.asked().brief(&record, span, &options), span, &record, &earlier, &options.teams))
+        };
+        let link = links::link(server, Arc::clone(&topology), bundle, at, span);
+        ways.extend(links::with_records(server, link, now, work).await?);
+    }
+    Ok(ways)
+}
+
+pub async fn make(server: &Arc<Server>, span: Span, date: Option<Date>) -> Result<Report> {
+    let (store, now, telling) = (&server.store, now(), &server.config.telling);
+    let (sources, findings) = (
+        store.sources().await?,
+        store.findings(Which::During(Span::new(span.start - span.duration(), span.end), None)).await?,
+    );
+    let hosts: Vec<_> = server.fleet(&sources, span).await?.into_iter().map(|(_, host)| host).collect();
+    let (links, tally, lasting) =
+        (between_sites(server, span, date).await?, store.tally(span).await?, telling.policy.rules(None, None).after);
+    Ok(Report {
+        date: date.map(|date| date.to_string()),
+        zone: telling.zone.iana_name().unwrap_or("UTC").into(),
+        simulated: server.config.simulated,
+        disagreements: server
+            .disagreements
+            .borrow()
+            .iter()
+            .filter(|_| now.since(span.end) < Duration::from_hours(24))
+            .take(50)
+            .cloned()
+            .collect(),
+        changes: server.history.all_changes(span).into_iter().take(50).collect(),
+        ..Report::of(Sources { span, now, links, tally, findings: &findings, lasting, hosts: &hosts })
+    })
+}
+
+/// The kept report of a day, after a new revision if late data has changed it.
+pub async fn revise(server: &Arc<Server>, kept: Report) -> Result<Report> {
+    let date = kept.date.as_deref().unwrap_or_default();
+    let fresh = make(server, Span::new(kept.start, kept.end), date.parse().ok()).await?;
+    if fresh.agrees_with(&kept) {
+        return server.store.mark_checked(date, fresh.made_at).await.map(|()| kept);
+    }
+    let revised = Report {
+        revision: kept.revision.map(|number| number + 1),
+        zone: kept.zone,
+        restated: kept.restated,
+        disagreements: kept.disagreements,
+        ..fresh
+    };
+    server.store.add_report(&revised, None).await.map(|()| revised)
+}
+
+/// The days that late data has come for, and none since `quiet_since`.
+pub async fn stale(server: &Server, quiet_since: Time) -> Result<Vec<String>> {
+    server.store.stale_reports(now() - server.config.retention - DAY, quiet_since).await
+}

@@ -1,0 +1,173 @@
+//! What the pipeline has yet to do: the minutes to summarise, and the longer steps to fold.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use anyhow::Result;
+use ledger::model::time::{DAY, HOUR, MINUTE, SLOT, Span, Time};
+use sqlx::PgExecutor;
+
+use super::Store;
+use super::timestamp::Stamp;
+use super::write::column;
+
+/// The steps that minutes are folded into, the shortest first.
+pub const FOLDS: [Duration; 3] = [SLOT, HOUR, DAY];
+
+/// What of a minute is to be done again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Redo {
+    All,
+    /// Only the merge of its shards.
+    Merge,
+    Shard(u16),
+}
+
+impl Redo {
+    pub(super) fn number(self) -> i16 {
+        match self {
+            Self::All => -1,
+            Self::Merge => -2,
+            Self::Shard(shard) => shard.cast_signed(),
+        }
+    }
+
+    fn of(number: i16) -> Self {
+        u16::try_from(number).map_or(if number == -2 { Self::Merge } else { Self::All }, Self::Shard)
+    }
+}
+
+/// By the minute's start.
+pub type Marks = BTreeSet<(Time, Redo)>;
+
+/// Each minute that `span` reaches into.
+pub fn marks(span: Span, redo: Redo) -> impl Iterator<Item = (Time, Redo)> {
+    span.steps(MINUTE).map(move |minute| (minute.start, redo))
+}
+
+pub(super) fn seconds(step: Duration) -> i32 {
+    i32::try_from(step.as_secs()).unwrap_or(i32::MAX)
+}
+
+pub(super) async fn mark(executor: impl PgExecutor<'_>, marks: &Marks, due_at: Time) -> Result<()> {
+    let insert = sqlx::query("INSERT INTO minutes_due (minute, shard, due_at) SELECT *, $3 FROM unnest($1, $2)");
+    let insert =
+        insert.bind(column(marks, |(minute, _)| Stamp(*minute))).bind(column(marks, |(_, redo)| redo.number()));
+    insert.bind(Stamp(due_at)).execute(executor).await?;
+    Ok(())
+}
+
+/// What is due of some minutes, and the rows that say so.
+#[derive(Default)]
+pub struct DueMinutes {
+    pub minutes: BTreeMap<Time, BTreeSet<Redo>>,
+    pub(super) rows: Vec<i64>,
+}
+
+pub(super) async fn due_minutes(executor: impl PgExecutor<'_>, span: Span, now: Time) -> Result<DueMinutes> {
+    let select =
+        sqlx::query_as("SELECT id, minute, shard FROM minutes_due WHERE minute >= $1 AND minute < $2 AND due_at <= $3");
+    let rows: Vec<(i64, Stamp, i16)> =
+        select.bind(Stamp(span.start)).bind(Stamp(span.end)).bind(Stamp(now)).fetch_all(executor).await?;
+    let mut due = DueMinutes::default();
+    for (id, Stamp(minute), shard) in rows {
+        due.minutes.entry(minute).or_default().insert(Redo::of(shard));
+        due.rows.push(id);
+    }
+    Ok(due)
+}
+
+/// A step whose records are out of date.
+#[derive(Clone, Copy, Debug)]
+pub struct DueFold {
+    pub span: Span,
+    pub(super) mark: i64,
+    /// None of its minutes is due, other than for reports that are still awaited.
+    pub is_settled: bool,
+}
+
+const MARK_NEW: &str = "
+WITH old AS (SELECT next_minute FROM pipeline WHERE next_minute <= $2 FOR UPDATE),
+moved AS (UPDATE pipeline SET next_minute = $2 + interval '1 minute' FROM old)
+INSERT INTO minutes_due (minute, shard, due_at)
+SELECT minute, -1, minute FROM old, generate_series(greatest(next_minute, $1), $2, interval '1 minute') AS minute";
+
+const DUE_FOLDS: &str = "
+SELECT start, mark, NOT EXISTS (
+    SELECT FROM minutes_due WHERE minute >= start AND minute < start + seconds * interval '1 second' AND (shard = -1 OR due_at <= $4)
+) FROM folds_due WHERE seconds = $1 AND start >= $2 AND start < $3 ORDER BY start DESC";
+
+impl Store {
+    /// Makes each minute due as it begins, from `oldest` on.
+    pub async fn mark_new_minutes(&self, oldest: Time, now: Time) -> Result<()> {
+        sqlx::query(MARK_NEW).bind(Stamp(oldest)).bind(Stamp(now.floor(MINUTE))).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    /// The minutes that start within `span` and are due, the latest first, each with when it last became so.
+    pub async fn minutes_due(&self, span: Span, now: Time) -> Result<Vec<(Time, Time)>> {
+        let select = "SELECT minute, max(due_at) FROM minutes_due WHERE minute >= $1 AND minute < $2 AND due_at <= $3
+            GROUP BY minute ORDER BY minute DESC";
+        let select = sqlx::query_as(select).bind(Stamp(span.start)).bind(Stamp(span.end)).bind(Stamp(now));
+        let rows: Vec<(Stamp, Stamp)> = select.fetch_all(&self.pool).await?;
+        Ok(rows.into_iter().map(|(minute, since)| (minute.0, since.0)).collect())
+    }
+
+    /// Those of this length that reach into `span`, the latest first.
+    pub async fn folds_due(&self, step: Duration, span: Span, now: Time) -> Result<Vec<DueFold>> {
+        let select =
+            sqlx::query_as(DUE_FOLDS).bind(seconds(step)).bind(Stamp(span.start.floor(step))).bind(Stamp(span.end));
+        let rows: Vec<(Stamp, i64, bool)> = select.bind(Stamp(now)).fetch_all(&self.pool).await?;
+        let fold =
+            |(Stamp(start), mark, is_settled)| DueFold { span: Span::new(start, start + step), mark, is_settled };
+        Ok(rows.into_iter().map(fold).collect())
+    }
+
+    /// The five minutes that start within `span` and are yet to be summarised or folded, in order.
+    pub async fn slots_due(&self, span: Span) -> Result<Vec<Time>> {
+        let select = "SELECT slot_of(minute) FROM minutes_due WHERE minute >= $1 AND minute < $2
+            UNION SELECT start FROM folds_due WHERE seconds = 300 AND start >= $1 AND start < $2 ORDER BY 1";
+        let select = sqlx::query_scalar(select).bind(Stamp(span.start)).bind(Stamp(span.end));
+        Ok(select.fetch_all(&self.pool).await?.into_iter().map(|Stamp(slot)| slot).collect())
+    }
+
+    /// The steps that cover the whole minutes of `span`: each as long as can be, up to `longest`, and not out of date.
+    pub async fn cover(&self, span: Span, longest: Duration) -> Result<Cover> {
+        let span = Span::new(span.start.ceil(MINUTE), span.end.floor(MINUTE));
+        let mut stale = Vec::new();
+        if longest > MINUTE && span.duration() >= SLOT {
+            let select =
+                sqlx::query_as("SELECT seconds, start FROM folds_due WHERE start >= $1 AND start < $2 ORDER BY start");
+            stale = select.bind(Stamp(span.start)).bind(Stamp(span.end)).fetch_all(&self.pool).await?;
+        }
+        let mut cover = Cover::default();
+        let mut left = span.without([]);
+        for step in FOLDS.into_iter().rev().filter(|&step| step <= longest) {
+            let stale = || {
+                let own = stale.iter().filter(|(length, _): &&(i32, Stamp)| *length == seconds(step));
+                own.map(|(_, start)| Span::new(start.0, start.0 + step))
+            };
+            let whole = left.iter().map(|part| Span::new(part.start.ceil(step), part.end.floor(step)));
+            let taken: Vec<Span> = whole.flat_map(|part| part.without(stale())).collect();
+            left = left.iter().flat_map(|part| part.without(taken.iter().copied())).collect();
+            cover.0.extend(taken.into_iter().map(|span| (step, span)));
+        }
+        cover.0.extend(left.into_iter().map(|span| (MINUTE, span)));
+        Ok(cover)
+    }
+}
+
+/// Runs of steps, each with the length of its steps.
+#[derive(Clone, Debug, Default)]
+pub struct Cover(pub Vec<(Duration, Span)>);
+
+impl Cover {
+    /// A condition on a row's `seconds` and `start`, with literals, so that only the right partitions are opened.
+    pub(super) fn condition(&self) -> String {
+        let run = |(step, span): &(Duration, Span)| {
+            format!("(seconds = {} AND start >= '{}' AND start < '{}')", step.as_secs(), span.start, span.end)
+        };
+        let runs: Vec<String> = self.0.iter().map(run).collect();
+        if runs.is_empty() { "false".into() } else { format!("({})", runs.join(" OR ")) }
+    }
+}

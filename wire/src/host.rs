@@ -14,11 +14,13 @@ use ledger::model::port_sample::{Field, latest};
 use ledger::model::text::bounded;
 use ledger::model::time::Time;
 use ledger::model::traffic::{Fare, Rate, Traffic};
+use prost::Message;
 
+use crate::fields::Value;
 use crate::proto::claim::Peer as WirePeer;
-use crate::switch::{decode_samples, decode_span, encode_samples, encode_span};
+use crate::switch::{decode_span, encode_samples, encode_span, read_sample};
 use crate::vitals::{Carried, decode_facts, encode_facts};
-use crate::{Error, addresses, proto};
+use crate::{Error, addresses, each_field, proto};
 
 pub const MAX_INTERFACES: usize = 64;
 /// More than any interface moves in a report; it keeps sums over a fleet far from overflowing.
@@ -41,22 +43,34 @@ pub(crate) fn encode_owner(owner: &Owner) -> proto::Owner {
     proto::Owner { kind, uid, user, program, via, unit, container, job, pod, through, dataset }
 }
 
-pub(crate) fn decode_owner(owner: proto::Owner) -> Owner {
-    let name = |name: Option<String>| name.as_deref().map(bounded);
-    Owner {
-        kind: KINDS.iter().find(|pair| i32::from(pair.1) == owner.kind).map_or(Kind::Other, |pair| pair.0),
-        uid: owner.uid,
-        user: name(owner.user),
-        program: name(owner.program),
-        via: name(owner.via),
-        unit: name(owner.unit),
-        container: name(owner.container),
-        job: name(owner.job),
-        pod: name(owner.pod),
-        through: name(owner.through),
-        dataset: name(owner.dataset),
-        self_reported: false,
-    }
+fn read_owner(message: &[u8]) -> Result<Owner, Error> {
+    let mut owner = Owner::of_kind(Kind::Process);
+    each_field(message, |number, value| {
+        let name = || value.text().map(|name| Some(bounded(name)));
+        match number {
+            1 => {
+                let kind = value.small_number()?.cast_signed();
+                owner.kind = KINDS.iter().find(|pair| i32::from(pair.1) == kind).map_or(Kind::Other, |pair| pair.0);
+            }
+            2 => owner.uid = Some(value.small_number()?),
+            3 => owner.user = name()?,
+            4 => owner.program = name()?,
+            5 => owner.via = name()?,
+            6 => owner.unit = name()?,
+            7 => owner.container = name()?,
+            8 => owner.job = name()?,
+            9 => owner.pod = name()?,
+            10 => owner.through = name()?,
+            11 => owner.dataset = name()?,
+            _ => {}
+        }
+        Ok(())
+    })?;
+    Ok(owner)
+}
+
+pub(crate) fn decode_owner(owner: proto::Owner) -> Option<Owner> {
+    read_owner(&owner.encode_to_vec()).ok()
 }
 
 fn encode_claim(claim: &Claim) -> proto::Claim {
@@ -87,38 +101,62 @@ fn encode_claim(claim: &Claim) -> proto::Claim {
     proto::Claim { owner: u32::try_from(claim.owner).unwrap_or(u32::MAX), role: role.into(), counts, peer, site, fare }
 }
 
-fn decode_claim(claim: &proto::Claim, owners: usize) -> Result<Claim, Error> {
-    if claim.owner as usize >= owners {
-        return Err(Error::Invalid("a claim names an owner that the report does not list"));
+/// From the field of that number.
+fn read_peer(number: u64, value: Value, site: Option<&str>) -> Result<Peer, Error> {
+    if number == 8 {
+        return Ok(Peer::Local);
     }
-    if claim.counts.iter().any(|&count| count > MAX_COUNT) {
-        return Err(Error::Invalid("a claim is impossibly large"));
-    }
-    let folded = |prefix: &[u8], has_agent| {
-        addresses::decode_prefix(prefix).map(|prefix| Peer::Folded { prefix, has_agent, site: claim.site.clone() })
-    };
-    let peer = match &claim.peer {
-        None => Peer::Unknown,
-        Some(WirePeer::Local(_)) => Peer::Local,
-        Some(WirePeer::Address(address)) => Peer::Address(addresses::decode(address)?),
-        Some(WirePeer::PrefixWithAgents(prefix)) => folded(prefix, true)?,
-        Some(WirePeer::PrefixWithoutAgents(prefix)) => folded(prefix, false)?,
-        Some(WirePeer::Group(both)) if matches!(both.len(), 8 | 32) => {
-            let (group, source) = both.split_at(both.len() / 2);
+    let bytes = value.bytes()?;
+    Ok(match number {
+        4 => Peer::Address(addresses::decode(bytes)?),
+        5 | 6 => Peer::Folded {
+            prefix: addresses::decode_prefix(bytes)?,
+            has_agent: number == 6,
+            site: site.map(String::from),
+        },
+        _ if matches!(bytes.len(), 8 | 32) => {
+            let (group, source) = bytes.split_at(bytes.len() / 2);
             Peer::Group { group: addresses::decode(group)?, source: Some(addresses::decode(source)?) }
         }
-        Some(WirePeer::Group(group)) => Peer::Group { group: addresses::decode(group)?, source: None },
-    };
-    let role = match claim.role() {
+        _ => Peer::Group { group: addresses::decode(bytes)?, source: None },
+    })
+}
+
+fn read_claim(message: &[u8], owners: usize) -> Result<Claim, Error> {
+    let (mut owner, mut role, mut peer, mut site) = (0, 0, None, None);
+    let (mut counts, mut fare, mut lengths) = ([0; 6], [0; 3], [0; 2]);
+    each_field(message, |number, value| {
+        match number {
+            1 => owner = value.small_number()? as usize,
+            2 => role = value.small_number()?.cast_signed(),
+            3 => value.add_numbers(&mut counts, &mut lengths[0])?,
+            4..=8 => peer = Some((number, value)),
+            9 => site = Some(value.text()?),
+            10 => value.add_numbers(&mut fare, &mut lengths[1])?,
+            _ => {}
+        }
+        Ok(())
+    })?;
+    if owner >= owners {
+        return Err(Error::Invalid("a claim names an owner that the report does not list"));
+    }
+    if counts.iter().any(|&count| count > MAX_COUNT) {
+        return Err(Error::Invalid("a claim is impossibly large"));
+    }
+    let peer = peer.map_or(Ok(Peer::Unknown), |(number, value)| read_peer(number, value, site))?;
+    let role = match proto::Role::try_from(role).unwrap_or_default() {
         proto::Role::Unknown => Role::Unknown,
         proto::Role::Opened => Role::Opened,
         proto::Role::Accepted => Role::Accepted,
     };
-    let count = |index: usize| claim.counts.get(index).copied().unwrap_or(0);
-    let traffic = |bytes, padding| Traffic { bytes: count(bytes), frames: count(bytes + 1), padding: count(padding) };
-    let [rtt, samples, retransmits] = [0, 1, 2].map(|index| claim.fare.get(index).copied().unwrap_or(0));
+    let traffic = |bytes: usize, padding: usize| Traffic {
+        bytes: counts[bytes],
+        frames: counts[bytes + 1],
+        padding: counts[padding],
+    };
+    let [rtt, samples, retransmits] = fare;
     let fare = Fare { retransmits, rtt_micros: rtt.saturating_mul(samples), samples };
-    Ok(Claim { owner: claim.owner as usize, role, peer, rx: traffic(0, 4), tx: traffic(2, 5), fare })
+    Ok(Claim { owner, role, peer, rx: traffic(0, 4), tx: traffic(2, 5), fare })
 }
 
 fn encode_mount(mount: &Mount) -> proto::Mount {
@@ -161,17 +199,34 @@ fn encode_interface(interface: &InterfaceReport, start: Time) -> proto::Interfac
     }
 }
 
-fn decode_interface(interface: &proto::Interface, start: Time, owners: usize) -> Result<InterfaceReport, Error> {
-    if interface.claims.len() > MAX_CLAIMS || interface.addresses.len() > MAX_ADDRESSES {
+fn read_interface(message: &[u8], start: Time, owners: usize) -> Result<InterfaceReport, Error> {
+    let mut counts = [0; 3];
+    each_field(message, |number, _| {
+        counts.iter_mut().zip(2..).for_each(|(count, own)| *count += usize::from(number == own));
+        Ok(())
+    })?;
+    let [addresses, samples, claims] = counts;
+    if claims > MAX_CLAIMS || addresses > MAX_ADDRESSES {
         return Err(Error::Invalid("an interface has more than 2048 claims or 1024 addresses"));
     }
-    Ok(InterfaceReport {
-        name: bounded(&interface.name),
-        mac: interface.mac[..].try_into().ok(),
-        addresses: interface.addresses.iter().map(|address| addresses::decode(address)).collect::<Result<_, _>>()?,
-        samples: decode_samples(&interface.samples, start)?,
-        claims: interface.claims.iter().map(|claim| decode_claim(claim, owners)).collect::<Result<_, _>>()?,
-    })
+    let mut interface = InterfaceReport {
+        addresses: Vec::with_capacity(addresses),
+        samples: Vec::with_capacity(samples),
+        claims: Vec::with_capacity(claims),
+        ..InterfaceReport::default()
+    };
+    each_field(message, |number, value| {
+        match number {
+            1 => interface.name = bounded(value.text()?),
+            2 => interface.addresses.push(addresses::decode(value.bytes()?)?),
+            3 => interface.samples.push(read_sample(value.bytes()?, start)?),
+            4 => interface.claims.push(read_claim(value.bytes()?, owners)?),
+            5 => interface.mac = value.bytes()?.try_into().ok(),
+            _ => {}
+        }
+        Ok(())
+    })?;
+    Ok(interface)
 }
 
 pub fn pack(report: &HostReport) -> Vec<u8> {
@@ -193,29 +248,55 @@ pub fn pack(report: &HostReport) -> Vec<u8> {
 }
 
 pub fn unpack(packed: &[u8]) -> Result<HostReport, Error> {
-    let report: proto::HostReport = crate::unpack(packed)?;
+    let mut report = proto::HostReport::default();
+    let (mut owners, mut interfaces) = (Vec::new(), Vec::new());
+    each_field(crate::message(packed)?, |number, value| {
+        match number {
+            1 => report.start = value.fixed()?.cast_signed(),
+            2 => report.duration = value.number()?,
+            3 => report.run = value.fixed()?,
+            4 => report.sequence = value.number()?,
+            5 => report.last = value.number()? != 0,
+            6 => report.lag_us = value.number()?,
+            7 => owners.push(value.bytes()?),
+            8 => interfaces.push(value.bytes()?),
+            9 => report.blind.push(Message::decode(value.bytes()?)?),
+            10 => report.vitals.get_or_insert_default().merge(value.bytes()?)?,
+            11 => report.facts.push(Message::decode(value.bytes()?)?),
+            12 => report.mounts.push(Message::decode(value.bytes()?)?),
+            _ => {}
+        }
+        Ok(())
+    })?;
     let span = decode_span(report.start, report.duration);
     if span.is_empty() {
         return Err(Error::Invalid("it covers no time"));
     }
-    if report.interfaces.len() > MAX_INTERFACES {
+    if interfaces.len() > MAX_INTERFACES {
         return Err(Error::Invalid("it has more than 64 interfaces"));
     }
-    let interfaces =
-        report.interfaces.iter().map(|interface| decode_interface(interface, span.start, report.owners.len()));
     Ok(HostReport {
         span,
         run: report.run,
         sequence: report.sequence,
         last: report.last,
         lag: Duration::from_micros(report.lag_us).min(span.duration().max(ledger::samples::books::MAX_WINDOW)),
-        interfaces: interfaces.collect::<Result<_, _>>()?,
-        owners: report.owners.into_iter().map(decode_owner).collect(),
+        interfaces: read_all(&interfaces, |interface| read_interface(interface, span.start, owners.len()))?,
+        owners: read_all(&owners, read_owner)?,
         blind: report.blind.iter().map(decode_hook).collect(),
         vitals: Vitals::decode(report.vitals, span.start).unwrap_or_default(),
         facts: decode_facts(&report.facts),
         mounts: report.mounts.iter().take(MAX_MOUNTS).map(decode_mount).collect(),
     })
+}
+
+/// Into a list with no room to spare, since thousands of reports are held at once.
+fn read_all<T>(messages: &[&[u8]], read: impl Fn(&[u8]) -> Result<T, Error>) -> Result<Vec<T>, Error> {
+    let mut all = Vec::with_capacity(messages.len());
+    for message in messages {
+        all.push(read(message)?);
+    }
+    Ok(all)
 }
 
 /// The interfaces of `report` without their traffic, so the bytes change only when the host does.
@@ -237,9 +318,13 @@ pub fn pack_interfaces(report: &HostReport) -> Vec<u8> {
 }
 
 pub fn unpack_interfaces(packed: &[u8]) -> Result<Vec<KnownInterface>, Error> {
-    let known = |interface: &proto::Interface| {
-        let InterfaceReport { name, addresses, samples, mac, .. } = decode_interface(interface, Time::default(), 0)?;
+    let mut interfaces = Vec::new();
+    each_field(crate::message(packed)?, |number, value| {
+        interfaces.extend((number == 1).then(|| value.bytes()).transpose()?);
+        Ok(())
+    })?;
+    read_all(&interfaces, |interface| {
+        let InterfaceReport { name, addresses, samples, mac, .. } = read_interface(interface, Time::default(), 0)?;
         Ok(KnownInterface { name, addresses, speed: latest(&samples, Field::Speed).map(Rate), mac })
-    };
-    crate::unpack::<proto::AgentRecord>(packed)?.interfaces.iter().map(known).collect()
+    })
 }

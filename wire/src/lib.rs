@@ -2,8 +2,12 @@
 //!
 //! A *packed* report is one byte, [`FORMAT`], followed by its protobuf message. The spool, the upload and the
 //! database all hold those same bytes, so fields from a newer agent survive an older server.
+//!
+//! Reports are unpacked field by field, in place, since prost's types take three allocations for each claim. The round
+//! trips in `tests/packing.rs` hold those readers to the numbers in `proto/`.
 
 pub mod addresses;
+pub mod fields;
 pub mod host;
 pub mod map;
 pub mod secret;
@@ -31,20 +35,42 @@ pub enum Error {
     Format(u8),
     #[error("it is damaged: {0}")]
     Decode(#[from] prost::DecodeError),
+    #[error("it is damaged: {0}")]
+    Field(#[from] fields::Damaged),
     #[error("{0}")]
     Invalid(&'static str),
 }
 
 pub fn pack(message: &impl Message) -> Vec<u8> {
-    [vec![FORMAT], message.encode_to_vec()].concat()
+    let mut packed = Vec::with_capacity(1 + message.encoded_len());
+    packed.push(FORMAT);
+    message.encode(&mut packed).expect("a vector grows as it needs to");
+    packed
 }
 
-pub fn unpack<M: Message + Default>(packed: &[u8]) -> Result<M, Error> {
+fn message(packed: &[u8]) -> Result<&[u8], Error> {
     match packed.split_first() {
-        Some((&FORMAT, message)) => Ok(M::decode(message)?),
+        Some((&FORMAT, message)) => Ok(message),
         Some((&format, _)) => Err(Error::Format(format)),
         None => Err(Error::Invalid("it is empty")),
     }
+}
+
+pub fn unpack<M: Message + Default>(packed: &[u8]) -> Result<M, Error> {
+    Ok(M::decode(message(packed)?)?)
+}
+
+/// Hands each field of a message to `read`, with its number.
+#[inline]
+fn each_field<'a>(
+    message: &'a [u8],
+    mut read: impl FnMut(u64, fields::Value<'a>) -> Result<(), Error>,
+) -> Result<(), Error> {
+    for field in fields::fields(message) {
+        let (number, value) = field?;
+        read(number, value)?;
+    }
+    Ok(())
 }
 
 /// The time that a packed report of either kind covers, without unpacking the rest.

@@ -4,9 +4,8 @@ use std::time::Duration;
 
 use ledger::model::port_sample::{Field, Labels, PortSample, PortSamples, SwitchReport};
 use ledger::model::time::{Span, Time};
-use prost::Message;
 
-use crate::{Error, proto};
+use crate::{Error, each_field, proto};
 
 pub(crate) fn encode_span(span: Span) -> (i64, u64) {
     (span.start.nanos(), u64::try_from(span.duration().as_nanos()).unwrap_or(u64::MAX))
@@ -25,17 +24,26 @@ pub(crate) fn encode_samples(samples: &[PortSample], start: Time) -> Vec<proto::
     samples.iter().map(encode).collect()
 }
 
-pub(crate) fn decode_samples(samples: &[proto::Sample], start: Time) -> Result<Vec<PortSample>, Error> {
-    let decode = |sample: &proto::Sample| {
-        if sample.values.len() != sample.fields.count_ones() as usize {
-            return Err(Error::Invalid("a sample's values do not match its fields"));
+pub(crate) fn read_sample(message: &[u8], start: Time) -> Result<PortSample, Error> {
+    let (mut offset_us, mut present) = (0i64, 0);
+    // Fields from a newer release have higher numbers, so their values come last and are passed over.
+    let (mut values, mut count) = ([0; Field::ALL.len()], 0);
+    each_field(message, |number, value| {
+        match number {
+            1 => offset_us = value.zigzag()?,
+            2 => present = value.number()?,
+            3 => value.add_numbers(&mut values, &mut count)?,
+            _ => {}
         }
-        let at = Time::from_nanos(start.nanos().saturating_add(sample.offset_us.saturating_mul(1000)));
-        // Fields from a newer release have higher numbers, so their values come last and are passed over.
-        let fields = Field::ALL.into_iter().filter(|&field| sample.fields & (1 << field as u64) != 0);
-        Ok(fields.zip(&sample.values).fold(PortSample::new(at), |sample, (field, &value)| sample.with(field, value)))
-    };
-    samples.iter().map(decode).collect()
+        Ok(())
+    })?;
+    if count != present.count_ones() as usize {
+        return Err(Error::Invalid("a sample's values do not match its fields"));
+    }
+    let mut sample = PortSample::new(Time::from_nanos(start.nanos().saturating_add(offset_us.saturating_mul(1000))));
+    let fields = Field::ALL.into_iter().filter(|&field| present & (1 << field as u64) != 0);
+    fields.zip(values).for_each(|(field, value)| sample.set(field, value));
+    Ok(sample)
 }
 
 pub fn pack(report: &SwitchReport) -> Vec<u8> {
@@ -50,32 +58,45 @@ pub fn pack(report: &SwitchReport) -> Vec<u8> {
     crate::pack(&proto::SwitchReport { start, duration, ports: report.ports.iter().map(port).collect() })
 }
 
-fn decode_port(port: proto::Port, start: Time) -> Result<PortSamples, Error> {
-    Ok(PortSamples {
-        samples: decode_samples(&port.samples, start)?,
-        name: port.name,
-        labels: Labels { neighbour: port.neighbour, description: port.description, lag: port.lag },
-    })
+fn read_port(message: &[u8], start: Time, wanted: impl FnOnce(&str) -> bool) -> Result<Option<PortSamples>, Error> {
+    let (mut name, mut samples) = ("", 0);
+    each_field(message, |number, value| {
+        match number {
+            1 => name = value.text()?,
+            2 => samples += 1,
+            _ => {}
+        }
+        Ok(())
+    })?;
+    if !wanted(name) {
+        return Ok(None);
+    }
+    let mut port = PortSamples { name: name.into(), samples: Vec::with_capacity(samples), labels: Labels::default() };
+    each_field(message, |number, value| {
+        match number {
+            2 => port.samples.push(read_sample(value.bytes()?, start)?),
+            3 => port.labels.neighbour = Some(value.text()?.into()),
+            4 => port.labels.description = Some(value.text()?.into()),
+            5 => port.labels.lag = Some(value.text()?.into()),
+            _ => {}
+        }
+        Ok(())
+    })?;
+    Ok(Some(port))
 }
 
 pub fn unpack(packed: &[u8]) -> Result<SwitchReport, Error> {
-    let report: proto::SwitchReport = crate::unpack(packed)?;
-    let span = decode_span(report.start, report.duration);
-    let ports = report.ports.into_iter().map(|port| decode_port(port, span.start));
-    Ok(SwitchReport { span, ports: ports.collect::<Result<_, _>>()? })
+    unpack_ports(packed, |_| true)
 }
 
 /// With only the ports whose names are `wanted`. It is quicker where those are few.
 pub fn unpack_ports(packed: &[u8], mut wanted: impl FnMut(&str) -> bool) -> Result<SwitchReport, Error> {
-    let outline: proto::SwitchOutline = crate::unpack(packed)?;
-    let (span, mut ports, mut head) =
-        (decode_span(outline.start, outline.duration), Vec::new(), proto::PortName::default());
-    for port in outline.ports {
-        head.clear();
-        head.merge(&port[..])?;
-        if wanted(&head.name) {
-            ports.push(decode_port(proto::Port::decode(&port[..])?, span.start)?);
+    let mut report = SwitchReport { span: crate::span_of(packed)?, ports: Vec::new() };
+    each_field(crate::message(packed)?, |number, value| {
+        if number == 3 {
+            report.ports.extend(read_port(value.bytes()?, report.span.start, &mut wanted)?);
         }
-    }
-    Ok(SwitchReport { span, ports })
+        Ok(())
+    })?;
+    Ok(report)
 }

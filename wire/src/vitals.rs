@@ -129,7 +129,7 @@ carried!(String => String, |value, _| text(value), Some(text(&value)));
 carried!(Set => u64, |value, _| value.0, Some(Self(value)));
 carried!(Signal => u32, |value, _| *value as u32, Self::from_number(value));
 carried!(Event => u32, |value, _| *value as u32, Self::from_number(value));
-carried!(Owner => Option<proto::Owner>, |value, _| Some(encode_owner(value)), value.map(decode_owner));
+carried!(Owner => Option<proto::Owner>, |value, _| Some(encode_owner(value)), value.and_then(decode_owner));
 carried!(Duration => u64, |value, _|
     u64::try_from(value.as_millis()).unwrap_or(u64::MAX),
     Some(Self::from_millis(value.min(u32::MAX.into()))));

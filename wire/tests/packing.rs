@@ -2,12 +2,12 @@ use std::time::Duration;
 
 use ledger::diagnose::rules::{Case, diagnose};
 use ledger::model::host_health::*;
-use ledger::model::host_sample::{Claim, Hook, HookState, HostReport, InterfaceReport, Peer};
+use ledger::model::host_sample::{Claim, Hook, HookState, HostReport, InterfaceReport, Mount, Operations, Peer};
 use ledger::model::owner::{Kind, Owner, Role};
-use ledger::model::port_sample::{Field, PortSample, PortSamples, SwitchReport};
+use ledger::model::port_sample::{Field, Labels, PortSample, PortSamples, SwitchReport};
 use ledger::model::prefixes::{PeerMap, Prefixes};
 use ledger::model::time::{Span, Time};
-use ledger::model::traffic::Traffic;
+use ledger::model::traffic::{Fare, Traffic};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use prost::Message;
@@ -84,6 +84,52 @@ fn reports_come_back_as_they_were_packed() {
     assert_eq!(wire::switch::unpack_ports(&packed, |_| true).unwrap(), switch_report());
     let left_out = picked.ports.remove(0).name;
     assert_eq!(wire::switch::unpack_ports(&packed, |name| name != left_out).unwrap(), picked);
+}
+
+/// No `..` in these, so that a new field cannot be left out of its reader.
+#[test]
+fn every_field_is_read_by_its_own_number() {
+    let name = |name: &str| Some(name.to_owned());
+    let owner = Owner {
+        kind: Kind::Forwarded,
+        uid: Some(1),
+        user: name("a"),
+        program: name("b"),
+        via: name("c"),
+        unit: name("d"),
+        container: name("e"),
+        job: name("f"),
+        pod: name("g"),
+        through: name("h"),
+        dataset: name("i"),
+        self_reported: false,
+    };
+    let sample =
+        Field::ALL.into_iter().zip(1..).fold(PortSample::new(SPAN.start), |all, (field, n)| all.with(field, n));
+    let samples = vec![sample, PortSample::new(SPAN.start - Duration::from_secs(1))];
+    let [rx, tx] = [1, 4].map(|n| Traffic { bytes: n, frames: n + 1, padding: n + 2 });
+    let fare = Fare { retransmits: 7, rtt_micros: 72, samples: 8 };
+    let claims = vec![Claim { owner: 1, role: Role::Accepted, peer: Peer::Local, rx, tx, fare }];
+    let addresses = vec!["198.18.1.2".parse().unwrap()];
+    let interface =
+        InterfaceReport { name: "j".into(), addresses, samples: samples.clone(), claims, mac: Some([9; 6]) };
+    let host = HostReport {
+        span: SPAN,
+        run: 2,
+        sequence: 3,
+        last: true,
+        lag: Duration::from_micros(4),
+        owners: vec![Owner::default(), owner],
+        interfaces: vec![interface, InterfaceReport::default()],
+        blind: report().blind,
+        vitals: vitals(),
+        facts: [("k".into(), "l".into())].into(),
+        mounts: vec![Mount { export: "m".into(), server: None, operations: [Operations::of([1, 2, 3, 4]); 3] }],
+    };
+    assert_eq!(wire::host::unpack(&wire::host::pack(&host)).unwrap(), host);
+    let labels = Labels { neighbour: name("n"), description: name("o"), lag: name("p") };
+    let switch = SwitchReport { span: SPAN, ports: vec![PortSamples { name: "q".into(), samples, labels }] };
+    assert_eq!(wire::switch::unpack(&wire::switch::pack(&switch)).unwrap(), switch);
 }
 
 #[test]

@@ -96,10 +96,10 @@ pub fn decoding() -> Result<()> {
         let timed = |_| {
             let started = Instant::now();
             for message in &messages {
-                let Some(Response::Update(own)) = SubscribeResponse::decode(message.clone())?.response else {
-                    continue;
-                };
-                std::hint::black_box(decode::news(&own));
+                let outline = gnmi_proto::SubscribeOutline::decode(message.clone())?;
+                if let Some(gnmi_proto::subscribe_outline::Response::Update(own)) = outline.response {
+                    std::hint::black_box(decode::Notification::read(&own).map(|own| own.news()));
+                }
             }
             anyhow::Ok(leaves as f64 / started.elapsed().as_secs_f64())
         };

@@ -161,7 +161,8 @@ fn case(seed: u64, paths: &[String]) -> usize {
             let message = notification(rng, paths, arrived);
             let at = clock.place(message.timestamp, arrived);
             assert!(at.distance(arrived) <= Duration::from_secs(61), "a sample of {arrived} is placed at {at}");
-            received.add(decode::news(&message), at, arrived);
+            let bytes = message.encode_to_vec();
+            received.add(decode::Notification::read(&bytes).expect("prost wrote it").news(), at, arrived);
         }
     }
     let (outlets, report) = (received.ports.outlets(), received.ports.take(span));

@@ -16,6 +16,8 @@ use anyhow::Result;
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
 use jiff::Zoned;
 use jiff::tz::TimeZone;
+use serde_json::value::RawValue;
+use serde_transcode::Transcoder;
 use terminal::{BadInput, print, print_json, units};
 
 use client::Client;
@@ -192,7 +194,9 @@ impl Cli {
     ) -> Result<()> {
         let client = self.client()?;
         if self.json {
-            print_json(&client.get::<serde_json::Value>(route, query).await?)
+            // With no tree of values between, which for every link of a large fleet would take most of a second.
+            let raw: Box<RawValue> = client.get(route, query).await?;
+            print_json(&Transcoder::new(&mut serde_json::Deserializer::from_str(raw.get())))
         } else {
             print(&show(&client.get(route, query).await?))
         }

@@ -4,7 +4,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use gnmi_proto::g_nmi_client::GNmiClient;
 use tonic::metadata::{AsciiMetadataValue, MetadataMap};
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
 
@@ -12,8 +11,6 @@ use super::pin::{Fingerprint, Pin};
 use crate::failure::{Failure, root_cause};
 use crate::target::{read, secret};
 
-/// A whole chassis can come in one notification; gRPC's usual 4 MiB is too little.
-const MAX_MESSAGE: usize = 32 << 20;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -99,15 +96,14 @@ impl Access {
         Ok(metadata)
     }
 
-    pub(super) async fn connect(&self, address: &str) -> Result<GNmiClient<Channel>, Failure> {
+    pub(super) async fn connect(&self, address: &str) -> Result<Channel, Failure> {
         // No HTTP/2 pings: some switches drop a client for them. The session watches for silence instead.
         let endpoint =
             Endpoint::from_shared(format!("{}://{address}", if self.tls.is_some() { "https" } else { "http" }));
         let endpoint = endpoint.map_err(|error| Failure::Settings(root_cause(&error)))?;
-        let channel = match &self.tls {
-            Some(tls) => tls.open(endpoint).await?,
-            None => open(Ok(endpoint)).await?,
-        };
-        Ok(GNmiClient::new(channel).max_decoding_message_size(MAX_MESSAGE))
+        match &self.tls {
+            Some(tls) => tls.open(endpoint).await,
+            None => open(Ok(endpoint)).await,
+        }
     }
 }

@@ -1,11 +1,15 @@
 //! Notifications to news of ports. Whatever `leaves.toml` does not list is passed over.
+//!
+//! They are read in place, by the numbers in `gnmi.proto`: building prost's types would take most of the time.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use gnmi_proto::{Notification, Path, PathElem, Update};
+use gnmi_proto::TypedValue;
 use ledger::model::port_sample::Field;
+use prost::Message;
 use serde_json::Value as Json;
+use wire::fields::fields;
 
 use super::model::{Leaf, Node, ROOT, Role, is_named};
 use super::scalar::{Content, Scalar};
@@ -14,6 +18,41 @@ use crate::news::{News, tidy};
 
 /// More queues or neighbours of one port than this, in one message, are passed over.
 const MAX_ITEMS: usize = 64;
+
+/// The numbers of fields: of a notification, an update, a path, an element, a key and an encoded value.
+const TIMESTAMP: u64 = 1;
+const PREFIX: u64 = 2;
+const UPDATES: u64 = 4;
+const DELETES: u64 = 5;
+const PATH: u64 = 1;
+const OLD_VALUE: u64 = 2;
+const TYPED_VALUE: u64 = 3;
+const OLD_ELEMENTS: u64 = 1;
+const ELEMENTS: u64 = 3;
+const NAME: u64 = 1;
+const KEYS: u64 = 2;
+const KEY_VALUE: u64 = 2;
+const ENCODED: u64 = 1;
+
+/// A message's fields of that number. A `None` is where it is damaged.
+fn parts(message: &[u8], number: u64) -> impl Iterator<Item = Option<&[u8]>> {
+    fields(message).filter_map(move |field| match field {
+        Ok((own, value)) => (own == number).then(|| value.bytes().ok()),
+        Err(_) => Some(None),
+    })
+}
+
+/// Its fields of those numbers. One that is left out is empty.
+fn pick<const N: usize>(message: &[u8], numbers: [u64; N]) -> Option<[&[u8]; N]> {
+    let mut picked = [&[][..]; N];
+    for field in fields(message) {
+        let (own, value) = field.ok()?;
+        if let Some(place) = numbers.iter().position(|&number| number == own) {
+            picked[place] = value.bytes().ok()?;
+        }
+    }
+    Some(picked)
+}
 
 /// How far a path has led, and the keys on the way, by their role.
 #[derive(Clone)]
@@ -50,12 +89,18 @@ impl<'a> Place<'a> {
     }
 
     /// An element without a name gives its keys to the one before.
-    fn step(&mut self, element: &'a PathElem) -> Option<()> {
-        if !element.name.is_empty() && self.enter(&element.name).is_none() {
+    fn step(&mut self, element: &'a [u8]) -> Option<()> {
+        let [name, any_key] = pick(element, [NAME, KEYS])?;
+        if !name.is_empty() && self.enter(name).is_none() {
             // Some switches put several elements, or keys, into one name.
-            element.name.iter().any(|byte| b"/[".contains(byte)).then(|| self.step_through(&element.name))??;
+            name.iter().any(|byte| b"/[".contains(byte)).then(|| self.step_through(name))??;
         }
-        element.key.iter().for_each(|key| self.note(&key.name, key.value[..].into()));
+        if !any_key.is_empty() {
+            for key in parts(element, KEYS) {
+                let [name, value] = pick(key?, [NAME, KEY_VALUE])?;
+                self.note(name, value.into());
+            }
+        }
         Some(())
     }
 
@@ -74,12 +119,13 @@ impl<'a> Place<'a> {
         Some(())
     }
 
-    fn along(&self, path: Option<&'a Path>) -> Option<Self> {
+    fn along(&self, path: &'a [u8]) -> Option<Self> {
         let mut place = self.clone();
-        match path {
-            Some(path) if path.elem.is_empty() => path.element.iter().try_for_each(|text| place.step_through(text))?,
-            path => path.iter().flat_map(|path| &path.elem).try_for_each(|element| place.step(element))?,
+        let mut elements = parts(path, ELEMENTS).peekable();
+        if elements.peek().is_none() {
+            parts(path, OLD_ELEMENTS).try_for_each(|text| place.step_through(text?))?;
         }
+        elements.try_for_each(|element| place.step(element?))?;
         Some(place)
     }
 }
@@ -172,10 +218,12 @@ impl Found {
         }
     }
 
-    fn update<'a>(&mut self, prefix: &Place<'a>, update: &'a Update) -> Option<()> {
-        let place = prefix.along(update.path.as_ref())?;
-        let typed = update.val.as_ref().and_then(|typed| typed.value.as_ref());
-        match typed.map_or_else(|| Some(Content::Json(&update.value.as_ref()?.value)), Content::of)? {
+    fn update<'a>(&mut self, prefix: &Place<'a>, update: &'a [u8]) -> Option<()> {
+        let [path, typed, encoded] = pick(update, [PATH, TYPED_VALUE, OLD_VALUE])?;
+        let place = prefix.along(path)?;
+        let typed = TypedValue::decode(typed).ok()?.value;
+        let old = || Some(Content::Json(pick(encoded, [ENCODED])?[0]));
+        match typed.as_ref().map_or_else(old, Content::of)? {
             Content::Scalar(value) => self.leaf(&place, &value),
             Content::Json(bytes) => match serde_json::from_str(&String::from_utf8_lossy(bytes)) {
                 Ok(json) => {
@@ -204,26 +252,51 @@ impl Found {
     }
 }
 
-pub fn news(notification: &Notification) -> Vec<News> {
-    let root = Place { node: &ROOT, keys: Default::default() };
-    let (Some(prefix), mut found) = (root.along(notification.prefix.as_ref()), Found::default()) else {
-        return Vec::new();
-    };
-    for path in notification.delete.iter().filter(|path| !path.elem.is_empty() || !path.element.is_empty()) {
-        prefix.along(Some(path)).and_then(|place| found.delete(&place));
-    }
-    for update in &notification.update {
-        found.update(&prefix, update);
-    }
-    found.names.dedup();
-    let name = ledger::only(found.names).unwrap_or_default();
-    found.ports.retain_mut(|news| {
-        if news.name.is_empty() {
-            news.name.clone_from(&name);
+/// As it came from a switch.
+pub struct Notification<'a> {
+    pub timestamp: i64,
+    prefix: &'a [u8],
+    has_deletes: bool,
+    bytes: &'a [u8],
+}
+
+impl<'a> Notification<'a> {
+    /// `None` unless it is protobuf. A damaged part of one that is costs only that part.
+    pub fn read(bytes: &'a [u8]) -> Option<Self> {
+        let mut read = Self { timestamp: 0, prefix: &[], has_deletes: false, bytes };
+        for field in fields(bytes) {
+            match field.ok()? {
+                (TIMESTAMP, value) => read.timestamp = value.number().ok()?.cast_signed(),
+                (PREFIX, value) => read.prefix = value.bytes().ok()?,
+                (number, _) => read.has_deletes |= number == DELETES,
+            }
         }
-        !news.name.is_empty() && *news != News { name: news.name.clone(), ..News::default() }
-    });
-    found.ports
+        Some(read)
+    }
+
+    pub fn news(&self) -> Vec<News> {
+        let root = Place { node: &ROOT, keys: Default::default() };
+        let Some(prefix) = root.along(self.prefix) else { return Vec::new() };
+        let mut found = Found::default();
+        let has_elements = |path: &&[u8]| parts(path, ELEMENTS).chain(parts(path, OLD_ELEMENTS)).next().is_some();
+        if self.has_deletes {
+            for path in parts(self.bytes, DELETES).flatten().filter(has_elements) {
+                prefix.along(path).and_then(|place| found.delete(&place));
+            }
+        }
+        for update in parts(self.bytes, UPDATES).flatten() {
+            found.update(&prefix, update);
+        }
+        found.names.dedup();
+        let name = ledger::only(found.names).unwrap_or_default();
+        found.ports.retain_mut(|news| {
+            if news.name.is_empty() {
+                news.name.clone_from(&name);
+            }
+            !news.name.is_empty() && *news != News { name: news.name.clone(), ..News::default() }
+        });
+        found.ports
+    }
 }
 
 #[cfg(test)]

@@ -7,18 +7,20 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use gnmi_proto::g_nmi_client::GNmiClient;
+use gnmi_proto::subscribe_outline::Response;
 use gnmi_proto::subscribe_request::Request;
-use gnmi_proto::subscribe_response::Response;
 use gnmi_proto::{
-    CapabilityRequest, CapabilityResponse, Encoding, Notification, Path, SubscribeRequest, Subscription,
-    SubscriptionList, SubscriptionMode,
+    CapabilityRequest, CapabilityResponse, Encoding, Path, SubscribeRequest, Subscription, SubscriptionList,
+    SubscriptionMode,
 };
 use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tonic::client::Grpc;
 use tonic::metadata::MetadataMap;
 use tonic::transport::Channel;
 use tonic::{Code, Status};
 
-use super::{Access, Clock, decode};
+use super::decode::Notification;
+use super::{Access, Clock};
 use crate::failure::{Failure, root_cause};
 use crate::feed::Feed;
 use crate::news::News;
@@ -26,6 +28,8 @@ use crate::now;
 use crate::profile::{Profile, Stream};
 use crate::target::{RETRY, Target, seldom};
 
+/// A whole chassis can come in one notification; gRPC's usual 4 MiB is too little.
+const MAX_MESSAGE: usize = 32 << 20;
 /// A stream of labels may rightly have nothing to say. One that was refused is asked for again after this long too.
 const LONG: Duration = Duration::from_hours(1);
 
@@ -55,7 +59,7 @@ pub(super) fn asked(text: &str) -> (Option<Path>, Path) {
 }
 
 struct Caller {
-    client: GNmiClient<Channel>,
+    channel: Channel,
     metadata: MetadataMap,
 }
 
@@ -66,9 +70,8 @@ impl Caller {
 
     /// `None` from a switch that will not say.
     async fn capabilities(&self, is_tls: bool) -> Result<Option<CapabilityResponse>, Failure> {
-        match timeout(Duration::from_secs(10), self.client.clone().capabilities(self.request(CapabilityRequest {})))
-            .await
-        {
+        let mut client = GNmiClient::new(self.channel.clone()).max_decoding_message_size(MAX_MESSAGE);
+        match timeout(Duration::from_secs(10), client.capabilities(self.request(CapabilityRequest {}))).await {
             Ok(Ok(reply)) => Ok(Some(reply.into_inner())),
             // Each further call would count as one more failed login.
             Ok(Err(status)) if status.code() == Code::Unauthenticated => Err(status.into()),
@@ -114,20 +117,22 @@ impl Session<'_> {
         // Some targets end the subscription if our side of the stream closes.
         let requests =
             stream::iter([SubscribeRequest { request: Some(Request::Subscribe(list)) }]).chain(stream::pending());
-        let (silent, mut client, mut deadline) =
-            (|_| Failure::Silent(patience.as_secs()), self.caller.client.clone(), Instant::now() + patience);
-        let mut responses = timeout_at(deadline, Box::pin(client.subscribe(self.caller.request(requests))))
-            .await
-            .map_err(silent)??
-            .into_inner();
+        let client = Grpc::new(self.caller.channel.clone()).max_decoding_message_size(MAX_MESSAGE);
+        let subscribing = Box::pin(gnmi_proto::subscribe(client, self.caller.request(requests)));
+        let silent = |_| Failure::Silent(patience.as_secs());
+        let mut deadline = Instant::now() + patience;
+        let mut responses = timeout_at(deadline, subscribing).await.map_err(silent)??;
         loop {
             match timeout_at(deadline, responses.message()).await.map_err(silent)??.map(|message| message.response) {
                 None => return Err(Failure::Ended("the switch closed it".into())),
                 Some(Some(Response::Error(error))) => {
                     return Err(Failure::Refused(ledger::model::text::fit(&error.message, 200)));
                 }
-                Some(Some(Response::Update(notification))) if each(&notification) => {
-                    deadline = Instant::now() + patience
+                Some(Some(Response::Update(bytes))) => {
+                    let damaged = || Failure::Ended("the switch sent a notification that is not protobuf".into());
+                    if each(&Notification::read(&bytes).ok_or_else(damaged)?) {
+                        deadline = Instant::now() + patience;
+                    }
                 }
                 Some(_) => {}
             }
@@ -140,7 +145,7 @@ impl Session<'_> {
     async fn detail(&self, stream: Stream) {
         loop {
             let each = |notification: &Notification| {
-                let (mut news, mut feed, arrived) = (decode::news(notification), self.feed.lock(), now());
+                let (mut news, mut feed, arrived) = (notification.news(), self.feed.lock(), now());
                 news.iter_mut().for_each(News::forget_counters);
                 feed.health.missing.remove(&stream);
                 feed.add(news, arrived, arrived);
@@ -157,7 +162,7 @@ impl Session<'_> {
 }
 
 pub async fn session(target: &Target, access: &Access, clock: &mut Clock, feed: &Feed) -> Result<Infallible, Failure> {
-    let caller = Caller { metadata: access.metadata()?, client: access.connect(&target.address).await? };
+    let caller = Caller { metadata: access.metadata()?, channel: access.connect(&target.address).await? };
     let (detected, offered): (_, Vec<Encoding>) = match caller.capabilities(access.tls.is_some()).await? {
         Some(offer) => {
             let models: String =
@@ -176,7 +181,7 @@ pub async fn session(target: &Target, access: &Access, clock: &mut Clock, feed: 
     feed.lock().health.detected = detected;
     feed.lock().begin(profile, interval);
     let counters = session.stream(Stream::Counters, interval * 3 + Duration::from_secs(5), |notification| {
-        let (news, arrived) = (decode::news(notification), now());
+        let (news, arrived) = (notification.news(), now());
         let (at, mut feed) = (clock.place(notification.timestamp, arrived), feed.lock());
         feed.health.clock_offset = clock.offset();
         feed.add(news, at, arrived)

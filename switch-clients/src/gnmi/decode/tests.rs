@@ -1,5 +1,5 @@
 use gnmi_proto::typed_value::Value;
-use gnmi_proto::{Decimal64, EncodedValue, Key, ScalarArray, TypedValue};
+use gnmi_proto::{Decimal64, EncodedValue, Key, Notification, Path, PathElem, ScalarArray, Update};
 use ledger::model::port_sample::Neighbour;
 
 use super::*;
@@ -7,6 +7,10 @@ use crate::profile::Profile;
 
 const PORT: &str = "ethernet 1/2:1";
 const OCTETS: &str = "oc-if:interfaces/interface[name=ethernet 1/2:1]/state/counters/in-octets";
+
+fn news(notification: &Notification) -> Vec<News> {
+    super::Notification::read(&notification.encode_to_vec()).unwrap().news()
+}
 
 fn said(update: Vec<Update>) -> Vec<News> {
     news(&Notification { update: [vec![Update::default()], update].concat(), ..Notification::default() })
@@ -172,7 +176,8 @@ fn every_path_that_a_profile_asks_for_leads_to_leaves_that_are_understood() {
         Profile::all().iter().flat_map(|own| own.streams.values().flatten().map(move |text| (own, text)))
     {
         let (_, path) = crate::gnmi::session::asked(text);
-        let place = Place { node: &ROOT, keys: Default::default() }.along(Some(&path));
+        let bytes = path.encode_to_vec();
+        let place = Place { node: &ROOT, keys: Default::default() }.along(&bytes);
         assert!(place.is_some_and(|place| place.node.has(|_| true)), "{}: {text}", profile.name);
     }
 }
@@ -205,4 +210,20 @@ fn a_text_that_is_not_utf_8_costs_nothing_else() {
     let text = Value::JsonVal(b"{\"description\": \"caf\xe9\", \"mtu\": 9000}"[..].into());
     let found = said(vec![Update::of(Path::of("interface[name=P]"), text)]);
     assert_eq!((found[0].description.as_deref(), fields(&found[0])), (Some("caf\u{fffd}"), vec![(Field::Mtu, 9000)]));
+}
+
+#[test]
+fn a_notification_that_is_cut_or_damaged_anywhere_is_refused_or_read_to_its_end() {
+    let update = vec![Update::of(Path::of(OCTETS), Value::UintVal(7)); 2];
+    let whole = Notification { timestamp: 5, update, ..Notification::default() }.encode_to_vec();
+    assert_eq!(super::Notification::read(&whole).unwrap().timestamp, 5);
+    assert!(super::Notification::read(&whole[..whole.len() - 1]).is_none());
+    let mut kept = 0;
+    for (at, byte) in (0..whole.len()).flat_map(|at| [0, 0x7f, 0xff].map(|byte| (at, byte))) {
+        let mut damaged = whole.clone();
+        damaged[at] = byte;
+        let news = super::Notification::read(&damaged).map(|read| read.news()).unwrap_or_default();
+        kept += usize::from(news.iter().any(|own| own.name == PORT && own.sample.get(Field::InOctets) == Some(7)));
+    }
+    assert!(kept > whole.len() * 2, "damage within one update costs only that: {kept}");
 }

@@ -20,6 +20,8 @@ use crate::store::Credential;
 const UPLOADS: Quota = Quota::per_second(NonZeroU32::new(50).unwrap()).allow_burst(NonZeroU32::new(100).unwrap());
 /// A revocation holds on every server after this.
 const REFRESH: Duration = Duration::from_secs(2);
+/// A change is dated when its transaction begins, which can be this long before it shows.
+const SLOW_CHANGE: Duration = Duration::from_mins(1);
 
 pub struct Gate {
     /// Only of names that were let in. `None` for one that has a certificate and no credential.
@@ -99,13 +101,23 @@ impl Gate {
         locked(&self.known).remove(host);
     }
 
+    fn forget_changed(&self, stored: Vec<(String, Credential)>) {
+        let mut known = locked(&self.known);
+        for (host, credential) in stored {
+            if known.get(&host) != Some(&Some(credential)) {
+                known.remove(&host);
+            }
+        }
+    }
+
     pub fn pace(&self, host: &str) -> Result<(), Status> {
         let refusal = |_| Status::resource_exhausted("a host makes at most 50 uploads a second");
         self.uploads.check_key(&host.to_owned()).map_err(refusal)
     }
 }
 
-/// Forgets the credentials that any server has changed.
+/// Forgets the credentials that any server has changed, and no others: a whole fleet that had to be looked up again
+/// would take every connection to the database.
 pub async fn keep_current(live: &Live) {
     let mut checked = Instant::now();
     loop {
@@ -114,12 +126,30 @@ pub async fn keep_current(live: &Live) {
         server.gate.uploads.retain_recent();
         if locked(&server.gate.known).is_empty() {
             checked = now;
-        } else if let Ok(changed) = server.store.changed_credentials().await {
-            changed.iter().for_each(|host| server.gate.forget(host));
-            // The database tells only of the last minute.
-            if std::mem::replace(&mut checked, now).elapsed() > Duration::from_secs(30) {
-                locked(&server.gate.known).clear();
-            }
+        } else if let Ok(changed) = server.store.changed_credentials(checked.elapsed() + SLOW_CHANGE).await {
+            checked = now;
+            server.gate.forget_changed(changed);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_credential_that_differs_from_the_stored_one_is_forgotten() {
+        let held = Credential { hash: Some(secret::hash("old")), issued_at: now() };
+        let gate = Gate::default();
+        let names = ["quiet", "enrolled", "renewed", "revoked"];
+        locked(&gate.known).extend(names.map(|name| (name.into(), Some(held))));
+        locked(&gate.known).insert("certified and revoked".into(), None);
+        let [renewed, revoked] = [Some(secret::hash("new")), None].map(|hash| Credential { hash, ..held });
+        let changed =
+            [("enrolled", held), ("renewed", renewed), ("revoked", revoked), ("certified and revoked", revoked)];
+        gate.forget_changed(changed.map(|(name, credential)| (name.into(), credential)).into());
+        let mut left: Vec<String> = locked(&gate.known).keys().cloned().collect();
+        left.sort();
+        assert_eq!(left, ["enrolled", "quiet"]);
     }
 }

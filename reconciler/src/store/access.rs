@@ -27,7 +27,7 @@ fn token((id, names, Stamp(made_at), Stamp(expires_at)): TokenRow) -> JoinToken 
     JoinToken { id: format!("J-{id}"), names, made_at, expires_at }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Credential {
     /// `None` once it is revoked.
     pub hash: Option<Hash>,
@@ -69,10 +69,12 @@ impl Store {
         Ok(select.fetch_optional(&self.pool).await?.map(|(hash, Stamp(issued_at))| Credential { hash, issued_at }))
     }
 
-    /// The hosts whose credentials changed in the last minute.
-    pub async fn changed_credentials(&self) -> Result<Vec<String>> {
-        let select = sqlx::query_scalar("SELECT name FROM credentials WHERE changed_at > now() - interval '1 minute'");
-        Ok(select.fetch_all(&self.pool).await?)
+    /// Those that changed within that long, each with its host.
+    pub async fn changed_credentials(&self, within: Duration) -> Result<Vec<(String, Credential)>> {
+        let select =
+            "SELECT name, hash, issued_at FROM credentials WHERE changed_at > now() - make_interval(secs => $1)";
+        let rows = sqlx::query_as(select).bind(within.as_secs_f64()).fetch_all(&self.pool).await?;
+        Ok(rows.into_iter().map(|(name, hash, Stamp(issued_at))| (name, Credential { hash, issued_at })).collect())
     }
 
     pub async fn revoked(&self) -> Result<Vec<String>> {

@@ -1,10 +1,17 @@
-use ledger::model::time::SLOT;
-use ledger::model::time::{HOUR, Span};
+use ledger::answer::Grouping;
+use ledger::model::time::{HOUR, MINUTE, SLOT, Span};
 use ledger::samples::books::{Books, Timing};
+use ledger::summary::attendance::Attendance;
+use ledger::summary::owners::Rest;
+use ledger::summary::port_rates::PortRates;
+use ledger::summary::presence::Gathering;
 use ledger::summary::record::Record;
 use ledger::topology::Port;
 
 use super::backup::Database;
+use super::due::Cover;
+use super::packing::{unpack, unpack_extract};
+use super::summaries::Kind;
 use super::*;
 
 /// Its fleet is simulated: 80 hosts and their switches for 10 minutes, with a gap in the second five.
@@ -44,6 +51,48 @@ async fn a_database_in_format_1_opens_whole() -> Result<()> {
     assert_eq!(store.deeds(always, true, 10).await?.len(), 3);
     assert!(store.credential("host-0").await?.is_some_and(|known| known.hash.is_some()));
     assert!(!store.adopt(&[], span.end + HOUR, HOUR).await?[0].entries.is_empty());
+    store.close().await;
+    database.close().await;
+    Ok(())
+}
+
+/// Its fleet is simulated: two hosts on a link that is full for five of twenty minutes, with a gap and a hole.
+#[tokio::test]
+async fn what_is_derived_in_format_2_opens_whole() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let database = Database::open(None, folder.path(), false).await?;
+    database.restore(concat!(env!("CARGO_MANIFEST_DIR"), "/../fixtures/format-2/database.dump").as_ref()).await?;
+    let store = Store::open(database.options.clone()).await?;
+    let start = (store.first_report().await?.unwrap() + SLOT).floor(HOUR);
+    let (span, ports) = (Span::new(start, start + SLOT * 4), [Port::parse("ny-sw:Wan1").unwrap().key().to_string()]);
+
+    let mut merged = Vec::new();
+    for step in [MINUTE, SLOT] {
+        let packed = store.records(&Cover(vec![(step, span)]), &ports, &Vec::from_iter(0..Rest::COUNT)).await?;
+        merged.push(Record::of_all(packed.iter().map(|one| one.unpack(|_, _| true).unwrap())));
+    }
+    let minutes = store.link_minutes(span, &ports, true).await?.into_iter().map(|one| one.unpack().unwrap());
+    merged.push(Record::of_all(minutes.filter_map(|minute| minute.record(span))));
+    for record in merged {
+        let way = record.ways.iter().max_by_key(|way| way.usage.bytes).unwrap();
+        let users = way.claimed.owners.rows(Some(Grouping::User), &Default::default()).len();
+        assert_eq!(
+            (way.usage.bytes, way.claimed.bytes, way.full.time.as_secs(), users),
+            (582_695_337_450, 582_612_751_967, 290, 2)
+        );
+    }
+
+    let cover = Cover(vec![(MINUTE, span)]);
+    let bodies = async |kind| -> Result<Vec<Vec<u8>>> {
+        let all = store.summaries(kind, &cover, i16::MIN..=i16::MAX).await?;
+        assert!(all.len() >= 20);
+        Ok(all.into_iter().map(|one| one.body).collect())
+    };
+    bodies(Kind::Extract).await?.iter().try_for_each(|body| unpack_extract(body).map(drop))?;
+    bodies(Kind::Links).await?.iter().try_for_each(|body| unpack::<Vec<Record>>(body).map(drop))?;
+    bodies(Kind::Owners).await?.iter().try_for_each(|body| unpack::<Gathering>(body).map(drop))?;
+    bodies(Kind::Attendance).await?.iter().try_for_each(|body| unpack::<Attendance>(body).map(drop))?;
+    bodies(Kind::Ports).await?.iter().try_for_each(|body| unpack::<PortRates>(body).map(drop))?;
     store.close().await;
     database.close().await;
     Ok(())

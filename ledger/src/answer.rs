@@ -293,6 +293,8 @@ pub struct Direction {
     pub full_since: Option<Time>,
     /// Who used it while it was full. `None` unless it was.
     pub while_full: Option<WhileFull>,
+    /// When a port of it was seen down.
+    pub down: Vec<Span>,
     /// When it dropped over 0.1% of its frames.
     pub lossy: Vec<Span>,
     /// Times without counter samples, through which the counter ran on. Their bytes are counted, but when they moved is not known.
@@ -345,11 +347,14 @@ pub struct Explanation {
 }
 
 impl Direction {
-    /// The largest owner while the link was full, other than those who were squeezed.
+    /// The largest owner while the link was full, other than those who were squeezed. But one that kept its rate gives
+    /// way to one that came with a fifth of the traffic as the link filled.
     pub fn filler(&self) -> Option<&ClaimRow> {
+        let full = self.while_full.as_ref()?;
         let is_squeezed = |row: &ClaimRow| self.squeezed.iter().any(|one| one.row.is_same_owner(row));
         let is_somebody = |row: &ClaimRow| row.owner.is_named() || (row.owners > 1 && row.owner.kind == Kind::Process);
-        self.while_full.as_ref()?.claims.iter().find(|row| is_somebody(row) && !is_squeezed(row))
+        let mut rows = full.claims.iter().filter(|row| is_somebody(row) && !is_squeezed(row));
+        rows.clone().find(|row| row.squeezing && full.share(row.bytes) >= 0.2).or_else(|| rows.next())
     }
 
     /// The filler; or where no owner has a fifth, a user whose many small jobs do.
@@ -358,7 +363,11 @@ impl Direction {
         let has_a_fifth = |row: &&ClaimRow| full.share(row.bytes) >= 0.2;
         let is_no_victim = |user: &&ClaimRow| self.squeezed.iter().all(|one| one.row.owner.user != user.owner.user);
         let user = full.largest_user.as_ref().filter(has_a_fifth).filter(is_no_victim);
-        self.filler().filter(has_a_fifth).or(user).or(self.filler())
+        // The row of all who are in no team names nobody.
+        let has_a_name = |row: &&ClaimRow| {
+            row.owner.user.is_some() || row.owner.program.is_some() || row.team.is_some() || row.host.is_some()
+        };
+        self.filler().filter(has_a_fifth).filter(has_a_name).or(user).or(self.filler())
     }
 
     /// "NY -> CHI" between sites, or else the devices.

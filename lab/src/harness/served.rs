@@ -60,10 +60,15 @@ impl Served {
     }
 
     pub fn json(&self, arguments: &str) -> Result<Value> {
+        Ok(serde_json::from_slice(&self.printed(arguments)?)?)
+    }
+
+    /// What the command prints with `--json`.
+    pub fn printed(&self, arguments: &str) -> Result<Vec<u8>> {
         let mut ask = Command::new(binary("reconcile")?);
         let ended = ask.args(arguments.split(' ')).args(["--json", "--server", &self.url]).output()?;
         ensure!(ended.status.success(), "reconcile {arguments}: {}", String::from_utf8_lossy(&ended.stderr));
-        Ok(serde_json::from_slice(&ended.stdout)?)
+        Ok(ended.stdout)
     }
 
     /// Node.js in `web/`, told where this server and the command are.

@@ -10,6 +10,7 @@ use ledger::findings::links::Look;
 use ledger::findings::policy::Policy;
 use ledger::findings::silence::Silence;
 use ledger::findings::{Finding, Pace, Watch};
+use ledger::model::time::{MINUTE, Span};
 use ledger::query::figures::Options;
 use ledger::query::in_memory::{Pipeline, explain};
 use ledger::samples::books::Timing;
@@ -48,7 +49,9 @@ impl Watcher {
             let pipeline = Pipeline::new(&books, 1);
             let look = |bundle| (pipeline.explain(&bundle, pace.span(&books), &Survey::options()), bundle);
             let links: Vec<_> = topology.watched().map(look).map(|(answer, bundle)| (bundle, answer)).collect();
-            let survey = Survey::of(&books, &pipeline.attendance(pace.span(&books)), &hosts, &watch, &links);
+            // A new server has records only from about when it started.
+            let known = Span::new(pace.span(&books).start.max(fleet.start - MINUTE), books.now);
+            let survey = Survey::of(&books, &pipeline.attendance(known), &hosts, &watch, &links);
             let mut sightings: Vec<_> =
                 survey.hosts.into_iter().map(|(sighting, ..)| sighting).chain(survey.others).collect();
             for (bundle, answer) in &links {

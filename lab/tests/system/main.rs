@@ -10,6 +10,7 @@ mod enrolment;
 mod findings;
 mod gnmi;
 mod import;
+mod incidents;
 mod input;
 mod inventory;
 mod large;

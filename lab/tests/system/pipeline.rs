@@ -13,7 +13,7 @@ use lab::simulator::curve::{Curve, between};
 use lab::simulator::feed::is_summarised;
 use lab::simulator::{CHI, Fleet, LINE, Loss, NY, Stage, owner};
 use ledger::answer::{Baseline, Condition, Direction, Explanation, Verdict};
-use ledger::model::time::{HOUR, Span, Time};
+use ledger::model::time::{HOUR, MINUTE, Span, Time};
 use serde_json::Value;
 use wire::proto::UploadRequest;
 use wire::proto::ingest_client::IngestClient;
@@ -297,8 +297,11 @@ fn a_host_links_gap_of_hours_is_retracted_when_its_reports_come() -> Result<()> 
     assert!(end.since(start) > HOUR * 3 && gap["state"] != "retracted", "{gap}");
 
     server.upload("store", late)?;
+    // The waits grow with a finding's age. Its memory too, since each look saves a finding that it cannot confirm.
+    let hurry = "UPDATE findings SET reconsider_at = ended_at, memory = jsonb_set(memory::jsonb, '{examined_at}', body::jsonb->'end')
+        WHERE reconsider_at IS NOT NULL";
     until("the gap to be retracted", || {
-        psql(&sandbox, "UPDATE findings SET reconsider_at = ended_at WHERE reconsider_at IS NOT NULL")?;
+        psql(&sandbox, hurry)?;
         Ok((server.json(&format!("finding {}", gap["id"].as_str().unwrap()))?["state"] == "retracted").then_some(()))
     })
 }
@@ -425,5 +428,27 @@ fn adjoining_spans_add_up_to_the_whole_and_a_gap_in_a_part_is_one_in_the_whole()
         }
     }
     assert!(gaps >= 5, "{gaps} spans had the gap");
+    Ok(())
+}
+
+#[test]
+fn an_agent_that_was_paused_is_not_missing_once_its_long_report_is_in() -> Result<()> {
+    let start = (now() - Duration::from_mins(12)).floor(MINUTE);
+    let mut fleet = Fleet { start, cache: 0.0, framing: 0, ..Fleet::new(1, 600.0) };
+    fleet.add("store", NY, true);
+    fleet.add("gpu", CHI, true);
+    add_flow(&mut fleet, 0.0..600.0, 0.3, "u1001");
+    fleet.devices[GPU].missing.push(480.0..600.0);
+    let sandbox = Sandbox::new()?;
+    let server = serve(&sandbox, &fleet)?;
+    let question = format!("ny-chi {}", words(fleet.span(490.0..530.0)));
+    assert_eq!(ask(&server, &question)?.late_agents, ["gpu"]);
+
+    // It ends now, so only its start shows that it is late.
+    let mut long = fleet.agent(GPU).last().unwrap();
+    long.span = Span::new(long.span.end, now());
+    long.sequence += 1;
+    server.upload("gpu", [long])?;
+    assert_eq!(ask(&server, &question)?.late_agents, [""; 0]);
     Ok(())
 }

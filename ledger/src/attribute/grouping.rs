@@ -78,49 +78,68 @@ fn common<T: Clone + PartialEq>(rows: &[ClaimRow], part: fn(&ClaimRow) -> &Optio
     part(&rows[0]).clone().filter(|_| same >= bytes - bytes / 20)
 }
 
-/// `rows` are largest first.
-pub(crate) fn merge(rows: Vec<ClaimRow>) -> ClaimRow {
-    let bytes = total(rows.iter().map(|row| row.bytes));
-    let owner = Owner {
+fn common_owner(rows: &[ClaimRow]) -> Owner {
+    let self_reported = total(rows.iter().filter(|row| row.owner.self_reported).map(|row| row.bytes));
+    Owner {
         kind: rows[0].owner.kind,
-        uid: common(&rows, |row| &row.owner.uid),
-        user: common(&rows, |row| &row.owner.user),
-        program: common(&rows, |row| &row.owner.program),
-        via: common(&rows, |row| &row.owner.via),
-        unit: common(&rows, |row| &row.owner.unit),
-        container: common(&rows, |row| &row.owner.container),
-        job: common(&rows, |row| &row.owner.job),
-        pod: common(&rows, |row| &row.owner.pod),
-        through: common(&rows, |row| &row.owner.through),
-        dataset: common(&rows, |row| &row.owner.dataset),
-        self_reported: total(rows.iter().filter(|row| row.owner.self_reported).map(|row| row.bytes)) > bytes / 2,
+        uid: common(rows, |row| &row.owner.uid),
+        user: common(rows, |row| &row.owner.user),
+        program: common(rows, |row| &row.owner.program),
+        via: common(rows, |row| &row.owner.via),
+        unit: common(rows, |row| &row.owner.unit),
+        container: common(rows, |row| &row.owner.container),
+        job: common(rows, |row| &row.owner.job),
+        pod: common(rows, |row| &row.owner.pod),
+        through: common(rows, |row| &row.owner.through),
+        dataset: common(rows, |row| &row.owner.dataset),
+        self_reported: self_reported > total(rows.iter().map(|row| row.bytes)) / 2,
+    }
+}
+
+/// Largest first. A row may stand for several already, if it is from a stored record.
+fn hosts(rows: &[ClaimRow]) -> Vec<String> {
+    let each = rows.iter().flat_map(|row| {
+        let names = if row.host.is_some() { row.host.as_slice() } else { &row.hosts[..] };
+        names.iter().map(|host| (host.clone(), row.bytes / row.host_count.max(1) as u64))
+    });
+    largest(each).into_iter().map(|(host, _)| host).collect()
+}
+
+/// The same owner on the same host, at two times.
+fn is_repeat(row: &ClaimRow, first: &ClaimRow) -> bool {
+    row.host.is_some() && (row.received, &row.host, &row.owner) == (first.received, &first.host, &first.owner)
+}
+
+/// `rows` are largest first.
+pub(crate) fn merge(mut rows: Vec<ClaimRow>) -> ClaimRow {
+    let bytes = total(rows.iter().map(|row| row.bytes));
+    // Most are one owner's minutes.
+    let (owner, mut hosts, owners) = if rows.iter().all(|row| is_repeat(row, &rows[0])) {
+        (std::mem::take(&mut rows[0].owner), rows[0].host.take().into_iter().collect(), 1)
+    } else {
+        let each: BTreeSet<_> = rows.iter().map(|row| (&row.owner, &row.host)).collect();
+        (common_owner(&rows), hosts(&rows), each.len())
     };
+    let host_count = rows.iter().map(|row| row.host_count).fold(hosts.len(), usize::max);
+    hosts.truncate(LISTED);
     let weighted = |part: fn(&ClaimRow) -> Option<f64>| {
         let known = || rows.iter().filter_map(|row| Some((part(row)?, row.bytes as f64)));
         let weight: f64 = known().map(|(_, weight)| weight).sum();
         (weight > 0.0).then(|| known().map(|(value, own)| value * own).sum::<f64>() / weight)
     };
-    // A row may stand for several hosts already, if it is from a stored record.
-    let hosts = largest(rows.iter().flat_map(|row| {
-        let names = if row.host.is_some() { row.host.as_slice() } else { &row.hosts[..] };
-        names.iter().map(|host| (host.clone(), row.bytes / row.host_count.max(1) as u64))
-    }));
     let peers = largest(rows.iter().flat_map(|row| &row.peers).map(|share| (share.peer.clone(), share.bytes)));
     ClaimRow {
         owner,
-        host: hosts.first().filter(|_| hosts.len() == 1).map(|(host, _)| host.clone()),
-        host_count: rows.iter().map(|row| row.host_count).fold(hosts.len(), usize::max),
-        hosts: hosts.into_iter().take(LISTED).map(|(host, _)| host).collect(),
+        host: hosts.first().filter(|_| hosts.len() == 1).cloned(),
+        host_count,
+        hosts,
         team: common(&rows, |row| &row.team),
         received: rows[0].received,
         served: total(rows.iter().filter(|row| row.served).map(|row| row.bytes)) > bytes / 2,
         bytes,
         peer_count: rows.iter().map(|row| row.peer_count).fold(peers.len(), usize::max),
         peers: peers.into_iter().take(LISTED).map(|(peer, bytes)| PeerShare { peer, bytes }).collect(),
-        owners: rows
-            .iter()
-            .map(|row| row.owners)
-            .fold(rows.iter().map(|row| (&row.owner, &row.host)).collect::<BTreeSet<_>>().len(), usize::max),
+        owners: rows.iter().map(|row| row.owners).fold(owners, usize::max),
         to_sites: to_sites(&rows),
         rtt_ms: weighted(|row| row.rtt_ms),
         retransmitted: weighted(|row| row.retransmitted),
@@ -130,12 +149,19 @@ pub(crate) fn merge(rows: Vec<ClaimRow>) -> ClaimRow {
 
 /// One row for each group with its key, largest first. `rows` are one for each owner and host, largest first.
 pub fn group(rows: Vec<ClaimRow>, by: Option<Grouping>, teams: &Teams) -> Vec<(Key, ClaimRow)> {
-    let mut groups: BTreeMap<Key, Vec<ClaimRow>> = BTreeMap::new();
+    let mut places: BTreeMap<Key, usize> = BTreeMap::new();
+    let mut groups: Vec<Vec<ClaimRow>> = Vec::new();
+    let mut last = None;
     for row in rows {
         let row = ClaimRow { team: row.owner.user.as_ref().and_then(|user| teams.get(user)).cloned(), ..row };
-        groups.entry(Key::of(&row, by)).or_default().push(row);
+        let same = last.filter(|&last: &usize| groups[last].last().is_some_and(|other| is_repeat(&row, other)));
+        let place = same.unwrap_or_else(|| *places.entry(Key::of(&row, by)).or_insert(groups.len()));
+        groups.resize_with(places.len(), Vec::new);
+        groups[place].push(row);
+        last = Some(place);
     }
-    let mut rows: Vec<(Key, ClaimRow)> = groups.into_iter().map(|(key, rows)| (key, merge(rows))).collect();
+    let merged = |(key, place): (Key, usize)| (key, merge(std::mem::take(&mut groups[place])));
+    let mut rows: Vec<(Key, ClaimRow)> = places.into_iter().map(merged).collect();
     rows.sort_by_key(|(_, row)| Reverse(row.bytes));
     rows
 }

@@ -225,6 +225,8 @@ pub fn shorten(rows: Vec<ClaimRow>, limit: usize) -> Vec<ClaimRow> {
             ..ClaimRow::default()
         });
     }
-    listed.shrink_to_fit();
-    listed
+    // A copy, since an allocator may keep all the room of a list that is shrunk.
+    let mut exact = Vec::with_capacity(listed.len());
+    exact.append(&mut listed);
+    exact
 }

@@ -24,7 +24,7 @@ pub struct Survey {
 impl Survey {
     /// Those of every link's answer.
     pub fn options() -> Options {
-        Options { rows: 3, brief: true, ..Options::default() }
+        Options { rows: 3, brief: true, claims_only_in_trouble: true, ..Options::default() }
     }
 
     /// Only the roster of `books` is read.

@@ -40,7 +40,9 @@ pub fn sightings(books: &Books, attendance: &Attendance, watch: &Watch) -> Vec<S
         let scopes = vec![format!("switch:{name}"), format!("site:{}", switch.site)];
         // A server that has just started gives a switch that it has not heard at all the time to be heard.
         let is_awaited = |hole: &Span| {
-            has_just_started && hole.start <= span.start && watch.live(&subject(&Some(switch.site.clone()))).is_none()
+            has_just_started
+                && hole.start <= span.start.max(attendance.span.start)
+                && watch.live(&subject(&Some(switch.site.clone()))).is_none()
         };
         let hole = holes(attendance.silent_switches.get(name)).find(|hole| still(hole) && !is_awaited(hole));
         sites.entry(Some(switch.site.clone())).or_default().switches.extend(hole.map(|span| Part {

@@ -6,14 +6,14 @@ use serde::{Deserialize, Serialize};
 
 use super::link::{Measurement, Member};
 use crate::answer::Condition;
-use crate::model::counters::Stretch;
+use crate::model::counters::{Reading, Stretch};
 use crate::model::intervals::Intervals;
 use crate::model::port_sample::Field;
 use crate::model::time::Span;
 use crate::model::traffic::{Rate, add, known_sum, scale, total};
 
 /// A link is full above this share of its capacity.
-const FULL: f64 = 0.9;
+pub const FULL: f64 = 0.9;
 /// A link that drops this share of its frames is lossy.
 pub const LOSSY: f64 = 0.001;
 /// A span is full or lossy if the link was for this long, or for half of it.
@@ -52,6 +52,23 @@ fn block(stretch: &Stretch, step: usize, shortest: Duration) -> Span {
             Span::new(start, stretch.step(stretch.steps_in(Span::new(start, start + shortest)).end.max(1) - 1).end)
         }
     }
+}
+
+/// The time over which the load at this step is known. A cached counter moves in jumps, so that takes four of its ages;
+/// but one that rose at every reading was never older than one step.
+fn known_over(part: &Measurement, step: usize, window: Duration) -> Span {
+    let of_age = |age: Duration| block(part.stretch, step, ((age + part.counter.skew) * 4).max(window / 2));
+    let cache_age = part.counter.habits().cache_age;
+    // In a bundle's sum, one member's rise would hide another's standstill.
+    if cache_age > window && part.counter.parts.len() == 1 {
+        let (short, readings) = (of_age(window), part.stretch.readings());
+        let steps = part.stretch.steps_in(short);
+        let is_fresh = |pair: &[Reading]| pair[1].raw > pair[0].raw && pair[1].at <= pair[0].at + window * 5 / 4;
+        if steps.start > 0 && readings[steps.start - 1..=steps.end].windows(2).all(is_fresh) {
+            return short;
+        }
+    }
+    of_age(cache_age)
 }
 
 fn dropped_share(dropped: u64, sent: u64) -> f64 {
@@ -115,10 +132,8 @@ impl Usage {
         };
         self.rated_seconds += part.span.seconds();
         self.busy_seconds += load(part.span) * part.span.seconds();
-        // A cached counter moves in steps, so its rate means something only over several cache ages.
-        let shortest = ((habits.cache_age + part.counter.skew) * 4).max(direction.window / 2);
         for step in part.stretch.steps_in(part.span) {
-            let block = block(part.stretch, step, shortest);
+            let block = known_over(part, step, direction.window);
             let load = load(block);
             self.peak = self.peak.max(load);
             if load >= FULL {
@@ -165,6 +180,11 @@ impl Usage {
         !time.is_zero() && time >= LASTING.min(self.time / 2)
     }
 
+    /// Its mean says so, but the span is too short for a cached counter to show it.
+    fn may_be_full(&self) -> bool {
+        self.peak < FULL && self.utilisation() >= Some(FULL)
+    }
+
     /// One rule for a span of any length. `lost` is the share that was lost in transit, over all of it or for a time.
     pub fn condition(&self, lost: f64) -> Condition {
         let dropped = self.dropped.zip(self.frames).map_or(0.0, |(dropped, sent)| dropped_share(dropped, sent));
@@ -175,7 +195,7 @@ impl Usage {
             Condition::Full
         } else if dropped + lost >= LOSSY || self.is_lasting(self.lossy.length()) {
             Condition::Lossy
-        } else if self.measured.is_empty() || is_in_a_hole {
+        } else if self.measured.is_empty() || is_in_a_hole || self.may_be_full() {
             Condition::Unknown
         } else {
             Condition::Ok

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::baseline::{Earlier, Past};
 use super::figures::{Asked, Options};
+use super::incident::Around;
 use super::records::Records;
 use super::{incident, reasons, squeezed, suspects};
 use crate::answer::{ClaimRow, Condition, Direction, Explanation, Verdict};
@@ -170,7 +171,7 @@ pub fn explain<R: Records>(records: &R, asked: Asked, span: Span, options: &Opti
     Ok(asked.finish(&record, directions, span, options))
 }
 
-/// The answer for an instant: for its incident, or else for `around` it, with any hole in the samples at its ends.
+/// The answer for an instant: for its incident or its hole, or else for `around` it; with any hole at the span's ends.
 pub fn explain_instant<R: Records>(
     records: &R,
     asked: Asked,
@@ -178,13 +179,16 @@ pub fn explain_instant<R: Records>(
     around: Span,
     options: &Options,
 ) -> Result<Explanation, R::Error> {
-    let incident = incident::around(records, asked, at)?;
-    let span = incident.unwrap_or(around);
+    let (span, incident) = match incident::around(records, asked, at)? {
+        Around::Incident(span) => (span, true),
+        Around::Hole(span) => (span, false),
+        Around::Nothing => (around, false),
+    };
     let mut answer = explain(records, asked, span, options)?;
     let holes = answer.directions.iter().flat_map(|direction| &direction.unsampled);
     let whole = holes.fold(span, |whole, &hole| whole.hull(hole));
     if whole != span {
         answer = explain(records, asked, whole, options)?;
     }
-    Ok(Explanation { incident: incident.is_some(), ..answer })
+    Ok(Explanation { incident, ..answer })
 }

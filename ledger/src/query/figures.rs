@@ -33,12 +33,14 @@ pub struct Options {
     pub teams: Teams,
     /// Leave out all that compares the span with another time: suspects, the squeezed and usual rates.
     pub brief: bool,
+    /// In the answer from one record alone, leave the claims out unless something is wrong with the link.
+    pub claims_only_in_trouble: bool,
     pub working: bool,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { rows: 50, by: None, teams: Teams::new(), brief: false, working: false }
+        Self { rows: 50, by: None, teams: Teams::new(), brief: false, claims_only_in_trouble: false, working: false }
     }
 }
 
@@ -92,6 +94,7 @@ fn set_load(direction: &mut Direction, way: &Way) {
     let members = way.members.iter().map(|member| &member.usage);
     let full_members = members.filter(|own| whole != Condition::Full && own.is_lasting(own.time_full()));
     direction.full = full_members.max_by_key(|own| own.time_full()).unwrap_or(usage).full_spans();
+    direction.down = usage.down.spans().into();
     direction.lossy = usage.lossy.spans().into();
     direction.unsampled = usage.holes.spans().into();
 }
@@ -202,11 +205,22 @@ impl Asked<'_> {
 
     /// With every row of its claims.
     pub fn direction(&self, record: &Record, from: usize, asked: Span, options: &Options) -> Direction {
+        let rows = |owners: &Owners| owners.rows(options.by, &options.teams).into_iter().map(|(_, row)| row).collect();
+        self.direction_with(rows, record, from, asked, options)
+    }
+
+    fn direction_with(
+        &self,
+        rows: impl Fn(&Owners) -> Vec<ClaimRow>,
+        record: &Record,
+        from: usize,
+        asked: Span,
+        options: &Options,
+    ) -> Direction {
         let way = &record.ways[from];
         let span = way.usage.span().unwrap_or(asked);
         let ends = [from, 1 - from].map(|end| &self.bundle.members[0].ends[end]);
         let [from_site, to_site] = ends.map(|end| self.topology.site_of_end(end).map(String::from));
-        let rows = |owners: &Owners| owners.rows(options.by, &options.teams).into_iter().map(|(_, row)| row).collect();
         let judgement = self.judge(record, from);
         let mut direction = Direction {
             from: ends[0].to_string(),
@@ -308,6 +322,15 @@ impl Asked<'_> {
 
     /// The answer from one record alone.
     pub fn brief(&self, record: &Record, asked: Span, options: &Options) -> Explanation {
+        if options.claims_only_in_trouble {
+            let bare = [0, 1].map(|from| self.direction_with(|_| Vec::new(), record, from, asked, options));
+            let is_calm = |way: &Direction| {
+                way.concern() == 0 && way.full.is_empty() && way.transit.is_none_or(|transit| transit.during.is_none())
+            };
+            if bare.iter().all(is_calm) {
+                return self.finish(record, bare, asked, options);
+            }
+        }
         self.finish(record, [0, 1].map(|from| self.direction(record, from, asked, options)), asked, options)
     }
 

@@ -7,7 +7,7 @@ use super::records::Records;
 use crate::answer::Grouping;
 use crate::model::intervals::Intervals;
 use crate::model::time::{DAY, HOUR, MINUTE, Span, Time};
-use crate::summary::record::Way;
+use crate::summary::record::{Record, Way};
 
 /// Those of any of these directions or of their members, in order.
 pub fn incidents<'a>(ways: impl IntoIterator<Item = &'a Way>, window: Duration) -> Vec<Span> {
@@ -23,22 +23,41 @@ pub fn incidents<'a>(ways: impl IntoIterator<Item = &'a Way>, window: Duration) 
     incidents
 }
 
-/// The span that an instant stands for, if it is in or just after an incident, which is followed for an hour each way.
-pub fn around<R: Records>(records: &R, asked: Asked, at: Time) -> Result<Option<Span>, R::Error> {
-    let window = asked.timing.window;
-    let find = |reach: Duration| {
-        let search = Span::new((at - reach).floor(MINUTE), (at + reach).ceil(MINUTE));
-        let all = incidents(&records.past(search, Some(Grouping::Program))?.ways, window).into_iter();
-        Ok(all.filter(|span| span.widen(asked.reach() + 4 * window).contains(at)).collect::<Vec<Span>>())
+/// What an instant stands for. Each span holds it.
+pub enum Around {
+    Incident(Span),
+    /// In the counter's samples.
+    Hole(Span),
+    Nothing,
+}
+
+/// The incident that `at` is in, followed for an hour each way; or else its hole; or else the nearest incident, if that is close.
+pub fn around<R: Records>(records: &R, asked: Asked, at: Time) -> Result<Around, R::Error> {
+    let (window, instant) = (asked.timing.window, Span::new(at, at + Duration::from_nanos(1)));
+    let close = asked.reach() + 4 * window;
+    let record = |reach: Duration| {
+        records.past(Span::new((at - reach).floor(MINUTE), (at + reach).ceil(MINUTE)), Some(Grouping::Program))
     };
-    if find(asked.reach() + 4 * window + MINUTE)?.is_empty() {
-        return Ok(None);
+    let near = |record: &Record| -> Vec<Span> {
+        incidents(&record.ways, window).into_iter().filter(|span| span.widen(close).contains(at)).collect()
+    };
+    let nearby = record(close + MINUTE)?;
+    let mut all = near(&nearby);
+    if !all.is_empty() {
+        all = near(&record(HOUR)?);
     }
-    let lasting = find(HOUR)?.into_iter().filter(|span| span.duration() >= 3 * window);
-    // A sample more each way takes in the start and the end of the traffic that filled it.
-    Ok(lasting
-        .max_by_key(|span| span.duration())
-        .map(|span| Span::new(span.start - window / 2, span.end + window * 3 / 2)))
+    all.retain(|span| span.duration() >= 3 * window || span.contains(at));
+    let nearest = all.into_iter().min_by_key(|span| at.clamp(span.start, span.end).distance(at));
+    let hole = nearby.ways.iter().flat_map(|way| way.usage.holes.spans()).find(|hole| hole.contains(at));
+    Ok(match (nearest, hole) {
+        (_, Some(hole)) if nearest.is_none_or(|span| !span.contains(at)) => Around::Hole(hole.widen(window)),
+        // A sample more each way takes in the start and the end of the traffic that filled it.
+        (Some(span), _) if span.duration() >= 3 * window => {
+            let span = span.hull(instant);
+            Around::Incident(Span::new(span.start - window / 2, span.end + window * 3 / 2))
+        }
+        _ => Around::Nothing,
+    })
 }
 
 /// When the incident that holds `at` began, as far as a week back. `from` is the direction.

@@ -89,8 +89,10 @@ impl Crowding<'_> {
         for row in claims.iter_mut().filter(|row| row.owner.kind == Kind::Process) {
             let key = &Key::of(row, rows.by);
             let Some(series) = self.owners.get(key) else { continue };
-            row.squeezing =
-                mean(&series[steps.clone()]) - mean(&series[..steps.start - 1]) >= SQUEEZING * self.capacity;
+            // One that had reached its rate before the link filled did not fill it, however lately it began.
+            let lead = steps.start - 1;
+            let earlier = mean(&series[..lead]).max(mean(&series[lead.saturating_sub(3)..lead]));
+            row.squeezing = mean(&series[steps.clone()]) - earlier >= SQUEEZING * self.capacity;
             let Some(Shift { before: (usual, _), during: (now, _) }) = self.shift(series, steps) else { continue };
             let shift = |part: fn(&ClaimRow) -> Option<f64>| {
                 Some(Shift { before: part(before.get(key)?)?, during: part(during.get(key)?)? })

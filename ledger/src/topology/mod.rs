@@ -193,7 +193,8 @@ pub struct Topology {
     pub routes: Vec<Route>,
     pub services: Vec<Service>,
     links: Vec<Link>,
-    by_port: BTreeMap<Port, usize>,
+    /// Each device's ports in order, each with the place of its link.
+    by_device: foldhash::HashMap<String, Vec<(String, usize)>>,
     /// How each switch's port is spelt here, by its key.
     spellings: BTreeMap<Port, String>,
 }
@@ -204,7 +205,11 @@ impl Topology {
             link.ends.iter().filter_map(move |end| end.port().map(|port| (port.clone(), index)))
         });
         let spellings = links.iter().flat_map(Link::switch_ports).map(|port| (port.key(), port.name.clone())).collect();
-        Self { prefixes, switches, by_port: ports.collect(), spellings, links, ..Self::default() }
+        let mut by_device = foldhash::HashMap::<String, Vec<_>>::default();
+        for (Port { device, name }, index) in ports.collect::<BTreeMap<_, _>>() {
+            by_device.entry(device).or_insert_with(|| Vec::with_capacity(1)).push((name, index));
+        }
+        Self { prefixes, switches, by_device, spellings, links, ..Self::default() }
     }
 
     pub fn of(entries: impl IntoIterator<Item = Entry>) -> Self {
@@ -260,15 +265,15 @@ impl Topology {
     }
 
     pub fn link_at(&self, port: &Port) -> Option<&Link> {
-        let respelt =
-            || Some(Port { name: self.spelling(&port.device, &port.name)?.into(), device: port.device.clone() });
-        self.by_port.get(port).or_else(|| self.by_port.get(&respelt()?)).map(|&index| &self.links[index])
+        let ports = self.by_device.get(&port.device)?;
+        let place = |name: &str| ports.binary_search_by(|(own, _)| own.as_str().cmp(name)).ok();
+        let place = place(&port.name).or_else(|| place(self.spelling(&port.device, &port.name)?))?;
+        Some(&self.links[ports[place].1])
     }
 
     /// The links that have a port of this switch or an interface of this host.
     pub fn links_of<'a>(&'a self, device: &'a str) -> impl Iterator<Item = &'a Link> {
-        let ports = self.by_port.range(Port { device: device.into(), name: String::new() }..);
-        ports.take_while(move |(port, _)| port.device == device).map(|(_, &index)| &self.links[index])
+        self.by_device.get(device).into_iter().flatten().map(|&(_, index)| &self.links[index])
     }
 
     /// The link with this name, or with this `device:port` at one end.

@@ -113,7 +113,7 @@ pub(super) async fn latest_links(server: &Arc<Server>) -> anyhow::Result<Arc<Vec
 }
 
 fn brief() -> Options {
-    Options { rows: 0, brief: true, ..Options::default() }
+    Options { rows: 0, brief: true, claims_only_in_trouble: true, ..Options::default() }
 }
 
 fn attendance(all: impl Iterator<Item = Heard>) -> Attendance {
@@ -126,7 +126,8 @@ fn attendance(all: impl Iterator<Item = Heard>) -> Attendance {
 pub async fn overview(api: Api, _: Nothing) -> Result<Overview, Refusal> {
     let (server, config) = (&api.server, &api.server.config);
     let links = latest_links(server).await?;
-    let sources = server.store.sources().await?;
+    // Every page asks this. A source is silent only after three windows.
+    let sources = server.sources_within(config.timing.window / 2).await?;
     let now = now();
     let lately = Span::new(now - AROUND, now);
     let mut wan: Vec<&Explanation> = links.iter().filter(|link| link.kind == LinkKind::Wan).collect();

@@ -18,7 +18,7 @@ use terminal::now;
 use tokio::time::Instant;
 
 use super::{Api, Problem, Refusal, asked};
-use crate::pipeline::{self, Rhythm, Which};
+use crate::pipeline;
 use crate::query::link::PATIENCE;
 use crate::query::links;
 use crate::query::samples::{Reading, reports_for};
@@ -118,12 +118,11 @@ pub async fn coverage(api: Api, question: Question) -> Result<Coverage, Refusal>
         return Err(Refusal::bad("coverage is of all ports, and takes no name"));
     }
     let server = &api.server;
-    let span = asked::span(at, start, end, links::present(server).await?.min(now))?;
+    let present = links::present(server).await?.min(now);
+    let span = asked::span(at, start, end, present)?;
     let answers = api.between_sites(span).await?;
     let _turn = api.turn().await?;
-    let which =
-        if Rhythm::of(server, &server.recent_sources().await?).is_cheap() { Which::All } else { Which::Missing };
-    pipeline::catch_up(server, span, which, Instant::now() + PATIENCE).await?;
+    pipeline::catch_up_for(server, span, present, Instant::now() + PATIENCE).await?;
     let mut counting = Counting::new(span);
     for hour in span.steps(HOUR).filter_map(|hour| hour.overlap(span)) {
         let minutes = server.store.fleet_summaries(Kind::Ports, hour).await?;

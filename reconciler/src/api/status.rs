@@ -133,7 +133,7 @@ pub fn agents<'a>(config: &'a Config, sources: &'a [Source], now: Time) -> impl 
 }
 
 pub async fn gather(server: &Server) -> anyhow::Result<Status> {
-    let (config, sources, now) = (&server.config, server.store.sources().await?, now());
+    let (config, sources, now) = (&server.config, server.sources().await?, now());
     let switches = switches(config, &sources).map(|(switch, source)| {
         let (detected, feed) = (server.detected(&switch.name), server.feeds.borrow().get(&switch.name).cloned());
         let (habits, received) = (switch.target.habits(detected), feed.as_ref().map(|feed| feed.lock()));

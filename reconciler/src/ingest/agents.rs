@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::fmt::rfc2822::DateTimePrinter;
 use ledger::model::host_sample::HostReport;
 use ledger::model::text::{self, bounded};
 use ledger::model::time::{Span, Time};
@@ -10,6 +11,7 @@ use ledger::samples::books::Timing;
 use ledger::summary::shards::shard_of;
 use terminal::now;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+use tonic::metadata::AsciiMetadataValue;
 use tonic::{Request, Response, Status};
 use wire::proto::ingest_server::{Ingest, IngestServer};
 use wire::proto::{AgentStatus, EnrolReply, EnrolRequest, Refusal, UploadReply, UploadRequest};
@@ -117,7 +119,8 @@ fn read(server: &Server, request: UploadRequest, heard_at: Time) -> Result<(Host
     let clock_offset_ns = (sent_at != 0).then(|| heard_at.nanos().saturating_sub(sent_at));
     let reported = accepted.iter().map(Arrival::span).reduce(Span::hull);
     let clock_fault = reported.zip(clock_offset_ns).and_then(|(span, behind)| clock_fault(config.timing, span, behind));
-    let late = accepted.iter().map(Arrival::span).filter(|span| span.end < heard_at - config.timing.window);
+    // By its start, since an agent that was paused sends all that time as one report.
+    let late = accepted.iter().map(Arrival::span).filter(|span| span.start < heard_at - config.timing.window * 2);
     let mut due = Marks::new();
     for span in late.chain(clock_fault.as_ref().map(|fault| fault.span)) {
         let span = server.margins.touched(span);
@@ -138,6 +141,17 @@ fn read(server: &Server, request: UploadRequest, heard_at: Time) -> Result<(Host
         status: status.map(|status| wire::pack(&tidy(status))),
     };
     Ok((upload, refused))
+}
+
+/// hyper would otherwise add the date, and HTTP/2 keep the last 60 of them for each of the agents' connections.
+fn dated<T>(reply: T) -> Response<T> {
+    let mut response = Response::new(reply);
+    let date = DateTimePrinter::new().timestamp_to_rfc9110_string(&jiff::Timestamp::now());
+    if let Some(mut date) = date.ok().and_then(|date| AsciiMetadataValue::try_from(date).ok()) {
+        date.set_sensitive(true);
+        response.metadata_mut().insert("date", date);
+    }
+    response
 }
 
 impl Service {
@@ -175,7 +189,7 @@ impl Ingest for Service {
             return Err(Status::unavailable("the server cannot reach its database"));
         }
         let map = Arc::clone(&self.map.borrow());
-        Ok(Response::new(UploadReply { map: map.for_holder_of(map_version), refused, renew }))
+        Ok(dated(UploadReply { map: map.for_holder_of(map_version), refused, renew }))
     }
 
     async fn enrol(&self, request: Request<EnrolRequest>) -> Result<Response<EnrolReply>, Status> {

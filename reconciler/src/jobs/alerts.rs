@@ -116,7 +116,8 @@ async fn misreported(
     server.with_books(reading, move |books| services::sightings(books, &shared.watch(&own))).await
 }
 
-async fn look(server: &Arc<Server>, now: Time) -> Result<()> {
+/// It is given up if the time that findings are up to is no longer `looked_at` when it is done.
+async fn look(server: &Arc<Server>, now: Time, looked_at: Time) -> Result<()> {
     let store = &server.store;
     let pace = server.pace();
     let span = Span::new(now - pace.look, now);
@@ -177,7 +178,7 @@ async fn look(server: &Arc<Server>, now: Time) -> Result<()> {
 
     let mut desk = store.desk().await?;
     // Another server may have looked since, and people may have acknowledged things.
-    if now > desk.looked_at || desk.looked_at > terminal::now() {
+    if desk.looked_at == looked_at && (now > looked_at || looked_at > terminal::now()) {
         let (before, mut last) = (desk.findings(Which::Watched(since)).await?, desk.last_finding);
         let new_id = || {
             last += 1;
@@ -238,11 +239,12 @@ async fn reconsider(server: &Arc<Server>, now: Time) -> Result<()> {
 
 /// Returns when to look next: at once, while it is looking at what was missed when no server ran.
 async fn step(server: &Arc<Server>) -> Result<Time> {
-    let next = (server.store.watched().await?.end + server.pace().look / 2).max(now() - server.config.retention);
+    let looked_at = server.store.watched().await?.end;
+    let next = (looked_at + server.pace().look / 2).max(now() - server.config.retention);
     let is_past = next < server.started;
     host_causes::catch_up(server, server.config.timing.window).await?;
     let at = if is_past { next } else { now() };
-    look(server, at).await?;
+    look(server, at, looked_at).await?;
     reconsider(server, at).await?;
     if is_past {
         return Ok(at);

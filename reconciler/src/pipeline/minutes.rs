@@ -24,9 +24,10 @@ use crate::store::records::{PackedMinute, PackedRecord};
 use crate::store::summaries::{ALL_SHARDS, Deriving, FLEET, Kind, Summary};
 use crate::store::{Packed, Said, Source, UNASKED, roster};
 
-/// The reports that are decoded at once, by each of so many workers. They take some 8 kB each.
-const REPORTS: u128 = 5000;
-const WORKERS: usize = 2;
+/// The reports that are decoded at once, by each of so many workers. They take some 6 kB each. There is a worker more
+/// than two cores can keep busy, since each waits for the database in turn.
+const REPORTS: u128 = 2000;
+const WORKERS: usize = 3;
 
 /// Minutes in a row with one configuration.
 struct Run {
@@ -244,8 +245,9 @@ impl Run {
 
     async fn merge_shards(self: &Arc<Self>, deriving: &mut Deriving) -> Result<()> {
         let span = hull(&self.parts);
-        let mut extracts = deriving.summaries(Kind::Extract, &Cover(vec![(MINUTE, span)]), ALL_SHARDS).await?;
         let (mut summaries, mut minutes, mut records) = (Vec::new(), Vec::new(), Vec::new());
+        let mut extracts = deriving.summaries(Kind::Extract, &Cover(vec![(MINUTE, span)]), ALL_SHARDS).await?;
+        // One at a time, since each holds all the claims that cross between sites.
         for &part in &self.parts {
             let own = extracts.extract_if(.., |one| one.span.start == part.start).collect();
             let run = Arc::clone(self);

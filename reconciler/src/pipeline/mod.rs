@@ -130,6 +130,16 @@ pub async fn catch_up(server: &Arc<Server>, span: Span, which: Which, deadline: 
     Ok(due.len() == count)
 }
 
+/// The same for a question, whose present is `now`. A fleet that is costly to summarise does only what it has nothing
+/// of, and never waits for the minute after that present, which the alerts are about to do.
+pub async fn catch_up_for(server: &Arc<Server>, span: Span, now: Time, deadline: Instant) -> Result<bool> {
+    if Rhythm::of(server, &server.recent_sources().await?).is_cheap() {
+        catch_up(server, span, Which::All, deadline).await
+    } else {
+        catch_up(server, Span::new(span.start, span.end.min(now.floor(MINUTE))), Which::Missing, deadline).await
+    }
+}
+
 /// Also folds the five minutes that `span` reaches into, whose tallies and owners are then up to date.
 pub async fn complete(server: &Arc<Server>, span: Span, patience: Duration) -> Result<bool> {
     let deadline = Instant::now() + patience;

@@ -25,7 +25,7 @@ use ledger::topology::{Bundle, LinkKind, Port, Topology};
 use tokio::runtime::Handle;
 use tokio::time::Instant;
 
-use crate::pipeline::{self, Rhythm, Which};
+use crate::pipeline::{self, Rhythm};
 use crate::state::Server;
 use crate::store::packing::unpack;
 use crate::store::summaries::Kind;
@@ -142,9 +142,8 @@ impl<'a> Stored<'a> {
 
     /// Returns whether nothing of `span` is left to summarise.
     fn bring_up_to_date(&self, span: Span) -> Result<bool> {
-        let which = if self.is_cheap { Which::All } else { Which::Missing };
         let deadline = if self.is_cheap || span.duration() <= SHORT { self.deadline } else { Instant::now() };
-        let is_whole = self.runtime.block_on(pipeline::catch_up(self.server, span, which, deadline))?;
+        let is_whole = self.runtime.block_on(pipeline::catch_up_for(self.server, span, self.now, deadline))?;
         // The latest minutes of such a fleet are always about to be done again.
         Ok(is_whole || (!self.is_cheap && span.start > terminal::now() - SLOT * 2))
     }

@@ -1,6 +1,7 @@
 //! The answers about one link, and about all of them. The API, the alerts and the reports all come here.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::iter::repeat;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,7 +21,7 @@ use tokio::time::Instant;
 
 use super::link::{Link, PATIENCE, Stored};
 use super::samples::reports_for;
-use crate::pipeline::{self, Rhythm, Which};
+use crate::pipeline::{self, Rhythm};
 use crate::state::Server;
 use crate::store::packing::unpack;
 use crate::store::summaries::{ALL_SHARDS, Kind, Summary};
@@ -91,9 +92,9 @@ struct Listing {
 }
 
 impl Listing {
-    fn answer(&self, bundle: &Bundle, record: &Record, span: Span) -> (Bundle, Explanation) {
+    fn answer(&self, bundle: &Bundle, record: &Record, span: Span) -> Explanation {
         let asked = Asked { topology: &self.topology, bundle, timing: self.server.config.timing, now: self.now };
-        (bundle.clone(), asked.brief(record, span, &self.options))
+        asked.brief(record, span, &self.options)
     }
 
     async fn by_samples(self, sources: &[Source]) -> Result<Answers> {
@@ -110,13 +111,16 @@ impl Listing {
             said.divide(&mut books);
             let links = Links::of(&books, self.span);
             let record = |bundle| Summariser::of(&links.samples(bundle, true)).record(self.span);
-            self.bundles.iter().map(|bundle| self.answer(bundle, &record(bundle), self.span)).collect()
+            self.bundles
+                .iter()
+                .map(|bundle| (bundle.clone(), self.answer(bundle, &record(bundle), self.span)))
+                .collect()
         };
         Ok(spawn_blocking(work).await?)
     }
 
-    /// By the place of its link.
-    fn merged(&self, summaries: &[Summary], places: &BTreeMap<String, usize>) -> Result<BTreeMap<usize, Record>> {
+    /// The records of one shard, merged, by the place of their link.
+    fn merged(&self, summaries: &[&Summary], places: &HashMap<String, usize>) -> Result<BTreeMap<usize, Record>> {
         let mut merged: BTreeMap<usize, Record> = BTreeMap::new();
         for summary in summaries {
             for mut record in unpack::<Vec<Record>>(&summary.body)? {
@@ -133,6 +137,42 @@ impl Listing {
         Ok(merged)
     }
 
+    /// Shard by shard, so that few records are in memory at once, and on two cores.
+    fn answers(&self, summaries: &[Summary], span: Span) -> Result<Vec<Explanation>> {
+        let ports = |(place, bundle): (usize, &Bundle)| bundle.port_keys().into_iter().flatten().zip(repeat(place));
+        let places: HashMap<String, usize> = self.bundles.iter().enumerate().flat_map(ports).collect();
+        let mut shards: BTreeMap<i16, Vec<&Summary>> = BTreeMap::new();
+        summaries.iter().for_each(|summary| shards.entry(summary.shard).or_default().push(summary));
+        let half = |first: usize| {
+            let mut answers = Vec::new();
+            for (&shard, own) in shards.iter().skip(first).step_by(2) {
+                let answer = |(place, record): (usize, Record)| {
+                    (place, shard, Box::new(self.answer(&self.bundles[place], &record, span)))
+                };
+                answers.extend(self.merged(own, &places)?.into_iter().map(answer));
+            }
+            anyhow::Ok(answers)
+        };
+        let [mut all, others] = std::thread::scope(|scope| {
+            let other = scope.spawn(|| half(1));
+            anyhow::Ok([half(0)?, other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?])
+        })?;
+        all.extend(others);
+        all.sort_by_key(|&(place, ..)| place);
+        let mut all = all.into_iter().peekable();
+        let answer = |(place, bundle): (usize, &Bundle)| {
+            let mut own: Vec<_> = std::iter::from_fn(|| all.next_if(|one| one.0 == place)).collect();
+            if own.len() == 1 {
+                return Ok(*own.remove(0).2);
+            }
+            // It has no records, or its host was moved to another rack.
+            let mut theirs: Vec<&Summary> = own.iter().flat_map(|(_, shard, _)| &shards[shard]).copied().collect();
+            theirs.sort_by_key(|summary| summary.span.start);
+            Ok(self.answer(bundle, &self.merged(&theirs, &places)?.remove(&place).unwrap_or_default(), span))
+        };
+        self.bundles.iter().enumerate().map(answer).collect()
+    }
+
     /// In whole minutes, with each link's largest owners.
     async fn by_records(self) -> Result<Answers> {
         let is_cheap = Rhythm::of(&self.server, &self.server.recent_sources().await?).is_cheap();
@@ -140,31 +180,12 @@ impl Listing {
         let end = if self.span.end >= self.now { self.span.end.ceil(MINUTE) } else { self.span.end.floor(MINUTE) };
         let span = Span::new(start, end.max(start + MINUTE));
         let deadline = Instant::now() + if is_cheap || span.duration() <= SLOT * 6 { PATIENCE } else { Duration::ZERO };
-        pipeline::catch_up(&self.server, span, if is_cheap { Which::All } else { Which::Missing }, deadline).await?;
+        pipeline::catch_up_for(&self.server, span, self.now, deadline).await?;
         let cover = self.server.store.cover(span, HOUR).await?;
         let summaries = self.server.store.summaries(Kind::Links, &cover, ALL_SHARDS).await?;
         let work = move || {
-            let ports =
-                self.bundles.iter().enumerate().flat_map(|(place, bundle)| {
-                    bundle.port_keys().into_iter().flatten().map(move |port| (port, place))
-                });
-            let places: BTreeMap<String, usize> = ports.collect();
-            // It is most of the answer's time, so a second core takes half.
-            let halves: (Vec<_>, Vec<_>) = summaries.into_iter().partition(|summary| summary.shard % 2 == 0);
-            let [mut records, others] = std::thread::scope(|scope| {
-                let other = scope.spawn(|| self.merged(&halves.1, &places));
-                let own = self.merged(&halves.0, &places);
-                anyhow::Ok([own?, other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?])
-            })?;
-            // A link is in both if its host was moved to another rack.
-            for (place, other) in others {
-                let mut both: Vec<Record> = records.remove(&place).into_iter().chain([other]).collect();
-                both.sort_by_key(|record| record.ways[0].usage.span());
-                records.insert(place, Record::of_all(both));
-            }
-            let asked = Span::new(span.start, span.end.min(self.now));
-            let answer = |(place, bundle)| self.answer(bundle, &records.remove(&place).unwrap_or_default(), asked);
-            Ok(self.bundles.iter().enumerate().map(answer).collect())
+            let answers = self.answers(&summaries, Span::new(span.start, span.end.min(self.now)))?;
+            Ok(self.bundles.into_iter().zip(answers).collect())
         };
         spawn_blocking(work).await?
     }

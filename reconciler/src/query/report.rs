@@ -41,7 +41,7 @@ async fn between_sites(server: &Arc<Server>, span: Span, date: Option<Date>) -> 
 pub async fn make(server: &Arc<Server>, span: Span, date: Option<Date>) -> Result<Report> {
     let (store, now, telling) = (&server.store, now(), &server.config.telling);
     let (sources, findings) = (
-        store.sources().await?,
+        server.sources_within(server.config.timing.window).await?,
         store.findings(Which::During(Span::new(span.start - span.duration(), span.end), None)).await?,
     );
     let hosts: Vec<_> = server.fleet(&sources, span).await?.into_iter().map(|(_, host)| host).collect();

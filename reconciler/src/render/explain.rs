@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use jiff::tz::TimeZone;
 use ledger::answer::{Baseline, Condition, Direction, Explanation, Verdict, WhileFull};
+use ledger::measure::utilisation::FULL;
 use ledger::model::text::{self, percent};
 use ledger::model::time::{Span, Time};
 use ledger::model::traffic::{Rate, total};
@@ -29,9 +30,14 @@ fn in_all(spans: &[Span]) -> Duration {
 /// What is wrong with a direction, if anything is.
 fn trouble(direction: &Direction, zone: &TimeZone, now: Time) -> Option<String> {
     let dropping = if direction.dropped_frames > Some(0) { " and dropping" } else { "" };
+    let for_a_time = |spans: &[Span]| {
+        let Some(Span { start, end }) = spans.iter().copied().reduce(Span::hull) else { return String::new() };
+        let [start, end] = [start, end].map(|at| moment(at, direction, zone));
+        format!(" for {}, {start} to {end}", text::duration(in_all(spans)))
+    };
+    let down = (direction.condition == Condition::Down).then(|| format!("was DOWN{}", for_a_time(&direction.down)));
     let harm = match (direction.condition, direction.full.first().zip(direction.full.last())) {
-        (Condition::Down, _) => Some("was DOWN".into()),
-        (Condition::Full, Some((first, last))) => {
+        (Condition::Full | Condition::Down, Some((first, last))) => {
             let (since, length) = (
                 moment(direction.full_since.unwrap_or(first.start), direction, zone),
                 text::duration(
@@ -45,15 +51,13 @@ fn trouble(direction: &Direction, zone: &TimeZone, now: Time) -> Option<String> 
             })
         }
         (Condition::Lossy, _) if loss(direction) < Some(0.001) && !direction.lossy.is_empty() => {
-            let Span { start, end } = direction.lossy.iter().copied().fold(direction.lossy[0], Span::hull);
-            let [start, end] = [start, end].map(|at| moment(at, direction, zone));
-            Some(format!(
-                "was LOSING over 0.1% of its frames for {}, {start} to {end}",
-                text::duration(in_all(&direction.lossy))
-            ))
+            Some(format!("was LOSING over 0.1% of its frames{}", for_a_time(&direction.lossy)))
         }
         (Condition::Lossy, _) if harm::in_transit(direction) > loss(direction) => None,
         (Condition::Lossy, _) => Some(format!("is LOSING {} of its frames", percent(loss(direction).unwrap_or(0.0)))),
+        (Condition::Unknown, _) if direction.utilisation >= Some(FULL) => {
+            Some("may have been FULL: the counter is refreshed too seldom to tell in so short a span".into())
+        }
         _ => None,
     };
     let unclaimed = direction.unclaimed_bytes.unwrap_or(0);
@@ -67,7 +71,7 @@ fn trouble(direction: &Direction, zone: &TimeZone, now: Time) -> Option<String> 
         Verdict::Overclaimed => Some(format!("is OVERCLAIMED: {}", direction.reason)),
         _ => None,
     };
-    let all: Vec<String> = [harm, harm::members_in_trouble(direction), harm::transit_clause(direction), books]
+    let all: Vec<String> = [down, harm, harm::members_in_trouble(direction), harm::transit_clause(direction), books]
         .into_iter()
         .flatten()
         .collect();
@@ -89,7 +93,7 @@ fn filler(direction: &Direction, full: &WhileFull) -> Option<String> {
 
 /// The largest owner, if it is worth a sentence.
 fn leader(direction: &Direction) -> Option<String> {
-    if direction.condition == Condition::Full {
+    if matches!(direction.condition, Condition::Full | Condition::Down) {
         return filler(direction, direction.while_full.as_ref()?);
     }
     let row = direction.claims.first().filter(|row| {

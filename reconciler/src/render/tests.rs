@@ -182,3 +182,22 @@ fn a_claim_that_prints_as_zero_is_not_marked_new() {
     let printed = ["large", "small", "tiny"].map(|user| figures(&east, user, 3));
     assert_eq!(printed, ["8.0 new 960.0", "0.0 0.0 1.0", "0.0 0.0 0.0"]);
 }
+
+#[test]
+fn a_link_that_was_down_says_when_and_still_names_who_filled_it() {
+    let down = vec![Span::new(SPAN.start, SPAN.start + std::time::Duration::from_secs(35))];
+    let rsync = || vec![row("u1001", "rsync", None, 500 * GB)];
+    let both = shown(Direction { condition: Condition::Down, down: down.clone(), ..full(rsync(), 0) }, &[]);
+    assert!(
+        both.contains("was DOWN for 35 s, 02:51:00 to 02:51:35, and is FULL") && both.contains("rsync on"),
+        "{both}"
+    );
+    let only = shown(Direction { condition: Condition::Down, down, ..direction("ny", "chi", rsync(), 0) }, &[]);
+    assert!(!only.contains("takes"), "{only}");
+}
+
+#[test]
+fn a_span_too_short_to_tell_whether_it_was_full_is_not_ok() {
+    let east = direction("ny", "chi", vec![row("u1001", "rsync", None, 1190 * GB)], 0);
+    assert!(shown(Direction { condition: Condition::Unknown, ..east }, &[]).contains("may have been FULL"));
+}

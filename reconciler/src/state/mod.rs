@@ -117,14 +117,15 @@ impl Server {
         Ok(sources)
     }
 
-    /// For work that needs only who they are. If they are many, they may be as the latest minute's summary read them.
-    pub async fn recent_sources(&self) -> Result<Arc<Vec<Source>>> {
+    /// If they are many, they may be as they were read up to `age` ago.
+    pub async fn sources_within(&self, age: Duration) -> Result<Arc<Vec<Source>>> {
         let (at, sources) = self.counted.borrow().clone();
-        if sources.len() > MANY_SOURCES && now().distance(at) < Duration::from_secs(90) {
-            Ok(sources)
-        } else {
-            self.sources().await
-        }
+        if sources.len() > MANY_SOURCES && now().distance(at) < age { Ok(sources) } else { self.sources().await }
+    }
+
+    /// For work that needs only who they are, which the latest minute's summary has read.
+    pub async fn recent_sources(&self) -> Result<Arc<Vec<Source>>> {
+        self.sources_within(Duration::from_secs(90)).await
     }
 
     /// The name that a link's findings are under, which is its bundle's.

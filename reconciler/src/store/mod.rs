@@ -116,8 +116,12 @@ impl Store {
             done => done.context("cannot bring the database's schema up to date")?,
         }
         first.close().await.ok();
-        let pool =
-            PgPoolOptions::new().max_connections(20).acquire_timeout(Duration::from_secs(5)).connect_lazy_with(options);
+        // A connection would otherwise keep buffers as large as the most that it ever sent or read.
+        let pool = PgPoolOptions::new().after_release(|connection, _| {
+            connection.shrink_buffers();
+            Box::pin(async { Ok(true) })
+        });
+        let pool = pool.max_connections(20).acquire_timeout(Duration::from_secs(5)).connect_lazy_with(options);
         let store = Self { pool, hours: Mutex::default(), hosts: Mutex::default() };
         store.convert_rollups().await.context("cannot bring the database's history up to date")?;
         Ok(store)

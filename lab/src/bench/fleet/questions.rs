@@ -26,8 +26,9 @@ fn time(
     for number in 0..count {
         pause(Duration::from_millis(fastrand::u64(100..700)))?;
         let (question, started) = (question(number), Instant::now());
-        let answer = served.json(&question)?;
+        let printed = served.printed(&question)?;
         times.push(started.elapsed().as_millis());
+        let answer: Value = serde_json::from_slice(&printed)?;
         ensure!(is_right(&answer), "`{question}` was answered wrongly: {:.3000}", answer.to_string());
     }
     times.sort_unstable();

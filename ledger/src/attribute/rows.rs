@@ -66,7 +66,7 @@ impl Rows<'_> {
     }
 
     pub fn grouped(&self, span: Span) -> Vec<(Key, ClaimRow)> {
-        group(self.each(span, |window, bytes| share_within(span, window, bytes)), self.by, self.teams)
+        group(&self.each(span, |window, bytes| share_within(span, window, bytes)), self.by, self.teams)
     }
 
     /// Each group's rate, step by step.
@@ -81,10 +81,9 @@ impl Rows<'_> {
         }
         let mut groups = BTreeMap::<Key, Vec<usize>>::new();
         for (account, entry) in accounts.all.iter().enumerate() {
-            let team = entry.owner.user.as_ref().and_then(|user| self.teams.get(user)).cloned();
             let (owner, host) = (entry.owner.clone(), Some(entry.host.into()));
-            let row = ClaimRow { owner, host, received: entry.received, team, ..ClaimRow::default() };
-            groups.entry(Key::of(&row, self.by)).or_default().push(account);
+            let row = ClaimRow { owner, host, received: entry.received, ..ClaimRow::default() };
+            groups.entry(Key::in_teams(&row, self.by, self.teams)).or_default().push(account);
         }
         let rates = |members: Vec<usize>| -> Series {
             let rate =

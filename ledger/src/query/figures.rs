@@ -209,6 +209,11 @@ impl Asked<'_> {
         self.direction_with(rows, record, from, asked, options)
     }
 
+    /// With none.
+    pub fn totals(&self, record: &Record, from: usize, asked: Span, options: &Options) -> Direction {
+        self.direction_with(|_| Vec::new(), record, from, asked, options)
+    }
+
     fn direction_with(
         &self,
         rows: impl Fn(&Owners) -> Vec<ClaimRow>,
@@ -323,7 +328,7 @@ impl Asked<'_> {
     /// The answer from one record alone.
     pub fn brief(&self, record: &Record, asked: Span, options: &Options) -> Explanation {
         if options.claims_only_in_trouble {
-            let bare = [0, 1].map(|from| self.direction_with(|_| Vec::new(), record, from, asked, options));
+            let bare = [0, 1].map(|from| self.totals(record, from, asked, options));
             let is_calm = |way: &Direction| {
                 way.concern() == 0 && way.full.is_empty() && way.transit.is_none_or(|transit| transit.during.is_none())
             };

@@ -108,11 +108,6 @@ pub struct Owners {
     pub rest: [Rest; Rest::COUNT],
 }
 
-fn grouped(mut rows: Vec<ClaimRow>, by: Option<Grouping>, teams: &Teams) -> Vec<(Key, ClaimRow)> {
-    rows.sort_by_key(|row| Reverse(row.bytes));
-    group(rows, by, teams)
-}
-
 impl From<Vec<ClaimRow>> for Owners {
     fn from(rows: Vec<ClaimRow>) -> Self {
         Self { largest: rows.into_iter().map(Row).collect(), rest: Default::default() }
@@ -134,12 +129,11 @@ impl Owners {
         while let Some(first) = rows.next() {
             let is_same =
                 |row: &ClaimRow| (&row.host, row.received, &row.owner) == (&first.host, first.received, &first.owner);
-            let mut same: Vec<ClaimRow> = std::iter::from_fn(|| rows.next_if(is_same)).collect();
+            let same: Vec<ClaimRow> = std::iter::from_fn(|| rows.next_if(is_same)).collect();
             if same.is_empty() {
                 each.push(first);
             } else {
-                same.insert(0, first);
-                each.push(merge(same));
+                each.push(merge(&[&first].into_iter().chain(&same).collect::<Vec<_>>(), &Teams::new()));
             }
         }
         each.sort_by_key(|row| (row.owner.kind == Kind::Other, Reverse(row.bytes)));
@@ -156,7 +150,7 @@ impl Owners {
         let smaller = each.split_off(LARGEST.min(each.len()));
         self.largest = each.into_iter().map(Row).collect();
         for (rest, (by, most)) in self.rest.iter_mut().zip(GROUPINGS) {
-            let rows = rest.0.drain(..).map(|Row(row)| row).chain(smaller.iter().cloned()).collect();
+            let rows = rest.0.iter().map(|Row(row)| row).chain(&smaller);
             let keeping_its_key = |(key, mut row): (Key, ClaimRow)| {
                 // NFS's own bytes and its users' have nothing else in common.
                 if by == Some(Grouping::Service) && key.owner.through.as_deref() == Some(NFS) {
@@ -164,14 +158,18 @@ impl Owners {
                 }
                 row
             };
-            let rows = grouped(rows, by, &Teams::new()).into_iter().map(keeping_its_key).collect();
+            let rows = group(rows, by, &Teams::new()).into_iter().map(keeping_its_key).collect();
             rest.0 = shorten(rows, most).into_iter().map(Row).collect();
         }
     }
 
+    /// The rows that this grouping is made from.
+    pub fn ungrouped(&self, by: Option<Grouping>) -> impl Iterator<Item = &ClaimRow> {
+        self.largest.iter().chain(&self.rest[Rest::place(by)].0).map(|Row(row)| row)
+    }
+
     /// One row for each group with its key, largest first.
     pub fn rows(&self, by: Option<Grouping>, teams: &Teams) -> Vec<(Key, ClaimRow)> {
-        let all = self.largest.iter().chain(&self.rest[Rest::place(by)].0);
-        grouped(all.map(|Row(row)| row.clone()).collect(), by, teams)
+        group(self.ungrouped(by), by, teams)
     }
 }

@@ -1,12 +1,14 @@
 //! Works a timeline out: from the samples where its steps are shorter than a minute, and otherwise from records.
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
 use std::ops::Range;
 use std::time::Duration;
 
+use foldhash::HashMap;
+
 use super::{Chart, Gap, PortLine, STEPS, Timeline, runs};
 use crate::answer::{ClaimRow, Direction, Verdict};
-use crate::attribute::grouping::Key;
+use crate::attribute::grouping::{Key, merge};
 use crate::attribute::rows::Rows;
 use crate::model::intervals::Intervals;
 use crate::model::port_sample::Field;
@@ -37,6 +39,14 @@ pub struct Drawing<'a, R> {
     pub oldest_sample: Time,
     /// To lay over any gap.
     pub ports: &'a [Port],
+}
+
+/// An owner in the steps of a chart. It is described as it was in the first.
+struct Seen<'a> {
+    first_step: usize,
+    first_rows: Vec<&'a ClaimRow>,
+    bytes: u64,
+    series: Series,
 }
 
 /// A counter that ran on unread has lost no bytes, but nothing says in which step they moved.
@@ -80,7 +90,8 @@ impl<R: Records> Drawing<'_, R> {
     }
 
     fn by_record(&self, steps: &[Record], from: usize, grid: &Grid, whole: &Way) -> Chart {
-        let mut owners: BTreeMap<Key, (ClaimRow, Series)> = BTreeMap::new();
+        let mut owners: HashMap<Key, Seen> = HashMap::default();
+        let Options { by, ref teams, .. } = *self.options;
         let [mut measured, mut dropped] = [(); 2].map(|()| vec![f64::NAN; grid.len]);
         let mut is_claimable = vec![false; grid.len];
         for (step, way) in steps.iter().map(|record| &record.ways[from]).enumerate().take(grid.len) {
@@ -94,15 +105,21 @@ impl<R: Records> Drawing<'_, R> {
                 dropped[step] = way.usage.dropped.map_or(f64::NAN, |frames| frames as f64 / seconds);
             }
             is_claimable[step] = !way.claimed.reported.is_empty();
-            for (key, row) in way.claimed.owners.rows(self.options.by, &self.options.teams) {
-                let bytes = row.bytes;
-                let (sum, series) =
-                    owners.entry(key).or_insert_with(|| (ClaimRow { bytes: 0, ..row }, vec![0.0; grid.len]));
-                add(&mut sum.bytes, bytes);
-                series[step] += bytes as f64 / seconds;
+            for row in way.claimed.owners.ungrouped(by) {
+                let new = || Seen { first_step: step, first_rows: Vec::new(), bytes: 0, series: vec![0.0; grid.len] };
+                let seen = owners.entry(Key::in_teams(row, by, teams)).or_insert_with(new);
+                seen.first_rows.extend((seen.first_step == step).then_some(row));
+                add(&mut seen.bytes, row.bytes);
+                seen.series[step] += row.bytes as f64 / seconds;
             }
         }
-        let chart = Chart::new(self.asked, from, owners.into_values().collect(), &is_claimable);
+        let mut owners: Vec<(Key, Seen)> = owners.into_iter().collect();
+        owners.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        let layer = |(_, Seen { mut first_rows, bytes, series, .. }): (Key, Seen)| {
+            first_rows.sort_by_key(|row| Reverse(row.bytes));
+            (ClaimRow { bytes, ..merge(&first_rows, teams) }, series)
+        };
+        let chart = Chart::new(self.asked, from, owners.into_iter().map(layer).collect(), &is_claimable);
         chart.with_counters(grid, measured, dropped, &whole.usage.holes)
     }
 
@@ -121,7 +138,7 @@ impl<R: Records> Drawing<'_, R> {
         candidates.sort_by(|a, b| size(b).total_cmp(&size(a)));
         let gap = |span: Span, margin: Duration| {
             let judged = span.widen(margin);
-            let direction = self.asked.direction(&self.records.record(judged, None)?, from, judged, self.options);
+            let direction = self.asked.totals(&self.records.record(judged, None)?, from, judged, self.options);
             let unclaimed = direction.unclaimed_bytes.and_then(|bytes| u64::try_from(bytes).ok());
             let both = unclaimed.zip(direction.uncertainty_bytes).filter(|_| direction.verdict == Verdict::Gap);
             Ok(both.map(|(unclaimed, uncertainty)| Gap {
@@ -194,7 +211,7 @@ impl<R: Records> Drawing<'_, R> {
             };
         let from_rollups = !is_in_windows && (span.duration() > IN_MINUTES || span.start < self.oldest_sample);
         for (from, chart) in charts.iter_mut().enumerate() {
-            let direction = self.asked.direction(&whole, from, drawn, self.options);
+            let direction = self.asked.totals(&whole, from, drawn, self.options);
             chart.capacity_bps = direction.capacity_bps;
             if direction.verdict == Verdict::Gap {
                 chart.gaps = self.gaps(from, &grid, chart, &direction)?;

@@ -23,7 +23,7 @@ const MAX_SKETCHES_PER_USER: usize = 1024;
 /// A process that has ended is remembered this long after its last byte.
 const MEMORY: Duration = Duration::from_secs(600);
 const TIDY_EVERY: Duration = Duration::from_secs(60);
-/// How long the end of a window waits for a name that is being looked up.
+/// How long a window or a burst waits for a name that is being looked up.
 const PATIENCE: Duration = Duration::from_millis(200);
 
 /// An owner before the slow lookups.
@@ -198,7 +198,8 @@ impl Names {
         }
     }
 
-    pub(crate) fn owner(&self, who: Who) -> Owner {
+    /// Right after a process is announced, its user may be only a number here.
+    fn owner(&self, who: Who) -> Owner {
         let kernel = |program: &str| Owner { program: Some(program.into()), ..Owner::of_kind(Kind::Kernel) };
         match who {
             Who::Nobody => Owner::of_kind(Kind::Kernel),
@@ -215,7 +216,7 @@ impl Names {
         }
     }
 
-    /// Hands over the owner of each of a window's numbers, in order.
+    /// Hands over the owner of each number, in order, once the lookups under way have had their time.
     pub(crate) fn resolve(&self, all: &[Who], mut each: impl FnMut(Owner)) {
         // Announced processes have been asked about already.
         all.iter().filter(|who| matches!(who, Who::User(_))).for_each(|&who| drop(self.owner(who)));

@@ -11,7 +11,7 @@ use nix::time::{ClockId, clock_getres};
 
 use crate::accountant::Registry;
 use crate::directory::lock;
-use crate::layout::{self, LANES, SLOTS, Slot};
+use crate::layout::{self, LANES, SLOTS, Slot, Who};
 
 const WORDS: usize = SLOTS * size_of::<Slot>() / 8;
 
@@ -44,7 +44,7 @@ impl Peaks {
     /// `None` if they are not kept for it.
     pub fn read(&mut self, interface: u32, span: Span) -> Option<Vec<Burst>> {
         let lane = lock(&self.lanes).iter().position(|&index| index == interface)?;
-        let (length, mut bursts) = (slot().1, Vec::new());
+        let (length, mut bursts, mut leaders) = (slot().1, Vec::new(), Vec::new());
         let in_span = u64::try_from(span.duration().as_micros().div_ceil(length.as_micros())).ok()?.min(SLOTS as u64);
         self.registry.catch_up();
         let rings = [2 * lane, 2 * lane + 1].map(|key| self.rings.get(&u32::try_from(key).ok()?, 0).ok());
@@ -72,10 +72,17 @@ impl Peaks {
                 else {
                     continue;
                 };
-                let owner = leader.map(|word| self.registry.names.owner(layout::decode_owner(word).0));
-                bursts.push(Burst { outbound, in_packets: unit == 1, owner, ..burst });
+                leaders.extend(leader.map(|word| (bursts.len(), layout::decode_owner(word).0)));
+                bursts.push(Burst { outbound, in_packets: unit == 1, ..burst });
             }
         }
+        let (places, leaders): (Vec<usize>, Vec<Who>) = leaders.into_iter().unzip();
+        let mut places = places.into_iter();
+        self.registry.names.resolve(&leaders, |owner| {
+            if let Some(place) = places.next() {
+                bursts[place].owner = Some(owner);
+            }
+        });
         Some(bursts)
     }
 }

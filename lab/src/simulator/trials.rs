@@ -14,7 +14,7 @@ use super::watching::{Watcher, healthy_week};
 use super::{CHI, Fleet, LINE, Loss, NY, Stage, WINDOW, owner};
 
 /// The rules were tuned on seeds below this, and are judged on those from here on.
-pub const FIRST_FRESH_SEED: u64 = 4_000_000;
+pub const FIRST_FRESH_SEED: u64 = 4_007_000;
 const DAY: f64 = 86_400.0;
 pub const TRAFFIC: [&str; 5] = ["bursty", "heavy-tailed", "steady", "full", "daily and cron"];
 /// What a port counts beyond the agents' bytes, and what the link adds: no Ethernet header, nothing, the FCS, a VLAN
@@ -217,12 +217,13 @@ fn false_gaps(first: u64, weeks: u64) -> bool {
     let all = || days.iter().flat_map(|(_, verdicts)| verdicts);
     let unknown = all().filter(|&&verdict| verdict == Verdict::Unknown).count() as f64 * 100.0 / all().count() as f64;
     println!("False gaps in {weeks} link-weeks with drops, resets, late and silent agents and six framings");
-    println!("  days with a gap {} (target 0: {}), overclaimed {}", gaps.len(), mark(gaps.is_empty()), over.len());
+    let is_met = gaps.is_empty() && over.is_empty();
+    println!("  days with a gap {}, overclaimed {} (target 0: {})", gaps.len(), over.len(), mark(is_met));
     println!("  {} verdicts, mostly on the times of trouble; {unknown:.1}% are unknown", all().count());
     for (what, seeds) in [("a gap", &gaps), ("overclaimed", &over)].into_iter().filter(|(_, seeds)| !seeds.is_empty()) {
         println!("  seeds with {what}: {:?}", &seeds[..seeds.len().min(10)]);
     }
-    gaps.is_empty()
+    is_met
 }
 
 fn detection(first: u64, trials: u64) -> bool {

@@ -24,6 +24,8 @@ pub struct Evidence {
     pub dropped_before: Envelope,
     /// Bytes that agents may yet claim, or that they counted without knowing where to.
     pub doubtful: Envelope,
+    /// The first kind alone.
+    pub late: Envelope,
     pub cache_age: Duration,
     pub clock_error: Duration,
 }
@@ -209,6 +211,13 @@ impl Evidence {
         (envelope.at_least(at - self.cache_age - self.clock_error), envelope.at_most(at + self.clock_error))
     }
 
+    /// The late bytes from before `span`, and from after it, that a sample at `at` may have counted. The records on
+    /// either side are made at other times, and may hold those bytes as claims where this one still awaits them.
+    fn late_beyond(&self, span: Span, at: Time) -> (i128, i128) {
+        let (least, most) = self.passed(&self.late, at);
+        ((self.late.ended(span.start) - least).max(0), (most - self.late.ended(span.end)).max(0))
+    }
+
     /// Of `sign` times the unclaimed bytes, less everything in `excuses`.
     fn track(&self, judged: &Judged, points: &[Point], sign: i128, excuses: &[&Envelope]) -> Track {
         let Judged { stretch, span, tolerance, .. } = *judged;
@@ -231,14 +240,19 @@ impl Evidence {
                 low -= most;
                 high -= least;
             }
-            (level(point.at, low), level(point.at, high))
+            (low, high)
         };
-        let (low, high) = range(&points[0]);
-        let base = level(span.end, nominal(span.end));
-        let mut track = Track { first: high.bytes, last: low.bytes, base, trough: high, crest: low, best: None };
-        for (low, high) in points[1..].iter().map(range) {
+        // A certain gap needs no such room, since all late bytes excuse it.
+        let widened = |point: &Point| {
+            let (low, high) = range(point);
+            let (before, after) = if sign < 0 { self.late_beyond(span, point.at) } else { (0, 0) };
+            (level(point.at, low - before), level(point.at, high + after))
+        };
+        let [first, last] = [range(&points[0]).1, range(&points[points.len() - 1]).0].map(|end| signed(end - origin));
+        let (crest, trough) = widened(&points[0]);
+        let mut track = Track { first, last, base: level(span.end, nominal(span.end)), trough, crest, best: None };
+        for (low, high) in points[1..].iter().map(widened) {
             track.take_in(high, low);
-            track.last = low.bytes;
         }
         track
     }
@@ -254,5 +268,53 @@ impl Evidence {
             overclaim: self.track(judged, &points, -1, &[&self.dropped_before]),
         };
         Bounds { runs: vec![run], between: Balance::default() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::counters::Reading;
+
+    fn span(start: i64, end: i64) -> Span {
+        Span::new(Time::from_secs(start), Time::from_secs(end))
+    }
+
+    /// The port counts 100 bytes a second. The claims are `claimed` for each window, or `None` while they are awaited.
+    fn bounds(during: Span, cache_age: u64, claimed: Option<u64>) -> Bounds {
+        let reading = |at: u64| Reading { at: Time::from_secs(at.cast_signed()), raw: (at - at % cache_age) * 100 };
+        let stretch = Stretch::new((8..300).step_by(10).map(reading).collect()).unwrap();
+        let each = |bytes: Option<u64>| (0..30).filter_map(move |n| Some((span(n * 10, n * 10 + 10), bytes?)));
+        let evidence = Evidence {
+            claims: Envelope::new(each(claimed), Some(Rate(8 * claimed.unwrap_or(1000) / 10))),
+            late: Envelope::new(each(claimed.is_none().then_some(1000)), None),
+            doubtful: Envelope::new(each(claimed.is_none().then_some(1000)), None),
+            cache_age: Duration::from_secs(cache_age),
+            ..Evidence::default()
+        };
+        let shown = [during.start, during.end].map(|at| stretch.value(at));
+        evidence.bounds(&Judged { stretch: &stretch, span: during, shown, tolerance: Rate(8) })
+    }
+
+    fn joined(cache_age: u64, [earlier, later]: [Option<u64>; 2]) -> Balance {
+        let mut all = bounds(span(58, 118), cache_age, earlier);
+        all.merge(&bounds(span(118, 178), cache_age, later));
+        all.balance()
+    }
+
+    #[test]
+    fn neighbours_that_differ_on_whether_an_agent_is_awaited_prove_nothing() {
+        for cache_age in [1, 3, 30] {
+            for claimed in [[Some(1000), None], [None, Some(1000)]] {
+                let balance = joined(cache_age, claimed);
+                assert_eq!((balance.certain_gap, balance.overclaim), (None, None), "{cache_age} {claimed:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn an_overclaim_beside_an_awaited_agent_is_still_found() {
+        assert!(joined(2, [Some(2000), None]).overclaim.is_some());
+        assert!(joined(2, [None, Some(2000)]).overclaim.is_some());
     }
 }

@@ -78,6 +78,7 @@ impl Claimed<'_> {
             dropped_after: Envelope::new(after, None),
             dropped_before: Envelope::new(before, None),
             doubtful: Envelope::new(doubtful.copied(), None),
+            late: Envelope::new(crossing.late.iter().copied(), None),
             cache_age: counter.habits().cache_age,
             clock_error: self.clock_error + crossing.lag + counter.skew,
         }

@@ -14,8 +14,9 @@ use ledger::query::in_memory::explain;
 fn a_troubled_day_has_no_false_gap_or_overclaim() {
     // In 63 a silent agent comes back on a bursty link, where its clock and its sender's differ.
     // In the four from 2,000,000 a port is dropping as the question is asked, and its counter is older than the link's.
-    // In the last two an agent has just come back, and is awaited in one minute but not in the one before.
-    for seed in [63, 20, 700, 2_000_487, 2_001_545, 2_003_265, 2_005_778, 4_000_826, 4_001_603] {
+    // In the next two an agent has just come back, and is awaited in one minute but not in the one before.
+    // In the last a dropping port meets a burst that its counter does not show yet.
+    for seed in [63, 20, 700, 2_000_487, 2_001_545, 2_003_265, 2_005_778, 4_000_826, 4_001_603, 4_010_007] {
         let verdicts = verdicts_of_a_day(seed);
         assert!(verdicts.iter().all(|verdict| matches!(verdict, Verdict::Balanced | Verdict::Unknown)), "{seed}");
         assert!(verdicts.iter().filter(|&&verdict| verdict == Verdict::Balanced).count() * 4 > verdicts.len() * 3);

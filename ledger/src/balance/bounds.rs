@@ -22,7 +22,7 @@ pub struct Evidence {
     pub dropped_after: Envelope,
     /// Bytes that an agent counted but that may have been dropped before the link.
     pub dropped_before: Envelope,
-    /// Bytes that agents may yet claim, or that they counted without knowing where to.
+    /// Bytes that agents may yet claim, that they counted without knowing where to, or whose drop may not show yet.
     pub doubtful: Envelope,
     /// The first kind alone.
     pub late: Envelope,

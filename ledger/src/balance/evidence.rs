@@ -9,7 +9,7 @@ use crate::attribute::link_claims::Crossing;
 use crate::measure::link::{Counter, Measurement, Member};
 use crate::measure::meter::Meter;
 use crate::model::port_sample::Field;
-use crate::model::time::Span;
+use crate::model::time::{Span, Time};
 use crate::model::traffic::{Framing, Rate};
 use crate::samples::books::Books;
 use crate::topology::{Bundle, End, PortRole};
@@ -45,6 +45,8 @@ pub struct Claimed<'a> {
     /// That in which the claims are counted.
     pub framing: Framing,
     pub clock_error: Duration,
+    /// The end of the last window that has been reported.
+    pub horizon: Time,
 }
 
 impl Claimed<'_> {
@@ -63,9 +65,15 @@ impl Claimed<'_> {
         let mut after: Vec<(Span, u64)> = crossing.unsure.iter().copied().chain(misframed).collect();
         let mut before = after.clone();
         // A drop after the link hides bytes only from a receiver's agent, and one before it only misleads a sender's.
+        let mut unseen = None;
         if crossing.has_receivers {
-            after.extend(crossing.dropped_by_receivers.iter().chain(&damaged));
-            after.extend(dropped(1 - from, &[Field::InDiscards]));
+            let discarded = dropped(1 - from, &[Field::InDiscards]);
+            let drops = crossing.dropped_by_receivers.iter().chain(&damaged).chain(&discarded);
+            after.extend(drops.clone());
+            // What a port is still dropping is only an estimate until its counter catches up, and a burst can exceed it.
+            let since = drops.filter(|(span, _)| span.end > self.horizon).map(|(span, _)| span.start).min();
+            let span = since.filter(|&since| since < self.horizon).map(|since| Span::new(since, self.horizon));
+            unseen = span.map(|span| (span, counter.ceiling().bytes_in(span.duration())));
         }
         if crossing.has_senders {
             before
@@ -77,7 +85,7 @@ impl Claimed<'_> {
             claims: Envelope::new(crossing.counted.iter().copied(), Some(counter.ceiling())),
             dropped_after: Envelope::new(after, None),
             dropped_before: Envelope::new(before, None),
-            doubtful: Envelope::new(doubtful.copied(), None),
+            doubtful: Envelope::new(doubtful.copied().chain(unseen), None),
             late: Envelope::new(crossing.late.iter().copied(), None),
             cache_age: counter.habits().cache_age,
             clock_error: self.clock_error + crossing.lag + counter.skew,

@@ -57,6 +57,7 @@ impl<'a> Prepared<'a> {
             crossing: &way.crossing,
             framing: way.framing,
             clock_error,
+            horizon: samples.horizon,
         }
     }
 

@@ -47,7 +47,7 @@ pub fn show(direction: &Direction, zone: &TimeZone) -> String {
             ),
             format!("  up to {} B dropped after the link, and {} B before it", excuses[0], excuses[1]),
             format!(
-                "A gap must also pass {} B that are late or unplaced, and a tolerance of {}.",
+                "A gap must also pass {} B that are late, unplaced or perhaps dropped, and a tolerance of {}.",
                 excuses[2],
                 text::rate(Rate(working.tolerance_bps))
             ),

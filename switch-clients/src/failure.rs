@@ -42,6 +42,14 @@ impl Failure {
         }
     }
 
+    /// A switch may repeat what it was sent, and its words are stored and shown.
+    pub(crate) fn hiding(mut self, password: &str) -> Self {
+        if let Self::Login(why) | Self::Refused(why) | Self::Ended(why) = &mut self {
+            *why = ledger::model::text::hide(why, password);
+        }
+        self
+    }
+
     /// Whether it comes from how things are set up, and so will come again.
     pub fn is_lasting(&self) -> bool {
         !matches!(self, Self::Ended(_) | Self::Silent(_))
@@ -51,4 +59,14 @@ impl Failure {
 pub(crate) fn root_cause(error: &(dyn Error + 'static)) -> String {
     let root = std::iter::successors(Some(error), |&error| error.source()).last();
     ledger::model::text::fit(&root.map(ToString::to_string).unwrap_or_default(), 200)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_password_that_the_switch_repeats_is_left_out() {
+        assert_eq!(Failure::Login("bad login noc:hunter2".into()).hiding("hunter2").cause(), "bad login noc:...");
+    }
 }

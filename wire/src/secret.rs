@@ -22,6 +22,18 @@ pub fn is_of(prefix: &str, secret: &str) -> bool {
         .is_some_and(|rest| rest.len() == 64 && rest.bytes().all(|byte| byte.is_ascii_hexdigit()))
 }
 
+/// `text` with only the prefix of each token or credential in it, or of a good part of one.
+pub fn hide(text: &str) -> String {
+    [LOGIN, JOIN, AGENT].into_iter().fold(text.to_owned(), |text, prefix| {
+        let mut pieces = text.split(prefix);
+        let first = pieces.next().unwrap_or_default().to_owned();
+        pieces.fold(first, |shown, piece| match piece.trim_start_matches(|c: char| c.is_ascii_hexdigit()) {
+            rest if piece.len() - rest.len() >= 16 => format!("{shown}{prefix}...{rest}"),
+            _ => format!("{shown}{prefix}{piece}"),
+        })
+    })
+}
+
 pub fn hash(secret: &str) -> Hash {
     let digest = ring::digest::digest(&ring::digest::SHA256, secret.as_bytes());
     std::array::from_fn(|place| digest.as_ref()[place])

@@ -19,6 +19,7 @@ mod packages;
 mod paging;
 mod pipeline;
 mod reports;
+mod secrets;
 mod servers;
 mod services;
 mod simulated;

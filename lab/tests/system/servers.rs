@@ -15,8 +15,13 @@ use crate::psql;
 use crate::storage::{report, upload};
 
 /// A PostgreSQL that outlives any server, and the line of configuration for it.
-fn database(sandbox: &Sandbox) -> Result<(Running, String)> {
+pub fn database(sandbox: &Sandbox) -> Result<(Running, String)> {
     Server::start(sandbox, "127.0.0.1:0", "")?.process.stop()?;
+    run_postgres(sandbox)
+}
+
+/// The same, on the database that the sandbox has already.
+pub fn run_postgres(sandbox: &Sandbox) -> Result<(Running, String)> {
     let folder = Server::data_dir(sandbox).join("postgres");
     fs::set_permissions(Server::data_dir(sandbox), std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
     let command = fs::read_to_string(folder.join("data/postmaster.opts"))?;

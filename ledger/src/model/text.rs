@@ -37,6 +37,11 @@ pub fn bounded(text: &str) -> String {
     text[..text.floor_char_boundary(NAME_LIMIT)].to_owned()
 }
 
+/// `text` with dots in place of `secret`, unless that is so short that it would be found in any word.
+pub fn hide(text: &str, secret: &str) -> String {
+    if secret.len() > 3 { text.replace(secret, "...") } else { text.into() }
+}
+
 /// The columns that `text` takes on a terminal.
 pub fn width(text: &str) -> usize {
     text.width()

@@ -21,6 +21,14 @@ pub struct Options {
     data_dir: Option<PathBuf>,
 }
 
+#[derive(serde::Serialize)]
+struct Written {
+    file: String,
+    bytes: u64,
+    /// In clear. No server of this release has started on the database yet.
+    has_routing_keys: bool,
+}
+
 impl Options {
     async fn with<T>(&self, must_exist: bool, work: impl AsyncFnOnce(&Database) -> Result<T>) -> Result<T> {
         let (config, folder) =
@@ -32,11 +40,24 @@ impl Options {
     }
 
     pub async fn back_up(&self, as_json: bool) -> Result<()> {
-        let (bytes, file) =
-            (self.with(true, async |own| own.back_up(&self.file).await).await?, self.file.to_string_lossy());
-        let words =
-            format!("Wrote {} to {}. The configuration and its keys are not in it.\n", volume(bytes), printable(&file));
-        if as_json { print_json(&json!({ "file": file, "bytes": bytes })) } else { print(&words) }
+        let work = async |own: &Database| {
+            Ok(Written {
+                file: self.file.to_string_lossy().into(),
+                has_routing_keys: own.has_clear_keys().await?,
+                bytes: own.back_up(&self.file).await?,
+            })
+        };
+        let written = self.with(true, work).await?;
+        if as_json {
+            return print_json(&written);
+        }
+        let secrets = if written.has_routing_keys {
+            "The configuration is not in it.\nIt has PagerDuty's routing keys in clear, as an earlier release stored them. \
+             Keep it secret."
+        } else {
+            "The configuration and its keys are not in it."
+        };
+        print(&format!("Wrote {} to {}. {secrets}\n", volume(written.bytes), printable(&written.file)))
     }
 
     pub async fn restore(&self, as_json: bool) -> Result<()> {

@@ -126,7 +126,7 @@ enum Command {
     Serve {
         #[arg(long, value_name = "FILE")]
         config: PathBuf,
-        /// Where the private PostgreSQL lives [default: /var/lib/reconcile, or ~/.local/state/reconcile if not root]
+        /// Where the private PostgreSQL and outbox.secret live [default: /var/lib/reconcile, or ~/.local/state/reconcile if not root]
         #[arg(long, value_name = "DIR")]
         data_dir: Option<PathBuf>,
     },

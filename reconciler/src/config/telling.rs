@@ -82,11 +82,25 @@ fn outward(table: &mut Table, key: &'static str) -> Option<Url> {
     Some(value)
 }
 
+/// A secret in place of its file's name would be stored and shown with every failure to read it.
+fn secret_file(table: &mut Table, key: &'static str, is_the_secret: fn(&str) -> bool) -> Option<PathBuf> {
+    let path = table.path(key)?;
+    if !path.exists() && is_the_secret(&path.to_string_lossy()) {
+        table.file.refuse(table.line, format!("{key}: put the secret in a file, and give that file's name here"));
+    }
+    Some(path)
+}
+
+fn ends_in_a_routing_key(path: &str) -> bool {
+    path.rsplit('/').next().is_some_and(|name| name.len() == 32 && name.chars().all(|c| c.is_ascii_alphanumeric()))
+}
+
 fn address(table: &mut Table) -> Option<Address> {
     if table.has("url") == table.has("url_file") {
         table.file.refuse(table.line, "give either url, or url_file for an address that is a secret");
     }
-    let (given, file) = (outward(table, "url"), table.path("url_file"));
+    let given = outward(table, "url");
+    let file = secret_file(table, "url_file", |path| path.contains("://"));
     given.map(Address::Given).or(file.map(Address::InFile))
 }
 
@@ -107,7 +121,8 @@ fn severity(text: &str) -> Result<Severity, String> {
 fn settings(table: &mut Table, settings: &mut Settings) {
     settings.after = between(table, "after", "1s", "24h").or(settings.after);
     settings.clear_after = between(table, "clear_after", "1s", "24h").or(settings.clear_after);
-    settings.route = table.path("routing_key_file").map(|path| path.to_string_lossy().into()).or(settings.route.take());
+    let key_file = secret_file(table, "routing_key_file", ends_in_a_routing_key);
+    settings.route = key_file.map(|path| path.to_string_lossy().into()).or(settings.route.take());
     settings.runbook = table.text("runbook", url).map(|at| at.value.into()).or(settings.runbook.take());
 }
 

@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use terminal::now;
 use tokio::time::{sleep, timeout};
 
+use crate::notify::routing_keys::RoutingKeys;
 use crate::notify::{self, MAIL, PAGERDUTY, WEBHOOK, mail, pagerduty};
 use crate::state::{Live, Server};
 use crate::store::Outcome;
@@ -17,14 +18,12 @@ async fn send_one(server: &Server, target: &'static str, events: &mut pagerduty:
     let (Some(taken), telling) = (server.store.take_letter(target, now()).await?, &server.config.telling) else {
         return Ok(None);
     };
-    // A trigger may arrive unbeknown, and with a new key its repeat would open a second incident.
-    if let (None, "trigger", Some(file)) = (&taken.routing_key, taken.letter.action.as_str(), &taken.letter.route)
-        && let Ok(routing_key) = notify::secret(file.as_ref())
-    {
+    let keys = RoutingKeys { vault: &server.vault, policy: &telling.policy };
+    if let Some(routing_key) = keys.to_store(&taken) {
         return taken.address(&routing_key).await.map(|()| Some(Duration::ZERO));
     }
     let outcome = match target {
-        PAGERDUTY => events.send(&telling.events_url, &taken).await,
+        PAGERDUTY => events.send(&telling.events_url, &taken, &keys).await,
         WEBHOOK => notify::send_to_webhook(telling.webhook.as_ref(), &taken.letter).await,
         _ => {
             mail::send(

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ledger::daily_report::Report;
-use ledger::model::text::fit;
+use ledger::model::text::{fit, hide};
 use lettre::message::header::ContentType;
 use lettre::message::{Attachment, MultiPart};
 use lettre::transport::smtp::authentication::Credentials;
@@ -61,17 +61,17 @@ pub async fn send(smtp: Option<&Smtp>, made: &Report) -> Outcome {
         (Err(error), _) => return Outcome::Refused(error.to_string()),
         (_, Err(why)) => return Outcome::Retry(why, None),
     };
+    let password = smtp.login.as_ref().and_then(|(_, file)| secret(file).ok()).unwrap_or_default();
+    let why = |error: &lettre::transport::smtp::Error| fit(&hide(&error.to_string(), &password), 300);
     match tokio::time::timeout(Duration::from_secs(60), transport.send(message)).await {
         Ok(Ok(_)) => Outcome::Delivered,
         // A refused login is permanent to SMTP, but the report should still arrive once the password is mended.
         Ok(Err(error))
             if error.is_permanent() && !error.status().is_some_and(|code| code.to_string().starts_with("53")) =>
         {
-            Outcome::Refused(fit(&error.to_string(), 300))
+            Outcome::Refused(why(&error))
         }
-        Ok(Err(error)) => {
-            Outcome::Retry(fit(&error.to_string(), 300), error.is_permanent().then_some(Duration::from_mins(10)))
-        }
+        Ok(Err(error)) => Outcome::Retry(why(&error), error.is_permanent().then_some(Duration::from_mins(10))),
         Err(_) => Outcome::Retry("no answer in 60 s".into(), None),
     }
 }

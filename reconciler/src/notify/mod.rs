@@ -4,6 +4,7 @@
 
 pub mod mail;
 pub mod pagerduty;
+pub mod routing_keys;
 
 use std::error::Error;
 use std::path::Path;
@@ -11,7 +12,7 @@ use std::time::Duration;
 
 use ledger::findings::lifecycle::Action;
 use ledger::findings::{Evidence, Finding, Paging};
-use ledger::model::text::{decode, fit};
+use ledger::model::text::{decode, fit, hide};
 use ledger::model::time::Time;
 use reqwest::{Client, RequestBuilder, StatusCode, Url};
 use serde_json::{Value, json};
@@ -25,6 +26,8 @@ pub const PAGERDUTY: &str = "pagerduty";
 pub const WEBHOOK: &str = "webhook";
 pub const MAIL: &str = "mail";
 const PATIENCE: Duration = Duration::from_secs(15);
+/// Of a refusal's body, which is enough to have whole any secret that begins in what is kept of it.
+const MAX_REFUSAL: usize = 16 << 10;
 
 /// Read at each use, so that it can be changed while the server runs.
 pub fn secret(path: &Path) -> Result<String, String> {
@@ -49,13 +52,25 @@ fn root_cause(error: &(dyn Error + 'static)) -> String {
     std::iter::successors(Some(error), |&cause| cause.source()).last().map(ToString::to_string).unwrap_or_default()
 }
 
+/// Each part of an address that can be a secret, as it is written and as the far end reads it. The longest first.
+fn secrets_in(url: &Url) -> Vec<String> {
+    let wholes = [Some(url.path().trim_matches('/')), url.query(), Some(url.username()), url.password()];
+    let segments = url.path().split('/').chain(url.query().unwrap_or_default().split(['&', '=']));
+    let values = url.query_pairs().map(|(_, value)| value.into_owned());
+    // A shorter piece is more likely a plain word, which the answer needs.
+    let pieces = segments.map(String::from).chain(values).filter(|piece| piece.len() >= 8);
+    let mut all: Vec<String> = wholes.into_iter().flatten().map(String::from).chain(pieces).collect();
+    all.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+    all
+}
+
 /// Makes one request. Only 408, 429, 5xx and a failure of the network are worth another.
 pub async fn request(url: Url, hidden: &str, build: impl FnOnce(&Client, Url) -> RequestBuilder) -> Outcome {
     let mut client = Client::builder().timeout(PATIENCE).redirect(reqwest::redirect::Policy::none());
     if url.scheme() == "http" {
         client = client.no_proxy().tls_certs_only([]);
     }
-    let path = url.path().trim_matches('/').to_owned();
+    let secrets = secrets_in(&url);
     let mut response = match async { build(&client.build()?, url).send().await }.await {
         Ok(response) => response,
         Err(error) => {
@@ -67,11 +82,14 @@ pub async fn request(url: Url, hidden: &str, build: impl FnOnce(&Client, Url) ->
     if status.is_success() {
         return Outcome::Delivered;
     }
-    let said = String::from_utf8_lossy(&response.chunk().await.ok().flatten().unwrap_or_default()).into_owned();
-    let said = [hidden, &path]
-        .into_iter()
-        .filter(|secret| secret.len() > 3)
-        .fold(said, |said, secret| said.replace(secret, "..."));
+    let mut body = Vec::new();
+    while body.len() < MAX_REFUSAL
+        && let Ok(Some(chunk)) = response.chunk().await
+    {
+        body.extend(chunk);
+    }
+    let said = hide(&String::from_utf8_lossy(&body), hidden);
+    let said = secrets.iter().fold(said, |said, secret| hide(&said, secret));
     let why = format!("it answered {status}: {}", fit(said.trim(), 300));
     if status.is_server_error() || matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT) {
         Outcome::Retry(why, wait.map(Duration::from_secs))

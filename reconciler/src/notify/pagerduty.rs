@@ -12,7 +12,8 @@ use ring::{digest, hmac};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{request, secret};
+use super::request;
+use super::routing_keys::RoutingKeys;
 use crate::store::{Outcome, Taken};
 
 /// PagerDuty drops larger webhooks itself.
@@ -87,17 +88,13 @@ impl Sender {
         wait
     }
 
-    pub async fn send(&mut self, url: &Url, taken: &Taken) -> Outcome {
+    pub async fn send(&mut self, url: &Url, taken: &Taken, keys: &RoutingKeys<'_>) -> Outcome {
         let Ok(mut event) = serde_json::from_str::<Value>(&taken.letter.body) else {
             return Outcome::Refused("it cannot be read".into());
         };
-        let routing_key = match (taken.routing_key.clone(), &taken.letter.route) {
-            (Some(of_the_trigger), _) => of_the_trigger,
-            (None, None) => return Outcome::Refused("there is no longer a routing key".into()),
-            (None, Some(file)) => match secret(file.as_ref()) {
-                Ok(key) => key,
-                Err(why) => return Outcome::Retry(why, None),
-            },
+        let routing_key = match keys.of(taken) {
+            Ok(key) => key,
+            Err(outcome) => return outcome,
         };
         if let Some(wait) = self.wait(&routing_key, Instant::now()) {
             return Outcome::Retry(format!("held back, to keep to {EVENTS_A_MINUTE} events a minute"), Some(wait));

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use rustix::process::{getpriority_process, setpriority_process};
 use sqlx::postgres::PgConnectOptions;
 use terminal::now;
@@ -27,7 +27,7 @@ use crate::ingest::{self, address_map};
 use crate::jobs;
 use crate::state::{Lasting, Live, Server, Stopping, gate};
 use crate::store::private::Private;
-use crate::store::{MAX_BYTES, Store};
+use crate::store::{MAX_BYTES, Store, Vault};
 
 pub fn default_data_dir() -> PathBuf {
     let home = std::env::home_dir().filter(|_| !nix::unistd::Uid::effective().is_root());
@@ -50,17 +50,20 @@ struct Start {
     config: Config,
     sockets: listen::Sockets,
     hangups: Signal,
+    vault: Vault,
 }
 
 async fn run(
-    Start { path, config, sockets, hangups }: Start,
+    Start { path, config, sockets, hangups, vault }: Start,
     (database, data_dir): (PgConnectOptions, Option<PathBuf>),
     stop: impl Future<Output = ()>,
 ) -> Result<()> {
     let (store, address, agent_url) = (Store::open(database).await?, sockets.api.url()?, sockets.agents.address());
+    store.encrypt_clear_keys(&vault, data_dir.is_some()).await.context("cannot encrypt the stored routing keys")?;
     let (latest, heartbeat_error, reload_error, disagreements, feeds, services, posted) = Default::default();
     let lasting = Lasting {
         store,
+        vault,
         started: now(),
         latest,
         heartbeat_error,
@@ -126,11 +129,11 @@ pub async fn serve(path: &Path, data_dir: Option<PathBuf>) -> Result<()> {
     config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     crate::allow_many_files();
     let (stop, sockets) = (terminal::stop_signal()?, listen::Sockets::bind(&config).await?);
-    let start = Start { path: path.into(), config, sockets, hangups };
+    let data_dir = data_dir.unwrap_or_else(default_data_dir);
+    let start = Start { path: path.into(), config, sockets, hangups, vault: Vault::new(&data_dir) };
     if let Some(database) = start.config.database_url.as_deref().map(str::parse).transpose()? {
         return run(start, (database, None), stop).await;
     }
-    let data_dir = data_dir.unwrap_or_else(default_data_dir);
     let mut private = Private::start(&data_dir).await?;
     let outcome = tokio::select! {
         outcome = run(start, (private.options(), Some(data_dir)), stop) => outcome,

@@ -25,7 +25,7 @@ use tokio::sync::watch::{Receiver, Sender};
 use tokio::sync::{Mutex, Notify, Semaphore};
 
 use crate::config::Config;
-use crate::store::{Source, Store, Traits};
+use crate::store::{Source, Store, Traits, Vault};
 
 /// With more sources than this, their list is slow to read.
 const MANY_SOURCES: usize = 400;
@@ -41,6 +41,7 @@ pub struct Latest {
 /// What lasts as long as the process.
 pub struct Lasting {
     pub store: Store,
+    pub vault: Vault,
     pub started: Time,
     pub latest: Sender<Latest>,
     pub heartbeat_error: Sender<Option<String>>,

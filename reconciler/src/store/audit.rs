@@ -6,6 +6,7 @@ use ledger::model::time::{Span, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sqlx::PgExecutor;
+use wire::secret;
 
 use super::Store;
 use super::timestamp::Stamp;
@@ -21,6 +22,7 @@ pub struct Deed {
     pub outcome: Option<i32>,
 }
 
+/// A token that was given by mistake, as in place of its id, is left out.
 pub(super) async fn add(
     executor: impl PgExecutor<'_>,
     [who, action, detail]: [&str; 3],
@@ -31,7 +33,7 @@ pub(super) async fn add(
     );
     let insert = [who, action, detail]
         .into_iter()
-        .fold(insert.bind(Stamp(terminal::now())), |all, text| all.bind(printable(text)));
+        .fold(insert.bind(Stamp(terminal::now())), |all, text| all.bind(printable(&secret::hide(text))));
     Ok(insert.bind(outcome.map(i32::from)).fetch_one(executor).await?)
 }
 

@@ -11,6 +11,7 @@ use sqlx::postgres::PgConnectOptions;
 use terminal::BadInput;
 use tokio::process::Command;
 
+use super::clear_keys::clear_keys;
 use super::private::{self, Private};
 use super::{MIGRATIONS, connect};
 
@@ -77,6 +78,11 @@ impl Database {
             .envs(self.password.iter().map(|password| ("PGPASSWORD", password)))
             .kill_on_drop(true);
         Ok(command)
+    }
+
+    /// Whether it has routing keys as an earlier release left them.
+    pub async fn has_clear_keys(&self) -> Result<bool> {
+        Ok(clear_keys(&mut connect(&self.options).await?).await?.is_some_and(|keys| !keys.is_empty()))
     }
 
     /// Of one instant, while servers go on. The file appears only when it is whole. Returns its size.

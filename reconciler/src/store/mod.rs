@@ -4,6 +4,7 @@ mod access;
 mod audit;
 pub mod backup;
 mod causes;
+mod clear_keys;
 pub mod due;
 mod findings;
 mod inventory;
@@ -27,6 +28,7 @@ mod tests;
 mod timestamp;
 mod topologies;
 mod upgrade;
+mod vault;
 mod write;
 
 use std::collections::{HashMap, HashSet};
@@ -50,6 +52,7 @@ pub use reports::Edition;
 pub use sealed::put_in_order;
 pub use services::Said;
 pub use switches::SwitchWindow;
+pub use vault::{StoredKey, Vault};
 pub use write::{Arrival, ClockFault, HostUpload};
 
 static MIGRATIONS: Migrator = sqlx::migrate!("../migrations");

@@ -10,6 +10,7 @@ use sqlx::{PgExecutor, Postgres, Transaction};
 
 use super::Store;
 use super::timestamp::Stamp;
+use super::vault::StoredKey;
 
 #[derive(Clone, Debug)]
 pub struct Letter {
@@ -29,6 +30,12 @@ pub(super) async fn post(executor: impl PgExecutor<'_>, letter: &Letter) -> Resu
     Ok(insert.bind(&letter.body).bind(Stamp(letter.at)).fetch_one(executor).await?)
 }
 
+pub(super) async fn set_routing_key(executor: impl PgExecutor<'_>, id: i64, key: &StoredKey) -> Result<()> {
+    let update = sqlx::query("UPDATE outbox SET routing_key_hash = $2, routing_key_encrypted = $3 WHERE id = $1");
+    update.bind(id).bind(&key.hash).bind(&key.encrypted).execute(executor).await?;
+    Ok(())
+}
+
 pub enum Outcome {
     Delivered,
     /// It will never be taken.
@@ -44,7 +51,7 @@ pub struct Taken {
     pub letter: Letter,
     pub attempts: u32,
     /// That of the latest trigger, which may be this letter.
-    pub routing_key: Option<String>,
+    pub routing_key: Option<StoredKey>,
 }
 
 impl Taken {
@@ -58,9 +65,8 @@ impl Taken {
     }
 
     /// Gives it back unsent, with the routing key that it and all that follows it must go with.
-    pub async fn address(mut self, routing_key: &str) -> Result<()> {
-        let update = sqlx::query("UPDATE outbox SET routing_key = $2 WHERE id = $1").bind(self.id);
-        update.bind(routing_key.replace('\0', "")).execute(&mut *self.transaction).await?;
+    pub async fn address(mut self, routing_key: &StoredKey) -> Result<()> {
+        set_routing_key(&mut *self.transaction, self.id, routing_key).await?;
         Ok(self.transaction.commit().await?)
     }
 }
@@ -80,13 +86,14 @@ pub struct Delivery {
 }
 
 const NEXT: &str = "
-    SELECT id, key, action, route, body, attempts,
-        (SELECT routing_key FROM outbox WHERE target = $1 AND key = own.key AND id <= own.id AND action = 'trigger'
-            ORDER BY id DESC LIMIT 1)
-    FROM outbox AS own
+    SELECT id, key, action, route, body, attempts, paged.routing_key_hash, paged.routing_key_encrypted
+    FROM outbox AS own LEFT JOIN LATERAL (
+        SELECT routing_key_hash, routing_key_encrypted FROM outbox
+        WHERE target = $1 AND key = own.key AND id <= own.id AND action = 'trigger' ORDER BY id DESC LIMIT 1
+    ) AS paged ON true
     WHERE target = $1 AND done_at IS NULL AND next_at <= $2
         AND NOT EXISTS (SELECT FROM outbox WHERE target = $1 AND key = own.key AND id < own.id AND done_at IS NULL)
-    ORDER BY attempts, id LIMIT 1 FOR UPDATE SKIP LOCKED";
+    ORDER BY attempts, id LIMIT 1 FOR UPDATE OF own SKIP LOCKED";
 
 const FARING: &str = "
     SELECT target, count(*) FILTER (WHERE done_at IS NULL AND made_at <= $1), min(made_at) FILTER (WHERE done_at IS NULL AND made_at <= $1),
@@ -97,13 +104,21 @@ const FARING: &str = "
 impl Store {
     pub async fn take_letter(&self, target: &'static str, now: Time) -> Result<Option<Taken>> {
         let mut transaction = self.pool.begin().await?;
-        type Row = (i64, String, String, Option<String>, String, i32, Option<String>);
+        type Row = (i64, String, String, Option<String>, String, i32, Option<Vec<u8>>, Option<Vec<u8>>);
         let row: Option<Row> =
             sqlx::query_as(NEXT).bind(target).bind(Stamp(now)).fetch_optional(&mut *transaction).await?;
-        Ok(row.map(|(id, key, action, route, body, attempts, routing_key)| {
+        Ok(row.map(|(id, key, action, route, body, attempts, hash, encrypted)| {
+            let routing_key = StoredKey::from_columns(hash, encrypted);
             let letter = Letter { target, key, action, route, body, at: now };
             Taken { transaction, id, letter, attempts: attempts.unsigned_abs(), routing_key }
         }))
+    }
+
+    /// The routing key that a trigger went with; `None` until it has been tried.
+    pub async fn routing_key(&self, id: i64) -> Result<Option<StoredKey>> {
+        let select = sqlx::query_as("SELECT routing_key_hash, routing_key_encrypted FROM outbox WHERE id = $1");
+        let row = select.bind(id).fetch_optional(&self.pool).await?;
+        Ok(row.and_then(|(hash, encrypted)| StoredKey::from_columns(hash, encrypted)))
     }
 
     /// Whether a letter is done with, and its latest error.

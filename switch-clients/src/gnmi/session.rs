@@ -68,13 +68,17 @@ impl Caller {
         tonic::Request::from_parts(self.metadata.clone(), tonic::Extensions::default(), message)
     }
 
+    fn without_password(&self, failure: Failure) -> Failure {
+        failure.hiding(self.metadata.get("password").and_then(|value| value.to_str().ok()).unwrap_or_default())
+    }
+
     /// `None` from a switch that will not say.
     async fn capabilities(&self, is_tls: bool) -> Result<Option<CapabilityResponse>, Failure> {
         let mut client = GNmiClient::new(self.channel.clone()).max_decoding_message_size(MAX_MESSAGE);
         match timeout(Duration::from_secs(10), client.capabilities(self.request(CapabilityRequest {}))).await {
             Ok(Ok(reply)) => Ok(Some(reply.into_inner())),
             // Each further call would count as one more failed login.
-            Ok(Err(status)) if status.code() == Code::Unauthenticated => Err(status.into()),
+            Ok(Err(status)) if status.code() == Code::Unauthenticated => Err(self.without_password(status.into())),
             // In TLS 1.3 a client learns only at its first call that its certificate, or its lack of one, was refused.
             Ok(Err(status)) if is_tls && status.source().is_some() => Err(Failure::Ended(format!(
                 "at once: {}; if it wants a client certificate, set cert_file and key_file",
@@ -154,7 +158,7 @@ impl Session<'_> {
             let Err(failure) = self.stream(stream, LONG, each).await;
             let pause = if failure.is_lasting() { LONG } else { RETRY.end };
             if !matches!(failure, Failure::Silent(_)) {
-                self.feed.lock().health.missing.insert(stream, failure);
+                self.feed.lock().health.missing.insert(stream, self.caller.without_password(failure));
             }
             sleep(pause).await;
         }
@@ -193,7 +197,7 @@ pub async fn session(target: &Target, access: &Access, clock: &mut Clock, feed: 
     };
     tokio::select! {
         biased;
-        failure = counters => failure,
+        ended = counters => ended.map_err(|failure| session.caller.without_password(failure)),
         never = details => never,
     }
 }

@@ -11,6 +11,7 @@ mod lists;
 mod next;
 mod owners;
 pub mod report;
+mod silences;
 #[cfg(test)]
 mod tests;
 pub mod words;
@@ -20,10 +21,11 @@ use ledger::answer::{Condition, Direction, Verdict};
 use terminal::layout::{WIDTH, clock, labelled, sentence, span};
 
 pub use explain::explain;
-pub use findings::{command, evidence, finding, finding_line, findings, silence, silences, test_page};
+pub use findings::{command, evidence, finding, finding_line, findings, test_page};
 pub use hosts::{host, hosts};
 pub use lists::{links, status};
 pub use owners::{coverage, who};
+pub use silences::{silence, silences};
 
 fn stamp(at: ledger::model::time::Time, zone: &jiff::tz::TimeZone) -> String {
     at.timestamp().to_zoned(zone.clone()).strftime("%F %T").to_string()

@@ -20,6 +20,7 @@ pub mod records;
 mod reports;
 mod sealed;
 mod services;
+mod silences;
 mod space;
 pub mod summaries;
 mod switches;

@@ -154,6 +154,11 @@ pub struct Member {
     pub capacity_bps: Option<u64>,
     pub utilisation: Option<f64>,
     pub dropped_frames: Option<u64>,
+    /// As a direction's.
+    #[serde(default)]
+    pub down: Vec<Span>,
+    #[serde(default)]
+    pub shut_down: Vec<Span>,
 }
 
 /// What one end of a link sent and the other never got, beyond what timing can explain.
@@ -293,8 +298,10 @@ pub struct Direction {
     pub full_since: Option<Time>,
     /// Who used it while it was full. `None` unless it was.
     pub while_full: Option<WhileFull>,
-    /// When a port of it was seen down.
+    /// When a port of it was seen down; for a bundle, one of every member.
     pub down: Vec<Span>,
+    /// The part of that in which it was administratively down.
+    pub shut_down: Vec<Span>,
     /// When it dropped over 0.1% of its frames.
     pub lossy: Vec<Span>,
     /// Times without counter samples, through which the counter ran on. Their bytes are counted, but when they moved is not known.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use ledger::model::counters::{Limit, Odometer, Reading};
-use ledger::model::port_sample::{Field, Habits, Labels, Neighbour, PortSample, PortSamples, SwitchReport};
+use ledger::model::port_sample::{Field, Habits, Labels, Neighbour, PortSample, PortSamples, SHUT_DOWN, SwitchReport};
 use ledger::model::time::{Span, Time};
 use ledger::model::traffic::total;
 use ledger::topology::discovery::Outlet;
@@ -28,6 +28,9 @@ struct Port {
     samples: Vec<PortSample>,
     /// Speed, state and MTU as last heard. They come apart from the counters, and are stored with them.
     state: PortSample,
+    is_shut_down: bool,
+    /// When it was last said to be down, since the last report.
+    said_down: Option<Time>,
     /// In and out. A switch that gives a total has no need of them.
     by_cast: [[Option<u64>; 3]; 2],
     gives_total: [bool; 2],
@@ -133,6 +136,8 @@ impl Port {
         if was_up && self.state.get(Field::Up) == Some(0) {
             sample.set(Field::Up, 0);
         }
+        self.said_down = news.sample.get(Field::Up).map_or(self.said_down, |up| (up == 0).then_some(at));
+        self.is_shut_down = news.enabled.map_or(self.is_shut_down, |enabled| !enabled);
         if sample != PortSample::new(at) {
             self.push(sample);
         }
@@ -155,6 +160,9 @@ impl Port {
     /// The samples since the last call, the last of them with the port's state.
     fn take(&mut self, omits_zeros: bool) -> Vec<PortSample> {
         let mut samples = std::mem::take(&mut self.samples);
+        // Some switches stop sending the counters of a port that is down.
+        let said_down = self.said_down.take().filter(|_| samples.is_empty() && self.labelled.is_some());
+        samples.extend(said_down.map(PortSample::new));
         samples.sort_by_key(|sample| sample.at);
         let is_read = |sample: &&mut PortSample| sample.get(Field::InOctets).or(sample.get(Field::OutOctets)).is_some();
         for sample in samples.iter_mut().filter(|_| omits_zeros).filter(is_read) {
@@ -168,6 +176,9 @@ impl Port {
             *last =
                 state.chain(last.fields()).fold(PortSample::new(last.at), |all, (field, value)| all.with(field, value));
         }
+        for sample in samples.iter_mut().filter(|sample| self.is_shut_down && sample.get(Field::Up) == Some(0)) {
+            sample.set(Field::Up, SHUT_DOWN);
+        }
         samples
     }
 }
@@ -177,7 +188,7 @@ pub struct Gatherer {
     /// Boxed, since half of a map's room can be empty.
     ports: BTreeMap<String, Box<Port>>,
     pub(crate) omits_zeros: bool,
-    /// A neighbour or an aggregate that has not been mentioned for this long, while counters came, is gone.
+    /// A port, a neighbour or an aggregate that has not been mentioned for this long, while counters came, is gone.
     pub(crate) label_life: Duration,
 }
 
@@ -227,13 +238,16 @@ impl Gatherer {
         SwitchReport { span, ports }
     }
 
+    /// Of the ports that the switch still tells of.
     pub fn outlets(&self) -> BTreeMap<String, Outlet> {
         let outlet = |port: &Port| Outlet {
             description: port.description.clone(),
             lag: port.lag.clone().map(|(lag, _)| lag),
             neighbours: port.neighbours.iter().map(|(_, neighbour, _)| neighbour.clone()).collect(),
         };
-        self.ports.iter().map(|(name, port)| (name.clone(), outlet(port))).collect()
+        let latest = self.ports.values().map(|port| port.heard).max().unwrap_or_default();
+        let present = self.ports.iter().filter(|(_, port)| latest.since(port.heard) <= self.label_life);
+        present.map(|(name, port)| (name.clone(), outlet(port))).collect()
     }
 
     pub fn neighbour_count(&self) -> usize {

@@ -19,6 +19,8 @@ pub struct News {
     pub sample: PortSample,
     /// Unicast, multicast and broadcast packets, in and out, for switches that give no total.
     pub by_cast: [[Option<u64>; 3]; 2],
+    /// False if it is administratively down.
+    pub enabled: Option<bool>,
     pub description: Option<String>,
     pub lag: Option<String>,
     /// The ids of neighbours that have left; `None` for all of them.

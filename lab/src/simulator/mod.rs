@@ -20,7 +20,7 @@ use fastrand::Rng;
 use ledger::collect::cardinality::Owners;
 use ledger::model::host_sample::{Claim, HostReport, InterfaceReport, Peer};
 use ledger::model::owner::{Kind, Owner, Role};
-use ledger::model::port_sample::{Field, Habits, Labels, PortSample, PortSamples};
+use ledger::model::port_sample::{Field, Habits, Labels, PortSample, PortSamples, SHUT_DOWN};
 use ledger::model::time::{Span, Time};
 use ledger::model::traffic::{Framing, Traffic};
 use ledger::topology::{End, Entry, Link, Port, PortRole, PortUse, Switch, Topology};
@@ -47,6 +47,8 @@ pub struct Device {
     pub missing: Vec<Range<f64>>,
     /// Those of these times arrive at their end.
     pub late: Vec<Range<f64>>,
+    /// When its port is down.
+    pub off: Vec<Range<f64>>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -96,6 +98,10 @@ pub struct Fleet {
     pub resets: [Vec<f64>; 2],
     /// When it sends none.
     pub silent: [Vec<Range<f64>>; 2],
+    /// When the link is down, and whether ny's port is then administratively so.
+    pub cuts: Vec<(Range<f64>, bool)>,
+    /// When no server runs.
+    pub downtime: Vec<Range<f64>>,
     /// The hosts' links are in the configuration.
     pub cabled: bool,
     /// The devices are on leaf switches, this many to each; with 0, on their site's one switch.
@@ -132,6 +138,41 @@ impl Fleet {
         self.devices.iter_mut().filter(|device| device.site == site).for_each(|device| device.late.push(time.clone()));
         self.resets[site].push(time.start + 1.0);
         self.silent[site].push(time);
+    }
+
+    /// Nothing is sent from ny to chi.
+    pub fn cut(&mut self, time: Range<f64>, is_shut_down: bool) {
+        self.losses.push(Loss { before: Stage::Sent, share: 1.0, time: time.clone() });
+        self.cuts.push((time, is_shut_down));
+    }
+
+    /// Its agent says no goodbye.
+    pub fn reboot(&mut self, device: usize, time: Range<f64>) {
+        self.devices[device].missing.push(time.clone());
+        self.devices[device].off.push(time);
+    }
+
+    /// No switch is read, and the agents' reports wait.
+    pub fn restart_server(&mut self, time: Range<f64>) {
+        self.devices.iter_mut().for_each(|device| device.late.push(time.start..time.end + WINDOW));
+        self.silent.iter_mut().for_each(|silent| silent.push(time.clone()));
+        self.downtime.push(time);
+    }
+
+    /// Gives each sample the port's state, by the times in which it is not up.
+    fn with_states(
+        &self,
+        mut samples: Vec<PortSample>,
+        states: impl Iterator<Item = (Range<f64>, u64)>,
+    ) -> Vec<PortSample> {
+        let states: Vec<(Span, u64)> = states.map(|(time, state)| (self.span(time), state)).collect();
+        for sample in samples.iter_mut().filter(|_| !states.is_empty()) {
+            sample.set(
+                Field::Up,
+                states.iter().find(|(span, _)| span.contains(sample.at)).map_or(1, |(_, state)| *state),
+            );
+        }
+        samples
     }
 
     /// Each host's end of its link, and the switch's.
@@ -257,6 +298,9 @@ impl Fleet {
             (&entering, Stage::Arrived),
             true,
         );
+        let state =
+            |(time, is_meant): &(Range<f64>, bool)| (time.clone(), if *is_meant && site == NY { SHUT_DOWN } else { 0 });
+        let samples = self.with_states(samples, self.cuts.iter().map(state));
         let mut ports = vec![PortSamples { name: "Wan1".into(), samples, ..PortSamples::default() }];
         let mut flows = vec![(Vec::new(), Vec::new()); self.devices.len()];
         for flow in &self.flows {
@@ -274,6 +318,7 @@ impl Fleet {
                 (from_it, Stage::Sent),
                 false,
             );
+            let samples = self.with_states(samples, device.off.iter().map(|time| (time.clone(), 0)));
             let labels = Labels { neighbour: Some(device.name.clone()), ..Labels::default() };
             ports.push(PortSamples { name: self.port(number).name, samples, labels });
         }

@@ -10,7 +10,7 @@ use ledger::query::in_memory::explain;
 use ledger::samples::books::Books;
 
 use super::curve::{Curve, between, log_normal};
-use super::watching::{Watcher, healthy_week};
+use super::watching::{Watcher, healthy};
 use super::{CHI, Fleet, LINE, Loss, NY, Stage, WINDOW, owner};
 
 /// The rules were tuned on seeds below this, and are judged on those from here on.
@@ -282,7 +282,7 @@ fn suspects(first: u64, trials: u64) -> bool {
 
 fn pages(first: u64, weeks: u64) -> bool {
     let each = on_all_cores(first..first + weeks, |seed| {
-        let watcher = Watcher::default().watch(&healthy_week(seed), 30.0);
+        let watcher = Watcher::default().watch(&healthy(seed, 7), 30.0);
         [watcher.pages().len(), watcher.findings.len()]
     });
     let [pages, findings] = [0, 1].map(|n| each.iter().map(|week| week[n]).sum::<usize>());

@@ -39,6 +39,7 @@ fn leaves(link: &LinkMessage, queue_drops: u64) -> (&str, Vec<(String, Value)>) 
     // The speed that veth reports.
     let mut leaves = vec![
         ("state/oper-status".into(), word(if up { "UP" } else { "DOWN" })),
+        ("state/admin-status".into(), word(if link.header.flags.contains(LinkFlags::Up) { "UP" } else { "DOWN" })),
         ("ethernet/state/port-speed".into(), word("SPEED_10GB")),
     ];
     let mut name = "";

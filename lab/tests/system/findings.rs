@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use lab::simulator::curve::Curve;
-use lab::simulator::watching::{Watcher, healthy_week};
+use lab::simulator::watching::{Watcher, healthy};
 use lab::simulator::{CHI, Fleet, LINE, Loss, NY, Stage, owner};
 use ledger::diagnose::diagnosis::{CauseKind, Loss as Lost};
 use ledger::diagnose::fleet_correlation::{Host, Occurrence};
-use ledger::findings::lifecycle::Action;
+use ledger::findings::delivery::Action;
 use ledger::findings::policy::Settings;
 use ledger::findings::silence::Silence;
 use ledger::findings::{FindingKind, Paging, Severity, State};
@@ -57,14 +57,15 @@ fn reset(fleet: &Fleet, name: &str, at: f64) -> Host {
         start,
         end,
         summary: summary.into(),
+        instances: Vec::new(),
     };
     let causes = vec![had(root, "leaked cgroups held a core"), had(CauseKind::DeviceReset, "the driver reset it")];
     Host { name: name.into(), facts: [("image".into(), "gpu-2026.11".into())].into(), causes }
 }
 
 #[test]
-fn a_healthy_week_sends_no_page() {
-    let watcher = watcher().watch(&healthy_week(1), 90.0);
+fn a_healthy_month_with_reboots_reloads_maintenance_and_restarts_sends_no_page() {
+    let watcher = watcher().watch(&healthy(1, 30), 90.0);
     assert_eq!(watcher.pages(), [] as [&ledger::findings::Finding; 0]);
     assert!(
         watcher.findings.iter().any(|one| one.subject.kind == FindingKind::Blind),
@@ -190,9 +191,11 @@ fn many_hosts_with_one_cause_are_one_page_and_a_reset_need_not_last() {
     let (fleet, mut watcher) = (hour(), watcher());
     watcher.hosts = (0..6).map(|n| reset(&fleet, &format!("gpu-{n}"), 900.0 + f64::from(n) * 120.0)).collect();
     let watcher = watcher.watch(&fleet, 10.0);
+    let sent: Vec<_> = watcher.sent.iter().map(|(_, action, one)| (*action, one.paged_for("host").count())).collect();
+    let updates = (2..=6).map(|hosts| (Action::Update, hosts));
     assert_eq!(
-        actions(&watcher),
-        [(Action::Trigger, FindingKind::HostCause), (Action::Resolve, FindingKind::HostCause)]
+        sent,
+        [(Action::Trigger, 1)].into_iter().chain(updates).chain([(Action::Resolve, 6)]).collect::<Vec<_>>()
     );
     assert!(watcher.sent[0].0 < 970.0 && watcher.findings.len() == 1);
     assert_eq!(watcher.findings[0].summary, "6 hosts: NIC RESET, over 10m: leaked cgroups held a core");

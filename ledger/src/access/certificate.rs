@@ -20,6 +20,11 @@ impl Validity {
         self.until - now.timestamp().as_second()
     }
 
+    /// In its last three days, or the last sixteenth of a short life.
+    pub fn is_urgent(self, now: Time) -> bool {
+        self.left(now) < (3 * DAY).min((self.until - self.from) / 16)
+    }
+
     /// Below zero once it has expired.
     pub fn days_left(self, now: Time) -> f64 {
         self.left(now) as f64 / DAY as f64

@@ -21,7 +21,7 @@ pub enum Trend {
     Ongoing,
 }
 
-/// All the findings of one key.
+/// All the findings of one subject, on the same switches and links.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Exception {
@@ -48,8 +48,10 @@ pub fn of(findings: &[Finding], span: Span, lasting: Duration) -> Vec<Exception>
             && !matches!(one.paging, Paging::Accepted | Paging::Silenced)
             && (was_due || one.spells.length() >= lasting)
     };
-    let mut by_key: BTreeMap<&str, Vec<&Finding>> = BTreeMap::new();
-    findings.iter().filter(matters).for_each(|finding| by_key.entry(&finding.key).or_default().push(finding));
+    let mut by_key: BTreeMap<_, Vec<&Finding>> = BTreeMap::new();
+    for finding in findings.iter().filter(matters) {
+        by_key.entry((finding.subject.key(), &finding.switches, &finding.links)).or_default().push(finding);
+    }
     let exception = |all: Vec<&Finding>| {
         let [now, then] = [span, before]
             .map(|time| all.iter().copied().filter(|one| !one.spells.within(time).is_zero()).collect::<Vec<_>>());

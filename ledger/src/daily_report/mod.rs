@@ -59,6 +59,8 @@ pub struct BlindSpots {
     pub switches: usize,
     pub agents: usize,
     pub counters_only: usize,
+    /// For how long no server was listening. That is not counted against any switch or agent.
+    pub downtime_seconds: f64,
     /// Silent for a minute or more, and the longest of those.
     pub silent_switch_count: usize,
     pub silent_agent_count: usize,
@@ -69,7 +71,9 @@ pub struct BlindSpots {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Pages {
+    /// Those that PagerDuty took, and those that it refused or has not taken yet.
     pub sent: usize,
+    pub undelivered: usize,
     pub would_have_paged: usize,
     pub silenced: usize,
 }
@@ -114,6 +118,7 @@ pub struct Sources<'a> {
     /// A finding that held for less is no exception, unless it paged.
     pub lasting: Duration,
     pub hosts: &'a [Host],
+    pub downtime: Duration,
 }
 
 fn longest(silent: BTreeMap<String, f64>) -> (usize, Vec<Silent>) {
@@ -142,13 +147,10 @@ fn host_causes(hosts: &[Host]) -> Vec<CauseCount> {
 }
 
 impl Report {
-    pub fn of(Sources { span, now, links, tally, findings, lasting, hosts }: Sources) -> Self {
+    pub fn of(Sources { span, now, links, tally, findings, lasting, hosts, downtime }: Sources) -> Self {
         let within = || findings.iter().filter(|finding| Span::new(finding.start, finding.end).overlap(span).is_some());
-        let paged = |wanted| {
-            findings
-                .iter()
-                .filter(|one| one.paging == wanted && one.paged_at.is_some_and(|at| span.start <= at && at < span.end))
-                .count()
+        let paged = |wanted: fn(&Finding) -> bool| {
+            findings.iter().filter(|one| wanted(one) && one.paged_at.is_some_and(|at| span.contains(at))).count()
         };
         let is_accepted = |link: &&String| {
             within().any(|one| {
@@ -177,14 +179,16 @@ impl Report {
                 switches,
                 agents,
                 counters_only,
+                downtime_seconds: downtime.as_secs_f64(),
                 silent_switch_count,
                 silent_agent_count,
                 silent_switches,
                 silent_agents,
             },
             pages: Pages {
-                sent: paged(Paging::Paged),
-                would_have_paged: paged(Paging::WouldHavePaged),
+                sent: paged(Finding::has_paged),
+                undelivered: paged(|one| matches!(one.paging, Paging::Sending | Paging::Refused)),
+                would_have_paged: paged(|one| one.paging == Paging::WouldHavePaged),
                 silenced: within().filter(|one| one.paging == Paging::Silenced).count(),
             },
             ..Self::default()
@@ -202,11 +206,11 @@ impl Report {
         if self.completeness == 0.0 && self.exceptions.is_empty() {
             return "no data".into();
         }
-        let fullest = self
-            .links
-            .iter()
-            .filter(|way| way.full_seconds >= Some(1.0))
-            .max_by(|a, b| a.full_seconds.unwrap_or(0.0).total_cmp(&b.full_seconds.unwrap_or(0.0)));
+        let longest = |word: &str, seconds: fn(&WanWay) -> Option<f64>| {
+            let each = self.links.iter().filter_map(|way| Some((seconds(way).filter(|&some| some >= 1.0)?, &way.link)));
+            let (seconds, link) = each.max_by(|a, b| a.0.total_cmp(&b.0))?;
+            Some(format!("{link} {word} {}", text::duration(Duration::from_secs_f64(seconds))))
+        };
         let sum =
             |part: fn(&WanWay) -> Option<u64>| self.links.iter().filter_map(part).fold(0, u64::saturating_add) as f64;
         let whole = sum(|way| way.measured_bytes.max(way.claimed_bytes));
@@ -215,13 +219,8 @@ impl Report {
                 0 => "nothing to act on".into(),
                 number => format!("{number} to act on"),
             }),
-            fullest.map(|way| {
-                format!(
-                    "{} full {}",
-                    way.link,
-                    text::duration(Duration::from_secs_f64(way.full_seconds.unwrap_or(0.0)))
-                )
-            }),
+            longest("down", |way| way.down_seconds),
+            longest("full", |way| way.full_seconds),
             (whole > 0.0).then(|| format!("{} of WAN bytes named", percent(sum(|way| way.named_bytes) / whole))),
             (self.links.is_empty()).then(|| format!("{} watched", count(self.blind.agents, "host"))),
             (self.completeness < 0.95).then(|| format!("data only {} complete", percent(self.completeness))),

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::answer::{Direction, Explanation, Grouping, Verdict};
 use crate::attribute::grouping::Teams;
+use crate::model::intervals::Intervals;
 use crate::model::owner::Kind;
 use crate::model::time::{SLOT, Span, Time};
 use crate::model::traffic::{Rate, total};
@@ -42,6 +43,10 @@ pub struct WanWay {
     pub unclaimed_bytes: Option<i64>,
     pub dropped_frames: Option<u64>,
     pub full_seconds: Option<f64>,
+    /// When it was down other than by its configuration, as far as it was seen; and for how long it was by that.
+    pub down_seconds: Option<f64>,
+    pub down: Vec<Span>,
+    pub shut_down_seconds: f64,
     /// Of five-minute rates; and the same a week earlier.
     pub p95_bps: Option<u64>,
     pub last_week_p95_bps: Option<u64>,
@@ -106,7 +111,13 @@ pub fn wan_ways(answer: &Explanation, span: Span, record: &Record, last_week: &R
             let time: std::time::Duration = slots.iter().map(|slot| slot.time).sum();
             (!time.is_zero()).then(|| Rate::of(total(slots.iter().map(|slot| part(slot))), time).0)
         };
+        let [down, shut_down] = [&direction.down, &direction.shut_down].map(|all| Intervals::from_iter(all.clone()));
+        let failed = down.without(&shut_down);
+        let is_seen = direction.measured_bytes.is_some() || !down.is_empty();
         WanWay {
+            down_seconds: is_seen.then(|| failed.length().as_secs_f64()),
+            down: failed.spans().into(),
+            shut_down_seconds: shut_down.length().as_secs_f64(),
             link: answer.link.clone(),
             from: direction.from.clone(),
             to: direction.to.clone(),

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::host_health::Facts;
 use crate::model::host_health::fault::Basis;
+use crate::model::intervals::Intervals;
 use crate::model::owner::Owner;
 use crate::model::time::{Span, Time};
 
@@ -53,6 +54,11 @@ impl CauseKind {
 
     pub fn name(self) -> &'static str {
         Self::NAMES[self as usize].1
+    }
+
+    /// Whether a chain that starts with it is within one program, and harms no other.
+    pub fn is_a_programs(self) -> bool {
+        matches!(self, Self::SlowReader | Self::CpuThrottling)
     }
 
     pub fn named(name: &str) -> Option<Self> {
@@ -141,6 +147,9 @@ pub struct Cause {
     pub owner: Option<Owner>,
     pub evidence: Vec<Step>,
     pub remedy: String,
+    /// The times from `start` to `end` in which it was seen.
+    #[serde(skip)]
+    pub times: Intervals,
 }
 
 impl Cause {
@@ -163,7 +172,14 @@ impl Cause {
             owner,
             evidence,
             remedy,
+            times: [span].into_iter().collect(),
         }
+    }
+
+    pub(crate) fn during(cause: CauseKind, spans: impl IntoIterator<Item = Span>) -> Self {
+        let spans: Vec<Span> = spans.into_iter().collect();
+        let whole = spans.iter().copied().reduce(Span::hull).unwrap_or_default();
+        Self { times: spans.into_iter().collect(), ..Self::new(cause, whole) }
     }
 
     pub fn span(&self) -> Option<Span> {

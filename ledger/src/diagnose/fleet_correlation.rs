@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::diagnosis::{CauseKind, Diagnosis, Loss};
 use crate::model::host_health::Facts;
+use crate::model::intervals::Intervals;
+use crate::model::owner::Owner;
 use crate::model::time::{Span, Time};
 
 /// A cause or a warning that a host had at some time.
@@ -20,6 +22,19 @@ pub struct Occurrence {
     pub warning: bool,
     pub start: Time,
     pub end: Time,
+    pub summary: String,
+    /// One for each program or interface that had it.
+    #[serde(skip)]
+    pub instances: Vec<Instance>,
+}
+
+/// These are stored as JSON: add fields with defaults, and rename none.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Instance {
+    pub root: CauseKind,
+    pub loss: Loss,
+    pub times: Intervals,
+    pub owner: Option<Owner>,
     pub summary: String,
 }
 
@@ -53,13 +68,17 @@ pub fn occurrences(diagnosis: &Diagnosis, span: Span) -> Vec<Occurrence> {
             let Some(Span { start, end }) = cause.span().filter(|own| warning || own.overlap(span).is_some()) else {
                 continue;
             };
+            let start = if warning { start.min(span.start) } else { start };
+            let times = if warning { [Span::new(start, end)].into_iter().collect() } else { cause.times.clone() };
+            let instance =
+                Instance { root, loss: cause.loss, times, owner: cause.owner.clone(), summary: cause.summary.clone() };
             match found.iter_mut().find(|other| (other.cause, other.warning) == (cause.cause, warning)) {
                 Some(other) => {
                     (other.start, other.end) = (other.start.min(start), other.end.max(end));
                     other.loss = if cause.loss == Loss::Seen { Loss::Seen } else { other.loss };
+                    other.instances.push(instance);
                 }
                 None => {
-                    let start = if warning { start.min(span.start) } else { start };
                     found.push(Occurrence {
                         cause: cause.cause,
                         root,
@@ -68,6 +87,7 @@ pub fn occurrences(diagnosis: &Diagnosis, span: Span) -> Vec<Occurrence> {
                         start,
                         end,
                         summary: cause.summary.clone(),
+                        instances: vec![instance],
                     });
                 }
             }

@@ -2,22 +2,33 @@
 
 use std::collections::BTreeSet;
 
+use super::hosts::HostSighting;
 use super::links::Look;
-use super::{Sighting, Watch, hosts, no_data};
+use super::{FindingKind, Sighting, Watch, hosts, no_data, outages, unmeasured};
 use crate::answer::Explanation;
+use crate::attribute::grouping::Teams;
 use crate::diagnose::fleet_correlation::Host;
-use crate::model::time::Span;
 use crate::query::figures::Options;
 use crate::samples::books::Books;
 use crate::summary::attendance::Attendance;
 use crate::topology::Bundle;
 
+/// What a look has read.
+pub struct Seen<'a> {
+    /// Only its roster is used.
+    pub books: &'a Books<'a>,
+    pub attendance: &'a Attendance,
+    pub fleet: &'a [Host],
+    pub teams: &'a Teams,
+    pub links: &'a [(Bundle, Explanation)],
+}
+
+/// All but the sightings of each direction of a link, which may need a closer [`Look`].
 pub struct Survey {
-    /// Each with the host that shows it best, and when.
-    pub hosts: Vec<(Sighting, String, Span)>,
-    /// Of silent sources, which have no answer behind them.
+    pub hosts: Vec<HostSighting>,
+    /// Of silent sources, and of links that are down or not measured.
     pub others: Vec<Sighting>,
-    /// The keys that it can neither confirm nor clear.
+    /// The keys of the subjects that it can neither confirm nor clear.
     pub unseen: BTreeSet<String>,
 }
 
@@ -27,22 +38,30 @@ impl Survey {
         Options { rows: 3, brief: true, claims_only_in_trouble: true, ..Options::default() }
     }
 
-    /// Only the roster of `books` is read.
-    pub fn of(
-        books: &Books,
-        attendance: &Attendance,
-        fleet: &[Host],
-        watch: &Watch,
-        links: &[(Bundle, Explanation)],
-    ) -> Self {
-        let troubled: BTreeSet<&String> =
-            watch.findings.iter().filter_map(|finding| finding.subject.link.as_ref()).collect();
-        let looks = links.iter().filter(|(bundle, _)| troubled.contains(&bundle.name));
-        let unseen = looks.flat_map(|(bundle, answer)| Look { topology: books.topology, bundle, answer }.unseen(watch));
+    pub fn of(Seen { books, attendance, fleet, teams, links }: Seen, watch: &Watch) -> Self {
+        let looks: Vec<Look> = links.iter().map(|(bundle, answer)| Look { bundle, answer }).collect();
+        let live = || watch.findings.iter().filter(|finding| finding.state.is_live());
+        let troubled: BTreeSet<&String> = live().filter_map(|finding| finding.subject.link.as_ref()).collect();
+        let of_links =
+            looks.iter().filter(|look| troubled.contains(&look.bundle.name)).flat_map(|look| look.unseen(watch));
+        let mut unseen: BTreeSet<String> = of_links.collect();
+        for finding in live() {
+            let is_silent = |switch: &String| {
+                let last = attendance.silent_switches.get(switch).and_then(|times| times.end());
+                last.is_some_and(|last| watch.now.since(last) <= watch.pace.fresh)
+            };
+            // A switch that is silent shows neither its ports' names nor their states.
+            let is_of_ports = matches!(finding.subject.kind, FindingKind::Unmeasured | FindingKind::Down);
+            if is_of_ports && finding.subject.switch.as_ref().is_some_and(is_silent) {
+                unseen.insert(finding.subject.key());
+            }
+        }
+        let blind = no_data::sightings(books, attendance, &outages::hosts_cut_off(&looks, watch), watch);
+        let down = outages::sightings(books, &looks, &blind, watch);
         Self {
-            hosts: hosts::sightings(books, fleet, watch),
-            others: no_data::sightings(books, attendance, watch),
-            unseen: unseen.collect(),
+            hosts: hosts::sightings(books, fleet, teams, watch),
+            others: [blind, down, unmeasured::sightings(&looks, attendance, watch)].concat(),
+            unseen,
         }
     }
 }

@@ -1,35 +1,22 @@
-//! A finding from its first sighting to its end, and what is sent on the way.
+//! A finding from its first sighting to its end.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use super::delivery::Action;
+use super::members::{Member, Standing};
+use super::paging::{self, NEWS, UNWATCHED};
 use super::{Finding, FindingKind, Happening, Pace, Paging, Part, Severity, Sighting, State, Watch, short, silence};
 use crate::answer::{Explanation, Verdict};
 use crate::model::intervals::Intervals;
 use crate::model::text::{self, bounded};
 use crate::model::time::{Span, Time};
 
-/// A reset that is learnt of later than this is history, and wakes nobody.
-pub const NEWS: Duration = Duration::from_mins(10);
-/// A gap is looked at again for this long, in case late reports explain it.
+/// A gap is looked at again for this long, in case late reports explain it. A finding that cannot be seen is kept as long.
 pub const DOUBTED: Duration = Duration::from_hours(24);
 /// The most hosts that a finding lists, and the most lines of its timeline.
 const LISTED: usize = 10_000;
 const REMEMBERED: usize = 100;
-const UNWATCHED: &str = "not paged: no server was watching then";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Action {
-    Trigger,
-    Acknowledge,
-    Resolve,
-}
-
-impl Action {
-    pub fn name(self) -> &'static str {
-        ["trigger", "acknowledge", "resolve"][self as usize]
-    }
-}
 
 impl Finding {
     pub fn note(&mut self, at: Time, what: impl Into<String>) {
@@ -48,31 +35,44 @@ impl Finding {
         self.state = state;
         self.closed_at = self.closed_at.or((!state.is_live()).then_some(now));
         self.note(now, format!("{} {}", if state == State::Open { "open again" } else { state.name() }, bounded(why)));
+        let was_told = was_live && self.memory.told_at.is_some();
+        self.memory.acknowledged_at = (state == State::Acknowledged).then_some(now);
+        let members = self.memory.members.values_mut();
         let action = match state {
-            State::Open => None,
-            State::Acknowledged => Some(Action::Acknowledge),
-            State::Resolved | State::Retracted => Some(Action::Resolve),
+            State::Open => {
+                members.filter(|_| !was_told).for_each(|member| member.is_covered = false);
+                None
+            }
+            State::Acknowledged => {
+                members.for_each(|member| member.is_covered = true);
+                Some(Action::Acknowledge)
+            }
+            State::Resolved | State::Retracted => {
+                self.silenced_by.clear();
+                Some(Action::Resolve)
+            }
         };
-        action.filter(|_| was_live && self.paged_at.is_some())
+        action.filter(|_| was_told)
     }
 
     /// The same, when a person does it.
     pub fn turn_by_hand(&mut self, state: State, now: Time, who: &str) -> Option<Action> {
-        let (before, action) = (self.state, self.turn(state, now, who));
+        let before = self.state;
+        let action = self.turn(state, now, who);
         self.timeline.last_mut().filter(|_| self.state != before).into_iter().for_each(|step| step.by_hand = true);
         action
     }
 
     pub fn examined(&mut self, now: Time, provisional: bool) {
-        (self.memory.examined_at, self.memory.provisional) = (now, provisional);
+        self.memory.examined_at = now;
+        self.memory.provisional = provisional;
     }
 
     /// When to see whether late data has undone its verdict. The waits grow.
     pub fn reconsider_at(&self, pace: Pace) -> Option<Time> {
         let age = self.memory.examined_at.since(self.end);
         let wait = if self.memory.provisional { age / 4 } else { age * 3 }.max(pace.fresh);
-        let is_of_books = matches!(self.subject.kind, FindingKind::Gap | FindingKind::Overclaimed);
-        (is_of_books && self.state != State::Retracted && age < DOUBTED)
+        (self.subject.kind.is_of_books() && self.state != State::Retracted && age < DOUBTED)
             .then_some(self.memory.examined_at.max(self.end) + wait)
     }
 
@@ -86,230 +86,283 @@ impl Finding {
             .then(|| self.turn(State::Retracted, now, "because the books of that time now balance"))?
     }
 
-    fn decide(&mut self, now: Time, paging: Paging, why: String) {
-        if paging != self.paging && !matches!(paging, Paging::Brief | Paging::Minor) {
+    pub(super) fn decide(&mut self, now: Time, paging: Paging, why: String) {
+        if paging != self.paging && !matches!(paging, Paging::Brief | Paging::Minor | Paging::Sending) {
             self.note(now, &why);
         }
-        (self.paging, self.why) = (paging, why);
+        self.paging = paging;
+        self.why = why;
     }
-}
 
-/// What keeps a part from paging, each with its time, its sort and its id.
-fn mutes<'a>(part: &Part, kind: FindingKind, watch: &Watch<'a>) -> Vec<(Span, Paging, &'a str)> {
-    let silences = watch.silences.iter().filter(|silence| silence.mutes(&part.scopes));
-    let mut mutes: Vec<_> = silences.map(|silence| (silence.span(), Paging::Silenced, silence.id.as_str())).collect();
-    // What befalls the hosts of a switch that has gone silent is that switch's trouble.
-    if kind != FindingKind::Blind && silence::named(&part.scopes, "host").next().is_some() {
-        let is_ours =
-            |blind: &&Finding| silence::named(&part.scopes, "switch").any(|switch| blind.switches.contains(switch));
-        for blind in watch.findings.iter().filter(|other| other.subject.kind == FindingKind::Blind).filter(is_ours) {
-            mutes.extend(
-                blind
-                    .spells
-                    .spans()
-                    .iter()
-                    .map(|span| (span.widen(watch.pace.fresh), Paging::Folded, blind.id.as_str())),
-            );
-        }
+    /// Whether `why` is a reason that must outlast the silence or the finding that it names.
+    pub(super) fn was_held_back(&self) -> bool {
+        matches!(self.paging, Paging::Silenced | Paging::Accepted | Paging::Folded | Paging::Acknowledged)
     }
-    mutes.sort_by_key(|(span, ..)| *span);
-    mutes
-}
 
-fn take_in(finding: &mut Finding, sighting: &Sighting, watch: &Watch) {
-    let (kind, before) = (finding.subject.kind, finding.severity);
-    let mut hindrance = sighting.accepted.as_ref().map(|id| (Paging::Accepted, format!("not paged: accepted by {id}")));
-    for part in &sighting.parts {
-        finding.spells.add(part.span);
-        (finding.start, finding.end) = (finding.start.min(part.span.start), finding.end.max(part.span.end));
-        finding.severity = finding.severity.max(part.severity);
-        finding
-            .hosts
-            .extend(silence::named(&part.scopes[..1], "host").map(String::from).take(LISTED - finding.hosts.len()));
-        finding.switches.extend(silence::named(&part.scopes[..1], "switch").map(String::from));
-        if part.severity == Severity::Info {
-            continue;
-        }
-        let (memory, mutes) = (&mut finding.memory, mutes(part, kind, watch));
-        memory.grave_until = memory.grave_until.max(Some(part.span.end));
-        let earliest = match kind {
-            // Sources cannot report to a server that is not running.
-            FindingKind::Blind => watch.started,
-            // A proof starts where the books were surest, which can be long before they went wrong.
-            FindingKind::Gap | FindingKind::Overclaimed => finding.opened_at - watch.pace.fresh,
-            _ => part.span.start,
+    fn list(&mut self, part: &Part) {
+        let list = match () {
+            () if part.is_a("host") => Some(&mut self.hosts),
+            () if part.is_a("switch") => Some(&mut self.switches),
+            () => part.is_a("link").then_some(&mut self.links),
         };
-        let heard = Span::new(part.span.start.max(earliest), part.span.end);
-        let muted = mutes.iter().rfind(|(span, ..)| {
-            if part.sudden { span.overlap(part.span).is_some() } else { span.contains(part.span.end) }
-        });
-        match muted {
-            Some((_, Paging::Folded, id)) => hindrance = Some((Paging::Folded, format!("not paged: part of {id}"))),
-            Some((_, sort, id)) => hindrance = Some((*sort, format!("not paged: silenced by {id}"))),
-            None if part.sudden => memory.sudden = Some(memory.sudden.map_or(part.span, |all| all.hull(part.span))),
-            None => {}
+        list.filter(|list| list.len() < LISTED).into_iter().for_each(|list| _ = list.insert(part.name().into()));
+        let is_a_place =
+            |scope: &&String| !part.is_a("host") || scope.starts_with("site:") || scope.starts_with("switch:");
+        self.memory.places.extend(part.scopes.iter().filter(is_a_place).cloned());
+    }
+
+    /// Takes in the parts of one member. Returns what muted the last of them.
+    fn add(&mut self, parts: &[Part], watch: &Watch) -> Option<(Paging, String)> {
+        self.list(&parts[0]);
+        let wait = watch.wait(&self.subject);
+        let memory = &mut self.memory;
+        let member = memory.members.entry(parts[0].scope().into()).or_default();
+        if !member.is_continued_by(parts, memory.unseen_at, wait) {
+            *member = Member::default();
         }
-        memory.pressing.extend(heard.without(mutes.iter().map(|(span, ..)| *span)));
+        let mut hindrance = None;
+        for part in parts {
+            let mut span = part.span;
+            if self.subject.kind.is_of_books() {
+                // A proof starts where the books were surest, which can be long before they went wrong.
+                memory.proof_start = Some(memory.proof_start.unwrap_or(span.start).min(span.start));
+                span.start = span.start.max((self.opened_at - watch.pace.fresh).min(span.end - watch.pace.window));
+            }
+            let is_after_a_hole = span.start > self.end && memory.unseen_at > Some(self.end);
+            memory.holes += usize::from(is_after_a_hole && !self.spells.is_empty());
+            self.spells.add(span);
+            self.start = self.start.min(span.start);
+            self.end = self.end.max(span.end);
+            let severity = if member.is_covered { part.severity.min(member.severity) } else { part.severity };
+            self.severity = self.severity.max(severity);
+            member.severity = member.severity.max(severity);
+            member.until = member.until.max(span.end);
+            member.pause = member.pause.max(part.pause);
+            if self.state != State::Acknowledged {
+                member.size = member.size.max(part.size);
+            }
+            if severity == Severity::Info {
+                continue;
+            }
+            // A host that is only passing through a paged finding does not keep it open.
+            if member.is_covered || memory.told_at.is_none() {
+                memory.grave_until = memory.grave_until.max(Some(span.end));
+            }
+            let mutes = watch.mutes(part);
+            let muted = mutes.iter().rfind(|mute| {
+                if part.sudden { mute.span.overlap(span).is_some() } else { mute.span.contains(span.end) }
+            });
+            hindrance = muted.map(|mute| {
+                let how = if mute.sort == Paging::Folded { "part of" } else { "silenced by" };
+                (mute.sort, format!("not paged: {how} {}", mute.id))
+            });
+            member.is_muted = muted.is_some() || !watch.is_pressing(part);
+            if part.sudden && muted.is_none() {
+                member.sudden = Some(member.sudden.map_or(span, |all| all.hull(span)));
+                memory.sudden = Some(memory.sudden.map_or(span, |all| all.hull(span)));
+            }
+            let grave = Span::new(span.start.max(member.minor_until), span.end);
+            let pressing = grave.without(mutes.iter().map(|mute| mute.span));
+            member.pressing.extend(pressing.iter().copied());
+            memory.pressing.extend(pressing);
+        }
+        if member.severity == Severity::Info || parts.iter().all(|part| part.severity == Severity::Info) {
+            member.minor_until = member.until;
+        }
+        hindrance
     }
-    if finding.severity > before && finding.opened_at < watch.now {
-        finding.note(watch.now, format!("became {}", finding.severity.name()));
-        finding.turn(State::Open, watch.now, "because it got worse");
+
+    /// "5m", or "40s of 5m" for something that comes and goes.
+    fn length(&self) -> String {
+        let members = &self.memory.members;
+        if self.memory.sudden.is_some() {
+            return short(self.end.since(self.start));
+        }
+        let leading = members.values().filter(|member| member.standing() == Standing::Pressing);
+        let own: Intervals = leading.flat_map(|member| member.pressing.spans().iter().copied()).collect();
+        let is_mixed = members.values().any(|member| member.standing() != Standing::Pressing);
+        let times = if is_mixed && !own.is_empty() { &own } else { &self.spells };
+        let whole = times.hull().unwrap_or_default().duration();
+        if times.spans().len() > 1 && times.length() < whole * 4 / 5 {
+            format!("{} of {}", short(times.length()), short(whole))
+        } else {
+            short(times.length())
+        }
     }
-    finding.memory.had_victims |= sighting.has_victims;
-    finding.memory.proven = finding.memory.proven.max(sighting.proven);
-    if let Some(headline) = &sighting.headline {
-        finding.memory.headline.clone_from(headline);
-    }
-    let [before, after] = &finding.memory.headline;
-    let length =
-        if finding.memory.sudden.is_some() { finding.end.since(finding.start) } else { finding.spells.length() };
-    finding.summary = text::fit(&format!("{before}{}{after}", short(length)), 230);
-    if finding.paged_at.is_none() && finding.paging != Paging::Late {
-        let is_pressing = finding.memory.pressing.end() >= finding.memory.grave_until
-            && finding.memory.grave_until >= Some(finding.end - watch.pace.fresh);
-        let (paging, why) = match hindrance.filter(|_| !is_pressing) {
+
+    fn take_in(&mut self, sighting: &Sighting, watch: &Watch) {
+        let before = self.severity;
+        let mut hindrance =
+            sighting.accepted.as_ref().map(|id| (Paging::Accepted, format!("not paged: accepted by {id}")));
+        for parts in sighting.parts.chunk_by(|a, b| a.scope() == b.scope()) {
+            hindrance = self.add(parts, watch).or(hindrance);
+        }
+        if self.severity > before && self.opened_at < watch.now {
+            self.note(watch.now, format!("became {}", self.severity.name()));
+        }
+        self.memory.had_victims |= sighting.has_victims;
+        self.memory.proven = self.memory.proven.max(sighting.proven);
+        if let Some(headline) = &sighting.headline {
+            self.memory.headline.clone_from(headline);
+            self.memory.mentions.clone_from(&sighting.mentions);
+        }
+        let [before, after] = &self.memory.headline;
+        self.summary = text::fit(&format!("{before}{}{after}", self.length()), 230);
+        if self.memory.told_at.is_some() || self.paging == Paging::Late {
+            return;
+        }
+        let presses =
+            |member: &Member| member.standing() == Standing::Pressing && member.until >= self.end - watch.pace.fresh;
+        let (paging, why) = match hindrance.filter(|_| !self.memory.members.values().any(presses)) {
             Some(hindrance) => hindrance,
-            None if finding.severity == Severity::Info => {
+            None if self.severity == Severity::Info => {
                 (Paging::Minor, "not paged: the policy only records this".into())
             }
-            None if kind == FindingKind::Blind && watch.now < watch.started => (Paging::Late, UNWATCHED.into()),
-            // That stands until it pages.
-            None if matches!(finding.paging, Paging::Folded | Paging::Acknowledged) => return,
-            None => (
-                Paging::Brief,
-                format!("not paged: it has not lasted {}", text::duration(watch.rules(&finding.subject).after)),
-            ),
+            None if self.was_held_back() => return,
+            None if self.subject.kind == FindingKind::Blind && watch.now < watch.started => {
+                (Paging::Late, UNWATCHED.into())
+            }
+            None => {
+                let after = text::duration(watch.rules(&self.subject).after);
+                (Paging::Brief, format!("not paged: it has not lasted {after}"))
+            }
         };
-        finding.decide(watch.now, paging, why);
+        self.decide(watch.now, paging, why);
+    }
+
+    /// An accepted gap goes on, so its finding does too. Only the page ends, and it can page again.
+    fn accept(&mut self, id: &str, now: Time) -> Option<Action> {
+        self.turn(State::Open, now, &format!("because {id} accepts it"));
+        self.memory.told_at.take()?;
+        for member in self.memory.members.values_mut() {
+            member.is_covered = false;
+            member.pressing = Intervals::default();
+        }
+        self.decide(now, Paging::Accepted, format!("accepted by {id}: the gap goes on, and its page is resolved"));
+        Some(Action::Resolve)
+    }
+
+    fn note_silences(&mut self, watch: &Watch) {
+        let covers = |scope: &String| {
+            let is_a_hosts = scope.strip_prefix("host:").is_some_and(|host| self.hosts.contains(host));
+            scope == silence::EVERYTHING || is_a_hosts || self.memory.places.contains(scope)
+        };
+        let in_force = watch.silences.iter().filter(|one| one.ceiling_bps.is_none() && one.span().contains(watch.now));
+        let ids: Vec<String> = in_force.filter(|one| covers(&one.scope)).map(|one| one.id.clone()).collect();
+        let before = std::mem::replace(&mut self.silenced_by, ids.clone());
+        for id in ids.iter().filter(|id| !before.contains(id)) {
+            if self.memory.told_at.is_some() {
+                self.note(watch.now, format!("silenced by {id}, after it had paged"));
+            }
+        }
+        for id in before.iter().filter(|id| !ids.contains(id)) {
+            self.note(watch.now, format!("{id} ended"));
+        }
+    }
+
+    fn is_configured(&self, watch: &Watch) -> bool {
+        let topology = watch.topology;
+        let has_its_end = |from: &String, link: &str| {
+            let ends = |link: &crate::topology::Link| link.ends.iter().any(|end| end.to_string() == *from);
+            topology.find_bundle(link).is_some_and(|bundle| bundle.members.iter().any(ends))
+        };
+        match &self.subject.link {
+            Some(link) if self.subject.switch.is_none() => match &self.subject.from {
+                Some(from) => has_its_end(from, link),
+                None => topology.find_bundle(link).is_some(),
+            },
+            _ => self.switches.is_empty() || self.switches.iter().any(|name| topology.switches.contains_key(name)),
+        }
+    }
+
+    fn clear(&mut self, watch: &Watch) -> Option<Action> {
+        let wait = watch.wait(&self.subject);
+        let unseen_at = self.memory.unseen_at.unwrap_or_default();
+        // Its evidence has left the look by then, and so cannot come back as news.
+        let forgotten = watch.now - wait - NEWS.max(watch.pace.look) * 2;
+        let latest = self.end;
+        self.memory.members.retain(|_, member| member.until.max(unseen_at) > forgotten || member.until == latest);
+        // Whoever was paged is let go once it is no longer grave. What is left of it becomes a minor finding.
+        let last = self.memory.grave_until.filter(|_| self.memory.told_at.is_some()).unwrap_or(self.end);
+        if watch.now.since(last.max(unseen_at)) < wait || self.is_about_to_page(watch) {
+            return None;
+        }
+        let length = text::duration(watch.rules(&self.subject).clear_after);
+        let why = match () {
+            () if !self.is_configured(watch) => "because it is no longer in the configuration".into(),
+            () if unseen_at.since(self.end) >= DOUBTED - wait => "because nothing has shown it for a day".into(),
+            () if self.end > last + watch.pace.fresh => format!("after {length} without what it paged for"),
+            () => format!("after {length} without it"),
+        };
+        self.turn(State::Resolved, watch.now, &why)
     }
 }
 
-/// Another finding with the same cause, which pages in this one's place.
-fn greater<'a>(finding: &Finding, all: &'a [Finding], watch: &Watch) -> Option<&'a Finding> {
-    let (own, is_current) =
-        (&finding.subject, |other: &Finding| other.memory.pressing.end() >= Some(watch.now - watch.pace.fresh));
-    all.iter().filter(|other| other.state.is_live() && other.key != finding.key).find(|other| {
-        match (own.kind, other.subject.kind) {
-            (FindingKind::Gap | FindingKind::Overclaimed | FindingKind::LossInTransit, FindingKind::Full) => {
-                (&own.link, &own.from) == (&other.subject.link, &other.subject.from)
-                    && (other.paged_at.is_some() || is_current(other))
-            }
-            (FindingKind::Blind, FindingKind::Blind) => {
-                let onset =
-                    |one: &Finding| one.memory.pressing.spans().last().map(|span| span.start).unwrap_or_default();
-                other.paged_at.is_some() && onset(other).distance(onset(finding)) <= watch.pace.fresh
-            }
-            _ => false,
-        }
-    })
-}
-
-fn page(findings: &mut [Finding], place: usize, watch: &Watch) -> Option<Action> {
-    let (finding, now) = (&findings[place], watch.now);
-    let (rules, memory) = (watch.rules(&finding.subject), &finding.memory);
-    let greater = greater(finding, findings, watch);
-    // Once the finding that stood for it is over, it must last by itself: evidence of the two seldom ends together.
-    let excused = memory.folded_until.filter(|_| greater.is_none()).unwrap_or_default();
-    let own: Intervals =
-        memory.pressing.spans().iter().map(|span| Span::new(span.start.max(excused), span.end)).collect();
-    let has_lasted = own.end().is_some() && own.pressure(rules.after) >= rules.after;
-    // A few windows' wait shows whether a switch is behind it, and which other hosts it befell.
-    let has_struck = memory.sudden.is_some_and(|all| now.since(all.start) >= watch.pace.window * 5);
-    if finding.paged_at.is_some() || !(has_lasted || has_struck) {
-        return None;
+fn open(sighting: &Sighting, id: String, now: Time) -> Finding {
+    let end = sighting.parts.iter().map(|part| part.span.end).min().unwrap_or(now);
+    Finding {
+        id,
+        key: sighting.key.clone(),
+        subject: sighting.subject.clone(),
+        start: end,
+        end,
+        opened_at: now,
+        timeline: vec![Happening { at: now, what: "opened".into(), by_hand: false }],
+        ..Finding::default()
     }
-    let is_news = (has_lasted && memory.pressing.end() >= Some(now - watch.pace.fresh))
-        || memory.sudden.is_some_and(|all| now.since(all.end) <= NEWS);
-    let is_muted = matches!(finding.paging, Paging::Silenced | Paging::Accepted);
-    let (paging, why) = match greater {
-        _ if is_muted && !has_struck => return None,
-        Some(other) => (Paging::Folded, format!("not paged: part of {}", other.id)),
-        None if finding.state == State::Acknowledged => {
-            (Paging::Acknowledged, "not paged: it was acknowledged first".into())
-        }
-        None if !is_news && matches!(finding.paging, Paging::Folded | Paging::Acknowledged) => return None,
-        None if now < watch.started => (Paging::Late, UNWATCHED.into()),
-        None if !is_news => (Paging::Late, "not paged: it was over by the time it was known".into()),
-        None if rules.route.is_none() => {
-            (Paging::WouldHavePaged, "would have paged, but there is no routing key".into())
-        }
-        None => (Paging::Paged, format!("paged as {}", finding.severity.name())),
-    };
-    let full = greater.filter(|other| other.subject.kind == FindingKind::Full);
-    findings[place].memory.folded_until = full.map_or(memory.folded_until, |full| full.memory.pressing.end());
-    findings[place].decide(now, paging, why);
-    findings[place].paged_at = matches!(paging, Paging::Paged | Paging::WouldHavePaged).then_some(now);
-    findings[place].paged_at.map(|_| Action::Trigger)
 }
 
-fn clear(finding: &mut Finding, watch: &Watch) -> Option<Action> {
-    let (memory, wait) = (&finding.memory, watch.rules(&finding.subject).clear_after);
-    // Whoever was paged is let go once it is no longer grave. What is left of it becomes a minor finding.
-    let last = memory
-        .grave_until
-        .filter(|_| finding.paged_at.is_some())
-        .unwrap_or(finding.end)
-        .max(memory.unseen_at.unwrap_or_default());
-    let is_about_to_page = finding.paged_at.is_none()
-        && memory.sudden.is_some_and(|all| watch.now.since(all.start) < watch.pace.window * 5);
-    (watch.now.since(last) >= wait.max(watch.pace.fresh) && !is_about_to_page)
-        .then(|| finding.turn(State::Resolved, watch.now, &format!("after {} without it", text::duration(wait))))?
+/// Marks each member that a later finding got in this look, and its own did not.
+fn note_leavers(findings: &mut [Finding], given: &BTreeMap<usize, &Sighting>) {
+    for (&place, sighting) in given {
+        let key = sighting.subject.key();
+        let is_a_sibling = |one: &Finding| one.state.is_live() && one.key.starts_with(&key) && one.subject.key() == key;
+        for (earlier, finding) in findings[..place].iter_mut().enumerate().filter(|(_, one)| is_a_sibling(one)) {
+            let kept: BTreeSet<&str> = given.get(&earlier).iter().flat_map(|own| &own.parts).map(Part::scope).collect();
+            for part in sighting.parts.iter().filter(|part| !kept.contains(part.scope())) {
+                finding.memory.members.get_mut(part.scope()).into_iter().for_each(|member| member.has_left = true);
+            }
+        }
+    }
 }
 
-/// The findings after one look, and what is to be sent of which. `unseen` are the keys that the look could not judge.
+/// The findings after one look, and what is to be sent of which. `unseen` are the subjects' keys that the look could not judge.
 pub fn advance(
     watch: &Watch,
     mut sightings: Vec<Sighting>,
     unseen: &BTreeSet<String>,
     mut new_id: impl FnMut() -> String,
 ) -> (Vec<Finding>, BTreeMap<usize, Action>) {
-    let (mut findings, now) = (watch.findings.to_vec(), watch.now);
-    let (mut live, mut closed) = (BTreeMap::new(), BTreeMap::<String, Time>::new());
-    for (place, finding) in findings.iter().enumerate() {
-        if finding.state.is_live() {
-            live.insert(finding.key.clone(), place);
-        } else {
-            let covered = closed.entry(finding.key.clone()).or_default();
-            *covered = finding.end.max(*covered);
-        }
-    }
+    let mut findings = watch.findings.to_vec();
+    let live = findings.iter().enumerate().filter(|(_, finding)| finding.state.is_live());
+    let mut live: BTreeMap<String, usize> = live.map(|(place, finding)| (finding.key.clone(), place)).collect();
+    let mut actions = BTreeMap::new();
+    let mut given = BTreeMap::new();
     // Blindness first, since it can account for the others.
-    sightings.sort_by_key(|sighting| sighting.subject.kind);
-    for mut sighting in sightings {
-        let key = sighting.subject.key();
-        // Evidence lingers in the look, and its edges move a little. What a closed finding has had is not news.
-        if let Some(&covered) = closed.get(&key) {
-            sighting.parts.retain(|part| part.span.end > covered + watch.pace.fresh);
-            sighting.parts.iter_mut().for_each(|part| part.span.start = part.span.start.max(covered));
-        }
-        let Some(Span { start, end }) = sighting.parts.first().map(|part| part.span) else { continue };
-        let place = *live.entry(key.clone()).or_insert_with(|| {
-            let timeline = vec![Happening { at: now, what: "opened".into(), by_hand: false }];
-            findings.push(Finding {
-                id: new_id(),
-                key,
-                subject: sighting.subject.clone(),
-                start,
-                end,
-                opened_at: now,
-                timeline,
-                ..Finding::default()
-            });
+    sightings.sort_by_key(|sighting| (sighting.subject.kind != FindingKind::Blind, sighting.subject.kind));
+    for sighting in &sightings {
+        let place = *live.entry(sighting.key.clone()).or_insert_with(|| {
+            findings.push(open(sighting, new_id(), watch.now));
             findings.len() - 1
         });
-        let mut finding = findings[place].clone();
-        take_in(&mut finding, &sighting, &Watch { findings: &findings, ..*watch });
+        let mut finding = std::mem::take(&mut findings[place]);
+        let accepted = sighting.accepted.as_ref().filter(|_| finding.is_sealed());
+        actions.extend(accepted.and_then(|id| finding.accept(id, watch.now)).map(|action| (place, action)));
+        finding.take_in(sighting, &Watch { findings: &findings, ..*watch });
         findings[place] = finding;
+        given.insert(place, sighting);
     }
+    note_leavers(&mut findings, &given);
     let mut order: Vec<usize> = live.into_values().collect();
     order.sort_by_key(|&place| (findings[place].subject.kind, place));
-    let mut actions = BTreeMap::new();
     for place in order {
         let finding = &mut findings[place];
-        if unseen.contains(&finding.key) && now.since(finding.end) < DOUBTED {
-            finding.memory.unseen_at = Some(now);
+        let is_unseen = unseen.contains(&finding.subject.key()) || watch.is_catching_up(finding);
+        if is_unseen && watch.now.since(finding.end) < DOUBTED {
+            finding.memory.unseen_at = Some(watch.now);
         }
-        let action = page(&mut findings, place, watch).or_else(|| clear(&mut findings[place], watch));
+        finding.note_silences(watch);
+        let action = paging::decide(&mut findings, place, watch).or_else(|| findings[place].clear(watch));
         actions.extend(action.map(|action| (place, action)));
     }
     (findings, actions)

@@ -1,41 +1,57 @@
 //! Findings: each real problem once, with a life of its own, and the decision to tell people of it.
 //!
-//! Every few seconds the latest books are turned into [`Sighting`]s, by [`links`], [`hosts`], [`services`] and [`no_data`]. [`lifecycle`]
-//! folds those into the findings, and says what is to be sent.
+//! Every few seconds [`evaluate`] turns the latest books into [`Sighting`]s. [`members`] says which finding each link, host
+//! or switch belongs in, [`lifecycle`] folds them in, [`paging`] decides what is to be sent, and [`delivery`] keeps what came of it.
 
+pub mod certificates;
+pub mod delivery;
 pub mod evaluate;
 pub mod hosts;
 pub mod lifecycle;
+mod link_headlines;
 pub mod links;
+pub mod members;
 pub mod no_data;
+pub mod outages;
+pub mod paging;
 pub mod policy;
 pub mod services;
 pub mod silence;
+pub mod unmeasured;
+mod watch;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use delivery::Sent;
+use members::Member;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+pub use watch::{Pace, Part, Sighting, Watch};
 
 use crate::answer::Explanation;
 use crate::diagnose::diagnosis::{CauseKind, Diagnosis};
 use crate::model::intervals::Intervals;
 use crate::model::text;
 use crate::model::time::{Span, Time};
-use crate::samples::books::{Books, Timing};
-use crate::topology::Topology;
-use policy::{Policy, Rules};
-use silence::Silence;
 
 /// The gravest first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum FindingKind {
+    /// Also when it flaps.
+    Down,
     Blind,
     Full,
+    Lossy,
     LossInTransit,
+    /// Some members of a bundle are down.
+    Degraded,
     HostCause,
+    /// A switch does not report the port of a configured link.
+    Unmeasured,
+    /// A listener's is about to expire.
+    Certificate,
     Gap,
     Overclaimed,
     HostAtRisk,
@@ -48,20 +64,28 @@ pub enum FindingKind {
 }
 
 impl FindingKind {
-    pub const ALL: [Self; 8] = [
-        Self::Blind,
-        Self::Full,
-        Self::LossInTransit,
-        Self::HostCause,
-        Self::Gap,
-        Self::Overclaimed,
-        Self::HostAtRisk,
-        Self::Misreported,
+    pub const NAMES: [(Self, &str); 13] = [
+        (Self::Down, "down"),
+        (Self::Blind, "blind"),
+        (Self::Full, "full"),
+        (Self::Lossy, "lossy"),
+        (Self::LossInTransit, "loss_in_transit"),
+        (Self::Degraded, "degraded"),
+        (Self::HostCause, "host_cause"),
+        (Self::Unmeasured, "unmeasured"),
+        (Self::Certificate, "certificate"),
+        (Self::Gap, "gap"),
+        (Self::Overclaimed, "overclaimed"),
+        (Self::HostAtRisk, "host_at_risk"),
+        (Self::Misreported, "misreported"),
     ];
 
     pub fn name(self) -> &'static str {
-        ["blind", "full", "loss_in_transit", "host_cause", "gap", "overclaimed", "host_at_risk", "misreported", "other"]
-            [self as usize]
+        Self::NAMES.get(self as usize).map_or("other", |(_, name)| name)
+    }
+
+    pub fn is_of_books(self) -> bool {
+        matches!(self, Self::Gap | Self::Overclaimed)
     }
 }
 
@@ -106,7 +130,11 @@ impl State {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Paging {
+    /// PagerDuty took the page.
     Paged,
+    /// It has not taken it yet.
+    Sending,
+    Refused,
     /// There is no routing key.
     WouldHavePaged,
     /// It has not lasted long enough.
@@ -134,6 +162,12 @@ pub struct Subject {
     pub cause: Option<CauseKind>,
     pub site: Option<String>,
     pub service: Option<String>,
+    /// The one that all its links are on. Then `link` is only the first of them.
+    pub switch: Option<String>,
+    /// For a fault within one program: "u1001's rsync".
+    pub program: Option<String>,
+    /// A certificate's.
+    pub file: Option<String>,
     /// Whose policy applies.
     pub team: Option<String>,
 }
@@ -141,12 +175,15 @@ pub struct Subject {
 impl Subject {
     pub fn key(&self) -> String {
         let team = self.team.as_deref().filter(|_| self.link.is_none());
+        let switch = self.switch.as_ref().map(|name| format!("switch:{name}"));
         let parts = [
-            self.link.as_deref(),
+            switch.as_deref().or(self.link.as_deref()),
             self.from.as_deref(),
             self.cause.map(CauseKind::name),
             self.site.as_deref(),
             self.service.as_deref(),
+            self.program.as_deref(),
+            self.file.as_deref(),
             team,
         ];
         [self.kind.name()].into_iter().chain(parts.into_iter().flatten()).collect::<Vec<_>>().join("/")
@@ -179,6 +216,7 @@ pub struct Evidence {
 pub struct Finding {
     /// Such as `F-2291`.
     pub id: String,
+    /// Its subject's, with `#2` and so on while another live finding has that.
     pub key: String,
     #[serde(flatten)]
     pub subject: Subject,
@@ -195,8 +233,13 @@ pub struct Finding {
     pub paging: Paging,
     /// `paging` in words.
     pub why: String,
-    /// When it was sent, or would have been.
+    /// When its latest page was made, or would have been.
     pub paged_at: Option<Time>,
+    /// All that was to go to PagerDuty and the webhook, and what came of it.
+    pub sent: Vec<Sent>,
+    /// The silences that cover any of it now.
+    pub silenced_by: Vec<String>,
+    pub links: BTreeSet<String>,
     pub hosts: BTreeSet<String>,
     pub switches: BTreeSet<String>,
     /// When it held.
@@ -212,118 +255,67 @@ pub struct Finding {
 pub struct Memory {
     /// The summary before and after how long it has lasted.
     headline: [String; 2],
+    /// Its links, hosts and switches, by their scopes.
+    members: BTreeMap<String, Member>,
+    /// The sites, switches and links that those are in.
+    places: BTreeSet<String>,
     /// When it was last grave enough to page for, and the times when it was and nothing muted it.
     grave_until: Option<Time>,
     pressing: Intervals,
     /// From the first to the last event that pages without having to last.
     sudden: Option<Span>,
-    /// When the data last could not say whether it held.
+    /// When the data last could not say whether it held, and how many of the breaks in its spells are such times.
     unseen_at: Option<Time>,
+    holes: usize,
     /// When its evidence was last renewed, and whether agents then owed reports.
     examined_at: Time,
     provisional: bool,
-    /// The most bytes that any one look proved its books to be out by.
+    /// The most bytes that any one look proved its books to be out by, and where the first proof began.
     proven: u64,
+    proof_start: Option<Time>,
     had_victims: bool,
-    /// Until when a full link, which paged in its place, could account for it.
+    /// Until when another finding, which paged in its place, could account for it.
     folded_until: Option<Time>,
+    /// What its summary names of other findings: now, and when it paged.
+    mentions: BTreeSet<String>,
+    stands_for: BTreeSet<String>,
+    /// When people were last told of it, unless they have been told since that it is over.
+    told_at: Option<Time>,
+    /// Whether PagerDuty is to be told what becomes of it.
+    is_at_pagerduty: bool,
+    /// When to make a page again that was refused.
+    retry_at: Option<Time>,
+    acknowledged_at: Option<Time>,
+    /// PagerDuty's id of the incident that its own was merged into.
+    merged_into: Option<String>,
+}
+
+impl Finding {
+    /// As it was stored. Format 1 kept no members, so those are then all that it lists.
+    pub fn with_memory(mut self, memory: Memory) -> Self {
+        self.memory = memory;
+        if self.memory.members.is_empty() && self.sent.is_empty() && self.memory.places.is_empty() {
+            self.links.extend(self.subject.link.clone());
+            self.memory.told_at = self.paged_at;
+            self.memory.is_at_pagerduty = self.paging == Paging::Paged;
+            let lists = [("link", &self.links), ("host", &self.hosts), ("switch", &self.switches)];
+            let scopes = lists.into_iter().flat_map(|(sort, all)| all.iter().map(move |name| format!("{sort}:{name}")));
+            let member = Member::of_whole(&self);
+            self.memory.members = scopes.map(|scope| (scope, member.clone())).collect();
+        }
+        self
+    }
+
+    /// All of the time that its evidence is from, which for a proof can begin before it does.
+    pub fn evidence_span(&self) -> Span {
+        Span::new(self.memory.proof_start.unwrap_or(self.start), self.end)
+    }
 }
 
 /// The number in `F-12`, `f12` or `12`.
 pub fn number(id: &str) -> Option<i64> {
     let digits = id.trim().trim_start_matches(['F', 'f']).trim_start_matches('-');
     digits.parse().ok().filter(|_| digits.bytes().all(|byte| byte.is_ascii_digit()))
-}
-
-/// One link's, host's or switch's share in a sighting.
-#[derive(Clone, Debug, Default)]
-pub struct Part {
-    /// All that it is in: its own scope first, then its switches' and sites'.
-    pub scopes: Vec<String>,
-    pub span: Span,
-    pub severity: Severity,
-    pub sudden: bool,
-}
-
-/// A problem as the latest books show it.
-#[derive(Clone, Debug, Default)]
-pub struct Sighting {
-    pub subject: Subject,
-    pub parts: Vec<Part>,
-    /// `None` keeps the words that the finding has.
-    pub headline: Option<[String; 2]>,
-    /// The acceptance that makes it minor.
-    pub accepted: Option<String>,
-    /// The least that the books are out by.
-    pub proven: u64,
-    pub has_victims: bool,
-}
-
-/// How far back a look goes, and how old evidence of something that still holds can be.
-#[derive(Clone, Copy, Debug)]
-pub struct Pace {
-    pub look: Duration,
-    pub fresh: Duration,
-    pub window: Duration,
-}
-
-impl Pace {
-    pub fn of(topology: &Topology, timing: Timing) -> Self {
-        let cache_age = topology.switches.values().map(|switch| switch.habits.cache_age).max().unwrap_or_default();
-        // Enough to prove a gap of 5% on a steady link. A cached counter's rate is known only over several ages.
-        let (window, look) = (timing.window, (timing.window * 18).max(cache_age * 12).max(timing.clock_error * 12));
-        Self { look, fresh: window * 4 + cache_age * 4 + timing.clock_error * 2, window }
-    }
-
-    pub fn span(self, books: &Books) -> Span {
-        Span::new(books.now - self.look, books.now)
-    }
-}
-
-/// What a decision is made in the light of.
-#[derive(Clone, Copy)]
-pub struct Watch<'a> {
-    pub now: Time,
-    /// Since when the server has been listening. Before that, this look is at the past and sends nothing.
-    pub started: Time,
-    pub pace: Pace,
-    pub policy: &'a Policy,
-    pub silences: &'a [Silence],
-    /// The live findings, and the latest closed ones.
-    pub findings: &'a [Finding],
-}
-
-impl Watch<'_> {
-    pub fn rules(&self, subject: &Subject) -> Rules {
-        self.policy.rules(subject.link.as_deref(), subject.team.as_deref())
-    }
-
-    pub fn live(&self, subject: &Subject) -> Option<&Finding> {
-        self.findings.iter().find(|finding| {
-            finding.state.is_live() && finding.subject.kind == subject.kind && finding.key == subject.key()
-        })
-    }
-
-    /// Whether it holds anything that a closed finding has not had already.
-    pub fn is_news(&self, sighting: &Sighting) -> bool {
-        let key = sighting.subject.key();
-        let closed = self.findings.iter().filter(|finding| !finding.state.is_live() && finding.key == key);
-        let covered = closed.map(|finding| finding.end + self.pace.fresh).max();
-        sighting.parts.iter().any(|part| Some(part.span.end) > covered)
-    }
-
-    /// Whether a sighting's evidence is worth working out in full: at first, when a page is near, and then less often.
-    pub fn wants_evidence(&self, subject: &Subject) -> bool {
-        self.live(subject).is_none_or(|finding| {
-            let (after, age) = (self.rules(subject).after, self.now.since(finding.opened_at));
-            let is_near = matches!(finding.paging, Paging::Brief | Paging::Late)
-                && (finding.memory.sudden.is_some()
-                    || finding.memory.pressing.pressure(after) + self.pace.window * 3 >= after);
-            is_near
-                || self.now.since(finding.memory.examined_at)
-                    >= (age / 4).clamp(self.pace.window * 3, self.pace.window * 30)
-        })
-    }
 }
 
 /// "45s", "5m" or "3h10m", where every character counts.

@@ -1,11 +1,12 @@
-//! Silent switches and agents: one finding for each site.
+//! Silent switches and agents, by site.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use super::watch::AGENTS_RETURN;
 use super::{FindingKind, Part, Severity, Sighting, Subject, Watch, silence};
 use crate::model::intervals::Intervals;
-use crate::model::text::{count, fit};
+use crate::model::text::{count, fit, some_of};
 use crate::model::time::Span;
 use crate::samples::books::Books;
 use crate::summary::attendance::Attendance;
@@ -13,90 +14,134 @@ use crate::summary::attendance::Attendance;
 /// An agent that fell silent longer ago than this is more likely gone than broken, and adds to no page.
 const GONE: Duration = Duration::from_secs(3600);
 
+struct SilentAgent {
+    part: Part,
+    is_lately: bool,
+    /// Its links are down, as when it is switched off.
+    is_cut_off: bool,
+}
+
 #[derive(Default)]
 struct Site {
     switches: Vec<Part>,
-    /// Each with whether it fell silent lately.
-    silent: Vec<(Part, bool)>,
+    silent: Vec<SilentAgent>,
     reporting: usize,
 }
 
-fn name(part: &Part) -> String {
-    fit(part.scopes[0].split_once(':').unwrap_or_default().1, 32)
+fn subject(site: Option<String>) -> Subject {
+    Subject { kind: FindingKind::Blind, site, ..Subject::default() }
 }
 
-pub fn sightings(books: &Books, attendance: &Attendance, watch: &Watch) -> Vec<Sighting> {
+impl Site {
+    fn parts(self, subject: &Subject, watch: &Watch) -> Vec<Part> {
+        let Self { mut switches, mut silent, reporting } = self;
+        let grave = watch.rules(subject).severity_or(FindingKind::Blind, Severity::Critical);
+        switches.iter_mut().for_each(|part| part.severity = grave);
+        for SilentAgent { part, .. } in &mut silent {
+            part.follows = part.scopes.iter().find(|scope| switches.iter().any(|one| one.scope() == *scope)).cloned();
+        }
+        let is_silenced =
+            |part: &Part| watch.silences.iter().any(|one| one.mutes(&part.scopes) && one.span().contains(watch.now));
+        let lost =
+            || silent.iter().filter(|one| one.is_lately && one.part.follows.is_none() && !is_silenced(&one.part));
+        // Hosts come and go one by one. A tenth of a site at once, or all of it, is Reconcile's own trouble.
+        let is_all = reporting == 0 && lost().any(|one| !one.is_cut_off);
+        let is_many = is_all || lost().count() >= 3.max((lost().count() + reporting).div_ceil(10));
+        let agent = |SilentAgent { part, is_lately, .. }| {
+            let is_grave = is_many && is_lately && part.follows.is_none();
+            Part { severity: if is_grave { grave } else { Severity::Info }, ..part }
+        };
+        switches.into_iter().chain(silent.into_iter().map(agent)).collect()
+    }
+}
+
+/// The sightings of several sites make one headline, with the first's site first.
+fn headline(together: &[&Sighting], watch: &Watch) -> [String; 2] {
+    let mut switches = Vec::new();
+    let mut agents = Vec::new();
+    let mut is_grave = false;
+    for sighting in together {
+        let leading = watch.leading(sighting);
+        is_grave |= leading.iter().any(|part| part.is_a("switch") || part.severity > Severity::Info);
+        switches.extend(leading.iter().filter(|part| part.is_a("switch")).map(|part| fit(part.name(), 40)));
+        let is_behind = |part: &&Part| leading.iter().any(|own| part.follows.as_deref() == Some(own.scope()));
+        let behind = sighting.parts.iter().filter(|part| part.follows.is_some()).filter(is_behind);
+        let own = leading.iter().copied().filter(|part| part.is_a("host")).chain(behind);
+        agents.extend(own.map(Part::name).collect::<BTreeSet<_>>());
+    }
+    let of_switches = match &switches[..] {
+        [] => None,
+        [only] => Some(format!("switch {only}")),
+        several => Some(format!("switches {}", some_of(several))),
+    };
+    let of_agents = match &agents[..] {
+        [] => None,
+        [only] => Some(format!("the agent on {}", fit(only, 32))),
+        several => Some(count(several.len(), "agent")),
+    };
+    let who = [of_switches, of_agents].into_iter().flatten().collect::<Vec<_>>().join(" and ");
+    let sites: Vec<String> = together.iter().filter_map(|one| Some(fit(one.subject.site.as_ref()?, 16))).collect();
+    let place = if sites.is_empty() { String::new() } else { format!(" in {}", some_of(sites)) };
+    let state = if is_grave { "is BLIND" } else { "has a blind spot" };
+    [format!("Reconcile {state}{place} for "), format!(": {who} silent")]
+}
+
+/// Sites that go blind together likely have one cause, so whichever pages first names them all.
+fn with_words(all: &[Sighting], watch: &Watch) -> Vec<Sighting> {
+    let onsets: Vec<_> = all.iter().map(|sighting| watch.onset(sighting)).collect();
+    let worded = |(place, own): (usize, &Sighting)| {
+        let is_with_it = |(other, sighting): &(usize, &Sighting)| {
+            sighting.subject.site.is_some()
+                && sighting.subject.site != own.subject.site
+                && onsets[place].zip(onsets[*other]).is_some_and(|(a, b)| a.distance(b) <= watch.pace.fresh)
+        };
+        let others: Vec<&Sighting> = all.iter().enumerate().filter(is_with_it).map(|(_, other)| other).collect();
+        let switches = others.iter().flat_map(|other| watch.leading(other)).filter(|part| part.is_a("switch"));
+        let sites = others.iter().filter_map(|other| Some(format!("site:{}", other.subject.site.as_ref()?)));
+        let mentions = switches.map(|part| part.scope().to_owned()).chain(sites).collect();
+        Sighting { headline: Some(headline(&[&[own], &others[..]].concat(), watch)), mentions, ..own.clone() }
+    };
+    all.iter().enumerate().map(worded).collect()
+}
+
+/// `cut_off` are the hosts whose links are all down.
+pub fn sightings(books: &Books, attendance: &Attendance, cut_off: &BTreeSet<&str>, watch: &Watch) -> Vec<Sighting> {
     let horizon = books.timing.horizon(books.now).min(attendance.span.end);
     let span = Span::new(watch.pace.span(books).start, horizon);
-    let holes = |silent: Option<&Intervals>| silent.map(|silent| silent.clipped(span)).unwrap_or_default().into_iter();
-    let still =
-        |hole: &Span| hole.end >= horizon && hole.duration() >= watch.pace.window * 3 + books.timing.clock_error;
-    let subject =
-        |site: &Option<String>| Subject { kind: FindingKind::Blind, site: site.clone(), ..Subject::default() };
-    let has_just_started =
-        (watch.started..watch.started + watch.pace.window * 3 + books.timing.clock_error).contains(&watch.now);
+    let shortest = watch.pace.window * 3 + books.timing.clock_error;
+    // Nothing can report to a server that is not running, and it takes `to_return` to find one that is back.
+    let hole = |silent: Option<&Intervals>, to_return: Duration| {
+        let hole = silent?.without(watch.downtime).spans().last()?.overlap(span)?;
+        let is_returning = |down: &Span| down.end <= horizon && horizon < down.end + to_return + shortest;
+        let is_awaited = watch.downtime.spans().iter().any(is_returning);
+        (hole.end >= horizon && hole.duration() >= shortest && !is_awaited).then_some(hole)
+    };
     let mut sites: BTreeMap<Option<String>, Site> = BTreeMap::new();
     for (name, switch) in &books.topology.switches {
         let scopes = vec![format!("switch:{name}"), format!("site:{}", switch.site)];
-        // A server that has just started gives a switch that it has not heard at all the time to be heard.
-        let is_awaited = |hole: &Span| {
-            has_just_started
-                && hole.start <= span.start.max(attendance.span.start)
-                && watch.live(&subject(&Some(switch.site.clone()))).is_none()
-        };
-        let hole = holes(attendance.silent_switches.get(name)).find(|hole| still(hole) && !is_awaited(hole));
-        sites.entry(Some(switch.site.clone())).or_default().switches.extend(hole.map(|span| Part {
-            scopes,
-            span,
-            ..Part::default()
-        }));
+        let hole = hole(attendance.silent_switches.get(name), Duration::ZERO);
+        let site = sites.entry(Some(switch.site.clone())).or_default();
+        site.switches.extend(hole.map(|span| Part { scopes, span, ..Part::default() }));
     }
     for (host, known) in &books.roster {
         let scopes = silence::of_host(books, host);
-        let hole = holes(attendance.silent_agents.get(host)).find(still);
         let place = silence::named(&scopes, "site").next().map(String::from);
-        let paged_at = hole.and_then(|_| watch.live(&subject(&place))?.paged_at);
-        let site = sites.entry(place).or_default();
-        match hole {
-            Some(span) => site.silent.push((
-                Part { scopes, span, ..Part::default() },
-                known.reported.end + GONE >= paged_at.unwrap_or(watch.now),
-            )),
-            None => site.reporting += usize::from(known.reported.overlap(span).is_some()),
-        }
-    }
-    let sighting = |(place, Site { mut switches, mut silent, reporting }): (Option<String>, Site)| {
-        let (subject, dead): (_, BTreeSet<String>) =
-            (subject(&place), switches.iter().map(|part| part.scopes[0].clone()).collect());
-        let grave = watch.rules(&subject).severity(FindingKind::Blind, false);
-        let is_explained = |part: &Part| {
-            part.scopes.iter().any(|scope| dead.contains(scope))
-                || watch
-                    .silences
-                    .iter()
-                    .any(|silence| silence.mutes(&part.scopes) && silence.span().contains(watch.now))
+        let Some(hole) = hole(attendance.silent_agents.get(host), AGENTS_RETURN) else {
+            sites.entry(place).or_default().reporting += usize::from(known.reported.overlap(span).is_some());
+            continue;
         };
-        let lost = silent.iter().filter(|(part, lately)| *lately && !is_explained(part)).count();
-        // Hosts come and go one by one. A tenth of a site at once, or all of it, is Reconcile's own trouble.
-        let is_many = lost > 0 && (reporting == 0 || lost >= 3.max((lost + reporting).div_ceil(10)));
-        switches.iter_mut().for_each(|part| part.severity = grave);
-        silent
-            .iter_mut()
-            .for_each(|(part, lately)| part.severity = if is_many && *lately { grave } else { Severity::Info });
-        let agents: Vec<Part> = silent.into_iter().map(|(part, _)| part).collect();
-        let of_switches = match &switches[..] {
-            [] => None,
-            [only] => Some(format!("switch {}", name(only))),
-            several => Some(format!("{} switches", several.len())),
-        };
-        let of_agents = agents.first().map(|first| {
-            if agents.len() == 1 { format!("the agent on {}", name(first)) } else { count(agents.len(), "agent") }
+        let holds_it = |one: &&super::Finding| one.state.is_live() && one.hosts.contains(host);
+        let paged_at = watch.about(&subject(place.clone())).filter(holds_it).find_map(|one| one.paged_at);
+        sites.entry(place).or_default().silent.push(SilentAgent {
+            part: Part { scopes, span: hole, ..Part::default() },
+            is_lately: known.reported.end + GONE >= paged_at.unwrap_or(watch.now),
+            is_cut_off: cut_off.contains(host.as_str()),
         });
-        let who = [of_switches, of_agents].into_iter().flatten().reduce(|a, b| format!("{a} and {b}"))?;
-        let state = if switches.is_empty() && !is_many { "has a blind spot" } else { "is BLIND" };
-        let place = place.map(|site| format!(" in {site}")).unwrap_or_default();
-        let headline = Some([format!("Reconcile {state}{place} for "), format!(": {who} silent")]);
-        Some(Sighting { subject, parts: [switches, agents].concat(), headline, ..Sighting::default() })
-    };
-    sites.into_iter().filter_map(sighting).collect()
+    }
+    let mut all = Vec::new();
+    for (place, site) in sites {
+        let subject = subject(place);
+        all.extend(watch.divide(&subject, site.parts(&subject, watch)));
+    }
+    with_words(&all, watch)
 }

@@ -12,6 +12,8 @@ pub struct Settings {
     pub clear_after: Option<Duration>,
     pub gap_share: Option<f64>,
     pub severities: BTreeMap<FindingKind, Severity>,
+    /// That of a host's cause that is within one program.
+    pub program_cause: Option<Severity>,
     /// Where its pages go. The ledger only hands this back.
     pub route: Option<String>,
     pub runbook: Option<String>,
@@ -33,20 +35,15 @@ pub struct Rules {
     /// A gap or an overclaim is minor up to this share of the capacity.
     pub gap_share: f64,
     severities: BTreeMap<FindingKind, Severity>,
+    pub program_cause: Severity,
     pub route: Option<String>,
     pub runbook: Option<String>,
 }
 
 impl Rules {
-    /// That of a grave case of this kind.
-    pub fn severity(&self, kind: FindingKind, is_wan: bool) -> Severity {
-        use FindingKind::*;
-        self.severities.get(&kind).copied().unwrap_or(match kind {
-            Full if is_wan => Severity::Critical,
-            Blind | LossInTransit | HostCause => Severity::Critical,
-            Gap => Severity::Warning,
-            Full | Overclaimed | HostAtRisk | Misreported | Other => Severity::Info,
-        })
+    /// That of a grave case of this kind: the policy's, or else the `usual` one.
+    pub fn severity_or(&self, kind: FindingKind, usual: Severity) -> Severity {
+        self.severities.get(&kind).copied().unwrap_or(usual)
     }
 }
 
@@ -60,6 +57,9 @@ impl Policy {
             clear_after: layers().find_map(|layer| layer.clear_after).unwrap_or(Duration::from_mins(10)),
             gap_share: layers().find_map(|layer| layer.gap_share).unwrap_or(0.05),
             severities: layers().rev().flat_map(|layer| layer.severities.clone()).collect(),
+            program_cause: layers()
+                .find_map(|layer| layer.program_cause.or(layer.severities.get(&FindingKind::HostCause).copied()))
+                .unwrap_or(Severity::Info),
             route: layers().find_map(|layer| layer.route.clone()),
             runbook: layers().find_map(|layer| layer.runbook.clone()),
         }

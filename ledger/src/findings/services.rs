@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{FindingKind, Part, Sighting, Subject, Watch, silence};
+use super::{FindingKind, Part, Severity, Sighting, Subject, Watch, silence};
 use crate::model::text::{fit, percent, rate, some_of};
 use crate::model::time::Span;
 use crate::model::time::share_within;
@@ -44,8 +44,8 @@ pub fn sightings(books: &Books, watch: &Watch) -> Vec<Sighting> {
     let sighting = |(service, all): (&String, Vec<Difference>)| {
         let &(_, received, span, [kernel, reported]) = all.iter().max_by_key(|(.., sums)| sums[0].abs_diff(sums[1]))?;
         let subject = Subject { kind: FindingKind::Misreported, service: Some(service.clone()), ..Subject::default() };
-        let (severity, verb) =
-            (watch.rules(&subject).severity(subject.kind, false), if received { "received" } else { "sent" });
+        let severity = watch.rules(&subject).severity_or(subject.kind, Severity::Info);
+        let verb = if received { "received" } else { "sent" };
         let (hosts, off) = (
             some_of(all.iter().map(|(host, ..)| host).collect::<std::collections::BTreeSet<_>>()),
             rate(Rate::of(kernel.abs_diff(reported), span.duration())),
@@ -66,9 +66,11 @@ pub fn sightings(books: &Books, watch: &Watch) -> Vec<Sighting> {
             scopes: silence::of_host(books, host),
             span: *span,
             severity,
-            sudden: false,
+            yields_to_switch: true,
+            ..Part::default()
         });
-        Some(Sighting { subject, parts: parts.collect(), headline: Some(headline), ..Sighting::default() })
+        let all = watch.divide(&subject, parts.collect());
+        Some(all.into_iter().map(move |sighting| Sighting { headline: Some(headline.clone()), ..sighting }))
     };
-    by_service.into_iter().filter_map(sighting).collect()
+    by_service.into_iter().filter_map(sighting).flatten().collect()
 }

@@ -2,10 +2,11 @@
 
 use std::borrow::Cow;
 use std::cell::OnceCell;
+use std::time::Duration;
 
 use crate::model::counters::{self, Limit, Stretch};
 use crate::model::port_sample::{Field, Habits, PortSample, latest};
-use crate::model::time::{Span, Time};
+use crate::model::time::Span;
 use crate::model::traffic::{Framing, Rate, total};
 use crate::samples::books::{Books, MAX_WINDOW};
 use crate::samples::margins::NIC_CACHE_AGE;
@@ -106,9 +107,15 @@ impl<'a> Meter<'a> {
         dropped
     }
 
-    /// The samples after the start of `span`, and up to its end, that show the port down.
-    pub fn down_at(&self, span: Span) -> impl Iterator<Item = Time> {
+    /// A time for each sample after the start of `span`, and up to its end, that shows the port in a `wanted` state:
+    /// back to the sample before if that did too, and else one `window`.
+    pub fn times_in_state(&self, span: Span, window: Duration, wanted: fn(u64) -> bool) -> impl Iterator<Item = Span> {
         let [first, last] = [span.start, span.end].map(|at| self.samples.partition_point(|sample| sample.at <= at));
-        self.samples[first..last].iter().filter(|sample| sample.get(Field::Up) == Some(0)).map(|sample| sample.at)
+        (first..last).filter(move |&place| self.samples[place].get(Field::Up).is_some_and(wanted)).map(move |place| {
+            let at = self.samples[place].at;
+            let before = self.samples[..place].iter().rev().find_map(|one| Some((one.at, one.get(Field::Up)?)));
+            let since = before.filter(|&(_, state)| wanted(state)).map_or(at, |(since, _)| since);
+            Span::new(since.min(at - window), at)
+        })
     }
 }

@@ -8,7 +8,7 @@ use super::link::{Measurement, Member};
 use crate::answer::Condition;
 use crate::model::counters::{Reading, Stretch};
 use crate::model::intervals::Intervals;
-use crate::model::port_sample::Field;
+use crate::model::port_sample::{Field, SHUT_DOWN};
 use crate::model::time::Span;
 use crate::model::traffic::{Rate, add, known_sum, scale, total};
 
@@ -40,6 +40,9 @@ pub struct Usage {
     pub lossy: Intervals,
     pub down: Intervals,
     pub holes: Intervals,
+    /// The part of `down` in which a port was administratively down.
+    #[serde(default)]
+    pub shut_down: Intervals,
 }
 
 /// The time of at least `shortest` that ends with this step; or, where the stretch has just begun, that begins with it.
@@ -91,8 +94,11 @@ impl Usage {
         if let [only] = direction.members {
             let speed = parts.last().and_then(|part| part.counter.parts[0].meter.speed);
             usage.capacity = only.link.capacity.or(speed).map(|rate| rate.0);
-            let down = only.meters.iter().flat_map(|meter| meter.down_at(direction.span));
-            usage.down.extend(down.map(|at| Span::new(at - direction.window, at)));
+            for meter in &only.meters {
+                let times = |wanted| meter.times_in_state(direction.span, direction.window, wanted);
+                usage.down.extend(times(|state| state != 1));
+                usage.shut_down.extend(times(|state| state == SHUT_DOWN));
+            }
         }
         for part in parts {
             usage.measured.add(part.span);
@@ -157,6 +163,7 @@ impl Usage {
         self.lossy.merge(&later.lossy);
         self.down.merge(&later.down);
         self.holes.merge(&later.holes);
+        self.shut_down.merge(&later.shut_down);
     }
 
     pub fn span(&self) -> Option<Span> {
@@ -210,10 +217,10 @@ pub fn capacity<'a>(members: impl Iterator<Item = &'a Usage> + Clone) -> Option<
     counted.map(|member| member.capacity).collect::<Option<Vec<u64>>>().map(total)
 }
 
-/// One full member harms the flows that are hashed to it, however empty the others are.
-pub fn of_bundle(whole: Condition, members: &[Condition]) -> Condition {
+/// One full member harms the flows that are hashed to it, however empty the others are. `was_down` is whether all were at once.
+pub fn of_bundle(whole: Condition, members: &[Condition], was_down: bool) -> Condition {
     let any = |wanted| whole == wanted || members.contains(&wanted);
-    if whole == Condition::Down || members.iter().all(|&member| member == Condition::Down) {
+    if was_down {
         Condition::Down
     } else if any(Condition::Full) {
         Condition::Full

@@ -52,6 +52,24 @@ impl Intervals {
         self.0.iter().filter_map(|own| own.overlap(span)).collect()
     }
 
+    /// The times that are in both.
+    pub fn and(&self, other: &Self) -> Self {
+        other.0.iter().flat_map(|&span| self.clipped(span)).collect()
+    }
+
+    pub fn without(&self, other: &Self) -> Self {
+        self.0.iter().flat_map(|span| span.without(other.0.iter().copied())).collect()
+    }
+
+    pub fn widen(&self, margin: Duration) -> Self {
+        self.0.iter().map(|span| span.widen(margin)).collect()
+    }
+
+    /// The latest spans that follow one another with breaks of at most `pause`.
+    pub fn last_run(&self, pause: Duration) -> &[Span] {
+        self.0.chunk_by(|one, next| next.start.since(one.end) <= pause).next_back().unwrap_or_default()
+    }
+
     pub fn end(&self) -> Option<Time> {
         self.0.last().map(|last| last.end)
     }

@@ -65,6 +65,21 @@ pub fn find<'a>(wanted: &str, names: impl Iterator<Item = &'a str> + Clone) -> O
     })
 }
 
+/// The one among `names` that a port was likely renamed to: the first of its breakout, the whole that it was the first
+/// of, or the one with its numbers under another word.
+pub fn renamed<'a>(old: &str, names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let (old_word, old_numbers) = parts(old);
+    let is_part =
+        |part: &str, whole: &str| part.strip_prefix(whole).is_some_and(|rest| rest.starts_with(['/', ':', 's']));
+    let rank = |name: &'a str| {
+        let (word, numbers) = parts(name);
+        let is_breakout = word == old_word && (is_part(&numbers, &old_numbers) || is_part(&old_numbers, &numbers));
+        let is_reworded = numbers == old_numbers && !numbers.is_empty() && word != "management";
+        (is_breakout || is_reworded).then_some((!is_breakout, name.len(), name))
+    };
+    names.filter(|name| is_logical(name) == is_logical(old)).filter_map(rank).min().map(|(.., name)| name)
+}
+
 /// The port that a subinterface is on.
 pub fn parent(name: &str) -> Option<&str> {
     let (parent, unit) = name.rsplit_once('.')?;
@@ -113,6 +128,13 @@ mod tests {
         let names = ["eth1", "Ethernet1", "Ethernet2"];
         let found = ["eth1", "Et1", "et2"].map(|wanted| find(wanted, names.into_iter()));
         assert_eq!(found, [Some("eth1"), None, Some("Ethernet2")]);
+    }
+
+    #[test]
+    fn a_renamed_port_is_never_taken_for_its_neighbour() {
+        let names = ["Ethernet8", "Ethernet90", "Ethernet9/2", "Ethernet9/1", "Vlan7", "Ma7", "xe-0/0/3", "swp4s0"];
+        let found = ["Et9", "Ethernet8/1", "Ethernet7", "ge-0/0/3", "swp4"].map(|old| renamed(old, names.into_iter()));
+        assert_eq!(found, [Some("Ethernet9/1"), Some("Ethernet8"), None, Some("xe-0/0/3"), Some("swp4s0")]);
     }
 
     #[test]

@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::time::{Span, Time};
 use super::traffic::{Framing, Rate};
 
+/// The state of a port that is administratively down.
+pub const SHUT_DOWN: u64 = 2;
+
 /// What can be read off a port. The numbers are stored: never reuse one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Field {
@@ -20,7 +23,7 @@ pub enum Field {
     OutErrors = 7,
     /// Not a counter: bits a second.
     Speed = 8,
-    /// Not a counter: 1 if the port is up, else 0.
+    /// Not a counter: 1 if the port is up, 0 if it is down, or [`SHUT_DOWN`].
     Up = 9,
     /// Not a counter: the largest packet, in bytes.
     Mtu = 10,

@@ -16,6 +16,7 @@ use crate::balance::evidence::tolerance;
 use crate::balance::host_link::Step;
 use crate::balance::transit_loss::TransitLoss;
 use crate::measure::utilisation::{self, Usage};
+use crate::model::intervals::Intervals;
 use crate::model::owner::{Kind, Owner};
 use crate::model::time::{Span, Time};
 use crate::model::traffic::{Rate, clamp, signed, total};
@@ -76,6 +77,8 @@ fn member(record: &MemberRecord) -> Member {
         capacity_bps: usage.capacity,
         utilisation: usage.utilisation(),
         dropped_frames: usage.dropped,
+        down: usage.down.spans().into(),
+        shut_down: usage.shut_down.spans().into(),
     }
 }
 
@@ -85,7 +88,19 @@ fn set_load(direction: &mut Direction, way: &Way) {
     let whole = usage.condition(lost_share(usage, losses));
     direction.members = way.members.iter().map(member).collect();
     let conditions: Vec<Condition> = direction.members.iter().map(|member| member.condition).collect();
-    direction.condition = if conditions.is_empty() { whole } else { utilisation::of_bundle(whole, &conditions) };
+    let of_all = |times: fn(&Usage) -> &Intervals| {
+        let each = way.members.iter().map(|member| times(&member.usage).clone());
+        let mut all = each.reduce(|a, b| a.and(&b)).unwrap_or_default();
+        all.merge(times(usage));
+        all.spans().to_vec()
+    };
+    direction.down = of_all(|usage| &usage.down);
+    direction.shut_down = of_all(|usage| &usage.shut_down);
+    direction.condition = if conditions.is_empty() {
+        whole
+    } else {
+        utilisation::of_bundle(whole, &conditions, !direction.down.is_empty())
+    };
     direction.capacity_bps = verdict::capacity(way);
     direction.dropped_frames = usage.dropped;
     direction.transit = verdict::transit(way);
@@ -94,7 +109,6 @@ fn set_load(direction: &mut Direction, way: &Way) {
     let members = way.members.iter().map(|member| &member.usage);
     let full_members = members.filter(|own| whole != Condition::Full && own.is_lasting(own.time_full()));
     direction.full = full_members.max_by_key(|own| own.time_full()).unwrap_or(usage).full_spans();
-    direction.down = usage.down.spans().into();
     direction.lossy = usage.lossy.spans().into();
     direction.unsampled = usage.holes.spans().into();
 }

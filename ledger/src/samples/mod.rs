@@ -2,4 +2,5 @@
 
 pub mod books;
 pub mod margins;
+pub mod missing_ports;
 pub mod missing_reports;

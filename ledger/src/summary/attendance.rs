@@ -8,7 +8,9 @@ use crate::model::intervals::Intervals;
 use crate::model::time::Span;
 use crate::samples::books::Books;
 use crate::samples::margins::Margins;
+use crate::samples::missing_ports::{MissingPort, missing_ports};
 use crate::samples::missing_reports::{absences, unheard};
+use crate::topology::Port;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Attendance {
@@ -22,6 +24,8 @@ pub struct Attendance {
     pub silent_agents: BTreeMap<String, Intervals>,
     /// Some agent's reports may still come in time.
     pub is_awaiting: bool,
+    #[serde(default)]
+    pub missing_ports: BTreeMap<Port, MissingPort>,
 }
 
 impl Attendance {
@@ -33,6 +37,7 @@ impl Attendance {
         for name in own.iter().filter(|name| books.topology.switches.contains_key(*name)) {
             let silent: Intervals = unheard(books, name, around).iter().filter_map(|hole| hole.overlap(span)).collect();
             attendance.switches += 1;
+            attendance.missing_ports.extend(missing_ports(books, name, span));
             attendance.silent_switches.extend((!silent.is_empty()).then(|| (name.clone(), silent)));
         }
         for host in own.iter().filter(|name| books.roster.contains_key(*name)) {
@@ -51,6 +56,11 @@ impl Attendance {
         let both = [(&mut self.silent_switches, other.silent_switches), (&mut self.silent_agents, other.silent_agents)];
         for (own, more) in both {
             more.into_iter().for_each(|(name, silent)| own.entry(name).or_default().merge(&silent));
+        }
+        for (port, more) in other.missing_ports {
+            let own = self.missing_ports.entry(port).or_default();
+            own.during.merge(&more.during);
+            own.new_name = more.new_name.or(own.new_name.take());
         }
         self.is_awaiting |= other.is_awaiting;
     }

@@ -80,6 +80,7 @@ impl From<Beat> for Way {
                 lossy: during(Condition::Lossy),
                 down: during(Condition::Down),
                 holes: Intervals::default(),
+                shut_down: Intervals::default(),
             },
             transit: beat.lost.map(|bytes| TransitLoss::of_bytes(bytes, beat.span)),
             bounds: balance.into(),

@@ -29,17 +29,20 @@ pub struct Tally {
 }
 
 impl Tally {
-    /// Without any link yet.
-    pub fn of(attendance: Attendance) -> Self {
-        let seconds = |all: BTreeMap<String, Intervals>| -> BTreeMap<String, f64> {
-            all.into_iter().map(|(name, silent)| (name, silent.length().as_secs_f64())).collect()
-        };
+    /// Without any link yet. Data that is missing for `downtime`, when no server ran, is no source's fault.
+    pub fn of(attendance: Attendance, downtime: &Intervals) -> Self {
         let Attendance { span, switches, agents, counters_only, .. } = attendance;
+        let missed = |silent: &BTreeMap<String, Intervals>, all: usize| {
+            silent.values().map(|times| times.length().as_secs_f64()).sum::<f64>() / all.max(1) as f64
+        };
+        let missed = missed(&attendance.silent_switches, switches).max(missed(&attendance.silent_agents, agents));
+        let seen = if switches + agents > 0 { span.seconds() - missed } else { 0.0 };
+        let seconds = |all: BTreeMap<String, Intervals>| -> BTreeMap<String, f64> {
+            let own = all.into_iter().map(|(name, silent)| (name, silent.without(downtime).length().as_secs_f64()));
+            own.filter(|(_, seconds)| *seconds > 0.0).collect()
+        };
         let silent_switches = seconds(attendance.silent_switches);
         let silent_agents = seconds(attendance.silent_agents);
-        let missed = |silent: &BTreeMap<String, f64>, all: usize| silent.values().sum::<f64>() / all.max(1) as f64;
-        let missed = missed(&silent_switches, switches).max(missed(&silent_agents, agents));
-        let seen = if switches + agents > 0 { span.seconds() - missed } else { 0.0 };
         Self { switches, agents, counters_only, silent_switches, silent_agents, seen, ..Self::default() }
     }
 

@@ -5,6 +5,7 @@ pub mod discovery;
 pub mod history;
 pub mod routes;
 mod service;
+mod uplinks;
 
 use std::collections::BTreeMap;
 use std::fmt;

@@ -112,7 +112,11 @@ fn claims(host: &str, report: &HostReport) -> impl Iterator<Item = Value> {
 /// Raw counters are text, since many readers of JSON would round them.
 fn sample(source: &str, kind: &str, port: &str, sample: &PortSample) -> Value {
     let value = |field: Field| {
-        sample.get(field).map(|raw| if field.is_counter() { json!(raw.to_string()) } else { json!(raw) })
+        sample.get(field).map(|raw| match field {
+            Field::Up => json!(u8::from(raw == 1)),
+            _ if field.is_counter() => json!(raw.to_string()),
+            _ => json!(raw),
+        })
     };
     let head = [json!(sample.at), json!(source), json!(kind), json!(port)];
     head.into_iter().chain(Field::ALL.map(|field| value(field).unwrap_or_default())).collect()

@@ -6,7 +6,7 @@ use axum::Json;
 use axum::body::{Body, to_bytes};
 use axum::extract::State as Shared;
 use axum::http::{HeaderMap, StatusCode};
-use ledger::findings::lifecycle::Action;
+use ledger::findings::delivery::Action;
 use ledger::findings::{Finding, FindingKind, Paging, Severity, State, Subject, number};
 use ledger::model::text::{bounded, fit};
 use ledger::model::time::{Span, Time};
@@ -17,6 +17,7 @@ use terminal::now;
 
 use super::{Api, Refusal, asked};
 use crate::answers::findings::{FindingAnswer, Findings, Sent, TestPage};
+use crate::jobs::record;
 use crate::notify::{self, pagerduty};
 use crate::store::Which;
 
@@ -100,7 +101,7 @@ async fn turn(api: Api, Step { id, by }: Step, state: State) -> Result<Finding, 
         now(),
         &format!("by {}", api.signed(by).map_or("hand".into(), |name| fit(&name, 64))),
     );
-    api.server.record(&mut desk, &finding, None, action).await?;
+    api.server.record(&mut desk, &mut finding, record::Step { action, ..Default::default() }).await?;
     desk.commit().await?;
     api.server.posted.notify_waiters();
     Ok(finding)
@@ -130,7 +131,7 @@ pub async fn test_page(api: Api, Trial { team, link }: Trial) -> Result<TestPage
     }
     let team = team.or(link.as_ref().and_then(|link| policy.owners.get(link)).cloned());
     let paging = if policy.rules(link.as_deref(), team.as_deref()).route.is_some() {
-        Paging::Paged
+        Paging::Sending
     } else {
         Paging::WouldHavePaged
     };
@@ -138,7 +139,7 @@ pub async fn test_page(api: Api, Trial { team, link }: Trial) -> Result<TestPage
         "TEST from Reconcile: no action is needed; it resolves itself in a minute".into(),
         Subject { kind: FindingKind::Other, link, team, ..Subject::default() },
     );
-    let finding = Finding {
+    let mut finding = Finding {
         id: "test".into(),
         key: format!("test/{}", now.nanos()),
         subject,
@@ -150,13 +151,14 @@ pub async fn test_page(api: Api, Trial { team, link }: Trial) -> Result<TestPage
     };
     let (mut desk, mut posted, resolves_at) =
         (api.server.store.desk().await?, Vec::new(), now + Duration::from_secs(60));
-    for letter in notify::letters(config, &finding, Action::Trigger, None, now) {
+    let targets = finding.post(Action::Trigger, &notify::targets(config), now);
+    for &target in &targets {
+        let letter = notify::letter(config, &finding, Action::Trigger, target, None, now);
         posted.push((letter.target, desk.post(&letter).await?));
     }
-    for letter in
-        notify::letters(config, &Finding { state: State::Resolved, ..finding }, Action::Resolve, None, resolves_at)
-    {
-        desk.post(&letter).await?;
+    finding.state = State::Resolved;
+    for target in targets {
+        desk.post(&notify::letter(config, &finding, Action::Resolve, target, None, resolves_at)).await?;
     }
     if posted.is_empty() {
         return Err(Refusal::bad(
@@ -205,23 +207,22 @@ pub async fn webhook(Shared(api): Shared<Api>, headers: HeaderMap, body: Body) -
     let pagerduty::Webhook { event } =
         serde_json::from_slice(&body).map_err(|_| Refusal::bad("this is not a V3 webhook"))?;
     let (Some(state), now) = (event.state(), now()) else { return Ok(Json(json!({ "finding": null }))) };
-    let (mut desk, mut changed) = (api.server.store.desk().await?, None);
-    if desk.is_first_hearing(&ledger::model::text::printable(&bounded(&event.id)), now).await?
-        && let Some(mut finding) =
-            desk.findings(Which::Watched(now)).await?.into_iter().find(|one| one.state.is_live() && event.is_about(one))
-    {
-        let action = finding.turn_by_hand(state, now, &event.by());
-        desk.save(&finding, None, api.server.pace()).await?;
-        // PagerDuty knows already. A resolve is still queued, behind any trigger that is yet to be sent again.
-        let letters =
-            action.into_iter().flat_map(|action| notify::letters(&api.server.config, &finding, action, None, now));
-        for letter in
-            letters.filter(|letter| letter.target != notify::PAGERDUTY || state == State::Resolved).collect::<Vec<_>>()
-        {
-            desk.post(&letter).await?;
+    let mut desk = api.server.store.desk().await?;
+    let mut changed = None;
+    if desk.is_first_hearing(&ledger::model::text::printable(&bounded(&event.id)), now).await? {
+        for mut finding in desk.findings(Which::Watched(now)).await?.into_iter().filter(|one| event.is_about(one)) {
+            let mut action = None;
+            match event.merge() {
+                Some(into) => finding.note_merge(into, &event.by(), now),
+                None => action = finding.turn_by_hand(state, now, &event.by()),
+            }
+            // A resolve is still queued, behind any trigger that is yet to be sent again.
+            let step = record::Step { action, is_known_to_pagerduty: state != State::Resolved, evidence: None };
+            api.server.record(&mut desk, &mut finding, step).await?;
+            changed.get_or_insert(finding.id);
         }
-        changed = Some(finding.id);
     }
     desk.commit().await?;
+    api.server.posted.notify_waiters();
     Ok(Json(json!({ "finding": changed })))
 }

@@ -63,7 +63,7 @@ pub(super) async fn metrics(State(api): State<Api>) -> Result<String, Refusal> {
     out += &gauge("outbox_waiting", "Pages and mails that are not yet delivered.", waiting);
 
     let findings = server.store.findings(Which::Watched(now())).await?;
-    let live = FindingKind::ALL.into_iter().flat_map(|kind| {
+    let live = FindingKind::NAMES.into_iter().flat_map(|(kind, _)| {
         [Severity::Info, Severity::Warning, Severity::Critical].map(|severity| {
             let those = findings
                 .iter()

@@ -58,6 +58,10 @@ pub fn heard(server: &Server, name: &str, source: Option<&Source>, now: Time) ->
         {
             Health::Reporting
         }
+        // It could not report to a server that was not running.
+        Some(_) if now.since(server.started) <= server.config.timing.window * 3 && !server.config.simulated => {
+            Health::Waiting
+        }
         Some(_) => Health::Silent,
     };
     let clock_offset_seconds = source.and_then(|source| source.clock_offset_ns).map(|nanos| nanos as f64 / 1e9);

@@ -147,10 +147,11 @@ fn read_policies(top: &mut Table, config: &mut Config) {
         scopes.add(table.file, "the policy for", &At { value: scope, line: table.line });
         settings(&mut table, own);
         own.gap_share = table.text("gap_share", share).map(|at| at.value);
-        own.severities = FindingKind::ALL
+        own.severities = FindingKind::NAMES
             .into_iter()
-            .filter_map(|kind| Some((kind, table.text(kind.name(), severity)?.value)))
+            .filter_map(|(kind, name)| Some((kind, table.text(name, severity)?.value)))
             .collect();
+        own.program_cause = table.text("program_cause", severity).map(|at| at.value);
     }
 }
 

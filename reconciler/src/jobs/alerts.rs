@@ -7,11 +7,13 @@ use std::time::Duration;
 use anyhow::Result;
 use ledger::answer::Explanation;
 use ledger::diagnose::rules::{self, Case};
-use ledger::findings::evaluate::Survey;
-use ledger::findings::lifecycle::{self, Action, NEWS};
+use ledger::findings::evaluate::{Seen, Survey};
+use ledger::findings::hosts::HostSighting;
 use ledger::findings::links::Look;
+use ledger::findings::paging::NEWS;
 use ledger::findings::silence::Silence;
-use ledger::findings::{Evidence, Finding, Pace, Sighting, Watch, number, services};
+use ledger::findings::{Evidence, Finding, Pace, Paging, Sighting, Watch, certificates, lifecycle, number, services};
+use ledger::model::intervals::Intervals;
 use ledger::model::time::{Span, Time};
 use ledger::query::figures::Options;
 use ledger::samples::books::Books;
@@ -22,14 +24,15 @@ use terminal::now;
 use tokio::time::{Instant, sleep};
 
 use super::host_causes;
-use crate::notify;
+use super::record::Step;
+use crate::notify::routing_keys;
 use crate::pipeline::{self, Rhythm};
 use crate::query::links;
 use crate::query::samples::Reading;
 use crate::state::{Latest, Live, Server};
 use crate::store::packing::unpack;
 use crate::store::summaries::Kind;
-use crate::store::{Desk, Source, Which, roster};
+use crate::store::{Source, Which, roster};
 
 /// The most answers that one look works out in full. The others keep their brief ones until a later look.
 const EXAMINED: usize = 16;
@@ -44,34 +47,25 @@ struct Round {
     pub topology: Arc<Topology>,
     pub findings: Vec<Finding>,
     silences: Vec<Silence>,
+    downtime: Intervals,
 }
 
 impl Round {
     pub fn watch<'a>(&'a self, server: &'a Server) -> Watch<'a> {
-        let (policy, Self { now, pace, silences, findings, .. }) = (&server.config.telling.policy, self);
-        Watch { now: *now, started: server.started, pace: *pace, policy, silences, findings }
+        Watch {
+            now: self.now,
+            started: server.started,
+            downtime: &self.downtime,
+            pace: self.pace,
+            topology: &self.topology,
+            policy: &server.config.telling.policy,
+            silences: &self.silences,
+            findings: &self.findings,
+        }
     }
 }
 
 impl Server {
-    /// Saves a finding, and posts what is to be sent of it.
-    pub async fn record(
-        &self,
-        desk: &mut Desk,
-        finding: &Finding,
-        evidence: Option<&Evidence>,
-        action: Option<Action>,
-    ) -> Result<()> {
-        desk.save(finding, evidence, self.pace()).await?;
-        let Some(action) = action else { return Ok(()) };
-        tracing::info!("{} {}: {}", finding.id, action.name(), finding.summary);
-        let latest = desk.answers(finding).await?.latest;
-        for letter in notify::letters(&self.config, finding, action, latest.as_ref(), now()) {
-            desk.post(&letter).await?;
-        }
-        Ok(())
-    }
-
     async fn diagnose(&self, round: &Round, host: &str, sources: &[Source], span: Span) -> Result<Evidence> {
         let Some(source) = sources.iter().find(|source| source.is_host && source.name == host) else {
             return Ok(Evidence::default());
@@ -116,7 +110,109 @@ async fn misreported(
     server.with_books(reading, move |books| services::sightings(books, &shared.watch(&own))).await
 }
 
-/// It is given up if the time that findings are up to is no longer `looked_at` when it is done.
+/// What one look has made out.
+#[derive(Default)]
+struct Sighted {
+    sightings: Vec<Sighting>,
+    /// By the finding's key.
+    evidence: BTreeMap<String, Evidence>,
+    unseen: BTreeSet<String>,
+}
+
+impl Sighted {
+    fn add(&mut self, sighting: Sighting, explanation: Option<&Explanation>) {
+        let evidence = explanation.map(|answer| Evidence { explanation: Some(answer.clone()), ..Evidence::default() });
+        self.evidence.extend(evidence.map(|evidence| (sighting.key.clone(), evidence)));
+        self.sightings.push(sighting);
+    }
+
+    async fn add_links(&mut self, server: &Arc<Server>, watch: &Watch<'_>, answers: &links::Answers, until: Time) {
+        let mut budget = 0..EXAMINED;
+        for (bundle, answer) in answers {
+            let look = Look { bundle, answer };
+            let examined = match look.to_examine(watch).filter(|_| budget.next().is_some()) {
+                // A span that is too much to read costs only the suspects and the squeezed.
+                Some(span) => {
+                    let examined = examine(server, bundle.clone(), Span::new(span.start, until), until).await;
+                    Some(examined.unwrap_or_else(|_| answer.clone()))
+                }
+                None => None,
+            };
+            for sighting in look.sightings(watch, examined.as_ref()) {
+                let in_full = examined.as_ref().filter(|_| sighting.headline.is_some());
+                let explanation = in_full.or(watch.finding(&sighting).is_none().then_some(answer));
+                self.add(sighting, explanation);
+            }
+        }
+    }
+
+    async fn add_hosts(&mut self, server: &Server, round: &Round, sources: &[Source], mut all: Vec<HostSighting>) {
+        let watch = round.watch(server);
+        all.sort_by_key(|one| std::cmp::Reverse(one.sighting.parts.iter().map(|part| part.severity).max()));
+        let mut budget = 0..EXAMINED;
+        for HostSighting { sighting, host, span } in all {
+            let finding = watch.finding(&sighting);
+            let is_news = finding.is_none_or(|finding| sighting.parts.iter().any(|part| part.span.end > finding.end));
+            if is_news && watch.wants_evidence(finding) && budget.next().is_some() {
+                let found = server.diagnose(round, &host, sources, span).await;
+                self.evidence.extend(found.map(|found| (sighting.key.clone(), found)));
+            }
+            self.sightings.push(sighting);
+        }
+    }
+}
+
+/// The ids of the findings whose page was refused, and whose routing key has been changed since.
+async fn with_new_keys(server: &Server, watch: &Watch<'_>) -> Result<Vec<String>> {
+    let mut ids = Vec::new();
+    for finding in watch.findings.iter().filter(|one| one.state.is_live() && one.paging == Paging::Refused) {
+        let sent_with = server.store.routing_key(number(&finding.id).unwrap_or(0)).await?;
+        let both = watch.rules(&finding.subject).route.zip(sent_with);
+        if both.is_some_and(|(route, sent_with)| routing_keys::has_changed(&route, &sent_with)) {
+            ids.push(finding.id.clone());
+        }
+    }
+    Ok(ids)
+}
+
+/// It is given up if another server has looked since `looked_at`, or a person has moved a finding meanwhile.
+async fn conclude(server: &Server, round: &Round, mut sighted: Sighted, since: Time, looked_at: Time) -> Result<()> {
+    let watch = round.watch(server);
+    let now = round.now;
+    let mended = with_new_keys(server, &watch).await?;
+    let mut desk = server.store.desk().await?;
+    let mut before = desk.findings(Which::Watched(since)).await?;
+    let is_unmoved =
+        before.iter().map(|one| (&one.id, one.state)).eq(round.findings.iter().map(|one| (&one.id, one.state)));
+    if desk.looked_at != looked_at || (now <= looked_at && looked_at <= terminal::now()) || !is_unmoved {
+        return Ok(());
+    }
+    before.iter_mut().filter(|one| mended.contains(&one.id)).for_each(Finding::retry_now);
+    let mut last = desk.last_finding;
+    let new_id = || {
+        last += 1;
+        format!("F-{last}")
+    };
+    let (mut after, actions) =
+        lifecycle::advance(&Watch { findings: &before, ..watch }, sighted.sightings, &sighted.unseen, new_id);
+    for (place, finding) in after.iter_mut().enumerate() {
+        let was_live = before.get(place).is_none_or(|before| before.state.is_live());
+        let found = was_live.then(|| sighted.evidence.remove(&finding.key)).flatten();
+        let found = found.or((place >= before.len()).then(Evidence::default));
+        if let Some(found) = &found {
+            finding.examined(now, found.explanation.as_ref().is_some_and(|answer| answer.provisional));
+        }
+        if before.get(place) != Some(finding) {
+            let evidence = found.map(|found| Evidence { at: now, summary: finding.summary.clone(), ..found });
+            let step = Step { evidence, action: actions.get(&place).copied(), ..Step::default() };
+            server.record(&mut desk, finding, step).await?;
+        }
+    }
+    desk.looked_at = now;
+    desk.last_finding = last;
+    desk.commit().await
+}
+
 async fn look(server: &Arc<Server>, now: Time, looked_at: Time) -> Result<()> {
     let store = &server.store;
     let pace = server.pace();
@@ -124,12 +220,19 @@ async fn look(server: &Arc<Server>, now: Time, looked_at: Time) -> Result<()> {
     pipeline::catch_up(server, span, pipeline::Which::All, Instant::now() + pace.look).await?;
     let since = span.start - pace.fresh - NEWS;
     let sources = server.recent_sources().await?;
-    let (findings, silences) = (store.findings(Which::Watched(since)).await?, store.silences(since).await?);
-    let round = Arc::new(Round { now, pace, topology: server.topology_at(now), findings, silences });
+    store.note_uptime(server.started, terminal::now()).await?;
+    let round = Arc::new(Round {
+        now,
+        pace,
+        topology: server.topology_at(now),
+        findings: store.findings(Which::Watched(since)).await?,
+        silences: store.silences(since).await?,
+        downtime: server.downtime(Span::new(since, Time::MAX)).await?,
+    });
     let lately = Span::new(now - NEWS.max(pace.look), now);
     let hosts =
         if store.occurrences(lately).await?.is_empty() { Vec::new() } else { server.fleet(&sources, lately).await? };
-    let hosts: Vec<_> = hosts.into_iter().map(|(_, host)| host).collect();
+    let fleet: Vec<_> = hosts.into_iter().map(|(_, host)| host).collect();
     let known_until = links::present(server).await?.min(now);
     let answers =
         links::all(server, Span::new(span.start, known_until), &Survey::options(), known_until, MOST_REPORTS).await?;
@@ -140,71 +243,24 @@ async fn look(server: &Arc<Server>, now: Time, looked_at: Time) -> Result<()> {
     let watch = round.watch(server);
     let mut books = Books::new(&round.topology, server.config.timing, now);
     books.roster.extend(roster(sources.iter()));
-    let survey = Survey::of(&books, &attendance, &hosts, &watch, &answers);
-    let mut sightings = [survey.others, misreported(server, &round, &sources, span).await?].concat();
-    let mut evidence = BTreeMap::new();
-    let mut budget = 0..EXAMINED;
-    for (bundle, answer) in &answers {
-        let look = Look { topology: &round.topology, bundle, answer };
-        let examined = match look.to_examine(&watch).filter(|_| budget.next().is_some()) {
-            // A span that is too much to read costs only the suspects and the squeezed.
-            Some(span) => {
-                let span = Span::new(span.start, known_until);
-                Some(examine(server, bundle.clone(), span, known_until).await.unwrap_or_else(|_| answer.clone()))
-            }
-            None => None,
-        };
-        for sighting in look.sightings(&watch, examined.as_ref()) {
-            let explanation = examined
-                .clone()
-                .filter(|_| sighting.headline.is_some())
-                .or_else(|| watch.live(&sighting.subject).is_none().then(|| answer.clone()));
-            evidence.extend(
-                explanation.map(|answer| {
-                    (sighting.subject.key(), Evidence { explanation: Some(answer), ..Evidence::default() })
-                }),
-            );
-            sightings.push(sighting);
-        }
-    }
-    for (sighting, host, span) in survey.hosts {
-        if watch.wants_evidence(&sighting.subject) && watch.is_news(&sighting) {
-            evidence.extend(
-                server.diagnose(&round, &host, &sources, span).await.map(|found| (sighting.subject.key(), found)),
-            );
-        }
-        sightings.push(sighting);
-    }
+    let seen =
+        Seen { books: &books, attendance: &attendance, fleet: &fleet, teams: &server.config.teams, links: &answers };
+    let survey = Survey::of(seen, &watch);
 
-    let mut desk = store.desk().await?;
-    // Another server may have looked since, and people may have acknowledged things.
-    if desk.looked_at == looked_at && (now > looked_at || looked_at > terminal::now()) {
-        let (before, mut last) = (desk.findings(Which::Watched(since)).await?, desk.last_finding);
-        let new_id = || {
-            last += 1;
-            format!("F-{last}")
-        };
-        let seen: BTreeSet<String> = sightings.iter().map(|sighting| sighting.subject.key()).collect();
-        let (mut after, actions) =
-            lifecycle::advance(&Watch { findings: &before, ..watch }, sightings, &survey.unseen, new_id);
-        for (place, finding) in after.iter_mut().enumerate() {
-            let is_new = place >= before.len() && seen.contains(&finding.key);
-            let found = evidence
-                .get(&finding.key)
-                .filter(|_| is_new || finding.state.is_live())
-                .cloned()
-                .or(is_new.then(Evidence::default));
-            found.iter().for_each(|found| {
-                finding.examined(now, found.explanation.as_ref().is_some_and(|answer| answer.provisional))
-            });
-            if before.get(place) != Some(finding) {
-                let found = found.map(|found| Evidence { at: now, summary: finding.summary.clone(), ..found });
-                server.record(&mut desk, finding, found.as_ref(), actions.get(&place).copied()).await?;
-            }
-        }
-        (desk.looked_at, desk.last_finding) = (now, last);
-        desk.commit().await?;
+    let mut sighted = Sighted { unseen: survey.unseen, ..Sighted::default() };
+    for sighting in survey.others {
+        let link = sighting.subject.link.as_ref().filter(|_| watch.wants_evidence(watch.finding(&sighting)));
+        let answer = link.and_then(|link| answers.iter().find(|(bundle, _)| bundle.name == *link));
+        let is_current = sighting.parts.iter().any(|part| now.since(part.span.end) <= pace.fresh);
+        let answer = answer.filter(|_| is_current || watch.finding(&sighting).is_none());
+        sighted.add(sighting, answer.map(|(_, answer)| answer));
     }
+    let in_use: Vec<_> = server.certificates.iter().map(|(file, dates)| (file.display().to_string(), *dates)).collect();
+    sighted.sightings.extend(certificates::sightings(&in_use, &watch));
+    sighted.sightings.extend(misreported(server, &round, &sources, span).await?);
+    sighted.add_links(server, &watch, &answers, known_until).await;
+    sighted.add_hosts(server, &round, &sources, survey.hosts).await;
+    conclude(server, &round, sighted, since, looked_at).await?;
     if now >= server.started {
         let links = Arc::new(answers.into_iter().map(|(_, answer)| answer).collect());
         server.latest.send_replace(Latest { at: Some(now), links, error: None });
@@ -215,7 +271,7 @@ async fn look(server: &Arc<Server>, now: Time, looked_at: Time) -> Result<()> {
 /// Explains a few earlier gaps again, and retracts those that late reports have closed.
 async fn reconsider(server: &Arc<Server>, now: Time) -> Result<()> {
     for finding in server.store.findings(Which::ToReconsider(now)).await? {
-        let span = Span::new(finding.start, finding.end);
+        let span = finding.evidence_span();
         let answer =
             match finding.subject.link.as_deref().and_then(|link| server.topology_at(span.end).find_bundle(link)) {
                 Some(bundle) => examine(server, bundle, span, now).await.ok(),
@@ -230,7 +286,7 @@ async fn reconsider(server: &Arc<Server>, now: Time) -> Result<()> {
                 explanation: Some(answer),
                 ..Evidence::default()
             });
-            server.record(&mut desk, &finding, evidence.as_ref(), action).await?;
+            server.record(&mut desk, &mut finding, Step { evidence, action, ..Step::default() }).await?;
         }
         desk.commit().await?;
     }
@@ -255,7 +311,21 @@ async fn step(server: &Arc<Server>) -> Result<Time> {
     Ok(Rhythm::of(server, &server.recent_sources().await?).next(now() + pause))
 }
 
+async fn keep_noting_uptime(live: &Live) {
+    loop {
+        let server = live.now();
+        // A look that fails for the same reason says why.
+        server.store.note_uptime(server.started, now()).await.ok();
+        drop(server);
+        sleep(Duration::from_secs(1)).await;
+    }
+}
+
 pub async fn keep_watch(live: &Live) {
+    tokio::join!(keep_noting_uptime(live), keep_looking(live));
+}
+
+async fn keep_looking(live: &Live) {
     loop {
         let server = live.now();
         let next = step(&server).await.unwrap_or_else(|error| {

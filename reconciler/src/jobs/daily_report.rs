@@ -44,6 +44,7 @@ async fn make_those_due(server: &Arc<Server>) -> Result<()> {
         let is_news = span.end > watched.start || days.last().is_some_and(|(last, _)| *last == date);
         let body = serde_json::to_string(&report)?;
         let mail = Letter {
+            finding: None,
             target: MAIL,
             key: format!("the report of {date}"),
             action: "report".into(),

@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use ledger::findings::delivery::{Fate, Target};
 use terminal::now;
 use tokio::time::{sleep, timeout};
 
 use crate::notify::routing_keys::RoutingKeys;
 use crate::notify::{self, MAIL, PAGERDUTY, WEBHOOK, mail, pagerduty};
 use crate::state::{Live, Server};
-use crate::store::Outcome;
+use crate::store::{Outcome, Which};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
@@ -47,7 +48,19 @@ async fn send_one(server: &Server, target: &'static str, events: &mut pagerduty:
         let fate = if wait.is_some() { "it will be tried again" } else { "it is given up" };
         tracing::warn!("cannot send {} to {target}: {why}; {fate}", ledger::model::text::printable(&taken.letter.key));
     }
-    taken.settle(error.as_deref(), wait.map(|wait| now() + wait), now()).await?;
+    let about = taken.letter.finding;
+    let mut desk = taken.settle(error.as_deref(), wait.map(|wait| now() + wait), now()).await?;
+    let fate = match (&error, wait) {
+        (None, _) => Fate::Delivered,
+        (Some(_), None) => Fate::Refused,
+        (Some(_), Some(_)) => Fate::Waiting,
+    };
+    for mut finding in desk.findings(Which::Numbered(about.unwrap_or(0))).await? {
+        let target = if target == PAGERDUTY { Target::PagerDuty } else { Target::Webhook };
+        finding.settle(target, fate, error.as_deref(), now());
+        desk.save(&finding, None, server.pace()).await?;
+    }
+    desk.commit().await?;
     // A far end that is in trouble is not pressed with the other keys' letters either.
     Ok(Some(if wait.is_some() { Duration::from_millis(500) } else { Duration::ZERO }))
 }

@@ -4,5 +4,6 @@ pub mod alerts;
 pub mod daily_report;
 pub mod deliver;
 pub mod host_causes;
+pub mod record;
 pub mod retention;
 pub mod summarise;

@@ -10,8 +10,8 @@ use std::error::Error;
 use std::path::Path;
 use std::time::Duration;
 
-use ledger::findings::lifecycle::Action;
-use ledger::findings::{Evidence, Finding, Paging};
+use ledger::findings::delivery::{Action, Event, Target};
+use ledger::findings::{Evidence, Finding, number};
 use ledger::model::text::{decode, fit, hide};
 use ledger::model::time::Time;
 use reqwest::{Client, RequestBuilder, StatusCode, Url};
@@ -100,47 +100,56 @@ pub async fn request(url: Url, hidden: &str, build: impl FnOnce(&Client, Url) ->
 
 /// Slack reads `text`, in which these three would make links and mentions.
 fn for_webhook(finding: &Finding, action: Action, permalink: &str) -> Value {
-    let state = if action == Action::Trigger { finding.severity.name() } else { finding.state.name() };
+    let state = match action.event() {
+        Event::Trigger => finding.severity.name(),
+        Event::Resolve if finding.state.is_live() => "accepted",
+        _ => finding.state.name(),
+    };
     let text = format!("[{}] {} ({}) {permalink}", state.to_uppercase(), finding.summary, finding.id);
     let text = text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
-    json!({ "text": text, "mrkdwn": false, "event": action.name(), "url": permalink, "finding": finding })
+    json!({ "text": text, "mrkdwn": false, "event": action.event(), "url": permalink, "finding": finding })
 }
 
-/// All that is to be sent of one step in a finding's life.
-pub fn letters(
+/// Those that a finding's events may go to.
+pub fn targets(config: &Config) -> Vec<Target> {
+    [Target::PagerDuty].into_iter().chain(config.telling.webhook.as_ref().map(|_| Target::Webhook)).collect()
+}
+
+/// What is to be sent to `target` of one step in a finding's life.
+pub fn letter(
     config: &Config,
     finding: &Finding,
     action: Action,
+    target: Target,
     evidence: Option<&Evidence>,
     at: Time,
-) -> Vec<Letter> {
-    let (telling, subject) = (&config.telling, &finding.subject);
-    let (rules, permalink) = (
-        telling.policy.rules(subject.link.as_deref(), subject.team.as_deref()),
-        format!("{}/findings/{}", telling.public_url, finding.id),
-    );
+) -> Letter {
+    let telling = &config.telling;
+    let rules = telling.policy.rules(finding.subject.link.as_deref(), finding.subject.team.as_deref());
+    let permalink = format!("{}/findings/{}", telling.public_url, finding.id);
     let key = pagerduty::dedup_key(&finding.key);
-    let letter = |target, route, body: Value| Letter {
-        target,
-        key: key.clone(),
-        action: action.name().into(),
-        route,
+    let body = match target {
+        Target::Webhook => for_webhook(finding, action, &permalink),
+        Target::PagerDuty => {
+            let page = pagerduty::Page {
+                finding,
+                answer: evidence.map(|evidence| render::evidence(evidence, &telling.zone, at)).unwrap_or_default(),
+                command: render::command(finding, evidence),
+                permalink: &permalink,
+                runbook: rules.runbook,
+            };
+            page.event(action.event(), &key)
+        }
+    };
+    Letter {
+        target: if target == Target::PagerDuty { PAGERDUTY } else { WEBHOOK },
+        key,
+        action: if action == Action::Update { "update" } else { action.event().name() }.into(),
+        finding: number(&finding.id),
+        route: rules.route.filter(|_| target == Target::PagerDuty),
         body: body.to_string(),
         at,
-    };
-    let answer = evidence.map(|evidence| render::evidence(evidence, &telling.zone, at)).unwrap_or_default();
-    let page = pagerduty::Page {
-        finding,
-        answer,
-        command: render::command(finding, evidence),
-        permalink: &permalink,
-        runbook: rules.runbook,
-    };
-    let paged = (finding.paging == Paging::Paged).then(|| letter(PAGERDUTY, rules.route, page.event(action, &key)));
-    paged
-        .into_iter()
-        .chain(telling.webhook.as_ref().map(|_| letter(WEBHOOK, None, for_webhook(finding, action, &permalink))))
-        .collect()
+    }
 }
 
 pub async fn send_to_webhook(address: Option<&Address>, letter: &Letter) -> Outcome {

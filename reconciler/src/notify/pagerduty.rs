@@ -3,7 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
-use ledger::findings::lifecycle::Action;
+use ledger::findings::delivery;
 use ledger::findings::{Finding, State};
 use ledger::model::text::fit;
 use ledger::model::time::Time;
@@ -23,6 +23,7 @@ const EVENTS_A_MINUTE: usize = 100;
 const MAX_KEY: usize = 255;
 /// Of the answer in a page's details. A whole event may be 512 KB, and escapes can make text six times longer.
 const MAX_ANSWER: usize = 60_000;
+const MAX_NAMES: usize = 100;
 
 pub fn dedup_key(key: &str) -> String {
     let key = format!("reconcile/{key}");
@@ -43,12 +44,13 @@ pub struct Page<'a> {
 
 impl Page<'_> {
     /// Less the routing key, which is added as it is sent.
-    pub fn event(&self, action: Action, key: &str) -> Value {
+    pub fn event(&self, action: delivery::Event, key: &str) -> Value {
         let (finding, subject) = (self.finding, &self.finding.subject);
-        if action != Action::Trigger {
+        if action != delivery::Event::Trigger {
             return json!({ "event_action": action.name(), "dedup_key": key });
         }
         let links = [(Some(self.permalink), "The finding in Reconcile"), (self.runbook.as_deref(), "Runbook")];
+        let named = |sort| finding.paged_for(sort).take(MAX_NAMES).collect::<Vec<_>>();
         let source = subject.link.as_ref().or(subject.site.as_ref()).or(finding.hosts.first());
         json!({
             "event_action": action.name(),
@@ -66,6 +68,9 @@ impl Page<'_> {
                 "custom_details": {
                     "explain": &self.answer[..self.answer.floor_char_boundary(MAX_ANSWER)],
                     "command": self.command,
+                    "links": named("link"),
+                    "switches": named("switch"),
+                    "hosts": named("host"),
                     "permalink": self.permalink,
                     "runbook": self.runbook,
                 },
@@ -139,6 +144,14 @@ impl Event {
         }
     }
 
+    /// For the resolve of an incident whose alerts were moved to another: that one's id, if it is given.
+    pub fn merge(&self) -> Option<Option<String>> {
+        let reason = &self.data["resolve_reason"];
+        let is_a_merge = reason["type"].as_str().or(reason.as_str()) == Some("merge_resolve_reason");
+        (is_a_merge && self.event_type == "incident.resolved")
+            .then(|| reason["incident"]["id"].as_str().map(|id| fit(id, 64)))
+    }
+
     pub fn by(&self) -> String {
         self.agent["summary"]
             .as_str()
@@ -154,10 +167,15 @@ impl Event {
         let is_keyed =
             self.data["incident_key"].as_str().filter(|key| !key.is_empty()).map(|key| key == dedup_key(&finding.key));
         let is_later = |paged: Time| self.occurred_at.is_none_or(|at| at >= paged.floor(Duration::from_secs(1)));
-        finding.paged_at.is_some_and(|paged| match titled.filter(|id| id.starts_with("F-")) {
+        let is_its_own = match titled.filter(|id| id.starts_with("F-")) {
             Some(id) => id == finding.id && is_keyed != Some(false),
-            None => is_keyed == Some(true) && is_later(paged),
-        })
+            None => is_keyed == Some(true),
+        };
+        let has_its_alert = finding.merged_into().map_or(is_its_own, |id| self.data["id"] == id);
+        // Clocks differ, so the time decides only where the title cannot: a finding can page twice.
+        let has_paged_once = finding.delivered().filter(|sent| sent.target == delivery::Target::PagerDuty).count() <= 1;
+        let is_current = (titled == Some(&finding.id) && has_paged_once) || finding.paged_at.is_some_and(is_later);
+        finding.is_at_pagerduty() && has_its_alert && is_current
     }
 }
 

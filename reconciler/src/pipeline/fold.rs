@@ -122,7 +122,10 @@ impl Folding {
         for minute in deriving.summaries(Kind::Attendance, cover, ALL_SHARDS).await? {
             attendance.merge(unpack(&minute.body)?);
         }
-        let mut tally = Tally::of(attendance);
+        // Sources take a few windows to find a server that is back.
+        let margin = self.server.config.timing.window * 3;
+        let downtime = self.server.downtime(self.span.widen(margin)).await?;
+        let mut tally = Tally::of(attendance, &downtime.widen(margin));
         let mut by_link: BTreeMap<String, Vec<Verdict>> = BTreeMap::new();
         verdicts.into_iter().for_each(|(link, verdict)| by_link.entry(link).or_default().push(verdict));
         by_link.iter().for_each(|(link, verdicts)| tally.add_link(link, Verdict::worst(verdicts)));

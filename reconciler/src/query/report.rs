@@ -47,6 +47,8 @@ pub async fn make(server: &Arc<Server>, span: Span, date: Option<Date>) -> Resul
     let hosts: Vec<_> = server.fleet(&sources, span).await?.into_iter().map(|(_, host)| host).collect();
     let (links, tally, lasting) =
         (between_sites(server, span, date).await?, store.tally(span).await?, telling.policy.rules(None, None).after);
+    let installed = store.watched().await?.start;
+    let downtime = server.downtime(Span::new(span.start.max(installed), span.end)).await?.length();
     Ok(Report {
         date: date.map(|date| date.to_string()),
         zone: telling.zone.iana_name().unwrap_or("UTC").into(),
@@ -60,7 +62,7 @@ pub async fn make(server: &Arc<Server>, span: Span, date: Option<Date>) -> Resul
             .cloned()
             .collect(),
         changes: server.history.all_changes(span).into_iter().take(50).collect(),
-        ..Report::of(Sources { span, now, links, tally, findings: &findings, lasting, hosts: &hosts })
+        ..Report::of(Sources { span, now, links, tally, findings: &findings, lasting, hosts: &hosts, downtime })
     })
 }
 

@@ -35,7 +35,9 @@ fn trouble(direction: &Direction, zone: &TimeZone, now: Time) -> Option<String> 
         let [start, end] = [start, end].map(|at| moment(at, direction, zone));
         format!(" for {}, {start} to {end}", text::duration(in_all(spans)))
     };
-    let down = (direction.condition == Condition::Down).then(|| format!("was DOWN{}", for_a_time(&direction.down)));
+    let is_meant = in_all(&direction.shut_down) * 2 > in_all(&direction.down);
+    let how = if is_meant { "administratively DOWN" } else { "DOWN" };
+    let down = (direction.condition == Condition::Down).then(|| format!("was {how}{}", for_a_time(&direction.down)));
     let harm = match (direction.condition, direction.full.first().zip(direction.full.last())) {
         (Condition::Full | Condition::Down, Some((first, last))) => {
             let (since, length) = (

@@ -1,7 +1,8 @@
 //! `reconcile findings` and `finding`.
 
 use jiff::tz::TimeZone;
-use ledger::findings::{Evidence, Finding, FindingKind, Severity};
+use ledger::findings::delivery::{self, Event, Fate, Target};
+use ledger::findings::{Evidence, Finding, FindingKind, Paging, Severity};
 use ledger::model::text::{self, count, some_of};
 use ledger::model::time::{Span, Time};
 
@@ -17,6 +18,7 @@ pub fn command(finding: &Finding, evidence: Option<&Evidence>) -> String {
         evidence.and_then(|one| Some((one.host.as_ref()?, one.diagnosis.as_ref()?))),
     );
     match (&finding.subject.link, diagnosis) {
+        _ if finding.subject.kind == FindingKind::Unmeasured => "reconcile status".into(),
         (Some(link), _) => format!(
             "reconcile explain {} {}",
             argument(link),
@@ -48,7 +50,21 @@ pub fn evidence(evidence: &Evidence, zone: &TimeZone, now: Time) -> String {
 
 fn standing(finding: &Finding) -> String {
     let severity = if finding.severity == Severity::Critical { "CRITICAL" } else { finding.severity.name() };
-    format!("{severity}, {}", finding.state.name())
+    let silences = Some(&finding.silenced_by).filter(|ids| !ids.is_empty() && finding.paging != Paging::Silenced);
+    let silenced = silences.map(|ids| format!(", now silenced by {}", some_of(ids))).unwrap_or_default();
+    format!("{severity}, {}{silenced}", finding.state.name())
+}
+
+fn sent(one: &delivery::Sent, zone: &TimeZone) -> String {
+    let target = if one.target == Target::PagerDuty { "PagerDuty" } else { "the webhook" };
+    let error = one.error.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
+    let fate = match one.state {
+        Fate::Delivered if one.action == Event::Trigger => format!("delivered: \"{}\"", one.summary),
+        Fate::Delivered => "delivered".into(),
+        Fate::Waiting => format!("NOT DELIVERED YET{error}"),
+        Fate::Refused => format!("REFUSED{error}"),
+    };
+    format!("{} {} to {target}, {fate}", stamp(one.done_at.unwrap_or(one.at), zone), one.action.name())
 }
 
 pub fn findings(answer: &Findings, zone: &TimeZone) -> String {
@@ -77,18 +93,16 @@ pub fn finding(FindingAnswer { finding, answers, command }: &FindingAnswer, zone
     let mut out = sentence(&format!("{}  {}", finding.id, finding.summary)) + "\n";
     out += &labelled("State", 10, &format!("{}; {}", standing(finding), finding.why));
     out += &labelled("Span", 10, &span(Span::new(finding.start, finding.end), zone));
-    for (label, names) in
-        [("Switches", &finding.switches), ("Hosts", &finding.hosts)].into_iter().filter(|(_, names)| !names.is_empty())
-    {
+    let lists = [("Links", &finding.links), ("Switches", &finding.switches), ("Hosts", &finding.hosts)];
+    for (label, names) in lists.into_iter().filter(|(_, names)| !names.is_empty()) {
         out += &labelled(label, 10, &some_of(names));
     }
+    out.extend(finding.sent.iter().map(|one| labelled("Sent", 10, &sent(one, zone))));
     out += &format!("Command   {}\n\n", text::printable(command));
     out.extend(finding.timeline.iter().map(|step| labelled(&stamp(step.at, zone), 21, &step.what)));
     let latest = answers.latest.as_ref().filter(|latest| Some(*latest) != answers.when_opened.as_ref());
     for (title, one) in [("WHEN IT OPENED", answers.when_opened.as_ref()), ("THE LATEST ANSWER", latest)] {
-        if let Some(one) =
-            one.filter(|_| !matches!(finding.subject.kind, FindingKind::Blind | FindingKind::Misreported))
-        {
+        if let Some(one) = one.filter(|one| one.explanation.is_some() || one.diagnosis.is_some()) {
             out += &format!("\n==== {title}, {} ====\n{}", stamp(one.at, zone), evidence(one, zone, now));
         }
     }

@@ -78,7 +78,11 @@ pub fn steps(answer: &Explanation, both @ [main, _]: [&Direction; 2]) -> Vec<Str
         && main.members.iter().any(|member| member.condition == Condition::Ok);
     let uneven = uneven
         .then(|| "The load is uneven: split the largest flows into more connections, or change the hash.".to_owned());
-    let steps = [about_the_largest(main, &time), uneven, transit, about_the_gap(answer, main, &time)];
+    let has_failed = main.down.len() > main.shut_down.len() && answer.kind != LinkKind::Host;
+    let carrier =
+        if answer.kind == LinkKind::Wan { format!(", then call the carrier{circuit}") } else { String::new() };
+    let down = has_failed.then(|| format!("Check the ports and optics at {} and {}{carrier}.", main.from, main.to));
+    let steps = [down, about_the_largest(main, &time), uneven, transit, about_the_gap(answer, main, &time)];
     let mut lines: Vec<String> = steps
         .iter()
         .flatten()

@@ -13,6 +13,7 @@ use anyhow::Result;
 use ledger::access::certificate::Validity;
 use ledger::answer::Explanation;
 use ledger::findings::Pace;
+use ledger::model::intervals::Intervals;
 use ledger::model::time::{SLOT, Span, Time};
 use ledger::samples::margins::Margins;
 use ledger::topology::Topology;
@@ -95,6 +96,11 @@ impl std::ops::Deref for Server {
 impl Server {
     pub fn topology_at(&self, at: Time) -> Arc<Topology> {
         self.eras.topology(&self.history, at)
+    }
+
+    /// When no server was listening within `span`. Simulated data is stored without one.
+    pub async fn downtime(&self, span: Span) -> Result<Intervals> {
+        if self.config.simulated { Ok(Intervals::default()) } else { self.store.downtime(span).await }
     }
 
     pub fn pace(&self) -> Pace {

@@ -90,8 +90,8 @@ impl Store {
             .await?;
         if let Some(found) = found.filter(|_| held.is_some()) {
             run("DELETE FROM host_causes WHERE source = $1 AND slot = $2").execute(&mut *transaction).await?;
-            for Occurrence { cause, root, loss, warning, start, end, summary } in found {
-                let insert = run("INSERT INTO host_causes VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)")
+            for Occurrence { cause, root, loss, warning, start, end, summary, instances } in found {
+                let insert = run("INSERT INTO host_causes VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)")
                     .bind(cause.name())
                     .bind(warning);
                 insert
@@ -100,6 +100,7 @@ impl Store {
                     .bind(summary.replace('\0', ""))
                     .bind(root.name())
                     .bind(serde_json::to_value(loss)?.as_str())
+                    .bind(serde_json::to_string(instances)?)
                     .execute(&mut *transaction)
                     .await?;
             }
@@ -113,18 +114,20 @@ impl Store {
 
     pub async fn occurrences(&self, span: Span) -> Result<Occurrences> {
         let select = "SELECT DISTINCT ON (source, cause, warning) source, cause, warning, began_at, ended_at, summary,
-                          root, loss
+                          root, loss, instances
                       FROM host_causes WHERE slot > $3 AND slot < $2 AND began_at < $2 AND ended_at > $1
                       ORDER BY source, cause, warning, ended_at DESC, began_at";
         let select =
             sqlx::query_as(select).bind(Stamp(span.start)).bind(Stamp(span.end)).bind(Stamp(span.start - SLOT));
-        type Row = (i32, String, bool, Stamp, Stamp, String, String, String);
+        type Row = (i32, String, bool, Stamp, Stamp, String, String, String, Option<String>);
         let rows: Vec<Row> = select.fetch_all(&self.pool).await?;
         let mut by_host: HashMap<i32, Vec<Occurrence>> = HashMap::new();
-        for (source, cause, warning, Stamp(start), Stamp(end), summary, root, loss) in rows {
+        for (source, cause, warning, Stamp(start), Stamp(end), summary, root, loss, instances) in rows {
             let [cause, root] = [cause, root].map(|name| CauseKind::named(&name).unwrap_or(CauseKind::Unexplained));
             let loss = serde_json::from_value(loss.into()).unwrap_or(Loss::Possible);
-            by_host.entry(source).or_default().push(Occurrence { cause, root, loss, warning, start, end, summary });
+            let instances = instances.as_deref().map(serde_json::from_str).transpose()?.unwrap_or_default();
+            let had = Occurrence { cause, root, loss, warning, start, end, summary, instances };
+            by_host.entry(source).or_default().push(had);
         }
         by_host.values_mut().for_each(|found| found.sort_by_key(|one| (one.warning, one.cause)));
         Ok(Occurrences(by_host))

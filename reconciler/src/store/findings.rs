@@ -11,7 +11,7 @@ use super::Store;
 use super::outbox::{Letter, post};
 use super::timestamp::Stamp;
 
-/// A finding's answer from when it opened, from when it paged, and the latest.
+/// A finding's answer from when it opened, from when it paged if that page arrived, and the latest.
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Answers {
     pub when_opened: Option<Evidence>,
@@ -47,7 +47,7 @@ async fn read(executor: impl PgExecutor<'_>, which: Which<'_>) -> Result<Vec<Fin
     let rows: Vec<(String, String)> =
         select.bind(Stamp(span.start)).bind(Stamp(span.end)).bind(link).bind(id).fetch_all(executor).await?;
     let finding = |(body, memory): &(String, String)| {
-        Ok(Finding { memory: serde_json::from_str(memory)?, ..serde_json::from_str(body)? })
+        Ok(serde_json::from_str::<Finding>(body)?.with_memory(serde_json::from_str(memory)?))
     };
     rows.iter().map(finding).collect::<Result<_>>().context("a stored finding cannot be read")
 }
@@ -56,7 +56,8 @@ async fn answers(executor: impl PgExecutor<'_>, finding: &Finding) -> Result<Ans
     let select = sqlx::query_as("SELECT when_opened, when_paged, latest FROM findings WHERE id = $1");
     let (opened, paged, latest): (Option<String>, _, _) = select.bind(number(&finding.id)).fetch_one(executor).await?;
     let read = |json: Option<String>| json.as_deref().map(serde_json::from_str).transpose();
-    Ok(Answers { when_opened: read(opened)?, when_paged: read(paged)?, latest: read(latest)? })
+    let paged = read(paged)?.filter(|_| finding.has_paged() || finding.delivered().next().is_some());
+    Ok(Answers { when_opened: read(opened)?, when_paged: paged, latest: read(latest)? })
 }
 
 /// The sole right to change findings, until it is committed or dropped.
@@ -67,6 +68,12 @@ pub struct Desk {
 }
 
 impl Desk {
+    pub(super) async fn within(mut transaction: Transaction<'static, Postgres>) -> Result<Self> {
+        let select = sqlx::query_as("SELECT looked_at, last_finding FROM watch FOR UPDATE");
+        let (Stamp(looked_at), last_finding) = select.fetch_one(&mut *transaction).await?;
+        Ok(Self { transaction, looked_at, last_finding })
+    }
+
     pub async fn findings(&mut self, which: Which<'_>) -> Result<Vec<Finding>> {
         read(&mut *self.transaction, which).await
     }
@@ -76,10 +83,9 @@ impl Desk {
     }
 
     pub async fn save(&mut self, finding: &Finding, evidence: Option<&Evidence>, pace: Pace) -> Result<()> {
-        let save = "INSERT INTO findings VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, CASE WHEN $10 THEN $9 END, $9)
+        let save = "INSERT INTO findings VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, NULL, $9)
                     ON CONFLICT (id) DO UPDATE SET live = $3, began_at = $4, ended_at = $5, reconsider_at = $6, body = $7,
-                        memory = $8, when_opened = coalesce(findings.when_opened, $9), latest = coalesce($9, findings.latest),
-                        when_paged = coalesce(findings.when_paged, CASE WHEN $10 THEN coalesce($9, findings.latest) END)";
+                        memory = $8, when_opened = coalesce(findings.when_opened, $9), latest = coalesce($9, findings.latest)";
         sqlx::query(save)
             .bind(number(&finding.id))
             .bind(&finding.subject.link)
@@ -90,9 +96,15 @@ impl Desk {
             .bind(serde_json::to_string(finding)?)
             .bind(serde_json::to_string(&finding.memory)?)
             .bind(evidence.map(serde_json::to_string).transpose()?)
-            .bind(finding.paged_at.is_some())
             .execute(&mut *self.transaction)
             .await?;
+        Ok(())
+    }
+
+    /// Keeps the answer that its page was made of.
+    pub async fn save_page(&mut self, finding: &Finding, answer: &Evidence) -> Result<()> {
+        let update = sqlx::query("UPDATE findings SET when_paged = $2 WHERE id = $1").bind(number(&finding.id));
+        update.bind(serde_json::to_string(answer)?).execute(&mut *self.transaction).await?;
         Ok(())
     }
 
@@ -117,10 +129,7 @@ impl Desk {
 
 impl Store {
     pub async fn desk(&self) -> Result<Desk> {
-        let mut transaction = self.pool.begin().await?;
-        let select = sqlx::query_as("SELECT looked_at, last_finding FROM watch FOR UPDATE");
-        let (Stamp(looked_at), last_finding) = select.fetch_one(&mut *transaction).await?;
-        Ok(Desk { transaction, looked_at, last_finding })
+        Desk::within(self.pool.begin().await?).await
     }
 
     /// When this database was first used for findings, and the time that they are up to.

@@ -29,6 +29,7 @@ mod tests;
 mod timestamp;
 mod topologies;
 mod upgrade;
+mod uptime;
 mod vault;
 mod write;
 
@@ -155,6 +156,7 @@ impl Store {
             ),
             ("DELETE FROM findings WHERE NOT live AND ended_at < $1", year),
             ("DELETE FROM silences WHERE ends_at < $1", year),
+            ("DELETE FROM uptime WHERE finish < $1", year),
             ("DELETE FROM reports WHERE finish < $1", year),
             ("DELETE FROM audit WHERE at < $1", year),
             ("DELETE FROM host_holes WHERE finish < $1", year),

@@ -8,15 +8,18 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sqlx::{PgExecutor, Postgres, Transaction};
 
-use super::Store;
 use super::timestamp::Stamp;
 use super::vault::StoredKey;
+use super::{Desk, Store};
 
 #[derive(Clone, Debug)]
 pub struct Letter {
     pub target: &'static str,
     pub key: String,
+    /// An `update` is a trigger that goes with the routing key of the one before.
     pub action: String,
+    /// The number of the finding that is told what came of it.
+    pub finding: Option<i64>,
     pub route: Option<String>,
     pub body: String,
     /// It is not sent before then.
@@ -24,10 +27,10 @@ pub struct Letter {
 }
 
 pub(super) async fn post(executor: impl PgExecutor<'_>, letter: &Letter) -> Result<i64> {
-    let insert = "INSERT INTO outbox (target, key, action, route, body, made_at, next_at) VALUES ($1, $2, $3, $4, $5, $6, $6) RETURNING id";
+    let insert = "INSERT INTO outbox (target, key, action, route, body, made_at, next_at, finding) VALUES ($1, $2, $3, $4, $5, $6, $6, $7) RETURNING id";
     let insert =
         sqlx::query_scalar(insert).bind(letter.target).bind(&letter.key).bind(&letter.action).bind(&letter.route);
-    Ok(insert.bind(&letter.body).bind(Stamp(letter.at)).fetch_one(executor).await?)
+    Ok(insert.bind(&letter.body).bind(Stamp(letter.at)).bind(letter.finding).fetch_one(executor).await?)
 }
 
 pub(super) async fn set_routing_key(executor: impl PgExecutor<'_>, id: i64, key: &StoredKey) -> Result<()> {
@@ -55,13 +58,14 @@ pub struct Taken {
 }
 
 impl Taken {
-    /// With no `retry_at` it is done with: delivered, or refused if there is an error.
-    pub async fn settle(mut self, error: Option<&str>, retry_at: Option<Time>, now: Time) -> Result<()> {
+    /// With no `retry_at` it is done with: delivered, or refused if there is an error. That is committed
+    /// with the desk, on which its finding can be told.
+    pub async fn settle(mut self, error: Option<&str>, retry_at: Option<Time>, now: Time) -> Result<Desk> {
         let update = "UPDATE outbox SET attempts = attempts + 1, error = $2, next_at = coalesce($3, next_at),
                           done_at = CASE WHEN $3 IS NULL THEN $4 END WHERE id = $1";
         let update = sqlx::query(update).bind(self.id).bind(error).bind(retry_at.map(Stamp)).bind(Stamp(now));
         update.execute(&mut *self.transaction).await?;
-        Ok(self.transaction.commit().await?)
+        Desk::within(self.transaction).await
     }
 
     /// Gives it back unsent, with the routing key that it and all that follows it must go with.
@@ -86,7 +90,7 @@ pub struct Delivery {
 }
 
 const NEXT: &str = "
-    SELECT id, key, action, route, body, attempts, paged.routing_key_hash, paged.routing_key_encrypted
+    SELECT id, key, action, route, body, attempts, finding, paged.routing_key_hash, paged.routing_key_encrypted
     FROM outbox AS own LEFT JOIN LATERAL (
         SELECT routing_key_hash, routing_key_encrypted FROM outbox
         WHERE target = $1 AND key = own.key AND id <= own.id AND action = 'trigger' ORDER BY id DESC LIMIT 1
@@ -104,20 +108,23 @@ const FARING: &str = "
 impl Store {
     pub async fn take_letter(&self, target: &'static str, now: Time) -> Result<Option<Taken>> {
         let mut transaction = self.pool.begin().await?;
-        type Row = (i64, String, String, Option<String>, String, i32, Option<Vec<u8>>, Option<Vec<u8>>);
+        type Row = (i64, String, String, Option<String>, String, i32, Option<i64>, Option<Vec<u8>>, Option<Vec<u8>>);
         let row: Option<Row> =
             sqlx::query_as(NEXT).bind(target).bind(Stamp(now)).fetch_optional(&mut *transaction).await?;
-        Ok(row.map(|(id, key, action, route, body, attempts, hash, encrypted)| {
+        Ok(row.map(|(id, key, action, route, body, attempts, finding, hash, encrypted)| {
             let routing_key = StoredKey::from_columns(hash, encrypted);
-            let letter = Letter { target, key, action, route, body, at: now };
+            let letter = Letter { target, key, action, finding, route, body, at: now };
             Taken { transaction, id, letter, attempts: attempts.unsigned_abs(), routing_key }
         }))
     }
 
-    /// The routing key that a trigger went with; `None` until it has been tried.
-    pub async fn routing_key(&self, id: i64) -> Result<Option<StoredKey>> {
-        let select = sqlx::query_as("SELECT routing_key_hash, routing_key_encrypted FROM outbox WHERE id = $1");
-        let row = select.bind(id).fetch_optional(&self.pool).await?;
+    /// The routing key that a finding's latest trigger went with; `None` until that has been tried.
+    pub async fn routing_key(&self, finding: i64) -> Result<Option<StoredKey>> {
+        let select = sqlx::query_as(
+            "SELECT routing_key_hash, routing_key_encrypted FROM outbox
+             WHERE finding = $1 AND target = 'pagerduty' AND action = 'trigger' ORDER BY id DESC LIMIT 1",
+        );
+        let row = select.bind(finding).fetch_optional(&self.pool).await?;
         Ok(row.and_then(|(hash, encrypted)| StoredKey::from_columns(hash, encrypted)))
     }
 

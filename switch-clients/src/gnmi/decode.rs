@@ -175,6 +175,7 @@ impl Found {
             Leaf::Count(field) => news.sample.set(field, value.number()?),
             Leaf::Cast(side, cast) => news.by_cast[side][cast] = Some(value.number()?),
             Leaf::Up => news.sample.set(Field::Up, value.up()?),
+            Leaf::Enabled => news.enabled = Some(value.enabled()?),
             Leaf::Mtu => news.sample.set(Field::Mtu, value.number().filter(|&mtu| mtu > 0)?),
             Leaf::Speed => news.sample.set(Field::Speed, news.sample.get(Field::Speed).or(value.speed())?),
             Leaf::NegotiatedSpeed => news.sample.set(Field::Speed, value.speed()?),

@@ -11,6 +11,8 @@ pub enum Leaf {
     /// In or out; unicast, multicast or broadcast.
     Cast(usize, usize),
     Up,
+    /// Administratively.
+    Enabled,
     Mtu,
     Speed,
     NegotiatedSpeed,
@@ -39,6 +41,7 @@ impl Leaf {
         }
         Some(match name {
             "up" => Self::Up,
+            "enabled" => Self::Enabled,
             "mtu" => Self::Mtu,
             "speed" => Self::Speed,
             "negotiated_speed" => Self::NegotiatedSpeed,

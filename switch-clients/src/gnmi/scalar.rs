@@ -80,6 +80,14 @@ impl<'a> Scalar<'a> {
         }
     }
 
+    pub fn enabled(&self) -> Option<bool> {
+        match self.word().as_str() {
+            "UP" | "ENABLE" => Some(true),
+            "DOWN" | "DISABLE" | "TESTING" => Some(false),
+            _ => None,
+        }
+    }
+
     /// `SPEED_100GB`, `SPEED_2500MB` or `100G`, in bits a second.
     pub fn speed(&self) -> Option<u64> {
         let word = self.word();

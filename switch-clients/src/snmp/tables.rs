@@ -43,6 +43,7 @@ const PLAIN: [(Field, Column); 5] = [
 ];
 const MEGABITS: Column = column!(extension 15);
 const STATUS: Column = column!(interface 8);
+const ADMIN_STATUS: Column = column!(interface 7);
 const LONG_NAME: Column = column!(interface 2);
 const ADDRESS: Column = column!(interface 6);
 const ALIAS: Column = column!(extension 18);
@@ -50,7 +51,7 @@ const ALIAS: Column = column!(extension 18);
 const ATTACHED_TO: Column = &[1, 2, 840, 10006, 300, 43, 1, 2, 1, 1, 13];
 const STACK: Column = &[1, 3, 6, 1, 2, 1, 31, 1, 2, 1, 3];
 
-pub const COUNTERS: [Column; 16] = [
+pub const COUNTERS: [Column; 17] = [
     NAME,
     OCTETS[0],
     OCTETS[1],
@@ -67,6 +68,7 @@ pub const COUNTERS: [Column; 16] = [
     PLAIN[4].1,
     MEGABITS,
     STATUS,
+    ADMIN_STATUS,
 ];
 pub const DESCRIPTIONS: [Column; 3] = [LONG_NAME, ADDRESS, ALIAS];
 pub const AGGREGATES: [Column; 2] = [ATTACHED_TO, STACK];
@@ -195,6 +197,7 @@ pub fn counters(table: &Table) -> Vec<(Time, News)> {
         for (field, value) in octets.chain(plain).chain([(Field::Speed, speed), (Field::Up, up)]) {
             value.into_iter().for_each(|value| news.sample.set(field, value));
         }
+        news.enabled = table.number(ADMIN_STATUS, index).map(|status| status == 1);
         news.by_cast = CASTS.map(|columns| columns.map(|column| table.wide(column, index)));
         Some((OCTETS.iter().find_map(|column| table.cell(column, index))?.at, news))
     };

@@ -92,7 +92,7 @@ fn shaped(inquiry: &mut Inquiry, nic: &Nic, kind: CauseKind, signals: &[Signal])
             false => "Pace the sender (the fq qdisc with maxrate, or SO_MAX_PACING_RATE), or take an instance with more bandwidth.",
         }
         .into(),
-        ..Cause::new(kind, exceeded.span())
+        ..Cause::during(kind, exceeded.spans())
     }]);
 }
 
@@ -127,7 +127,7 @@ fn refused(inquiry: &mut Inquiry, nic: &Nic, kind: CauseKind) -> bool {
         dropped: Some(exceeded.total()),
         evidence,
         remedy: remedy.into(),
-        ..Cause::new(kind, exceeded.span())
+        ..Cause::during(kind, exceeded.spans())
     }]);
     true
 }

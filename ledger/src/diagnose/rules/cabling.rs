@@ -1,7 +1,7 @@
 //! The link between a host and its switch: damaged frames, pauses, and what the switch's port dropped.
 
 use super::losses::{Taken, near};
-use super::{Inquiry, PortSide, hull, queues, victims};
+use super::{Inquiry, PortSide, queues, victims};
 use crate::diagnose::diagnosis::{Cause, CauseKind, Loss, Step};
 use crate::model::host_health::fault::FEWEST;
 use crate::model::host_health::fault::may_matter;
@@ -44,7 +44,7 @@ fn damage(inquiry: &mut Inquiry, nic: &Nic) {
         dropped: Some(damaged),
         evidence,
         remedy: format!("Check the light levels (ethtool -m {name}) and the FEC setting, then clean or replace the cable and optics."),
-        ..Cause::new(CauseKind::PhysicalErrors, hull(ends.iter().flat_map(|end| &end.0).map(|rise| rise.span)))
+        ..Cause::during(CauseKind::PhysicalErrors, ends.iter().flat_map(|end| &end.0).map(|rise| rise.span))
     }]);
 }
 
@@ -74,7 +74,7 @@ fn pauses(inquiry: &mut Inquiry, nic: &Nic, signal: Signal, behind: &Taken) {
         dropped: (!behind.0.is_empty()).then(|| behind.total()),
         evidence,
         remedy: remedy.into(),
-        ..Cause::new(CauseKind::PauseFrames, paused.span())
+        ..Cause::during(CauseKind::PauseFrames, paused.spans())
     };
     let backed_up = queues::qdisc_cause(inquiry, nic, |span| signal == Signal::PauseReceived && paused.is_near(span));
     inquiry.chains.push([cause].into_iter().chain(backed_up).collect());
@@ -97,7 +97,7 @@ fn congestion(inquiry: &mut Inquiry, nic: &Nic, port: &PortSide, lost: &Taken) {
         owner: receiver.map(|(owner, _)| owner.clone()),
         evidence,
         remedy: format!("Have fewer senders at once or pace them, or give the port more buffer. `reconcile explain {}` lists who received.", port.port),
-        ..Cause::new(CauseKind::SwitchCongestion, lost.span())
+        ..Cause::during(CauseKind::SwitchCongestion, lost.spans())
     }]);
 }
 

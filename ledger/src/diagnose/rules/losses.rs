@@ -29,8 +29,12 @@ impl Taken<'_> {
         total(self.0.iter().map(|rise| rise.total))
     }
 
+    pub fn spans(&self) -> impl Iterator<Item = Span> {
+        self.0.iter().map(|rise| rise.span)
+    }
+
     pub fn span(&self) -> Span {
-        hull(self.0.iter().map(|rise| rise.span))
+        hull(self.spans())
     }
 
     pub fn is_near(&self, span: Span) -> bool {

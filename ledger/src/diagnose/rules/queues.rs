@@ -113,7 +113,7 @@ pub fn ring(inquiry: &mut Inquiry, nic: &Nic) {
         core: saturated.map(|strain| strain.core),
         evidence,
         remedy,
-        ..Cause::new(CauseKind::RingOverflow, lost.span())
+        ..Cause::during(CauseKind::RingOverflow, lost.spans())
     }]);
 }
 
@@ -140,7 +140,7 @@ pub fn qdisc_cause(inquiry: &mut Inquiry, nic: &Nic, wanted: impl Fn(Span) -> bo
         owner,
         evidence,
         remedy: format!("Pace the sender, or raise the qdisc's rate or length: see `tc -s qdisc show dev {name}`."),
-        ..Cause::new(CauseKind::QdiscDrop, lost.span())
+        ..Cause::during(CauseKind::QdiscDrop, lost.spans())
     })
 }
 
@@ -162,7 +162,7 @@ pub fn backlog(inquiry: &mut Inquiry) {
         core: worst.place,
         evidence,
         remedy: "Raise net.core.netdev_max_backlog, or let RPS use more cores.".into(),
-        ..Cause::new(CauseKind::BacklogOverflow, lost.span())
+        ..Cause::during(CauseKind::BacklogOverflow, lost.spans())
     }]);
 }
 
@@ -183,7 +183,7 @@ pub fn unexplained(inquiry: &mut Inquiry) {
                 "Frames of a protocol or VLAN that the host does not use, and frames above its MTU, are counted so. \
                      Capture some, or compare two runs of `reconcile-agent nics`."
                     .into(),
-            ..Cause::new(CauseKind::Unexplained, lost.span())
+            ..Cause::during(CauseKind::Unexplained, lost.spans())
         }]);
     }
 }

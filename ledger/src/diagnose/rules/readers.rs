@@ -75,7 +75,7 @@ fn cause(inquiry: &Inquiry, drops: &[&SocketDrops]) -> Option<Cause> {
         owner: worst.owner.clone(),
         evidence: throttle.into_iter().chain([step]).collect(),
         remedy,
-        ..Cause::new(kind, span)
+        ..Cause::during(kind, drops.iter().map(|drops| drops.span))
     })
 }
 

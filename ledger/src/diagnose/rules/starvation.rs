@@ -268,7 +268,7 @@ pub fn find<'a>(inquiry: &mut Inquiry<'a>, nic: &'a Nic) -> Option<Stall<'a>> {
         owner: holder.as_ref().and_then(|holder| holder.owner.cloned()),
         evidence,
         remedy: remedy(nic, worst, holder.as_ref()),
-        ..Cause::new(CauseKind::CpuStarvation, hull(spans))
+        ..Cause::during(CauseKind::CpuStarvation, spans)
     };
     Some(Stall { cause, reset_the_device, strains, holder })
 }
@@ -302,7 +302,7 @@ pub fn behind_reader<'a>(case: &'a Case, reader: &Cause, drops: &[&SocketDrops])
         owner: holder.as_ref().and_then(|holder| holder.owner.cloned()),
         evidence,
         remedy: remedy(nic, Some(worst), holder.as_ref()),
-        ..Cause::new(CauseKind::CpuStarvation, hull(strains.iter().map(|strain| strain.reach())))
+        ..Cause::during(CauseKind::CpuStarvation, strains.iter().map(|strain| strain.reach()))
     };
     Some(Stall { cause, reset_the_device: false, strains, holder })
 }

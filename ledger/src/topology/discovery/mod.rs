@@ -173,9 +173,9 @@ impl<'a> Heard<'a> {
     fn contradiction(&self, port: &Port, configured: &End) -> Option<String> {
         let ports = self.outlets.get(&port.device).filter(|ports| !ports.is_empty())?;
         let Some(at) = self.own_name(port) else {
-            let near = near_matches(&port.name, ports.keys().cloned());
-            let hint =
-                near.first().map_or("`reconcile probe` lists its ports".into(), |near| format!("did you mean {near}?"));
+            let renamed = port_names::renamed(&port.name, ports.keys().map(String::as_str)).map(String::from);
+            let near = renamed.or_else(|| near_matches(&port.name, ports.keys().cloned()).into_iter().next());
+            let hint = near.map_or("`reconcile probe` lists its ports".into(), |near| format!("did you mean {near}?"));
             return Some(format!("the switch has no such port; {hint}"));
         };
         // A carrier's equipment may answer for a site.

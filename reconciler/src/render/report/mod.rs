@@ -142,11 +142,24 @@ fn cause(one: &CauseCount) -> String {
     )
 }
 
+fn outages(report: &Report, way: &WanWay) -> Option<String> {
+    let failed = way.down.first().map(|first| {
+        let times = if way.down.len() > 1 { format!(" in {} outages", way.down.len()) } else { String::new() };
+        let time = length(way.down_seconds.unwrap_or(0.0));
+        format!("down {time}{times}, from {}", &stamp(first.start, &zone(report))[..16])
+    });
+    let meant =
+        (way.shut_down_seconds > 0.0).then(|| format!("administratively down {}", length(way.shut_down_seconds)));
+    Some(format!("{} was {}", way.link, failed.into_iter().chain(meant).reduce(|a, b| format!("{a}, and {b}"))?))
+}
+
 /// The closing lines, each with its label.
 fn notes(report: &Report) -> Vec<(&'static str, String)> {
     let (books, blind, pages) = (&report.books, &report.blind, &report.pages);
-    let mut notes: Vec<_> = report.host_causes.iter().map(|one| ("Hosts", cause(one))).collect();
-    notes.extend(notes.is_empty().then(|| {
+    let one_way = report.links.chunk_by(|a, b| a.link == b.link).map(|both| &both[0]);
+    let mut notes: Vec<_> = one_way.filter_map(|way| Some(("Down", outages(report, way)?))).collect();
+    notes.extend(report.host_causes.iter().map(|one| ("Hosts", cause(one))));
+    notes.extend(report.host_causes.is_empty().then(|| {
         (
             "Hosts",
             if blind.agents == 0 {
@@ -181,6 +194,8 @@ fn notes(report: &Report) -> Vec<(&'static str, String)> {
         (some > 0).then(|| format!("{some} of {} {noun} silent ({})", number(all as u64), some_of(names)))
     };
     let spots = [
+        (blind.downtime_seconds >= 60.0)
+            .then(|| format!("Reconcile itself was not running for {}", length(blind.downtime_seconds))),
         silent(blind.silent_switch_count, blind.switches, "switches", &blind.silent_switches),
         silent(blind.silent_agent_count, blind.agents, "agents", &blind.silent_agents),
         (blind.counters_only > 0).then(|| format!("{} on counters only", count(blind.counters_only, "agent"))),
@@ -209,7 +224,8 @@ fn notes(report: &Report) -> Vec<(&'static str, String)> {
     } else {
         String::new()
     };
-    notes.push(("Pages", format!("{} sent{unsent}, {} silenced", pages.sent, pages.silenced)));
+    let failed = if pages.undelivered > 0 { format!(", {} NOT delivered", pages.undelivered) } else { String::new() };
+    notes.push(("Pages", format!("{} sent{failed}{unsent}, {} silenced", pages.sent, pages.silenced)));
     notes.extend(
         report.revision.map(|_| {
             ("Restated", if report.restated.is_empty() { "nothing".into() } else { report.restated.join(", ") })

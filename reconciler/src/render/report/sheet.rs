@@ -4,7 +4,8 @@ use ledger::daily_report::{Report, Share};
 use ledger::model::text::printable;
 
 const HEADING: &str = "start,end,link,from,to,verdict,capacity_bps,measured_seconds,measured_bytes,claimed_bytes,named_bytes,\
-                       unclaimed_bytes,dropped_frames,full_seconds,p95_bps,last_week_p95_bps,top_user,top_user_bytes,top_team,top_team_bytes";
+                       unclaimed_bytes,dropped_frames,full_seconds,p95_bps,last_week_p95_bps,top_user,top_user_bytes,top_team,top_team_bytes,\
+                       down_seconds";
 
 /// A spreadsheet would run a name that starts like a formula, so that gets an apostrophe before it.
 pub fn name(text: &str) -> String {
@@ -33,6 +34,7 @@ pub fn csv(report: &Report) -> anyhow::Result<String> {
         for first in [way.top_users.first(), way.top_teams.first()] {
             row.extend([known(first.map(|Share { name: own, .. }| name(own))), known(first.map(|one| one.bytes))]);
         }
+        row.push(known(way.down_seconds.map(f64::round)));
         sheet.write_record(row)?;
     }
     Ok(String::from_utf8(sheet.into_inner()?)?)

@@ -1,0 +1,266 @@
+//! Links that are down or flapping, bundles that have lost members, and switches that have lost their uplinks.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::link_headlines::{dropped_share, next_step};
+use super::links::{HARMFUL, Look};
+use super::paging::RECURRING;
+use super::{FindingKind, Part, Severity, Sighting, Subject, Watch, silence};
+use crate::answer::Direction;
+use crate::model::intervals::Intervals;
+use crate::model::text::{count, fit, some_of};
+use crate::model::time::Span;
+use crate::samples::books::Books;
+use crate::topology::{Link, LinkKind};
+
+/// One cable or circuit, in the look that it is a member of.
+struct State<'a> {
+    look: Look<'a>,
+    link: &'a Link,
+    down: Intervals,
+    /// The part of that which nobody asked for.
+    failed: Intervals,
+}
+
+fn states<'a>(look: Look<'a>, watch: &Watch) -> Vec<State<'a>> {
+    let Some(direction) = look.answer.directions.first() else { return Vec::new() };
+    let state = |link: &'a Link| {
+        let member = direction.members.iter().find(|member| member.link == link.name);
+        let [down, shut_down] = match member {
+            Some(member) => [&member.down, &member.shut_down],
+            None => [&direction.down, &direction.shut_down],
+        }
+        .map(|spans| spans.iter().copied().collect::<Intervals>());
+        // The far end sees it go down a little before it is known to be shut down, and it takes a while to come up.
+        let failed = down.without(&shut_down.widen(watch.pace.window * 3));
+        State { look, link, down, failed }
+    };
+    look.bundle.members.iter().map(state).collect()
+}
+
+fn all_down<'a>(states: impl Iterator<Item = &'a State<'a>>) -> Intervals {
+    states.map(|state| state.down.clone()).reduce(|a, b| a.and(&b)).unwrap_or_default()
+}
+
+/// Whether it is dropping enough to harm those who use it.
+fn is_hurting(look: Look, watch: &Watch) -> bool {
+    let is_hurting = |way: &Direction| {
+        let is_current = way.lossy.last().is_some_and(|span| watch.now.since(span.end) <= watch.pace.fresh);
+        is_current && (dropped_share(way) >= HARMFUL || !way.full.is_empty())
+    };
+    look.answer.directions.iter().any(is_hurting)
+}
+
+/// The hosts whose links are all down at the end of the look.
+pub fn hosts_cut_off<'a>(looks: &[Look<'a>], watch: &Watch) -> BTreeSet<&'a str> {
+    let mut is_off: BTreeMap<&str, bool> = BTreeMap::new();
+    for look in looks {
+        let last = look.answer.directions.first().and_then(|way| way.down.last());
+        let is_down = last.is_some_and(|span| watch.now.since(span.end) <= watch.pace.fresh);
+        for port in look.bundle.members.iter().filter_map(Link::host) {
+            *is_off.entry(&port.device).or_insert(true) &= is_down;
+        }
+    }
+    is_off.into_iter().filter(|(_, is_off)| *is_off).map(|(host, _)| host).collect()
+}
+
+struct Outages<'a> {
+    watch: &'a Watch<'a>,
+    /// By the link's name. Of hosts' links, only those of bundles with a member down.
+    states: BTreeMap<&'a str, State<'a>>,
+    blind: &'a [Sighting],
+}
+
+impl<'a> Outages<'a> {
+    fn parts(&self, state: &State, times: &Intervals, subject: &Subject, usual: Severity) -> Vec<Part> {
+        let watch = self.watch;
+        let rules = watch.rules(subject);
+        let mut scopes = silence::of_link(watch.topology, &state.link.clone().into());
+        scopes.push(format!("link:{}", state.look.bundle.name));
+        let is_a_cut_wan = subject.kind == FindingKind::Down && state.look.answer.kind == LinkKind::Wan;
+        let part = |span: &Span| Part {
+            scopes: scopes.clone(),
+            // Its first evidence is the sample that ends its first window.
+            span: Span::new((span.start + watch.pace.window).min(span.end - Duration::from_millis(1)), span.end),
+            severity: rules.severity_or(subject.kind, usual),
+            pause: rules.clear_after.max(rules.after),
+            yields_to_switch: !is_a_cut_wan,
+            ..Part::default()
+        };
+        state.failed.and(times).spans().iter().map(part).collect()
+    }
+
+    /// How often it has gone down, if that is flapping.
+    fn flaps(&self, sighting: &Sighting) -> Option<usize> {
+        let finding = self.watch.finding(sighting);
+        let mut spells = finding.map(|finding| finding.spells.clone()).unwrap_or_default();
+        spells.extend(sighting.parts.iter().map(|part| part.span));
+        let flaps = spells.spans().len().saturating_sub(finding.map_or(0, |finding| finding.memory.holes));
+        (flaps >= RECURRING).then_some(flaps)
+    }
+
+    /// The switches at its ends that fell silent as it went down, with all the scopes that naming them accounts for.
+    fn silenced_with(&self, sighting: &Sighting) -> (Vec<&'a str>, BTreeSet<String>) {
+        let watch = self.watch;
+        let onset = watch.onset(sighting);
+        let mut names = Vec::new();
+        let mut scopes = BTreeSet::new();
+        for blind in self.blind {
+            let is_at_once = onset.zip(watch.onset(blind)).is_some_and(|(a, b)| a.distance(b) <= watch.pace.fresh);
+            let switches = || blind.parts.iter().filter(|part| part.is_a("switch"));
+            if is_at_once && switches().any(|switch| sighting.parts[0].scopes.iter().any(|own| own == switch.scope())) {
+                names.extend(switches().map(Part::name));
+                scopes.extend(switches().map(|switch| switch.scope().to_owned()));
+                scopes.extend(blind.subject.site.as_ref().map(|site| format!("site:{site}")));
+            }
+        }
+        (names, scopes)
+    }
+
+    fn down(&self, look: Look, overloaded: Option<&Link>, sighting: Sighting) -> Sighting {
+        let name = fit(&look.bundle.name, 64);
+        let flaps = self.flaps(&sighting);
+        let is_wan = look.answer.kind == LinkKind::Wan;
+        let (silent, mut mentions) = if is_wan { self.silenced_with(&sighting) } else { Default::default() };
+        let what = match &look.bundle.members[..] {
+            [only] => format!("{} to {}", fit(&only.ends[0].to_string(), 40), fit(&only.ends[1].to_string(), 40)),
+            members => format!("all {} members", members.len()),
+        };
+        let state = if flaps.is_some() { "FLAPPING, DOWN" } else { "DOWN" };
+        let times = flaps.map(|flaps| format!(", {flaps} times")).unwrap_or_default();
+        let silent = if silent.is_empty() { String::new() } else { format!(", and {} silent", some_of(silent)) };
+        let step = next_step(look.answer.kind, look.answer.circuits.first());
+        let harm = overloaded.map(|other| format!(", and {} is dropping", fit(&other.name, 40))).unwrap_or_default();
+        mentions.extend(overloaded.map(|other| format!("link:{}", other.name)));
+        let headline = [format!("{name} {state} "), format!("{times}{silent}{harm}: {what}; {step}")];
+        Sighting { headline: Some(headline), mentions, ..sighting }
+    }
+
+    fn degraded(&self, look: Look, sighting: Sighting) -> Sighting {
+        let leading: BTreeSet<&str> = self.watch.leading(&sighting).into_iter().map(Part::name).collect();
+        let state = self.flaps(&sighting).map_or("down".into(), |flaps| format!("flapping, {flaps} times"));
+        let harm = if is_hurting(look, self.watch) { "; the rest is dropping" } else { "" };
+        let own = look.bundle.members.iter().find(|link| leading.contains(link.name.as_str()));
+        let step = next_step(look.answer.kind, own.and_then(|link| link.circuit.as_ref()));
+        let names = some_of(leading.iter().map(|name| fit(name, 40)));
+        let after = format!(": member {names} of {} {state}{harm}; {step}", look.bundle.members.len());
+        Sighting { headline: Some([format!("{} DEGRADED ", fit(&look.bundle.name, 64)), after]), ..sighting }
+    }
+
+    fn uplinks(&self, switch: &'a str) -> Vec<&State<'a>> {
+        self.watch.topology.uplinks(switch).into_iter().filter_map(|link| self.states.get(link.name.as_str())).collect()
+    }
+
+    /// Another of the uplinks that it is among, if that is dropping.
+    fn overloaded(&self, state: &State<'a>) -> Option<&'a Link> {
+        let groups = state.link.switch_ports().map(|port| self.uplinks(&port.device));
+        let own = groups.filter(|group| group.iter().any(|one| one.link.name == state.link.name));
+        let smallest = own.min_by_key(|group| (group.len() == 1, group.len())).unwrap_or_default();
+        let is_hurt =
+            |one: &&&State| one.look.bundle.name != state.look.bundle.name && is_hurting(one.look, self.watch);
+        smallest.iter().find(is_hurt).map(|one| one.link)
+    }
+
+    /// The switches that had no uplink for a time, each with those links. A link is in one group at most.
+    fn cut_off(&self) -> Vec<(&'a str, Vec<&State<'a>>)> {
+        let topology = self.watch.topology;
+        let failed =
+            self.states.values().filter(|one| one.look.answer.kind == LinkKind::Other && !one.failed.is_empty());
+        let switches: BTreeSet<&str> =
+            failed.flat_map(|one| one.link.switch_ports()).map(|port| &*port.device).collect();
+        let mut groups: Vec<_> = switches.into_iter().map(|switch| (switch, self.uplinks(switch))).collect();
+        groups.retain(|(switch, group)| {
+            // With one link and nothing behind it, it is more likely a spine of which the rest is not configured.
+            let far_links =
+                |one: &&State| one.link.switch_ports().all(|port| topology.links_of(&port.device).count() == 1);
+            let matters = topology.links_of(switch).count() > 1 || group.iter().all(far_links);
+            matters && !all_down(group.iter().copied()).is_empty()
+        });
+        groups.sort_by_key(|(_, group)| std::cmp::Reverse(group.len()));
+        let mut taken = BTreeSet::new();
+        groups.retain(|(_, group)| group.iter().filter(|one| taken.insert(&one.link.name)).count() > 0);
+        groups
+    }
+
+    fn of_switch(&self, switch: &str, group: &[&State]) -> Vec<Sighting> {
+        let subject =
+            Subject { switch: Some(switch.into()), ..group[0].look.subject(self.watch, FindingKind::Down, None) };
+        let times = all_down(group.iter().copied());
+        let parts = group.iter().flat_map(|state| self.parts(state, &times, &subject, Severity::Critical));
+        let names = some_of(group.iter().map(|state| fit(&state.link.name, 40)));
+        let lost =
+            if group.len() == 1 { "its only uplink".into() } else { format!("all {}", count(group.len(), "uplink")) };
+        let with_words = |sighting: Sighting| {
+            let state = if self.flaps(&sighting).is_some() { "FLAPPING, DOWN" } else { "DOWN" };
+            let headline = [format!("{names} {state} "), format!(": {} has lost {lost}", fit(switch, 32))];
+            Sighting { headline: Some(headline), ..sighting }
+        };
+        self.watch.divide(&subject, parts.collect()).into_iter().map(with_words).collect()
+    }
+
+    /// `told` are the times for which a switch's own finding speaks of it.
+    fn of_bundle(&self, look: Look, told: &Intervals) -> Vec<Sighting> {
+        let watch = self.watch;
+        let members = look.bundle.members.iter().filter_map(|link| self.states.get(link.name.as_str()));
+        let members: Vec<&State> = members.collect();
+        let whole = all_down(members.iter().copied());
+        let kind = look.answer.kind;
+        let overloaded = members.iter().filter(|_| kind == LinkKind::Other).find_map(|state| self.overloaded(state));
+        let is_missed = overloaded.is_some();
+        let is_a_group = kind == LinkKind::Other && members.len() > 1;
+        let usual = if kind == LinkKind::Wan || is_a_group || is_missed { Severity::Critical } else { Severity::Info };
+        let subject = look.subject(watch, FindingKind::Down, None);
+        let times = whole.without(&told.widen(watch.pace.window));
+        let parts = members.iter().flat_map(|state| self.parts(state, &times, &subject, usual));
+        let mut all: Vec<_> =
+            watch.divide(&subject, parts.collect()).into_iter().map(|one| self.down(look, overloaded, one)).collect();
+        if members.len() > 1 {
+            let usual = match kind {
+                LinkKind::Wan => Severity::Warning,
+                _ if is_hurting(look, watch) => Severity::Critical,
+                _ => Severity::Info,
+            };
+            let subject = look.subject(watch, FindingKind::Degraded, None);
+            let times = Intervals::from_iter([Span::ALWAYS]).without(&whole.widen(watch.pace.window * 2));
+            let parts = members.iter().flat_map(|state| self.parts(state, &times, &subject, usual));
+            all.extend(watch.divide(&subject, parts.collect()).into_iter().map(|one| self.degraded(look, one)));
+        }
+        all
+    }
+}
+
+/// Only the roster of `books` is read. `blind` are this look's sightings of silent sources.
+pub fn sightings(books: &Books, looks: &[Look], blind: &[Sighting], watch: &Watch) -> Vec<Sighting> {
+    let is_troubled = |look: &&Look| {
+        let has_down = |way: &Direction| !way.down.is_empty() || way.members.iter().any(|one| !one.down.is_empty());
+        look.answer.directions.first().is_some_and(has_down)
+    };
+    let troubled: Vec<Look> = looks.iter().filter(is_troubled).copied().collect();
+    if troubled.is_empty() {
+        return Vec::new();
+    }
+    let of_note = looks.iter().filter(|look| look.answer.kind != LinkKind::Host || is_troubled(look));
+    let mut all: Vec<State> = of_note.flat_map(|&look| states(look, watch)).collect();
+    // A host's link has failed only for as long as the host went on reporting, by another.
+    for state in &mut all {
+        if let Some(port) = state.link.host() {
+            let heard = books.roster.get(&port.device).map(|known| known.reported.end).unwrap_or_default();
+            let is_alive =
+                |span: &&Span| heard >= span.start + watch.pace.fresh && span.end >= watch.now - watch.pace.fresh;
+            state.failed = state.failed.spans().iter().filter(is_alive).copied().collect();
+        }
+    }
+    let outages = Outages { watch, states: all.into_iter().map(|state| (&*state.link.name, state)).collect(), blind };
+    let mut told: BTreeMap<&str, Intervals> = BTreeMap::new();
+    let mut sightings = Vec::new();
+    for (switch, group) in outages.cut_off() {
+        let times = all_down(group.iter().copied());
+        group.iter().for_each(|state| told.entry(&state.look.bundle.name).or_default().merge(&times));
+        sightings.extend(outages.of_switch(switch, &group));
+    }
+    for look in troubled {
+        sightings.extend(outages.of_bundle(look, &told.remove(&*look.bundle.name).unwrap_or_default()));
+    }
+    sightings
+}

@@ -1,0 +1,5 @@
+//! What pages, and what is recorded of it, on invented faults.
+
+mod cases;
+mod life;
+mod world;

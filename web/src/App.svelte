@@ -18,6 +18,7 @@
   import Reports from "./pages/Reports.svelte";
   import SignIn from "./pages/SignIn.svelte";
   import Sources from "./pages/Sources.svelte";
+  import TestPages from "./pages/TestPages.svelte";
   import Who from "./pages/Who.svelte";
   import Header from "./shell/Header.svelte";
 
@@ -96,6 +97,8 @@
       <SignIn />
     {:else if place.mistake}
       <Lost />
+    {:else if section === "findings" && name === "test"}
+      <TestPages />
     {:else if name && Named}
       <Named {name} />
     {:else if !name && List}

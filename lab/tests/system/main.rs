@@ -23,6 +23,7 @@ mod secrets;
 mod servers;
 mod services;
 mod simulated;
+mod slips;
 mod snmp;
 mod storage;
 mod verdicts;

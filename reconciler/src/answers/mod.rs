@@ -5,3 +5,4 @@ pub mod findings;
 pub mod hosts;
 pub mod links;
 pub mod status;
+pub mod test_pages;

@@ -15,6 +15,9 @@ use super::{Api, Refusal, asked};
 use crate::store::Which;
 
 const MOST: usize = 1000;
+/// A finding can be resolved long after it was last seen: it stays open for a day without data, and then for
+/// `clear_after`, which is at most another.
+const LINGERS: Duration = Duration::from_hours(3 * 24);
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -99,7 +102,7 @@ pub async fn changes(api: Api, Question { start, end }: Question) -> Result<Chan
         Difference { change, before, after }
     };
     let mut steps = Vec::new();
-    for finding in api.server.store.findings(Which::During(span, None)).await? {
+    for finding in api.server.store.findings(Which::During(Span::new(span.start - LINGERS, span.end), None)).await? {
         let deeds = finding.timeline.into_iter().filter(|one| one.by_hand && span.contains(one.at));
         steps.extend(deeds.map(|happening| Deed { finding: finding.id.clone(), happening }));
     }

@@ -12,12 +12,14 @@ pub mod hosts;
 mod metrics;
 mod overview;
 mod owners;
+mod repeats;
 mod reports;
 mod routes;
 mod search;
 mod services;
 pub mod silences;
 pub mod status;
+mod test_pages;
 mod timeline;
 mod upkeep;
 
@@ -224,8 +226,10 @@ fn routes(for_people: Wrap, for_all: Wrap) -> (Router<Root>, Value) {
         .post("finding/resolve", "Resolve a finding", findings::resolve)
         .get("silences", "The silences and accepted gaps", silences::list)
         .post("silences", "Silence a scope, or accept a gap", silences::add)
+        .post("finding/silence", "Silence each link, switch and host of a finding", silences::add_for_finding)
         .post("silence/end", "End a silence or an acceptance now", silences::end)
-        .post("test-page", "Send a real page that resolves itself", findings::test_page)
+        .post("test-page", "Send a real page that resolves itself", test_pages::send)
+        .get("test-pages", "The latest test pages, and what became of each", test_pages::list)
         .get("join-tokens", "The join tokens that have not expired", access::join_tokens)
         .post("join-tokens", "Make a token that enrols agents", access::add_join_token)
         .post("join-token/end", "End a join token now", access::end_join_token)

@@ -1,17 +1,21 @@
 //! Silences, and accepted gaps.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use axum::http::StatusCode;
 use ledger::findings::silence::{EVERYTHING, Silence};
+use ledger::findings::{Finding, number};
 use ledger::model::text::{self, bounded, fit};
 use ledger::model::time::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use terminal::now;
 
+use super::repeats::is_repeat;
 use super::routes::Nothing;
 use super::{Api, Refusal};
+use crate::store::Which;
 
 const DAY: Duration = Duration::from_hours(24);
 const MAX_IN_FORCE: usize = 1000;
@@ -36,6 +40,21 @@ pub struct Request {
     pub from: Option<String>,
     pub reason: Option<String>,
     pub by: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct OfFinding {
+    id: String,
+    end: Time,
+    reason: Option<String>,
+    by: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Made {
+    /// One for each link, switch and host.
+    silences: Vec<Silence>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -76,33 +95,10 @@ impl Api {
             several => Err(Refusal::bad(format!("say which is meant: {}", several.join(" or ")))),
         }
     }
-}
 
-pub async fn list(api: Api, _: Nothing) -> Result<Silences, Refusal> {
-    Ok(Silences { silences: api.server.store.silences(now() - DAY * 30).await? })
-}
-
-pub async fn add(
-    api: Api,
-    Request { scope, start, end, ceiling_bps, from, reason, by }: Request,
-) -> Result<Silence, Refusal> {
-    let (now, topology) = (now(), &api.server.topology);
-    let (sorts, longest): (&[&str], _) =
-        if ceiling_bps.is_some() { (&["link"], DAY * 366) } else { (&["site", "switch", "host", "link"], DAY * 30) };
-    let (scope, start) = (api.scope(scope.trim(), sorts).await?, start.unwrap_or(now).max(now));
-    if end <= start || end.since(start) > longest + Duration::from_secs(60) {
-        return Err(Refusal::bad(format!(
-            "it must end after it starts and after now, and last at most {}",
-            text::duration(longest)
-        )));
-    } else if ceiling_bps == Some(0) || (from.is_some() && ceiling_bps.is_none()) {
-        return Err(Refusal::bad("an accepted gap needs a ceiling above zero, and only that has a direction"));
-    } else if api.server.store.silences(now).await?.len() >= MAX_IN_FORCE {
-        return Err(Refusal::bad(
-            "1,000 silences are in force or to come; end some, or silence a whole switch or site",
-        ));
-    }
-    let direction = |from: String| {
+    /// The end of the link `scope` that `from` names.
+    fn direction(&self, scope: &str, from: &str) -> Result<String, Refusal> {
+        let topology = &self.server.topology;
         let ends = topology
             .find_bundle(scope.trim_start_matches("link:"))
             .map(|bundle| bundle.members[0].ends.clone())
@@ -110,35 +106,97 @@ pub async fn add(
         let is_meant = |end: &&ledger::topology::End| {
             end.to_string() == from
                 || end.port().is_some_and(|port| port.device == from)
-                || topology.site_of_end(end) == Some(&from)
+                || topology.site_of_end(end).is_some_and(|site| site == from)
         };
         let end = ends.iter().find(is_meant).map(ToString::to_string);
         end.ok_or_else(|| {
-            Refusal::bad(format!("\"{}\" is at neither end; they are {} and {}", bounded(&from), ends[0], ends[1]))
+            Refusal::bad(format!("\"{}\" is at neither end; they are {} and {}", bounded(from), ends[0], ends[1]))
         })
-    };
-    let [reason, by] =
-        [(reason, 500), (api.signed(by), 64)].map(|(text, most)| fit(text.unwrap_or_default().trim(), most));
-    let silence = Silence {
-        id: String::new(),
-        from: from.map(direction).transpose()?,
-        scope,
-        start,
-        end,
-        ceiling_bps,
-        reason,
-        by,
-        made_at: now,
-    };
-    Ok(api.server.store.add_silence(silence).await?)
+    }
+
+    /// What `request` asks for, but for where it applies.
+    fn terms(&self, request: &Request) -> Result<Silence, Refusal> {
+        let now = now();
+        let start = request.start.unwrap_or(now).max(now);
+        let longest = DAY * if request.ceiling_bps.is_some() { 366 } else { 30 };
+        if request.end <= start || request.end.since(start) > longest + Duration::from_secs(60) {
+            return Err(Refusal::bad(format!(
+                "it must end after it starts and after now, and last at most {}",
+                text::duration(longest)
+            )));
+        } else if request.ceiling_bps == Some(0) || (request.from.is_some() && request.ceiling_bps.is_none()) {
+            return Err(Refusal::bad("an accepted gap needs a ceiling above zero, and only that has a direction"));
+        }
+        Ok(Silence {
+            start,
+            end: request.end,
+            ceiling_bps: request.ceiling_bps,
+            reason: fit(request.reason.as_deref().unwrap_or_default().trim(), 500),
+            by: fit(self.signed(request.by.clone()).unwrap_or_default().trim(), 64),
+            made_at: now,
+            ..Silence::default()
+        })
+    }
+
+    /// All of them or none. For one that was asked for already, it gives the earlier.
+    async fn add_silences(&self, wanted: Vec<Silence>) -> Result<Vec<Silence>, Refusal> {
+        let mut silencing = self.server.store.silencing().await?;
+        let standing = silencing.silences(now()).await?;
+        let earlier: Vec<_> = wanted.iter().map(|new| standing.iter().find(|old| is_repeat(new, old))).collect();
+        if standing.len() + earlier.iter().filter(|old| old.is_none()).count() > MAX_IN_FORCE {
+            return Err(Refusal::bad(
+                "at most 1,000 silences can be in force or to come; end some, or silence a whole switch or site",
+            ));
+        }
+        let mut made = Vec::new();
+        for (new, old) in wanted.iter().zip(earlier) {
+            made.push(match old {
+                Some(old) => old.clone(),
+                None => silencing.add(new).await?,
+            });
+        }
+        silencing.commit().await?;
+        Ok(made)
+    }
+}
+
+pub async fn list(api: Api, _: Nothing) -> Result<Silences, Refusal> {
+    Ok(Silences { silences: api.server.store.silences(now() - DAY * 30).await? })
+}
+
+pub async fn add(api: Api, request: Request) -> Result<Silence, Refusal> {
+    let sorts: &[&str] = if request.ceiling_bps.is_some() { &["link"] } else { &["site", "switch", "host", "link"] };
+    let scope = api.scope(request.scope.trim(), sorts).await?;
+    let terms = api.terms(&request)?;
+    let from = request.from.map(|from| api.direction(&scope, &from)).transpose()?;
+    Ok(api.add_silences(vec![Silence { scope, from, ..terms }]).await?.remove(0))
+}
+
+fn scopes_of(finding: &Finding) -> BTreeSet<String> {
+    let links = finding.subject.link.iter().map(|name| format!("link:{name}"));
+    let switches = finding.switches.iter().map(|name| format!("switch:{name}"));
+    let hosts = finding.hosts.iter().map(|name| format!("host:{name}"));
+    links.chain(switches).chain(hosts).collect()
+}
+
+pub async fn add_for_finding(api: Api, OfFinding { id, end, reason, by }: OfFinding) -> Result<Made, Refusal> {
+    let found = api.server.store.findings(Which::Numbered(number(&id).unwrap_or(0))).await?.pop();
+    let finding = found.ok_or_else(|| {
+        let why = format!("there is no finding \"{}\"; `reconcile findings` lists them", bounded(&id));
+        Refusal::new(StatusCode::NOT_FOUND, why)
+    })?;
+    let terms = api.terms(&Request { end, reason, by, ..Request::default() })?;
+    let wanted: Vec<Silence> =
+        scopes_of(&finding).into_iter().map(|scope| Silence { scope, ..terms.clone() }).collect();
+    if wanted.is_empty() {
+        return Err(Refusal::bad(format!("{} names no link, switch or host; silence a site, or all", finding.id)));
+    }
+    Ok(Made { silences: api.add_silences(wanted).await? })
 }
 
 pub async fn end(api: Api, Named { id }: Named) -> Result<Silence, Refusal> {
-    let (store, number) =
-        (&api.server.store, id.trim().trim_start_matches(['S', 's']).trim_start_matches('-').parse().unwrap_or(0));
-    store.end_silence(number, now()).await?;
-    let found = store.silences(Time::default()).await?.into_iter().find(|silence| silence.id == format!("S-{number}"));
-    found.ok_or_else(|| {
+    let number = id.trim().trim_start_matches(['S', 's']).trim_start_matches('-').parse().unwrap_or(0);
+    api.server.store.end_silence(number, now()).await?.ok_or_else(|| {
         Refusal::new(
             StatusCode::NOT_FOUND,
             format!("there is no silence \"{}\"; `reconcile silences` lists them", bounded(&id)),

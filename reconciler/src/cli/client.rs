@@ -34,6 +34,11 @@ pub struct Options {
     server_ca_file: Option<PathBuf>,
 }
 
+fn root_cause(error: &reqwest::Error) -> String {
+    let cause = std::iter::successors(Some(error as &dyn Error), |&cause| cause.source()).last();
+    cause.map(ToString::to_string).unwrap_or_default()
+}
+
 impl Client {
     pub fn new(Options { server, server_token_file, server_ca_file }: &Options) -> Result<Self> {
         let base = Url::parse(&format!("{}/", server.trim_end_matches('/')))
@@ -79,13 +84,34 @@ impl Client {
         self.send(self.http.get(self.base.join(&format!("api/v1/{route}"))?).query(query)).await
     }
 
+    /// Only a refusal, or a failure to connect, shows that the change was not made.
     pub async fn post<T: DeserializeOwned>(&self, route: &str, request: &impl serde::Serialize) -> Result<T> {
-        self.send(self.http.post(self.base.join(&format!("api/v1/{route}"))?).json(request)).await
+        let unknown = |cause: String| {
+            anyhow!(
+                "it is not known whether that was done ({cause}); `reconcile audit` shows it, and asking again is safe"
+            )
+        };
+        let lost = |error: reqwest::Error| unknown(format!("the server's answer was lost: {}", root_cause(&error)));
+        let request = self.signed(self.http.post(self.base.join(&format!("api/v1/{route}"))?).json(request));
+        let response = match request.send().await {
+            Err(error) if error.is_connect() || error.is_builder() => return Err(self.unreachable(&error)),
+            sent => sent.map_err(lost)?,
+        };
+        let status = response.status();
+        if status.is_server_error() {
+            let problem = response.json::<Problem>().await;
+            return Err(unknown(problem.map_or(format!("the server answered {status}"), |problem| problem.error)));
+        }
+        let body = self.unless_refused(response).await?.bytes().await.map_err(lost)?;
+        self.parse(status, &body)
+    }
+
+    fn signed(&self, request: reqwest::RequestBuilder) -> reqwest::RequestBuilder {
+        self.token.iter().fold(request, reqwest::RequestBuilder::bearer_auth)
     }
 
     fn unreachable(&self, error: &reqwest::Error) -> anyhow::Error {
-        let cause = std::iter::successors(Some(error as &dyn Error), |&cause| cause.source()).last();
-        let cause = cause.map(ToString::to_string).unwrap_or_default();
+        let cause = root_cause(error);
         let fix = if cause.contains("certificate") {
             "give its authority with --server-ca-file or RECONCILE_CA_FILE, and use a name that is in its certificate"
         } else {
@@ -95,17 +121,22 @@ impl Client {
     }
 
     async fn read<T: DeserializeOwned>(&self, response: reqwest::Response) -> Result<T> {
-        let (status, body) = (response.status(), response.bytes().await.map_err(|error| self.unreachable(&error))?);
-        serde_json::from_slice(&body).map_err(|_| {
+        let status = response.status();
+        self.parse(status, &response.bytes().await.map_err(|error| self.unreachable(&error))?)
+    }
+
+    fn parse<T: DeserializeOwned>(&self, status: StatusCode, body: &[u8]) -> Result<T> {
+        serde_json::from_slice(body).map_err(|_| {
             let server = self.base.origin().ascii_serialization();
             anyhow!("{server} answered {status}, but not as Reconcile does; give --server the address in its `listen`")
         })
     }
 
-    /// The response, unless it is a refusal.
     async fn open(&self, request: reqwest::RequestBuilder) -> Result<reqwest::Response> {
-        let request = self.token.iter().fold(request, reqwest::RequestBuilder::bearer_auth);
-        let response = request.send().await.map_err(|error| self.unreachable(&error))?;
+        self.unless_refused(self.signed(request).send().await.map_err(|error| self.unreachable(&error))?).await
+    }
+
+    async fn unless_refused(&self, response: reqwest::Response) -> Result<reqwest::Response> {
         let status = response.status();
         if status.is_success() {
             return Ok(response);

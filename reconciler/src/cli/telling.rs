@@ -13,7 +13,7 @@ use terminal::{BadInput, now, print, units};
 
 use super::when::{self, When};
 use super::{Cli, Time};
-use crate::answers::findings::TestPage;
+use crate::answers::test_pages::Tested;
 use crate::api::silences::{Request, Silences};
 use crate::render::report::Format;
 use crate::render::{self};
@@ -28,7 +28,7 @@ pub enum Command {
         #[command(flatten)]
         time: Time,
     },
-    /// Show a finding, with its answer from when it opened and the latest
+    /// Show a finding, with its answer from when it opened and the latest; or with `test`, the test pages
     Finding { id: String },
     /// Acknowledge a finding, here and in PagerDuty
     #[command(visible_alias = "acknowledge")]
@@ -115,6 +115,9 @@ impl Command {
                     [time.explicit_query()?, open.then(|| ("live", "true".into())).into_iter().collect()].concat();
                 cli.ask("findings", &query, |answer| render::findings(answer, zone)).await
             }
+            Self::Finding { id } if id.trim().eq_ignore_ascii_case("test") => {
+                cli.ask("test-pages", &[], |answer| render::test_pages(answer, zone)).await
+            }
             Self::Finding { id } => {
                 cli.ask("finding", &[("id", id.clone())], |answer| render::finding(answer, zone, now())).await
             }
@@ -164,10 +167,10 @@ impl Command {
                 cli.tell("silence/end", &json!({ "id": id }), words).await.map(drop)
             }
             Self::TestPage { team, link } => {
-                let answer: TestPage = cli
-                    .tell("test-page", &json!({ "team": team, "link": link }), |answer| render::test_page(answer, zone))
+                let answer: Tested = cli
+                    .tell("test-page", &json!({ "team": team, "link": link }), |answer| render::tested(answer, zone))
                     .await?;
-                ensure!(answer.sent.iter().all(|sent| sent.delivered), "the test page was not delivered");
+                ensure!(answer.page.sent.iter().all(|sent| sent.delivered), "the test page was not delivered");
                 Ok(())
             }
             Self::Report { when, format, revision } => {

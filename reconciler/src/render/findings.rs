@@ -53,7 +53,14 @@ fn standing(finding: &Finding) -> String {
 
 pub fn findings(answer: &Findings, zone: &TimeZone) -> String {
     let live = answer.findings.iter().filter(|one| one.state.is_live()).count();
-    let opening = if live == 0 { "Nothing is open".into() } else { format!("{} open", count(live, "finding")) };
+    // What began after the span is not in the answer.
+    let is_past = terminal::now().since(answer.end).as_secs() >= 60;
+    let opening = match (live, is_past) {
+        (0, false) => "Nothing is open".into(),
+        (0, true) => "Nothing from this span is still open".into(),
+        (_, false) => format!("{} open", count(live, "finding")),
+        (_, true) => format!("{} from this span still open", count(live, "finding")),
+    };
     let mut out = sentence(&format!(
         "{opening}; {} closed. {}",
         answer.total - live,

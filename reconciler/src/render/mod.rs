@@ -12,6 +12,7 @@ mod next;
 mod owners;
 pub mod report;
 mod silences;
+mod test_pages;
 #[cfg(test)]
 mod tests;
 pub mod words;
@@ -21,11 +22,12 @@ use ledger::answer::{Condition, Direction, Verdict};
 use terminal::layout::{WIDTH, clock, labelled, sentence, span};
 
 pub use explain::explain;
-pub use findings::{command, evidence, finding, finding_line, findings, test_page};
+pub use findings::{command, evidence, finding, finding_line, findings};
 pub use hosts::{host, hosts};
 pub use lists::{links, status};
 pub use owners::{coverage, who};
 pub use silences::{silence, silences};
+pub use test_pages::{test_pages, tested};
 
 fn stamp(at: ledger::model::time::Time, zone: &jiff::tz::TimeZone) -> String {
     at.timestamp().to_zoned(zone.clone()).strftime("%F %T").to_string()

@@ -16,7 +16,9 @@ fn effect(silence: &Silence) -> String {
 }
 
 pub fn silence(silence: &Silence, zone: &TimeZone, now: Time) -> String {
-    if silence.end <= now {
+    if silence.span().is_empty() {
+        return sentence(&format!("{} has ended before its start. It no longer {}.", silence.id, effect(silence)));
+    } else if silence.end <= now {
         return sentence(&format!("{} has ended. It no longer {}.", silence.id, effect(silence)));
     }
     sentence(&format!("{} {}, {}.", silence.id, effect(silence), span(silence.span(), zone)))
@@ -26,6 +28,7 @@ pub fn silence(silence: &Silence, zone: &TimeZone, now: Time) -> String {
 pub fn silences(all: &[Silence], zone: &TimeZone, now: Time) -> String {
     let row = |one: &Silence| {
         let when = match () {
+            () if one.span().is_empty() => "ended unused".into(),
             () if one.end <= now => "ended".into(),
             () if one.start > now => format!("from {}", &stamp(one.start, zone)[5..16]),
             () => format!("until {}", &stamp(one.end, zone)[..16]),

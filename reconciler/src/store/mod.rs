@@ -24,6 +24,7 @@ mod silences;
 mod space;
 pub mod summaries;
 mod switches;
+mod test_pages;
 #[cfg(test)]
 mod tests;
 mod timestamp;
@@ -53,6 +54,7 @@ pub use reports::Edition;
 pub use sealed::put_in_order;
 pub use services::Said;
 pub use switches::SwitchWindow;
+pub use test_pages::TestLetter;
 pub use vault::{StoredKey, Vault};
 pub use write::{Arrival, ClockFault, HostUpload};
 
@@ -97,6 +99,7 @@ enum Lock {
     Sealing,
     Leading,
     Converting,
+    Silencing,
 }
 
 impl Lock {

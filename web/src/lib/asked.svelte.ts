@@ -12,11 +12,14 @@ export class Asked<T> {
   error = $state.raw<Refusal>();
   loading = $state(true);
   #again = $state(0);
+  #keepsValue = false;
 
   /** `load` returns nothing while there is nothing to ask. */
   constructor(load: (signal: AbortSignal) => Promise<T> | undefined, isLive: () => boolean = () => false) {
     $effect(() => {
       void this.#again;
+      const keepsValue = this.#keepsValue;
+      this.#keepsValue = false;
       const { signal, stop } = stoppable();
       let timer: number | undefined;
       const run = async (isRefresh: boolean): Promise<void> => {
@@ -29,7 +32,7 @@ export class Asked<T> {
         } catch (error) {
           if (signal.aborted) return;
           failure = error instanceof Refusal ? error : new Refusal(String(error), 0);
-          if (!isRefresh) this.value = undefined;
+          if (!isRefresh && !keepsValue) this.value = undefined;
         }
         [this.error, this.loading] = [failure, false];
         // A slow question is asked less often, so that open pages cannot tie the server up.
@@ -48,6 +51,12 @@ export class Asked<T> {
 
   again = (): void => {
     this.#again += 1;
+  };
+
+  /** The same, but if that fails the page keeps what it shows, with any word on a change. */
+  refresh = (): void => {
+    this.#keepsValue = true;
+    this.again();
   };
 }
 

@@ -2,6 +2,7 @@
   import { answer, api } from "../lib/api";
   import { Asked } from "../lib/asked.svelte";
   import { place } from "../lib/place.svelte";
+  import { shell } from "../lib/shell.svelte";
   import { asQuery, spanOf } from "../lib/time";
   import { command, number, type Sheet } from "../lib/words";
   import Answer from "../parts/Answer.svelte";
@@ -15,15 +16,12 @@
     (signal) => answer(api.GET("/api/v1/silences", { signal })),
     () => true,
   );
-  const changes = new Asked(
-    (signal) => answer(api.GET("/api/v1/changes", { params: { query: asQuery(place.span("30d")) }, signal })),
-    place.isLive,
-  );
-
-  const audit = new Asked(
-    (signal) => answer(api.GET("/api/v1/audit", { params: { query: asQuery(place.span("30d")) }, signal })),
-    place.isLive,
-  );
+  // The audit log is read first, so that nothing in it is newer than the lists above it.
+  const changes = new Asked(async (signal) => {
+    const params = { query: asQuery(place.span("30d")) };
+    const { entries } = await answer(api.GET("/api/v1/audit", { params, signal }));
+    return { ...(await answer(api.GET("/api/v1/changes", { params, signal }))), entries };
+  }, place.isLive);
   const outcome = (status: number | null): string => (status === null ? "unknown" : status < 400 ? "done" : "refused");
 
   const cabling = new Asked(
@@ -56,12 +54,19 @@
 <Title title="Changes" command={command("silences")} {sheet} />
 <section class="card">
   <h2>Silences and accepted gaps</h2>
-  <SilenceForm changed={silences.again} />
+  {#if shell.mayChange}<SilenceForm changed={silences.refresh} />{/if}
   <Answer asked={silences} what="the silences">
     {#snippet children(got)}
-      <SilenceList silences={pageOf(got.silences, "silences")} changed={silences.again} />
+      <SilenceList
+        silences={got.silences}
+        shown={(all) => pageOf(all, "silences")}
+        withEnded
+        changed={silences.refresh}
+      />
       <Pager total={got.silences.length} key="silences" />
-      {#if !got.silences.length}<p class="faint">There has been none in 30 days. Add one before planned work.</p>{/if}
+      {#if !got.silences.length}<p class="faint">
+          There has been none in 30 days.{shell.mayChange ? " Add one before planned work." : ""}
+        </p>{/if}
     {/snippet}
   </Answer>
 </section>
@@ -122,14 +127,21 @@
         {/each}
       </dl>
       <Pager total={got.steps.length} key="steps" />
-      {#if !got.steps.length}<p>Nobody acknowledged or resolved one in this range.</p>{/if}
+      {#if !got.steps.length}
+        {const wasAsked = $derived(got.entries.some(({ action }) => /^finding\/(acknowledge|resolve)$/.test(action)))}
+        <p>
+          {wasAsked
+            ? "The requests in the audit log below changed no finding: each was refused, or asked for what was already so."
+            : "Nobody acknowledged or resolved one in this range."}
+        </p>
+      {/if}
     </section>
   {/snippet}
 </Answer>
 
 <section class="card">
   <h2>Who changed what</h2>
-  <Answer asked={audit} what="the audit log">
+  <Answer asked={changes} what="the audit log">
     {#snippet children({ entries })}
       {#if entries.length}
         <Table label="The audit log" headings={["When", "Who", "What", "Outcome", "Detail"]}>

@@ -1,8 +1,10 @@
 <script lang="ts">
+  import Steps from "../finding/Steps.svelte";
   import Chain from "../host/Chain.svelte";
   import { answer, api, type Api } from "../lib/api";
   import { Asked } from "../lib/asked.svelte";
   import { place } from "../lib/place.svelte";
+  import { shell } from "../lib/shell.svelte";
   import { around, seconds, spanOf, spanText } from "../lib/time";
   import { count, type Sheet } from "../lib/words";
   import { claimsSheet, inOrder } from "../link/books";
@@ -26,15 +28,6 @@
   );
   const moment = $derived(MOMENTS.find(([key]) => key === place.query.when && asked.value?.[key])?.[0] ?? "latest");
   const evidence = $derived(asked.value?.[moment] ?? asked.value?.when_opened);
-  let failure = $state("");
-
-  function turn(step: "acknowledge" | "resolve"): void {
-    failure = "";
-    answer(api.POST(`/api/v1/finding/${step}`, { body: { id: name, by: "dashboard" } })).then(
-      asked.again,
-      (error: Error) => (failure = error.message),
-    );
-  }
 
   const directionOf = (
     finding: Api["Finding"],
@@ -61,21 +54,6 @@
     });
   }
 
-  function scopes({ link, switches, hosts, site }: Api["Finding"]): string[] {
-    const named = (sort: string, names: (string | null)[]): string[] =>
-      names
-        .filter(Boolean)
-        .slice(0, 50)
-        .map((one) => `${sort}:${one}`);
-    return [
-      ...named("link", [link]),
-      ...named("switch", switches),
-      ...named("host", hosts),
-      ...named("site", [site]),
-      "all",
-    ];
-  }
-
   const sheet = (): Sheet =>
     evidence?.explanation
       ? claimsSheet(evidence.explanation)
@@ -88,6 +66,8 @@
   text={asked.value?.words?.text}
   sheet={asked.value && sheet}
 />
+<!-- Above all that a refresh can make longer or shorter. -->
+{#if asked.value && shell.mayChange}<Steps finding={asked.value} changed={asked.refresh} />{/if}
 <Answer {asked} what="the finding">
   {#snippet children(finding)}
     {const direction = $derived(directionOf(finding, evidence?.explanation))}
@@ -111,12 +91,7 @@
         {#if finding.kind === "blind" || finding.kind === "misreported"}<a class="button" href={place.to("sources")}>
             See the sources
           </a>{/if}
-        {#if finding.state === "open"}<button onclick={() => turn("acknowledge")}>Acknowledge</button>{/if}
-        {#if finding.state === "open" || finding.state === "acknowledged"}<button onclick={() => turn("resolve")}>
-            Resolve
-          </button>{/if}
       </p>
-      {#if failure}<p class="critical" role="alert">Nothing was changed: {failure}</p>{/if}
       <Lines title="Next" lines={finding.words?.next ?? []} />
     </section>
 
@@ -183,19 +158,18 @@
           {/each}
         </dl>
       </section>
-      <section class="card">
-        <h2>Keep it from paging</h2>
-        <SilenceForm scopes={scopes(finding)} changed={asked.again} />
-        {#if finding.link && (finding.kind === "gap" || finding.kind === "overclaimed")}
-          {const bits = $derived((Math.abs(direction?.unclaimed_bytes ?? 0) * 8) / (direction?.seconds || 1))}
-          <h3>Or accept it as known</h3>
-          <SilenceForm
-            scopes={[`link:${finding.link}`]}
-            gap={{ from: finding.from, megabits: Math.ceil((bits * 1.5) / 1e6) }}
-            changed={asked.again}
-          />
-        {/if}
-      </section>
+      {#if shell.mayChange}<section class="card">
+          <h2>Keep it from paging</h2>
+          <SilenceForm {finding} changed={asked.refresh} />
+          {#if finding.link && (finding.kind === "gap" || finding.kind === "overclaimed")}
+            {const bits = $derived((Math.abs(direction?.unclaimed_bytes ?? 0) * 8) / (direction?.seconds || 1))}
+            <h3>Or accept it as known</h3>
+            <SilenceForm
+              gap={{ link: finding.link, from: finding.from, megabits: Math.ceil((bits * 1.5) / 1e6) }}
+              changed={asked.refresh}
+            />
+          {/if}
+        </section>{/if}
     </div>
   {/snippet}
 </Answer>

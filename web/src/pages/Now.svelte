@@ -21,20 +21,33 @@
     const query = { ...asQuery(place.span("24h")), words: place.zone };
     return answer(api.GET("/api/v1/findings", { params: { query }, signal }));
   }, always);
+  // Whatever the range: an answer about the past leaves out what began since.
+  const open = new Asked(
+    (signal) => answer(api.GET("/api/v1/findings", { params: { query: { live: true } }, signal })),
+    always,
+  );
   const silences = new Asked((signal) => answer(api.GET("/api/v1/silences", { signal })), always);
 
   const overview = $derived(shell.overview);
   const isEmpty = $derived(overview && !overview.agents.total && !overview.switches.total);
   const isLive = (finding: Api["Finding"]): boolean => finding.state === "open" || finding.state === "acknowledged";
-  const all = $derived(findings.value?.findings ?? []);
-  const live = $derived(all.filter(isLive));
-  const closed = $derived(all.filter((finding) => !isLive(finding)));
+  const live = $derived(open.value?.findings ?? []);
+  const closed = $derived(findings.value?.findings.filter((finding) => !isLive(finding)) ?? []);
   const inForce = $derived(silences.value?.silences.filter((one) => seconds(one.end) > shell.now + 1) ?? []);
   const isWatching = $derived(!overview || seconds(overview.now) - seconds(overview.looked_at) < 600);
 
   const sheet = (): Sheet => [
     ["id", "kind", "severity", "state", "start", "end", "paging", "summary"],
-    ...all.map((one) => [one.id, one.kind, one.severity, one.state, one.start, one.end, one.paging, one.summary]),
+    ...[...live, ...closed].map((one) => [
+      one.id,
+      one.kind,
+      one.severity,
+      one.state,
+      one.start,
+      one.end,
+      one.paging,
+      one.summary,
+    ]),
   ];
 </script>
 
@@ -52,7 +65,7 @@
 {/if}
 {#if !isEmpty}
   <section class="card">
-    <Answer asked={findings} what="the findings">
+    <Answer asked={open} what="the open findings">
       <h2>{live.length ? count(live.length, "open finding") : "Nothing is open"}</h2>
       <FindingList findings={pageOf(live)} />
       <Pager total={live.length} />
@@ -104,20 +117,31 @@
     <section class="card">
       <h2>Silences</h2>
       <Answer asked={silences} what="the silences">
-        <SilenceList silences={inForce.slice(0, 10)} changed={silences.again} />
-        <p>{inForce.length ? "" : "None is in force."} <a href={place.to("changes")}>Add one, or see them all</a></p>
+        <SilenceList
+          silences={silences.value?.silences ?? []}
+          shown={(all) => all.slice(0, 10)}
+          changed={silences.refresh}
+        />
+        <p>
+          {inForce.length ? "" : "None is in force."}
+          <a href={place.to("changes")}>{shell.mayChange ? "Add one, or see them all" : "See them all"}</a>
+        </p>
       </Answer>
     </section>
   </div>
 {/if}
 
-{#if findings.value && closed.length}
-  <section class="card">
-    <h2>Closed <span class="faint">{place.during(spanOf(findings.value))}</span></h2>
-    <FindingList findings={pageOf(closed, "closed")} />
-    <Pager total={closed.length} key="closed" />
-  </section>
-{/if}
+<Answer asked={findings} what="the closed findings">
+  {#snippet children(got)}
+    {#if closed.length}
+      <section class="card">
+        <h2>Closed <span class="faint">{place.during(spanOf(got))}</span></h2>
+        <FindingList findings={pageOf(closed, "closed")} />
+        <Pager total={closed.length} key="closed" />
+      </section>
+    {/if}
+  {/snippet}
+</Answer>
 {#if overview}<Welcome {overview} />{/if}
 
 <style>

@@ -3,11 +3,12 @@
   import { answer, api, type Api } from "../lib/api";
   import { Asked } from "../lib/asked.svelte";
   import { place } from "../lib/place.svelte";
-  import { shell } from "../lib/shell.svelte";
-  import { asQuery, seconds, spanOf } from "../lib/time";
+  import { ago, shell } from "../lib/shell.svelte";
+  import { asQuery, spanOf } from "../lib/time";
   import { command, duration, number, percent, share, UNKNOWN, volume, type Sheet } from "../lib/words";
   import Answer from "../parts/Answer.svelte";
   import Badge from "../parts/Badge.svelte";
+  import Deliveries from "../parts/Deliveries.svelte";
   import Filter from "../parts/Filter.svelte";
   import Pager, { offsetOf, PAGE, pageOf } from "../parts/Pager.svelte";
   import Table from "../parts/Table.svelte";
@@ -24,7 +25,6 @@
     answer(api.GET("/api/v1/coverage", { params: { query: asQuery(place.span("5m")) }, signal })),
   );
 
-  const ago = (at: string | null): string => (at ? `${duration(shell.now - seconds(at))} ago` : "never");
   const offset = (behind: number | null): string =>
     behind === null ? UNKNOWN : `${behind > 0 ? "−" : "+"}${Math.abs(behind).toFixed(2)} s`;
 
@@ -93,25 +93,7 @@
           {number(status.lag.spooled_reports)} reports in spools; {number(status.lag.overdue_slots)} slots overdue
           {#if !status.leading}(another server leads){/if}
         </dd>
-        {#if !status.pages}
-          <dt>Paging</dt>
-          <dd>
-            Findings only say that they would have paged. Set <code>routing_key_file</code> under
-            <code>[pagerduty]</code>.
-          </dd>
-        {:else if !status.deliveries.some(({ target }) => target === "pagerduty")}
-          <dt>Paging</dt>
-          <dd>Nothing has been sent yet. Try it with <code>reconcile test-page</code>.</dd>
-        {/if}
-        {#each status.deliveries as { target, last_delivered, waiting, refused, error } (target)}
-          <dt>To {target}</dt>
-          <dd>
-            last delivered {ago(last_delivered)}; {waiting} waiting, {refused} refused {#if error}<Badge
-                state="failed"
-              />
-              {error}{/if}
-          </dd>
-        {/each}
+        <Deliveries {status} />
         {#if status.heartbeat_error}<dt>Heartbeat</dt>
           <dd><Badge state="failed" /> {status.heartbeat_error}</dd>{/if}
         {#each status.certificates as { file, days_left, problem } (file)}

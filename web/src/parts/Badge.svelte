@@ -4,9 +4,9 @@
 
   const { state, label }: { state: string; label?: string } = $props();
   const TONES = {
-    critical: ["▲", "critical full down lossy silent failed"],
+    critical: ["▲", "critical full down lossy silent failed refused"],
     warning: ["◆", "warning gap overclaimed degraded new worse waiting"],
-    good: ["✓", "ok balanced reporting resolved cleared active"],
+    good: ["✓", "ok balanced reporting resolved cleared active delivered"],
     unknown: ["?", "unknown"],
   } as const;
   const [tone, [mark]] = $derived(

@@ -1,48 +1,59 @@
-<!-- Silences a scope, or with `from` accepts a gap. -->
+<!-- Silences a scope or a whole finding, or with `gap` accepts that. -->
 <script lang="ts">
   import { untrack } from "svelte";
-  import { answer, api } from "../lib/api";
+  import { hasSeveral, inWords, scopesOf } from "../finding/scopes";
+  import { answer, api, type Api } from "../lib/api";
+  import { Change } from "../lib/change.svelte";
   import { place } from "../lib/place.svelte";
   import { instant, iso, lengthOf } from "../lib/time";
+  import { someOf } from "../lib/words";
 
   interface Props {
-    /** Without these, any scope can be typed. */
-    scopes?: string[];
+    /** Without it, any scope can be typed. */
+    finding?: Api["Finding"];
     /** The direction whose gap is to be accepted, and a ceiling to offer in Mb/s. */
-    gap?: { from: string | null; megabits: number };
+    gap?: { link: string; from: string | null; megabits: number };
     changed: () => void;
   }
-  const { scopes, gap, changed }: Props = $props();
+  const { finding, gap, changed }: Props = $props();
+  /** No scope is written so. */
+  const WHOLE = "the whole finding";
+  const change = new Change();
+  const scopes = $derived(finding ? [...(hasSeveral(finding) ? [WHOLE] : []), ...scopesOf(finding)] : []);
+  /** Until one is chosen, the scope follows the finding as that grows. */
+  let chosen = $state<string>();
+  const scope = $derived(gap ? `link:${gap.link}` : (chosen ?? scopes[0] ?? ""));
   let form = $state(
-    untrack(() => ({
-      scope: scopes?.[0] ?? "",
-      length: gap ? "30d" : "2h",
-      megabits: gap?.megabits ?? 0,
-      start: "",
-      reason: "",
-    })),
+    untrack(() => ({ length: gap ? "30d" : "2h", megabits: gap?.megabits ?? 0, start: "", reason: "" })),
   );
   let said = $state("");
 
-  async function submit(event: SubmitEvent): Promise<void> {
-    event.preventDefault();
+  async function add(): Promise<Api["Silence"][]> {
     const start = instant(form.start, place.zone);
+    const end = iso((start ?? place.now()) + (lengthOf(form.length) ?? 0));
+    const terms = { end, reason: form.reason, by: "dashboard" };
+    if (finding && scope === WHOLE) {
+      return (await answer(api.POST("/api/v1/finding/silence", { body: { ...terms, id: finding.id } }))).silences;
+    }
     const body = {
-      scope: form.scope,
+      ...terms,
+      scope,
       start: start === undefined ? null : iso(start),
-      end: iso((start ?? place.now()) + (lengthOf(form.length) ?? 0)),
       ceiling_bps: gap && Math.round(form.megabits * 1e6),
       from: gap?.from,
-      reason: form.reason,
-      by: "dashboard",
     };
-    try {
-      const made = await answer(api.POST("/api/v1/silences", { body }));
-      said = `${made.id} holds until ${place.stamp(made.end)}. Findings are still recorded.`;
-      changed();
-    } catch (error) {
-      said = `Nothing was changed: ${error instanceof Error ? error.message : String(error)}`;
-    }
+    return [await answer(api.POST("/api/v1/silences", { body }))];
+  }
+
+  function submit(event: SubmitEvent): void {
+    event.preventDefault();
+    void change.make(async () => {
+      said = "";
+      const made = await add();
+      const ids = someOf(made.map(({ id }) => id));
+      const until = place.stamp(made[0]?.end ?? place.now());
+      said = `${ids} ${made.length > 1 ? "hold" : "holds"} until ${until}. Findings are still recorded.`;
+    }, changed);
   }
 </script>
 
@@ -51,16 +62,16 @@
     <label>
       Up to, in Mb/s <input class="short" type="number" min="0.01" step="any" required bind:value={form.megabits} />
     </label>
-  {:else if scopes}
+  {:else if finding}
     <label>
       Scope
-      <select bind:value={form.scope}>
-        {#each scopes as scope (scope)}<option>{scope}</option>{/each}
+      <select value={scope} onchange={(event) => (chosen = event.currentTarget.value)}>
+        {#each scopes as one (one)}<option value={one}>{one === WHOLE ? `its ${inWords(finding)}` : one}</option>{/each}
       </select>
     </label>
   {:else}
     <label>
-      Scope <input required size="26" placeholder="site, switch, host, link or all" bind:value={form.scope} />
+      Scope <input required size="26" placeholder="site, switch, host, link or all" bind:value={chosen} />
     </label>
     <label>Start, if not now <input type="datetime-local" bind:value={form.start} /></label>
   {/if}
@@ -73,9 +84,10 @@
     </select>
   </label>
   <label>Reason <input maxlength="500" bind:value={form.reason} /></label>
-  <button>{gap ? "Accept the gap" : "Silence"}</button>
+  <button disabled={change.busy}>{gap ? "Accept the gap" : "Silence"}</button>
 </form>
 <p role="status">{said}</p>
+{#if change.failure}<p class="critical" role="alert">{change.failure}</p>{/if}
 
 <style>
   .short {

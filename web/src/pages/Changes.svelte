@@ -22,6 +22,12 @@
     const { entries } = await answer(api.GET("/api/v1/audit", { params, signal }));
     return { ...(await answer(api.GET("/api/v1/changes", { params, signal }))), entries };
   }, place.isLive);
+
+  function lookAgain(): void {
+    silences.refresh();
+    changes.refresh();
+  }
+
   const outcome = (status: number | null): string => (status === null ? "unknown" : status < 400 ? "done" : "refused");
 
   const cabling = new Asked(
@@ -54,15 +60,10 @@
 <Title title="Changes" command={command("silences")} {sheet} />
 <section class="card">
   <h2>Silences and accepted gaps</h2>
-  {#if shell.mayChange}<SilenceForm changed={silences.refresh} />{/if}
+  {#if shell.mayChange}<SilenceForm changed={lookAgain} />{/if}
   <Answer asked={silences} what="the silences">
     {#snippet children(got)}
-      <SilenceList
-        silences={got.silences}
-        shown={(all) => pageOf(all, "silences")}
-        withEnded
-        changed={silences.refresh}
-      />
+      <SilenceList silences={got.silences} shown={(all) => pageOf(all, "silences")} withEnded changed={lookAgain} />
       <Pager total={got.silences.length} key="silences" />
       {#if !got.silences.length}<p class="faint">
           There has been none in 30 days.{shell.mayChange ? " Add one before planned work." : ""}

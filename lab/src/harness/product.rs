@@ -90,6 +90,12 @@ impl<'a> Server<'a> {
         Ok(Self { sandbox, node, process, url: url.into(), agents_url: agents_url.into() })
     }
 
+    /// As [`Self::start`] takes it, for a server that was started on any port of loopback.
+    pub fn reload(&mut self, rest: &str) -> Result<()> {
+        fs::write(self.sandbox.folder.join("reconcile.toml"), Self::configuration(self.sandbox, "127.0.0.1:0", rest))?;
+        self.process.signal(nix::sys::signal::Signal::SIGHUP)
+    }
+
     pub fn data_dir(sandbox: &Sandbox) -> PathBuf {
         sandbox.folder.join("data")
     }

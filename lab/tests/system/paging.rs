@@ -16,9 +16,9 @@ use serde_json::{Value, json};
 
 use crate::assert_refused;
 
-const KEY: &str = "0123456789abcdef0123456789abcdef";
+pub const KEY: &str = "0123456789abcdef0123456789abcdef";
 
-fn telling(sandbox: &Sandbox, pager: &Pager, more: &str) -> Result<String> {
+pub fn telling(sandbox: &Sandbox, pager: &Pager, more: &str) -> Result<String> {
     for (name, text) in
         [("key", format!("{KEY}\r\n")), ("secret", "s3cret\n".into()), ("wrong-key", "tooshort-s3cret".into())]
     {
@@ -31,16 +31,16 @@ fn telling(sandbox: &Sandbox, pager: &Pager, more: &str) -> Result<String> {
     ))
 }
 
-fn await_history(pager: &Pager, length: usize) -> Result<()> {
+pub fn await_history(pager: &Pager, length: usize) -> Result<()> {
     until("PagerDuty to hear", || Ok((pager.desk().history.len() >= length).then_some(())))
 }
 
-fn of_kind(server: &Server, kind: &str) -> Result<Option<Value>> {
+pub fn of_kind(server: &Server, kind: &str) -> Result<Option<Value>> {
     Ok(server.json("findings")?["findings"].as_array().unwrap().iter().find(|one| one["kind"] == kind).cloned())
 }
 
 /// Returns the status.
-fn post_webhook(server: &Server, body: &[u8], secret: &str) -> Result<u16> {
+pub fn post_webhook(server: &Server, body: &[u8], secret: &str) -> Result<u16> {
     let signature = hex::encode(hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes()), body));
     let mut stream = std::net::TcpStream::connect(server.url.trim_start_matches("http://"))?;
     let head = format!(

@@ -6,7 +6,8 @@ use std::time::Duration;
 use super::delivery::Action;
 use super::members::{Member, Standing};
 use super::paging::{self, NEWS, UNWATCHED};
-use super::{Finding, FindingKind, Happening, Pace, Paging, Part, Severity, Sighting, State, Watch, short, silence};
+use super::silence::{self, Silence};
+use super::{Finding, FindingKind, Happening, Pace, Paging, Part, Severity, Sighting, State, Watch, short};
 use crate::answer::{Explanation, Verdict};
 use crate::model::intervals::Intervals;
 use crate::model::text::{self, bounded};
@@ -242,13 +243,18 @@ impl Finding {
         Some(Action::Resolve)
     }
 
-    fn note_silences(&mut self, watch: &Watch) {
+    /// The ids of those that cover any of it, while it is live.
+    pub fn silences_over(&self, silences: &[Silence], now: Time) -> Vec<String> {
         let covers = |scope: &String| {
             let is_a_hosts = scope.strip_prefix("host:").is_some_and(|host| self.hosts.contains(host));
             scope == silence::EVERYTHING || is_a_hosts || self.memory.places.contains(scope)
         };
-        let in_force = watch.silences.iter().filter(|one| one.ceiling_bps.is_none() && one.span().contains(watch.now));
-        let ids: Vec<String> = in_force.filter(|one| covers(&one.scope)).map(|one| one.id.clone()).collect();
+        let in_force = silences.iter().filter(|one| one.ceiling_bps.is_none() && one.span().contains(now));
+        in_force.filter(|one| self.state.is_live() && covers(&one.scope)).map(|one| one.id.clone()).collect()
+    }
+
+    fn note_silences(&mut self, watch: &Watch) {
+        let ids = self.silences_over(watch.silences, watch.now);
         let before = std::mem::replace(&mut self.silenced_by, ids.clone());
         for id in ids.iter().filter(|id| !before.contains(id)) {
             if self.memory.told_at.is_some() {

@@ -15,6 +15,7 @@ pub mod no_data;
 pub mod outages;
 pub mod paging;
 pub mod policy;
+pub mod repeats;
 pub mod services;
 pub mod silence;
 pub mod unmeasured;

@@ -98,8 +98,9 @@ fn a_host_that_is_switched_off_is_no_outage_even_if_it_was_its_sites_only_one() 
 
 #[test]
 fn loss_in_bursts_pages_and_a_few_slight_drops_do_not() {
-    let bursts =
-        |share, every: i64| (1..20).fold(World::new(), |all, n| all.with("ny-chi", Lossy(share), n * every..n * every + 10));
+    let bursts = |share, every: i64| {
+        (1..20).fold(World::new(), |all, n| all.with("ny-chi", Lossy(share), n * every..n * every + 10))
+    };
     let mut world = bursts(0.41, 100);
     let pages = world.run_until(4000).pages();
     assert!(pages.len() == 1 && pages[0].starts_with("ny-chi ny-edge->chi-edge LOSSY 40s of 5m"), "{pages:?}");

@@ -6,8 +6,7 @@ use axum::Json;
 use axum::body::{Body, to_bytes};
 use axum::extract::State as Shared;
 use axum::http::{HeaderMap, StatusCode};
-use ledger::findings::delivery::Action;
-use ledger::findings::{Finding, FindingKind, Paging, Severity, State, Subject, number};
+use ledger::findings::{Finding, State, number};
 use ledger::model::text::{bounded, fit};
 use ledger::model::time::{Span, Time};
 use schemars::JsonSchema;
@@ -16,13 +15,12 @@ use serde_json::{Value, json};
 use terminal::now;
 
 use super::{Api, Refusal, asked};
-use crate::answers::findings::{FindingAnswer, Findings, Sent, TestPage};
+use crate::answers::findings::{FindingAnswer, Findings};
 use crate::jobs::record;
 use crate::notify::{self, pagerduty};
 use crate::store::Which;
 
 const MAX_LISTED: usize = 1000;
-const DELIVERY_PATIENCE: Duration = Duration::from_secs(20);
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -50,14 +48,6 @@ pub struct Step {
     by: Option<String>,
 }
 
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Trial {
-    /// Whose policy to send by.
-    team: Option<String>,
-    link: Option<String>,
-}
-
 fn missing(id: &str) -> Refusal {
     Refusal::new(
         StatusCode::NOT_FOUND,
@@ -79,12 +69,16 @@ pub async fn list(api: Api, Question { at, start, end, link, host, live }: Quest
     });
     let total = findings.len();
     findings.truncate(MAX_LISTED);
+    let silences = api.server.store.silences(now).await?;
+    findings.iter_mut().for_each(|one| one.silenced_by = one.silences_over(&silences, now));
     Ok(Findings { start: span.start, end: span.end, total, findings })
 }
 
 pub async fn one(api: Api, Named { id }: Named) -> Result<FindingAnswer, Refusal> {
     let store = &api.server.store;
-    let finding = store.findings(Which::Numbered(number(&id).unwrap_or(0))).await?.pop().ok_or_else(|| missing(&id))?;
+    let mut finding =
+        store.findings(Which::Numbered(number(&id).unwrap_or(0))).await?.pop().ok_or_else(|| missing(&id))?;
+    finding.silenced_by = finding.silences_over(&store.silences(now()).await?, now());
     let answers = store.answers(&finding).await?;
     Ok(FindingAnswer { command: crate::render::command(&finding, answers.latest.as_ref()), finding, answers })
 }
@@ -113,78 +107,6 @@ pub async fn acknowledge(api: Api, step: Step) -> Result<Finding, Refusal> {
 
 pub async fn resolve(api: Api, step: Step) -> Result<Finding, Refusal> {
     turn(api, step, State::Resolved).await
-}
-
-/// It goes the way of a real page, through the outbox.
-pub async fn test_page(api: Api, Trial { team, link }: Trial) -> Result<TestPage, Refusal> {
-    let (config, now) = (&api.server.config, now());
-    let (policy, link) = (&config.telling.policy, link.map(|name| api.server.canonical_name(&name)));
-    if let Some(team) = team.as_ref().filter(|team| !policy.teams.contains_key(*team)) {
-        return Err(Refusal::unknown("policy for the team", team, policy.teams.keys().cloned(), "reconcile check"));
-    } else if let Some(link) = link.as_ref().filter(|link| api.server.topology.find_bundle(link).is_none()) {
-        return Err(Refusal::unknown(
-            "link",
-            link,
-            api.server.topology.links().iter().map(|link| link.name.clone()),
-            "reconcile links",
-        ));
-    }
-    let team = team.or(link.as_ref().and_then(|link| policy.owners.get(link)).cloned());
-    let paging = if policy.rules(link.as_deref(), team.as_deref()).route.is_some() {
-        Paging::Sending
-    } else {
-        Paging::WouldHavePaged
-    };
-    let (summary, subject) = (
-        "TEST from Reconcile: no action is needed; it resolves itself in a minute".into(),
-        Subject { kind: FindingKind::Other, link, team, ..Subject::default() },
-    );
-    let mut finding = Finding {
-        id: "test".into(),
-        key: format!("test/{}", now.nanos()),
-        subject,
-        summary,
-        severity: Severity::Critical,
-        start: now,
-        paging,
-        ..Finding::default()
-    };
-    let (mut desk, mut posted, resolves_at) =
-        (api.server.store.desk().await?, Vec::new(), now + Duration::from_secs(60));
-    let targets = finding.post(Action::Trigger, &notify::targets(config), now);
-    for &target in &targets {
-        let letter = notify::letter(config, &finding, Action::Trigger, target, None, now);
-        posted.push((letter.target, desk.post(&letter).await?));
-    }
-    finding.state = State::Resolved;
-    for target in targets {
-        desk.post(&notify::letter(config, &finding, Action::Resolve, target, None, resolves_at)).await?;
-    }
-    if posted.is_empty() {
-        return Err(Refusal::bad(
-            "there is nowhere to send it; add routing_key_file under [pagerduty], or a [webhook]",
-        ));
-    }
-    desk.commit().await?;
-    api.server.posted.notify_waiters();
-    let mut sent = Vec::new();
-    for (target, id) in posted {
-        let (done, error) = loop {
-            match api.server.store.fate(id).await? {
-                (false, None) if terminal::now().since(now) < DELIVERY_PATIENCE => {
-                    tokio::time::sleep(Duration::from_millis(50)).await
-                }
-                fate => break fate,
-            }
-        };
-        let (delivered, waits) = (done && error.is_none(), if done { "" } else { "; it will be tried again" });
-        sent.push(Sent {
-            target: target.into(),
-            delivered,
-            error: (!delivered).then(|| format!("{}{waits}", error.as_deref().unwrap_or("it is still waiting"))),
-        });
-    }
-    Ok(TestPage { sent, resolves_at })
 }
 
 /// PagerDuty stops sending after three answers of 4xx, so whatever it has signed and can be read gets 200.

@@ -12,7 +12,6 @@ pub mod hosts;
 mod metrics;
 mod overview;
 mod owners;
-mod repeats;
 mod reports;
 mod routes;
 mod search;

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use axum::http::StatusCode;
+use ledger::findings::repeats::is_repeat;
 use ledger::findings::silence::{EVERYTHING, Silence};
 use ledger::findings::{Finding, number};
 use ledger::model::text::{self, bounded, fit};
@@ -12,7 +13,6 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use terminal::now;
 
-use super::repeats::is_repeat;
 use super::routes::Nothing;
 use super::{Api, Refusal};
 use crate::store::Which;
@@ -173,7 +173,7 @@ pub async fn add(api: Api, request: Request) -> Result<Silence, Refusal> {
 }
 
 fn scopes_of(finding: &Finding) -> BTreeSet<String> {
-    let links = finding.subject.link.iter().map(|name| format!("link:{name}"));
+    let links = finding.links.iter().map(|name| format!("link:{name}"));
     let switches = finding.switches.iter().map(|name| format!("switch:{name}"));
     let hosts = finding.hosts.iter().map(|name| format!("host:{name}"));
     links.chain(switches).chain(hosts).collect()

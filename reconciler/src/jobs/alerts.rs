@@ -166,7 +166,7 @@ impl Sighted {
 async fn with_new_keys(server: &Server, watch: &Watch<'_>) -> Result<Vec<String>> {
     let mut ids = Vec::new();
     for finding in watch.findings.iter().filter(|one| one.state.is_live() && one.paging == Paging::Refused) {
-        let sent_with = server.store.routing_key(number(&finding.id).unwrap_or(0)).await?;
+        let sent_with = server.store.routing_key_of(number(&finding.id).unwrap_or(0)).await?;
         let both = watch.rules(&finding.subject).route.zip(sent_with);
         if both.is_some_and(|(route, sent_with)| routing_keys::has_changed(&route, &sent_with)) {
             ids.push(finding.id.clone());

@@ -118,14 +118,18 @@ impl Store {
         }))
     }
 
-    /// The routing key that a finding's latest trigger went with; `None` until that has been tried.
-    pub async fn routing_key(&self, finding: i64) -> Result<Option<StoredKey>> {
-        let select = sqlx::query_as(
-            "SELECT routing_key_hash, routing_key_encrypted FROM outbox
-             WHERE finding = $1 AND target = 'pagerduty' AND action = 'trigger' ORDER BY id DESC LIMIT 1",
-        );
-        let row = select.bind(finding).fetch_optional(&self.pool).await?;
+    /// The routing key that a trigger went with; `None` until it has been tried.
+    pub async fn routing_key(&self, id: i64) -> Result<Option<StoredKey>> {
+        let select = sqlx::query_as("SELECT routing_key_hash, routing_key_encrypted FROM outbox WHERE id = $1");
+        let row = select.bind(id).fetch_optional(&self.pool).await?;
         Ok(row.and_then(|(hash, encrypted)| StoredKey::from_columns(hash, encrypted)))
+    }
+
+    /// The same of a finding's latest trigger.
+    pub async fn routing_key_of(&self, finding: i64) -> Result<Option<StoredKey>> {
+        let select = "SELECT max(id) FROM outbox WHERE finding = $1 AND target = 'pagerduty' AND action = 'trigger'";
+        let id: Option<i64> = sqlx::query_scalar(select).bind(finding).fetch_one(&self.pool).await?;
+        self.routing_key(id.unwrap_or(0)).await
     }
 
     /// Whether a letter is done with, and its latest error.

@@ -5,9 +5,9 @@ import { count } from "../lib/words";
 
 const LISTED = 50;
 
-function members({ link, switches, hosts }: Api["Finding"]): { sort: string; plural: string; names: string[] }[] {
+function members({ links, switches, hosts }: Api["Finding"]): { sort: string; plural: string; names: string[] }[] {
   return [
-    { sort: "link", plural: "links", names: link ? [link] : [] },
+    { sort: "link", plural: "links", names: links },
     { sort: "switch", plural: "switches", names: switches },
     { sort: "host", plural: "hosts", names: hosts },
   ].filter(({ names }) => names.length);

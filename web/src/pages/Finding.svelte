@@ -1,4 +1,6 @@
 <script lang="ts">
+  import Sent from "../finding/Sent.svelte";
+  import Standing from "../finding/Standing.svelte";
   import Steps from "../finding/Steps.svelte";
   import Chain from "../host/Chain.svelte";
   import { answer, api, type Api } from "../lib/api";
@@ -10,7 +12,6 @@
   import { claimsSheet, inOrder } from "../link/books";
   import Direction from "../link/Direction.svelte";
   import Answer from "../parts/Answer.svelte";
-  import Badge from "../parts/Badge.svelte";
   import Lines from "../parts/Lines.svelte";
   import SilenceForm from "../parts/SilenceForm.svelte";
   import Title from "../parts/Title.svelte";
@@ -71,15 +72,19 @@
 <Answer {asked} what="the finding">
   {#snippet children(finding)}
     {const direction = $derived(directionOf(finding, evidence?.explanation))}
+    {const page = $derived(
+      finding.sent.find(
+        ({ target, action, state }) => target === "pagerduty" && action === "trigger" && state === "delivered",
+      ),
+    )}
     <section class="card">
       <p class="lead">{finding.summary}</p>
       <p class="row">
-        <Badge state={finding.severity} />
-        <Badge state={finding.state} />
+        <Standing {finding} />
         <span class="faint">{place.during(spanOf(finding))} · {finding.why}</span>
       </p>
-      {#if finding.when_paged && finding.when_paged.summary !== finding.summary}
-        <p class="faint">At {place.clock(finding.when_paged.at)} the page said: {finding.when_paged.summary}</p>
+      {#if page && page.summary !== finding.summary}
+        <p class="faint">At {place.clock(page.done_at ?? page.at)} the page said: {page.summary}</p>
       {/if}
       <p class="row">
         {#if finding.link}<a class="button" href={linkPage(finding)}>See it on the link</a>{/if}
@@ -88,7 +93,10 @@
             See it on {evidence.host}
           </a>
         {/if}
-        {#if finding.kind === "blind" || finding.kind === "misreported"}<a class="button" href={place.to("sources")}>
+        {#if ["blind", "misreported", "unmeasured", "certificate"].includes(finding.kind)}<a
+            class="button"
+            href={place.to("sources")}
+          >
             See the sources
           </a>{/if}
       </p>
@@ -147,6 +155,17 @@
         {/if}
       </section>
     {/if}
+
+    {#if finding.links.length > 1}
+      <section class="card">
+        <h2>{count(finding.links.length, "link")}</h2>
+        <p class="row">
+          {#each finding.links.slice(0, 60) as link (link)}<a href={place.to("links", link)}>{link}</a>{/each}
+        </p>
+      </section>
+    {/if}
+
+    {#if finding.sent.length}<Sent sent={finding.sent} />{/if}
 
     <div class="columns">
       <section class="card">

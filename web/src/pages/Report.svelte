@@ -95,6 +95,7 @@
             ">P95",
             ">Week before",
             ">Full",
+            ">Down",
             ">Volume",
             ">Named",
             ">Unclaimed",
@@ -121,6 +122,10 @@
               <td class="number">{rate(way.p95_bps)}</td>
               <td class="number">{rate(way.last_week_p95_bps)}</td>
               <td class="number">{duration(way.full_seconds)}</td>
+              <td class="number">
+                {duration(way.down_seconds)}
+                {#if way.shut_down_seconds}<div class="faint">{duration(way.shut_down_seconds)} shut down</div>{/if}
+              </td>
               <td class="number" data-bytes={way.measured_bytes}>{volume(way.measured_bytes)}</td>
               <td class="number">
                 {percent(share(way.named_bytes, Math.max(way.measured_bytes ?? 0, way.claimed_bytes ?? 0)))}
@@ -155,12 +160,17 @@
             )} at risk{shared ? `; all have ${shared}` : ""}
           </dd>
         {/each}
+        {#if blind.downtime_seconds >= 60}<dt>Reconcile itself</dt>
+          <dd>not running for {duration(blind.downtime_seconds)}</dd>{/if}
         <dt>Silent switches</dt>
         <dd>{silent(blind.silent_switches, blind.silent_switch_count)}</dd>
         <dt>Silent agents</dt>
         <dd>{silent(blind.silent_agents, blind.silent_agent_count)}</dd>
         <dt>Pages</dt>
-        <dd>{pages.sent} sent, {pages.would_have_paged} would have been, {pages.silenced} silenced</dd>
+        <dd>
+          {pages.sent} sent, {pages.undelivered ? `${pages.undelivered} not delivered, ` : ""}{pages.would_have_paged} would
+          have been, {pages.silenced} silenced
+        </dd>
         {#if report.restated.length}<dt>Restated</dt>
           <dd>{report.restated.join(", ")}</dd>{/if}
       </dl>

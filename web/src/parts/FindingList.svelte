@@ -1,7 +1,7 @@
 <script lang="ts">
+  import Standing from "../finding/Standing.svelte";
   import type { Api } from "../lib/api";
   import { place } from "../lib/place.svelte";
-  import Badge from "./Badge.svelte";
 
   const { findings }: { findings: Api["Finding"][] } = $props();
 </script>
@@ -11,8 +11,7 @@
     <li>
       <a href={place.to("findings", finding.id)}>{finding.summary}</a>
       <div class="row faint">
-        <Badge state={finding.severity} />
-        <Badge state={finding.state} />
+        <Standing {finding} />
         <span>{finding.id} · since {place.stamp(finding.start).slice(5, 16)} · {finding.why}</span>
       </div>
     </li>

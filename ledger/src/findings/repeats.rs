@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ledger::findings::silence::Silence;
+use super::silence::Silence;
 
 /// For clocks, and for requests that overtake each other.
 const SLACK: Duration = Duration::from_secs(10);
@@ -28,9 +28,8 @@ pub fn is_repeat(new: &Silence, old: &Silence) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use ledger::model::time::Time;
-
     use super::*;
+    use crate::model::time::Time;
 
     fn asked(at: i64, time: std::ops::Range<i64>) -> Silence {
         Silence {

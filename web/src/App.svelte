@@ -60,6 +60,9 @@
   const isLocked = $derived(overview.error?.status === 401);
 
   $effect.pre(() => {
+    if (isLocked) shell.overview = undefined;
+  });
+  $effect.pre(() => {
     document.documentElement.dataset.theme = shell.theme;
   });
   $effect(() => {
@@ -93,7 +96,7 @@
 <main bind:this={main} tabindex="-1">
   {#key `${section}/${name}`}
     {#if isLocked}
-      <SignIn />
+      <SignIn why={overview.error?.message ?? ""} />
     {:else if place.mistake}
       <Lost />
     {:else if name && Named}

@@ -7,6 +7,7 @@ use ring::rand::{SecureRandom, SystemRandom};
 pub const LOGIN: &str = "rcl_";
 pub const JOIN: &str = "rcj_";
 pub const AGENT: &str = "rca_";
+pub const SESSION: &str = "rcs_";
 
 pub type Hash = [u8; 32];
 

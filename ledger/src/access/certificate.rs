@@ -1,4 +1,4 @@
-//! When a certificate's end is worth a word.
+//! When a certificate's end is worth a word, and when another may take its place.
 
 use std::time::Duration;
 
@@ -25,13 +25,22 @@ impl Validity {
         self.left(now) as f64 / DAY as f64
     }
 
+    fn holds(self, now: Time) -> bool {
+        (self.from..=self.until).contains(&now.timestamp().as_second())
+    }
+
+    /// One that clients would refuse does not take the place of one that they accept.
+    pub fn may_replace(self, old: Self, now: Time) -> bool {
+        self.holds(now) || !old.holds(now)
+    }
+
     /// Tools renew a short-lived certificate with a third of its life left, so it is told of only in its last quarter.
     pub fn problem(self, now: Time) -> Option<String> {
         let left = self.left(now);
         let time = text::duration(Duration::from_secs(left.unsigned_abs()));
         let when = if left < 0 { format!("expired {time} ago") } else { format!("expires in {time}") };
         (left < NOTICE.min((self.until - self.from) / 4))
-            .then(|| format!("it {when}; replace it and restart the server"))
+            .then(|| format!("it {when}; replace the file, which needs no restart"))
     }
 }
 
@@ -41,6 +50,15 @@ mod tests {
 
     fn on_day(day: i64, life: i64) -> Option<String> {
         Validity { from: 0, until: life * DAY }.problem(Time::from_nanos(day * DAY * 1_000_000_000))
+    }
+
+    #[test]
+    fn one_that_is_not_valid_now_replaces_only_another_such() {
+        let days = |from: i64, until: i64| Validity { from: from * DAY, until: until * DAY };
+        let now = Time::from_secs(10 * DAY);
+        let new = [days(9, 11), days(11, 99), days(0, 9)];
+        assert_eq!(new.map(|new| new.may_replace(days(0, 20), now)), [true, false, false]);
+        assert_eq!(new.map(|new| new.may_replace(days(0, 5), now)), [true; 3]);
     }
 
     #[test]

@@ -184,12 +184,12 @@ pub struct Disk {
     pub will_fill: Option<bool>,
 }
 
-/// One that a listener shows, as it was read at the start.
+/// One that a listener shows now.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Certificate {
     pub file: String,
     /// Below zero once it has expired.
     pub days_left: f64,
-    /// With the fix, when its end is near or past.
+    /// With the fix, when its end is near or past, or what is now in its files cannot be used.
     pub problem: Option<String>,
 }

@@ -1,12 +1,8 @@
-//! Logins, join tokens, revoking agents, and the audit log.
+//! Join tokens, revoking agents, and the audit log.
 
 use std::time::Duration;
 
-use axum::Json;
-use axum::extract::State;
-use axum::extract::rejection::JsonRejection;
-use axum::http::{HeaderMap, StatusCode, header};
-use axum::response::IntoResponse;
+use axum::http::StatusCode;
 use ledger::model::text::bounded;
 use ledger::model::time::{Span, Time};
 use schemars::JsonSchema;
@@ -14,38 +10,12 @@ use serde::{Deserialize, Serialize};
 use terminal::now;
 use wire::secret;
 
-use super::guard::{self, COOKIE};
 use super::routes::Nothing;
 use super::{Api, Refusal, asked};
 use crate::answers::access::{Audit, JoinTokens, NewJoinToken, Revoked};
 use crate::store::JoinToken;
 
 const MOST: i64 = 1000;
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct SignIn {
-    /// Null signs out.
-    token: Option<String>,
-}
-
-/// Puts the token in a cookie that no script can read and no other site can have sent, for 12 hours.
-pub async fn login(
-    State(api): State<Api>,
-    headers: HeaderMap,
-    request: Result<Json<SignIn>, JsonRejection>,
-) -> Result<impl IntoResponse, Refusal> {
-    let (token, config) = (request?.0.token, &api.server.config);
-    let who = token.as_deref().map(|token| guard::by_token(&config.logins, token)).transpose()?;
-    let is_secure = config.tls.is_some()
-        || headers.get(header::ORIGIN).is_some_and(|origin| origin.as_bytes().starts_with(b"https:"));
-    let (value, age) = (token.as_deref().unwrap_or_default().trim(), if who.is_some() { 12 * 3600 } else { 0 });
-    let cookie = format!(
-        "{COOKIE}={value}; Path=/; Max-Age={age}; HttpOnly; SameSite=Strict{}",
-        if is_secure { "; Secure" } else { "" }
-    );
-    Ok(([(header::SET_COOKIE, cookie)], Json(serde_json::json!({ "login": who }))))
-}
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -90,7 +60,7 @@ pub async fn revoke(api: Api, Revoked { host }: Revoked) -> Result<Revoked, Refu
     let (store, name) = (&api.server.store, host.replace('\0', ""));
     if !api.server.config.agent_listen.needs_credentials() {
         return Err(Refusal::bad(
-            "without [agent_tls] agents have no credentials; whoever can reach the socket may report",
+            "without [agent_tls] agents have no credentials; the user that one runs as decides whether it may report",
         ));
     } else if store.credential(&name).await?.is_none() {
         super::hosts::named(&store.sources().await?, &host)?;

@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
+use axum::Extension;
 use axum::body::{Body, to_bytes};
 use axum::extract::{Request, State};
 use axum::http::uri::Authority;
@@ -15,12 +16,13 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 use wire::secret;
 
-use super::{Refusal, Root};
-use crate::config::logins::{Logins, Role, SignOn};
+use super::local::Caller;
+use super::{Refusal, Root, session};
+use crate::config::logins::{Logins, Role, SignOn, Token};
 use crate::state::Server;
+use crate::state::peer::Peer;
 
-pub const COOKIE: &str = "reconcile_token";
-const PROXY: &str = "x-reconcile-proxy";
+pub const PROXY: &str = "x-reconcile-proxy";
 const MAX_CHANGE: usize = 16 << 10;
 /// Requests under way. Another is refused at once.
 static ROOM: Semaphore = Semaphore::const_new(256);
@@ -29,6 +31,12 @@ static ROOM: Semaphore = Semaphore::const_new(256);
 pub struct Login {
     pub name: String,
     pub role: Role,
+}
+
+impl From<&Token> for Login {
+    fn from(token: &Token) -> Self {
+        Self { name: token.name.clone(), role: token.role }
+    }
 }
 
 tokio::task_local! {
@@ -67,14 +75,14 @@ fn is_foreign(server: &Server, request: &Request) -> bool {
     }
 }
 
-pub fn by_token(logins: &Logins, token: &str) -> Result<Login, Refusal> {
+pub fn by_token<'a>(logins: &'a Logins, token: &str) -> Result<&'a Token, Refusal> {
     let (hash, refuse) = (secret::hash(token.trim()), |why: &str| Refusal::new(StatusCode::UNAUTHORIZED, why));
     let known =
         logins.tokens.iter().find(|known| known.hash == hash).ok_or_else(|| refuse("that token is not known"))?;
     if known.expires.is_some_and(|at| at <= terminal::now()) {
         return Err(refuse("that token has expired; make another with `reconcile token NAME`"));
     }
-    Ok(Login { name: known.name.clone(), role: known.role })
+    Ok(known)
 }
 
 fn by_proxy(proxy: &SignOn, shown: &str, headers: &HeaderMap) -> Result<Login, Refusal> {
@@ -98,28 +106,34 @@ fn by_proxy(proxy: &SignOn, shown: &str, headers: &HeaderMap) -> Result<Login, R
     })
 }
 
-fn identify(logins: &Logins, headers: &HeaderMap) -> Result<Login, Refusal> {
+async fn identify(server: &Server, headers: &HeaderMap) -> Result<Login, Refusal> {
+    let logins = &server.config.logins;
+    let refuse = |why: &str| Refusal::new(StatusCode::UNAUTHORIZED, why);
     let bearer = text(headers, header::AUTHORIZATION).and_then(|value| value.strip_prefix("Bearer "));
-    let cookies = headers.get_all(header::COOKIE).iter().filter_map(|value| value.to_str().ok());
-    let cookie =
-        cookies.flat_map(|all| all.split(';')).find_map(|one| one.trim().strip_prefix(COOKIE)?.strip_prefix('='));
-    match (bearer.filter(|token| token.starts_with(secret::LOGIN)), logins.sign_on.as_ref().zip(text(headers, PROXY))) {
-        (Some(token), _) => by_token(logins, token),
-        (None, Some((proxy, shown))) => by_proxy(proxy, shown, headers),
-        (None, None) => by_token(
-            logins,
-            bearer.or(cookie).ok_or_else(|| {
-                Refusal::new(
-                    StatusCode::UNAUTHORIZED,
-                    "this server needs a login; set RECONCILE_TOKEN, or pass --server-token-file",
-                )
-            })?,
-        ),
+    // A proxy may pass on a bearer token of its own.
+    let proxy = logins.sign_on.as_ref().zip(text(headers, PROXY));
+    if let Some((proxy, shown)) = proxy.filter(|_| !bearer.is_some_and(|token| token.starts_with(secret::LOGIN))) {
+        by_proxy(proxy, shown, headers)
+    } else if !logins.are_given() {
+        Err(refuse(Logins::NONE_LEFT))
+    } else if let Some(token) = bearer {
+        by_token(logins, token).map(Login::from)
+    } else if let Some(cookie) = session::cookie(headers) {
+        session::resume(server, cookie).await
+    } else if headers.contains_key("sec-fetch-site") {
+        Err(refuse("this server needs a login"))
+    } else {
+        Err(refuse("this server needs a login; set RECONCILE_TOKEN, or pass --server-token-file"))
     }
 }
 
 /// For every route, but one whose requests are signed.
-pub async fn admit(State(root): State<Root>, request: Request, next: Next) -> Result<Response, Refusal> {
+pub async fn admit(
+    State(root): State<Root>,
+    Extension(peer): Extension<Peer>,
+    mut request: Request,
+    next: Next,
+) -> Result<Response, Refusal> {
     let server = root.live.now();
     let _room = ROOM
         .try_acquire()
@@ -130,14 +144,25 @@ pub async fn admit(State(root): State<Root>, request: Request, next: Next) -> Re
     } else if is_foreign(&server, &request) {
         return Err(Refusal::new(StatusCode::FORBIDDEN, "requests from other sites' pages are refused"));
     }
+    let caller = if root.is_open(&server) { Caller::of(&peer, request.headers()).await } else { Caller::NeedsLogin };
+    request.extensions_mut().insert(caller);
     Ok(next.run(request).await)
 }
 
 /// For the routes of people and scripts. Any that is not read by GET is a change.
-pub async fn authorise(State(root): State<Root>, request: Request, next: Next) -> Result<Response, Refusal> {
+pub async fn authorise(
+    State(root): State<Root>,
+    Extension(caller): Extension<Caller>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Refusal> {
     let server = root.live.now();
-    let logins = &server.config.logins;
-    let who = logins.are_needed().then(|| identify(logins, request.headers())).transpose()?;
+    let needs_login = matches!(caller, Caller::NeedsLogin);
+    if !needs_login && request.uri().path() == "/metrics" && request.method().is_safe() {
+        return Ok(next.run(request).await);
+    }
+    let login = if needs_login { identify(&server, request.headers()).await? } else { caller.operator()? };
+    let who = needs_login.then(|| login.clone());
     if matches!(*request.method(), Method::GET | Method::HEAD) {
         return Ok(WHO.scope(who, next.run(request)).await);
     }
@@ -146,9 +171,9 @@ pub async fn authorise(State(root): State<Root>, request: Request, next: Next) -
         tokio::time::timeout(Duration::from_secs(10), to_bytes(body, MAX_CHANGE)).await.ok().and_then(Result::ok);
     let body = body
         .ok_or_else(|| Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, "a change has at most 16 KiB, sent within 10 s"))?;
-    let name = who.as_ref().map_or("anybody on this machine", |login| &login.name);
+    let name = &login.name;
     let (action, detail) = (head.uri.path().trim_start_matches("/api/v1/"), fit(&String::from_utf8_lossy(&body), 1000));
-    let is_refused = who.as_ref().is_some_and(|login| login.role < Role::Operator);
+    let is_refused = login.role < Role::Operator;
     let row = server.store.audit([name, action, &detail], is_refused.then_some(403)).await?;
     if is_refused {
         return Err(Refusal::new(

@@ -9,6 +9,7 @@ pub mod export;
 pub mod findings;
 mod guard;
 pub mod hosts;
+mod local;
 mod metrics;
 mod overview;
 mod owners;
@@ -16,6 +17,7 @@ mod reports;
 mod routes;
 mod search;
 mod services;
+mod session;
 pub mod silences;
 pub mod status;
 mod timeline;
@@ -74,9 +76,9 @@ impl FromRef<Root> for Api {
 }
 
 impl Root {
-    /// Whether whoever can reach it is trusted.
+    /// Whether the connecting user decides, and no login.
     fn is_open(&self, server: &Server) -> bool {
-        self.is_local && !server.config.logins.are_needed()
+        self.is_local && !server.needs_login
     }
 }
 
@@ -257,13 +259,13 @@ fn routes(for_people: Wrap, for_all: Wrap) -> (Router<Root>, Value) {
         "content": { "text/csv": {}, "application/jsonl": {} },
     });
     let sign_in = json!({
-        "summary": "Keep a token in a cookie, for the dashboard",
-        "requestBody": { "required": true, "content": routes::as_json(routes::asked::<access::SignIn>()) },
+        "summary": "Start or end a session of the dashboard, which is kept in a cookie",
+        "requestBody": { "required": true, "content": routes::as_json(routes::asked::<session::SignIn>()) },
         "content": { "application/json": {} },
     });
     // Each layer covers the routes before it. Those after it show who sent them in ways of their own.
     let routes = routes.raw("export", "get", rows, get(export::export)).with(for_people);
-    let routes = routes.raw("login", "post", sign_in, post(access::login).layer(DefaultBodyLimit::max(1024)));
+    let routes = routes.raw("login", "post", sign_in, post(session::login).layer(DefaultBodyLimit::max(1024)));
     let routes = routes.raw("services/{name}/usage", "post", usage, post(services::usage)).with(for_all);
     routes.raw("pagerduty/webhook", "post", hook, post(findings::webhook)).finish()
 }

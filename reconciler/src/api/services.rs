@@ -8,7 +8,7 @@ use axum::http::header::{AUTHORIZATION, CONTENT_ENCODING, CONTENT_TYPE};
 use axum::http::{HeaderMap, HeaderName, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
-use axum::{Json, Router};
+use axum::{Extension, Json, Router};
 use opentelemetry_proto::tonic::collector::metrics::v1::metrics_service_server::{
     MetricsService, MetricsServiceServer,
 };
@@ -19,6 +19,7 @@ use tokio::sync::Semaphore;
 use tonic::Status;
 use tonic::codec::CompressionEncoding;
 
+use super::local::Caller;
 use super::{Refusal, Root};
 use crate::ingest::services::rows::Row;
 use crate::ingest::services::{Intake, MAX_BYTES, Writer, otlp};
@@ -32,8 +33,8 @@ fn header<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Option<&'a str> {
     headers.get(name).map(|value| value.to_str().unwrap_or_default())
 }
 
-fn writer<'a>(server: &'a Server, root: &Root, headers: &HeaderMap) -> Result<Writer<'a>, Refusal> {
-    Writer::of(&server.config.services, header(headers, &AUTHORIZATION), root.is_open(server))
+fn writer<'a>(server: &'a Server, caller: &'a Caller, headers: &HeaderMap) -> Result<Writer<'a>, Refusal> {
+    Writer::of(&server.config.services, header(headers, &AUTHORIZATION), caller.account())
         .map_err(|why| Refusal::new(StatusCode::UNAUTHORIZED, why))
 }
 
@@ -72,17 +73,19 @@ fn unreadable(error: impl ToString) -> Refusal {
 
 pub async fn usage(
     State(root): State<Root>,
+    Extension(caller): Extension<Caller>,
     Path(name): Path<String>,
     headers: HeaderMap,
     body: Body,
 ) -> Result<Json<Value>, Refusal> {
     let server = root.live.now();
-    let (writer, services) = (writer(&server, &root, &headers)?, &server.config.services);
+    let writer = writer(&server, &caller, &headers)?;
+    let services = &server.config.services;
     let unknown =
         || Refusal::unknown("service", &name, services.iter().map(|own| own.name.clone()), "reconcile status");
     let service = services.iter().find(|own| own.name == name).ok_or_else(unknown)?;
     if !writer.may_write(service) {
-        return Err(Refusal::new(StatusCode::FORBIDDEN, format!("the figures of {name} need its own token")));
+        return Err(Refusal::new(StatusCode::FORBIDDEN, Writer::refusal(service)));
     }
     let _turn = TURNS.try_acquire().map_err(|_| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, BUSY))?;
     let (body, mut intake) = (read(&headers, body, &["application/json"]).await?.0, Intake::new(&server));
@@ -95,13 +98,16 @@ pub async fn usage(
     Ok(Json(json!({ "accepted": rows.len() })))
 }
 
-async fn over_http(State(root): State<Root>, headers: HeaderMap, body: Body) -> Result<Response, Refusal> {
+async fn over_http(
+    State(root): State<Root>,
+    Extension(caller): Extension<Caller>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Response, Refusal> {
     const TYPES: [&str; 2] = ["application/x-protobuf", "application/json"];
     let server = root.live.now();
-    let (writer, _turn) = (
-        writer(&server, &root, &headers)?,
-        TURNS.try_acquire().map_err(|_| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, BUSY))?,
-    );
+    let writer = writer(&server, &caller, &headers)?;
+    let _turn = TURNS.try_acquire().map_err(|_| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, BUSY))?;
     let (body, kind) = read(&headers, body, &TYPES).await?;
     let request = if kind == 0 {
         Message::decode(&body[..]).map_err(unreadable)
@@ -124,8 +130,8 @@ impl MetricsService for Root {
     ) -> Result<tonic::Response<ExportMetricsServiceResponse>, Status> {
         let (server, token) =
             (self.live.now(), request.metadata().get("authorization").map(|value| value.to_str().unwrap_or_default()));
-        let writer =
-            Writer::of(&server.config.services, token, self.is_open(&server)).map_err(Status::unauthenticated)?;
+        let local = request.extensions().get().and_then(Caller::account);
+        let writer = Writer::of(&server.config.services, token, local).map_err(Status::unauthenticated)?;
         let _turn = TURNS.try_acquire().map_err(|_| Status::unavailable(BUSY))?;
         let answer = otlp::take(&server, writer, request.get_ref()).await;
         answer.map(tonic::Response::new).map_err(|_| Status::unavailable("the server cannot reach its database"))

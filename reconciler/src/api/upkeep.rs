@@ -11,10 +11,13 @@ use crate::state::Server;
 use crate::store::Source;
 
 pub fn certificates(server: &Server, now: Time) -> Vec<Certificate> {
-    let each = server.certificates.iter().map(|(file, validity)| Certificate {
-        file: file.display().to_string(),
-        days_left: validity.days_left(now),
-        problem: validity.problem(now),
+    let each = server.certificates().into_iter().map(|(file, validity)| {
+        let problems = [server.certificate_refusal(&file), validity.problem(now)].into_iter().flatten();
+        Certificate {
+            file: file.display().to_string(),
+            days_left: validity.days_left(now),
+            problem: problems.reduce(|refusal, end| format!("{refusal}. And {end}")),
+        }
     });
     each.collect()
 }

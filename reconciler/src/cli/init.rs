@@ -114,7 +114,8 @@ pub fn init(Options { dir, names }: &Options, as_json: bool) -> Result<()> {
     if as_json {
         return print_json(&json!({ "dir": dir.to_string(), "files": names, "url": url }));
     }
-    let next = host.map_or("and an agent on this machine:\n  sudo reconcile-agent run --server http://127.0.0.1:8471".into(), |host| {
+    let next = host.map_or("and an agent on this machine:\n  sudo reconcile-agent run --server http://127.0.0.1:8471\n\
+        Only root and the server's user and group are let in. With the package, add yourself by:\n  sudo adduser $USER reconcile".into(), |host| {
         format!(
             "make a join token:\n  export RECONCILE_SERVER={url} RECONCILE_CA_FILE={dir}/ca.pem RECONCILE_TOKEN_FILE={dir}/admin.token\n  \
              reconcile join-token > join.token\nand on each host, with that file and ca.pem:\n  \

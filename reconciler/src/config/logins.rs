@@ -1,4 +1,4 @@
-//! Who may ask and who may change: `[[token]]` and `[sign_on]`.
+//! Who may ask and who may change: `[[token]]`, `[sign_on]` and `no_login`.
 
 use std::path::PathBuf;
 
@@ -45,18 +45,29 @@ pub struct SignOn {
 pub struct Logins {
     pub tokens: Vec<Token>,
     pub sign_on: Option<SignOn>,
+    /// A server that has had logins is to do without again.
+    pub no_login: bool,
 }
 
 impl Logins {
-    pub fn are_needed(&self) -> bool {
+    pub const NONE_LEFT: &str = "the last login was removed, so nobody is let in; add a [[token]] from \
+        `reconcile token NAME`, or set no_login = true to let in root and the server's user and group, and reload";
+
+    pub fn are_given(&self) -> bool {
         !self.tokens.is_empty() || self.sign_on.is_some()
+    }
+
+    /// Whether a login is needed. `None` leaves that as it was, so that removing the last one lets nobody in.
+    pub fn policy(&self) -> Option<bool> {
+        if self.are_given() { Some(true) } else { self.no_login.then_some(false) }
     }
 
     /// For the audit log.
     pub fn describe(&self) -> String {
         let tokens = self.tokens.iter().map(|token| format!("{} ({})", token.name, token.role.name()));
         let proxy = self.sign_on.iter().map(|proxy| format!("sign-on (operators: {})", proxy.operators.join(" ")));
-        let all: Vec<String> = tokens.chain(proxy).collect();
+        let waived = self.no_login.then(|| "none needed (no_login)".into());
+        let all: Vec<String> = tokens.chain(proxy).chain(waived).collect();
         format!("logins: {}", if all.is_empty() { "none".into() } else { all.join(", ") })
     }
 }
@@ -92,9 +103,16 @@ fn sign_on(mut table: Table) -> Option<SignOn> {
 }
 
 pub fn read(top: &mut Table) -> Logins {
-    let mut logins = Logins { tokens: Vec::new(), sign_on: top.section("sign_on").and_then(sign_on) };
+    let mut logins = Logins {
+        tokens: Vec::new(),
+        sign_on: top.section("sign_on").and_then(sign_on),
+        no_login: top.flag("no_login"),
+    };
     for table in top.sections("token") {
         logins.tokens.extend(token(table, &logins.tokens));
+    }
+    if let Some(line) = top.own("no_login").filter(|_| logins.no_login && logins.are_given()) {
+        top.file.refuse(line, "no_login: there is a [[token]] or [sign_on], so a login is needed; remove this line");
     }
     logins
 }

@@ -49,7 +49,7 @@ pub enum AgentListen {
 }
 
 impl AgentListen {
-    /// Without TLS it is on this machine alone, and whoever can reach it is trusted.
+    /// Without TLS it is on this machine alone, and the connecting user or the socket's file mode decides.
     pub fn needs_credentials(&self) -> bool {
         matches!(self, Self::Tcp(_, Some(_)))
     }

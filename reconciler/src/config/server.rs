@@ -72,7 +72,7 @@ fn service_listen(top: &mut Table) -> Option<(SocketAddr, Option<Identity>)> {
 pub fn read(top: &mut Table) -> Config {
     let (tls, logins) = (identity(top, "tls"), super::logins::read(top));
     let guarded = |text: &str| match address(text)? {
-        address if address.ip().is_loopback() || (tls.is_some() && logins.are_needed()) => Ok(address),
+        address if address.ip().is_loopback() || (tls.is_some() && logins.are_given()) => Ok(address),
         _ => Err("off loopback it needs TLS and a login; add [tls] with cert_file and key_file, and a [[token]] \
                   from `reconcile token NAME` or [sign_on]"
             .into()),

@@ -23,6 +23,7 @@ pub struct Scrape {
 
 pub struct ServiceSource {
     pub name: String,
+    pub uid: Option<u32>,
     pub token_file: Option<PathBuf>,
     pub metrics: Vec<Mapping>,
     pub scrapes: Vec<Scrape>,
@@ -90,6 +91,6 @@ pub fn read(top: &mut Table, config: &mut Config) {
                 .refuse(table.line, "it is scraped, so it needs a [[service.metric]] that says which metric to take");
         }
         config.add(&mut table, Entry::Service(Service { name: name.clone(), uid, program, unit, site }));
-        config.services.push(ServiceSource { name, token_file: table.path("token_file"), metrics, scrapes });
+        config.services.push(ServiceSource { name, uid, token_file: table.path("token_file"), metrics, scrapes });
     }
 }

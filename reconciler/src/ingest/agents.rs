@@ -172,6 +172,7 @@ impl Service {
 impl Ingest for Service {
     async fn upload(&self, request: Request<UploadRequest>) -> Result<Response<UploadReply>, Status> {
         let (server, heard_at, host) = (self.live.now(), now(), &request.get_ref().host);
+        gate::check_user(&server, request.extensions().get()).await?;
         check_host(&server, host)?;
         let renew = server.config.agent_listen.needs_credentials()
             && server.gate.check(&server, host, &Papers::of(&request, host)).await?;
@@ -193,7 +194,9 @@ impl Ingest for Service {
     }
 
     async fn enrol(&self, request: Request<EnrolRequest>) -> Result<Response<EnrolReply>, Status> {
-        let (server, EnrolRequest { host, proof, credential }) = (self.live.now(), request.into_inner());
+        let server = self.live.now();
+        gate::check_user(&server, request.extensions().get()).await?;
+        let EnrolRequest { host, proof, credential } = request.into_inner();
         check_host(&server, &host)?;
         if !secret::is_of(secret::AGENT, &credential) {
             return Err(Status::invalid_argument("a credential is rca_ and 64 hexadecimal digits"));

@@ -18,7 +18,7 @@ async fn expire(server: &Server) -> Result<()> {
     let (store, oldest) = (&server.store, now() - server.config.retention - HOUR);
     let expired = store.expire(oldest).await.and(store.expire_owners(oldest).await);
     let expired = expired.and(store.expire_records(now()).await).and(store.expire_services(oldest).await);
-    expired.and(store.prepare_for(now() + HOUR).await)
+    expired.and(store.expire_sessions(now()).await).and(store.prepare_for(now() + HOUR).await)
 }
 
 async fn seal(server: &Server) -> Result<()> {

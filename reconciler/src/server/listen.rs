@@ -4,33 +4,42 @@ use std::fs::{self, Permissions};
 use std::net::SocketAddr;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow};
-use ledger::access::certificate::Validity;
+use anyhow::{Result, anyhow};
+use axum::Router;
+use axum::serve::Listener as Accept;
+use hyper_util::rt::TokioExecutor;
+use hyper_util::server::conn::auto::Builder;
 use tokio::net::{TcpListener, TcpSocket, UnixListener, UnixSocket, UnixStream};
-use tokio_stream::wrappers::UnixListenerStream;
-use tonic::transport::server::TcpIncoming;
-use tonic::transport::{Certificate, Identity, Server, ServerTlsConfig};
-use wire::proto::ingest_server::IngestServer;
+use tokio::task::JoinSet;
 
-use super::tls::Web;
-use crate::config::{AgentListen, AgentTls, Config};
-use crate::ingest::agents::Service;
+use super::connection::{self, Stream, Terms};
+use super::socket_owner;
+use crate::config::{AgentListen, AgentTls, Config, Identity};
+use crate::state::Stopping;
+use crate::state::tls::{Files, Tls};
 
 /// A whole fleet connects at once when a server comes back. The kernel may allow less.
 const BACKLOG: u32 = 16_384;
 
 pub struct Sockets {
-    pub api: Web,
-    pub agents: Agents,
-    pub services: Option<Web>,
-    pub certificates: Vec<(PathBuf, Validity)>,
+    pub api: Listener,
+    pub agents: Listener,
+    pub services: Option<Listener>,
+}
+
+pub struct Listener {
+    socket: Socket,
+    tls: Option<Arc<Tls>>,
+    http: Builder<TokioExecutor>,
+    /// What to give a client.
+    pub url: String,
 }
 
 enum Socket {
-    Tcp(TcpListener),
-    Unix(UnixListener, SocketFile),
+    Tcp { listener: TcpListener, is_loopback: bool },
+    Unix { listener: UnixListener, _file: SocketFile },
 }
 
 /// Removed when the server stops.
@@ -42,13 +51,7 @@ impl Drop for SocketFile {
     }
 }
 
-pub struct Agents {
-    socket: Socket,
-    grpc: Server,
-    address: String,
-}
-
-async fn tcp(address: SocketAddr, key: &str) -> Result<TcpListener> {
+fn tcp(address: SocketAddr, key: &str) -> Result<TcpListener> {
     let listen = || {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;
@@ -71,58 +74,98 @@ async fn unix(path: &Path) -> std::io::Result<UnixListener> {
     socket.listen(BACKLOG)
 }
 
-fn with_tls(grpc: Server, files: &AgentTls) -> Result<Server> {
-    let read = |path: &PathBuf| fs::read(path).with_context(|| format!("cannot read {}", path.display()));
-    let tls = ServerTlsConfig::new().identity(Identity::from_pem(read(&files.cert_file)?, read(&files.key_file)?));
-    let tls = match &files.client_ca_file {
-        Some(path) => tls.client_ca_root(Certificate::from_pem(read(path)?)).client_auth_optional(true),
-        None => tls,
-    };
-    grpc.tls_config(tls.timeout(Duration::from_secs(30))).context("cannot use the files in [agent_tls]")
+fn web_files(Identity { cert_file, key_file }: Identity) -> Files {
+    Files { cert_file, key_file, client_ca_file: None }
+}
+
+fn agent_files(AgentTls { cert_file, key_file, client_ca_file }: AgentTls) -> Files {
+    Files { cert_file, key_file, client_ca_file }
 }
 
 impl Sockets {
     pub async fn bind(config: &Config) -> Result<Self> {
-        let api = Web::new(tcp(config.listen, "listen").await?, config.tls.as_ref())?;
-        let grpc = Server::builder().max_concurrent_streams(4).http2_keepalive_interval(Some(Duration::from_secs(120)));
-        let agents = match &config.agent_listen {
-            AgentListen::Tcp(address, tls) => {
-                let listener = tcp(*address, "agent_listen").await?;
-                let address = format!("{}://{}", if tls.is_some() { "https" } else { "http" }, listener.local_addr()?);
-                Agents { socket: Socket::Tcp(listener), grpc: tls.iter().try_fold(grpc, with_tls)?, address }
-            }
-            AgentListen::Unix(path) => {
-                let address = format!("unix:{}", path.display());
-                let listener = unix(path)
-                    .await
-                    .map_err(|error| anyhow!("cannot listen on {address} ({error}); change agent_listen"))?;
-                Agents { socket: Socket::Unix(listener, SocketFile(path.clone())), grpc, address }
-            }
+        let api = Listener::on_tcp(config.listen, "listen", config.tls.clone().map(web_files))?;
+        let mut agents = match &config.agent_listen {
+            AgentListen::Tcp(address, tls) => Listener::on_tcp(*address, "agent_listen", tls.clone().map(agent_files))?,
+            AgentListen::Unix(path) => Listener::on_unix(path).await?,
         };
-        let services = match &config.service_listen {
-            Some((address, identity)) => Some(Web::new(tcp(*address, "service_listen").await?, identity.as_ref())?),
-            None => None,
-        };
-        Ok(Self { api, agents, services, certificates: super::certificates::certificates(config)? })
+        agents.http = agents.http.http2_only();
+        agents.http.http2().max_concurrent_streams(4);
+        let services = config.service_listen.clone();
+        let services = services.map(|(address, tls)| Listener::on_tcp(address, "service_listen", tls.map(web_files)));
+        Ok(Self { api, agents, services: services.transpose()? })
+    }
+
+    pub fn tls(&self) -> Vec<Arc<Tls>> {
+        [&self.api, &self.agents].into_iter().chain(&self.services).filter_map(|one| one.tls.clone()).collect()
     }
 }
 
-impl Agents {
-    pub fn address(&self) -> String {
-        self.address.clone()
+struct Accepted {
+    stream: Box<dyn Stream>,
+    /// The owner of the other end.
+    uid: Option<u32>,
+}
+
+impl Socket {
+    /// axum's `accept` waits and tries again when the process has no descriptor to spare.
+    async fn accept(&mut self) -> Accepted {
+        match self {
+            Self::Tcp { listener, is_loopback } => {
+                let (stream, _) = Accept::accept(listener).await;
+                stream.set_nodelay(true).ok();
+                let uid = is_loopback.then(|| socket_owner::of_peer(&stream)).flatten();
+                Accepted { stream: Box::new(stream), uid }
+            }
+            Self::Unix { listener, .. } => Accepted { stream: Box::new(Accept::accept(listener).await.0), uid: None },
+        }
+    }
+}
+
+impl Listener {
+    fn on_tcp(address: SocketAddr, key: &str, files: Option<Files>) -> Result<Self> {
+        let listener = tcp(address, key)?;
+        let address = listener.local_addr()?;
+        let is_loopback = address.ip().is_loopback();
+        if is_loopback && let Err(error) = socket_owner::check(address) {
+            tracing::warn!(
+                "the kernel does not say which user connects to {address} ({error}), so nobody gets in there without \
+                 a login; load the module tcp_diag, and allow the server AF_NETLINK"
+            );
+        }
+        Ok(Self {
+            socket: Socket::Tcp { listener, is_loopback },
+            url: format!("{}://{address}", if files.is_some() { "https" } else { "http" }),
+            tls: files.map(Tls::load).transpose()?,
+            http: Builder::new(TokioExecutor::new()),
+        })
     }
 
-    pub async fn serve(self, service: IngestServer<Service>, stop: impl Future<Output = ()>) -> Result<()> {
-        let served = match self.socket {
-            Socket::Tcp(listener) => {
-                self.grpc
-                    .serve_with_incoming_shutdown(service, TcpIncoming::from(listener).with_nodelay(Some(true)), stop)
-                    .await
+    async fn on_unix(path: &Path) -> Result<Self> {
+        let url = format!("unix:{}", path.display());
+        let listener =
+            unix(path).await.map_err(|error| anyhow!("cannot listen on {url} ({error}); change agent_listen"))?;
+        let socket = Socket::Unix { listener, _file: SocketFile(path.into()) };
+        Ok(Self { socket, url, tls: None, http: Builder::new(TokioExecutor::new()) })
+    }
+
+    /// Ends when the server is stopping and the requests under way have been answered.
+    pub async fn serve(self, router: Router, stopping: Stopping) -> Result<()> {
+        let Self { mut socket, tls, http, .. } = self;
+        let terms = Arc::new(Terms { http, tls, router, stopping: stopping.clone() });
+        let mut connections = JoinSet::new();
+        let mut stop = std::pin::pin!(stopping.begun());
+        loop {
+            tokio::select! {
+                Accepted { stream, uid } = socket.accept() => {
+                    connections.spawn(connection::serve(Arc::clone(&terms), stream, uid));
+                }
+                Some(_) = connections.join_next() => {}
+                () = &mut stop => break,
             }
-            Socket::Unix(listener, _file) => {
-                self.grpc.serve_with_incoming_shutdown(service, UnixListenerStream::new(listener), stop).await
-            }
-        };
-        served.context("the agents' listener failed")
+        }
+        drop(socket);
+        while connections.join_next().await.is_some() {}
+        Ok(())
     }
 }

@@ -1,10 +1,11 @@
 //! `reconcile serve`: starts every part of the server, and stops them in order.
 
-mod certificates;
+mod activity;
+mod connection;
 mod lead;
 mod listen;
 mod reload;
-mod tls;
+mod socket_owner;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -25,7 +26,7 @@ use crate::api;
 use crate::config::Config;
 use crate::ingest::{self, address_map};
 use crate::jobs;
-use crate::state::{Lasting, Live, Server, Stopping, gate};
+use crate::state::{Lasting, Live, Server, Stopping, gate, tls};
 use crate::store::private::Private;
 use crate::store::{MAX_BYTES, Store};
 
@@ -57,7 +58,8 @@ async fn run(
     (database, data_dir): (PgConnectOptions, Option<PathBuf>),
     stop: impl Future<Output = ()>,
 ) -> Result<()> {
-    let (store, address, agent_url) = (Store::open(database).await?, sockets.api.url()?, sockets.agents.address());
+    let store = Store::open(database).await?;
+    let address = sockets.api.url.clone();
     let (latest, heartbeat_error, reload_error, disagreements, feeds, services, posted) = Default::default();
     let lasting = Lasting {
         store,
@@ -76,8 +78,8 @@ async fn run(
         leading: Sender::default(),
         gate: gate::Gate::default(),
         data_dir,
-        agent_url,
-        certificates: sockets.certificates,
+        agent_url: sockets.agents.url.clone(),
+        tls: sockets.tls(),
     };
     let lock = lasting.stand().await;
     let (publish, live) = channel(Server::adopt(Arc::new(lasting), reload::reachable_at(config, &address)).await?);
@@ -88,12 +90,13 @@ async fn run(
     let inflow = lower_priority("inflow", std::thread::available_parallelism()?.get().div_ceil(2))?;
     let mut parts: JoinSet<Result<()>> = JoinSet::new();
     parts.spawn_on(ingest::switches::keep_collecting(live.clone(), stopping.clone()), inflow);
-    parts.spawn_on(sockets.agents.serve(ingest::agents::service(live.clone(), map), stopping.clone().begun()), inflow);
+    let agents = axum::Router::new().fallback_service(ingest::agents::service(live.clone(), map));
+    parts.spawn_on(sockets.agents.serve(agents, stopping.clone()), inflow);
     if let Some(listener) = sockets.services {
-        tracing::info!("services can report to {}", listener.url()?);
-        parts.spawn(listener.serve(api::services_router(live.clone()), stopping.clone().begun()));
+        tracing::info!("services can report to {}", listener.url);
+        parts.spawn(listener.serve(api::services_router(live.clone()), stopping.clone()));
     }
-    parts.spawn(sockets.api.serve(api::router(live.clone()), stopping.begun()));
+    parts.spawn(sockets.api.serve(api::router(live.clone()), stopping));
     tracing::info!("listening on {address}, and for agents on {}", live.now().agent_url);
 
     let lead = || async {
@@ -112,6 +115,7 @@ async fn run(
         () = lead::keep_standing(&live, lock) => Ok(()),
         () = lead::while_leading(&live, lead) => Ok(()),
         () = gate::keep_current(&live) => Ok(()),
+        () = tls::keep_current(live.now().tls.clone()) => Ok(()),
         () = address_map::keep_current(&live, publish_map) => Ok(()),
         Some(ended) = parts.join_next() => ended?,
     };

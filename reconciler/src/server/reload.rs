@@ -15,15 +15,28 @@ use tokio::sync::watch::Sender;
 use tokio::time::sleep;
 
 use crate::config::Config;
+use crate::config::logins::Logins;
 use crate::ingest::lldp;
 use crate::state::eras::Eras;
 use crate::state::{Lasting, Server};
+use crate::store::Store;
 
 pub fn reachable_at(mut config: Config, address: &str) -> Arc<Config> {
     if config.telling.public_url.is_empty() {
         config.telling.public_url = address.into();
     }
     Arc::new(config)
+}
+
+/// Ends the sessions of tokens that are gone. Returns whether a login is needed.
+async fn settle_logins(store: &Store, logins: &Logins) -> Result<bool> {
+    let tokens: Vec<_> = logins.tokens.iter().map(|token| token.hash).collect();
+    store.keep_sessions_of(&tokens, now()).await?;
+    let is_needed = store.settle_login_policy(logins.policy()).await?;
+    if is_needed && !logins.are_given() {
+        tracing::warn!("{}", Logins::NONE_LEFT);
+    }
+    Ok(is_needed)
 }
 
 impl Server {
@@ -50,7 +63,8 @@ impl Server {
         let topology = Arc::new(history.at(ledger::model::time::Time::from_nanos(i64::MAX)));
         let eras = Eras::of(&history, &topology);
         let margins = Margins::of(&topology, config.timing);
-        Ok(Arc::new(Self { lasting, config, traits, history, topology, eras, margins }))
+        let needs_login = settle_logins(store, &config.logins).await?;
+        Ok(Arc::new(Self { lasting, config, needs_login, traits, history, topology, eras, margins }))
     }
 
     pub fn detected(&self, switch: &str) -> Option<&'static Profile> {

@@ -7,13 +7,16 @@ use std::time::{Duration, Instant};
 
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
 use ledger::access::enrolment::RENEW_AFTER;
+use ledger::access::local::AGENT_USER;
 use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::server::ParsedCertificate;
 use terminal::now;
 use tonic::{Request, Status};
 use wire::secret;
 
+use super::peer::{Peer, server_user};
 use super::{Live, Server};
+use crate::config::AgentListen;
 use crate::store::Credential;
 
 /// A host gets 50 uploads a second, and may save up 100.
@@ -49,6 +52,22 @@ fn names(certificate: &CertificateDer, host: &str) -> bool {
     both.is_some_and(|(certificate, host)| rustls::client::verify_server_name(&certificate, &host).is_ok())
 }
 
+/// On TCP without TLS there are no credentials, so the connecting user decides. A Unix socket has its file mode.
+pub async fn check_user(server: &Server, peer: Option<&Peer>) -> Result<(), Status> {
+    if !matches!(server.config.agent_listen, AgentListen::Tcp(_, None)) {
+        return Ok(());
+    }
+    let who = match peer.cloned().unwrap_or_default().account().await {
+        Some(account) if account.may_report(server_user()) => return Ok(()),
+        Some(account) => account.label(),
+        None => "a user whom the server cannot identify".into(),
+    };
+    Err(Status::permission_denied(format!(
+        "{who} may not report: without TLS only root, {AGENT_USER}, and the server's user and group may. Run the agent \
+         as one of them, or add [agent_tls] and give it a token from `reconcile join-token`"
+    )))
+}
+
 /// What a request shows of who sent it.
 pub struct Papers {
     credential: Option<secret::Hash>,
@@ -60,7 +79,8 @@ impl Papers {
     pub fn of<T>(request: &Request<T>, host: &str) -> Self {
         let bearer =
             request.metadata().get("authorization").and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
-        let certified = request.peer_certs().and_then(|chain| Some(names(chain.first()?, host)));
+        let certified =
+            request.extensions().get().and_then(|peer: &Peer| Some(names(peer.certificate.as_ref()?, host)));
         Self { credential: bearer.map(secret::hash), certified }
     }
 

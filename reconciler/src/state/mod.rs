@@ -2,7 +2,9 @@
 
 pub mod eras;
 pub mod gate;
+pub mod peer;
 pub mod services;
+pub mod tls;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -10,7 +12,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use ledger::access::certificate::Validity;
 use ledger::answer::Explanation;
 use ledger::findings::Pace;
 use ledger::model::time::{SLOT, Span, Time};
@@ -66,14 +67,16 @@ pub struct Lasting {
     pub data_dir: Option<PathBuf>,
     /// What to give an agent as `--server`.
     pub agent_url: String,
-    /// Those that the listeners show, by their files.
-    pub certificates: Vec<(PathBuf, Validity)>,
+    /// Of each listener that has TLS.
+    pub tls: Vec<Arc<tls::Tls>>,
 }
 
 /// The server with one configuration and what had been discovered by then. A piece of work keeps the one that it began with.
 pub struct Server {
     pub lasting: Arc<Lasting>,
     pub config: Arc<Config>,
+    /// The configuration has logins, or had them and does not say `no_login`.
+    pub needs_login: bool,
     pub traits: BTreeMap<String, Traits>,
     pub history: History,
     /// The network as it is now.

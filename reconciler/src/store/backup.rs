@@ -91,6 +91,8 @@ impl Database {
         let mut dump = self.program("pg_dump").await?;
         // Nearly all of it is compressed already.
         dump.args(["--format=custom", "--compress=1", "--no-owner", "--no-privileges", "--dbname", &self.url]);
+        // A restore must not bring back a login that has ended since.
+        dump.arg("--exclude-table-data=sessions");
         run(dump.stdout(file.try_clone()?)).await.inspect_err(|_| drop(fs::remove_file(&draft)))?;
         file.sync_all()?;
         fs::rename(&draft, path)?;

@@ -19,6 +19,7 @@ pub mod records;
 mod reports;
 mod sealed;
 mod services;
+mod sessions;
 mod space;
 pub mod summaries;
 mod switches;
@@ -49,6 +50,7 @@ pub use read::{MAX_BYTES, Packed, Reach, Source, TooMuch, UNASKED, roster};
 pub use reports::Edition;
 pub use sealed::put_in_order;
 pub use services::Said;
+pub use sessions::StoredSession;
 pub use switches::SwitchWindow;
 pub use write::{Arrival, ClockFault, HostUpload};
 

@@ -1,6 +1,9 @@
 <script lang="ts">
   import { signIn } from "../lib/api";
+  import { capital } from "../lib/words";
 
+  /** The server's words for why there is no login, or why it ended. */
+  const { why }: { why: string } = $props();
   let token = $state("");
   let said = $state("");
 
@@ -12,6 +15,7 @@
 
 <section class="card">
   <h1>Sign in</h1>
+  <p>{capital(why)}.</p>
   <form class="row" onsubmit={submit}>
     <label>Token <input type="password" required size="40" autocomplete="current-password" bind:value={token} /></label>
     <button>Sign in</button>

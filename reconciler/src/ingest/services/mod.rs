@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::Duration;
 
+use ledger::access::local::Account;
 use ledger::attribute::services::{Batch, LONGEST, Labels, Point};
 use ledger::model::time::SLOT;
 use ledger::model::time::Time;
@@ -18,6 +19,7 @@ use terminal::now;
 use crate::answers::status::Tally;
 use crate::config::services::ServiceSource;
 use crate::state::Server;
+use crate::state::peer::server_user;
 
 pub const MAX_BYTES: usize = 16 << 20;
 /// A service's different users, jobs and datasets in an hour. Figures for more lose those names, and keep their bytes.
@@ -29,23 +31,28 @@ const FUTURE: Duration = Duration::from_mins(10);
 pub enum Writer<'a> {
     /// By its token.
     Service(&'a ServiceSource),
-    /// Somebody on this host, who may write for the services that have no token.
-    Local,
+    /// A user of this machine, where no login is needed.
+    Local(&'a Account),
 }
 
 impl<'a> Writer<'a> {
-    /// From the header `Authorization`.
+    /// From the header `Authorization`, or else the local user.
     pub fn of(
         services: &'a [ServiceSource],
         authorization: Option<&str>,
-        is_local: bool,
-    ) -> Result<Self, &'static str> {
+        local: Option<&'a Account>,
+    ) -> Result<Self, String> {
         let Some(shown) = authorization else {
-            return if is_local {
-                Ok(Self::Local)
-            } else {
-                Err("send the service's token, as Authorization: Bearer TOKEN")
-            };
+            let account = local.ok_or("send the service's token, as Authorization: Bearer TOKEN")?;
+            if account.is_operator(server_user()) || services.iter().any(|service| service.uid == Some(account.uid)) {
+                return Ok(Self::Local(account));
+            }
+            return Err(format!(
+                "{} may not send a service's figures; give its [[service]] uid = {}, or a token_file and send that \
+                 token as Authorization: Bearer TOKEN",
+                account.label(),
+                account.uid
+            ));
         };
         // Digests are compared, so that the time taken says nothing of the token.
         let digest = |token: &str| ring::digest::digest(&ring::digest::SHA256, token.trim().as_bytes());
@@ -57,11 +64,26 @@ impl<'a> Writer<'a> {
                 .and_then(|file| crate::notify::secret(file).ok())
                 .is_some_and(|own| digest(&own).as_ref() == shown.as_ref())
         };
-        ledger::only(services.iter().filter(fits)).map(Self::Service).ok_or("that is not the token of one service")
+        ledger::only(services.iter().filter(fits))
+            .map(Self::Service)
+            .ok_or_else(|| "that is not the token of one service".into())
     }
 
     pub fn may_write(self, service: &ServiceSource) -> bool {
-        if let Self::Service(own) = self { own.name == service.name } else { service.token_file.is_none() }
+        match self {
+            Self::Service(own) => own.name == service.name,
+            Self::Local(account) => service.token_file.is_none() && account.may_write_for(service.uid, server_user()),
+        }
+    }
+
+    /// Why a writer may not.
+    pub fn refusal(service: &ServiceSource) -> String {
+        let needed = match (&service.token_file, service.uid) {
+            (Some(_), _) => "its own token".into(),
+            (None, Some(uid)) => format!("to come from uid {uid}, or a token_file in its [[service]]"),
+            (None, None) => "a uid or a token_file in its [[service]]".into(),
+        };
+        format!("the figures of {} need {needed}", service.name)
     }
 }
 

@@ -124,7 +124,7 @@ pub async fn take(
                 figures.into_iter().filter(|own| own.flags & DataPointFlags::NoRecordedValueMask as u32 == 0)
             {
                 if !writer.may_write(service) {
-                    intake.refuse("", format!("the figures of {} need its own token", service.name));
+                    intake.refuse("", Writer::refusal(service));
                     continue;
                 }
                 let [start, end] = times.map(|nanos| Time::from_nanos(nanos.try_into().unwrap_or(i64::MAX)));

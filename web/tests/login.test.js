@@ -42,6 +42,18 @@ test("a person signs in, is named in the audit log, cannot be used by another si
   assert.equal(reply.status(), 403);
   assert.equal(json("audit").entries.length, 1);
 
+  const cookies = await page.context().cookies();
+  assert.ok(!JSON.stringify(cookies).includes(process.env.RECONCILE_TOKEN));
   await page.getByRole("button", { name: "Sign out noc" }).click();
   await page.getByLabel("Token").waitFor();
+  await page.getByText("You signed out.").waitFor();
+
+  // A page that is open when its login ends says why, and no longer offers to sign out.
+  await signIn(process.env.RECONCILE_TOKEN);
+  await page.getByRole("button", { name: "Sign out noc" }).waitFor();
+  await page.context().addCookies(cookies.map((cookie) => ({ ...cookie, value: "rcs_0" })));
+  await page.bringToFront();
+  await page.getByLabel("Token").waitFor();
+  await page.getByText("The server has no record of your login").waitFor();
+  assert.equal(await page.getByRole("button", { name: "Sign out noc" }).count(), 0);
 });

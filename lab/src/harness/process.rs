@@ -23,13 +23,15 @@ pub struct Launch<'a> {
     node: Option<String>,
     cgroup: Option<String>,
     uid: u32,
+    /// By default that of the same number as the user.
+    gid: Option<u32>,
     /// Files or folders that the program sees in place of others.
     masks: Vec<(PathBuf, &'static str)>,
 }
 
 impl<'a> Launch<'a> {
     pub(crate) fn new(sandbox: &'a Sandbox, program: PathBuf) -> Self {
-        Self { sandbox, command: Command::new(program), node: None, cgroup: None, uid: 0, masks: Vec::new() }
+        Self { sandbox, command: Command::new(program), node: None, cgroup: None, uid: 0, gid: None, masks: Vec::new() }
     }
 
     /// In this node's namespace and cgroup.
@@ -44,6 +46,10 @@ impl<'a> Launch<'a> {
 
     pub fn user(self, uid: u32) -> Self {
         Self { uid, ..self }
+    }
+
+    pub fn group(self, gid: u32) -> Self {
+        Self { gid: Some(gid), ..self }
     }
 
     pub fn seeing(mut self, own: PathBuf, in_place_of: &'static str) -> Self {
@@ -79,6 +85,7 @@ impl<'a> Launch<'a> {
             .iter()
             .map(|(own, masked)| Ok((CString::new(own.as_os_str().as_encoded_bytes())?, CString::new(*masked)?)));
         let (masks, uid) = (masks.collect::<Result<Vec<_>>>()?, self.uid);
+        let gid = self.gid.unwrap_or(uid);
         let enter = move || {
             (&members).write_all(b"0")?;
             namespace.iter().try_for_each(|namespace| setns(namespace, CloneFlags::CLONE_NEWNET))?;
@@ -90,7 +97,7 @@ impl<'a> Launch<'a> {
             masks.iter().try_for_each(|(own, masked)| {
                 mount(Some(own.as_c_str()), masked.as_c_str(), none, MsFlags::MS_BIND, none)
             })?;
-            setgroups(&[]).and(setgid(Gid::from_raw(uid))).and(setuid(Uid::from_raw(uid)))?;
+            setgroups(&[]).and(setgid(Gid::from_raw(gid))).and(setuid(Uid::from_raw(uid)))?;
             Ok(())
         };
         // SAFETY: the closure only makes system calls, on descriptors and strings that were prepared before the fork.
@@ -147,6 +154,11 @@ impl Running {
     /// Its standard error so far.
     pub fn log(&self) -> String {
         read(&self.err)
+    }
+
+    /// Its standard output so far.
+    pub fn printed(&self) -> String {
+        read(&self.out)
     }
 
     /// What follows `marker` on the first whole line of standard error that has it.

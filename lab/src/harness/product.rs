@@ -11,7 +11,7 @@ use wire::proto::UploadRequest;
 use wire::proto::ingest_client::IngestClient;
 
 use super::process::{Ended, Launch, Running};
-use super::sandbox::{Sandbox, binary};
+use super::sandbox::{Sandbox, binary, callers_group};
 use super::waiting::until;
 
 /// The lab's users, whom only its agents know of.
@@ -80,10 +80,15 @@ impl<'a> Server<'a> {
     }
 
     pub fn start_on(sandbox: &'a Sandbox, node: Option<&'a str>, configuration: &str) -> Result<Self> {
+        let launch = sandbox.launch(binary("reconcile")?).group(callers_group().unwrap_or(0));
+        Self::start_as(sandbox, launch, node, configuration)
+    }
+
+    /// `launch` is of the server's program, as some user.
+    pub fn start_as(sandbox: &'a Sandbox, launch: Launch, node: Option<&'a str>, configuration: &str) -> Result<Self> {
         let path = sandbox.folder.join("reconcile.toml");
         fs::write(&path, configuration)?;
-        let serve =
-            node.into_iter().fold(sandbox.launch(binary("reconcile")?), Launch::on).args("serve --config").arg(path);
+        let serve = node.into_iter().fold(launch, Launch::on).args("serve --config").arg(path);
         let mut process = serve.arg("--data-dir").arg(Self::data_dir(sandbox)).start()?;
         let line = process.await_line("listening on ")?;
         let (url, agents_url) = line.split_once(", and for agents on ").context("the server named no addresses")?;

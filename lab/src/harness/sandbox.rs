@@ -27,6 +27,11 @@ pub fn binary(name: &str) -> Result<PathBuf> {
     found.with_context(|| format!("{name} is not built; run `cargo build --workspace`"))
 }
 
+/// The group of whoever ran the lab through sudo. Its servers run in that group, which lets the caller's browser in.
+pub fn callers_group() -> Option<u32> {
+    std::env::var("SUDO_GID").ok().filter(|_| Uid::effective().is_root())?.parse().ok()
+}
+
 /// Ours in the hierarchy of cgroup v1 that has `controller`, or in that of v2.
 fn own_cgroup(controller: Option<&str>) -> Option<PathBuf> {
     let (mounts, cgroups) =

@@ -12,7 +12,7 @@ use nix::unistd::Pid;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::sandbox::binary;
+use super::sandbox::{binary, callers_group};
 use super::waiting::until;
 
 pub struct Served {
@@ -37,6 +37,9 @@ impl Served {
             .arg(data)
             .stderr(File::create(&log)?)
             .process_group(0);
+        if let Some(gid) = callers_group() {
+            serve.gid(gid);
+        }
         // SAFETY: the closure makes one system call, so that the server does not outlive a lab that is killed.
         unsafe { serve.pre_exec(|| Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGTERM)?)) };
         let mut served = Self { process: serve.spawn()?, url: String::new(), agents_url: String::new(), folder };

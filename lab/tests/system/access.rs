@@ -17,7 +17,7 @@ use crate::{assert_refused, reconcile};
 const SILENCE: &str = r#"{"scope": "all", "end": "END", "by": "somebody else"}"#;
 
 /// The status and all of the reply. `headers` are lines, and have the Host unless it is to be localhost.
-fn send(server: &Server, request: &str, headers: &str, body: &str) -> Result<(u16, String)> {
+pub fn send(server: &Server, request: &str, headers: &str, body: &str) -> Result<(u16, String)> {
     let body = body.replace("END", &(lab::harness::waiting::now() + std::time::Duration::from_secs(60)).to_string());
     let host = if headers.contains("Host:") { "" } else { "Host: localhost\n" };
     let head = format!(
@@ -31,7 +31,7 @@ fn send(server: &Server, request: &str, headers: &str, body: &str) -> Result<(u1
 }
 
 /// The token, and its configuration.
-fn token(sandbox: &Sandbox, arguments: &str) -> Result<[String; 2]> {
+pub fn token(sandbox: &Sandbox, arguments: &str) -> Result<[String; 2]> {
     let made: Value = serde_json::from_str(&reconcile(sandbox, &format!("token --json {arguments}"))?.out)?;
     Ok(["token", "configuration"].map(|key| made[key].as_str().unwrap().into()))
 }

@@ -141,19 +141,18 @@ fn a_certificate_near_its_end_is_told_of_until_the_server_shows_another() -> Res
     fs::write(sandbox.folder.join("own.pem"), ending.self_signed(&key)?.pem())?;
     fs::write(sandbox.folder.join("own.key"), key.serialize_pem())?;
     let tls = "[agent_tls]\ncert_file = 'own.pem'\nkey_file = 'own.key'";
-    let start =
-        || Server::start_with(&sandbox, &format!("listen = '127.0.0.1:0'\nagent_listen = '127.0.0.1:0'\n{tls}"));
-    let server = start()?;
+    let server = Server::start_with(&sandbox, &format!("listen = '127.0.0.1:0'\nagent_listen = '127.0.0.1:0'\n{tls}"))?;
 
-    certify(&sandbox, "own")?;
     let shown = server.ask("status")?.split_whitespace().collect::<Vec<_>>().join(" ");
-    assert!(shown.contains("TO FIX") && shown.contains("it expires in 10 days; replace it and restart"), "{shown}");
+    assert!(shown.contains("TO FIX") && shown.contains("it expires in 10 days; replace the file"), "{shown}");
     let (_, metrics) = lab::harness::http::Request::default().send(&format!("{}/metrics", server.url))?;
     let line = metrics.lines().find(|line| line.starts_with("reconcile_certificate_days_left{")).unwrap();
     assert!(line.contains("own.pem\"} 10."), "{line}");
 
-    server.process.stop()?;
-    let renewed = &start()?.json("status")?["certificates"][0];
-    assert!(renewed["problem"].is_null() && renewed["days_left"].as_f64() > Some(365.0), "{renewed}");
+    certify(&sandbox, "own")?;
+    let renewed = until("the new certificate", || {
+        Ok(Some(server.json("status")?["certificates"][0].take()).filter(|own| own["problem"].is_null()))
+    })?;
+    assert!(renewed["days_left"].as_f64() > Some(365.0), "{renewed}");
     Ok(())
 }

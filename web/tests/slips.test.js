@@ -55,6 +55,18 @@ test("Now has the open findings whatever range is chosen", async () => {
   assert.match(reconcile("findings", `${end - 3600}..${end}`), /^Nothing from this span is still open/);
 });
 
+test("a finding quotes its page as it was sent, and one that has no page quotes none", async () => {
+  const isOlderThanItsPage = ({ sent, summary }) => sent[0]?.state === "delivered" && sent[0].summary !== summary;
+  const { id, sent } = await until(() => json("findings", "--open").findings.find(isOlderThanItsPage));
+  const page = await operator();
+  await visit(page, `/findings/${id}`);
+  const text = await page.innerText("main");
+  assert.ok(text.includes(`the page said: ${sent[0].summary}`), text);
+  assert.match(text, /Sent.*delivered\s+trigger to PagerDuty/is);
+  await visit(page, "/findings/F-900");
+  assert.doesNotMatch(await page.innerText("main"), /the page said|to PagerDuty/);
+});
+
 test("Changes has who resolved a finding that was last seen before the range", async () => {
   const page = await operator();
   await visit(page, "/changes?range=1h");

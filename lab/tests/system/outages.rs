@@ -90,7 +90,7 @@ fn a_renamed_port_is_a_finding_with_its_new_name_until_the_link_is_corrected() -
     let pager = Pager::start()?;
     let network = Network::build(&sandbox)?;
     let configuration = network.configuration()? + &telling(&sandbox, &pager, "")?;
-    let server = Server::start(&sandbox, "127.0.0.1:0", &configuration)?;
+    let mut server = Server::start(&sandbox, "127.0.0.1:0", &configuration)?;
     server.await_sources(3)?;
     // Linux allows no slash in a name, so this is a breakout as Cumulus writes it.
     sandbox.sh(

@@ -148,7 +148,7 @@ fn a_finding_pages_when_the_key_is_added_and_outlives_a_merge_of_its_incident() 
     let switches = [Switch::start("ny-sw")?];
     switches[0].kill();
     let with_key = network(&switches) + &telling(&sandbox, &pager, "")?;
-    let server = Server::start(&sandbox, "127.0.0.1:0", &with_key.replace("routing_key_file = \"key\"", ""))?;
+    let mut server = Server::start(&sandbox, "127.0.0.1:0", &with_key.replace("routing_key_file = \"key\"", ""))?;
     await_paging(&server, "ny-sw", "would_have_paged")?;
     server.reload(&with_key)?;
     await_history(&pager, 1)?;

@@ -255,7 +255,8 @@ async fn look(server: &Arc<Server>, now: Time, looked_at: Time) -> Result<()> {
         let answer = answer.filter(|_| is_current || watch.finding(&sighting).is_none());
         sighted.add(sighting, answer.map(|(_, answer)| answer));
     }
-    let in_use: Vec<_> = server.certificates().iter().map(|(file, dates)| (file.display().to_string(), *dates)).collect();
+    let in_use: Vec<_> =
+        server.certificates().iter().map(|(file, dates)| (file.display().to_string(), *dates)).collect();
     sighted.sightings.extend(certificates::sightings(&in_use, &watch));
     sighted.sightings.extend(misreported(server, &round, &sources, span).await?);
     sighted.add_links(server, &watch, &answers, known_until).await;

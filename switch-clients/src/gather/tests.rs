@@ -86,3 +86,26 @@ fn a_port_is_named_after_its_only_neighbour_until_that_has_aged_out() {
     let names = [named(0, &["a"]), named(60, &["b"]), named(120, &[]), named(180, &[])];
     assert_eq!(names, [Some("a".into()), None, Some("b".into()), None]);
 }
+
+#[test]
+fn a_port_that_is_down_says_whether_it_was_shut_down_even_once_its_counters_have_stopped() {
+    let mut gatherer = Gatherer::default();
+    let mut state = |second, enabled, up, octets: Option<u64>| {
+        add(&mut gatherer, second, News { enabled: Some(enabled), ..leaf(Field::Up, up) });
+        octets.map(|octets| add(&mut gatherer, second, leaf(Field::InOctets, octets)));
+        values(&mut gatherer, Field::Up)
+    };
+    let states = [state(1, true, 1, Some(5)), state(2, true, 0, Some(5)), state(3, false, 0, None)];
+    assert_eq!(states, [[1], [0], [SHUT_DOWN]]);
+}
+
+#[test]
+fn a_port_that_the_switch_no_longer_tells_of_is_gone() {
+    let mut gatherer = Gatherer { label_life: Duration::from_secs(100), ..Gatherer::default() };
+    add(&mut gatherer, 0, leaf(Field::InOctets, 1));
+    let mut ports_at = |second| {
+        add(&mut gatherer, second, News { name: "Et1/1".into(), ..leaf(Field::InOctets, 1) });
+        gatherer.outlets().into_keys().collect::<Vec<_>>()
+    };
+    assert_eq!([ports_at(50), ports_at(200)], [&["Et1", "Et1/1"][..], &["Et1/1"]]);
+}

@@ -227,3 +227,16 @@ fn a_notification_that_is_cut_or_damaged_anywhere_is_refused_or_read_to_its_end(
     }
     assert!(kept > whole.len() * 2, "damage within one update costs only that: {kept}");
 }
+
+#[test]
+fn each_makers_own_model_says_whether_a_port_is_administratively_down() {
+    for (path, leaf, up, down) in [
+        ("interfaces/interface[name=P]/state", "admin-status", "UP", "DOWN"),
+        ("srl_nokia-interfaces:interface[name=P]", "admin-state", "enable", "disable"),
+        ("configure/port[port-id=P]", "admin-state", "enable", "disable"),
+        ("PORT_TABLE/P", "admin_status", "up", "down"),
+    ] {
+        let enabled = [up, down].map(|word| json(path, &format!(r#"{{"{leaf}": "{word}"}}"#))[0].enabled);
+        assert_eq!(enabled, [Some(true), Some(false)], "{path}");
+    }
+}

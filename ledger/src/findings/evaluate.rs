@@ -57,7 +57,7 @@ impl Survey {
             }
         }
         let blind = no_data::sightings(books, attendance, &outages::hosts_cut_off(&looks, watch), watch);
-        let down = outages::sightings(books, &looks, &blind, watch);
+        let down = outages::sightings(books, attendance, &looks, &blind, watch);
         Self {
             hosts: hosts::sightings(books, fleet, teams, watch),
             others: [blind, down, unmeasured::sightings(&looks, attendance, watch)].concat(),

@@ -12,6 +12,7 @@ use crate::model::intervals::Intervals;
 use crate::model::text::{count, fit, some_of};
 use crate::model::time::Span;
 use crate::samples::books::Books;
+use crate::summary::attendance::Attendance;
 use crate::topology::{Link, LinkKind};
 
 /// One cable or circuit, in the look that it is a member of.
@@ -231,7 +232,13 @@ impl<'a> Outages<'a> {
 }
 
 /// Only the roster of `books` is read. `blind` are this look's sightings of silent sources.
-pub fn sightings(books: &Books, looks: &[Look], blind: &[Sighting], watch: &Watch) -> Vec<Sighting> {
+pub fn sightings(
+    books: &Books,
+    attendance: &Attendance,
+    looks: &[Look],
+    blind: &[Sighting],
+    watch: &Watch,
+) -> Vec<Sighting> {
     let is_troubled = |look: &&Look| {
         let has_down = |way: &Direction| !way.down.is_empty() || way.members.iter().any(|one| !one.down.is_empty());
         look.answer.directions.first().is_some_and(has_down)
@@ -242,13 +249,15 @@ pub fn sightings(books: &Books, looks: &[Look], blind: &[Sighting], watch: &Watc
     }
     let of_note = looks.iter().filter(|look| look.answer.kind != LinkKind::Host || is_troubled(look));
     let mut all: Vec<State> = of_note.flat_map(|&look| states(look, watch)).collect();
-    // A host's link has failed only for as long as the host went on reporting, by another.
+    // A host's link has failed only if it is still down while the host reports, by another.
     for state in &mut all {
         if let Some(port) = state.link.host() {
             let heard = books.roster.get(&port.device).map(|known| known.reported.end).unwrap_or_default();
-            let is_alive =
-                |span: &&Span| heard >= span.start + watch.pace.fresh && span.end >= watch.now - watch.pace.fresh;
-            state.failed = state.failed.spans().iter().filter(is_alive).copied().collect();
+            let latest = state.look.answer.directions[0].end;
+            let is_alive = |span: &&Span| heard >= span.start + watch.pace.fresh && span.end >= latest;
+            let silent = attendance.silent_agents.get(&port.device).map(|times| times.widen(watch.pace.fresh));
+            let failed = state.failed.without(&silent.unwrap_or_default());
+            state.failed = failed.spans().iter().filter(is_alive).copied().collect();
         }
     }
     let outages = Outages { watch, states: all.into_iter().map(|state| (&*state.link.name, state)).collect(), blind };

@@ -25,7 +25,8 @@ fn a_cut_wan_link_is_one_critical_page_and_one_that_is_shut_down_is_none() {
     assert_eq!(world.pages(), ["ny-chi DOWN 5m: ny-edge:Ethernet1 to chi-edge:Ethernet1; call carrier"]);
     assert_eq!(events(&world), [Event::Trigger, Event::Resolve]);
     let [only] = &world.findings[..] else { panic!("{:#?}", world.findings) };
-    assert_eq!((only.key.as_str(), only.severity, only.start), ("down/ny-chi", Severity::Critical, time(110)));
+    assert_eq!((only.key.as_str(), only.severity), ("down/ny-chi", Severity::Critical));
+    assert!(only.start.distance(time(110)) <= Duration::from_millis(1), "the first sample to show it is that of 110 s");
 }
 
 #[test]

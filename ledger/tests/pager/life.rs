@@ -11,8 +11,10 @@ use crate::world::{Fault, HOSTS, Letter, What, World, time};
 
 const LENGTH: i64 = 4 * 3600;
 const AFTER: i64 = 300;
-/// For a fault to last, for a look to see that, and for a page that was refused to be made again.
-const TIME_TO_PAGE: i64 = AFTER + 600 + 120;
+/// For a fault to last, and for a look to see that.
+const TIME_TO_PAGE: i64 = AFTER + 60;
+/// Until a page that was refused is made again.
+const RETRY: i64 = 600;
 
 struct Run {
     world: World,
@@ -61,7 +63,7 @@ fn run(seed: u64) -> Run {
         }
         let open = (0..world.findings.len()).filter(|&place| world.findings[place].state == State::Open);
         let is_running = !world.downtime.iter().any(|time| time.contains(&world.now));
-        if let Some(place) = random.choice(open.collect::<Vec<_>>()).filter(|_| is_running && random.u8(..8) == 0) {
+        if let Some(place) = random.choice(open.collect::<Vec<_>>()).filter(|_| is_running && random.u8(..12) == 0) {
             let one = &world.findings[place];
             let stood_for = one.paged_for("switch").map(String::from);
             let names = one.links.iter().chain(&one.switches).chain(&one.hosts).cloned().chain(stood_for);
@@ -84,17 +86,17 @@ impl Run {
         let covers =
             |scope: &str| scope == "all" || scopes.contains(&scope) || scope.split(':').nth(1) == Some(fault.name);
         let is_hindered = |at: i64| {
-            let mut times = world.downtime.iter().chain(&world.outages).chain(&world.refusals).chain([&self.keyless]);
+            let mut times = world.downtime.iter().chain(&world.outages).chain([&self.keyless]);
             times.any(|time| (time.start..time.end + 60).contains(&at))
+                || world.refusals.iter().any(|time| (time.start..time.end + RETRY).contains(&at))
                 || world.silences.iter().any(|one| covers(&one.scope) && one.span().contains(time(at)))
         };
-        let was_acknowledged = self
-            .acknowledged
-            .iter()
-            .any(|(at, names)| fault.time.contains(at) && names.iter().any(|name| name == fault.name));
-        let seconds: Vec<bool> = fault.time.clone().map(is_hindered).collect();
+        let holds_it =
+            |(at, names): &&(i64, Vec<String>)| fault.time.contains(at) && names.iter().any(|name| name == fault.name);
+        let end = self.acknowledged.iter().find(holds_it).map_or(fault.time.end, |(at, _)| *at);
+        let seconds: Vec<bool> = (fault.time.start..end).map(is_hindered).collect();
         let longest = seconds.split(|&is_hindered| is_hindered).map(<[bool]>::len).max().unwrap_or(0);
-        fault.what != What::ShutDown && !was_acknowledged && longest as i64 >= TIME_TO_PAGE
+        fault.what != What::ShutDown && longest as i64 >= TIME_TO_PAGE
     }
 }
 
@@ -107,7 +109,8 @@ fn is_about(letter: &Letter, fault: &Fault) -> bool {
 #[test]
 fn each_fault_that_lasts_is_in_a_page_no_page_lacks_a_fault_and_the_record_is_what_was_received() {
     let mut checked = 0;
-    for seed in 0..60 {
+    let seeds = std::env::var("PAGER_SEEDS").map_or(60, |seeds| seeds.parse().unwrap());
+    for seed in 0..seeds {
         let run = run(seed);
         let World { faults, received, findings, incidents, .. } = &run.world;
         for fault in faults.iter().filter(|fault| run.must_page(fault)) {
@@ -159,5 +162,6 @@ fn each_fault_that_lasts_is_in_a_page_no_page_lacks_a_fault_and_the_record_is_wh
         }
         assert!(incidents.is_empty(), "seed {seed}: {incidents:?} were never resolved");
     }
+    eprintln!("{checked} faults had to page, and did");
     assert!(checked > 200, "only {checked} faults had to page");
 }

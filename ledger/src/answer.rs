@@ -159,6 +159,10 @@ pub struct Member {
     pub down: Vec<Span>,
     #[serde(default)]
     pub shut_down: Vec<Span>,
+    #[serde(default)]
+    pub lossy: Vec<Span>,
+    pub measured_frames: Option<u64>,
+    pub transit: Option<Transit>,
 }
 
 /// What one end of a link sent and the other never got, beyond what timing can explain.

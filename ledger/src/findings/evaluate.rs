@@ -56,8 +56,9 @@ impl Survey {
                 unseen.insert(finding.subject.key());
             }
         }
-        let blind = no_data::sightings(books, attendance, &outages::hosts_cut_off(&looks, watch), watch);
-        let down = outages::sightings(books, attendance, &looks, &blind, watch);
+        let blind = no_data::sightings(books, attendance, &outages::devices_cut_off(&looks, watch), watch);
+        let (down, spoken_for) = outages::sightings(books, attendance, &looks, &blind, watch);
+        unseen.extend(spoken_for);
         Self {
             hosts: hosts::sightings(books, fleet, teams, watch),
             others: [blind, down, unmeasured::sightings(&looks, attendance, watch)].concat(),

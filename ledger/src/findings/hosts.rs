@@ -51,13 +51,11 @@ impl Case<'_> {
             _ => rules.severity_or(subject.kind, Severity::Critical),
         };
         let part = Part {
-            scopes: silence::of_host(books, &self.host.name),
             severity,
             size: if self.is_reset() { RESET_SIZE } else { 1.0 },
             sudden: self.is_reset(),
             pause: (rules.after / 5).max(SHORTEST_PAUSE),
-            yields_to_switch: true,
-            ..Part::default()
+            ..Part::behind_switches(silence::of_host(books, &self.host.name))
         };
         let whole = [self.span()];
         let spans = if self.instance.times.is_empty() { &whole } else { self.instance.times.spans() };

@@ -137,7 +137,10 @@ impl Finding {
             let severity = if member.is_covered { part.severity.min(member.severity) } else { part.severity };
             self.severity = self.severity.max(severity);
             member.severity = member.severity.max(severity);
-            member.until = member.until.max(span.end);
+            if span.end > member.until {
+                member.since = member.start_of(span, memory.unseen_at, watch.pace.fresh);
+                member.until = span.end;
+            }
             member.pause = member.pause.max(part.pause);
             if self.state != State::Acknowledged {
                 member.size = member.size.max(part.size);
@@ -321,8 +324,7 @@ fn open(sighting: &Sighting, id: String, now: Time) -> Finding {
 /// Marks each member that a later finding got in this look, and its own did not.
 fn note_leavers(findings: &mut [Finding], given: &BTreeMap<usize, &Sighting>) {
     for (&place, sighting) in given {
-        let key = sighting.subject.key();
-        let is_a_sibling = |one: &Finding| one.state.is_live() && one.key.starts_with(&key) && one.subject.key() == key;
+        let is_a_sibling = |one: &Finding| one.state.is_live() && one.subject.is_like(&sighting.subject);
         for (earlier, finding) in findings[..place].iter_mut().enumerate().filter(|(_, one)| is_a_sibling(one)) {
             let kept: BTreeSet<&str> = given.get(&earlier).iter().flat_map(|own| &own.parts).map(Part::scope).collect();
             for part in sighting.parts.iter().filter(|part| !kept.contains(part.scope())) {

@@ -5,7 +5,7 @@ use crate::answer::{ClaimRow, Condition, Confidence, Direction, Explanation, Sid
 use crate::model::text::{self, count, fit, percent};
 use crate::model::time::Span;
 use crate::model::traffic::Rate;
-use crate::topology::LinkKind;
+use crate::topology::{Link, LinkKind};
 
 /// "u1001 rsync job 884213 (new)".
 fn owner(row: &ClaimRow) -> String {
@@ -106,7 +106,8 @@ pub fn next_step(kind: LinkKind, circuit: Option<&String>) -> String {
     format!("{}{circuit}", if kind == LinkKind::Wan { "call carrier" } else { "check the optics" })
 }
 
-pub fn headline(kind: FindingKind, answer: &Explanation, direction: &Direction) -> [String; 2] {
+/// `member` is the one of a bundle that `direction` is of.
+pub fn headline(kind: FindingKind, answer: &Explanation, direction: &Direction, member: Option<&Link>) -> [String; 2] {
     let name = format!("{} {}", fit(&answer.link, 64), fit(&direction.way().replace(' ', ""), 40));
     let rate = difference(direction).unwrap_or_default();
     let of_capacity =
@@ -125,8 +126,9 @@ pub fn headline(kind: FindingKind, answer: &Explanation, direction: &Direction) 
         FindingKind::LossInTransit => {
             let lost = lost_share(direction);
             let load = direction.utilisation.map(|load| format!(" at {} load", percent(load))).unwrap_or_default();
-            let step = next_step(answer.kind, answer.circuits.first());
-            [format!("{name} losing {} in transit for ", percent(lost)), format!("{load}: {step}")]
+            let step = next_step(answer.kind, member.map_or(answer.circuits.first(), |link| link.circuit.as_ref()));
+            let on = member.map(|link| format!(" on member {}", fit(&link.name, 40))).unwrap_or_default();
+            [format!("{name} losing {} in transit for ", percent(lost)), format!("{on}{load}: {step}")]
         }
         FindingKind::Gap => {
             let hint = match answer.kind {

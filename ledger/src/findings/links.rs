@@ -1,15 +1,16 @@
 //! What one direction of a link shows that is worth a finding.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use super::link_headlines::{difference, dropped_share, headline, lost_share};
 use super::policy::Rules;
 use super::silence::{self, Silence};
 use super::{FindingKind, Part, Severity, Sighting, Subject, Watch};
-use crate::answer::{Condition, Direction, Explanation, Verdict};
+use crate::answer::{Condition, Direction, Explanation, Member, Verdict};
 use crate::model::intervals::Intervals;
 use crate::model::time::Span;
-use crate::topology::{Bundle, LinkKind};
+use crate::topology::{Bundle, Link, LinkKind};
 
 /// A link that drops this share of its frames harms those who use it, even in bursts.
 pub(super) const HARMFUL: f64 = 0.01;
@@ -22,11 +23,40 @@ pub struct Look<'a> {
 }
 
 /// What may be a finding.
-struct Sign {
+struct Sign<'a> {
     subject: Subject,
     /// The number of its direction.
     way: usize,
-    spans: Vec<Span>,
+    /// When it held of each member that it can be put down to, or else of the whole.
+    spans: Vec<(Option<&'a Link>, Vec<Span>)>,
+    hull: Span,
+}
+
+/// With the port, the load and the loss of one member.
+fn of_member<'a>(direction: &'a Direction, link: Option<&Link>) -> Cow<'a, Direction> {
+    let Some(member) = link.and_then(|link| direction.members.iter().find(|one| one.link == link.name)) else {
+        return Cow::Borrowed(direction);
+    };
+    let Member { from, to, measured_bytes, measured_frames, utilisation, dropped_frames, lossy, transit, .. } =
+        member.clone();
+    let whole = direction.clone();
+    Cow::Owned(Direction {
+        from,
+        to,
+        measured_bytes,
+        measured_frames,
+        utilisation,
+        dropped_frames,
+        lossy,
+        transit,
+        ..whole
+    })
+}
+
+/// What is lost for each frame or byte that gets through. A share would have no room to grow.
+pub(super) fn size_of_loss(share: f64) -> f64 {
+    let share = share.clamp(HARMFUL, 0.8);
+    share / (1.0 - share)
 }
 
 /// Sooner than the look as a whole counts as full, so that it is there to take in its gap and its loss.
@@ -43,7 +73,7 @@ fn lossy_times(direction: &Direction, full: &[Span], watch: &Watch) -> Vec<Span>
     lossy.without(&explained.widen(watch.pace.window * 2)).spans().into()
 }
 
-impl Look<'_> {
+impl<'a> Look<'a> {
     pub(super) fn subject(&self, watch: &Watch, kind: FindingKind, from: Option<&Direction>) -> Subject {
         let names = [&self.bundle.name].into_iter().chain(self.bundle.members.iter().map(|link| &link.name));
         let ports = self.bundle.members.iter().flat_map(|link| link.switch_ports());
@@ -57,35 +87,69 @@ impl Look<'_> {
         }
     }
 
-    fn signs(&self, watch: &Watch) -> Vec<Sign> {
+    /// The times of each member that has any, or else those of the whole.
+    fn by_member(
+        &self,
+        direction: &Direction,
+        times: impl Fn(&Direction) -> Vec<Span>,
+    ) -> Vec<(Option<&'a Link>, Vec<Span>)> {
+        let has_lost = |link: &&Link| {
+            let member = direction.members.iter().find(|one| one.link == link.name);
+            member.is_some_and(|one| !one.lossy.is_empty() || one.transit.is_some_and(|own| own.during.is_some()))
+        };
+        let each = self.bundle.members.iter().filter(has_lost);
+        let each = each.map(|link| (Some(link), times(&of_member(direction, Some(link)))));
+        let each: Vec<_> = each.filter(|(_, spans)| !spans.is_empty()).collect();
+        if each.is_empty() { vec![(None, times(direction))] } else { each }
+    }
+
+    fn signs(&self, watch: &Watch) -> Vec<Sign<'a>> {
         let mut signs = Vec::new();
         for (way, direction) in self.answer.directions.iter().enumerate() {
             let proven = |verdict| direction.proof.filter(|_| direction.verdict == verdict).map(|proof| proof.span);
             let full = full_times(direction, watch);
             // Drops on the way to a host with an agent are one of its causes.
             let is_a_hosts = self.answer.kind == LinkKind::Host && self.answer.agents > 0;
+            let lossy = |own: &Direction| if is_a_hosts { Vec::new() } else { lossy_times(own, &full, watch) };
+            let in_transit = |own: &Direction| Vec::from_iter(own.transit.and_then(|transit| transit.during));
             let all = [
-                (FindingKind::Lossy, if is_a_hosts { Vec::new() } else { lossy_times(direction, &full, watch) }),
-                (FindingKind::Full, full),
-                (FindingKind::LossInTransit, Vec::from_iter(direction.transit.and_then(|transit| transit.during))),
-                (FindingKind::Gap, Vec::from_iter(proven(Verdict::Gap))),
-                (FindingKind::Overclaimed, Vec::from_iter(proven(Verdict::Overclaimed))),
+                (FindingKind::Lossy, self.by_member(direction, lossy)),
+                (FindingKind::Full, vec![(None, full)]),
+                (FindingKind::LossInTransit, self.by_member(direction, in_transit)),
+                (FindingKind::Gap, vec![(None, Vec::from_iter(proven(Verdict::Gap)))]),
+                (FindingKind::Overclaimed, vec![(None, Vec::from_iter(proven(Verdict::Overclaimed)))]),
             ];
-            for (kind, spans) in all.into_iter().filter(|(_, spans)| !spans.is_empty()) {
-                signs.push(Sign { subject: self.subject(watch, kind, Some(direction)), way, spans });
+            for (kind, spans) in all {
+                if let Some(hull) = spans.iter().flat_map(|(_, own)| own).copied().reduce(Span::hull) {
+                    signs.push(Sign { subject: self.subject(watch, kind, Some(direction)), way, spans, hull });
+                }
             }
         }
         signs
     }
 
+    /// A silence covers a whole bundle only if it covers each member that is up.
+    fn scopes_of_all(&self, direction: &Direction, watch: &Watch) -> Vec<String> {
+        let is_down = |link: &Link| {
+            let last = direction.members.iter().find(|one| one.link == link.name).and_then(|one| one.down.last());
+            last.is_some_and(|span| watch.now.since(span.end) <= watch.pace.fresh)
+        };
+        let mut scopes = silence::of_link(watch.topology, self.bundle);
+        for link in self.bundle.members.iter().filter(|link| !is_down(link)) {
+            let own = silence::of_member(watch.topology, self.bundle, link);
+            scopes.retain(|scope| own.contains(scope));
+        }
+        scopes
+    }
+
     /// The span to explain in full, if any of this link's findings needs that now.
     pub fn to_examine(&self, watch: &Watch) -> Option<Span> {
-        let since = |Sign { subject, spans, .. }: Sign| {
+        let since = |Sign { subject, hull, .. }: Sign| {
             let finding = watch.live(&subject);
-            let is_old = |one: &super::Finding| one.end + watch.pace.fresh >= spans[spans.len() - 1].end;
+            let is_old = |one: &super::Finding| one.end + watch.pace.fresh >= hull.end;
             let is_over = finding.is_none() && watch.about(&subject).any(is_old);
             (!is_over && watch.wants_evidence(finding))
-                .then(|| finding.map_or(spans[0].start, |finding| finding.evidence_span().start))
+                .then(|| finding.map_or(hull.start, |finding| finding.evidence_span().start))
         };
         // The latest problem's span, so that a gap that is always there does not blur who just filled the link.
         let start = self.signs(watch).into_iter().filter_map(since).max()?;
@@ -105,17 +169,21 @@ impl Look<'_> {
         rules.severity_or(kind, usual)
     }
 
-    /// What all the parts of a sign have in common, and the acceptance that makes it minor.
-    fn part(&self, sign: &Sign, watch: &Watch) -> (Part, Option<String>) {
-        let direction = &self.answer.directions[sign.way];
+    /// What all the parts of one member or of the whole have in common, and the acceptance that makes it minor.
+    fn part(&self, sign: &Sign, member: Option<&Link>, watch: &Watch) -> (Part, Option<String>) {
+        let direction = &*of_member(&self.answer.directions[sign.way], member);
         let kind = sign.subject.kind;
         let rules = watch.rules(&sign.subject);
-        let scopes = silence::of_link(watch.topology, self.bundle);
+        let scopes = match member {
+            Some(link) => silence::of_member(watch.topology, self.bundle, link),
+            None if kind.is_of_books() => silence::of_link(watch.topology, self.bundle),
+            None => self.scopes_of_all(direction, watch),
+        };
         let severity = self.severity(kind, direction, &rules);
         if kind.is_of_books() {
             let rate = difference(direction).unwrap_or_default().0;
             let share = direction.capacity_bps.map_or(0.0, |capacity| rate as f64 / capacity.max(1) as f64);
-            let times = [watch.now, sign.spans[0].end];
+            let times = [watch.now, sign.hull.end];
             let accepts = |one: &&Silence| times.iter().any(|&at| one.accepts(&scopes, &direction.from, rate, at));
             let accepted = watch.silences.iter().find(accepts).map(|silence| silence.id.clone());
             let severity = if share <= rules.gap_share || accepted.is_some() { Severity::Info } else { severity };
@@ -127,7 +195,7 @@ impl Look<'_> {
             FindingKind::Lossy => (rules.after / 5).max(watch.pace.window * 2),
             _ => Duration::ZERO,
         };
-        (Part { scopes, severity, size: loss.max(HARMFUL), pause, ..Part::default() }, None)
+        (Part { scopes, severity, size: size_of_loss(loss), pause, ..Part::default() }, None)
     }
 
     /// `examined` is the answer for [`Self::to_examine`].
@@ -143,19 +211,29 @@ impl Look<'_> {
             if kind == FindingKind::Full && direction.dropped_frames <= Some(0) && !has_victims {
                 continue;
             }
-            let shows_it = |(_, detail): &(&Explanation, &Direction)| match kind {
+            let shows_it = |detail: &Direction| match kind {
                 FindingKind::Full => true,
                 FindingKind::Lossy => !detail.lossy.is_empty(),
                 FindingKind::LossInTransit => detail.transit.is_some_and(|transit| transit.lost_bytes > 0),
                 _ => detail.verdict == direction.verdict,
             };
-            let (part, accepted) = self.part(&sign, watch);
-            let parts = sign.spans.iter().map(|&span| Part { span, ..part.clone() }).collect();
+            let mut parts = Vec::new();
+            let mut accepted = None;
+            for (member, spans) in &sign.spans {
+                let part;
+                (part, accepted) = self.part(&sign, *member, watch);
+                parts.extend(spans.iter().map(|&span| Part { span, ..part.clone() }));
+            }
             for sighting in watch.divide(&sign.subject, parts) {
                 let is_new = watch.finding(&sighting).is_none();
-                let source = detail.filter(shows_it).or(is_new.then_some((self.answer, direction)));
+                let worst = watch.leading(&sighting).into_iter().max_by(|a, b| a.size.total_cmp(&b.size));
+                let mut members = sign.spans.iter().filter_map(|(member, _)| *member);
+                let member = members.find(|link| worst.is_some_and(|part| part.name() == link.name));
+                let source = detail.map(|(answer, detail)| (answer, of_member(detail, member)));
+                let source = source.filter(|(_, detail)| shows_it(detail));
+                let source = source.or(is_new.then(|| (self.answer, of_member(direction, member))));
                 all.push(Sighting {
-                    headline: source.map(|(answer, direction)| headline(kind, answer, direction)),
+                    headline: source.map(|(answer, direction)| headline(kind, answer, &direction, member)),
                     accepted: accepted.clone(),
                     has_victims,
                     proven: direction.proof.map_or(0, |proof| proof.bytes),

@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Finding, Part, Severity, Sighting, State, Subject, Watch, silence};
+use super::paging::RECURRING;
+use super::{Finding, FindingKind, Part, Severity, Sighting, State, Subject, Watch, silence};
 use crate::model::intervals::Intervals;
 use crate::model::time::{Span, Time};
 
@@ -23,6 +24,10 @@ pub struct Member {
     /// When it was last seen, and when it last was only minor.
     pub until: Time,
     pub minor_until: Time,
+    /// When its latest spell began.
+    pub since: Time,
+    /// When another finding's page last named it.
+    pub named_until: Time,
     /// The worst that it has been, or once it is covered, that it was then.
     pub severity: Severity,
     pub size: f64,
@@ -50,6 +55,7 @@ impl Member {
     pub(super) fn of_whole(finding: &Finding) -> Self {
         Self {
             until: finding.end,
+            since: finding.start,
             severity: finding.severity,
             size: f64::MAX,
             is_covered: finding.is_sealed(),
@@ -64,6 +70,20 @@ impl Member {
             Self { is_muted: true, .. } => Standing::Muted,
             _ => Standing::Pressing,
         }
+    }
+
+    /// When the spell that `span` is part of began.
+    pub(super) fn start_of(&self, span: Span, unseen_at: Option<Time>, fresh: Duration) -> Time {
+        let is_unbroken = span.start.since(self.until.max(unseen_at.unwrap_or_default())) <= fresh;
+        if is_unbroken && self.until > Time::default() { self.since.min(span.start) } else { span.start }
+    }
+
+    /// Whether it had only come and gone until `then`, and has stayed for `after` now.
+    fn has_stopped_flapping(&self, then: Time, after: Duration) -> bool {
+        let before = self.pressing.clipped(Span::new(Time::default(), then));
+        before.len() >= RECURRING
+            && before.iter().all(|span| span.duration() < after)
+            && self.pressing.spans().last().is_some_and(|span| span.duration() >= after)
     }
 
     /// Whether `parts` are more of the same trouble, and not a return of it.
@@ -121,9 +141,11 @@ impl Finding {
             && self.memory.members.iter().any(is_a_covered_host)
     }
 
-    fn is_outgrown_by(&self, member: &Member, case: &Case) -> bool {
+    fn is_outgrown_by(&self, member: &Member, case: &Case, after: Duration) -> bool {
         let has_grown = self.state == State::Acknowledged && case.size > 0.0 && case.size / WORSE >= member.size;
-        case.severity > member.severity || (has_grown && case.severity > Severity::Info)
+        let stays_down = self.subject.kind == FindingKind::Down
+            && self.memory.acknowledged_at.is_some_and(|then| member.has_stopped_flapping(then, after));
+        case.severity > member.severity || ((has_grown || stays_down) && case.severity > Severity::Info)
     }
 }
 
@@ -169,7 +191,7 @@ impl<'a> Division<'a> {
             let may_stay = !finding.is_sealed() || case.standing == Standing::Minor || finding.has_room_for(&case);
             if member.is_covered || may_stay {
                 self.give(&finding.key, &case);
-                if !member.is_covered || !finding.is_outgrown_by(member, &case) {
+                if !member.is_covered || !finding.is_outgrown_by(member, &case, self.watch.rules(self.subject).after) {
                     return None;
                 }
                 // Only now is it known to be worse.
@@ -209,7 +231,18 @@ impl<'a> Division<'a> {
 
 impl Watch<'_> {
     /// A sighting for each finding that `parts` belong in, as yet without words.
-    pub fn divide(&self, subject: &Subject, parts: Vec<Part>) -> Vec<Sighting> {
+    pub fn divide(&self, subject: &Subject, mut parts: Vec<Part>) -> Vec<Sighting> {
+        let findings: Vec<&Finding> = self.about(subject).collect();
+        for part in &mut parts {
+            let start = |finding: &&Finding| {
+                let member = finding.memory.members.get(part.scope())?;
+                Some(member.start_of(part.span, finding.memory.unseen_at, self.pace.fresh))
+            };
+            part.since = findings.iter().filter_map(start).min();
+        }
+        if let Some(loud) = parts.iter().rfind(|part| part.is_joint && self.is_pressing(part)).cloned() {
+            parts.iter_mut().for_each(|part| part.muted_like = Some(Box::new(loud.clone())));
+        }
         let mut by_scope: BTreeMap<String, Vec<Part>> = BTreeMap::new();
         for part in parts {
             by_scope.entry(part.scope().into()).or_default().push(part);
@@ -218,7 +251,7 @@ impl Watch<'_> {
             watch: self,
             subject,
             wait: self.wait(subject),
-            findings: self.about(subject).collect(),
+            findings,
             shares: BTreeMap::new(),
             homes: BTreeMap::new(),
         };

@@ -15,6 +15,7 @@ pub mod no_data;
 pub mod outages;
 pub mod paging;
 pub mod policy;
+pub mod renames;
 pub mod repeats;
 pub mod services;
 pub mod silence;
@@ -174,6 +175,13 @@ pub struct Subject {
 }
 
 impl Subject {
+    /// Whether they have the same key.
+    fn is_like(&self, other: &Self) -> bool {
+        (self.kind, &self.switch, &self.from, &self.site) == (other.kind, &other.switch, &other.from, &other.site)
+            && (self.switch.is_some() || self.link == other.link)
+            && self.key() == other.key()
+    }
+
     pub fn key(&self) -> String {
         let team = self.team.as_deref().filter(|_| self.link.is_none());
         let switch = self.switch.as_ref().map(|name| format!("switch:{name}"));
@@ -217,7 +225,7 @@ pub struct Evidence {
 pub struct Finding {
     /// Such as `F-2291`.
     pub id: String,
-    /// Its subject's, with `#2` and so on while another live finding has that.
+    /// Its subject's when it opened, with `#2` and so on while another live finding has that.
     pub key: String,
     #[serde(flatten)]
     pub subject: Subject,

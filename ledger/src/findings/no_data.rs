@@ -56,14 +56,14 @@ impl Site {
 }
 
 /// The sightings of several sites make one headline, with the first's site first.
-fn headline(together: &[&Sighting], watch: &Watch) -> [String; 2] {
+fn headline(together: &[&Sighting], cut_off: &BTreeSet<&str>, watch: &Watch) -> [String; 2] {
     let mut switches = Vec::new();
     let mut agents = Vec::new();
     let mut is_grave = false;
     for sighting in together {
         let leading = watch.leading(sighting);
         is_grave |= leading.iter().any(|part| part.is_a("switch") || part.severity > Severity::Info);
-        switches.extend(leading.iter().filter(|part| part.is_a("switch")).map(|part| fit(part.name(), 40)));
+        switches.extend(leading.iter().filter(|part| part.is_a("switch")).map(|part| part.name()));
         let is_behind = |part: &&Part| leading.iter().any(|own| part.follows.as_deref() == Some(own.scope()));
         let behind = sighting.parts.iter().filter(|part| part.follows.is_some()).filter(is_behind);
         let own = leading.iter().copied().filter(|part| part.is_a("host")).chain(behind);
@@ -71,8 +71,8 @@ fn headline(together: &[&Sighting], watch: &Watch) -> [String; 2] {
     }
     let of_switches = match &switches[..] {
         [] => None,
-        [only] => Some(format!("switch {only}")),
-        several => Some(format!("switches {}", some_of(several))),
+        [only] => Some(format!("switch {}", fit(only, 40))),
+        several => Some(format!("switches {}", some_of(several.iter().map(|name| fit(name, 40))))),
     };
     let of_agents = match &agents[..] {
         [] => None,
@@ -83,11 +83,13 @@ fn headline(together: &[&Sighting], watch: &Watch) -> [String; 2] {
     let sites: Vec<String> = together.iter().filter_map(|one| Some(fit(one.subject.site.as_ref()?, 16))).collect();
     let place = if sites.is_empty() { String::new() } else { format!(" in {}", some_of(sites)) };
     let state = if is_grave { "is BLIND" } else { "has a blind spot" };
-    [format!("Reconcile {state}{place} for "), format!(": {who} silent")]
+    let dead: Vec<_> = switches.iter().filter(|name| cut_off.contains(**name)).map(|name| fit(name, 40)).collect();
+    let dead = if dead.is_empty() { String::new() } else { format!("; the links to {} are DOWN", some_of(dead)) };
+    [format!("Reconcile {state}{place} for "), format!(": {who} silent{dead}")]
 }
 
 /// Sites that go blind together likely have one cause, so whichever pages first names them all.
-fn with_words(all: &[Sighting], watch: &Watch) -> Vec<Sighting> {
+fn with_words(all: &[Sighting], cut_off: &BTreeSet<&str>, watch: &Watch) -> Vec<Sighting> {
     let onsets: Vec<_> = all.iter().map(|sighting| watch.onset(sighting)).collect();
     let worded = |(place, own): (usize, &Sighting)| {
         let is_with_it = |(other, sighting): &(usize, &Sighting)| {
@@ -99,12 +101,12 @@ fn with_words(all: &[Sighting], watch: &Watch) -> Vec<Sighting> {
         let switches = others.iter().flat_map(|other| watch.leading(other)).filter(|part| part.is_a("switch"));
         let sites = others.iter().filter_map(|other| Some(format!("site:{}", other.subject.site.as_ref()?)));
         let mentions = switches.map(|part| part.scope().to_owned()).chain(sites).collect();
-        Sighting { headline: Some(headline(&[&[own], &others[..]].concat(), watch)), mentions, ..own.clone() }
+        Sighting { headline: Some(headline(&[&[own], &others[..]].concat(), cut_off, watch)), mentions, ..own.clone() }
     };
     all.iter().enumerate().map(worded).collect()
 }
 
-/// `cut_off` are the hosts whose links are all down.
+/// `cut_off` are the hosts and switches whose links are all down.
 pub fn sightings(books: &Books, attendance: &Attendance, cut_off: &BTreeSet<&str>, watch: &Watch) -> Vec<Sighting> {
     let horizon = books.timing.horizon(books.now).min(attendance.span.end);
     let span = Span::new(watch.pace.span(books).start, horizon);
@@ -143,5 +145,5 @@ pub fn sightings(books: &Books, attendance: &Attendance, cut_off: &BTreeSet<&str
         let subject = subject(place);
         all.extend(watch.divide(&subject, site.parts(&subject, watch)));
     }
-    with_words(&all, watch)
+    with_words(&all, cut_off, watch)
 }

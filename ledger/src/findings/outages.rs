@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::link_headlines::{dropped_share, next_step};
-use super::links::{HARMFUL, Look};
+use super::links::{HARMFUL, Look, size_of_loss};
 use super::paging::RECURRING;
-use super::{FindingKind, Part, Severity, Sighting, Subject, Watch, silence};
+use super::{Finding, FindingKind, Part, Severity, Sighting, Subject, Watch, silence};
 use crate::answer::Direction;
 use crate::model::intervals::Intervals;
 use crate::model::text::{count, fit, some_of};
-use crate::model::time::Span;
+use crate::model::time::{Span, Time};
 use crate::samples::books::Books;
 use crate::summary::attendance::Attendance;
 use crate::topology::{Link, LinkKind};
@@ -24,7 +24,26 @@ struct State<'a> {
     failed: Intervals,
 }
 
-fn states<'a>(look: Look<'a>, watch: &Watch) -> Vec<State<'a>> {
+/// The times when one end could not say that it was shut down, of each spell that was not seen to begin as a failure.
+fn maybe_shut_down(
+    link: &Link,
+    [down, shut_down]: [&Intervals; 2],
+    attendance: &Attendance,
+    watch: &Watch,
+) -> Intervals {
+    let is_an_outage = |one: &Finding| matches!(one.subject.kind, FindingKind::Down | FindingKind::Degraded);
+    let has_failed = |one: &Finding| one.state.is_live() && is_an_outage(one) && one.links.contains(&link.name);
+    let ends = link.switch_ports().filter_map(|port| attendance.silent_switches.get(&port.device));
+    let silent: Intervals = ends.flat_map(Intervals::spans).copied().collect();
+    if silent.is_empty() || watch.findings.iter().any(has_failed) {
+        return Intervals::default();
+    }
+    let earliest = watch.now - watch.pace.look + watch.pace.window * 2;
+    let is_old = |span: &&Span| span.start <= earliest || !shut_down.within(**span).is_zero();
+    down.spans().iter().filter(is_old).copied().collect::<Intervals>().and(&silent.widen(watch.pace.fresh))
+}
+
+fn states<'a>(look: Look<'a>, attendance: &Attendance, watch: &Watch) -> Vec<State<'a>> {
     let Some(direction) = look.answer.directions.first() else { return Vec::new() };
     let state = |link: &'a Link| {
         let member = direction.members.iter().find(|member| member.link == link.name);
@@ -33,8 +52,10 @@ fn states<'a>(look: Look<'a>, watch: &Watch) -> Vec<State<'a>> {
             None => [&direction.down, &direction.shut_down],
         }
         .map(|spans| spans.iter().copied().collect::<Intervals>());
-        // The far end sees it go down a little before it is known to be shut down, and it takes a while to come up.
-        let failed = down.without(&shut_down.widen(watch.pace.window * 3));
+        let mut failed = down.without(&shut_down);
+        if !failed.is_empty() {
+            failed = failed.without(&maybe_shut_down(link, [&down, &shut_down], attendance, watch));
+        }
         State { look, link, down, failed }
     };
     look.bundle.members.iter().map(state).collect()
@@ -44,26 +65,29 @@ fn all_down<'a>(states: impl Iterator<Item = &'a State<'a>>) -> Intervals {
     states.map(|state| state.down.clone()).reduce(|a, b| a.and(&b)).unwrap_or_default()
 }
 
-/// Whether it is dropping enough to harm those who use it.
-fn is_hurting(look: Look, watch: &Watch) -> bool {
-    let is_hurting = |way: &Direction| {
+/// The share that it is dropping, if that is enough to harm those who use it.
+fn harm(look: Look, watch: &Watch) -> Option<f64> {
+    let is_hurting = |way: &&Direction| {
         let is_current = way.lossy.last().is_some_and(|span| watch.now.since(span.end) <= watch.pace.fresh);
         is_current && (dropped_share(way) >= HARMFUL || !way.full.is_empty())
     };
-    look.answer.directions.iter().any(is_hurting)
+    look.answer.directions.iter().filter(is_hurting).map(dropped_share).reduce(f64::max)
 }
 
-/// The hosts whose links are all down at the end of the look.
-pub fn hosts_cut_off<'a>(looks: &[Look<'a>], watch: &Watch) -> BTreeSet<&'a str> {
+/// The hosts whose links are all down at the end of the look, and the switches whose links to other switches are.
+pub fn devices_cut_off<'a>(looks: &[Look<'a>], watch: &Watch) -> BTreeSet<&'a str> {
     let mut is_off: BTreeMap<&str, bool> = BTreeMap::new();
     for look in looks {
-        let last = look.answer.directions.first().and_then(|way| way.down.last());
-        let is_down = last.is_some_and(|span| watch.now.since(span.end) <= watch.pace.fresh);
-        for port in look.bundle.members.iter().filter_map(Link::host) {
-            *is_off.entry(&port.device).or_insert(true) &= is_down;
+        let Some(way) = look.answer.directions.first() else { continue };
+        for link in &look.bundle.members {
+            let down = way.members.iter().find(|one| one.link == link.name).map_or(&way.down, |one| &one.down);
+            let is_down = down.last().is_some_and(|span| watch.now.since(span.end) <= watch.pace.fresh);
+            for port in link.host().into_iter().chain(link.switch_ports().filter(|_| link.host().is_none())) {
+                *is_off.entry(&port.device).or_insert(true) &= is_down;
+            }
         }
     }
-    is_off.into_iter().filter(|(_, is_off)| *is_off).map(|(host, _)| host).collect()
+    is_off.into_iter().filter(|(_, is_off)| *is_off).map(|(device, _)| device).collect()
 }
 
 struct Outages<'a> {
@@ -71,23 +95,45 @@ struct Outages<'a> {
     /// By the link's name. Of hosts' links, only those of bundles with a member down.
     states: BTreeMap<&'a str, State<'a>>,
     blind: &'a [Sighting],
+    attendance: &'a Attendance,
 }
 
 impl<'a> Outages<'a> {
+    /// When it last failed, which may be before the look.
+    fn failed_at(&self, state: &State) -> Option<Time> {
+        let last = *state.failed.spans().last()?;
+        let scope = format!("link:{}", state.link.name);
+        let start = |one: &Finding| {
+            Some(one.memory.members.get(&scope)?.start_of(last, one.memory.unseen_at, self.watch.pace.fresh))
+        };
+        let subject = state.look.subject(self.watch, FindingKind::Down, None);
+        Some(self.watch.about(&subject).filter_map(start).min().unwrap_or(last.start))
+    }
+
+    /// Whether links from `switch` to other sites went down together with this one, as when it dies.
+    fn has_lost_others(&self, switch: &str, state: &State) -> bool {
+        let others = self.watch.topology.links_of(switch).filter_map(|link| self.states.get(link.name.as_str()));
+        let is_another =
+            |one: &&State| one.look.answer.kind == LinkKind::Wan && one.look.bundle.name != state.look.bundle.name;
+        let mut both = others.filter(is_another).filter_map(|other| self.failed_at(other).zip(self.failed_at(state)));
+        both.any(|(a, b)| a.distance(b) <= self.watch.pace.fresh)
+    }
+
     fn parts(&self, state: &State, times: &Intervals, subject: &Subject, usual: Severity) -> Vec<Part> {
         let watch = self.watch;
         let rules = watch.rules(subject);
-        let mut scopes = silence::of_link(watch.topology, &state.link.clone().into());
-        scopes.push(format!("link:{}", state.look.bundle.name));
-        let is_a_cut_wan = subject.kind == FindingKind::Down && state.look.answer.kind == LinkKind::Wan;
+        let mut all = Part::behind_switches(silence::of_member(watch.topology, state.look.bundle, state.link));
+        // A cut between sites is the likelier cause of the far switch's silence, and not the other way round.
+        if subject.kind == FindingKind::Down && state.look.answer.kind == LinkKind::Wan {
+            all.yields_to.retain(|scope| self.has_lost_others(scope.trim_start_matches("switch:"), state));
+        }
         let part = |span: &Span| Part {
-            scopes: scopes.clone(),
             // Its first evidence is the sample that ends its first window.
             span: Span::new((span.start + watch.pace.window).min(span.end - Duration::from_millis(1)), span.end),
             severity: rules.severity_or(subject.kind, usual),
             pause: rules.clear_after.max(rules.after),
-            yields_to_switch: !is_a_cut_wan,
-            ..Part::default()
+            is_joint: subject.kind == FindingKind::Down,
+            ..all.clone()
         };
         state.failed.and(times).spans().iter().map(part).collect()
     }
@@ -134,6 +180,11 @@ impl<'a> Outages<'a> {
         let step = next_step(look.answer.kind, look.answer.circuits.first());
         let harm = overloaded.map(|other| format!(", and {} is dropping", fit(&other.name, 40))).unwrap_or_default();
         mentions.extend(overloaded.map(|other| format!("link:{}", other.name)));
+        let is_missing =
+            |link: &&Link| link.switch_ports().any(|port| self.attendance.missing_ports.contains_key(port));
+        let missing: Vec<&Link> = look.bundle.members.iter().filter(is_missing).collect();
+        mentions.extend(missing.iter().map(|link| format!("link:{}", link.name)));
+        let step = if missing.is_empty() { step } else { "a port of it is gone; check the line card".into() };
         let headline = [format!("{name} {state} "), format!("{times}{silent}{harm}: {what}; {step}")];
         Sighting { headline: Some(headline), mentions, ..sighting }
     }
@@ -141,11 +192,17 @@ impl<'a> Outages<'a> {
     fn degraded(&self, look: Look, sighting: Sighting) -> Sighting {
         let leading: BTreeSet<&str> = self.watch.leading(&sighting).into_iter().map(Part::name).collect();
         let state = self.flaps(&sighting).map_or("down".into(), |flaps| format!("flapping, {flaps} times"));
-        let harm = if is_hurting(look, self.watch) { "; the rest is dropping" } else { "" };
+        let harm = if harm(look, self.watch).is_some() { "; the rest is dropping" } else { "" };
         let own = look.bundle.members.iter().find(|link| leading.contains(link.name.as_str()));
         let step = next_step(look.answer.kind, own.and_then(|link| link.circuit.as_ref()));
         let names = some_of(leading.iter().map(|name| fit(name, 40)));
-        let after = format!(": member {names} of {} {state}{harm}; {step}", look.bundle.members.len());
+        let is_down = |link: &&Link| {
+            let last = self.states.get(link.name.as_str()).and_then(|state| state.down.end());
+            last.is_some_and(|last| self.watch.now.since(last) <= self.watch.pace.fresh)
+        };
+        let down = look.bundle.members.iter().filter(is_down).count();
+        let in_all = if down > leading.len() { format!(", {down} in all") } else { String::new() };
+        let after = format!(": member {names} of {} {state}{in_all}{harm}; {step}", look.bundle.members.len());
         Sighting { headline: Some([format!("{} DEGRADED ", fit(&look.bundle.name, 64)), after]), ..sighting }
     }
 
@@ -153,14 +210,13 @@ impl<'a> Outages<'a> {
         self.watch.topology.uplinks(switch).into_iter().filter_map(|link| self.states.get(link.name.as_str())).collect()
     }
 
-    /// Another of the uplinks that it is among, if that is dropping.
-    fn overloaded(&self, state: &State<'a>) -> Option<&'a Link> {
+    /// Another of the uplinks that it is among, if that is dropping, and what share.
+    fn overloaded(&self, state: &State<'a>) -> Option<(&'a Link, f64)> {
         let groups = state.link.switch_ports().map(|port| self.uplinks(&port.device));
         let own = groups.filter(|group| group.iter().any(|one| one.link.name == state.link.name));
         let smallest = own.min_by_key(|group| (group.len() == 1, group.len())).unwrap_or_default();
-        let is_hurt =
-            |one: &&&State| one.look.bundle.name != state.look.bundle.name && is_hurting(one.look, self.watch);
-        smallest.iter().find(is_hurt).map(|one| one.link)
+        let mut others = smallest.iter().filter(|one| one.look.bundle.name != state.look.bundle.name);
+        others.find_map(|one| Some((one.link, harm(one.look, self.watch)?)))
     }
 
     /// The switches that had no uplink for a time, each with those links. A link is in one group at most.
@@ -190,8 +246,9 @@ impl<'a> Outages<'a> {
         let times = all_down(group.iter().copied());
         let parts = group.iter().flat_map(|state| self.parts(state, &times, &subject, Severity::Critical));
         let names = some_of(group.iter().map(|state| fit(&state.link.name, 40)));
+        let sort = if self.watch.topology.has_hosts(switch) { "uplink" } else { "fabric link" };
         let lost =
-            if group.len() == 1 { "its only uplink".into() } else { format!("all {}", count(group.len(), "uplink")) };
+            if group.len() == 1 { format!("its only {sort}") } else { format!("all {}", count(group.len(), sort)) };
         let with_words = |sighting: Sighting| {
             let state = if self.flaps(&sighting).is_some() { "FLAPPING, DOWN" } else { "DOWN" };
             let headline = [format!("{names} {state} "), format!(": {} has lost {lost}", fit(switch, 32))];
@@ -213,13 +270,15 @@ impl<'a> Outages<'a> {
         let usual = if kind == LinkKind::Wan || is_a_group || is_missed { Severity::Critical } else { Severity::Info };
         let subject = look.subject(watch, FindingKind::Down, None);
         let times = whole.without(&told.widen(watch.pace.window));
+        let size = overloaded.map_or(0.0, |(_, share)| size_of_loss(share));
         let parts = members.iter().flat_map(|state| self.parts(state, &times, &subject, usual));
+        let all = watch.divide(&subject, parts.map(|part| Part { size, ..part }).collect());
         let mut all: Vec<_> =
-            watch.divide(&subject, parts.collect()).into_iter().map(|one| self.down(look, overloaded, one)).collect();
+            all.into_iter().map(|one| self.down(look, overloaded.map(|(link, _)| link), one)).collect();
         if members.len() > 1 {
             let usual = match kind {
                 LinkKind::Wan => Severity::Warning,
-                _ if is_hurting(look, watch) => Severity::Critical,
+                _ if harm(look, watch).is_some() => Severity::Critical,
                 _ => Severity::Info,
             };
             let subject = look.subject(watch, FindingKind::Degraded, None);
@@ -231,6 +290,7 @@ impl<'a> Outages<'a> {
     }
 }
 
+/// With the keys of the links for which a switch's finding speaks just now, so that theirs neither end nor begin anew.
 /// Only the roster of `books` is read. `blind` are this look's sightings of silent sources.
 pub fn sightings(
     books: &Books,
@@ -238,17 +298,17 @@ pub fn sightings(
     looks: &[Look],
     blind: &[Sighting],
     watch: &Watch,
-) -> Vec<Sighting> {
+) -> (Vec<Sighting>, Vec<String>) {
     let is_troubled = |look: &&Look| {
         let has_down = |way: &Direction| !way.down.is_empty() || way.members.iter().any(|one| !one.down.is_empty());
         look.answer.directions.first().is_some_and(has_down)
     };
     let troubled: Vec<Look> = looks.iter().filter(is_troubled).copied().collect();
     if troubled.is_empty() {
-        return Vec::new();
+        return Default::default();
     }
     let of_note = looks.iter().filter(|look| look.answer.kind != LinkKind::Host || is_troubled(look));
-    let mut all: Vec<State> = of_note.flat_map(|&look| states(look, watch)).collect();
+    let mut all: Vec<State> = of_note.flat_map(|&look| states(look, attendance, watch)).collect();
     // A host's link has failed only if it is still down while the host reports, by another.
     for state in &mut all {
         if let Some(port) = state.link.host() {
@@ -260,7 +320,8 @@ pub fn sightings(
             state.failed = failed.spans().iter().filter(is_alive).copied().collect();
         }
     }
-    let outages = Outages { watch, states: all.into_iter().map(|state| (&*state.link.name, state)).collect(), blind };
+    let outages =
+        Outages { watch, states: all.into_iter().map(|state| (&*state.link.name, state)).collect(), blind, attendance };
     let mut told: BTreeMap<&str, Intervals> = BTreeMap::new();
     let mut sightings = Vec::new();
     for (switch, group) in outages.cut_off() {
@@ -268,8 +329,12 @@ pub fn sightings(
         group.iter().for_each(|state| told.entry(&state.look.bundle.name).or_default().merge(&times));
         sightings.extend(outages.of_switch(switch, &group));
     }
+    let mut unseen = Vec::new();
     for look in troubled {
-        sightings.extend(outages.of_bundle(look, &told.remove(&*look.bundle.name).unwrap_or_default()));
+        let told = told.remove(&*look.bundle.name).unwrap_or_default();
+        let is_told = told.end().is_some_and(|end| watch.now.since(end) <= watch.pace.fresh);
+        unseen.extend(is_told.then(|| look.subject(watch, FindingKind::Down, None).key()));
+        sightings.extend(outages.of_bundle(look, &told));
     }
-    sightings
+    (sightings, unseen)
 }

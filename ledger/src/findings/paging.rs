@@ -96,7 +96,7 @@ impl Finding {
             _ => return false,
         };
         let site = other.subject.site.as_ref().filter(|_| scope.starts_with("host:"));
-        matches!(other.subject.kind, FindingKind::Blind | FindingKind::Lossy)
+        matches!(other.subject.kind, FindingKind::Blind | FindingKind::Lossy | FindingKind::Unmeasured)
             && (names.contains(scope) || site.is_some_and(|site| names.contains(&format!("site:{site}"))))
     }
 
@@ -174,12 +174,16 @@ pub(super) fn decide(findings: &mut [Finding], place: usize, watch: &Watch) -> O
     let mut stand_in = excuse.filter(|other| other.is_current(watch)).or(awaited);
     let mut has_lasted = false;
     let mut is_news = false;
+    let mut named = Vec::new();
     for (scope, member) in &finding.memory.members {
         if member.due(after, Time::default(), watch) != Due::No {
             let named_by = others().find(|other| other.stands_in_for(finding, scope, watch));
             stand_in = stand_in.or(named_by);
             has_lasted = true;
-            is_news |= named_by.is_none() && member.due(after, excused.unwrap_or_default(), watch) == Due::Now;
+            named.extend(named_by.map(|_| scope.clone()));
+            // It must be seen to outlive the page that named it.
+            let excused = excused.unwrap_or_default().max(member.named_until - after);
+            is_news |= named_by.is_none() && member.due(after, excused, watch) == Due::Now;
         }
     }
     let is_news = is_news && awaited.is_none();
@@ -198,7 +202,11 @@ pub(super) fn decide(findings: &mut [Finding], place: usize, watch: &Watch) -> O
             return Some(Action::Trigger);
         }
     };
-    findings[place].memory.folded_until = excused;
+    let memory = &mut findings[place].memory;
+    memory.folded_until = excused;
+    for scope in named {
+        memory.members.entry(scope).and_modify(|member| member.named_until = watch.now);
+    }
     reason.into_iter().for_each(|(paging, why)| findings[place].decide(watch.now, paging, why));
     None
 }

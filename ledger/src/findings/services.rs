@@ -63,11 +63,9 @@ pub fn sightings(books: &Books, watch: &Watch) -> Vec<Sighting> {
             ]
         };
         let parts = all.iter().map(|(host, _, span, _)| Part {
-            scopes: silence::of_host(books, host),
             span: *span,
             severity,
-            yields_to_switch: true,
-            ..Part::default()
+            ..Part::behind_switches(silence::of_host(books, host))
         });
         let all = watch.divide(&subject, parts.collect());
         Some(all.into_iter().map(move |sighting| Sighting { headline: Some(headline.clone()), ..sighting }))

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::time::{Span, Time};
 use crate::samples::books::Books;
-use crate::topology::{Bundle, End, Port, Topology};
+use crate::topology::{Bundle, End, Link, Port, Topology};
 
 pub const EVERYTHING: &str = "all";
 
@@ -58,6 +58,13 @@ pub fn of_link(topology: &Topology, bundle: &Bundle) -> Vec<String> {
     let names = [&bundle.name].into_iter().chain(bundle.members.iter().map(|link| &link.name));
     let ends = bundle.members.iter().flat_map(|link| &link.ends).flat_map(|end| of_end(topology, end));
     names.map(|name| format!("link:{name}")).chain(ends).collect()
+}
+
+/// Those of one member, and its bundle's name.
+pub fn of_member(topology: &Topology, bundle: &Bundle, link: &Link) -> Vec<String> {
+    let mut scopes = of_link(topology, &link.clone().into());
+    scopes.push(format!("link:{}", bundle.name));
+    scopes
 }
 
 pub fn of_host(books: &Books, host: &str) -> Vec<String> {

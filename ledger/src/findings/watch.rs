@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use super::members::Member;
 use super::policy::{Policy, Rules};
 use super::silence::{self, Silence};
 use super::{Finding, FindingKind, Paging, Severity, Subject};
@@ -24,8 +25,14 @@ pub struct Part {
     pub sudden: bool,
     /// It has lasted also if it keeps coming back with breaks no longer than this.
     pub pause: Duration,
-    /// A silent switch that it is cabled to would account for it.
-    pub yields_to_switch: bool,
+    /// The scopes of the switches whose silence would account for it.
+    pub yields_to: Vec<String>,
+    /// When it began without a break, if that was before `span`.
+    pub since: Option<Time>,
+    /// It and the others of its subject are one outage, which is muted only if they all are.
+    pub is_joint: bool,
+    /// One of those that is not muted.
+    pub muted_like: Option<Box<Self>>,
     /// The scope of the part that it goes with.
     pub follows: Option<String>,
 }
@@ -37,6 +44,12 @@ impl Part {
 
     pub fn name(&self) -> &str {
         self.scope().split_once(':').unwrap_or_default().1
+    }
+
+    /// One that the silence of any of its switches would account for.
+    pub fn behind_switches(scopes: Vec<String>) -> Self {
+        let yields_to = scopes.iter().filter(|scope| scope.starts_with("switch:")).cloned().collect();
+        Self { scopes, yields_to, ..Self::default() }
     }
 
     pub fn is_a(&self, sort: &str) -> bool {
@@ -122,8 +135,8 @@ impl<'a> Watch<'a> {
     }
 
     pub(super) fn about(&self, subject: &Subject) -> impl Iterator<Item = &'a Finding> + use<'a> {
-        let key = subject.key();
-        self.findings.iter().filter(move |one| one.key.starts_with(&key) && one.subject.key() == key)
+        let subject = subject.clone();
+        self.findings.iter().filter(move |one| one.subject.is_like(&subject))
     }
 
     /// The latest live finding about it.
@@ -138,12 +151,19 @@ impl<'a> Watch<'a> {
 
     /// In order of their starts.
     pub(super) fn mutes(&self, part: &Part) -> Vec<Mute<'a>> {
+        let part = part.muted_like.as_deref().unwrap_or(part);
         let silences = self.silences.iter().filter(|silence| silence.mutes(&part.scopes));
         let mut mutes: Vec<Mute> =
             silences.map(|silence| Mute { span: silence.span(), sort: Paging::Silenced, id: &silence.id }).collect();
-        let all = if part.yields_to_switch { self.findings } else { &[] };
-        for blind in all.iter().filter(|other| other.subject.kind == FindingKind::Blind) {
-            if silence::named(&part.scopes, "switch").any(|switch| blind.switches.contains(switch)) {
+        let all = if part.yields_to.is_empty() { &[] } else { self.findings };
+        for blind in all.iter().filter(|one| one.subject.kind == FindingKind::Blind && one.severity > Severity::Info) {
+            // What begins after people have been told of the switch is news to them.
+            let accounts_for_it = |switch: &Member| {
+                let told = switch.since + self.rules(&blind.subject).after;
+                let told = told.min(blind.memory.acknowledged_at.unwrap_or(told));
+                part.since.unwrap_or(part.span.start) <= told.max(switch.since + self.pace.fresh)
+            };
+            if part.yields_to.iter().filter_map(|scope| blind.memory.members.get(scope)).any(accounts_for_it) {
                 let mute =
                     |span: &Span| Mute { span: span.widen(self.pace.fresh), sort: Paging::Folded, id: &blind.id };
                 mutes.extend(blind.spells.spans().iter().map(mute));

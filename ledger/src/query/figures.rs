@@ -66,7 +66,12 @@ fn lost_share<'a>(usage: &Usage, losses: impl Iterator<Item = &'a TransitLoss>) 
     losses.map(share).sum()
 }
 
-fn member(record: &MemberRecord) -> Member {
+/// The far end sees a link go down a little before it is known to be shut down, and it takes a while to come up.
+fn shut_down(usage: &Usage, window: Duration) -> Intervals {
+    usage.down.and(&usage.shut_down.widen(window * 3))
+}
+
+fn member(record: &MemberRecord, window: Duration) -> Member {
     let usage = &record.usage;
     Member {
         link: record.link.clone(),
@@ -78,24 +83,27 @@ fn member(record: &MemberRecord) -> Member {
         utilisation: usage.utilisation(),
         dropped_frames: usage.dropped,
         down: usage.down.spans().into(),
-        shut_down: usage.shut_down.spans().into(),
+        shut_down: shut_down(usage, window).spans().into(),
+        lossy: usage.lossy.spans().into(),
+        measured_frames: usage.frames,
+        transit: record.transit.as_ref().map(|loss| loss.verdict().0),
     }
 }
 
-fn set_load(direction: &mut Direction, way: &Way) {
+fn set_load(direction: &mut Direction, way: &Way, window: Duration) {
     let usage = &way.usage;
     let losses = way.members.iter().flat_map(|member| &member.transit).chain(&way.transit);
     let whole = usage.condition(lost_share(usage, losses));
-    direction.members = way.members.iter().map(member).collect();
+    direction.members = way.members.iter().map(|record| member(record, window)).collect();
     let conditions: Vec<Condition> = direction.members.iter().map(|member| member.condition).collect();
-    let of_all = |times: fn(&Usage) -> &Intervals| {
-        let each = way.members.iter().map(|member| times(&member.usage).clone());
+    let of_all = |times: &dyn Fn(&Usage) -> Intervals| {
+        let each = way.members.iter().map(|member| times(&member.usage));
         let mut all = each.reduce(|a, b| a.and(&b)).unwrap_or_default();
-        all.merge(times(usage));
+        all.merge(&times(usage));
         all.spans().to_vec()
     };
-    direction.down = of_all(|usage| &usage.down);
-    direction.shut_down = of_all(|usage| &usage.shut_down);
+    direction.down = of_all(&|usage| usage.down.clone());
+    direction.shut_down = of_all(&|usage| shut_down(usage, window));
     direction.condition = if conditions.is_empty() {
         whole
     } else {
@@ -258,7 +266,7 @@ impl Asked<'_> {
             not_seen: reasons::not_seen(record, way),
             ..Direction::default()
         };
-        set_load(&mut direction, way);
+        set_load(&mut direction, way, self.timing.window);
         let mut step = None;
         if way.is_measured() {
             let mut ports: Vec<&str> = Vec::new();

@@ -9,7 +9,7 @@ impl Topology {
         inside.filter_map(move |link| Some((link, &*link.switch_ports().find(|port| port.device != switch)?.device)))
     }
 
-    fn has_hosts(&self, switch: &str) -> bool {
+    pub fn has_hosts(&self, switch: &str) -> bool {
         self.links_of(switch).any(|link| link.host().is_some())
     }
 

@@ -86,7 +86,10 @@ fn inside_a_site_only_the_last_uplink_pages_or_one_whose_loss_does_harm() {
 fn a_dead_leaf_is_one_page_for_all_its_links() {
     let dead = |world: World, link| world.with(link, Cut, 100..2000);
     let mut world = ["l1-s1", "l1-s2", "peer"].into_iter().fold(World::new().with("ny-leaf1", Silent, 100..2000), dead);
-    assert_eq!(world.run_until(4000).pages(), ["Reconcile is BLIND in ny for 5m: switch ny-leaf1 silent"]);
+    assert_eq!(
+        world.run_until(4000).pages(),
+        ["Reconcile is BLIND in ny for 5m: switch ny-leaf1 silent; the links to ny-leaf1 are DOWN"]
+    );
 }
 
 #[test]

@@ -2,4 +2,5 @@
 
 mod cases;
 mod life;
+mod overlaps;
 mod world;

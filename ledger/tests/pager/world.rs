@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
 use ledger::access::certificate::Validity;
@@ -13,6 +14,7 @@ use ledger::findings::delivery::{Action, Event, Fate, Target};
 use ledger::findings::evaluate::{Seen, Survey};
 use ledger::findings::links::Look;
 use ledger::findings::policy::Policy;
+use ledger::findings::renames::Renames;
 use ledger::findings::silence::Silence;
 use ledger::findings::{Finding, Pace, State, Watch, certificates, lifecycle};
 use ledger::model::host_sample::KnownInterface;
@@ -54,7 +56,8 @@ fn site(name: &str) -> &str {
     name.split('-').next().unwrap()
 }
 
-fn topology() -> Topology {
+/// The link `ny-chi` is called `wan`.
+fn topology(wan: &str) -> Topology {
     let site_entry = |(number, name): (usize, &&str)| Entry::Site {
         name: (*name).into(),
         prefixes: vec![format!("198.18.{number}.0/24").parse().unwrap()],
@@ -65,6 +68,7 @@ fn topology() -> Topology {
     let servers = [("nas1", "ny-leaf1:Ethernet1", "nas1:eth0"), ("nas2", "ny-leaf2:Ethernet1", "nas2:eth0")];
     let link = |(name, a, b): (&str, &str, &str)| {
         let bundle = name.starts_with("east").then(|| "ny-ams".into());
+        let name = if name == "ny-chi" { wan } else { name };
         Entry::Link(Link { name: name.into(), ends: [end(a), end(b)], bundle, ..Link::default() })
     };
     let links = LINKS.into_iter().chain(servers).map(link);
@@ -80,6 +84,7 @@ pub enum What {
     /// A link drops this share, or has a gap of this share of its capacity.
     Lossy(f64),
     Gap(f64),
+    Full,
     /// The port at a link's first end has another name.
     Renamed,
     /// A host's ring, or the socket of this user's program.
@@ -130,7 +135,7 @@ pub struct World {
 
 impl World {
     pub fn new() -> Self {
-        let mut world = Self { topology: topology(), ..Self::default() };
+        let mut world = Self { topology: topology("ny-chi"), ..Self::default() };
         world.policy.all.route = Some("noc".into());
         world
     }
@@ -145,6 +150,14 @@ impl World {
         let id = format!("S-{}", self.silences.len() + 1);
         self.silences.push(Silence { id, scope: scope.into(), start, end, ..Silence::default() });
         self.silences.last_mut().unwrap()
+    }
+
+    pub fn rename_the_wan_link(&mut self, name: &str) -> &mut Self {
+        let before = Arc::new(std::mem::replace(&mut self.topology, topology(name)));
+        let renames = Renames::of(&self.findings, &self.silences, &self.topology, |_| Arc::clone(&before));
+        self.findings = self.findings.drain(..).map(|one| renames.of_finding(one, time(self.now))).collect();
+        self.silences = self.silences.drain(..).map(|one| renames.of_silence(one)).collect();
+        self
     }
 
     /// The summaries of the triggers that opened an incident.
@@ -178,11 +191,30 @@ impl World {
         let of = |name: &str, wanted: &dyn Fn(What) -> bool| {
             self.times(look, |fault| fault.name == name && wanted(fault.what)).without(downtime)
         };
-        let member = |link: &Link| Member {
-            link: link.name.clone(),
-            down: of(&link.name, &|what| matches!(what, What::Cut | What::ShutDown)).spans().into(),
-            shut_down: of(&link.name, &|what| what == What::ShutDown).spans().into(),
-            ..Member::default()
+        let whole = |value: f64| format!("{value:.0}").parse::<u64>().unwrap();
+        let frames = look.duration().as_secs() * 1000;
+        let member = |link: &Link| {
+            // Faults go by the name that a link had at first. It is its first end that is shut down, or drops.
+            let near = link.ends[0].to_string();
+            let name = LINKS.iter().find(|(_, end, _)| *end == near).map_or("", |(name, ..)| name);
+            let unheard = of(near.split(':').next().unwrap(), &|what| what == What::Silent);
+            let dropped = |fault: &Fault| match (fault.what, span(&fault.time).overlap(look)) {
+                (What::Lossy(share), Some(own)) if fault.name == name => {
+                    whole(own.seconds() * 1000.0 * share / (1.0 - share))
+                }
+                _ => 0,
+            };
+            Member {
+                link: link.name.clone(),
+                down: of(name, &|what| matches!(what, What::Cut | What::ShutDown)).spans().into(),
+                shut_down: of(name, &|what| what == What::ShutDown).without(&unheard).spans().into(),
+                lossy: of(name, &|what| matches!(what, What::Lossy(_))).spans().into(),
+                dropped_frames: Some(self.faults.iter().map(dropped).sum()),
+                measured_frames: Some(frames),
+                from: near,
+                to: link.ends[1].to_string(),
+                ..Member::default()
+            }
         };
         let members: Vec<Member> = bundle.members.iter().map(member).collect();
         let of_all = |times: fn(&Member) -> &Vec<Span>| {
@@ -199,7 +231,7 @@ impl World {
             verdict: Verdict::Balanced,
             capacity_bps: Some(CAPACITY),
             measured_bytes: measured.end().map(|_| 1),
-            measured_frames: Some(look.duration().as_secs() * 1000),
+            measured_frames: Some(frames * members.len() as u64),
             dropped_frames: Some(0),
             down: of_all(|one| &one.down),
             shut_down: of_all(|one| &one.shut_down),
@@ -207,23 +239,25 @@ impl World {
             ..Direction::default()
         };
         let mut out = direction(0);
+        out.lossy = members.iter().flat_map(|one| one.lossy.clone()).collect::<Intervals>().spans().into();
+        out.dropped_frames = members.iter().map(|one| one.dropped_frames).sum();
+        let mut back = direction(1);
+        back.members.iter_mut().for_each(|member| member.lossy.clear());
         for fault in self.faults.iter().filter(|fault| fault.name == bundle.name) {
-            let Some(own) = span(&fault.time).overlap(look) else { continue };
-            let whole = |value: f64| format!("{value:.0}").parse::<u64>().unwrap();
-            match fault.what {
-                What::Lossy(share) => {
-                    out.lossy.extend(Intervals::from_iter([own]).without(downtime).spans());
-                    *out.dropped_frames.as_mut().unwrap() += whole(own.seconds() * 1000.0 * share / (1.0 - share));
-                }
-                What::Gap(share) => {
+            match (fault.what, span(&fault.time).overlap(look)) {
+                (What::Gap(share), Some(own)) => {
                     out.verdict = Verdict::Gap;
                     out.proof = Some(Proof { span: own, bytes: whole(own.seconds() * share * CAPACITY as f64 / 8.0) });
+                }
+                (What::Full, Some(own)) => {
+                    out.full.push(own);
+                    out.dropped_frames = Some(1000);
                 }
                 _ => {}
             }
         }
         let kind = self.topology.kind(bundle);
-        Explanation { link: bundle.name.clone(), kind, directions: vec![out, direction(1)], ..Explanation::default() }
+        Explanation { link: bundle.name.clone(), kind, directions: vec![out, back], ..Explanation::default() }
     }
 
     fn host(&self, name: &str, lately: Span) -> Host {

@@ -11,6 +11,7 @@ use ledger::findings::evaluate::{Seen, Survey};
 use ledger::findings::hosts::HostSighting;
 use ledger::findings::links::Look;
 use ledger::findings::paging::NEWS;
+use ledger::findings::renames::Renames;
 use ledger::findings::silence::Silence;
 use ledger::findings::{Evidence, Finding, Pace, Paging, Sighting, Watch, certificates, lifecycle, number, services};
 use ledger::model::intervals::Intervals;
@@ -47,6 +48,7 @@ struct Round {
     pub topology: Arc<Topology>,
     pub findings: Vec<Finding>,
     silences: Vec<Silence>,
+    renames: Renames,
     downtime: Intervals,
 }
 
@@ -193,8 +195,9 @@ async fn conclude(server: &Server, round: &Round, mut sighted: Sighted, since: T
         last += 1;
         format!("F-{last}")
     };
+    let renamed: Vec<_> = before.iter().map(|finding| round.renames.of_finding(finding.clone(), now)).collect();
     let (mut after, actions) =
-        lifecycle::advance(&Watch { findings: &before, ..watch }, sighted.sightings, &sighted.unseen, new_id);
+        lifecycle::advance(&Watch { findings: &renamed, ..watch }, sighted.sightings, &sighted.unseen, new_id);
     for (place, finding) in after.iter_mut().enumerate() {
         let was_live = before.get(place).is_none_or(|before| before.state.is_live());
         let found = was_live.then(|| sighted.evidence.remove(&finding.key)).flatten();
@@ -221,12 +224,16 @@ async fn look(server: &Arc<Server>, now: Time, looked_at: Time) -> Result<()> {
     let since = span.start - pace.fresh - NEWS;
     let sources = server.recent_sources().await?;
     store.note_uptime(server.started, terminal::now()).await?;
+    let findings = store.findings(Which::Watched(since)).await?;
+    let silences = store.silences(since).await?;
+    let renames = server.renames(&findings, &silences, now);
     let round = Arc::new(Round {
         now,
         pace,
         topology: server.topology_at(now),
-        findings: store.findings(Which::Watched(since)).await?,
-        silences: store.silences(since).await?,
+        findings: findings.into_iter().map(|finding| renames.of_finding(finding, now)).collect(),
+        silences: silences.into_iter().map(|silence| renames.of_silence(silence)).collect(),
+        renames,
         downtime: server.downtime(Span::new(since, Time::MAX)).await?,
     });
     let lately = Span::new(now - NEWS.max(pace.look), now);

@@ -78,7 +78,7 @@ pub fn steps(answer: &Explanation, both @ [main, _]: [&Direction; 2]) -> Vec<Str
         && main.members.iter().any(|member| member.condition == Condition::Ok);
     let uneven = uneven
         .then(|| "The load is uneven: split the largest flows into more connections, or change the hash.".to_owned());
-    let has_failed = main.down.len() > main.shut_down.len() && answer.kind != LinkKind::Host;
+    let has_failed = main.down != main.shut_down && answer.kind != LinkKind::Host;
     let carrier =
         if answer.kind == LinkKind::Wan { format!(", then call the carrier{circuit}") } else { String::new() };
     let down = has_failed.then(|| format!("Check the ports and optics at {} and {}{carrier}.", main.from, main.to));

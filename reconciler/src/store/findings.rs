@@ -1,7 +1,7 @@
 //! Findings.
 
 use anyhow::{Context, Result};
-use ledger::findings::{Evidence, Finding, Pace, number};
+use ledger::findings::{Evidence, Finding, Pace, Paging, number};
 use ledger::model::time::{Span, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -56,7 +56,8 @@ async fn answers(executor: impl PgExecutor<'_>, finding: &Finding) -> Result<Ans
     let select = sqlx::query_as("SELECT when_opened, when_paged, latest FROM findings WHERE id = $1");
     let (opened, paged, latest): (Option<String>, _, _) = select.bind(number(&finding.id)).fetch_one(executor).await?;
     let read = |json: Option<String>| json.as_deref().map(serde_json::from_str).transpose();
-    let paged = read(paged)?.filter(|_| finding.has_paged() || finding.delivered().next().is_some());
+    let is_only_for_the_webhook = finding.paging == Paging::WouldHavePaged && finding.delivered().next().is_some();
+    let paged = read(paged)?.filter(|_| finding.has_paged() || is_only_for_the_webhook);
     Ok(Answers { when_opened: read(opened)?, when_paged: paged, latest: read(latest)? })
 }
 
@@ -84,7 +85,7 @@ impl Desk {
 
     pub async fn save(&mut self, finding: &Finding, evidence: Option<&Evidence>, pace: Pace) -> Result<()> {
         let save = "INSERT INTO findings VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, NULL, $9)
-                    ON CONFLICT (id) DO UPDATE SET live = $3, began_at = $4, ended_at = $5, reconsider_at = $6, body = $7,
+                    ON CONFLICT (id) DO UPDATE SET link = $2, live = $3, began_at = $4, ended_at = $5, reconsider_at = $6, body = $7,
                         memory = $8, when_opened = coalesce(findings.when_opened, $9), latest = coalesce($9, findings.latest)";
         sqlx::query(save)
             .bind(number(&finding.id))

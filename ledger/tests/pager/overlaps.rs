@@ -1,0 +1,138 @@
+//! One fault, silence or acknowledgement on top of another, with the default policy.
+
+use ledger::findings::{FindingKind, Paging};
+
+use crate::world::What::*;
+use crate::world::World;
+
+#[test]
+fn a_silence_on_one_member_hides_nothing_of_the_other() {
+    for (name, what, page) in
+        [("east2", Lossy(0.3), "LOSSY 5m: ny-edge:Ethernet3 drops 30%"), ("ny-ams", Full, "FULL 5m")]
+    {
+        let faults = || World::new().with("east1", ShutDown, 100..3000).with(name, what, 600..2000);
+        for (scope, is_paged) in [("east1", true), ("east2", false), ("ny-ams", false)] {
+            let mut world = faults();
+            world.silence(&format!("link:{scope}"), 0..4000);
+            let pages = world.run_until(4000).pages();
+            assert!(
+                pages.len() == usize::from(is_paged) && pages.iter().all(|own| own.contains(page)),
+                "{scope}: {pages:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn another_member_that_drops_pages_beside_one_that_is_acknowledged() {
+    let mut world = World::new().with("east1", Lossy(0.02), 100..1000).with("east2", Lossy(0.03), 1000..2000);
+    world.run_until(600).acknowledge(0);
+    let pages = world.run_until(4000).pages();
+    assert!(
+        pages.len() == 2 && pages[0].contains("Ethernet2 drops 2") && pages[1].contains("Ethernet3 drops 3"),
+        "{pages:?}"
+    );
+}
+
+#[test]
+fn a_switch_that_has_long_been_silent_accounts_for_nothing_new() {
+    let mut world =
+        World::new().with("ny-leaf1", Silent, 100..9000).with("l1-s1", Cut, 2000..4000).with("l1-s2", Cut, 2000..4000);
+    world.run_until(600).acknowledge(0);
+    assert_eq!(world.run_until(6000).pages()[1..], ["l1-s1, l1-s2 DOWN 5m: ny-leaf1 has lost all 2 uplinks"]);
+}
+
+#[test]
+fn a_dead_switch_stays_one_page_through_a_restart() {
+    let dead = |world: World, link| world.with(link, Cut, 100..9000);
+    let mut world = ["l1-s1", "l1-s2"].into_iter().fold(World::new().with("ny-leaf1", Silent, 100..9000), dead);
+    world.downtime = vec![1000..1030, 2000..3000];
+    assert_eq!(world.run_until(6000).pages().len(), 1, "{:#?}", world.findings);
+}
+
+#[test]
+fn a_dead_hub_is_one_page_and_not_one_for_each_site() {
+    let dead = |world: World, link| world.with(link, Cut, 100..2000);
+    let cuts = || ["ny-chi", "east1", "east2"].into_iter().fold(World::new(), dead);
+    let page = "Reconcile is BLIND in ny for 5m: switch ny-edge silent; the links to ny-edge are DOWN";
+    assert_eq!(cuts().with("ny-edge", Silent, 100..2000).run_until(4000).pages(), [page]);
+    let mut world = cuts().with("chi-edge", Silent, 100..2000);
+    let pages = world.run_until(4000).pages();
+    assert!(pages.len() == 2 && pages.iter().all(|page| page.ends_with("call carrier")), "{pages:?}");
+}
+
+#[test]
+fn a_link_that_is_shut_down_stays_so_while_its_switch_is_silent() {
+    let mut world = World::new().with("ny-chi", ShutDown, 100..5000).with("ny-edge", Silent, 1000..3000);
+    assert_eq!(world.run_until(6000).pages(), ["Reconcile is BLIND in ny for 5m: switch ny-edge silent"]);
+    assert_eq!(world.findings.len(), 1);
+}
+
+#[test]
+fn a_port_that_vanishes_with_its_link_is_one_page() {
+    let mut world = World::new().with("ny-chi", Cut, 100..2000).with("ny-chi", Renamed, 100..2000);
+    let pages = world.run_until(4000).pages();
+    assert!(pages.len() == 1 && pages[0].ends_with("a port of it is gone; check the line card"), "{pages:?}");
+}
+
+#[test]
+fn loss_pages_again_when_it_is_much_worse_even_if_it_was_heavy_or_in_another_page() {
+    let mut heavy = World::new().with("ny-chi", Lossy(0.3), 100..1000).with("ny-chi", Lossy(0.9), 1000..3000);
+    let mut folded = World::new().with("l1-s1", Cut, 100..3000).with("l1-s2", Lossy(0.02), 110..1000).with(
+        "l1-s2",
+        Lossy(0.6),
+        1000..3000,
+    );
+    for world in [&mut heavy, &mut folded] {
+        let paged = world.run_until(600).findings.iter().position(|one| one.paging == Paging::Paged).unwrap();
+        world.acknowledge(paged);
+        assert_eq!(world.run_until(5000).pages().len(), 2, "{:#?}", world.findings);
+    }
+}
+
+#[test]
+fn a_link_that_was_acknowledged_as_flapping_pages_again_if_it_stays_down() {
+    for (last, pages) in [(1030, 1), (3000, 2)] {
+        let flaps = [100..130, 400..430, 700..730, 1000..last];
+        let mut world = flaps.into_iter().fold(World::new(), |all, time| all.with("ny-chi", Cut, time));
+        world.run_until(800).acknowledge(0);
+        assert_eq!(world.run_until(5000).pages().len(), pages, "{:#?}", world.findings);
+        assert!(world.incidents.is_empty());
+    }
+}
+
+#[test]
+fn a_lost_bundle_is_one_finding_when_the_silence_of_a_member_ends() {
+    let mut world = World::new().with("east1", Cut, 100..5000).with("east2", Cut, 600..5000);
+    world.silence("link:east1", 0..2000);
+    assert_eq!(world.run_until(4000).pages(), ["ny-ams DOWN 5m: all 2 members; call carrier"]);
+    assert_eq!(world.findings.iter().filter(|one| one.subject.kind == FindingKind::Down).count(), 1);
+}
+
+#[test]
+fn a_site_that_was_named_in_anothers_page_does_not_page_once_it_is_back() {
+    for back in (1540..1600).step_by(10) {
+        let mut world = World::new().with("ny-leaf1", Silent, 100..1000).with("chi-leaf", Silent, 110..back);
+        assert_eq!(world.run_until(3000).pages().len(), 1, "{back}");
+    }
+}
+
+#[test]
+fn an_uplink_that_stays_down_is_not_flapping_because_the_other_is() {
+    let flaps = (1..6).map(|number| number * 400..number * 400 + 60);
+    let mut world = flaps.fold(World::new().with("l1-s1", Cut, 100..3000), |all, time| all.with("l1-s2", Cut, time));
+    let own: Vec<_> = world.run_until(5000).findings.iter().filter(|one| one.key.starts_with("down/l1-s1")).collect();
+    assert!(own.len() == 1 && own[0].summary.starts_with("l1-s1 DOWN"), "{own:#?}");
+}
+
+#[test]
+fn a_finding_and_a_silence_follow_a_link_that_is_renamed() {
+    let mut world = World::new().with("ny-chi", Cut, 100..3000);
+    world.run_until(1000).rename_the_wan_link("wan-1").run_until(2900);
+    assert!(world.pages().len() == 1 && world.incidents.contains_key("down/ny-chi"), "{:#?}", world.findings);
+    assert!(world.findings.len() == 1 && world.findings[0].summary.starts_with("wan-1 DOWN"), "{:#?}", world.findings);
+    assert!(world.run_until(4000).incidents.is_empty());
+    let mut world = World::new().with("ny-chi", Cut, 100..3000);
+    world.silence("link:ny-chi", 0..4000);
+    assert!(world.run_until(1000).rename_the_wan_link("wan-1").run_until(4000).pages().is_empty());
+}

@@ -54,8 +54,10 @@ fn endpoint(options: &Options) -> Result<Endpoint> {
     }
     let host = endpoint.uri().host().ok_or_else(bad)?.trim_matches(['[', ']']).to_owned();
     if url.starts_with("https://") {
-        let read =
-            |path: &PathBuf| std::fs::read(path).map_err(|e| BadInput(format!("cannot read {}: {e}", path.display())));
+        let read = |path: &PathBuf| {
+            let bytes = std::fs::read(path).map_err(|e| BadInput(format!("cannot read {}: {e}", path.display())));
+            bytes.map(|bytes| ledger::model::text::decode(&bytes).into_owned())
+        };
         let mut tls = ClientTlsConfig::new().domain_name(host);
         tls = match &options.ca_file {
             Some(path) => tls.ca_certificate(Certificate::from_pem(read(path)?)),

@@ -47,12 +47,14 @@ pub fn check_address(address: &str) -> Result<String, String> {
 }
 
 /// Files are read at each connection, so that they can be changed.
-pub(crate) fn read(path: &Path) -> Result<Vec<u8>, Failure> {
-    std::fs::read(path).map_err(|error| Failure::Settings(format!("cannot read {}: {error}", path.display())))
+pub(crate) fn read(path: &Path) -> Result<String, Failure> {
+    let bytes =
+        std::fs::read(path).map_err(|error| Failure::Settings(format!("cannot read {}: {error}", path.display())))?;
+    Ok(decode(&bytes).into_owned())
 }
 
 pub(crate) fn secret(path: &Path) -> Result<String, Failure> {
-    let secret = decode(&read(path)?).trim_end_matches(['\r', '\n']).to_owned();
+    let secret = read(path)?.trim_end_matches(['\r', '\n']).to_owned();
     Some(secret)
         .filter(|secret| !secret.is_empty())
         .ok_or_else(|| Failure::Settings(format!("{} is empty", path.display())))

@@ -118,14 +118,18 @@ test("a double tap on End ends one silence", async () => {
 
 test("a lost answer is not taken for a refusal, and the page looks again", async () => {
   const page = await operator();
-  const losses = [(route) => route.abort(), (route) => route.fulfill({ status: 504, body: "Gateway Timeout" })];
+  const losses = [
+    (route) => route.abort(),
+    (route) => route.fulfill({ status: 504, body: "Gateway Timeout" }),
+    () => {},
+  ];
   await page.route("**/api/v1/silences", async (route) => {
     const lose = route.request().method() === "POST" && losses.shift();
     await (lose ? route.fetch().then(() => lose(route)) : route.continue());
   });
   await visit(page, "/changes");
   await page.getByLabel("Scope").fill("chi");
-  for (const cause of ["the server does not answer", "the server answered 504"]) {
+  for (const cause of ["the server does not answer", "the server answered 504", "no answer in 15 s"]) {
     await button(page, "Silence").click();
     await page.getByText(`It is not known whether that was done (${cause}`).waitFor();
     await page.getByText("in force", { exact: true }).waitFor();
@@ -137,6 +141,14 @@ test("a lost answer is not taken for a refusal, and the page looks again", async
   await button(page, "Silence").click();
   await page.getByText(/That was refused: there is no site/).waitFor();
   endAll();
+});
+
+test("a sign-out that did not reach the server says so", async () => {
+  const page = await operator();
+  await visit(page, "/");
+  await page.route("**/api/v1/login", (route) => route.abort());
+  await page.getByRole("button", { name: "Sign out" }).click();
+  await page.getByText("You are still signed in").waitFor();
 });
 
 test("a silence that was ended before its start says so", async () => {

@@ -8,13 +8,14 @@ use anyhow::Result;
 use axum::body::Bytes;
 use axum::extract::{DefaultBodyLimit, State};
 use axum::http::{StatusCode, Uri};
+use axum::response::{Html, IntoResponse, Response};
 use axum::routing::{any, post};
 use axum::{Json, Router};
 use serde_json::{Value, json};
 
 #[derive(Default)]
 pub struct Desk {
-    /// The answers to give before any event is taken again.
+    /// The answers to give before any event is taken again. 200 and 302 are a proxy's sign-in page.
     pub failures: VecDeque<u16>,
     /// No request gets an answer.
     pub is_down: bool,
@@ -89,11 +90,14 @@ impl Desk {
     }
 }
 
-async fn enqueue(State(desk): State<Shared>, body: Bytes) -> (StatusCode, Json<Value>) {
+async fn enqueue(State(desk): State<Shared>, body: Bytes) -> Response {
     // Unwinding drops the connection, as a network would.
     let answer = lock(&desk).take(&body);
     let (status, body) = answer.unwrap_or_else(|| std::panic::resume_unwind(Box::new(())));
-    (StatusCode::from_u16(status).unwrap_or_default(), Json(body))
+    match StatusCode::from_u16(status).unwrap_or_default() {
+        status @ (StatusCode::OK | StatusCode::FOUND) => (status, Html("<html>Please sign in</html>")).into_response(),
+        status => (status, Json(body)).into_response(),
+    }
 }
 
 pub struct Pager {

@@ -51,7 +51,7 @@ fn every_listener_takes_a_renewed_pair_and_keeps_the_old_while_the_new_is_not_wh
     let new = read("new.pem")?;
     write("own.pem", &new[..new.len() / 2])?;
     await_refusal("own.pem is cut short")?;
-    write("own.pem", &new)?;
+    write("own.pem", &["\u{feff}".as_bytes(), &new].concat())?;
     await_refusal("own.key is not the key of")?;
     assert!(server.ask(&status)?.contains("TO FIX"));
     fs::remove_file(sandbox.folder.join("own.key"))?;

@@ -107,3 +107,25 @@ fn a_renamed_port_is_a_finding_with_its_new_name_until_the_link_is_corrected() -
     assert_eq!(pager.desk().history, ["opened", "resolved"]);
     Ok(())
 }
+
+#[test]
+fn a_link_that_is_renamed_while_it_is_down_keeps_its_finding_its_page_and_its_silence() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    let pager = Pager::start()?;
+    let network = Network::build(&sandbox)?;
+    let configuration = network.configuration()? + &telling(&sandbox, &pager, "")?;
+    let mut server = Server::start(&sandbox, "127.0.0.1:0", &configuration)?;
+    server.await_sources(3)?;
+    sandbox.sh("carrier", "ip link set ny down; ip link set chi down")?;
+    await_history(&pager, 1)?;
+    server.ask("silence ny-chi --for 1h")?;
+    server.reload(&configuration.replace("\"ny-chi\"", "\"wan-1\""))?;
+    let is_renamed = |one: &Value| one["summary"].as_str().unwrap().starts_with("wan-1 DOWN");
+    let finding = until("the new name", || Ok(of_kind(&server, "down")?.filter(is_renamed)))?;
+    assert!(finding["id"] == "F-1" && finding["silenced_by"][0] == "S-1", "{finding}");
+    assert!(server.ask("silences")?.contains("link:wan-1"));
+    sandbox.sh("carrier", "ip link set ny up; ip link set chi up")?;
+    await_history(&pager, 2)?;
+    assert_eq!(actions(&pager), ["trigger reconcile/down/ny-chi", "resolve reconcile/down/ny-chi"]);
+    Ok(())
+}

@@ -177,3 +177,48 @@ fn a_finding_pages_when_the_key_is_added_and_outlives_a_merge_of_its_incident() 
     assert_eq!(hooks(), 1);
     Ok(())
 }
+
+#[test]
+fn a_proxys_answer_is_no_delivery_old_news_moves_nothing_and_a_refused_resolve_is_to_be_fixed() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    let pager = Pager::start()?;
+    pager.desk().failures = [200, 302].into();
+    let switches = [Switch::start("ny-sw")?];
+    switches[0].kill();
+    let configuration = network(&switches) + &telling(&sandbox, &pager, "")?;
+    std::fs::write(sandbox.folder.join("key"), format!("ROUTING_KEY={KEY}"))?;
+    let mut server = Server::start(&sandbox, "127.0.0.1:0", &configuration)?;
+    let to_fix = |server: &Server, words: &str| {
+        let said = || anyhow::Ok(server.ask("status")?.split_whitespace().collect::<Vec<_>>().join(" "));
+        until(words, || Ok(said()?.contains(words).then_some(())))
+    };
+    assert!(server.process.log().contains("must hold the routing key alone"));
+    to_fix(&server, "must hold the routing key alone")?;
+    std::fs::write(sandbox.folder.join("key"), KEY)?;
+    await_paging(&server, "ny-sw", "paged")?;
+    assert_eq!(pager.desk().attempts, 3);
+
+    let page = triggers(&pager).remove(0);
+    let post = |kind: &str, second: u8, title: &str, secret: &str| {
+        let at = format!("2030-01-01T00:00:{second:02}Z");
+        let event = json!({ "id": at, "event_type": format!("incident.{kind}"), "occurred_at": at, "data": { "title": title } });
+        post_webhook(&server, json!({ "event": event }).to_string().as_bytes(), secret)?;
+        anyhow::Ok(server.json("finding F-1")?["state"].clone())
+    };
+    assert_eq!(post("acknowledged", 1, &page, "mistyped")?, "open");
+    to_fix(&server, "check webhook_secret_file")?;
+    assert_eq!(post("acknowledged", 1, &page, "s3cret")?, "acknowledged");
+    assert_eq!(post("unacknowledged", 3, &page, "s3cret")?, "open");
+    assert_eq!(post("acknowledged", 2, &page, "s3cret")?, "open");
+    assert_eq!(post("resolved", 4, "ny-chi DOWN 5m, from before a restore [F-1]", "s3cret")?, "open");
+    assert!(!server.ask("status")?.contains("webhook_secret_file"));
+
+    pager.desk().failures = [400].into();
+    switches[0].is_dead.store(false, Ordering::Relaxed);
+    to_fix(&server, "resolve the incident by hand")?;
+    std::fs::write(sandbox.folder.join("reconcile.toml"), "[[typo")?;
+    server.process.signal(Signal::SIGHUP)?;
+    server.process.await_line("the new one was refused")?;
+    assert!(server.ask("audit")?.contains("the old configuration stands"));
+    Ok(())
+}

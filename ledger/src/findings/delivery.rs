@@ -171,6 +171,12 @@ impl Finding {
         self.memory.merged_into.as_deref()
     }
 
+    /// Notes an event of PagerDuty's, which can come out of order. Returns whether none that is later has come.
+    pub fn hear(&mut self, occurred_at: Option<Time>) -> bool {
+        self.memory.heard_of = self.memory.heard_of.max(occurred_at);
+        occurred_at.is_none_or(|at| Some(at) == self.memory.heard_of)
+    }
+
     pub fn note_merge(&mut self, into: Option<String>, how: &str, now: Time) {
         self.memory.merged_into = into;
         self.note(now, format!("its incident was merged into another {how}; it stays {}", self.state.name()));

@@ -212,7 +212,9 @@ impl Finding {
         }
         let [before, after] = &self.memory.headline;
         self.summary = text::fit(&format!("{before}{}{after}", self.length()), 230);
-        if self.memory.told_at.is_some() || self.paging == Paging::Late {
+        let is_still_accepted =
+            self.paging == Paging::Accepted && self.paged_at.is_some() && sighting.accepted.is_some();
+        if self.memory.told_at.is_some() || self.paging == Paging::Late || is_still_accepted {
             return;
         }
         let presses =
@@ -261,7 +263,8 @@ impl Finding {
         let before = std::mem::replace(&mut self.silenced_by, ids.clone());
         for id in ids.iter().filter(|id| !before.contains(id)) {
             if self.memory.told_at.is_some() {
-                self.note(watch.now, format!("silenced by {id}, after it had paged"));
+                let page = if self.has_paged() { "it had paged" } else { "its page was made" };
+                self.note(watch.now, format!("silenced by {id}, after {page}"));
             }
         }
         for id in before.iter().filter(|id| !ids.contains(id)) {
@@ -296,7 +299,7 @@ impl Finding {
         if watch.now.since(last.max(unseen_at)) < wait || self.is_about_to_page(watch) {
             return None;
         }
-        let length = text::duration(watch.rules(&self.subject).clear_after);
+        let length = text::duration(wait);
         let why = match () {
             () if !self.is_configured(watch) => "because it is no longer in the configuration".into(),
             () if unseen_at.since(self.end) >= DOUBTED - wait => "because nothing has shown it for a day".into(),

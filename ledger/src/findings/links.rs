@@ -146,7 +146,7 @@ impl<'a> Look<'a> {
     pub fn to_examine(&self, watch: &Watch) -> Option<Span> {
         let since = |Sign { subject, hull, .. }: Sign| {
             let finding = watch.live(&subject);
-            let is_old = |one: &super::Finding| one.end + watch.pace.fresh >= hull.end;
+            let is_old = |one: &super::Finding| one.end + watch.fresh(&subject) >= hull.end;
             let is_over = finding.is_none() && watch.about(&subject).any(is_old);
             (!is_over && watch.wants_evidence(finding))
                 .then(|| finding.map_or(hull.start, |finding| finding.evidence_span().start))
@@ -246,7 +246,8 @@ impl<'a> Look<'a> {
 
     /// The keys of the subjects that this look can neither confirm nor clear.
     pub fn unseen(&self, watch: &Watch) -> Vec<String> {
-        let is_stale = |way: &Direction| way.measured_bytes.is_none() || watch.now.since(way.end) > watch.pace.fresh;
+        let fresh = watch.fresh(&self.subject(watch, FindingKind::Down, None));
+        let is_stale = |way: &Direction| way.measured_bytes.is_none() || watch.now.since(way.end) > fresh;
         let mut keys = Vec::new();
         for direction in &self.answer.directions {
             // Only the sending port knows what it dropped, and the far one may be measuring in its place.
@@ -261,8 +262,7 @@ impl<'a> Look<'a> {
             let unseen = kinds.into_iter().filter(|(_, unknown)| is_stale(direction) || *unknown);
             keys.extend(unseen.map(|(kind, _)| self.subject(watch, kind, Some(direction)).key()));
         }
-        let is_down =
-            |way: &Direction| way.down.last().is_some_and(|span| watch.now.since(span.end) <= watch.pace.fresh);
+        let is_down = |way: &Direction| way.down.last().is_some_and(|span| watch.now.since(span.end) <= fresh);
         let is_unmeasured = self.answer.directions.iter().all(is_stale);
         let kinds = [
             (FindingKind::Down, is_unmeasured),

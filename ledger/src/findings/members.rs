@@ -173,7 +173,7 @@ impl<'a> Division<'a> {
         let (holders, others): (Vec<&Finding>, Vec<&Finding>) =
             self.findings.iter().partition(|finding| self.holding(finding, case).is_some());
         if let Some(had) = others.iter().filter_map(|one| Some(one.memory.members.get(scope)?.until)).max() {
-            case.trim(had, if holders.is_empty() { had + self.watch.pace.fresh } else { had });
+            case.trim(had, if holders.is_empty() { had + self.watch.fresh(self.subject) } else { had });
         }
     }
 

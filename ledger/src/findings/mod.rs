@@ -297,6 +297,8 @@ pub struct Memory {
     acknowledged_at: Option<Time>,
     /// PagerDuty's id of the incident that its own was merged into.
     merged_into: Option<String>,
+    /// When PagerDuty says that the latest of its events about it happened.
+    heard_of: Option<Time>,
 }
 
 impl Finding {

@@ -91,10 +91,15 @@ fn headline(together: &[&Sighting], cut_off: &BTreeSet<&str>, watch: &Watch) -> 
 /// Sites that go blind together likely have one cause, so whichever pages first names them all.
 fn with_words(all: &[Sighting], cut_off: &BTreeSet<&str>, watch: &Watch) -> Vec<Sighting> {
     let onsets: Vec<_> = all.iter().map(|sighting| watch.onset(sighting)).collect();
+    let told = |sighting: &Sighting| watch.finding(sighting).filter(|one| one.memory.told_at.is_some());
     let worded = |(place, own): (usize, &Sighting)| {
         let is_with_it = |(other, sighting): &(usize, &Sighting)| {
-            sighting.subject.site.is_some()
-                && sighting.subject.site != own.subject.site
+            let Some(site) = sighting.subject.site.as_ref().filter(|_| sighting.subject.site != own.subject.site)
+            else {
+                return false;
+            };
+            let is_in_its_page = |one: &super::Finding| one.memory.stands_for.contains(&format!("site:{site}"));
+            told(own).map_or(told(sighting).is_none(), is_in_its_page)
                 && onsets[place].zip(onsets[*other]).is_some_and(|(a, b)| a.distance(b) <= watch.pace.fresh)
         };
         let others: Vec<&Sighting> = all.iter().enumerate().filter(is_with_it).map(|(_, other)| other).collect();

@@ -10,7 +10,7 @@ use super::{Finding, FindingKind, Paging, Severity, Subject};
 use crate::model::intervals::Intervals;
 use crate::model::time::{Span, Time};
 use crate::samples::books::{Books, Timing};
-use crate::topology::Topology;
+use crate::topology::{Link, Topology};
 
 /// One link's, host's or switch's share in a sighting.
 #[derive(Clone, Debug, Default)]
@@ -76,21 +76,32 @@ pub struct Sighting {
     pub has_victims: bool,
 }
 
+/// A cached counter's rate is known only over this many of its ages.
+const CACHE_AGES: u32 = 4;
+
 /// How far back a look goes, and how old evidence of something that still holds can be.
 #[derive(Clone, Copy, Debug)]
 pub struct Pace {
     pub look: Duration,
     pub fresh: Duration,
     pub window: Duration,
+    /// The part of `fresh` that is for the slowest switch's cached counters.
+    cached: Duration,
 }
 
 impl Pace {
     pub fn of(topology: &Topology, timing: Timing) -> Self {
         let cache_age = topology.switches.values().map(|switch| switch.habits.cache_age).max().unwrap_or_default();
         let window = timing.window;
-        // Enough to prove a gap of 5% on a steady link. A cached counter's rate is known only over several ages.
+        // Enough to prove a gap of 5% on a steady link.
         let look = (window * 18).max(cache_age * 12).max(timing.clock_error * 12);
-        Self { look, fresh: window * 4 + cache_age * 4 + timing.clock_error * 2, window }
+        let cached = cache_age * CACHE_AGES;
+        Self { look, fresh: window * 4 + cached + timing.clock_error * 2, window, cached }
+    }
+
+    /// As `fresh`, for what rests on no counter.
+    pub(super) fn prompt(self) -> Duration {
+        self.fresh - self.cached
     }
 
     pub fn span(self, books: &Books) -> Span {
@@ -129,9 +140,21 @@ impl<'a> Watch<'a> {
         self.policy.rules(subject.link.as_deref(), subject.team.as_deref())
     }
 
+    /// How old evidence of it can be while it still holds. A slow switch elsewhere makes no difference.
+    pub(super) fn fresh(&self, subject: &Subject) -> Duration {
+        let Some(bundle) = subject.link.as_ref().and_then(|name| self.topology.find_bundle(name)) else {
+            let is_prompt = matches!(subject.kind, FindingKind::Blind | FindingKind::Certificate);
+            return if is_prompt { self.pace.prompt() } else { self.pace.fresh };
+        };
+        let ports = bundle.members.iter().flat_map(Link::switch_ports);
+        let ages = ports.filter_map(|port| Some(self.topology.switches.get(&port.device)?.habits.cache_age));
+        self.pace.prompt() + ages.max().unwrap_or_default() * CACHE_AGES
+    }
+
     /// How long something must have been absent to be over.
     pub(super) fn wait(&self, subject: &Subject) -> Duration {
-        self.rules(subject).clear_after.max(self.pace.fresh)
+        let clear_after = self.rules(subject).clear_after;
+        if clear_after >= self.pace.fresh { clear_after } else { clear_after.max(self.fresh(subject)) }
     }
 
     pub(super) fn about(&self, subject: &Subject) -> impl Iterator<Item = &'a Finding> + use<'a> {

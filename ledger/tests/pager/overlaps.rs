@@ -1,5 +1,7 @@
 //! One fault, silence or acknowledgement on top of another, with the default policy.
 
+use std::time::Duration;
+
 use ledger::findings::{FindingKind, Paging};
 
 use crate::world::What::*;
@@ -135,4 +137,24 @@ fn a_finding_and_a_silence_follow_a_link_that_is_renamed() {
     let mut world = World::new().with("ny-chi", Cut, 100..3000);
     world.silence("link:ny-chi", 0..4000);
     assert!(world.run_until(1000).rename_the_wan_link("wan-1").run_until(4000).pages().is_empty());
+}
+
+#[test]
+fn a_slow_switch_elsewhere_holds_up_no_resolve_and_no_page() {
+    let mut world = World::new().with_a_slow_switch().with("ny-chi", Cut, 100..200).with("ny-chi", Cut, 300..400);
+    world.policy.all.after = Some(Duration::from_secs(30));
+    world.policy.all.clear_after = Some(Duration::from_secs(30));
+    assert!(world.run_until(280).incidents.is_empty());
+    assert_eq!(world.run_until(360).pages().len(), 2);
+}
+
+#[test]
+fn a_page_names_no_site_that_has_a_page_of_its_own_or_went_blind_after_it() {
+    let mut world =
+        World::new().with_a_slow_switch().with("ny-leaf1", Silent, 100..900).with("chi-leaf", Silent, 200..900);
+    world.policy.all.after = Some(Duration::from_secs(30));
+    assert_eq!(world.run_until(800).pages().len(), 2);
+    for said in world.pages().into_iter().chain(world.findings.iter().map(|one| one.summary.as_str())) {
+        assert_ne!(said.contains("ny-leaf1"), said.contains("chi-leaf"), "{said}");
+    }
 }

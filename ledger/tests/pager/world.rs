@@ -152,6 +152,13 @@ impl World {
         self.silences.last_mut().unwrap()
     }
 
+    /// It is on no link, and its counters can be 30 s old.
+    pub fn with_a_slow_switch(mut self) -> Self {
+        let habits = Habits { cache_age: Duration::from_secs(30), ..Habits::LINUX };
+        self.topology.switches.insert("ams-slow".into(), Switch { site: "ams".into(), habits });
+        self
+    }
+
     pub fn rename_the_wan_link(&mut self, name: &str) -> &mut Self {
         let before = Arc::new(std::mem::replace(&mut self.topology, topology(name)));
         let renames = Renames::of(&self.findings, &self.silences, &self.topology, |_| Arc::clone(&before));

@@ -123,6 +123,8 @@ pub struct Status {
     pub pages: bool,
     pub deliveries: Vec<Delivery>,
     pub heartbeat_error: Option<String>,
+    /// Why the latest of PagerDuty's webhooks was refused.
+    pub webhook_error: Option<String>,
     /// Why the latest reload was refused.
     pub reload_error: Option<String>,
     /// Between the configuration and the switches; at most 1,000.

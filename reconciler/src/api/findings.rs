@@ -17,7 +17,7 @@ use terminal::now;
 use super::{Api, Refusal, asked};
 use crate::answers::findings::{FindingAnswer, Findings};
 use crate::jobs::record;
-use crate::notify::{self, pagerduty};
+use crate::notify::pagerduty;
 use crate::store::Which;
 
 const MAX_LISTED: usize = 1000;
@@ -113,17 +113,24 @@ pub async fn resolve(api: Api, step: Step) -> Result<Finding, Refusal> {
 pub async fn webhook(Shared(api): Shared<Api>, headers: HeaderMap, body: Body) -> Result<Json<Value>, Refusal> {
     let off = || Refusal::new(StatusCode::NOT_FOUND, "webhooks are off; set webhook_secret_file under [pagerduty]");
     let secret =
-        notify::secret(api.server.config.telling.webhook_secret_file.as_ref().ok_or_else(off)?).map_err(|why| {
-            tracing::warn!("cannot check a webhook: {why}");
-            Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the server cannot read its secret; see its log")
-        })?;
+        crate::config::secrets::secret(api.server.config.telling.webhook_secret_file.as_ref().ok_or_else(off)?)
+            .map_err(|why| {
+                tracing::warn!("cannot check a webhook: {why}");
+                Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the server cannot read its secret; see its log")
+            })?;
     let body = tokio::time::timeout(Duration::from_secs(10), to_bytes(body, pagerduty::MAX_WEBHOOK)).await;
     let body = body
         .ok()
         .and_then(Result::ok)
         .ok_or_else(|| Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, "a webhook is at most 256 KiB, sent within 10 s"))?;
     let mut signatures = headers.get_all("x-pagerduty-signature").iter().filter_map(|value| value.to_str().ok());
-    if !signatures.any(|header| pagerduty::is_signed(&secret, header, &body)) {
+    let is_signed = signatures.any(|header| pagerduty::is_signed(&secret, header, &body));
+    let error = "the latest was refused, as its signature does not match; check webhook_secret_file";
+    let error_before = api.server.webhook_error.send_replace((!is_signed).then(|| error.into()));
+    if !is_signed {
+        if error_before.is_none() {
+            tracing::warn!("PagerDuty's webhooks: {error}");
+        }
         return Err(Refusal::new(StatusCode::UNAUTHORIZED, "the signature does not match"));
     }
     let pagerduty::Webhook { event } =
@@ -133,6 +140,9 @@ pub async fn webhook(Shared(api): Shared<Api>, headers: HeaderMap, body: Body) -
     let mut changed = None;
     if desk.is_first_hearing(&ledger::model::text::printable(&bounded(&event.id)), now).await? {
         for mut finding in desk.findings(Which::Watched(now)).await?.into_iter().filter(|one| event.is_about(one)) {
+            if !finding.hear(event.occurred_at) && state != State::Resolved {
+                continue;
+            }
             let mut action = None;
             match event.merge() {
                 Some(into) => finding.note_merge(into, &event.by(), now),

@@ -87,8 +87,8 @@ pub fn by_token<'a>(logins: &'a Logins, token: &str) -> Result<&'a Token, Refusa
 
 fn by_proxy(proxy: &SignOn, shown: &str, headers: &HeaderMap) -> Result<Login, Refusal> {
     let refuse = |why: &str| Refusal::new(StatusCode::UNAUTHORIZED, why);
-    let own =
-        crate::notify::secret(&proxy.secret_file).inspect_err(|why| tracing::warn!("cannot check the proxy: {why}"));
+    let own = crate::config::secrets::secret(&proxy.secret_file)
+        .inspect_err(|why| tracing::warn!("cannot check the proxy: {why}"));
     if !own.is_ok_and(|own| own.len() >= 16 && secret::hash(&own) == secret::hash(shown)) {
         return Err(refuse("the proxy's secret does not match, or has fewer than 16 characters"));
     }

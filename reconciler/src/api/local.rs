@@ -39,15 +39,16 @@ impl Caller {
             Self::User(account) if account.is_operator(server_user()) => {
                 return Ok(Login { name: format!("{} (local)", account.label()), role: Role::Operator });
             }
-            Self::User(account) => format!("{} is none of them", account.label()),
+            Self::User(account) => format!("the user {} is none of them", account.label()),
             Self::Proxied => "this request came through a proxy".into(),
             Self::NeedsLogin | Self::Unidentified => "it cannot tell which user is asking".into(),
         };
+        let join = if self.account().is_some() { "add you to that group, or " } else { "" };
         Err(Refusal::new(
             StatusCode::UNAUTHORIZED,
             format!(
                 "without a login this server lets in only root, its own user and members of its group, and {why}. \
-                 Whoever runs it can add you to that group, or make you a token with `reconcile token NAME`"
+                 Whoever runs it can {join}make you a token with `reconcile token NAME`"
             ),
         ))
     }

@@ -172,6 +172,7 @@ pub async fn gather(server: &Server) -> anyhow::Result<Status> {
         agents[at].problems = vec!["it is revoked; a new join token enrols it again".into()];
     }
     let database_bytes = server.store.size().await?;
+    let webhook_error = server.webhook_error.borrow().clone();
     let (look_error, heartbeat_error) = (server.latest.borrow().error.clone(), server.heartbeat_error.borrow().clone());
     let (reload_error, disagreements) =
         (server.reload_error.borrow().clone(), server.disagreements.borrow().iter().take(1000).cloned().collect());
@@ -187,6 +188,7 @@ pub async fn gather(server: &Server) -> anyhow::Result<Status> {
         pages: config.telling.policy.all.route.is_some(),
         deliveries: server.store.deliveries(now).await?,
         heartbeat_error,
+        webhook_error,
         version: env!("CARGO_PKG_VERSION").into(),
         now,
         window_seconds: config.timing.window.as_secs_f64(),

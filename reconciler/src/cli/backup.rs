@@ -65,7 +65,9 @@ impl Options {
         if as_json {
             print_json(&json!({ "file": self.file.to_string_lossy() }))
         } else {
-            print("Restored. Start the server.\n")
+            print(
+                "Restored. Start the server.\nIt does not know of incidents that were opened after the backup: resolve those in PagerDuty.\n",
+            )
         }
     }
 }

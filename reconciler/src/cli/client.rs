@@ -47,7 +47,7 @@ impl Client {
         let base = base.ok_or_else(|| {
             BadInput(format!("\"{server}\" is not a server's address; write it like http://127.0.0.1:8470"))
         })?;
-        let token = server_token_file.as_deref().map(crate::notify::secret).transpose().map_err(BadInput)?;
+        let token = server_token_file.as_deref().map(crate::config::secrets::token).transpose().map_err(BadInput)?;
         let token = token.or_else(|| std::env::var("RECONCILE_TOKEN").ok()).map(|token| token.trim().to_owned());
         let token = token.filter(|token| !token.is_empty());
         let mut http = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
@@ -59,9 +59,8 @@ impl Client {
             // Plain HTTP is for loopback: no proxy could reach it, and no certificates need to be installed.
             http = http.no_proxy().tls_certs_only([]);
         } else if let Some(path) = server_ca_file {
-            let pem =
-                std::fs::read(path).map_err(|error| BadInput(format!("cannot read {}: {error}", path.display())))?;
-            http = http.tls_certs_only(reqwest::Certificate::from_pem_bundle(&pem)?);
+            let pem = crate::config::secrets::secret(path).map_err(BadInput)?;
+            http = http.tls_certs_only(reqwest::Certificate::from_pem_bundle(pem.as_bytes())?);
         }
         let http = http.connect_timeout(Duration::from_secs(5)).read_timeout(Duration::from_secs(120));
         Ok(Self { http: http.build()?, base, token })
@@ -112,7 +111,9 @@ impl Client {
 
     fn unreachable(&self, error: &reqwest::Error) -> anyhow::Error {
         let cause = root_cause(error);
-        let fix = if cause.contains("certificate") {
+        let fix = if cause.contains("certificate expired") {
+            "renew the server's certificate"
+        } else if cause.contains("certificate") {
             "give its authority with --server-ca-file or RECONCILE_CA_FILE, and use a name that is in its certificate"
         } else {
             "start `reconcile serve`, or name another with --server or RECONCILE_SERVER"

@@ -7,6 +7,7 @@ pub mod mapping;
 mod names;
 mod network;
 mod reader;
+pub mod secrets;
 mod server;
 pub mod services;
 mod sites;

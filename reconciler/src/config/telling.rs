@@ -122,6 +122,13 @@ fn settings(table: &mut Table, settings: &mut Settings) {
     settings.after = between(table, "after", "1s", "24h").or(settings.after);
     settings.clear_after = between(table, "clear_after", "1s", "24h").or(settings.clear_after);
     let key_file = secret_file(table, "routing_key_file", ends_in_a_routing_key);
+    if let Some(Err(why)) = key_file
+        .as_deref()
+        .filter(|path| !ends_in_a_routing_key(&path.to_string_lossy()))
+        .map(super::secrets::routing_key)
+    {
+        table.file.warn(table.line, format!("routing_key_file: {why}; pages wait until that is put right"));
+    }
     settings.route = key_file.map(|path| path.to_string_lossy().into()).or(settings.route.take());
     settings.runbook = table.text("runbook", url).map(|at| at.value.into()).or(settings.runbook.take());
 }

@@ -72,7 +72,9 @@ fn a_mistake_in_an_included_file_is_named_by_that_file_and_its_line() {
 fn the_example_reads_as_it_says_also_from_windows() {
     for text in [EXAMPLE.to_owned(), format!("\u{feff}{}", EXAMPLE.replace('\n', "\r\n"))] {
         let config = parse(&text).unwrap();
-        assert_eq!((config.timing.window, &config.warnings[..]), (Duration::from_secs(10), &[][..]));
+        let [only] = &config.warnings[..] else { panic!("{:?}", config.warnings) };
+        assert!(only.to_string().contains("routing_key_file: cannot read etc/pagerduty.key"), "{only}");
+        assert_eq!(config.timing.window, Duration::from_secs(10));
         assert_eq!(config.topology.find("chi-sw:Ethernet49").unwrap().capacity, Some(Rate(10_000_000_000)));
         assert_eq!(config.topology.find("ny-aws").unwrap().ends[1], End::Site("aws".into()));
         assert_eq!(config.topology.find("ny-sw:Ethernet1").unwrap().name, "ny-store1:eth0");

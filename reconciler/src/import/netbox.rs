@@ -46,7 +46,7 @@ struct Netbox {
 
 impl Netbox {
     fn new(options: &Options) -> Result<Self> {
-        let token = crate::notify::secret(&options.token_file).map_err(BadInput)?;
+        let token = crate::config::secrets::secret(&options.token_file).map_err(BadInput)?;
         let token = token.trim_start_matches("Bearer ").trim_start_matches("Token ");
         let scheme = if token.starts_with("nbt_") { "Bearer" } else { "Token" };
         let mut authorization = HeaderValue::from_str(&format!("{scheme} {token}"))
@@ -60,9 +60,8 @@ impl Netbox {
         match (options.url.scheme(), &options.ca_file) {
             ("http", _) => http = http.no_proxy().tls_certs_only([]),
             ("https", Some(path)) => {
-                let pem = std::fs::read(path)
-                    .map_err(|error| BadInput(format!("cannot read {}: {error}", path.display())))?;
-                http = http.tls_certs_only(reqwest::Certificate::from_pem_bundle(&pem)?);
+                let pem = crate::config::secrets::secret(path).map_err(BadInput)?;
+                http = http.tls_certs_only(reqwest::Certificate::from_pem_bundle(pem.as_bytes())?);
             }
             ("https", None) => {}
             _ => return Err(BadInput("write --url like https://netbox.example".into()).into()),

@@ -100,7 +100,7 @@ async fn keep_beating(live: &Live) {
             _ if !is_watching => Some("withheld, because findings are not being looked for".into()),
             _ if !can_page => Some("withheld, because pages are not getting through".into()),
             Err(why) => Some(why),
-            Ok(url) => match notify::request(url, "", |http, url| http.get(url)).await {
+            Ok(url) => match notify::request(url, None, |http, url| http.get(url)).await {
                 Outcome::Delivered => None,
                 Outcome::Refused(why) | Outcome::Retry(why, _) => Some(why),
             },

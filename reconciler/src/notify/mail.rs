@@ -10,7 +10,7 @@ use lettre::transport::smtp::authentication::Credentials;
 use lettre::transport::smtp::client::{Certificate, Tls, TlsParameters};
 use lettre::{AsyncSmtpTransport, AsyncTransport, Message, Tokio1Executor};
 
-use super::secret;
+use crate::config::secrets::secret;
 use crate::config::telling::{Security, Smtp};
 use crate::render::report;
 use crate::store::Outcome;

@@ -7,17 +7,17 @@ pub mod pagerduty;
 pub mod routing_keys;
 
 use std::error::Error;
-use std::path::Path;
 use std::time::Duration;
 
 use ledger::findings::delivery::{Action, Event, Target};
 use ledger::findings::{Evidence, Finding, number};
-use ledger::model::text::{decode, fit, hide};
+use ledger::model::text::{fit, hide};
 use ledger::model::time::Time;
 use reqwest::{Client, RequestBuilder, StatusCode, Url};
 use serde_json::{Value, json};
 
 use crate::config::Config;
+use crate::config::secrets::secret;
 use crate::config::telling::Address;
 use crate::render;
 use crate::store::{Letter, Outcome};
@@ -28,14 +28,6 @@ pub const MAIL: &str = "mail";
 const PATIENCE: Duration = Duration::from_secs(15);
 /// Of a refusal's body, which is enough to have whole any secret that begins in what is kept of it.
 const MAX_REFUSAL: usize = 16 << 10;
-
-/// Read at each use, so that it can be changed while the server runs.
-pub fn secret(path: &Path) -> Result<String, String> {
-    let bytes = std::fs::read(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
-    Some(decode(&bytes).trim().to_owned())
-        .filter(|text| !text.is_empty())
-        .ok_or_else(|| format!("{} is empty", path.display()))
-}
 
 impl Address {
     pub fn url(&self) -> Result<Url, String> {
@@ -64,8 +56,13 @@ fn secrets_in(url: &Url) -> Vec<String> {
     all
 }
 
-/// Makes one request. Only 408, 429, 5xx and a failure of the network are worth another.
-pub async fn request(url: Url, hidden: &str, build: impl FnOnce(&Client, Url) -> RequestBuilder) -> Outcome {
+/// Makes one request. Only 408, 429, 5xx and a failure of the network are worth another; and with a `routing_key`,
+/// a redirect or a web page, which come from a proxy and not from PagerDuty.
+pub async fn request(
+    url: Url,
+    routing_key: Option<&str>,
+    build: impl FnOnce(&Client, Url) -> RequestBuilder,
+) -> Outcome {
     let mut client = Client::builder().timeout(PATIENCE).redirect(reqwest::redirect::Policy::none());
     if url.scheme() == "http" {
         client = client.no_proxy().tls_certs_only([]);
@@ -79,7 +76,11 @@ pub async fn request(url: Url, hidden: &str, build: impl FnOnce(&Client, Url) ->
     };
     let (status, wait) =
         (response.status(), response.headers().get("retry-after").and_then(|value| value.to_str().ok()?.parse().ok()));
-    if status.is_success() {
+    let is_a_page =
+        response.headers().get("content-type").is_some_and(|kind| kind.as_bytes().starts_with(b"text/html"));
+    if routing_key.is_some() && (status.is_redirection() || (status == StatusCode::OK && is_a_page)) {
+        return Outcome::Retry(format!("it answered {status}, as a proxy would and PagerDuty does not"), None);
+    } else if status.is_success() {
         return Outcome::Delivered;
     }
     let mut body = Vec::new();
@@ -88,7 +89,7 @@ pub async fn request(url: Url, hidden: &str, build: impl FnOnce(&Client, Url) ->
     {
         body.extend(chunk);
     }
-    let said = hide(&String::from_utf8_lossy(&body), hidden);
+    let said = hide(&String::from_utf8_lossy(&body), routing_key.unwrap_or_default());
     let said = secrets.iter().fold(said, |said, secret| hide(&said, secret));
     let why = format!("it answered {status}: {}", fit(said.trim(), 300));
     if status.is_server_error() || matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT) {
@@ -157,7 +158,7 @@ pub async fn send_to_webhook(address: Option<&Address>, letter: &Letter) -> Outc
         None => Outcome::Refused("there is no longer a [webhook]".into()),
         Some(Err(why)) => Outcome::Retry(why, None),
         Some(Ok(url)) => {
-            request(url, "", |http, url| {
+            request(url, None, |http, url| {
                 http.post(url).header("content-type", "application/json").body(letter.body.clone())
             })
             .await

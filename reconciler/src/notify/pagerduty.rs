@@ -105,7 +105,7 @@ impl Sender {
             return Outcome::Retry(format!("held back, to keep to {EVENTS_A_MINUTE} events a minute"), Some(wait));
         }
         event["routing_key"] = routing_key.clone().into();
-        request(url.clone(), &routing_key, |http, url| http.post(url).json(&event)).await
+        request(url.clone(), Some(&routing_key), |http, url| http.post(url).json(&event)).await
     }
 }
 
@@ -125,7 +125,7 @@ pub struct Webhook {
 pub struct Event {
     pub id: String,
     event_type: String,
-    occurred_at: Option<Time>,
+    pub occurred_at: Option<Time>,
     /// Their shapes differ with the type.
     #[serde(default)]
     agent: Value,
@@ -158,6 +158,14 @@ impl Event {
             .map_or("in PagerDuty".into(), |name| format!("in PagerDuty by {}", fit(name, 64)))
     }
 
+    /// Ids are used again after a restore. Format 1 kept no record of what was sent.
+    fn is_titled_as_sent(&self, finding: &Finding) -> bool {
+        let title = self.data["title"].as_str().unwrap_or_default();
+        let is_it = |sent: &delivery::Sent| title.starts_with(&sent.summary[..sent.summary.floor_char_boundary(80)]);
+        let mut pages = finding.sent.iter().filter(|sent| sent.action == delivery::Event::Trigger).peekable();
+        pages.peek().is_none() || pages.any(is_it)
+    }
+
     /// A key is used again, so news of an earlier incident must not touch the finding that has it now.
     pub fn is_about(&self, finding: &Finding) -> bool {
         let titled = self.data["title"]
@@ -168,7 +176,7 @@ impl Event {
             self.data["incident_key"].as_str().filter(|key| !key.is_empty()).map(|key| key == dedup_key(&finding.key));
         let is_later = |paged: Time| self.occurred_at.is_none_or(|at| at >= paged.floor(Duration::from_secs(1)));
         let is_its_own = match titled.filter(|id| id.starts_with("F-")) {
-            Some(id) => id == finding.id && is_keyed != Some(false),
+            Some(id) => id == finding.id && is_keyed.unwrap_or_else(|| self.is_titled_as_sent(finding)),
             None => is_keyed == Some(true),
         };
         let has_its_alert = finding.merged_into().map_or(is_its_own, |id| self.data["id"] == id);

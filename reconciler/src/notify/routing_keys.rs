@@ -2,7 +2,7 @@
 
 use ledger::findings::policy::Policy;
 
-use super::secret;
+use crate::config::secrets::routing_key;
 use crate::store::{Letter, Outcome, StoredKey, Taken, Vault};
 
 pub struct RoutingKeys<'a> {
@@ -12,7 +12,7 @@ pub struct RoutingKeys<'a> {
 
 /// Whether the key file `route` now has another key than `sent_with`. One that cannot be read has not.
 pub fn has_changed(route: &str, sent_with: &StoredKey) -> bool {
-    secret(route.as_ref()).is_ok_and(|key| !sent_with.is(&key))
+    routing_key(route.as_ref()).is_ok_and(|key| !sent_with.is(&key))
 }
 
 impl RoutingKeys<'_> {
@@ -22,7 +22,7 @@ impl RoutingKeys<'_> {
             let all =
                 [&self.policy.all].into_iter().chain(self.policy.teams.values()).chain(self.policy.links.values());
             let routes = letter.route.iter().chain(all.filter_map(|settings| settings.route.as_ref()));
-            routes.filter_map(|route| secret(route.as_ref()).ok()).find(|key| stored.is(key))
+            routes.filter_map(|route| routing_key(route.as_ref()).ok()).find(|key| stored.is(key))
         })
     }
 
@@ -35,7 +35,7 @@ impl RoutingKeys<'_> {
         {
             return None;
         }
-        Some(self.vault.encrypt(&secret(letter.route.as_ref()?.as_ref()).ok()?))
+        Some(self.vault.encrypt(&routing_key(letter.route.as_ref()?.as_ref()).ok()?))
     }
 
     /// The key to send it with, or what becomes of it without one.
@@ -43,7 +43,7 @@ impl RoutingKeys<'_> {
         if let Some(key) = taken.routing_key.as_ref().and_then(|stored| self.recall(stored, &taken.letter)) {
             return Ok(key);
         }
-        let in_file = taken.letter.route.as_ref().map(|route| secret(route.as_ref()));
+        let in_file = taken.letter.route.as_ref().map(|route| routing_key(route.as_ref()));
         match (in_file, &taken.routing_key) {
             (Some(Err(why)), _) => Err(Outcome::Retry(why, None)),
             (Some(Ok(key)), None) => Ok(key),

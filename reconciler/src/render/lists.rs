@@ -196,6 +196,7 @@ pub fn status(status: &Status) -> String {
         [
             ("findings", &status.look_error),
             ("heartbeat", &status.heartbeat_error),
+            ("PagerDuty's webhooks", &status.webhook_error),
             ("configuration", &status.reload_error),
         ]
         .into_iter()

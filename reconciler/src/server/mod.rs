@@ -69,6 +69,7 @@ async fn run(
         started: now(),
         latest,
         heartbeat_error,
+        webhook_error: Default::default(),
         reload_error,
         disagreements,
         feeds,

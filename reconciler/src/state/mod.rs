@@ -50,6 +50,8 @@ pub struct Lasting {
     pub started: Time,
     pub latest: Sender<Latest>,
     pub heartbeat_error: Sender<Option<String>>,
+    /// Why the latest of PagerDuty's webhooks was refused.
+    pub webhook_error: Sender<Option<String>>,
     /// Why the configuration's file is not wholly in force.
     pub reload_error: Sender<Option<String>>,
     pub disagreements: Sender<Vec<Disagreement>>,

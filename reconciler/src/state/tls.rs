@@ -55,7 +55,10 @@ fn certificates(pem: &[u8], path: &Path) -> Result<Vec<CertificateDer<'static>>>
 
 impl Files {
     fn read(&self) -> Result<Contents> {
-        let read = |path: &PathBuf| std::fs::read(path).with_context(|| format!("cannot read {}", path.display()));
+        let read = |path: &PathBuf| {
+            let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+            anyhow::Ok(ledger::model::text::decode(&bytes).as_bytes().to_vec())
+        };
         Ok(Contents {
             chain: read(&self.cert_file)?,
             key: read(&self.key_file)?,
@@ -70,7 +73,8 @@ impl Files {
         let chain = certificates(&contents.chain, &self.cert_file)?;
         // The parser's error may quote a line of the key.
         let key = PrivateKeyDer::from_pem_slice(&contents.key).ok();
-        let key = key.with_context(|| format!("{key_file} is cut short, or has no private key in PEM"))?;
+        let key =
+            key.with_context(|| format!("{key_file} is cut short, has a passphrase, or has no private key in PEM"))?;
         // The first is the server's own. Clients may have other ways to trust the rest.
         let (_, own) = x509_parser::parse_x509_certificate(&chain[0])
             .with_context(|| format!("cannot read the dates in {cert_file}"))?;
@@ -86,7 +90,9 @@ impl Files {
             None => WebPkiClientVerifier::no_client_auth(),
         };
         let mut config = match ServerConfig::builder().with_client_cert_verifier(clients).with_single_cert(chain, key) {
-            Err(rustls::Error::InconsistentKeys(_)) => anyhow::bail!("{key_file} is not the key of {cert_file}"),
+            Err(rustls::Error::InconsistentKeys(_)) => {
+                anyhow::bail!("{key_file} is not the key of the first certificate in {cert_file}")
+            }
             config => config.with_context(|| format!("cannot use {cert_file} with its key"))?,
         };
         config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];

@@ -115,7 +115,7 @@ impl Database {
             .stdout(Stdio::piped()))
         .await;
         let stranger = |why: String| BadInput(format!("{} is no backup of Reconcile{why}", path.display()));
-        let listed = listed.map_err(|error| stranger(format!(" ({error})")))?;
+        let listed = listed.map_err(|error| stranger(format!(", or is cut short ({error})")))?;
         let newest = listed.lines().filter_map(|line| line.split_once('\t')?.0.parse::<i64>().ok()).max();
         let newest = newest.ok_or_else(|| stranger(String::new()))?;
         ensure!(

@@ -2,6 +2,17 @@
 
 import { Refusal } from "./api";
 
+const PATIENCE_SECONDS = 15;
+
+/** A phone's connection can stall for minutes without failing. */
+function giveUp(): Promise<never> {
+  return new Promise((_, fail) => {
+    setTimeout(() => {
+      fail(new Error(`no answer in ${PATIENCE_SECONDS} s`));
+    }, PATIENCE_SECONDS * 1000);
+  });
+}
+
 export class Change {
   busy = $state(false);
   /** In a sentence. */
@@ -13,7 +24,7 @@ export class Change {
     this.busy = true;
     this.failure = "";
     try {
-      await work();
+      await Promise.race([work(), giveUp()]);
     } catch (error) {
       const why = error instanceof Error ? error.message : String(error);
       // Without an answer, or with a proxy's in its place, the server may well have done it.

@@ -96,6 +96,8 @@
         <Deliveries {status} />
         {#if status.heartbeat_error}<dt>Heartbeat</dt>
           <dd><Badge state="failed" /> {status.heartbeat_error}</dd>{/if}
+        {#if status.webhook_error}<dt>PagerDuty's webhooks</dt>
+          <dd><Badge state="failed" /> {status.webhook_error}</dd>{/if}
         {#each status.certificates as { file, days_left, problem } (file)}
           <dt>Certificate</dt>
           <dd>

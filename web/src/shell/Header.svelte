@@ -17,6 +17,7 @@
     changes: "Changes",
   };
 
+  let isStillIn = $state(false);
   const until = $derived(shell.overview?.data_until);
   const age = $derived(until ? shell.now - seconds(until) : undefined);
   const isStale = $derived(age !== undefined && age > (shell.overview?.window_seconds ?? 0) * 3 + 15);
@@ -40,9 +41,12 @@
       <Range />
       <a class="button" href={place.with({ theme: other })} aria-label="Use the {other} theme">◐</a>
       {#if shell.overview?.login}
-        <button onclick={() => signIn(null)} title={shell.overview.login.role}>
+        <button onclick={() => signIn(null).catch(() => (isStillIn = true))} title={shell.overview.login.role}>
           Sign out {shell.overview.login.name}
         </button>
+        {#if isStillIn}<span class="critical" role="alert">
+            You are still signed in: the server did not answer.
+          </span>{/if}
       {/if}
       <span class={["age", { notice: lost || isStale }]}>
         {#if lost}No answer from the server.{/if}

@@ -61,7 +61,7 @@ impl<'a> Writer<'a> {
             service
                 .token_file
                 .as_deref()
-                .and_then(|file| crate::notify::secret(file).ok())
+                .and_then(|file| crate::config::secrets::secret(file).ok())
                 .is_some_and(|own| digest(&own).as_ref() == shown.as_ref())
         };
         ledger::only(services.iter().filter(fits))

@@ -29,7 +29,7 @@ async fn fetch(scrape: &Scrape, client: &mut Option<Client>) -> Result<String> {
         .get(scrape.url.clone())
         .header("accept", "text/plain");
     if let Some(file) = &scrape.token_file {
-        request = request.bearer_auth(crate::notify::secret(file).map_err(anyhow::Error::msg)?);
+        request = request.bearer_auth(crate::config::secrets::secret(file).map_err(anyhow::Error::msg)?);
     }
     let (mut response, mut body) = (
         request.send().await.and_then(reqwest::Response::error_for_status).map_err(reqwest::Error::without_url)?,

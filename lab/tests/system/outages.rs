@@ -113,6 +113,7 @@ fn a_link_that_is_renamed_while_it_is_down_keeps_its_finding_its_page_and_its_si
     let sandbox = Sandbox::new()?;
     let pager = Pager::start()?;
     let network = Network::build(&sandbox)?;
+    police(&sandbox, 100)?;
     let configuration = network.configuration()? + &telling(&sandbox, &pager, "")?;
     let mut server = Server::start(&sandbox, "127.0.0.1:0", &configuration)?;
     server.await_sources(3)?;

@@ -109,8 +109,9 @@ fn is_about(letter: &Letter, fault: &Fault) -> bool {
 #[test]
 fn each_fault_that_lasts_is_in_a_page_no_page_lacks_a_fault_and_the_record_is_what_was_received() {
     let mut checked = 0;
-    let seeds = std::env::var("PAGER_SEEDS").map_or(60, |seeds| seeds.parse().unwrap());
-    for seed in 0..seeds {
+    let seeds = std::env::var("PAGER_SEEDS").unwrap_or_else(|_| "0..60".into());
+    let (first, end) = seeds.split_once("..").unwrap();
+    for seed in first.parse().unwrap()..end.parse().unwrap() {
         let run = run(seed);
         let World { faults, received, findings, incidents, .. } = &run.world;
         for fault in faults.iter().filter(|fault| run.must_page(fault)) {

@@ -106,7 +106,7 @@ pub async fn keep_current(path: &Path, address: &str, mut hangups: Signal, publi
                     let lines: Vec<String> = format!("{error:#}").lines().take(20).map(ledger::model::text::printable).collect();
                     let why = format!("the new one was refused and the old one stands: {}", lines.join("; "));
                     server.reload_error.send_replace(Some(why.clone()));
-                    if let Err(error) = server.store.audit(["SIGHUP", "reload", "refused; the old configuration stands"], Some(400)).await {
+                    if let Err(error) = server.store.audit(["SIGHUP", "reload", "the old configuration stands"], Some(400)).await {
                         tracing::warn!("cannot write to the audit log: {error:#}");
                     }
                     tracing::warn!("the configuration: {why}");

@@ -118,7 +118,7 @@ impl Finding {
         let wait = watch.wait(&self.subject);
         let memory = &mut self.memory;
         let member = memory.members.entry(parts[0].scope().into()).or_default();
-        if !member.is_continued_by(parts, memory.unseen_at, wait) {
+        if !member.is_continued_by(parts, wait) {
             *member = Member::default();
         }
         let mut hindrance = None;
@@ -138,7 +138,7 @@ impl Finding {
             self.severity = self.severity.max(severity);
             member.severity = member.severity.max(severity);
             if span.end > member.until {
-                member.since = member.start_of(span, memory.unseen_at, watch.pace.fresh);
+                member.since = member.start_of(span, watch.pace.fresh);
                 member.until = span.end;
             }
             member.pause = member.pause.max(part.pause);
@@ -272,6 +272,15 @@ impl Finding {
         }
     }
 
+    /// The data cannot say whether it holds. A member that was over before that stays over.
+    fn lose_sight(&mut self, watch: &Watch) {
+        let known_until = self.end.max(self.memory.unseen_at.replace(watch.now).unwrap_or_default());
+        let wait = watch.wait(&self.subject);
+        for member in self.memory.members.values_mut().filter(|member| known_until.since(member.last()) < wait) {
+            member.unseen_at = watch.now;
+        }
+    }
+
     fn is_configured(&self, watch: &Watch) -> bool {
         let topology = watch.topology;
         let has_its_end = |from: &String, link: &str| {
@@ -293,7 +302,7 @@ impl Finding {
         // Its evidence has left the look by then, and so cannot come back as news.
         let forgotten = watch.now - wait - NEWS.max(watch.pace.look) * 2;
         let latest = self.end;
-        self.memory.members.retain(|_, member| member.until.max(unseen_at) > forgotten || member.until == latest);
+        self.memory.members.retain(|_, member| member.last() > forgotten || member.until == latest);
         // Whoever was paged is let go once it is no longer grave. What is left of it becomes a minor finding.
         let last = self.memory.grave_until.filter(|_| self.memory.told_at.is_some()).unwrap_or(self.end);
         if watch.now.since(last.max(unseen_at)) < wait || self.is_about_to_page(watch) {
@@ -370,7 +379,7 @@ pub fn advance(
         let finding = &mut findings[place];
         let is_unseen = unseen.contains(&finding.subject.key()) || watch.is_catching_up(finding);
         if is_unseen && watch.now.since(finding.end) < DOUBTED {
-            finding.memory.unseen_at = Some(watch.now);
+            finding.lose_sight(watch);
         }
         finding.note_silences(watch);
         let action = paging::decide(&mut findings, place, watch).or_else(|| findings[place].clear(watch));

@@ -24,6 +24,8 @@ pub struct Member {
     /// When it was last seen, and when it last was only minor.
     pub until: Time,
     pub minor_until: Time,
+    /// When the data last could not say whether it held, if it was not over by then.
+    pub unseen_at: Time,
     /// When its latest spell began.
     pub since: Time,
     /// When another finding's page last named it.
@@ -55,6 +57,7 @@ impl Member {
     pub(super) fn of_whole(finding: &Finding) -> Self {
         Self {
             until: finding.end,
+            unseen_at: finding.memory.unseen_at.unwrap_or_default(),
             since: finding.start,
             severity: finding.severity,
             size: f64::MAX,
@@ -72,9 +75,14 @@ impl Member {
         }
     }
 
+    /// Until when it may have held.
+    pub(super) fn last(&self) -> Time {
+        self.until.max(self.unseen_at)
+    }
+
     /// When the spell that `span` is part of began.
-    pub(super) fn start_of(&self, span: Span, unseen_at: Option<Time>, fresh: Duration) -> Time {
-        let is_unbroken = span.start.since(self.until.max(unseen_at.unwrap_or_default())) <= fresh;
+    pub(super) fn start_of(&self, span: Span, fresh: Duration) -> Time {
+        let is_unbroken = span.start.since(self.last()) <= fresh;
         if is_unbroken && self.until > Time::default() { self.since.min(span.start) } else { span.start }
     }
 
@@ -87,10 +95,9 @@ impl Member {
     }
 
     /// Whether `parts` are more of the same trouble, and not a return of it.
-    pub(super) fn is_continued_by(&self, parts: &[Part], unseen_at: Option<Time>, wait: Duration) -> bool {
-        let last = self.until.max(unseen_at.unwrap_or_default());
+    pub(super) fn is_continued_by(&self, parts: &[Part], wait: Duration) -> bool {
         let next = parts.iter().find(|part| part.span.end > self.until);
-        !self.has_left && next.is_none_or(|part| part.span.start.since(last) < wait)
+        !self.has_left && next.is_none_or(|part| part.span.start.since(self.last()) < wait)
     }
 }
 
@@ -164,7 +171,7 @@ struct Division<'a> {
 impl<'a> Division<'a> {
     fn holding(&self, finding: &'a Finding, case: &Case) -> Option<&'a Member> {
         let member = finding.memory.members.get(case.parts.first()?.scope())?;
-        let is_continued = member.is_continued_by(&case.parts, finding.memory.unseen_at, self.wait);
+        let is_continued = member.is_continued_by(&case.parts, self.wait);
         (finding.state.is_live() && is_continued).then_some(member)
     }
 
@@ -236,7 +243,7 @@ impl Watch<'_> {
         for part in &mut parts {
             let start = |finding: &&Finding| {
                 let member = finding.memory.members.get(part.scope())?;
-                Some(member.start_of(part.span, finding.memory.unseen_at, self.pace.fresh))
+                Some(member.start_of(part.span, self.pace.fresh))
             };
             part.since = findings.iter().filter_map(start).min();
         }

@@ -103,9 +103,7 @@ impl<'a> Outages<'a> {
     fn failed_at(&self, state: &State) -> Option<Time> {
         let last = *state.failed.spans().last()?;
         let scope = format!("link:{}", state.link.name);
-        let start = |one: &Finding| {
-            Some(one.memory.members.get(&scope)?.start_of(last, one.memory.unseen_at, self.watch.pace.fresh))
-        };
+        let start = |one: &Finding| Some(one.memory.members.get(&scope)?.start_of(last, self.watch.pace.fresh));
         let subject = state.look.subject(self.watch, FindingKind::Down, None);
         Some(self.watch.about(&subject).filter_map(start).min().unwrap_or(last.start))
     }

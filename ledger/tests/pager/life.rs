@@ -96,7 +96,7 @@ impl Run {
         let end = self.acknowledged.iter().find(holds_it).map_or(fault.time.end, |(at, _)| *at);
         let seconds: Vec<bool> = (fault.time.start..end).map(is_hindered).collect();
         let longest = seconds.split(|&is_hindered| is_hindered).map(<[bool]>::len).max().unwrap_or(0);
-        fault.what != What::ShutDown && longest as i64 >= TIME_TO_PAGE
+        fault.what != What::ShutDown && i64::try_from(longest).unwrap() >= TIME_TO_PAGE
     }
 }
 
@@ -107,6 +107,7 @@ fn is_about(letter: &Letter, fault: &Fault) -> bool {
 }
 
 #[test]
+#[allow(clippy::disallowed_methods)] // The seeds are the test's setting, not the ledger's.
 fn each_fault_that_lasts_is_in_a_page_no_page_lacks_a_fault_and_the_record_is_what_was_received() {
     let mut checked = 0;
     let seeds = std::env::var("PAGER_SEEDS").unwrap_or_else(|_| "0..60".into());

@@ -158,3 +158,13 @@ fn a_page_names_no_site_that_has_a_page_of_its_own_or_went_blind_after_it() {
         assert_ne!(said.contains("ny-leaf1"), said.contains("chi-leaf"), "{said}");
     }
 }
+
+#[test]
+fn a_host_that_had_recovered_pages_anew_though_the_server_was_down_meanwhile() {
+    let faults = [("ny-h1", 100..9000), ("ny-h2", 100..1000), ("ny-h2", 3300..5000)];
+    let mut world = faults.into_iter().fold(World::new(), |all, (host, time)| all.with(host, Overflow, time));
+    world.downtime.push(1800..3000);
+    world.run_until(600).acknowledge(0);
+    let pages = world.run_until(6000).pages();
+    assert!(pages.len() == 2 && pages[1].starts_with("ny-h2 LOSING"), "{pages:?}");
+}

@@ -124,6 +124,9 @@ impl Finding {
         sent.done_at = (fate != Fate::Waiting).then_some(now);
         sent.error = error.map(String::from);
         let is_the_page = target == Target::PagerDuty && sent.action == Event::Trigger;
+        if is_the_page && fate != Fate::Waiting {
+            self.memory.retry_at = (fate == Fate::Refused).then_some(now + RETRY);
+        }
         if !is_the_page || !matches!(self.paging, Paging::Sending | Paging::Refused) {
             return;
         }
@@ -134,7 +137,6 @@ impl Finding {
                 self.decide(now, Paging::Sending, format!("not paged yet: PagerDuty has not taken it; {error}"))
             }
             Fate::Refused => {
-                self.memory.retry_at = Some(now + RETRY);
                 self.decide(now, Paging::Refused, format!("not paged: PagerDuty refused it; {error}"));
             }
         }

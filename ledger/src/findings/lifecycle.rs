@@ -121,6 +121,7 @@ impl Finding {
         if !member.is_continued_by(parts, wait) {
             *member = Member::default();
         }
+        member.site = silence::named(&parts[0].scopes, "site").next().map(String::from);
         let mut hindrance = None;
         for part in parts {
             let mut span = part.span;

@@ -21,6 +21,7 @@ const WORSE: f64 = 4.0;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Member {
+    pub site: Option<String>,
     /// When it was last seen, and when it last was only minor.
     pub until: Time,
     pub minor_until: Time,
@@ -134,18 +135,20 @@ impl Finding {
         self.memory.told_at.is_some() || self.state == State::Acknowledged
     }
 
-    /// One more host with the same trouble in the same site is added to a page that nobody is known to have taken.
-    fn has_room_for(&self, case: &Case) -> bool {
+    /// One more host is added to a page that nobody is known to have taken, while another of its site has that trouble.
+    fn has_room_for(&self, case: &Case, watch: &Watch) -> bool {
         let part = &case.parts[0];
-        let is_in_a_new_site =
-            silence::named(&part.scopes, "site").any(|site| !self.memory.places.contains(&format!("site:{site}")));
-        let is_a_covered_host = |(scope, member): (&String, &Member)| member.is_covered && scope.starts_with("host:");
+        let is_its_like = |(scope, member): (&String, &Member)| {
+            member.is_covered
+                && scope.starts_with("host:")
+                && member.site.as_deref() == silence::named(&part.scopes, "site").next()
+                && watch.now.since(member.last()) <= watch.pace.fresh.max(member.pause)
+        };
         self.state == State::Open
             && part.is_a("host")
             && case.standing == Standing::Pressing
             && case.severity <= self.severity
-            && !is_in_a_new_site
-            && self.memory.members.iter().any(is_a_covered_host)
+            && self.memory.members.iter().any(is_its_like)
     }
 
     fn is_outgrown_by(&self, member: &Member, case: &Case, after: Duration) -> bool {
@@ -195,7 +198,8 @@ impl<'a> Division<'a> {
     fn continue_with(&mut self, mut case: Case) -> Option<Case> {
         for finding in self.findings.clone() {
             let Some(member) = self.holding(finding, &case) else { continue };
-            let may_stay = !finding.is_sealed() || case.standing == Standing::Minor || finding.has_room_for(&case);
+            let may_stay =
+                !finding.is_sealed() || case.standing == Standing::Minor || finding.has_room_for(&case, self.watch);
             if member.is_covered || may_stay {
                 self.give(&finding.key, &case);
                 if !member.is_covered || !finding.is_outgrown_by(member, &case, self.watch.rules(self.subject).after) {
@@ -223,7 +227,7 @@ impl<'a> Division<'a> {
     fn place(&mut self, case: &Case, standings: &mut Vec<(Standing, String)>) {
         let part = &case.parts[0];
         let with_its_leader = part.follows.as_ref().and_then(|leader| self.homes.get(leader));
-        let has_room = |one: &&&Finding| one.state.is_live() && one.is_sealed() && one.has_room_for(case);
+        let has_room = |one: &&&Finding| one.state.is_live() && one.is_sealed() && one.has_room_for(case, self.watch);
         let is_outgrown = self.homes.contains_key(part.scope());
         let in_a_page = self.findings.iter().filter(|_| !is_outgrown).find(has_room).map(|one| &one.key);
         let with_its_like = standings.iter().find(|(standing, _)| *standing == case.standing).map(|(_, key)| key);

@@ -292,7 +292,7 @@ pub struct Memory {
     told_at: Option<Time>,
     /// Whether PagerDuty is to be told what becomes of it.
     is_at_pagerduty: bool,
-    /// When to make a page again that was refused.
+    /// When to make a page or an update again that was refused.
     retry_at: Option<Time>,
     acknowledged_at: Option<Time>,
     /// PagerDuty's id of the incident that its own was merged into.

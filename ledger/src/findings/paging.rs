@@ -137,10 +137,12 @@ impl Finding {
             Paging::Refused => self.memory.retry_at.is_none_or(|at| at <= watch.now),
             _ => false,
         };
+        let is_update_owed = self.paging == Paging::Paged && self.memory.retry_at.is_some_and(|at| at <= watch.now);
         if is_owed && rules.route.is_some() {
             self.page(watch);
             Some(Action::Again)
-        } else if has_newcomer && watch.now.since(told_at) >= (rules.after / 5).min(MINUTE) {
+        } else if is_update_owed || (has_newcomer && watch.now.since(told_at) >= (rules.after / 5).min(MINUTE)) {
+            self.memory.retry_at.take_if(|_| is_update_owed);
             self.tell(watch);
             let hosts = self.memory.members.values().filter(|member| member.is_covered).count();
             self.note(watch.now, format!("the page is brought up to date: {}", text::count(hosts, "host")));

@@ -13,6 +13,8 @@ const LENGTH: i64 = 4 * 3600;
 const AFTER: i64 = 300;
 /// For a fault to last, and for a look to see that.
 const TIME_TO_PAGE: i64 = AFTER + 60;
+/// For a fault to be absent, and for a look to see that.
+const CLEAR: i64 = 600 + 60;
 /// Until a page that was refused is made again.
 const RETRY: i64 = 600;
 
@@ -96,7 +98,18 @@ impl Run {
         let end = self.acknowledged.iter().find(holds_it).map_or(fault.time.end, |(at, _)| *at);
         let seconds: Vec<bool> = (fault.time.start..end).map(is_hindered).collect();
         let longest = seconds.split(|&is_hindered| is_hindered).map(<[bool]>::len).max().unwrap_or(0);
-        fault.what != What::ShutDown && i64::try_from(longest).unwrap() >= TIME_TO_PAGE
+        // One that is back before the server has seen it absent for long enough is still the one before.
+        let is_a_return = |earlier: &Fault| {
+            let hides_its_absence = |down: &Range<i64>| {
+                down.start < earlier.time.end + CLEAR && (down.end..down.end + CLEAR).contains(&fault.time.start)
+            };
+            earlier.name == fault.name
+                && earlier.time.end < fault.time.start
+                && world.downtime.iter().any(hides_its_absence)
+        };
+        fault.what != What::ShutDown
+            && !world.faults.iter().any(is_a_return)
+            && i64::try_from(longest).unwrap() >= TIME_TO_PAGE
     }
 }
 

@@ -168,3 +168,20 @@ fn a_host_that_had_recovered_pages_anew_though_the_server_was_down_meanwhile() {
     let pages = world.run_until(6000).pages();
     assert!(pages.len() == 2 && pages[1].starts_with("ny-h2 LOSING"), "{pages:?}");
 }
+
+#[test]
+fn a_host_joins_no_page_whose_hosts_in_its_site_were_only_passing_or_have_recovered() {
+    for earlier in [vec![("chi-h1", 100..9000), ("ny-h1", 100..120)], vec![("ny-h1", 100..600)]] {
+        let faults = earlier.into_iter().chain([("ny-h2", 1000..3000)]);
+        let mut world = faults.fold(World::new(), |all, (host, time)| all.with(host, Overflow, time));
+        assert_eq!(world.run_until(1330).pages()[1..], ["ny-h2 LOSING packets for 5m: the ring of ny-h2 was full"]);
+    }
+}
+
+#[test]
+fn an_update_that_was_refused_is_made_again() {
+    let mut world = World::new().with("ny-h1", Overflow, 100..5000).with("ny-h2", Overflow, 600..5000);
+    world.refusals.push(800..1000);
+    let names: Vec<_> = world.run_until(4000).received.iter().map(|letter| letter.names.join(" ")).collect();
+    assert_eq!(names, ["ny-h1", "ny-h1 ny-h2"]);
+}

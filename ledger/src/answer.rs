@@ -160,6 +160,8 @@ pub struct Member {
     #[serde(default)]
     pub shut_down: Vec<Span>,
     #[serde(default)]
+    pub full: Vec<Span>,
+    #[serde(default)]
     pub lossy: Vec<Span>,
     pub measured_frames: Option<u64>,
     pub transit: Option<Transit>,

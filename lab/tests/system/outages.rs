@@ -130,3 +130,29 @@ fn a_link_that_is_renamed_while_it_is_down_keeps_its_finding_its_page_and_its_si
     assert_eq!(actions(&pager), ["trigger reconcile/down/ny-chi", "resolve reconcile/down/ny-chi"]);
     Ok(())
 }
+
+#[test]
+fn a_member_that_is_moved_out_of_its_bundle_while_all_is_down_resolves_nothing() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    let pager = Pager::start()?;
+    let network = Network::build(&sandbox)?;
+    for switch in ["ny-sw", "chi-sw"] {
+        for port in ["Ethernet61", "Ethernet62"] {
+            sandbox.sh(switch, &format!("ip link add {port} type veth peer name far{port}; ip link set {port} up"))?;
+        }
+    }
+    let link = |port: u8, bundle: &str| {
+        format!(
+            "[[link]]\nname = \"m{port}\"\nends = [\"ny-sw:Ethernet{port}\", \"chi-sw:Ethernet{port}\"]\nbundle = \"{bundle}\"\n"
+        )
+    };
+    let rest = network.configuration()? + &telling(&sandbox, &pager, "")? + &link(61, "po1");
+    let mut server = Server::start(&sandbox, "127.0.0.1:0", &(rest.clone() + &link(62, "po1")))?;
+    await_history(&pager, 1)?;
+    server.reload(&(rest + &link(62, "po2")))?;
+    await_history(&pager, 2)?;
+    // Until a look no longer reaches back to the reload.
+    pause(Duration::from_secs(14))?;
+    assert_eq!(actions(&pager), ["trigger reconcile/down/po1", "trigger reconcile/down/po2"]);
+    Ok(())
+}

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::hosts::HostSighting;
 use super::links::Look;
-use super::{FindingKind, Sighting, Watch, hosts, no_data, outages, unmeasured};
+use super::{FindingKind, Sighting, Watch, hosts, link_states, no_data, outages, unmeasured};
 use crate::answer::Explanation;
 use crate::attribute::grouping::Teams;
 use crate::diagnose::fleet_correlation::Host;
@@ -56,7 +56,7 @@ impl Survey {
                 unseen.insert(finding.subject.key());
             }
         }
-        let blind = no_data::sightings(books, attendance, &outages::devices_cut_off(&looks, watch), watch);
+        let blind = no_data::sightings(books, attendance, &link_states::devices_cut_off(&looks, watch), watch);
         let (down, spoken_for) = outages::sightings(books, attendance, &looks, &blind, watch);
         unseen.extend(spoken_for);
         Self {

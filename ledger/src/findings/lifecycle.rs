@@ -125,10 +125,11 @@ impl Finding {
         let mut hindrance = None;
         for part in parts {
             let mut span = part.span;
-            if self.subject.kind.is_of_books() {
+            if self.subject.kind.is_of_books() || self.subject.kind == FindingKind::LossInTransit {
                 // A proof starts where the books were surest, which can be long before they went wrong.
                 memory.proof_start = Some(memory.proof_start.unwrap_or(span.start).min(span.start));
-                span.start = span.start.max((self.opened_at - watch.pace.fresh).min(span.end - watch.pace.window));
+                let lag = if self.subject.kind.is_of_books() { watch.pace.fresh } else { watch.pace.window * 2 };
+                span.start = span.start.max((self.opened_at - lag).min(span.end - watch.pace.window));
             }
             let is_after_a_hole = span.start > self.end && memory.unseen_at > Some(self.end);
             memory.holes += usize::from(is_after_a_hole && !self.spells.is_empty());

@@ -7,9 +7,9 @@ use super::link_headlines::{difference, dropped_share, headline, lost_share};
 use super::policy::Rules;
 use super::silence::{self, Silence};
 use super::{FindingKind, Part, Severity, Sighting, Subject, Watch};
-use crate::answer::{Condition, Direction, Explanation, Member, Verdict};
+use crate::answer::{Condition, Direction, Explanation, Verdict};
 use crate::model::intervals::Intervals;
-use crate::model::time::Span;
+use crate::model::time::{Span, Time};
 use crate::topology::{Bundle, Link, LinkKind};
 
 /// A link that drops this share of its frames harms those who use it, even in bursts.
@@ -37,19 +37,19 @@ fn of_member<'a>(direction: &'a Direction, link: Option<&Link>) -> Cow<'a, Direc
     let Some(member) = link.and_then(|link| direction.members.iter().find(|one| one.link == link.name)) else {
         return Cow::Borrowed(direction);
     };
-    let Member { from, to, measured_bytes, measured_frames, utilisation, dropped_frames, lossy, transit, .. } =
-        member.clone();
-    let whole = direction.clone();
+    let own = member.clone();
     Cow::Owned(Direction {
-        from,
-        to,
-        measured_bytes,
-        measured_frames,
-        utilisation,
-        dropped_frames,
-        lossy,
-        transit,
-        ..whole
+        from: own.from,
+        to: own.to,
+        condition: own.condition,
+        measured_bytes: own.measured_bytes,
+        measured_frames: own.measured_frames,
+        utilisation: own.utilisation,
+        dropped_frames: own.dropped_frames,
+        full: own.full,
+        lossy: own.lossy,
+        transit: own.transit,
+        ..direction.clone()
     })
 }
 
@@ -66,7 +66,8 @@ fn full_times(direction: &Direction, watch: &Watch) -> Vec<Span> {
 }
 
 /// The drops that are not those of a full link or of one that is down. One that has just filled is given time to show it.
-fn lossy_times(direction: &Direction, full: &[Span], watch: &Watch) -> Vec<Span> {
+fn lossy_times(direction: &Direction, watch: &Watch) -> Vec<Span> {
+    let full = full_times(direction, watch);
     let filling = direction.full.last().filter(|span| span.end >= direction.end);
     let explained: Intervals = full.iter().chain(filling).chain(&direction.down).copied().collect();
     let lossy: Intervals = direction.lossy.iter().copied().collect();
@@ -107,14 +108,13 @@ impl<'a> Look<'a> {
         let mut signs = Vec::new();
         for (way, direction) in self.answer.directions.iter().enumerate() {
             let proven = |verdict| direction.proof.filter(|_| direction.verdict == verdict).map(|proof| proof.span);
-            let full = full_times(direction, watch);
             // Drops on the way to a host with an agent are one of its causes.
             let is_a_hosts = self.answer.kind == LinkKind::Host && self.answer.agents > 0;
-            let lossy = |own: &Direction| if is_a_hosts { Vec::new() } else { lossy_times(own, &full, watch) };
+            let lossy = |own: &Direction| if is_a_hosts { Vec::new() } else { lossy_times(own, watch) };
             let in_transit = |own: &Direction| Vec::from_iter(own.transit.and_then(|transit| transit.during));
             let all = [
                 (FindingKind::Lossy, self.by_member(direction, lossy)),
-                (FindingKind::Full, vec![(None, full)]),
+                (FindingKind::Full, vec![(None, full_times(direction, watch))]),
                 (FindingKind::LossInTransit, self.by_member(direction, in_transit)),
                 (FindingKind::Gap, vec![(None, Vec::from_iter(proven(Verdict::Gap)))]),
                 (FindingKind::Overclaimed, vec![(None, Vec::from_iter(proven(Verdict::Overclaimed)))]),
@@ -140,6 +140,12 @@ impl<'a> Look<'a> {
             scopes.retain(|scope| own.contains(scope));
         }
         scopes
+    }
+
+    /// Whether its answer reaches back to when it had other members.
+    pub fn was_regrouped(&self) -> bool {
+        let mut then = self.answer.directions.iter().flat_map(|way| &way.members);
+        then.any(|member| self.bundle.members.iter().all(|link| link.name != member.link))
     }
 
     /// The span to explain in full, if any of this link's findings needs that now.
@@ -198,6 +204,15 @@ impl<'a> Look<'a> {
         (Part { scopes, severity, size: size_of_loss(loss), pause, ..Part::default() }, None)
     }
 
+    /// Where its finding must end for now, if no more has been lost in transit since. The proof of one brief loss
+    /// stretches for as long as that is in the look.
+    fn stalled_at(&self, subject: &Subject, direction: &Direction, watch: &Watch) -> Option<Time> {
+        let transit = direction.transit.filter(|_| subject.kind == FindingKind::LossInTransit)?;
+        let finding = watch.live(subject).filter(|one| watch.now.since(one.opened_at) < watch.pace.look)?;
+        let longer = transit.during?.end.since(finding.end).div_duration_f64(finding.end.since(finding.start));
+        (transit.lost_bytes as f64 <= finding.memory.proven as f64 * (1.0 + longer / 2.0)).then_some(finding.end)
+    }
+
     /// `examined` is the answer for [`Self::to_examine`].
     pub fn sightings(&self, watch: &Watch, examined: Option<&Explanation>) -> Vec<Sighting> {
         let mut all = Vec::new();
@@ -217,12 +232,20 @@ impl<'a> Look<'a> {
                 FindingKind::LossInTransit => detail.transit.is_some_and(|transit| transit.lost_bytes > 0),
                 _ => detail.verdict == direction.verdict,
             };
+            let stalled_at = self.stalled_at(&sign.subject, direction, watch);
+            let until = Span::new(Time::MIN, stalled_at.unwrap_or(Time::MAX));
+            let proven = match direction.transit.filter(|_| kind == FindingKind::LossInTransit) {
+                Some(transit) => stalled_at.map_or(transit.lost_bytes, |_| 0),
+                None => direction.proof.map_or(0, |proof| proof.bytes),
+            };
             let mut parts = Vec::new();
             let mut accepted = None;
             for (member, spans) in &sign.spans {
                 let part;
                 (part, accepted) = self.part(&sign, *member, watch);
-                parts.extend(spans.iter().map(|&span| Part { span, ..part.clone() }));
+                parts.extend(
+                    spans.iter().filter_map(|span| span.overlap(until)).map(|span| Part { span, ..part.clone() }),
+                );
             }
             for sighting in watch.divide(&sign.subject, parts) {
                 let is_new = watch.finding(&sighting).is_none();
@@ -236,7 +259,7 @@ impl<'a> Look<'a> {
                     headline: source.map(|(answer, direction)| headline(kind, answer, &direction, member)),
                     accepted: accepted.clone(),
                     has_victims,
-                    proven: direction.proof.map_or(0, |proof| proof.bytes),
+                    proven,
                     ..sighting
                 });
             }
@@ -252,10 +275,12 @@ impl<'a> Look<'a> {
         for direction in &self.answer.directions {
             // Only the sending port knows what it dropped, and the far one may be measuring in its place.
             let is_unheard = direction.dropped_frames.is_none() && direction.measured_at.is_some();
+            let in_transit = self.subject(watch, FindingKind::LossInTransit, Some(direction));
+            let is_stalled = self.stalled_at(&in_transit, direction, watch).is_some();
             let kinds = [
                 (FindingKind::Full, is_unheard && direction.condition == Condition::Full),
                 (FindingKind::Lossy, is_unheard),
-                (FindingKind::LossInTransit, direction.transit.is_none()),
+                (FindingKind::LossInTransit, direction.transit.is_none() || is_stalled),
                 (FindingKind::Gap, direction.verdict == Verdict::Unknown),
                 (FindingKind::Overclaimed, direction.verdict == Verdict::Unknown),
             ];

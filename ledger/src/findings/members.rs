@@ -81,6 +81,10 @@ impl Member {
         self.until.max(self.unseen_at)
     }
 
+    pub(super) fn is_current(&self, watch: &Watch) -> bool {
+        watch.now.since(self.until) <= watch.pace.fresh.max(self.pause)
+    }
+
     /// When the spell that `span` is part of began.
     pub(super) fn start_of(&self, span: Span, fresh: Duration) -> Time {
         let is_unbroken = span.start.since(self.last()) <= fresh;
@@ -136,16 +140,19 @@ impl Finding {
     }
 
     /// One more host is added to a page that nobody is known to have taken, while another of its site has that trouble.
+    /// So is one more member of a bundle that is dropping.
     fn has_room_for(&self, case: &Case, watch: &Watch) -> bool {
         let part = &case.parts[0];
+        let may_join = |scope: &str| scope.starts_with("host:") || self.subject.kind == FindingKind::Lossy;
         let is_its_like = |(scope, member): (&String, &Member)| {
             member.is_covered
-                && scope.starts_with("host:")
+                && !member.is_muted
+                && may_join(scope)
                 && member.site.as_deref() == silence::named(&part.scopes, "site").next()
                 && watch.now.since(member.last()) <= watch.pace.fresh.max(member.pause)
         };
         self.state == State::Open
-            && part.is_a("host")
+            && may_join(part.scope())
             && case.standing == Standing::Pressing
             && case.severity <= self.severity
             && self.memory.members.iter().any(is_its_like)
@@ -249,7 +256,7 @@ impl Watch<'_> {
                 let member = finding.memory.members.get(part.scope())?;
                 Some(member.start_of(part.span, self.pace.fresh))
             };
-            part.since = findings.iter().filter_map(start).min();
+            part.since = findings.iter().filter_map(start).chain(part.since).min();
         }
         if let Some(loud) = parts.iter().rfind(|part| part.is_joint && self.is_pressing(part)).cloned() {
             parts.iter_mut().for_each(|part| part.muted_like = Some(Box::new(loud.clone())));

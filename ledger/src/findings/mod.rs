@@ -9,6 +9,7 @@ pub mod evaluate;
 pub mod hosts;
 pub mod lifecycle;
 mod link_headlines;
+mod link_states;
 pub mod links;
 pub mod members;
 pub mod no_data;

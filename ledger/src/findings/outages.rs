@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::link_headlines::{dropped_share, next_step};
-use super::links::{HARMFUL, Look, size_of_loss};
+use super::link_headlines::next_step;
+use super::link_states::{State, all_down, harm, states};
+use super::links::{Look, size_of_loss};
 use super::paging::RECURRING;
 use super::{Finding, FindingKind, Part, Severity, Sighting, Subject, Watch, silence};
 use crate::answer::Direction;
@@ -14,81 +15,6 @@ use crate::model::time::{Span, Time};
 use crate::samples::books::Books;
 use crate::summary::attendance::Attendance;
 use crate::topology::{Link, LinkKind};
-
-/// One cable or circuit, in the look that it is a member of.
-struct State<'a> {
-    look: Look<'a>,
-    link: &'a Link,
-    down: Intervals,
-    /// The part of that which nobody asked for.
-    failed: Intervals,
-}
-
-/// The times when one end could not say that it was shut down, of each spell that was not seen to begin as a failure.
-fn maybe_shut_down(
-    link: &Link,
-    [down, shut_down]: [&Intervals; 2],
-    attendance: &Attendance,
-    watch: &Watch,
-) -> Intervals {
-    let is_an_outage = |one: &Finding| matches!(one.subject.kind, FindingKind::Down | FindingKind::Degraded);
-    let has_failed = |one: &Finding| one.state.is_live() && is_an_outage(one) && one.links.contains(&link.name);
-    let ends = link.switch_ports().filter_map(|port| attendance.silent_switches.get(&port.device));
-    let silent: Intervals = ends.flat_map(Intervals::spans).copied().collect();
-    if silent.is_empty() || watch.findings.iter().any(has_failed) {
-        return Intervals::default();
-    }
-    let earliest = watch.now - watch.pace.look + watch.pace.window * 2;
-    let is_old = |span: &&Span| span.start <= earliest || !shut_down.within(**span).is_zero();
-    down.spans().iter().filter(is_old).copied().collect::<Intervals>().and(&silent.widen(watch.pace.fresh))
-}
-
-fn states<'a>(look: Look<'a>, attendance: &Attendance, watch: &Watch) -> Vec<State<'a>> {
-    let Some(direction) = look.answer.directions.first() else { return Vec::new() };
-    let state = |link: &'a Link| {
-        let member = direction.members.iter().find(|member| member.link == link.name);
-        let [down, shut_down] = match member {
-            Some(member) => [&member.down, &member.shut_down],
-            None => [&direction.down, &direction.shut_down],
-        }
-        .map(|spans| spans.iter().copied().collect::<Intervals>());
-        let mut failed = down.without(&shut_down);
-        if !failed.is_empty() {
-            failed = failed.without(&maybe_shut_down(link, [&down, &shut_down], attendance, watch));
-        }
-        State { look, link, down, failed }
-    };
-    look.bundle.members.iter().map(state).collect()
-}
-
-fn all_down<'a>(states: impl Iterator<Item = &'a State<'a>>) -> Intervals {
-    states.map(|state| state.down.clone()).reduce(|a, b| a.and(&b)).unwrap_or_default()
-}
-
-/// The share that it is dropping, if that is enough to harm those who use it.
-fn harm(look: Look, watch: &Watch) -> Option<f64> {
-    let is_hurting = |way: &&Direction| {
-        let is_current = way.lossy.last().is_some_and(|span| watch.now.since(span.end) <= watch.pace.fresh);
-        is_current && (dropped_share(way) >= HARMFUL || !way.full.is_empty())
-    };
-    look.answer.directions.iter().filter(is_hurting).map(dropped_share).reduce(f64::max)
-}
-
-/// The hosts whose links are all down at the end of the look, and the switches whose links to other switches are.
-pub fn devices_cut_off<'a>(looks: &[Look<'a>], watch: &Watch) -> BTreeSet<&'a str> {
-    let mut is_off: BTreeMap<&str, bool> = BTreeMap::new();
-    for look in looks {
-        let Some(way) = look.answer.directions.first() else { continue };
-        for link in &look.bundle.members {
-            let down = way.members.iter().find(|one| one.link == link.name).map_or(&way.down, |one| &one.down);
-            let is_down = down.last().is_some_and(|span| watch.now.since(span.end) <= watch.pace.fresh);
-            for port in link.host().into_iter().chain(link.switch_ports().filter(|_| link.host().is_none())) {
-                *is_off.entry(&port.device).or_insert(true) &= is_down;
-            }
-        }
-    }
-    is_off.into_iter().filter(|(_, is_off)| *is_off).map(|(device, _)| device).collect()
-}
 
 struct Outages<'a> {
     watch: &'a Watch<'a>,
@@ -125,11 +51,13 @@ impl<'a> Outages<'a> {
         if subject.kind == FindingKind::Down && state.look.answer.kind == LinkKind::Wan {
             all.yields_to.retain(|scope| self.has_lost_others(scope.trim_start_matches("switch:"), state));
         }
+        let failed_at = self.failed_at(state);
         let part = |span: &Span| Part {
             // Its first evidence is the sample that ends its first window.
             span: Span::new((span.start + watch.pace.window).min(span.end - Duration::from_millis(1)), span.end),
             severity: rules.severity_or(subject.kind, usual),
             pause: rules.clear_after.max(rules.after),
+            since: failed_at.filter(|_| state.failed.end() == Some(span.end)),
             is_joint: subject.kind == FindingKind::Down,
             ..all.clone()
         };
@@ -199,8 +127,12 @@ impl<'a> Outages<'a> {
             last.is_some_and(|last| self.watch.now.since(last) <= self.watch.pace.fresh)
         };
         let down = look.bundle.members.iter().filter(is_down).count();
-        let in_all = if down > leading.len() { format!(", {down} in all") } else { String::new() };
-        let after = format!(": member {names} of {} {state}{in_all}{harm}; {step}", look.bundle.members.len());
+        let all = look.bundle.members.len();
+        let after = if down > leading.len() {
+            format!(": {down} of {all} members down, now also {names}{harm}; {step}")
+        } else {
+            format!(": member {names} of {all} {state}{harm}; {step}")
+        };
         Sighting { headline: Some([format!("{} DEGRADED ", fit(&look.bundle.name, 64)), after]), ..sighting }
     }
 

@@ -24,8 +24,8 @@ enum Due {
 }
 
 impl Member {
-    /// Only the time after `excused` counts.
-    fn due(&self, after: Duration, excused: Time, watch: &Watch) -> Due {
+    /// Only the part of `pressing` after `excused` counts.
+    fn due(&self, pressing: &Intervals, after: Duration, excused: Time, watch: &Watch) -> Due {
         // A few windows' wait shows whether a switch is behind it, and which other hosts it befell.
         if let Some(all) = self.sudden.filter(|all| watch.now.since(all.start) >= watch.pace.window * 5) {
             if watch.now.since(all.end) <= NEWS && !self.has_left {
@@ -34,7 +34,7 @@ impl Member {
                 return Due::Late;
             }
         }
-        let own: Intervals = self.pressing.clipped(Span::new(excused, Time::MAX)).into_iter().collect();
+        let own: Intervals = pressing.clipped(Span::new(excused, Time::MAX)).into_iter().collect();
         let run = own.last_run(self.pause);
         let recurs = run.len() >= RECURRING && run[run.len() - 1].end.since(run[0].start) >= after;
         match own.end() {
@@ -52,6 +52,12 @@ impl Member {
 }
 
 impl Finding {
+    /// Drops that move between a bundle's members, as flows do, last for as long as any has them.
+    fn due(&self, member: &Member, after: Duration, excused: Time, watch: &Watch) -> Due {
+        let is_pooled = self.subject.kind == FindingKind::Lossy && member.is_current(watch);
+        member.due(if is_pooled { &self.memory.pressing } else { &member.pressing }, after, excused, watch)
+    }
+
     /// Whether it is pressing, and nobody has been told.
     pub(super) fn may_page(&self) -> bool {
         !self.is_sealed()
@@ -78,8 +84,10 @@ impl Finding {
             && self.subject.switch == other.subject.switch
             && match (self.subject.kind, other.subject.kind) {
                 (Down, Full | Lossy | LossInTransit | Degraded | Gap | Overclaimed) => true,
-                (Full, Lossy) => is_same_way,
-                (Full, LossInTransit | Gap | Overclaimed) => is_same_way && came_before(self.memory.acknowledged_at),
+                (Full, Lossy) if other.links == self.links => is_same_way,
+                (Full, Lossy | LossInTransit | Gap | Overclaimed) => {
+                    is_same_way && came_before(self.memory.acknowledged_at)
+                }
                 // Its page says how many members were down then.
                 (Full, Degraded) => came_before(self.memory.told_at),
                 _ => false,
@@ -103,8 +111,7 @@ impl Finding {
     /// Covers all that its summary is about.
     fn tell(&mut self, watch: &Watch) {
         for member in self.memory.members.values_mut().filter(|member| member.standing() == Standing::Pressing) {
-            let is_current = watch.now.since(member.until) <= watch.pace.fresh.max(member.pause);
-            member.is_covered |= is_current || member.sudden.is_some();
+            member.is_covered |= member.is_current(watch) || member.sudden.is_some();
         }
         let covered = self.memory.members.values().filter(|member| member.is_covered);
         self.memory.grave_until = covered.filter_map(|member| member.pressing.end()).max();
@@ -127,7 +134,7 @@ impl Finding {
     fn follow_up(&mut self, told_at: Time, watch: &Watch) -> Option<Action> {
         let rules = watch.rules(&self.subject);
         let all = self.memory.members.values();
-        let mut due = all.filter(|member| member.due(rules.after, Time::default(), watch) == Due::Now).peekable();
+        let mut due = all.filter(|member| self.due(member, rules.after, Time::default(), watch) == Due::Now).peekable();
         if self.state != State::Open || watch.now < watch.started || due.peek().is_none() {
             return None;
         }
@@ -144,8 +151,9 @@ impl Finding {
         } else if is_update_owed || (has_newcomer && watch.now.since(told_at) >= (rules.after / 5).min(MINUTE)) {
             self.memory.retry_at.take_if(|_| is_update_owed);
             self.tell(watch);
-            let hosts = self.memory.members.values().filter(|member| member.is_covered).count();
-            self.note(watch.now, format!("the page is brought up to date: {}", text::count(hosts, "host")));
+            let covered = self.memory.members.values().filter(|member| member.is_covered).count();
+            let sort = if self.hosts.is_empty() { "member" } else { "host" };
+            self.note(watch.now, format!("the page is brought up to date: {}", text::count(covered, sort)));
             Some(Action::Update)
         } else {
             None
@@ -178,14 +186,14 @@ pub(super) fn decide(findings: &mut [Finding], place: usize, watch: &Watch) -> O
     let mut is_news = false;
     let mut named = Vec::new();
     for (scope, member) in &finding.memory.members {
-        if member.due(after, Time::default(), watch) != Due::No {
+        if finding.due(member, after, Time::default(), watch) != Due::No {
             let named_by = others().find(|other| other.stands_in_for(finding, scope, watch));
             stand_in = stand_in.or(named_by);
             has_lasted = true;
             named.extend(named_by.map(|_| scope.clone()));
             // It must be seen to outlive the page that named it.
             let excused = excused.unwrap_or_default().max(member.named_until - after);
-            is_news |= named_by.is_none() && member.due(after, excused, watch) == Due::Now;
+            is_news |= named_by.is_none() && finding.due(member, after, excused, watch) == Due::Now;
         }
     }
     let is_news = is_news && awaited.is_none();

@@ -84,6 +84,7 @@ fn member(record: &MemberRecord, window: Duration) -> Member {
         dropped_frames: usage.dropped,
         down: usage.down.spans().into(),
         shut_down: shut_down(usage, window).spans().into(),
+        full: usage.full_spans(),
         lossy: usage.lossy.spans().into(),
         measured_frames: usage.frames,
         transit: record.transit.as_ref().map(|loss| loss.verdict().0),

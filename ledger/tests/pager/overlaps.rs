@@ -130,13 +130,13 @@ fn an_uplink_that_stays_down_is_not_flapping_because_the_other_is() {
 #[test]
 fn a_finding_and_a_silence_follow_a_link_that_is_renamed() {
     let mut world = World::new().with("ny-chi", Cut, 100..3000);
-    world.run_until(1000).rename_the_wan_link("wan-1").run_until(2900);
+    world.run_until(1000).rename(&[("ny-chi", "wan-1")]).run_until(2900);
     assert!(world.pages().len() == 1 && world.incidents.contains_key("down/ny-chi"), "{:#?}", world.findings);
     assert!(world.findings.len() == 1 && world.findings[0].summary.starts_with("wan-1 DOWN"), "{:#?}", world.findings);
     assert!(world.run_until(4000).incidents.is_empty());
     let mut world = World::new().with("ny-chi", Cut, 100..3000);
     world.silence("link:ny-chi", 0..4000);
-    assert!(world.run_until(1000).rename_the_wan_link("wan-1").run_until(4000).pages().is_empty());
+    assert!(world.run_until(1000).rename(&[("ny-chi", "wan-1")]).run_until(4000).pages().is_empty());
 }
 
 #[test]
@@ -184,4 +184,58 @@ fn an_update_that_was_refused_is_made_again() {
     world.refusals.push(800..1000);
     let names: Vec<_> = world.run_until(4000).received.iter().map(|letter| letter.names.join(" ")).collect();
     assert_eq!(names, ["ny-h1", "ny-h1 ny-h2"]);
+}
+
+#[test]
+fn a_silence_stays_with_its_circuit_when_its_name_goes_to_another_or_its_switch_is_renamed() {
+    let mut world = World::new().with("ny-chi", Cut, 100..3000).with("east1", Cut, 1500..3000);
+    world.silence("link:ny-chi", 0..4000);
+    let pages = world.run_until(1000).rename(&[("ny-chi", "old"), ("east1", "ny-chi")]).run_until(4000).pages();
+    assert_eq!(pages, ["ny-ams DEGRADED 5m: member ny-chi of 2 down; call carrier"]);
+    let mut world = World::new().with("ny-chi", Cut, 100..3000);
+    world.silence("switch:chi-edge", 0..4000);
+    assert!(world.run_until(1000).rename(&[("chi-edge", "chi-core")]).run_until(4000).pages().is_empty());
+}
+
+#[test]
+fn drops_that_move_between_members_are_one_page() {
+    let turns = [("east1", 100..300), ("east2", 300..500), ("east1", 500..700)];
+    let mut world = turns.into_iter().fold(World::new(), |all, (link, time)| all.with(link, Lossy(0.2), time));
+    assert_eq!(world.run_until(430).pages().len(), 1);
+    assert_eq!(world.run_until(3000).pages().len(), 1);
+    let mut world = World::new().with("east1", Lossy(0.2), 100..2000).with("east2", Lossy(0.2), 1000..2000);
+    assert_eq!(world.run_until(3000).pages().len(), 1);
+    assert_eq!(world.received[1].names, ["east1", "east2"]);
+}
+
+#[test]
+fn a_full_member_that_is_acknowledged_hides_no_later_drops_on_another() {
+    for (start, pages) in [(100, 1), (1000, 2)] {
+        let faults =
+            [("east1", Full, 100..3000), ("east1", Lossy(0.05), 100..3000), ("east2", Lossy(0.09), start..3000)];
+        let mut world = faults.into_iter().fold(World::new(), |all, (link, what, time)| all.with(link, what, time));
+        let full = world.run_until(600).findings.iter().position(|one| one.subject.kind == FindingKind::Full).unwrap();
+        world.acknowledge(full);
+        assert_eq!(world.run_until(2900).pages().len(), pages, "{:?}", world.pages());
+    }
+}
+
+#[test]
+fn a_brief_loss_in_transit_does_not_page_however_far_its_proof_stretches() {
+    for (end, pages) in [(1004, 0), (1100, 1)] {
+        let mut world = World::new().with("ny-chi", LostInTransit, 1000..end);
+        world.policy.all.after = Some(Duration::from_secs(60));
+        assert_eq!(world.run_until(3000).pages().len(), pages, "{:#?}", world.findings);
+        assert!(world.findings.len() == 1 && world.incidents.is_empty());
+    }
+}
+
+#[test]
+fn a_spine_is_not_blamed_for_two_leaves_that_die_one_after_the_other() {
+    let faults = [("ny-leaf1", "l1-s1", "l1-s2", 100), ("ny-leaf2", "l2-s1", "l2-s2", 2000)];
+    let mut world = faults.into_iter().fold(World::new(), |all, (leaf, one, other, start)| {
+        all.with(leaf, Silent, start..5000).with(one, Cut, start..5000).with(other, Cut, start..5000)
+    });
+    let pages = world.run_until(7000).pages();
+    assert!(pages.len() == 2 && pages.iter().all(|page| page.contains("BLIND")), "{pages:?}");
 }

@@ -2,11 +2,10 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
-use std::sync::Arc;
 use std::time::Duration;
 
 use ledger::access::certificate::Validity;
-use ledger::answer::{Direction, Explanation, Member, Proof, Verdict};
+use ledger::answer::{Direction, Explanation, Member, Proof, Transit, Verdict};
 use ledger::attribute::grouping::Teams;
 use ledger::diagnose::diagnosis::{CauseKind, Loss};
 use ledger::diagnose::fleet_correlation::{Host, Instance, Occurrence};
@@ -56,20 +55,23 @@ fn site(name: &str) -> &str {
     name.split('-').next().unwrap()
 }
 
-/// The link `ny-chi` is called `wan`.
-fn topology(wan: &str) -> Topology {
+/// `names` are those that links and switches have in place of their first.
+fn topology(names: &[(&str, &'static str)]) -> Topology {
+    let called = |name: &str| names.iter().find(|(first, _)| *first == name).map_or(name, |(_, now)| now).to_owned();
     let site_entry = |(number, name): (usize, &&str)| Entry::Site {
         name: (*name).into(),
         prefixes: vec![format!("198.18.{number}.0/24").parse().unwrap()],
         translated: Vec::new(),
     };
-    let switch = |name: &str| Entry::Switch(name.into(), Switch { site: site(name).into(), habits: Habits::LINUX });
-    let end = |text: &str| if text.ends_with("eth0") { End::Host } else { End::Switch }(Port::parse(text).unwrap());
+    let switch = |name: &str| Entry::Switch(called(name), Switch { site: site(name).into(), habits: Habits::LINUX });
+    let end = |text: &str| {
+        let port = Port::parse(text).unwrap();
+        (if text.ends_with("eth0") { End::Host } else { End::Switch })(Port { device: called(&port.device), ..port })
+    };
     let servers = [("nas1", "ny-leaf1:Ethernet1", "nas1:eth0"), ("nas2", "ny-leaf2:Ethernet1", "nas2:eth0")];
     let link = |(name, a, b): (&str, &str, &str)| {
         let bundle = name.starts_with("east").then(|| "ny-ams".into());
-        let name = if name == "ny-chi" { wan } else { name };
-        Entry::Link(Link { name: name.into(), ends: [end(a), end(b)], bundle, ..Link::default() })
+        Entry::Link(Link { name: called(name), ends: [end(a), end(b)], bundle, ..Link::default() })
     };
     let links = LINKS.into_iter().chain(servers).map(link);
     Topology::of(SITES.iter().enumerate().map(site_entry).chain(SWITCHES.map(switch)).chain(links))
@@ -85,6 +87,8 @@ pub enum What {
     Lossy(f64),
     Gap(f64),
     Full,
+    /// The proof of such a loss reaches from the start of the look to its end, as it can at worst.
+    LostInTransit,
     /// The port at a link's first end has another name.
     Renamed,
     /// A host's ring, or the socket of this user's program.
@@ -135,7 +139,7 @@ pub struct World {
 
 impl World {
     pub fn new() -> Self {
-        let mut world = Self { topology: topology("ny-chi"), ..Self::default() };
+        let mut world = Self { topology: topology(&[]), ..Self::default() };
         world.policy.all.route = Some("noc".into());
         world
     }
@@ -159,11 +163,13 @@ impl World {
         self
     }
 
-    pub fn rename_the_wan_link(&mut self, name: &str) -> &mut Self {
-        let before = Arc::new(std::mem::replace(&mut self.topology, topology(name)));
-        let renames = Renames::of(&self.findings, &self.silences, &self.topology, |_| Arc::clone(&before));
+    pub fn rename(&mut self, names: &[(&str, &'static str)]) -> &mut Self {
+        let before = std::mem::replace(&mut self.topology, topology(names));
+        let renames = Renames::between(&before, &self.topology);
         self.findings = self.findings.drain(..).map(|one| renames.of_finding(one, time(self.now))).collect();
-        self.silences = self.silences.drain(..).map(|one| renames.of_silence(one)).collect();
+        for silence in &mut self.silences {
+            silence.scope = renames.of_scope(&silence.scope).unwrap_or(silence.scope.clone());
+        }
         self
     }
 
@@ -203,7 +209,9 @@ impl World {
         let member = |link: &Link| {
             // Faults go by the name that a link had at first. It is its first end that is shut down, or drops.
             let near = link.ends[0].to_string();
-            let name = LINKS.iter().find(|(_, end, _)| *end == near).map_or("", |(name, ..)| name);
+            let far = link.ends[1].to_string();
+            let name =
+                LINKS.iter().find(|(_, first, second)| *first == near || *second == far).map_or("", |(name, ..)| name);
             let unheard = of(near.split(':').next().unwrap(), &|what| what == What::Silent);
             let dropped = |fault: &Fault| match (fault.what, span(&fault.time).overlap(look)) {
                 (What::Lossy(share), Some(own)) if fault.name == name => {
@@ -216,10 +224,11 @@ impl World {
                 down: of(name, &|what| matches!(what, What::Cut | What::ShutDown)).spans().into(),
                 shut_down: of(name, &|what| what == What::ShutDown).without(&unheard).spans().into(),
                 lossy: of(name, &|what| matches!(what, What::Lossy(_))).spans().into(),
+                full: of(name, &|what| what == What::Full).spans().into(),
                 dropped_frames: Some(self.faults.iter().map(dropped).sum()),
                 measured_frames: Some(frames),
                 from: near,
-                to: link.ends[1].to_string(),
+                to: far,
                 ..Member::default()
             }
         };
@@ -240,6 +249,7 @@ impl World {
             measured_bytes: measured.end().map(|_| 1),
             measured_frames: Some(frames * members.len() as u64),
             dropped_frames: Some(0),
+            transit: Some(Transit::default()),
             down: of_all(|one| &one.down),
             shut_down: of_all(|one| &one.shut_down),
             members: if members.len() > 1 { members.clone() } else { Vec::new() },
@@ -248,6 +258,7 @@ impl World {
         let mut out = direction(0);
         out.lossy = members.iter().flat_map(|one| one.lossy.clone()).collect::<Intervals>().spans().into();
         out.dropped_frames = members.iter().map(|one| one.dropped_frames).sum();
+        out.full = members.iter().flat_map(|one| one.full.clone()).collect();
         let mut back = direction(1);
         back.members.iter_mut().for_each(|member| member.lossy.clear());
         for fault in self.faults.iter().filter(|fault| fault.name == bundle.name) {
@@ -259,6 +270,10 @@ impl World {
                 (What::Full, Some(own)) => {
                     out.full.push(own);
                     out.dropped_frames = Some(1000);
+                }
+                (What::LostInTransit, Some(own)) => {
+                    out.transit =
+                        Some(Transit { lost_bytes: whole(own.seconds() * 1e6), lost_frames: None, during: Some(look) });
                 }
                 _ => {}
             }

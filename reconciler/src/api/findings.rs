@@ -69,7 +69,7 @@ pub async fn list(api: Api, Question { at, start, end, link, host, live }: Quest
     });
     let total = findings.len();
     findings.truncate(MAX_LISTED);
-    let silences = api.server.silences(now).await?;
+    let silences = api.server.store.silences(now).await?;
     findings.iter_mut().for_each(|one| one.silenced_by = one.silences_over(&silences, now));
     Ok(Findings { start: span.start, end: span.end, total, findings })
 }
@@ -78,7 +78,7 @@ pub async fn one(api: Api, Named { id }: Named) -> Result<FindingAnswer, Refusal
     let store = &api.server.store;
     let mut finding =
         store.findings(Which::Numbered(number(&id).unwrap_or(0))).await?.pop().ok_or_else(|| missing(&id))?;
-    finding.silenced_by = finding.silences_over(&api.server.silences(now()).await?, now());
+    finding.silenced_by = finding.silences_over(&store.silences(now()).await?, now());
     let answers = store.answers(&finding).await?;
     Ok(FindingAnswer { command: crate::render::command(&finding, answers.latest.as_ref()), finding, answers })
 }

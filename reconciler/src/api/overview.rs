@@ -176,7 +176,7 @@ pub async fn list(api: Api, question: Question) -> Result<LinkList, Refusal> {
             links::all(server, span, &brief(), now, MOST_REPORTS).await?
         })
     };
-    let (holds, silences) = (asked::holding(text.as_deref()), server.silences(now).await?);
+    let (holds, silences) = (asked::holding(text.as_deref()), server.store.silences(now).await?);
     let is_wanted = |link: &&Explanation| {
         (holds(&link.link)
             || link.directions.iter().any(|way| holds(&way.from) || way.members.iter().any(|one| holds(&one.from))))

@@ -161,7 +161,7 @@ impl Api {
 }
 
 pub async fn list(api: Api, _: Nothing) -> Result<Silences, Refusal> {
-    Ok(Silences { silences: api.server.silences(now() - DAY * 30).await? })
+    Ok(Silences { silences: api.server.store.silences(now() - DAY * 30).await? })
 }
 
 pub async fn add(api: Api, request: Request) -> Result<Silence, Refusal> {

@@ -48,7 +48,9 @@ struct Round {
     pub topology: Arc<Topology>,
     pub findings: Vec<Finding>,
     silences: Vec<Silence>,
+    /// Since the look before, and the silences that have other scopes for that.
     renames: Renames,
+    moved: Vec<Silence>,
     downtime: Intervals,
 }
 
@@ -177,8 +179,8 @@ async fn with_new_keys(server: &Server, watch: &Watch<'_>) -> Result<Vec<String>
     Ok(ids)
 }
 
-/// It is given up if another server has looked since `looked_at`, or a person has moved a finding meanwhile.
-async fn conclude(server: &Server, round: &Round, mut sighted: Sighted, since: Time, looked_at: Time) -> Result<()> {
+/// Returns false if it is given up, as another server has looked since `looked_at`, or a person has moved a finding meanwhile.
+async fn conclude(server: &Server, round: &Round, mut sighted: Sighted, since: Time, looked_at: Time) -> Result<bool> {
     let watch = round.watch(server);
     let now = round.now;
     let mended = with_new_keys(server, &watch).await?;
@@ -187,7 +189,7 @@ async fn conclude(server: &Server, round: &Round, mut sighted: Sighted, since: T
     let is_unmoved =
         before.iter().map(|one| (&one.id, one.state)).eq(round.findings.iter().map(|one| (&one.id, one.state)));
     if desk.looked_at != looked_at || (now <= looked_at && looked_at <= terminal::now()) || !is_unmoved {
-        return Ok(());
+        return Ok(false);
     }
     before.iter_mut().filter(|one| mended.contains(&one.id)).for_each(Finding::retry_now);
     let mut last = desk.last_finding;
@@ -211,12 +213,18 @@ async fn conclude(server: &Server, round: &Round, mut sighted: Sighted, since: T
             server.record(&mut desk, finding, step).await?;
         }
     }
+    for silence in &round.moved {
+        desk.save_silence(silence).await?;
+    }
     desk.looked_at = now;
     desk.last_finding = last;
-    desk.commit().await
+    desk.commit().await.map(|()| true)
 }
 
-async fn look(server: &Arc<Server>, now: Time, looked_at: Time) -> Result<()> {
+/// The time of this server's last look, and the topology that it had: a reload can be dated before a look that missed it.
+type Last = Option<(Time, Arc<Topology>)>;
+
+async fn look(server: &Arc<Server>, now: Time, looked_at: Time, last: &mut Last) -> Result<()> {
     let store = &server.store;
     let pace = server.pace();
     let span = Span::new(now - pace.look, now);
@@ -225,14 +233,27 @@ async fn look(server: &Arc<Server>, now: Time, looked_at: Time) -> Result<()> {
     let sources = server.recent_sources().await?;
     store.note_uptime(server.started, terminal::now()).await?;
     let findings = store.findings(Which::Watched(since)).await?;
-    let silences = store.silences(since).await?;
-    let renames = server.renames(&findings, &silences, now);
+    let topology = server.topology_at(now);
+    let changed_at = server.eras.start(now);
+    let is_the_last = |(at, _): &(Time, _)| at.distance(looked_at) < Duration::from_millis(1);
+    let before = last.clone().filter(is_the_last).map_or_else(|| server.topology_at(looked_at), |(_, own)| own);
+    let renames =
+        if Arc::ptr_eq(&before, &topology) { Renames::default() } else { Renames::between(&before, &topology) };
+    let mut silences = store.silences(since).await?;
+    let mut moved = Vec::new();
+    for silence in silences.iter_mut().filter(|silence| silence.made_at < changed_at) {
+        if let Some(scope) = renames.of_scope(&silence.scope) {
+            silence.scope = scope;
+            moved.push(silence.clone());
+        }
+    }
     let round = Arc::new(Round {
         now,
         pace,
-        topology: server.topology_at(now),
+        topology,
         findings: findings.into_iter().map(|finding| renames.of_finding(finding, now)).collect(),
-        silences: silences.into_iter().map(|silence| renames.of_silence(silence)).collect(),
+        silences,
+        moved,
         renames,
         downtime: server.downtime(Span::new(since, Time::MAX)).await?,
     });
@@ -241,8 +262,14 @@ async fn look(server: &Arc<Server>, now: Time, looked_at: Time) -> Result<()> {
         if store.occurrences(lately).await?.is_empty() { Vec::new() } else { server.fleet(&sources, lately).await? };
     let fleet: Vec<_> = hosts.into_iter().map(|(_, host)| host).collect();
     let known_until = links::present(server).await?.min(now);
-    let answers =
+    let mut answers =
         links::all(server, Span::new(span.start, known_until), &Survey::options(), known_until, MOST_REPORTS).await?;
+    for (bundle, answer) in answers.iter_mut().filter(|_| changed_at > span.start && changed_at < known_until) {
+        if (Look { bundle, answer }).was_regrouped() {
+            let since_then = examine(server, bundle.clone(), Span::new(changed_at, known_until), known_until).await;
+            since_then.into_iter().for_each(|own| *answer = own);
+        }
+    }
     let mut attendance = Attendance::default();
     for minute in store.fleet_summaries(Kind::Attendance, span).await? {
         attendance.merge(unpack(&minute.body)?);
@@ -268,7 +295,9 @@ async fn look(server: &Arc<Server>, now: Time, looked_at: Time) -> Result<()> {
     sighted.sightings.extend(misreported(server, &round, &sources, span).await?);
     sighted.add_links(server, &watch, &answers, known_until).await;
     sighted.add_hosts(server, &round, &sources, survey.hosts).await;
-    conclude(server, &round, sighted, since, looked_at).await?;
+    if conclude(server, &round, sighted, since, looked_at).await? {
+        *last = Some((now, Arc::clone(&round.topology)));
+    }
     if now >= server.started {
         let links = Arc::new(answers.into_iter().map(|(_, answer)| answer).collect());
         server.latest.send_replace(Latest { at: Some(now), links, error: None });
@@ -302,13 +331,13 @@ async fn reconsider(server: &Arc<Server>, now: Time) -> Result<()> {
 }
 
 /// Returns when to look next: at once, while it is looking at what was missed when no server ran.
-async fn step(server: &Arc<Server>) -> Result<Time> {
+async fn step(server: &Arc<Server>, last: &mut Last) -> Result<Time> {
     let looked_at = server.store.watched().await?.end;
     let next = (looked_at + server.pace().look / 2).max(now() - server.config.retention);
     let is_past = next < server.started;
     host_causes::catch_up(server, server.config.timing.window).await?;
     let at = if is_past { next } else { now() };
-    look(server, at, looked_at).await?;
+    look(server, at, looked_at, last).await?;
     reconsider(server, at).await?;
     if is_past {
         return Ok(at);
@@ -334,9 +363,10 @@ pub async fn keep_watch(live: &Live) {
 }
 
 async fn keep_looking(live: &Live) {
+    let mut last = None;
     loop {
         let server = live.now();
-        let next = step(&server).await.unwrap_or_else(|error| {
+        let next = step(&server, &mut last).await.unwrap_or_else(|error| {
             tracing::warn!("cannot look for findings: {error:#}");
             server
                 .latest

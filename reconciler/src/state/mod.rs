@@ -13,10 +13,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use ledger::answer::Explanation;
-use ledger::findings::Finding;
 use ledger::findings::Pace;
-use ledger::findings::renames::Renames;
-use ledger::findings::silence::Silence;
 use ledger::model::intervals::Intervals;
 use ledger::model::time::{SLOT, Span, Time};
 use ledger::samples::margins::Margins;
@@ -104,17 +101,6 @@ impl std::ops::Deref for Server {
 impl Server {
     pub fn topology_at(&self, at: Time) -> Arc<Topology> {
         self.eras.topology(&self.history, at)
-    }
-
-    pub fn renames(&self, findings: &[Finding], silences: &[Silence], now: Time) -> Renames {
-        Renames::of(findings, silences, &self.topology_at(now), |at| self.topology_at(at))
-    }
-
-    /// Those that end after `since`, by the names that their links have now.
-    pub async fn silences(&self, since: Time) -> Result<Vec<Silence>> {
-        let all = self.store.silences(since).await?;
-        let renames = self.renames(&[], &all, terminal::now());
-        Ok(all.into_iter().map(|silence| renames.of_silence(silence)).collect())
     }
 
     /// When no server was listening within `span`. Simulated data is stored without one.

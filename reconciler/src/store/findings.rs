@@ -1,6 +1,7 @@
 //! Findings.
 
 use anyhow::{Context, Result};
+use ledger::findings::silence::Silence;
 use ledger::findings::{Evidence, Finding, Pace, Paging, number};
 use ledger::model::time::{Span, Time};
 use schemars::JsonSchema;
@@ -107,6 +108,10 @@ impl Desk {
         let update = sqlx::query("UPDATE findings SET when_paged = $2 WHERE id = $1").bind(number(&finding.id));
         update.bind(serde_json::to_string(answer)?).execute(&mut *self.transaction).await?;
         Ok(())
+    }
+
+    pub async fn save_silence(&mut self, silence: &Silence) -> Result<()> {
+        super::silences::rewrite(&mut *self.transaction, silence).await
     }
 
     pub async fn post(&mut self, letter: &Letter) -> Result<i64> {

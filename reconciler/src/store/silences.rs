@@ -21,6 +21,13 @@ async fn read(executor: impl PgExecutor<'_>, since: Time) -> Result<Vec<Silence>
     select.bind(Stamp(since)).fetch_all(executor).await?.into_iter().map(silence).collect()
 }
 
+/// All but its end.
+pub(super) async fn rewrite(executor: impl PgExecutor<'_>, silence: &Silence) -> Result<()> {
+    let update = sqlx::query("UPDATE silences SET body = $2 WHERE 'S-' || id = $1").bind(&silence.id);
+    update.bind(serde_json::to_string(silence)?).execute(executor).await?;
+    Ok(())
+}
+
 /// The sole right to add silences, until it is committed or dropped.
 pub struct Silencing(Transaction<'static, Postgres>);
 

@@ -70,8 +70,13 @@ fn among_several_busy_hosts_without_agents_the_right_port_is_first_on_a_fresh_in
     let text = site.server.ask(&format!("explain ny-chi {span} --working"))?;
     eprintln!("{text}{}", site.server.ask(&format!("coverage {span}"))?);
     assert!(text.contains("came in by ny-sw:Ethernet5 (ny-culprit, no agent)") && text.contains("out-octets"));
-    let openings = &site.server.json(&format!("coverage {span}"))?["openings"];
-    assert_eq!([&openings[0]["name"], &openings[1]["name"], &openings[2]["name"]], ["ny-nas3", "ny-busy4", "rack-7"]);
+    // Up to the start of a minute, in which the switch has not yet said what is on its ports.
+    pause(Duration::from_secs(66 - lab::harness::waiting::since_epoch().as_secs() % 60))?;
+    let until_now = format!("{}..{}", span.split_once("..").unwrap().0, lab::harness::waiting::since_epoch().as_secs());
+    for span in [span, until_now] {
+        let openings = &site.server.json(&format!("coverage {span}"))?["openings"];
+        assert_eq!([0, 1, 2].map(|place| &openings[place]["name"]), ["ny-nas3", "ny-busy4", "rack-7"], "{span}");
+    }
     Ok(())
 }
 

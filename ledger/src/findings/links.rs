@@ -249,7 +249,10 @@ impl<'a> Look<'a> {
             }
             for sighting in watch.divide(&sign.subject, parts) {
                 let is_new = watch.finding(&sighting).is_none();
-                let worst = watch.leading(&sighting).into_iter().max_by(|a, b| a.size.total_cmp(&b.size));
+                let worst = watch.leading(&sighting).into_iter().max_by(|a, b| {
+                    let [is_a_now, is_b_now] = [a, b].map(|one| sign.hull.end.since(one.span.end) <= watch.pace.window);
+                    is_a_now.cmp(&is_b_now).then(a.size.total_cmp(&b.size))
+                });
                 let mut members = sign.spans.iter().filter_map(|(member, _)| *member);
                 let member = members.find(|link| worst.is_some_and(|part| part.name() == link.name));
                 let source = detail.map(|(answer, detail)| (answer, of_member(detail, member)));

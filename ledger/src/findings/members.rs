@@ -149,7 +149,7 @@ impl Finding {
                 && !member.is_muted
                 && may_join(scope)
                 && member.site.as_deref() == silence::named(&part.scopes, "site").next()
-                && watch.now.since(member.last()) <= watch.pace.fresh.max(member.pause)
+                && (member.sudden.is_some() || watch.now.since(member.last()) <= watch.pace.fresh.max(member.pause))
         };
         self.state == State::Open
             && may_join(part.scope())

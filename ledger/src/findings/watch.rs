@@ -180,11 +180,13 @@ impl<'a> Watch<'a> {
             silences.map(|silence| Mute { span: silence.span(), sort: Paging::Silenced, id: &silence.id }).collect();
         let all = if part.yields_to.is_empty() { &[] } else { self.findings };
         for blind in all.iter().filter(|one| one.subject.kind == FindingKind::Blind && one.severity > Severity::Info) {
-            // What begins after people have been told of the switch is news to them.
+            // What begins after people have been told of the switch is news to them, but for a reset as it comes back.
             let accounts_for_it = |switch: &Member| {
                 let told = switch.since + self.rules(&blind.subject).after;
                 let told = told.min(blind.memory.acknowledged_at.unwrap_or(told));
-                part.since.unwrap_or(part.span.start) <= told.max(switch.since + self.pace.fresh)
+                let since = part.since.unwrap_or(part.span.start);
+                since <= told.max(switch.since + self.pace.fresh)
+                    || (part.sudden && switch.until.since(since) <= self.pace.fresh)
             };
             if part.yields_to.iter().filter_map(|scope| blind.memory.members.get(scope)).any(accounts_for_it) {
                 let mute =

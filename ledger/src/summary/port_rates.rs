@@ -177,10 +177,7 @@ pub fn series<'a>(
         }
         for port in minute.ports.iter().filter(|port| wanted(port)) {
             let (latest, sums) = sums.entry(&port.occupant.port).or_insert_with(|| (port, vec![[0.0; 2]; grid.len]));
-            // Names are stored once a minute, so the minute that is not over may have none yet.
-            if port.occupant.name.is_some() || latest.occupant.name.is_none() {
-                *latest = port;
-            }
+            *latest = port;
             for (&rate, shares) in
                 port.unclaimed[usize::from(!inbound)].iter().zip(&shares).filter(|(rate, _)| !rate.is_nan())
             {
@@ -197,25 +194,4 @@ pub fn series<'a>(
         _ => f64::NAN,
     };
     sums.into_values().map(|(port, sums)| (port, sums.into_iter().zip(&folded).map(rate).collect())).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::model::time::Time;
-
-    #[test]
-    fn a_port_has_the_latest_name_that_any_minute_knew() {
-        let span = |start, end| Span::new(Time::from_secs(start), Time::from_secs(end));
-        let window = Duration::from_secs(60);
-        let minute = |(start, name): (i64, Option<&str>)| {
-            let occupant =
-                Occupant { port: "sw:Ethernet1".into(), name: name.map(String::from), ..Occupant::default() };
-            let port = PortRate { occupant, site: "ny".into(), onward: None, unclaimed: [vec![1.0], vec![1.0]] };
-            PortRates { span: span(start, start + 60), window, ports: vec![port], ..PortRates::default() }
-        };
-        let minutes = [(0, Some("old")), (60, Some("new")), (120, None)].map(minute);
-        let all = series(&minutes, true, &Grid::of_steps(span(0, 180), window), |_| true);
-        assert_eq!(all[0].0.occupant.name.as_deref(), Some("new"));
-    }
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use ledger::model::time::{HOUR, SLOT, Span, Time};
 use ledger::samples::books::Distrust;
+use ledger::samples::books::MAX_WINDOW;
 use ledger::samples::margins::Margins;
 
 use super::timestamp::Stamp;
@@ -114,7 +115,9 @@ impl Store {
         kept: Span,
         times: usize,
     ) -> Result<Packed> {
-        let reach = Reach { hosts: margins.service_hosts(span), switches: margins.switches(span) };
+        // What is on a port is stored only once in this time, which a minute that is not over may lack.
+        let labelled = Span::new(span.start.min(span.end.min(kept.end) - MAX_WINDOW), span.end);
+        let reach = Reach { hosts: margins.service_hosts(span), switches: margins.switches(labelled) };
         let mut packed = self.reports(sources, reach, times).await?;
         for side in [Side::Before, Side::After] {
             self.add_neighbours(&mut packed, sources, [span, reach.switches, kept], side).await?;

@@ -215,7 +215,7 @@ fn a_proxys_answer_is_no_delivery_old_news_moves_nothing_and_a_refused_resolve_i
 
     pager.desk().failures = [400].into();
     switches[0].is_dead.store(false, Ordering::Relaxed);
-    to_fix(&server, "resolve the incident by hand")?;
+    to_fix(&server, "resolve the incident in PagerDuty")?;
     std::fs::write(sandbox.folder.join("reconcile.toml"), "[[typo")?;
     server.process.signal(Signal::SIGHUP)?;
     server.process.await_line("the new one was refused")?;

@@ -39,6 +39,11 @@ async fn send_one(server: &Server, target: &'static str, events: &mut pagerduty:
         .mul_f64(0.75 + fastrand::f64() / 4.0);
     let (error, wait) = match outcome {
         Outcome::Delivered => (None, None),
+        Outcome::Refused(why)
+            if target == PAGERDUTY && taken.letter.action == "resolve" && taken.letter.finding.is_some() =>
+        {
+            (Some(format!("{why}; resolve the incident in PagerDuty")), None)
+        }
         Outcome::Refused(why) => (Some(why), None),
         Outcome::Retry(why, least) => {
             (Some(why), Some(backoff.max(least.unwrap_or_default().min(Duration::from_hours(1)))))

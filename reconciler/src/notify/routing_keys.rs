@@ -54,10 +54,8 @@ impl RoutingKeys<'_> {
             }
             // Waiting for the key to come back would hold up the next page about the same thing.
             (_, Some(_)) => Err(Outcome::Refused(format!(
-                "the routing key that it paged with is in no key file now, and was not encrypted with this server's {}; \
-                 {} the incident in PagerDuty",
+                "the routing key that it paged with is in no key file now, and was not encrypted with this server's {}",
                 self.vault.path().display(),
-                taken.letter.action,
             ))),
         }
     }

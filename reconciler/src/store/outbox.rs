@@ -102,15 +102,12 @@ const NEXT: &str = "
 const FARING: &str = "
     SELECT target, count(*) FILTER (WHERE done_at IS NULL AND made_at <= $1), min(made_at) FILTER (WHERE done_at IS NULL AND made_at <= $1),
         count(error) FILTER (WHERE done_at > $2), max(done_at) FILTER (WHERE error IS NULL),
-        (array_agg(key || ': ' || error || CASE WHEN is_left_open THEN '; that was its resolve, so resolve the incident by hand' ELSE '' END
-            ORDER BY done_at IS NULL DESC, is_left_open DESC, id DESC)
+        (array_agg(key || ': ' || error ORDER BY done_at IS NULL DESC, action = 'resolve' AND finding IS NOT NULL DESC, id DESC)
         FILTER (WHERE CASE WHEN error IS NULL THEN false WHEN done_at IS NULL THEN true ELSE done_at > $2 AND NOT EXISTS (
             SELECT FROM outbox WHERE target = own.target AND done_at > own.done_at AND error IS NULL AND action = 'trigger'
-                AND route IS NOT DISTINCT FROM own.route AND (key = own.key OR own.finding IS NULL)
+                AND route IS NOT DISTINCT FROM own.route AND (own.finding IS NULL OR (key = own.key AND own.action = 'trigger'))
         ) END))[1]
-    FROM outbox AS own,
-        LATERAL (SELECT target = 'pagerduty' AND action = 'resolve' AND done_at IS NOT NULL AND finding IS NOT NULL) AS one (is_left_open)
-    GROUP BY target ORDER BY target";
+    FROM outbox AS own GROUP BY target ORDER BY target";
 
 impl Store {
     pub async fn take_letter(&self, target: &'static str, now: Time) -> Result<Option<Taken>> {

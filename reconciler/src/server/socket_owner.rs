@@ -88,6 +88,10 @@ mod tests {
         client.shutdown(Shutdown::Write)?;
         assert_eq!(of_peer(&accepted), own);
         drop(client);
+        // A program that another test is starting holds a copy of the socket until its exec.
+        for _ in (0..500).take_while(|_| of_peer(&accepted).is_some()) {
+            std::thread::sleep(std::time::Duration::from_millis(10));
+        }
         assert_eq!(of_peer(&accepted), None);
         Ok(())
     }

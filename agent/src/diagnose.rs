@@ -127,7 +127,7 @@ async fn live(options: &Options) -> Result<Case> {
         for interface in &mut interfaces {
             interface.claims.iter_mut().for_each(|claim| claim.peer = ledger::model::host_sample::Peer::Unknown);
             interface.claims =
-                ledger::collect::cardinality::fold(std::mem::take(&mut interface.claims), &mut owners, None);
+                ledger::collect::cardinality::fold(std::mem::take(&mut interface.claims), &mut owners, |_| None);
         }
         case.add(window.span, watch.take(), &interfaces, owners.list());
         if last {

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use clap::{Args, value_parser};
+use ledger::collect::asking::Asking;
 use ledger::collect::cardinality::{Owners, fold};
 use ledger::collect::kernel_bypass::between;
 use ledger::model::host_health::Facts;
@@ -120,10 +121,10 @@ fn while_down(state: &State, sampler: &Sampler) -> Option<HostReport> {
     })
 }
 
-fn report_of(window: Window, map: Option<&PeerMap>) -> HostReport {
+fn report_of(window: Window, map: Option<&PeerMap>, asking: &mut Asking) -> HostReport {
     let Window { span, lag, mut owners, mut interfaces, mut hooks, mounts } = window;
     for interface in &mut interfaces {
-        interface.claims = fold(std::mem::take(&mut interface.claims), &mut owners, map);
+        interface.claims = fold(std::mem::take(&mut interface.claims), &mut owners, |peer| asking.fold(map, peer));
     }
     let owners = owners.keep_used(interfaces.iter_mut().flat_map(|interface| &mut interface.claims));
     hooks.retain(|hook| hook.state != HookState::Active);
@@ -157,6 +158,7 @@ pub async fn sample(
         out.send((pack(report), AgentStatus::default())).await?;
     }
     let mut meter = cost::Meter::start();
+    let mut asking = Asking::default();
     loop {
         let length = guidance.borrow_and_update().as_ref().map_or(DEFAULT_WINDOW, |(_, length)| *length);
         let edge = sampler.opened().min(now()).floor(length) + length;
@@ -181,9 +183,11 @@ pub async fn sample(
         let window = sampler.close((!early).then_some(edge)).await?;
         watch.follow(sampler.watched());
         let hooks = window.hooks.iter().map(wire::host::encode_hook).collect();
-        let report = report_of(window, guidance.borrow().as_ref().map(|(map, _)| map));
+        let report = report_of(window, guidance.borrow().as_ref().map(|(map, _)| map), &mut asking);
         state.inspect(|state| state.save_counters(sampler.opened(), sampler.samples()));
-        let status = AgentStatus { hooks, cost: Some(meter.read(sampler.accountant())), ..AgentStatus::default() };
+        let asked = asking.question().map(wire::addresses::encode).collect();
+        let status =
+            AgentStatus { hooks, asked, cost: Some(meter.read(sampler.accountant())), ..AgentStatus::default() };
         let (vitals, facts) = (watch.take(), introduction.facts(sampler.watched(), &options.labels));
         out.send((pack(HostReport { last, vitals, facts, ..report }), status)).await?;
         if last {

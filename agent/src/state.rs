@@ -66,7 +66,7 @@ impl State {
         let ports = samples
             .map(|(name, sample)| PortSamples { name: name.into(), samples: vec![sample], ..PortSamples::default() })
             .collect();
-        let packed = wire::switch::pack(&SwitchReport { span: Span::new(at, at), ports });
+        let packed = wire::switch::pack(&SwitchReport { span: Span::new(at, at), ports, routes: None });
         self.replace("counters", &[&self.epoch[..], &packed].concat());
     }
 }

@@ -16,7 +16,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[derive(Parser)]
 #[command(about = "A real network in namespaces, for trying and testing Reconcile")]
 enum Command {
-    /// Play the full-WAN-link incident and explain it
+    /// Play a full WAN link and a failover on a fabric of real routers, and explain them
     Demo,
     /// Load simulated days with both incidents into a real server, for the dashboard; needs no privilege
     Tour {
@@ -50,7 +50,7 @@ enum Command {
     },
     /// Try the verdicts and suspects on simulated fleets, and print how they did; needs no privilege
     Verdicts {
-        /// Run only this part: gaps, detection, suspects or pages
+        /// Run only this part: gaps, fabrics, detection, suspects or pages
         #[arg(default_value = "")]
         only: String,
         #[arg(long, default_value_t = trials::FIRST_FRESH_SEED)]
@@ -73,13 +73,16 @@ enum Command {
     BenchNfs,
     /// Remove what labs that were killed have left behind
     Clean,
-    /// Serve a namespace's Ethernet* ports over gNMI
+    /// Serve a namespace's Ethernet* ports, routes and neighbours over gNMI
     Target {
         #[arg(long)]
         listen: SocketAddr,
         /// Such as /run/netns/NAME
         #[arg(long)]
         namespace: PathBuf,
+        /// Refuse to give routes, as a switch does whose AFT is not enabled
+        #[arg(long)]
+        no_routes: bool,
     },
     /// Remove a lab once standard input ends
     #[command(hide = true)]
@@ -88,7 +91,7 @@ enum Command {
 
 fn run(command: Command) -> Result<()> {
     match command {
-        Command::Demo => waiting::catch_interrupts().and_then(|()| lab::demo::wan::demo())?,
+        Command::Demo => waiting::catch_interrupts().and_then(|()| lab::demo::story::demo())?,
         Command::Tour { hours, script } => {
             waiting::catch_interrupts().and_then(|()| lab::demo::tour::tour(hours, script.as_deref()))?
         }
@@ -104,7 +107,9 @@ fn run(command: Command) -> Result<()> {
         Command::Collect { address, switches } => lab::bench::switches::collect(&address, switches)?,
         Command::BenchNfs => lab::netns::nfs::bench()?,
         Command::Clean => sandbox::sweep(),
-        Command::Target { listen, namespace } => lab::stand_ins::gnmi_target::serve(listen, &namespace)?,
+        Command::Target { listen, namespace, no_routes } => {
+            lab::stand_ins::gnmi_target::serve(listen, &namespace, !no_routes)?
+        }
         Command::Janitor { folder } => {
             std::io::copy(&mut std::io::stdin(), &mut std::io::sink()).ok();
             sandbox::remove(&folder);

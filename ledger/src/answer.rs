@@ -1,12 +1,15 @@
 //! The answer about a link: the one value behind the command line and the API.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::model::owner::{Kind, Owner};
 use crate::model::time::{Span, Time};
+use crate::model::traffic::Rate;
 use crate::topology::history::Change;
 use crate::topology::{LinkKind, PortRole};
 
@@ -129,6 +132,9 @@ pub struct Occupant {
     pub role: Option<PortRole>,
     pub has_agent: bool,
     pub team: Option<String>,
+    /// As declared, or else from the switches' ARP and MAC tables.
+    #[serde(default)]
+    pub addresses: Vec<IpAddr>,
 }
 
 /// A port through which a gap may have come or gone.
@@ -165,6 +171,52 @@ pub struct Member {
     pub lossy: Vec<Span>,
     pub measured_frames: Option<u64>,
     pub transit: Option<Transit>,
+    /// It is up and carried next to nothing, while the others were busy.
+    #[serde(default)]
+    pub idle: bool,
+}
+
+/// Traffic between two sites that took another path than its usual one. These are stored.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub struct Detour {
+    pub from_site: String,
+    pub to_site: String,
+    /// The links of each path, in order.
+    pub usual: Vec<String>,
+    pub taken: Vec<String>,
+    /// The link of the usual path that was down.
+    pub down: Option<String>,
+    /// It came onto the link in question. Otherwise it left it.
+    pub is_added: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Rerouted {
+    #[serde(flatten)]
+    pub detour: Detour,
+    pub bytes: u64,
+    pub during: Vec<Span>,
+    /// For traffic that left: the links of the path taken that were full or dropping, and who was squeezed there.
+    pub overloaded: Vec<String>,
+    pub squeezed: Vec<Squeezed>,
+}
+
+impl Detour {
+    /// "NY -> CHI".
+    pub fn way(&self) -> String {
+        format!("{} -> {}", self.from_site.to_uppercase(), self.to_site.to_uppercase())
+    }
+
+    /// "ny-lon then lon-chi".
+    pub fn path(&self) -> String {
+        self.taken.join(" then ")
+    }
+}
+
+impl Rerouted {
+    pub fn rate(&self) -> Rate {
+        Rate::of(self.bytes, self.during.iter().map(|span| span.duration()).sum())
+    }
 }
 
 /// What one end of a link sent and the other never got, beyond what timing can explain.
@@ -321,6 +373,8 @@ pub struct Direction {
     pub squeezed: Vec<Squeezed>,
     /// Empty unless the link is a bundle.
     pub members: Vec<Member>,
+    /// The traffic that came onto it from another path, or left it for one. Largest first.
+    pub rerouted: Vec<Rerouted>,
     /// `None` unless both ends counted.
     pub transit: Option<Transit>,
     pub steps: Option<Steps>,
@@ -339,6 +393,8 @@ pub struct Direction {
 pub struct Explanation {
     pub link: String,
     pub kind: LinkKind,
+    /// In a site's fabric: the leaf, the MLAG pair or the pod's upper switches whose uplinks these are.
+    pub uplinks_of: Vec<String>,
     pub start: Time,
     pub end: Time,
     /// The span is a time when the link was full, found around the instant that was asked for.
@@ -370,9 +426,9 @@ impl Direction {
         rows.clone().find(|row| row.squeezing && full.share(row.bytes) >= 0.2).or_else(|| rows.next())
     }
 
-    /// The filler; or where no owner has a fifth, a user whose many small jobs do.
+    /// The filler; or where no owner has a fifth, a user whose many small jobs do. A failover is nobody's doing.
     pub fn culprit(&self) -> Option<&ClaimRow> {
-        let full = self.while_full.as_ref()?;
+        let full = self.while_full.as_ref().filter(|_| self.failover().is_none())?;
         let has_a_fifth = |row: &&ClaimRow| full.share(row.bytes) >= 0.2;
         let is_no_victim = |user: &&ClaimRow| self.squeezed.iter().all(|one| one.row.owner.user != user.owner.user);
         let user = full.largest_user.as_ref().filter(has_a_fifth).filter(is_no_victim);
@@ -381,6 +437,19 @@ impl Direction {
             row.owner.user.is_some() || row.owner.program.is_some() || row.team.is_some() || row.host.is_some()
         };
         self.filler().filter(has_a_fifth).filter(has_a_name).or(user).or(self.filler())
+    }
+
+    /// The traffic of a link that is down, if it was a fifth of this one's while that was full or dropping.
+    pub fn failover(&self) -> Option<&Rerouted> {
+        let usual = || Rate::of(self.measured_bytes.unwrap_or(0), Duration::from_secs_f64(self.seconds));
+        let full =
+            self.while_full.as_ref().map(|full| Rate::of(full.measured_bytes, Duration::from_secs_f64(full.seconds)));
+        let is_then = |one: &Rerouted| {
+            let mut harm = self.full.iter().chain(&self.lossy);
+            harm.any(|span| one.during.iter().any(|own| own.overlap(*span).is_some()))
+        };
+        let added = self.rerouted.iter().filter(|one| one.detour.is_added && one.detour.down.is_some());
+        added.filter(|one| is_then(one)).find(|one| one.rate().0 >= full.unwrap_or_else(usual).0 / 5)
     }
 
     /// "NY -> CHI" between sites, or else the devices.
@@ -394,6 +463,11 @@ impl Direction {
 }
 
 impl Explanation {
+    /// Whether many hosts share it: it is between sites, or the uplinks of a part of a fabric.
+    pub fn is_shared(&self) -> bool {
+        self.kind == LinkKind::Wan || !self.uplinks_of.is_empty()
+    }
+
     /// The worse of its two verdicts.
     pub fn verdict(&self) -> Verdict {
         Verdict::worst(&self.directions.iter().map(|direction| direction.verdict).collect::<Vec<_>>())

@@ -3,7 +3,7 @@
 //! Each module imports only those before it here:
 //!
 //! [`model`], [`access`], [`topology`], [`answer`], [`samples`], [`collect`], [`measure`], [`attribute`], [`balance`],
-//! [`diagnose`], [`summary`], [`query`], [`findings`], [`daily_report`].
+//! [`routing`], [`diagnose`], [`summary`], [`query`], [`findings`], [`daily_report`].
 
 #![forbid(unsafe_code)]
 
@@ -18,6 +18,7 @@ pub mod findings;
 pub mod measure;
 pub mod model;
 pub mod query;
+pub mod routing;
 pub mod samples;
 pub mod summary;
 pub mod topology;

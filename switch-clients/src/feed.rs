@@ -4,10 +4,17 @@ use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use ipnet::IpNet;
+use ledger::model::port_names;
+use ledger::model::port_sample::RouteTable;
 use ledger::model::time::Time;
+use ledger::topology::discovery::addresses::Tables;
+use tokio::sync::watch;
 
 use crate::failure::Failure;
+use crate::fib::{Fib, NextHop};
 use crate::gather::Gatherer;
+use crate::neighbours::Neighbours;
 use crate::news::News;
 use crate::profile::{Profile, Stream};
 
@@ -23,12 +30,25 @@ pub struct Health {
     pub clock_offset: Option<i64>,
     /// The streams other than the counters that have failed, and why.
     pub missing: BTreeMap<Stream, Failure>,
+    /// Why its routes cannot be read, if they were asked for.
+    pub no_routes: Option<Failure>,
 }
 
 #[derive(Debug, Default)]
 pub struct Received {
     pub health: Health,
     pub ports: Gatherer,
+    pub fib: Fib,
+    pub neighbours: Neighbours,
+}
+
+/// Which of its forwarding tables a switch is asked for.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Wanted {
+    /// The routes to these.
+    pub prefixes: Vec<IpNet>,
+    /// ARP, IPv6 neighbours and MACs.
+    pub neighbours: bool,
 }
 
 impl Received {
@@ -46,6 +66,21 @@ impl Received {
         counted
     }
 
+    /// Each with its ports. Those of an aggregate are its members too.
+    pub fn routes(&self) -> Option<RouteTable> {
+        self.fib.table(|NextHop { interface, address }| {
+            let own = interface.as_deref().map(|name| port_names::parent(name).unwrap_or(name));
+            let is_a_port = own.is_some_and(|name| !port_names::is_logical(name) || port_names::is_aggregate(name));
+            let learnt = address.filter(|_| !is_a_port).and_then(|address| self.neighbours.port_of(address));
+            let members = learnt.or(own).into_iter().flat_map(|name| self.ports.members_of(name));
+            learnt.or(interface.as_deref()).into_iter().chain(members).map(String::from).collect()
+        })
+    }
+
+    pub fn tables(&mut self, now: Time) -> Tables {
+        self.neighbours.tables(now, self.ports.label_life)
+    }
+
     /// Whether it has streamed for so long that what it has not said is not so.
     pub fn is_settled(&self, now: Time) -> bool {
         self.health.failure.is_none()
@@ -54,10 +89,13 @@ impl Received {
 }
 
 #[derive(Debug, Default)]
-pub struct Feed(Mutex<Received>);
+pub struct Feed {
+    received: Mutex<Received>,
+    pub wanted: watch::Sender<Wanted>,
+}
 
 impl Feed {
     pub fn lock(&self) -> MutexGuard<'_, Received> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.received.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -1,9 +1,11 @@
 //! Folds the news of a switch's ports into one report a window, within fixed limits.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use ledger::model::counters::{Limit, Odometer, Reading};
+use ledger::model::port_names;
 use ledger::model::port_sample::{Field, Habits, Labels, Neighbour, PortSample, PortSamples, SHUT_DOWN, SwitchReport};
 use ledger::model::time::{Span, Time};
 use ledger::model::traffic::total;
@@ -41,6 +43,7 @@ struct Port {
     /// These with when they were last heard of.
     lag: Option<(String, Time)>,
     neighbours: Vec<(String, Neighbour, Time)>,
+    addresses: Vec<IpAddr>,
     heard: Time,
     /// What was last in a report, and when.
     labelled: Option<(Labels, Time)>,
@@ -154,7 +157,8 @@ impl Port {
         let mut names = self.neighbours.iter().filter_map(|(_, neighbour, _)| neighbour.system.as_ref());
         // With several devices on a port, the name of one would be wrong for the others.
         let neighbour = names.next().filter(|first| names.all(|other| other == *first)).cloned();
-        Labels { neighbour, description: self.description.clone(), lag: self.lag.clone().map(|(lag, _)| lag) }
+        let lag = self.lag.clone().map(|(lag, _)| lag);
+        Labels { neighbour, description: self.description.clone(), lag, addresses: self.addresses.clone() }
     }
 
     /// The samples since the last call, the last of them with the port's state.
@@ -235,7 +239,18 @@ impl Gatherer {
             }
             span.start.since(port.heard) < MEMORY
         });
-        SwitchReport { span, ports }
+        SwitchReport { span, ports, routes: None }
+    }
+
+    /// By the port's name. They take all switches' tables to work out.
+    pub fn set_addresses(&mut self, mut all: BTreeMap<String, Vec<IpAddr>>) {
+        self.ports.iter_mut().for_each(|(name, port)| port.addresses = all.remove(name).unwrap_or_default());
+    }
+
+    pub(crate) fn members_of(&self, aggregate: &str) -> impl Iterator<Item = &str> {
+        let key = port_names::key(aggregate);
+        let is_in_it = move |port: &Port| port.lag.as_ref().is_some_and(|(lag, _)| port_names::key(lag) == key);
+        self.ports.iter().filter(move |(_, port)| is_in_it(port)).map(|(name, _)| name.as_str())
     }
 
     /// Of the ports that the switch still tells of.

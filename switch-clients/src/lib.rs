@@ -2,8 +2,10 @@
 
 pub mod failure;
 pub mod feed;
+pub mod fib;
 pub mod gather;
 pub mod gnmi;
+pub mod neighbours;
 pub mod news;
 pub mod observe;
 pub mod profile;

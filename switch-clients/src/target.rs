@@ -10,6 +10,7 @@ use tonic::transport::Uri;
 
 use crate::failure::Failure;
 use crate::feed::Feed;
+use crate::fib::Fib;
 use crate::profile::Profile;
 use crate::{gnmi, snmp};
 
@@ -90,6 +91,7 @@ impl Target {
             };
             pause = if started.elapsed() > RETRY.end { RETRY.start } else { pause };
             feed.lock().health.failure = Some(failure);
+            feed.lock().fib = Fib::default();
             tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
             pause = (pause * 2).min(RETRY.end);
         }

@@ -7,6 +7,7 @@
   import { seconds } from "./lib/time";
   import { plain } from "./lib/words";
   import Changes from "./pages/Changes.svelte";
+  import Fabric from "./pages/Fabric.svelte";
   import Finding from "./pages/Finding.svelte";
   import Host from "./pages/Host.svelte";
   import Hosts from "./pages/Hosts.svelte";
@@ -27,6 +28,7 @@
     ["", Now],
     ["findings", Now, Finding],
     ["links", Links, Link],
+    ["fabric", Fabric, Fabric],
     ["hosts", Hosts, Host],
     ["who", undefined, Who],
     ["reports", Reports, Report],
@@ -93,7 +95,11 @@
 <svelte:window onpopstate={place.read} onclick={follow} />
 <svelte:head><title>{plain(name) || section || "now"} · Reconcile</title></svelte:head>
 
-<Header {section} lost={Boolean(overview.error) && !isLocked} skip={() => main?.focus()} />
+<Header
+  section={section === "fabric" ? "links" : section}
+  lost={Boolean(overview.error) && !isLocked}
+  skip={() => main?.focus()}
+/>
 <main bind:this={main} tabindex="-1">
   {#key `${section}/${name}`}
     {#if isLocked}

@@ -77,6 +77,7 @@ export function tourPages() {
   return {
     now: "/",
     links: "/links",
+    fabric: "/fabric/ny",
     link: `/links/ny-chi?range=1h&span=${start}..${start + 780}`,
     "link-day": "/links/ny-chi?range=24h&by=team",
     finding: `/findings/${full.id}`,

@@ -10,6 +10,7 @@ test("each page of an empty installation says what to do, and none claims to be 
   for (const [address, words] of [
     ["/", /Add the first agent.*reconcile-agent run --server http:\/\/127.*Add the first switch.*\[\[switch\]\]/s],
     ["/links", /No link is configured. Add/],
+    ["/fabric", /No site is configured. Add/],
     ["/hosts", /No agent reported.*Start one/],
     ["/reports", /none yet/],
     ["/reports/today", /No data/],

@@ -7,7 +7,7 @@ use ledger::collect::classify::MAX_ADDRESSES;
 use ledger::model::host_health::Vitals;
 use ledger::model::host_sample::KnownInterface;
 use ledger::model::host_sample::{
-    Claim, Hook, HookState, HostReport, InterfaceReport, MAX_MOUNTS, Mount, Operations, Peer,
+    Claim, Hook, HookState, HostReport, InterfaceReport, MAX_MOUNTS, Mount, Operations, Peer, Rack,
 };
 use ledger::model::owner::{Kind, Owner, Role};
 use ledger::model::port_sample::{Field, latest};
@@ -98,11 +98,17 @@ fn encode_claim(claim: &Claim) -> proto::Claim {
         Peer::Unknown => None,
     };
     let site = if let Peer::Folded { site, .. } = &claim.peer { site.clone() } else { None };
-    proto::Claim { owner: u32::try_from(claim.owner).unwrap_or(u32::MAX), role: role.into(), counts, peer, site, fare }
+    let rack = match &claim.peer {
+        Peer::Folded { rack: Rack::Under(switch), .. } => Some(proto::claim::Rack::Under(switch.as_ref().into())),
+        Peer::Folded { rack: Rack::Beyond(steps), .. } => Some(proto::claim::Rack::Beyond((*steps).into())),
+        _ => None,
+    };
+    let owner = u32::try_from(claim.owner).unwrap_or(u32::MAX);
+    proto::Claim { owner, role: role.into(), counts, peer, site, fare, rack }
 }
 
 /// From the field of that number.
-fn read_peer(number: u64, value: Value, site: Option<&str>) -> Result<Peer, Error> {
+fn read_peer(number: u64, value: Value, site: Option<&str>, rack: Rack) -> Result<Peer, Error> {
     if number == 8 {
         return Ok(Peer::Local);
     }
@@ -113,6 +119,7 @@ fn read_peer(number: u64, value: Value, site: Option<&str>) -> Result<Peer, Erro
             prefix: addresses::decode_prefix(bytes)?,
             has_agent: number == 6,
             site: site.map(String::from),
+            rack,
         },
         _ if matches!(bytes.len(), 8 | 32) => {
             let (group, source) = bytes.split_at(bytes.len() / 2);
@@ -124,6 +131,7 @@ fn read_peer(number: u64, value: Value, site: Option<&str>) -> Result<Peer, Erro
 
 fn read_claim(message: &[u8], owners: usize) -> Result<Claim, Error> {
     let (mut owner, mut role, mut peer, mut site) = (0, 0, None, None);
+    let mut rack = Rack::Unknown;
     let (mut counts, mut fare, mut lengths) = ([0; 6], [0; 3], [0; 2]);
     each_field(message, |number, value| {
         match number {
@@ -133,6 +141,8 @@ fn read_claim(message: &[u8], owners: usize) -> Result<Claim, Error> {
             4..=8 => peer = Some((number, value)),
             9 => site = Some(value.text()?),
             10 => value.add_numbers(&mut fare, &mut lengths[1])?,
+            11 => rack = Rack::Under(value.text()?.into()),
+            12 => rack = Rack::Beyond(value.number()?.try_into().unwrap_or(u8::MAX)),
             _ => {}
         }
         Ok(())
@@ -143,7 +153,7 @@ fn read_claim(message: &[u8], owners: usize) -> Result<Claim, Error> {
     if counts.iter().any(|&count| count > MAX_COUNT) {
         return Err(Error::Invalid("a claim is impossibly large"));
     }
-    let peer = peer.map_or(Ok(Peer::Unknown), |(number, value)| read_peer(number, value, site))?;
+    let peer = peer.map_or(Ok(Peer::Unknown), |(number, value)| read_peer(number, value, site, rack))?;
     let role = match proto::Role::try_from(role).unwrap_or_default() {
         proto::Role::Unknown => Role::Unknown,
         proto::Role::Opened => Role::Opened,

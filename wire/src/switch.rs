@@ -1,11 +1,14 @@
 //! Counter samples, and the switch reports that hold them.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use ledger::model::port_sample::{Field, Labels, PortSample, PortSamples, SwitchReport};
+use ipnet::IpNet;
+use ledger::model::port_sample::{Field, Labels, PortSample, PortSamples, RouteTable, SwitchReport};
 use ledger::model::time::{Span, Time};
+use prost::Message;
 
-use crate::{Error, each_field, proto};
+use crate::{Error, addresses, each_field, proto};
 
 pub(crate) fn encode_span(span: Span) -> (i64, u64) {
     (span.start.nanos(), u64::try_from(span.duration().as_nanos()).unwrap_or(u64::MAX))
@@ -54,8 +57,19 @@ pub fn pack(report: &SwitchReport) -> Vec<u8> {
         neighbour: port.labels.neighbour.clone(),
         description: port.labels.description.clone(),
         lag: port.labels.lag.clone(),
+        addresses: port.labels.addresses.iter().copied().map(addresses::encode).collect(),
     };
-    crate::pack(&proto::SwitchReport { start, duration, ports: report.ports.iter().map(port).collect() })
+    let route = |(&prefix, ports): (&IpNet, &BTreeSet<String>)| proto::Route {
+        prefix: addresses::encode_prefix(prefix),
+        ports: ports.iter().cloned().collect(),
+    };
+    let routes = report.routes.as_ref().map(|table| proto::RouteTable { routes: table.iter().map(route).collect() });
+    crate::pack(&proto::SwitchReport { start, duration, ports: report.ports.iter().map(port).collect(), routes })
+}
+
+fn read_routes(message: &[u8]) -> Result<RouteTable, Error> {
+    let route = |route: proto::Route| Ok((addresses::decode_prefix(&route.prefix)?, route.ports.into_iter().collect()));
+    proto::RouteTable::decode(message)?.routes.into_iter().map(route).collect()
 }
 
 fn read_port(message: &[u8], start: Time, wanted: impl FnOnce(&str) -> bool) -> Result<Option<PortSamples>, Error> {
@@ -78,6 +92,7 @@ fn read_port(message: &[u8], start: Time, wanted: impl FnOnce(&str) -> bool) -> 
             3 => port.labels.neighbour = Some(value.text()?.into()),
             4 => port.labels.description = Some(value.text()?.into()),
             5 => port.labels.lag = Some(value.text()?.into()),
+            6 => port.labels.addresses.push(addresses::decode(value.bytes()?)?),
             _ => {}
         }
         Ok(())
@@ -91,10 +106,12 @@ pub fn unpack(packed: &[u8]) -> Result<SwitchReport, Error> {
 
 /// With only the ports whose names are `wanted`. It is quicker where those are few.
 pub fn unpack_ports(packed: &[u8], mut wanted: impl FnMut(&str) -> bool) -> Result<SwitchReport, Error> {
-    let mut report = SwitchReport { span: crate::span_of(packed)?, ports: Vec::new() };
+    let mut report = SwitchReport { span: crate::span_of(packed)?, ports: Vec::new(), routes: None };
     each_field(crate::message(packed)?, |number, value| {
-        if number == 3 {
-            report.ports.extend(read_port(value.bytes()?, report.span.start, &mut wanted)?);
+        match number {
+            3 => report.ports.extend(read_port(value.bytes()?, report.span.start, &mut wanted)?),
+            4 => report.routes = Some(read_routes(value.bytes()?)?),
+            _ => {}
         }
         Ok(())
     })?;

@@ -2,10 +2,11 @@ use std::time::Duration;
 
 use ledger::diagnose::rules::{Case, diagnose};
 use ledger::model::host_health::*;
+use ledger::model::host_sample::Rack;
 use ledger::model::host_sample::{Claim, Hook, HookState, HostReport, InterfaceReport, Mount, Operations, Peer};
 use ledger::model::owner::{Kind, Owner, Role};
 use ledger::model::port_sample::{Field, Labels, PortSample, PortSamples, SwitchReport};
-use ledger::model::prefixes::{PeerMap, Prefixes};
+use ledger::model::prefixes::{PeerMap, Prefixes, Seat};
 use ledger::model::time::{Span, Time};
 use ledger::model::traffic::{Fare, Traffic};
 use proptest::prelude::*;
@@ -26,8 +27,13 @@ fn report() -> HostReport {
         Peer::Unknown,
         Peer::Address(v4),
         Peer::Address(v6),
-        Peer::Folded { prefix: "198.18.1.0/24".parse().unwrap(), has_agent: true, site: Some("chi".into()) },
-        Peer::Folded { prefix: "::/0".parse().unwrap(), has_agent: false, site: None },
+        Peer::Folded {
+            prefix: "198.18.1.0/24".parse().unwrap(),
+            has_agent: true,
+            site: Some("chi".into()),
+            rack: Rack::Unknown,
+        },
+        Peer::Folded { prefix: "::/0".parse().unwrap(), has_agent: false, site: None, rack: Rack::Unknown },
         Peer::Group { group: "239.1.1.1".parse().unwrap(), source: Some(v4) },
         Peer::Group { group: "ff05::9".parse().unwrap(), source: None },
     ];
@@ -71,6 +77,7 @@ fn report() -> HostReport {
 
 fn switch_report() -> SwitchReport {
     SwitchReport {
+        routes: None,
         span: SPAN,
         ports: vec![PortSamples { name: "ethernet 1/2:1".into(), samples: vec![sample()], ..PortSamples::default() }],
     }
@@ -127,8 +134,9 @@ fn every_field_is_read_by_its_own_number() {
         mounts: vec![Mount { export: "m".into(), server: None, operations: [Operations::of([1, 2, 3, 4]); 3] }],
     };
     assert_eq!(wire::host::unpack(&wire::host::pack(&host)).unwrap(), host);
-    let labels = Labels { neighbour: name("n"), description: name("o"), lag: name("p") };
-    let switch = SwitchReport { span: SPAN, ports: vec![PortSamples { name: "q".into(), samples, labels }] };
+    let labels = Labels { neighbour: name("n"), description: name("o"), lag: name("p"), ..Labels::default() };
+    let switch =
+        SwitchReport { span: SPAN, ports: vec![PortSamples { name: "q".into(), samples, labels }], routes: None };
     assert_eq!(wire::switch::unpack(&wire::switch::pack(&switch)).unwrap(), switch);
 }
 
@@ -159,13 +167,41 @@ fn a_claim_without_its_owner_is_refused() {
 }
 
 #[test]
-fn a_maps_version_changes_with_its_contents() {
-    let prefixes = Prefixes::new([("198.18.1.0/24".parse().unwrap(), "ny".to_owned())]);
-    let agents = [("198.18.1.2".parse().unwrap(), None), ("198.18.1.3".parse().unwrap(), Some("chi".to_owned()))];
-    let (map, window) = (PeerMap { prefixes, agents: agents.into() }, Duration::from_secs(5));
-    let encoded = wire::map::encode(&map, window);
-    assert_ne!(encoded.version, wire::map::encode(&map, window * 2).version);
-    assert_eq!(wire::map::decode(&encoded).unwrap(), (map, window));
+fn a_map_keeps_each_peers_agent_site_and_rack() {
+    let prefix: ipnet::IpNet = "198.18.1.0/24".parse().unwrap();
+    let seat = |has_agent, site: Option<&str>, rack| Seat { has_agent, site: site.map(String::from), rack };
+    let seats = [
+        seat(true, None, Rack::Unknown),
+        seat(true, Some("chi"), Rack::Beyond(2)),
+        seat(false, None, Rack::Under("leaf1".into())),
+        seat(false, None, Rack::Beyond(0)),
+        seat(false, None, Rack::Unknown),
+    ];
+    let seats = (1..).map(|last| [198, 18, 1, last].into()).zip(seats).collect();
+    let map = PeerMap { prefixes: Prefixes::new([(prefix, "ny".to_owned())]), seats, unlisted: [prefix].into() };
+    let window = Duration::from_secs(5);
+    assert_eq!(wire::map::decode(&wire::map::encode(&map, window, 7)).unwrap(), (map, window));
+}
+
+#[test]
+fn racks_routes_and_the_addresses_on_ports_are_packed_whole() {
+    let mut host = report();
+    let folded = host.interfaces[0].claims.iter_mut().filter_map(|claim| match &mut claim.peer {
+        Peer::Folded { rack, .. } => Some(rack),
+        _ => None,
+    });
+    assert_eq!(folded.zip([Rack::Beyond(0), Rack::Under("leaf1".into())]).map(|(own, rack)| *own = rack).count(), 2);
+    assert_eq!(wire::host::unpack(&wire::host::pack(&host)).unwrap(), host);
+
+    let labels =
+        Labels { addresses: vec!["198.18.1.9".parse().unwrap(), "2001:db8::9".parse().unwrap()], ..Labels::default() };
+    let ports = vec![PortSamples { name: "Ethernet1".into(), samples: Vec::new(), labels }];
+    let routes = [("198.18.2.0/24", vec!["Ethernet49", "Ethernet50"]), ("::/0", vec![])];
+    let routes = routes.map(|(prefix, ports)| (prefix.parse().unwrap(), ports.into_iter().map(String::from).collect()));
+    for routes in [None, Some(Default::default()), Some(routes.into())] {
+        let switch = SwitchReport { span: SPAN, ports: ports.clone(), routes };
+        assert_eq!(wire::switch::unpack(&wire::switch::pack(&switch)).unwrap(), switch);
+    }
 }
 
 #[test]
@@ -176,7 +212,7 @@ fn an_upload_and_its_reply_in_format_1_still_open() {
     assert_eq!(request.status.map(|status| (status.spooled_reports, status.holes[0].reports)), Some((3, 6)));
     let reply = proto::UploadReply::decode(&include_bytes!("../../fixtures/format-1/upload-reply.bin")[..]).unwrap();
     let (map, window) = wire::map::decode(&wire::map::unpack(&reply.map.unwrap()).unwrap()).unwrap();
-    assert_eq!((map.agents.len(), window.as_secs(), reply.refused[0].index, reply.renew), (1, 10, 1, true));
+    assert_eq!((map.seats.len(), window.as_secs(), reply.refused[0].index, reply.renew), (1, 10, 1, true));
 }
 
 proptest! {

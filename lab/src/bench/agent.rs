@@ -221,9 +221,11 @@ pub fn bench(only: &str) -> Result<()> {
         ("sampling live", sampling::live),
         ("switches: decoding", crate::bench::switches::decoding),
         ("switches: streams", crate::bench::switches::thousand),
+        ("switches: routes", crate::bench::routes::bench),
         ("services' points", crate::bench::services::bench),
         ("large fleet: a tenth", || crate::bench::fleet::bench(1000)),
         ("large fleet: whole", || crate::bench::fleet::bench(10_000)),
+        ("a fabric's books", || crate::bench::fleet::fabric::bench(10_000)),
     ];
     parts.into_iter().filter(|(title, _)| title.contains(only)).try_for_each(|(_, part)| part())
 }

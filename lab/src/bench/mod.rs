@@ -2,6 +2,7 @@
 
 pub mod agent;
 pub mod fleet;
+pub mod routes;
 pub mod sampling;
 pub mod services;
 pub mod switches;

@@ -22,7 +22,7 @@ use serde_json::Value;
 use witness::{Cut, Witness};
 
 use crate::bench::fleet::agents::{Agent, Progress};
-use crate::bench::fleet::model::{Model, WINDOW};
+use crate::bench::fleet::model::{Model, Shape, WINDOW};
 use crate::harness::process::Running;
 use crate::harness::product::{self, Server};
 use crate::harness::sandbox::Sandbox;
@@ -225,8 +225,13 @@ pub fn chaos(seed: u64, rounds: u32, crowd: usize) -> Result<()> {
         random: Rng::with_seed(seed),
     };
 
-    let model =
-        Arc::new(Model { hosts: crowd, pulls: CLAIMS / 2, origin: now().floor(WINDOW), gap: Default::default() });
+    let model = Arc::new(Model {
+        shape: Shape::Leaves,
+        hosts: crowd,
+        pulls: CLAIMS / 2,
+        origin: now().floor(WINDOW),
+        gap: Default::default(),
+    });
     let progress = Arc::new(Progress::default());
     for host in 0..crowd {
         runtime.spawn(Agent::new(host, &endpoint).run(model.origin, Arc::clone(&model), Arc::clone(&progress)));

@@ -1,20 +1,14 @@
-//! The full WAN link: a mirror and a cache account for their part, a user's copy fills the rest, and some of it no agent sees.
-
-use std::io::IsTerminal;
-use std::time::Duration;
+//! A network with Reconcile running on it, and the traffic that the demo and the tests send over it.
 
 use anyhow::Result;
 use serde::Deserialize;
 
 use crate::harness::process::Running;
 use crate::harness::product::{FILES_UID, MIRROR_UID, Server};
-use crate::harness::sandbox::{Sandbox, binary};
-use crate::harness::waiting::pause;
-use crate::netns::network::{
-    CHI_CACHE, CHI_GPU, CHI_NAS, HOSTS, Host, NY_MIRROR, NY_NAS, NY_STORE, Network, SITES, WAN_MEGABITS,
-};
-
-const USUAL_ADDRESS: &str = "127.0.0.1:8470";
+use crate::harness::sandbox::Sandbox;
+use crate::harness::waiting::until;
+use crate::netns::fabric::{self, Fabric};
+use crate::netns::network::{CHI_CACHE, CHI_GPU, CHI_NAS, HOSTS, Host, NY_MIRROR, NY_NAS, NY_STORE, Network, SITES};
 
 /// What one end of a transfer says that it moved.
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
@@ -36,15 +30,26 @@ impl Moved {
     }
 }
 
-/// The whole network, with a server and every agent reporting.
-pub struct Site<'a> {
+/// A whole network, with a server and every agent reporting.
+pub struct Site<'a, N = Network> {
     pub agents: Vec<(Host, Running)>,
-    pub network: Network,
+    pub network: N,
     pub server: Server<'a>,
 }
 
-impl<'a> Site<'a> {
+impl<'a, N> Site<'a, N> {
     /// The server listens on `listen`, or on any port if that is taken.
+    fn watch(sandbox: &'a Sandbox, network: N, hosts: &[Host], listen: &str, configuration: &str) -> Result<Self> {
+        let serve = |listen| Server::start(sandbox, listen, configuration);
+        let taken = |error: &anyhow::Error| error.to_string().contains("cannot listen on");
+        let server = serve(listen).or_else(|error| if taken(&error) { serve("127.0.0.1:0") } else { Err(error) })?;
+        let hosts = hosts.iter().filter(|host| host.has_agent);
+        let agents: Vec<_> = hosts.map(|&host| Ok((host, server.agent(host.name)?.start()?))).collect::<Result<_>>()?;
+        Ok(Self { agents, network, server })
+    }
+}
+
+impl<'a> Site<'a> {
     pub fn start(sandbox: &'a Sandbox, listen: &str) -> Result<Self> {
         Self::start_with(sandbox, listen, "")
     }
@@ -52,28 +57,45 @@ impl<'a> Site<'a> {
     /// `more` continues the configuration.
     pub fn start_with(sandbox: &'a Sandbox, listen: &str, more: &str) -> Result<Self> {
         let network = Network::build(sandbox)?;
-        let serve = |listen| Server::start(sandbox, listen, &(network.configuration()? + more));
-        let taken = |error: &anyhow::Error| error.to_string().contains("cannot listen on");
-        let server = serve(listen).or_else(|error| if taken(&error) { serve("127.0.0.1:0") } else { Err(error) })?;
-        let hosts = HOSTS.into_iter().filter(|host| host.has_agent);
-        let agents: Vec<_> = hosts.map(|host| Ok((host, server.agent(host.name)?.start()?))).collect::<Result<_>>()?;
-        server.await_sources(SITES.len() + agents.len())?;
-        Ok(Self { agents, network, server })
+        let configuration = network.configuration()? + more;
+        let site = Self::watch(sandbox, network, &HOSTS, listen, &configuration)?;
+        site.server.await_sources(SITES.len() + site.agents.len()).map(|()| site)
+    }
+}
+
+impl<'a> Site<'a, Fabric<'a>> {
+    /// Returns once LLDP has told of every link. `more` continues the configuration.
+    pub fn on_a_fabric(sandbox: &'a Sandbox, listen: &str, gives_routes: bool, more: &str) -> Result<Self> {
+        let fabric = Fabric::build(sandbox, gives_routes)?;
+        let configuration = fabric.configuration()? + more;
+        let site = Self::watch(sandbox, fabric, &fabric::HOSTS, listen, &configuration)?;
+        site.server.await_sources(site.network.targets.len() + site.agents.len())?;
+        // Each site has one link between sites, and the uplinks of two leaves and of all that is under its border.
+        let links = SITES.len() * 4 + site.agents.len();
+        until("LLDP to tell of every link", || {
+            Ok((site.server.json("links --rows 0")?["total"] == links).then_some(()))
+        })?;
+        Ok(site)
     }
 }
 
 /// Who pulls from whom.
 pub struct Pull {
-    from: (Host, u32, &'static str),
-    to: (Host, u32, &'static str),
-    cgroup: &'static str,
-    streams: u32,
+    pub from: (Host, u32, &'static str),
+    pub to: (Host, u32, &'static str),
+    pub cgroup: &'static str,
+    pub streams: u32,
     /// How the server sends.
-    pace: &'static str,
-    port: u16,
+    pub pace: &'static str,
+    pub port: u16,
 }
 
 impl Pull {
+    /// The same between other hosts.
+    pub const fn between(self, from: Host, to: Host) -> Self {
+        Self { from: (from, self.from.1, self.from.2), to: (to, self.to.1, self.to.2), ..self }
+    }
+
     /// The server, then the client.
     pub fn start(&self, sandbox: &Sandbox) -> Result<[Running; 2]> {
         let ((source, source_uid, server), (sink, uid, client), streams) = (self.from, self.to, self.streams);
@@ -107,16 +129,6 @@ pub const COPY: Pull = Pull {
     pace: "--for 20",
     port: 873,
 };
-const CACHE: Pull = Pull {
-    from: (NY_MIRROR, FILES_UID, "httpd"),
-    to: (CHI_CACHE, FILES_UID, "cached"),
-    cgroup: "system.slice/cache.service",
-    streams: 1,
-    pace: "--megabits 3 --for 26",
-    port: 80,
-};
-const SERVICES: &str =
-    "[[service]]\nname = \"mirror\"\nunit = \"mirror\"\n[[service]]\nname = \"cache\"\nunit = \"cache\"\n";
 pub const FILERS: Pull = Pull {
     from: (NY_NAS, 0, "replicate"),
     to: (CHI_NAS, 0, "replicate"),
@@ -125,55 +137,3 @@ pub const FILERS: Pull = Pull {
     pace: "--megabits 8 --for 20",
     port: 873,
 };
-
-fn tell(text: &str) {
-    eprintln!("lab: {text}");
-}
-
-pub fn demo() -> Result<()> {
-    let sandbox = Sandbox::new()?;
-    tell(&format!("building sites oslo, ny and chi in network namespaces; ny-chi is shaped to {WAN_MEGABITS} Mb/s"));
-    let site = Site::start_with(&sandbox, USUAL_ADDRESS, SERVICES)?;
-    tell(&format!("the dashboard is at {}", site.server.url));
-    tell("a mirror copies from New York to Chicago for u1002, and a cache fetches for u1003, as they always do");
-    let (start, mirror, cache) = (crate::harness::waiting::now(), MIRROR.start(&sandbox)?, CACHE.start(&sandbox)?);
-    pause(Duration::from_secs(6))?;
-    tell("u1001 starts a copy, and two filers without agents start to replicate (20 s)");
-    let (copy, filers) = (COPY.start(&sandbox)?, FILERS.start(&sandbox)?);
-    let all = [
-        ("u1001's rsync", copy, None),
-        ("the filers", filers, None),
-        ("the mirror, in all 26 s,", mirror, Some(["mirror", "u1002", "imagenet"])),
-        ("the cache", cache, Some(["cache", "u1003", "wheels"])),
-    ];
-    for (who, [_server, client], service) in all {
-        let moved: Moved = client.json()?;
-        tell(&format!("the truth: {who} received {:.1} MB on the wire", moved.wire_rx_bytes as f64 / 1e6));
-        if let Some([service, user, dataset]) = service {
-            let row = serde_json::json!([{
-                "host": CHI_CACHE.name, "user": user, "dataset": dataset, "direction": "receive", "peer_site": "ny",
-                "start": start, "end": crate::harness::waiting::now(), "bytes": moved.payload_bytes,
-            }]);
-            let (status, said) = crate::harness::http::post_json(
-                &format!("{}/api/v1/services/{service}/usage", site.server.url),
-                None,
-                &row,
-            )?;
-            anyhow::ensure!(status == 200, "the {service}'s figures were refused: {said}");
-        }
-    }
-    pause(Duration::from_millis(3500))?;
-    println!("\n$ reconcile explain ny-chi\n{}", site.server.ask("explain ny-chi")?);
-    if std::io::stdout().is_terminal() && std::io::stdin().is_terminal() {
-        let server = if site.server.url.ends_with(USUAL_ADDRESS) {
-            String::new()
-        } else {
-            format!(" --server {}", site.server.url)
-        };
-        tell(&format!("still up until Ctrl-C. The dashboard is at {}", site.server.url));
-        tell(&format!("or, in another terminal: {} links{server}", binary("reconcile")?.display()));
-        pause(Duration::MAX).ok();
-    }
-    tell("removing the lab");
-    Ok(())
-}

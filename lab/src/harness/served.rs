@@ -22,6 +22,14 @@ pub struct Served {
     pub folder: TempDir,
 }
 
+/// Node.js in `web/`, told where a server and the command are.
+pub fn node(url: &str, arguments: &str) -> Result<Command> {
+    let mut node = Command::new("node");
+    node.args(arguments.split(' ')).current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../web"));
+    node.env("RECONCILE_SERVER", url).env("RECONCILE", binary("reconcile")?);
+    Ok(node)
+}
+
 impl Served {
     #[allow(unsafe_code)]
     pub fn start(configuration: &str) -> Result<Self> {
@@ -74,12 +82,8 @@ impl Served {
         Ok(ended.stdout)
     }
 
-    /// Node.js in `web/`, told where this server and the command are.
     pub fn node(&self, arguments: &str) -> Result<Command> {
-        let mut node = Command::new("node");
-        node.args(arguments.split(' ')).current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../web"));
-        node.env("RECONCILE_SERVER", &self.url).env("RECONCILE", binary("reconcile")?);
-        Ok(node)
+        node(&self.url, arguments)
     }
 
     pub fn run_node(&self, arguments: &str) -> Result<()> {

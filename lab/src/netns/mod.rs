@@ -1,6 +1,8 @@
 //! Real networks in namespaces, and the faults that are staged on them.
 
+pub mod fabric;
 pub mod faults;
+pub mod frr;
 pub mod network;
 pub mod nfs;
 pub mod rack;

@@ -17,14 +17,16 @@ const CROWD: &str = "198.18.64.0/21";
 #[derive(Clone, Copy, Debug)]
 pub struct Host {
     pub name: &'static str,
-    site: usize,
+    pub(super) site: usize,
+    /// The third byte of its address.
+    pub(super) subnet: usize,
     /// On its switch.
-    port: usize,
+    pub(super) port: usize,
     pub has_agent: bool,
 }
 
-const fn host(name: &'static str, site: usize, port: usize, has_agent: bool) -> Host {
-    Host { name, site, port, has_agent }
+pub(super) const fn host(name: &'static str, site: usize, port: usize, has_agent: bool) -> Host {
+    Host { name, site, subnet: site, port, has_agent }
 }
 
 pub const NY_STORE: Host = host("ny-store1", 1, 1, true);
@@ -43,7 +45,7 @@ impl Host {
     }
 
     pub fn v4(self) -> String {
-        format!("198.18.{}.{}", self.site, 10 + self.port)
+        format!("198.18.{}.{}", self.subnet, 10 + self.port)
     }
 
     /// In brackets, to go before a port.
@@ -73,7 +75,12 @@ pub struct Network {
 
 /// A gNMI target on loopback that serves the ports of `node`.
 pub fn start_target(sandbox: &Sandbox, node: &str, listen: &str) -> Result<(Running, String)> {
-    let launch = sandbox.launch(binary("lab")?).args("target --listen").arg(listen).arg("--namespace");
+    start_target_with(sandbox, node, &format!("--listen {listen}"))
+}
+
+/// `options` are those of `lab target`.
+pub fn start_target_with(sandbox: &Sandbox, node: &str, options: &str) -> Result<(Running, String)> {
+    let launch = sandbox.launch(binary("lab")?).arg("target").args(options).arg("--namespace");
     let mut target = launch.arg(sandbox.namespace_path(node)).start()?;
     let address = target.await_line("listening on ")?;
     Ok((target, address))

@@ -133,8 +133,11 @@ impl<'a> Feeder<'a> {
                     labels: labels(port),
                 };
                 let start = ports[0].samples[place].at.floor(window).max(self.fleet.start);
-                let report =
-                    SwitchReport { span: Span::new(start, start + window), ports: ports.iter().map(one).collect() };
+                let report = SwitchReport {
+                    span: Span::new(start, start + window),
+                    ports: ports.iter().map(one).collect(),
+                    routes: None,
+                };
                 all.push((name.clone(), report));
             }
         }

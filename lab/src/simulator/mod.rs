@@ -6,6 +6,7 @@
 pub mod curve;
 pub mod dress;
 pub mod feed;
+pub mod mesh;
 pub mod record;
 pub mod trials;
 pub mod watching;

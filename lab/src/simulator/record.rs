@@ -47,7 +47,7 @@ impl Record<'_> {
                     labels: port.labels.clone(),
                 }
             };
-            books.add_switch(name, SwitchReport { span, ports: ports.iter().map(part).collect() });
+            books.add_switch(name, SwitchReport { span, ports: ports.iter().map(part).collect(), routes: None });
         }
         for (number, reports) in &self.agents {
             let Device { name, late, .. } = &self.fleet.devices[*number];

@@ -10,6 +10,7 @@ use ledger::query::in_memory::explain;
 use ledger::samples::books::Books;
 
 use super::curve::{Curve, between, log_normal};
+use super::mesh::trial::{self, Outcome};
 use super::watching::{Watcher, healthy};
 use super::{CHI, Fleet, LINE, Loss, NY, Stage, WINDOW, owner};
 
@@ -226,6 +227,22 @@ fn false_gaps(first: u64, weeks: u64) -> bool {
     is_met
 }
 
+fn fabrics(first: u64, weeks: u64) -> bool {
+    let days = (weeks * 7).div_ceil(trial::LINKS);
+    let all = on_all_cores(first..first + days, |seed| trial::judge(&trial::troubled(seed, DAY + 600.0)));
+    let [minutes, judged] =
+        [|one: &Outcome| one.minutes, |one: &Outcome| one.judged].map(|part| all.iter().map(part).sum::<u64>());
+    let gaps: Vec<&String> = all.iter().flat_map(|one| &one.gaps).collect();
+    let overclaims: Vec<&String> = all.iter().flat_map(|one| &one.overclaims).collect();
+    let share = judged as f64 * 100.0 / minutes as f64;
+    println!("\n{} link-weeks of fabrics, with failovers, flapping and late routes", minutes / (7 * 24 * 60));
+    let is_right = gaps.is_empty() && overclaims.is_empty();
+    println!("  answers with a gap {}, overclaimed {} (target 0: {})", gaps.len(), overclaims.len(), mark(is_right));
+    println!("  link-minutes with a verdict: {share:.2}% (target 95: {})", mark(share >= 95.0));
+    gaps.iter().take(20).chain(overclaims.iter().take(20)).for_each(|one| println!("  {one}"));
+    is_right && share >= 95.0
+}
+
 fn detection(first: u64, trials: u64) -> bool {
     println!("\nSeconds to flag a gap, median/p95 of {trials} trials, with the wait for the window to close");
     println!("  {:15} {:>5} {:>11} {:>11} {:>11}", "link", "cache", "30%", "5%", "1%");
@@ -298,6 +315,7 @@ pub fn table(only: &str, first_seed: u64, percent: u64) -> Result<()> {
     println!("All of this is simulated, from seed {first_seed} on.\n");
     let parts = [
         ("gaps", false_gaps as fn(u64, u64) -> bool, 1000),
+        ("fabrics", fabrics, 1000),
         ("detection", detection, 200),
         ("suspects", suspects, 300),
         ("pages", pages, 20),

@@ -63,9 +63,17 @@ fn the_demo_names_the_user_who_filled_the_link_and_ends_by_itself() -> Result<()
     let (demo, remains) = start_demo(&sandbox)?;
     let shown = demo.finish()?;
     assert!(
-        ["NY -> CHI", "FULL", "GAP", "u1001's rsync (job 884213)", "mirror.service"]
-            .iter()
-            .all(|words| shown.contains(words)),
+        [
+            "NY -> CHI",
+            "FULL",
+            "GAP",
+            "u1001's rsync (job 884213)",
+            "mirror.service",
+            "DOWN",
+            "REROUTED by oslo-ny then oslo-chi"
+        ]
+        .iter()
+        .all(|words| shown.contains(words)),
         "{shown}"
     );
     assert_eq!(remains(), [] as [&Path; 0]);

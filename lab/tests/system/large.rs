@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use lab::bench::fleet::model::{Model, WINDOW, windows};
+use lab::bench::fleet::model::{Model, Shape, WINDOW, windows};
 use lab::harness::product::Server;
 use lab::harness::sandbox::Sandbox;
 use lab::harness::waiting::{now, until};
@@ -36,8 +36,10 @@ fn books_of(answer: &Value) -> Vec<Value> {
 #[test]
 fn answers_from_stored_records_and_sealed_reports_are_those_from_all_the_samples() -> Result<()> {
     let (sandbox, origin) = (Sandbox::new()?, (now() - SLOT * 9).floor(SLOT));
-    let (model, all) =
-        (Model { hosts: 320, pulls: 3, origin, gap: (origin + SLOT * 3).into() }, Span::new(origin, origin + SLOT * 4));
+    let (model, all) = (
+        Model { shape: Shape::Leaves, hosts: 320, pulls: 3, origin, gap: (origin + SLOT * 3).into() },
+        Span::new(origin, origin + SLOT * 4),
+    );
     let configuration = format!(
         "simulated = true\nlisten = '127.0.0.1:0'\nagent_listen = '127.0.0.1:0'\n{}",
         model.configuration(|_| "127.0.0.1:1".into())?

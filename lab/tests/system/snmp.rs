@@ -273,3 +273,28 @@ fn a_link_is_discovered_from_a_real_lldpd_keeps_its_books_and_outlives_the_neigh
     assert_eq!(claimed(sent, json!({"uid": 1001})), 1_242_000);
     Ok(())
 }
+
+#[test]
+fn a_real_snmpd_gives_its_routes_and_they_are_believed() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    pair(&sandbox)?;
+    sandbox.cable(("a", "eth1"), ("b", "Ethernet2"))?;
+    sandbox.sh("b", "ip route add 198.18.64.0/18 via 198.18.0.1; ip route add 198.19.0.0/24 dev Ethernet2")?;
+    let _snmpd = snmpd(&sandbox)?;
+    let community = file(&sandbox, "public", "public")?;
+    let network = format!(
+        "[[site]]\nname = 'x'\n[[site]]\nname = 'y'\nprefixes = ['198.18.65.0/24']\n[[site]]\nname = 'z'
+         [[switch]]\nname = 'sw'\nsite = 'x'\nsnmp = '127.0.0.1:1161'\nprofile = 'linux'\ncommunity_file = '{community}'
+         [[switch]]\nname = 'far'\nsite = 'z'\nsnmp = '127.0.0.1:1'\ncommunity_file = '{community}'
+         [[link]]\nname = 'x-y'\nends = ['sw:Ethernet1', 'y']\n[[link]]\nname = 'x-z'\nends = ['sw:Ethernet2', 'far:1']
+         [[link]]\nname = 'z-y'\nends = ['far:2', 'y']\n[[route]]\nfrom = 'x'\nto = 'y'\nlinks = ['x-z', 'z-y']"
+    );
+    let server = Server::start_on(&sandbox, Some("b"), &Server::configuration(&sandbox, "127.0.0.1:0", &network))?;
+    let status =
+        until("the routes", || Ok(Some(server.json("status")?).filter(|all| all["route_problems"] != json!([]))))?;
+    assert!(
+        status["route_problems"][0].as_str().unwrap().contains("says x-z then z-y, but the switches route it by x-y")
+    );
+    assert_eq!(status["switches"][0]["routes"], 1, "only the one that holds y's prefix is kept");
+    Ok(())
+}

@@ -7,6 +7,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 
 use crate::model::host_sample::Peer;
+use crate::model::intervals::Intervals;
 use crate::model::owner::Kind;
 use crate::model::time::Span;
 use crate::samples::books::Books;
@@ -39,13 +40,16 @@ pub struct Census<'a> {
     residents: HashMap<IpAddr, Vec<Resident<'a>>>,
     /// By host, for every host.
     pub absences: BTreeMap<&'a str, Vec<Absence>>,
+    /// When any host's reports are awaited.
+    pub awaited: Intervals,
 }
 
 impl<'a> Census<'a> {
     pub fn take(books: &'a Books<'a>, span: Span) -> Self {
         let span = Margins::of(books.topology, books.timing).hosts(span);
         let hosts: BTreeSet<&str> = books.hosts().chain(books.roster.keys().map(String::as_str)).collect();
-        let mut census = Self { books, residents: HashMap::default(), absences: BTreeMap::new() };
+        let mut census =
+            Self { books, residents: HashMap::default(), absences: BTreeMap::new(), awaited: Intervals::default() };
         for host in hosts {
             let missing = absences(books, host, span);
             for report in books.reports(host) {
@@ -58,6 +62,7 @@ impl<'a> Census<'a> {
                 }
             }
             for absence in missing.iter().filter(|absence| absence.awaited) {
+                census.awaited.add(absence.span);
                 for interface in books.roster.get(host).iter().flat_map(|known| &known.interfaces) {
                     census.settle(host, &interface.name, &interface.addresses, absence.span);
                 }
@@ -115,7 +120,7 @@ impl<'a> Census<'a> {
                     }
                 }
             }
-            Peer::Folded { prefix, has_agent, site } => (
+            Peer::Folded { prefix, has_agent, site, .. } => (
                 site.as_deref().or(prefixes.site(*prefix)),
                 if *has_agent { window.duration() } else { Duration::ZERO },
             ),

@@ -20,7 +20,7 @@ pub struct Edge<'a> {
     /// To a site whose own switches cannot be read.
     pub onward: Option<&'a Link>,
     /// The host whose agent counts on it, and the interface if that is known.
-    agent: Option<(&'a str, Option<&'a str>)>,
+    pub(super) agent: Option<(&'a str, Option<&'a str>)>,
 }
 
 fn edge<'a>(
@@ -56,6 +56,12 @@ fn edge<'a>(
         role: declared.map(|declared| declared.role),
         has_agent: agent.is_some(),
         team: declared.and_then(|declared| declared.team.clone()),
+        addresses: declared
+            .map(|declared| &declared.addresses)
+            .filter(|addresses| !addresses.is_empty())
+            .or(labels.map(|labels| &labels.addresses))
+            .cloned()
+            .unwrap_or_default(),
     };
     Some(Edge {
         meter: Meter::at(books, &End::Switch(port.clone())),

@@ -40,7 +40,7 @@ impl Key {
         let user = || user.clone().or_else(|| uid.map(|uid| uid.to_string()));
         let (bare, none) = (Owner::of_kind(kind), Self::default());
         match by {
-            _ if matches!(kind, Kind::Other | Kind::LostInTransit) => Self { owner: bare, ..none },
+            _ if kind == Kind::Other || kind.is_the_links() => Self { owner: bare, ..none },
             None | Some(Grouping::Job) if job.is_some() => {
                 let owner = Owner { user: user(), job: job.clone(), through: through.clone(), self_reported, ..bare };
                 Self { owner, ..none }

@@ -211,7 +211,7 @@ pub fn rows<'a>(entries: impl Iterator<Item = (Entry<'a>, u64)>) -> Vec<ClaimRow
 /// The `limit` largest rows, and a last one of kind `other` that holds the rest.
 pub fn shorten(rows: Vec<ClaimRow>, limit: usize) -> Vec<ClaimRow> {
     let (mut listed, mut rest): (Vec<_>, Vec<_>) = rows.into_iter().partition(|row| row.owner.kind != Kind::Other);
-    let lost: Vec<ClaimRow> = listed.extract_if(.., |row| row.owner.kind == Kind::LostInTransit).collect();
+    let lost: Vec<ClaimRow> = listed.extract_if(.., |row| row.owner.kind.is_the_links()).collect();
     rest.extend(listed.split_off(limit.min(listed.len())));
     listed.extend(lost);
     if !rest.is_empty() {

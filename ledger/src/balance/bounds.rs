@@ -27,6 +27,7 @@ pub struct Evidence {
     /// The first kind alone.
     pub late: Envelope,
     pub cache_age: Duration,
+    pub is_of_uplinks: bool,
     pub clock_error: Duration,
 }
 

@@ -1,11 +1,11 @@
 //! Gathers what bounds one direction's unclaimed bytes: the claims, the drops on either side, and the timing.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::bounds::{Bounds, Evidence, Judged};
 use super::envelope::Envelope;
 use crate::attribute::link_claims::Crossing;
+use crate::attribute::notes::Note;
 use crate::measure::link::{Counter, Measurement, Member};
 use crate::measure::meter::Meter;
 use crate::model::port_sample::Field;
@@ -17,11 +17,10 @@ use crate::topology::{Bundle, End, PortRole};
 /// Tolerated when the capacity is unknown, for the chatter of the switches themselves.
 const CHATTER: Rate = Rate(50_000);
 
-/// The most bytes that the switches in `sites` can have dropped, other than at `bundle`.
-pub fn dropped_within(books: &Books, sites: &BTreeSet<String>, bundle: &Bundle) -> Vec<(Span, u64)> {
+/// The most bytes that the switches that are `wanted` can have dropped, other than at `bundle`.
+pub fn dropped_within(books: &Books, wanted: impl Fn(&str) -> bool, bundle: &Bundle) -> Vec<(Span, u64)> {
     let mut dropped = Vec::new();
-    let is_within = |name: &&String| books.topology.switches.get(*name).is_some_and(|own| sites.contains(&own.site));
-    for name in books.switches.keys().filter(is_within) {
+    for name in books.switches.keys().filter(|name| wanted(name)) {
         for port in books.distinct_ports(name) {
             let is_a_copy = matches!(books.topology.role(&port), Some(PortRole::Mirror | PortRole::Ignored));
             if !is_a_copy && !bundle.members.iter().flat_map(|link| link.switch_ports()).any(|own| *own == port) {
@@ -37,6 +36,13 @@ pub fn tolerance(carried: Rate, capacity: Option<u64>) -> Rate {
     capacity.map_or(carried.scaled(1, 200).max(CHATTER), |capacity| Rate(capacity / 200))
 }
 
+/// That of a group's uplinks. They can have a hundred times the capacity that they use, so it is at most a tenth of what
+/// they carried, or 0.01% of their capacity if that is more.
+pub fn tolerance_of_uplinks(carried: Rate, capacity: Option<u64>) -> Rate {
+    let least = Rate(capacity.unwrap_or(0) / 10_000).max(CHATTER);
+    tolerance(carried, capacity).min(carried.scaled(1, 10).max(least))
+}
+
 /// The claims on one direction of a link.
 pub struct Claimed<'a> {
     pub members: &'a [Member<'a>],
@@ -47,6 +53,8 @@ pub struct Claimed<'a> {
     pub clock_error: Duration,
     /// The end of the last window that has been reported.
     pub horizon: Time,
+    /// They are a group's uplinks, which RDMA is likely to cross.
+    pub are_uplinks: bool,
 }
 
 impl Claimed<'_> {
@@ -81,6 +89,9 @@ impl Claimed<'_> {
             before.extend(dropped(from, &[Field::OutDiscards, Field::OutErrors]));
         }
         let doubtful = crossing.late.iter().chain(&crossing.unplaced).chain(crossing.unrouted.values().flatten());
+        let in_doubt =
+            crossing.notes.iter().filter(|(note, _)| matches!(note, Note::Doubt(_))).flat_map(|(_, all)| all);
+        let doubtful = doubtful.chain(in_doubt).chain(crossing.bypassed.iter().filter(|_| self.are_uplinks));
         Evidence {
             claims: Envelope::new(crossing.counted.iter().copied(), Some(counter.ceiling())),
             dropped_after: Envelope::new(after, None),
@@ -88,6 +99,7 @@ impl Claimed<'_> {
             doubtful: Envelope::new(doubtful.copied().chain(unseen), None),
             late: Envelope::new(crossing.late.iter().copied(), None),
             cache_age: counter.habits().cache_age,
+            is_of_uplinks: self.are_uplinks,
             clock_error: self.clock_error + crossing.lag + counter.skew,
         }
     }
@@ -98,6 +110,7 @@ pub fn bounds(evidence: &Evidence, part: &Measurement, capacity: Option<u64>) ->
     for readings in part.counter.parts.iter().map(|member| part.readings_of(member)) {
         shown = [0, 1].map(|end| shown[end].wrapping_add(readings[end].raw));
     }
+    let tolerance = if evidence.is_of_uplinks { tolerance_of_uplinks } else { tolerance };
     let tolerance = tolerance(Rate::of(part.bytes(), part.span.duration()), capacity);
     evidence.bounds(&Judged { stretch: part.stretch, span: part.span, shown, tolerance })
 }

@@ -2,10 +2,10 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::net::IpAddr;
 
 use crate::model::host_sample::{Claim, Peer};
 use crate::model::owner::{Kind, Owner, Role};
-use crate::model::prefixes::PeerMap;
 use crate::model::traffic::total;
 
 /// Claims on one interface that keep their peer's address.
@@ -103,13 +103,15 @@ fn fold_owners(claims: &mut [Claim], owners: &mut Owners) {
 
 /// One interface's claims, at most [`MAX_CLAIMS`] of them, with the same totals.
 ///
-/// Without a `map` nothing is known of prefixes, and the small peers become unknown ones.
-pub fn fold(claims: Vec<Claim>, owners: &mut Owners, map: Option<&PeerMap>) -> Vec<Claim> {
+/// `folded` says what a small peer becomes. The largest of those that it does not know keep their addresses, and the rest
+/// become unknown.
+pub fn fold(claims: Vec<Claim>, owners: &mut Owners, mut folded: impl FnMut(IpAddr) -> Option<Peer>) -> Vec<Claim> {
     let mut claims = merge(claims);
-    let exact = if map.is_some() { EXACT_CLAIMS } else { MAX_CLAIMS / 2 };
-    for claim in claims.iter_mut().skip(exact) {
+    let mut room = EXACT_CLAIMS..MAX_CLAIMS / 2;
+    for claim in claims.iter_mut().skip(EXACT_CLAIMS) {
         if let Peer::Address(address) = claim.peer {
-            claim.peer = map.map_or(Peer::Unknown, |map| map.fold(address));
+            claim.peer =
+                folded(address).or_else(|| room.next().map(|_| Peer::Address(address))).unwrap_or(Peer::Unknown);
         }
     }
     fold_owners(&mut claims, owners);

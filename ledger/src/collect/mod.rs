@@ -1,5 +1,6 @@
 //! The agent's side: from the kernel's counts to the claims of a report.
 
+pub mod asking;
 pub mod cardinality;
 pub mod classify;
 pub mod kernel_bypass;

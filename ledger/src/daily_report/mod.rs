@@ -21,7 +21,7 @@ pub use exceptions::{Exception, Trend};
 pub use wan::{Share, WanWay, wan_ways};
 
 /// The most names in one list.
-const LISTED: usize = 20;
+pub const LISTED: usize = 20;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -96,6 +96,8 @@ pub struct Report {
     pub completeness: f64,
     pub exceptions: Vec<Exception>,
     pub links: Vec<WanWay>,
+    /// The uplinks inside sites that were full, dropped frames or had a gap: at most 20 directions, the worst first.
+    pub fabric: Vec<WanWay>,
     pub books: BookCounts,
     pub host_causes: Vec<CauseCount>,
     pub blind: BlindSpots,
@@ -234,6 +236,7 @@ impl Report {
             report
                 .links
                 .iter()
+                .chain(&report.fabric)
                 .map(|way| (way.measured_bytes, way.claimed_bytes, way.named_bytes, way.verdict))
                 .collect()
         };

@@ -1,4 +1,4 @@
-//! One direction of a link between sites, over the report's span.
+//! One direction of a link between sites, or of uplinks inside one, over the report's span.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -145,4 +145,13 @@ pub fn wan_ways(answer: &Explanation, span: Span, record: &Record, last_week: &R
         }
     };
     answer.directions.iter().enumerate().map(of).collect()
+}
+
+impl WanWay {
+    /// Higher for what is worse: by its time full, then its drops, then its gap. `None` if it had none of these.
+    pub fn trouble(&self) -> Option<impl Ord + use<>> {
+        let gap = self.unclaimed_bytes.filter(|_| self.verdict == Verdict::Gap).map(|bytes| bytes.max(1));
+        let full = self.full_seconds.map(crate::model::series::whole);
+        Some((full.unwrap_or(0), self.dropped_frames.unwrap_or(0), gap)).filter(|all| *all != (0, 0, None))
+    }
 }

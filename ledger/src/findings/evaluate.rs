@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::hosts::HostSighting;
 use super::links::Look;
-use super::{FindingKind, Sighting, Watch, hosts, link_states, no_data, outages, unmeasured};
+use super::{FindingKind, Sighting, Watch, cables, hosts, link_states, no_data, outages, unmeasured};
 use crate::answer::Explanation;
 use crate::attribute::grouping::Teams;
 use crate::diagnose::fleet_correlation::Host;
@@ -40,10 +40,21 @@ impl Survey {
 
     pub fn of(Seen { books, attendance, fleet, teams, links }: Seen, watch: &Watch) -> Self {
         let looks: Vec<Look> = links.iter().map(|(bundle, answer)| Look { bundle, answer }).collect();
+        let apart: Vec<_> = looks.iter().map(|&look| cables::apart(look, watch.topology)).collect();
+        let mut cables: Vec<Look> = Vec::new();
+        for (&look, parts) in looks.iter().zip(&apart) {
+            match parts {
+                Some(parts) => cables.extend(parts.iter().map(|(bundle, answer)| Look { bundle, answer })),
+                None => cables.push(look),
+            }
+        }
         let live = || watch.findings.iter().filter(|finding| finding.state.is_live());
         let troubled: BTreeSet<&String> = live().filter_map(|finding| finding.subject.link.as_ref()).collect();
-        let of_links =
-            looks.iter().filter(|look| troubled.contains(&look.bundle.name)).flat_map(|look| look.unseen(watch));
+        let of_links = looks
+            .iter()
+            .chain(&cables)
+            .filter(|look| troubled.contains(&look.bundle.name))
+            .flat_map(|look| look.unseen(watch));
         let mut unseen: BTreeSet<String> = of_links.collect();
         for finding in live() {
             let is_silent = |switch: &String| {
@@ -57,11 +68,11 @@ impl Survey {
             }
         }
         let blind = no_data::sightings(books, attendance, &link_states::devices_cut_off(&looks, watch), watch);
-        let (down, spoken_for) = outages::sightings(books, attendance, &looks, &blind, watch);
+        let (down, spoken_for) = outages::sightings(books, attendance, &cables, &blind, watch);
         unseen.extend(spoken_for);
         Self {
             hosts: hosts::sightings(books, fleet, teams, watch),
-            others: [blind, down, unmeasured::sightings(&looks, attendance, watch)].concat(),
+            others: [blind, down, unmeasured::sightings(&cables, attendance, watch)].concat(),
             unseen,
         }
     }

@@ -287,7 +287,9 @@ impl Finding {
         let topology = watch.topology;
         let has_its_end = |from: &String, link: &str| {
             let ends = |link: &crate::topology::Link| link.ends.iter().any(|end| end.to_string() == *from);
-            topology.find_bundle(link).is_some_and(|bundle| bundle.members.iter().any(ends))
+            topology.find_bundle(link).is_some_and(|bundle| {
+                bundle.members.iter().any(ends) || (0..2).any(|end| topology.end_name(&bundle, end) == *from)
+            })
         };
         match &self.subject.link {
             Some(link) if self.subject.switch.is_none() => match &self.subject.from {

@@ -1,6 +1,6 @@
 //! The summary of a finding about one direction of a link, and the figures in it.
 
-use super::FindingKind;
+use super::{FindingKind, failovers};
 use crate::answer::{ClaimRow, Condition, Confidence, Direction, Explanation, Side, Verdict};
 use crate::model::text::{self, count, fit, percent};
 use crate::model::time::Span;
@@ -52,7 +52,11 @@ fn filler(direction: &Direction) -> String {
     let full = direction.while_full.clone().unwrap_or_default();
     let largest = direction.culprit().filter(|row| row.owner.is_named());
     let unclaimed = full.unclaimed_bytes();
+    let failover = direction.failover().and_then(|one| Some((one.rate(), one.detour.down.as_ref()?)));
     let who = match largest {
+        _ if let Some((rate, down)) = failover => {
+            format!("it took {} from {}, which is down", text::rate(rate), fit(down, 40))
+        }
         _ if those(Condition::Ok) > 0 && those(Condition::Full) > 0 => {
             format!("only {} of {all} members; the load is uneven", those(Condition::Full))
         }
@@ -108,7 +112,8 @@ pub fn next_step(kind: LinkKind, circuit: Option<&String>) -> String {
 
 /// `member` is the one of a bundle that `direction` is of.
 pub fn headline(kind: FindingKind, answer: &Explanation, direction: &Direction, member: Option<&Link>) -> [String; 2] {
-    let name = format!("{} {}", fit(&answer.link, 64), fit(&direction.way().replace(' ', ""), 40));
+    let link = member.filter(|_| !answer.uplinks_of.is_empty()).map_or(&answer.link, |link| &link.name);
+    let name = format!("{} {}", fit(link, 64), fit(&direction.way().replace(' ', ""), 40));
     let rate = difference(direction).unwrap_or_default();
     let of_capacity =
         direction.capacity_bps.map(|all| format!(" ({} of capacity)", percent(rate.0 as f64 / all as f64)));
@@ -133,10 +138,18 @@ pub fn headline(kind: FindingKind, answer: &Explanation, direction: &Direction, 
         FindingKind::Gap => {
             let hint = match answer.kind {
                 _ if direction.suggestion.is_some() => "; may be undeclared encapsulation".into(),
-                LinkKind::Wan => suspect(direction),
+                _ if answer.is_shared() => suspect(direction),
                 _ => String::new(),
             };
             [format!("{name} GAP "), format!(": {size} unclaimed{hint}")]
+        }
+        FindingKind::Rerouted => {
+            let largest = failovers::moved_by_choice(&answer.link, direction).next();
+            let moved = largest.map(|one| {
+                let (rate, path) = (text::rate(one.rate()), fit(&one.detour.path(), 64));
+                format!(": {rate} of {} goes by {path}", fit(&one.detour.way().replace(' ', ""), 40))
+            });
+            [format!("{name} REROUTED "), moved.unwrap_or_default()]
         }
         _ => [format!("{name} OVERCLAIMED "), format!(": agents claim {size} more than the port counts")],
     }

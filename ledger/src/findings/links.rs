@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::link_headlines::{difference, dropped_share, headline, lost_share};
 use super::policy::Rules;
 use super::silence::{self, Silence};
-use super::{FindingKind, Part, Severity, Sighting, Subject, Watch};
+use super::{FindingKind, Part, Severity, Sighting, Subject, Watch, failovers};
 use crate::answer::{Condition, Direction, Explanation, Verdict};
 use crate::model::intervals::Intervals;
 use crate::model::time::{Span, Time};
@@ -118,6 +118,7 @@ impl<'a> Look<'a> {
                 (FindingKind::LossInTransit, self.by_member(direction, in_transit)),
                 (FindingKind::Gap, vec![(None, Vec::from_iter(proven(Verdict::Gap)))]),
                 (FindingKind::Overclaimed, vec![(None, Vec::from_iter(proven(Verdict::Overclaimed)))]),
+                (FindingKind::Rerouted, vec![(None, failovers::times_rerouted(&self.answer.link, direction))]),
             ];
             for (kind, spans) in all {
                 if let Some(hull) = spans.iter().flat_map(|(_, own)| own).copied().reduce(Span::hull) {
@@ -169,7 +170,8 @@ impl<'a> Look<'a> {
             FindingKind::Full if is_wan => Severity::Critical,
             FindingKind::Lossy if is_wan || is_harmful => Severity::Critical,
             FindingKind::LossInTransit => Severity::Critical,
-            FindingKind::Gap => Severity::Warning,
+            // Every rack with a device that can have no agent has one.
+            FindingKind::Gap if self.answer.uplinks_of.is_empty() => Severity::Warning,
             _ => Severity::Info,
         };
         rules.severity_or(kind, usual)
@@ -198,6 +200,7 @@ impl<'a> Look<'a> {
         let loss = if kind == FindingKind::LossInTransit { lost_share(direction) } else { dropped_share(direction) };
         let pause = match kind {
             FindingKind::Lossy | FindingKind::Full if loss >= HARMFUL => rules.after,
+            FindingKind::Rerouted => rules.after,
             FindingKind::Lossy => (rules.after / 5).max(watch.pace.window * 2),
             _ => Duration::ZERO,
         };
@@ -228,6 +231,7 @@ impl<'a> Look<'a> {
             }
             let shows_it = |detail: &Direction| match kind {
                 FindingKind::Full => true,
+                FindingKind::Rerouted => !failovers::times_rerouted(&self.answer.link, detail).is_empty(),
                 FindingKind::Lossy => !detail.lossy.is_empty(),
                 FindingKind::LossInTransit => detail.transit.is_some_and(|transit| transit.lost_bytes > 0),
                 _ => detail.verdict == direction.verdict,
@@ -286,6 +290,7 @@ impl<'a> Look<'a> {
                 (FindingKind::LossInTransit, direction.transit.is_none() || is_stalled),
                 (FindingKind::Gap, direction.verdict == Verdict::Unknown),
                 (FindingKind::Overclaimed, direction.verdict == Verdict::Unknown),
+                (FindingKind::Rerouted, direction.claimed_bytes.is_none()),
             ];
             let unseen = kinds.into_iter().filter(|(_, unknown)| is_stale(direction) || *unknown);
             keys.extend(unseen.map(|(kind, _)| self.subject(watch, kind, Some(direction)).key()));

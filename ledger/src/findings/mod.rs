@@ -3,9 +3,11 @@
 //! Every few seconds [`evaluate`] turns the latest books into [`Sighting`]s. [`members`] says which finding each link, host
 //! or switch belongs in, [`lifecycle`] folds them in, [`paging`] decides what is to be sent, and [`delivery`] keeps what came of it.
 
+mod cables;
 pub mod certificates;
 pub mod delivery;
 pub mod evaluate;
+pub mod failovers;
 pub mod hosts;
 pub mod lifecycle;
 mod link_headlines;
@@ -57,6 +59,8 @@ pub enum FindingKind {
     Certificate,
     Gap,
     Overclaimed,
+    /// Traffic has left a link that is up for another path.
+    Rerouted,
     HostAtRisk,
     /// A service's own figures differ from the kernel's.
     Misreported,
@@ -67,7 +71,7 @@ pub enum FindingKind {
 }
 
 impl FindingKind {
-    pub const NAMES: [(Self, &str); 13] = [
+    pub const NAMES: [(Self, &str); 14] = [
         (Self::Down, "down"),
         (Self::Blind, "blind"),
         (Self::Full, "full"),
@@ -79,6 +83,7 @@ impl FindingKind {
         (Self::Certificate, "certificate"),
         (Self::Gap, "gap"),
         (Self::Overclaimed, "overclaimed"),
+        (Self::Rerouted, "rerouted"),
         (Self::HostAtRisk, "host_at_risk"),
         (Self::Misreported, "misreported"),
     ];

@@ -7,7 +7,7 @@ use super::link_headlines::next_step;
 use super::link_states::{State, all_down, harm, states};
 use super::links::{Look, size_of_loss};
 use super::paging::RECURRING;
-use super::{Finding, FindingKind, Part, Severity, Sighting, Subject, Watch, silence};
+use super::{Finding, FindingKind, Part, Severity, Sighting, Subject, Watch, failovers, silence};
 use crate::answer::Direction;
 use crate::model::intervals::Intervals;
 use crate::model::text::{count, fit, some_of};
@@ -111,7 +111,10 @@ impl<'a> Outages<'a> {
         let missing: Vec<&Link> = look.bundle.members.iter().filter(is_missing).collect();
         mentions.extend(missing.iter().map(|link| format!("link:{}", link.name)));
         let step = if missing.is_empty() { step } else { "a port of it is gone; check the line card".into() };
-        let headline = [format!("{name} {state} "), format!("{times}{silent}{harm}: {what}; {step}")];
+        let moved = failovers::words(look.answer).map(|words| words + "; ").unwrap_or_default();
+        mentions.extend(failovers::mentions(look.answer, self.states.values().map(|state| state.look.answer)));
+        let rest = if moved.is_empty() { format!("{what}; {step}") } else { format!("{moved}{step}; {what}") };
+        let headline = [format!("{name} {state} "), format!("{times}{silent}{harm}: {rest}")];
         Sighting { headline: Some(headline), mentions, ..sighting }
     }
 

@@ -83,7 +83,7 @@ impl Finding {
             && self.subject.link == other.subject.link
             && self.subject.switch == other.subject.switch
             && match (self.subject.kind, other.subject.kind) {
-                (Down, Full | Lossy | LossInTransit | Degraded | Gap | Overclaimed) => true,
+                (Down, Full | Lossy | LossInTransit | Degraded | Gap | Overclaimed | Rerouted) => true,
                 (Full, Lossy) if other.links == self.links => is_same_way,
                 (Full, Lossy | LossInTransit | Gap | Overclaimed) => {
                     is_same_way && came_before(self.memory.acknowledged_at)
@@ -97,6 +97,7 @@ impl Finding {
     /// Whether its page names `scope`, a member of `other`; or will, if it is a link that is down and pages first.
     fn stands_in_for(&self, other: &Self, scope: &str, watch: &Watch) -> bool {
         let names = match self.memory.told_at {
+            _ if self.moved_traffic_onto(other, watch) => return self.is_current(watch),
             Some(_) if Some(other.opened_at) <= self.paged_at => &self.memory.stands_for,
             None if self.subject.kind == FindingKind::Down && self.may_page() && self.is_current(watch) => {
                 &self.memory.mentions
@@ -154,6 +155,9 @@ impl Finding {
             let covered = self.memory.members.values().filter(|member| member.is_covered).count();
             let sort = if self.hosts.is_empty() { "member" } else { "host" };
             self.note(watch.now, format!("the page is brought up to date: {}", text::count(covered, sort)));
+            Some(Action::Update)
+        } else if self.learn_of_detours() {
+            self.note(watch.now, "the page is brought up to date: its traffic has overloaded another link");
             Some(Action::Update)
         } else {
             None

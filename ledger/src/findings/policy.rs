@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::{FindingKind, Severity};
+use crate::topology::Topology;
 
 /// What one entry of the configuration sets.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -48,6 +49,14 @@ impl Rules {
 }
 
 impl Policy {
+    /// The name that a link's settings are under. An uplink that has none takes its book's, and a book those of an uplink.
+    pub fn name_for(&self, topology: &Topology, link: &str) -> String {
+        let is_plain = self.links.is_empty() || topology.fabric.is_empty() || self.links.contains_key(link);
+        let mut names = if is_plain { Vec::new() } else { topology.names_in_book(link) };
+        names.truncate(if names.first().is_some_and(|book| book == link) { usize::MAX } else { 1 });
+        names.into_iter().find(|name| self.links.contains_key(name)).unwrap_or(link.into())
+    }
+
     /// The link's settings, then its team's, then those for all.
     pub fn rules(&self, link: Option<&str>, team: Option<&str>) -> Rules {
         let (link, team) = (link.and_then(|link| self.links.get(link)), team.and_then(|team| self.teams.get(team)));

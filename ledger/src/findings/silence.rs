@@ -56,6 +56,10 @@ fn of_end(topology: &Topology, end: &End) -> impl Iterator<Item = String> + use<
 
 pub fn of_link(topology: &Topology, bundle: &Bundle) -> Vec<String> {
     let names = [&bundle.name].into_iter().chain(bundle.members.iter().map(|link| &link.name));
+    let book = topology.fabric.led_out_by(&bundle.members[0]).and_then(|group| topology.name_of_uplinks(group));
+    let names = names
+        .chain(bundle.members.iter().filter_map(|link| link.bundle.as_ref().filter(|_| book.is_some())))
+        .chain(&book);
     let ends = bundle.members.iter().flat_map(|link| &link.ends).flat_map(|end| of_end(topology, end));
     names.map(|name| format!("link:{name}")).chain(ends).collect()
 }

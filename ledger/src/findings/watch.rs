@@ -137,7 +137,8 @@ pub struct Watch<'a> {
 
 impl<'a> Watch<'a> {
     pub fn rules(&self, subject: &Subject) -> Rules {
-        self.policy.rules(subject.link.as_deref(), subject.team.as_deref())
+        let link = subject.link.as_deref().map(|link| self.policy.name_for(self.topology, link));
+        self.policy.rules(link.as_deref(), subject.team.as_deref())
     }
 
     /// How old evidence of it can be while it still holds. A slow switch elsewhere makes no difference.

@@ -11,13 +11,19 @@ use crate::model::counters::{Reading, Stretch};
 use crate::model::port_sample::{Field, Habits};
 use crate::model::time::{Span, Time, share_by};
 use crate::model::traffic::{Framing, Rate, scale, total};
-use crate::samples::books::{MAX_WINDOW, Timing};
+use crate::samples::books::{Books, MAX_WINDOW, Timing};
 use crate::topology::{End, Link};
 
 /// One link of a bundle, with the counters at its ends.
 pub struct Member<'a> {
     pub link: &'a Link,
     pub meters: [Meter<'a>; 2],
+}
+
+impl<'a> Member<'a> {
+    pub fn of(books: &'a Books, link: &'a Link) -> Self {
+        Self { link, meters: link.ends.each_ref().map(|end| Meter::at(books, end)) }
+    }
 }
 
 /// One member's byte counter.

@@ -32,7 +32,15 @@ impl<'a> Meter<'a> {
         Self::of(end.clone(), habits, books.samples(end))
     }
 
-    pub fn of(end: End, habits: Habits, samples: Cow<'a, [PortSample]>) -> Self {
+    pub fn of(end: End, habits: Habits, mut samples: Cow<'a, [PortSample]>) -> Self {
+        // Some switches give no counters for a port that is down. One that was down throughout carried nothing.
+        let is_dead = |sample: &PortSample| {
+            sample.get(Field::Up).is_some_and(|state| state != 1) && sample.get(Field::OutOctets).is_none()
+        };
+        if !samples.is_empty() && samples.iter().all(is_dead) {
+            let counters = [Field::InOctets, Field::OutOctets, Field::InPackets, Field::OutPackets, Field::OutDiscards];
+            samples.to_mut().iter_mut().for_each(|sample| counters.into_iter().for_each(|field| sample.set(field, 0)));
+        }
         // The fastest, so that a port that was slowed down does not make its earlier traffic look impossible.
         let speed = samples.iter().filter_map(|sample| sample.get(Field::Speed)).max().filter(|&speed| speed > 0);
         Self { end, habits, speed: speed.map(Rate), samples, stretches: Default::default() }

@@ -13,6 +13,17 @@ use super::port_sample::{Mac, PortSample};
 use super::time::Span;
 use super::traffic::{Fare, Rate, Traffic};
 
+/// Where in a site's fabric some folded peers are.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Rack {
+    #[default]
+    Unknown,
+    /// On this switch, or on the other of its MLAG pair.
+    Under(Box<str>),
+    /// Outside this many of the groups that the host itself is in: 0 is under its own leaf, and 1 elsewhere in its pod.
+    Beyond(u8),
+}
+
 /// The other end of some traffic.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Peer {
@@ -26,6 +37,8 @@ pub enum Peer {
         has_agent: bool,
         /// Where their agents are, if that is not where the prefix is.
         site: Option<String>,
+        #[serde(default)]
+        rack: Rack,
     },
     /// A multicast group. Received traffic has a `source`.
     Group {

@@ -21,10 +21,19 @@ pub enum Kind {
     Unseen,
     /// Sent by one end of a link and never received by the other.
     LostInTransit,
+    /// The headers that switches put around the agents' frames, as VXLAN between leaves does.
+    Encapsulation,
     /// What a list leaves out, or a kind from a newer agent.
     #[default]
     #[serde(other)]
     Other,
+}
+
+impl Kind {
+    /// Whether it is what the link itself did with some bytes, and no agent's claim.
+    pub fn is_the_links(self) -> bool {
+        matches!(self, Self::LostInTransit | Self::Encapsulation)
+    }
 }
 
 /// Which end of a connection a socket was.
@@ -111,6 +120,7 @@ impl Owner {
             Kind::Bypass => "kernel bypass",
             Kind::Unseen => "unseen",
             Kind::LostInTransit => "lost in transit",
+            Kind::Encapsulation => "tunnel headers",
             Kind::Other => "",
         };
         if let Some(carrier) = self.carrier() {

@@ -98,6 +98,11 @@ pub fn is_logical(name: &str) -> bool {
     parent(name).is_some() || AGGREGATES.iter().chain(&VIRTUAL).any(|known| *known == word)
 }
 
+/// A port for managing the switch, which carries none of the hosts' traffic.
+pub fn is_management(name: &str) -> bool {
+    name.starts_with(['M', 'm', 'f']) && ["management", "mgmteth", "fxp"].contains(&parts(name).0.as_str())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,7 +1,10 @@
 //! Raw counter readings, from a switch port or a NIC.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 use std::time::Duration;
 
+use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use super::time::{Span, Time};
@@ -105,7 +108,12 @@ pub struct Labels {
     pub description: Option<String>,
     /// The aggregate that it is a member of.
     pub lag: Option<String>,
+    /// Those that the ARP and MAC tables show on it, in order, unless it leads to another switch.
+    pub addresses: Vec<IpAddr>,
 }
+
+/// The routes of a router that bear on the sites' prefixes, each with the ports that it leads out of.
+pub type RouteTable = BTreeMap<IpNet, BTreeSet<String>>;
 
 pub type Mac = [u8; 6];
 
@@ -131,6 +139,8 @@ pub fn mac(text: &str) -> Option<Mac> {
 pub struct SwitchReport {
     pub span: Span,
     pub ports: Vec<PortSamples>,
+    /// At the window's end. `None` unless they were read, and whole.
+    pub routes: Option<RouteTable>,
 }
 
 /// How a kind of device counts.

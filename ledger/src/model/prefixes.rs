@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::host_sample::Peer;
+use super::host_sample::{Peer, Rack};
 
 /// Prefixes, each with its site. The longest match wins.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -38,24 +38,43 @@ impl Prefixes {
     }
 }
 
-/// What the server tells agents, so that they can fold small peers without losing what the books need.
+/// What the books need to know of a peer once its address is gone.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Seat {
+    pub has_agent: bool,
+    /// Where its agent is, if that is not where its prefix is.
+    pub site: Option<String>,
+    pub rack: Rack,
+}
+
+/// What the server tells an agent, so that it can fold small peers without losing what the books need.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PeerMap {
     pub prefixes: Prefixes,
-    /// The addresses that have agents, each with its site if that differs from its prefix's.
-    pub agents: BTreeMap<IpAddr, Option<String>>,
+    pub seats: BTreeMap<IpAddr, Seat>,
+    /// The prefixes of which only the addresses that it asked about are listed. Elsewhere, one that is not has no agent.
+    pub unlisted: BTreeSet<IpNet>,
+}
+
+impl Prefixes {
+    /// The one that an address is folded into: its site's, or else that of all addresses.
+    pub fn folding(&self, address: IpAddr) -> IpNet {
+        let everything = || IpNet::new(address, 0).expect("0 is a length in both families").trunc();
+        self.find(address).map_or_else(everything, |(prefix, _)| prefix)
+    }
 }
 
 impl PeerMap {
-    /// The group that `address` joins when it is too small to be listed.
-    pub fn fold(&self, address: IpAddr) -> Peer {
-        let everything = || IpNet::new(address, 0).expect("0 is a length in both families").trunc();
-        let agent = self.agents.get(&address);
-        Peer::Folded {
-            prefix: self.prefixes.find(address).map_or_else(everything, |(prefix, _)| prefix),
-            has_agent: agent.is_some(),
-            site: agent.cloned().flatten(),
-        }
+    /// Whether the server tells of this address only when it is asked.
+    pub fn needs_asking(&self, address: IpAddr) -> bool {
+        !self.unlisted.is_empty() && self.unlisted.contains(&self.prefixes.folding(address))
+    }
+
+    /// The group that `address` joins when it is too small to be listed. `None` until the server has told of it.
+    pub fn fold(&self, address: IpAddr) -> Option<Peer> {
+        let seat = self.seats.get(&address).cloned().or_else(|| (!self.needs_asking(address)).then(Seat::default));
+        let Seat { has_agent, site, rack } = seat?;
+        Some(Peer::Folded { prefix: self.prefixes.folding(address), has_agent, site, rack })
     }
 }
 

@@ -73,7 +73,7 @@ impl Earlier {
             .for_each(|row| add(alike.entry(Key::on_any_day(row, options.by)).or_default(), row.bytes));
         let length = Duration::try_from_secs_f64(direction.seconds).unwrap_or_default();
         let notable = direction.measured_bytes.unwrap_or(0) / NOTABLE;
-        for row in direction.claims.iter_mut().filter(|row| row.owner.kind != Kind::LostInTransit) {
+        for row in direction.claims.iter_mut().filter(|row| !row.owner.kind.is_the_links()) {
             let key = Key::on_any_day(row, options.by);
             let then = |past: &Past| scale(Rate::of(past.bytes(&key), past.time).0, row.bytes, alike[&key]);
             let rate = Rate::of(row.bytes, length);

@@ -12,7 +12,6 @@ use crate::answer::{ClaimRow, Condition, Direction, Explanation, Verdict};
 use crate::attribute::grouping::Key;
 use crate::model::time::{DAY, MINUTE, Span, Time};
 use crate::summary::record::Record;
-use crate::topology::LinkKind;
 
 /// The span that a point in time stands for when there is no incident around it.
 pub const AROUND: Duration = Duration::from_mins(5);
@@ -138,8 +137,8 @@ impl<R: Records> Query<'_, R> {
 
     /// Sets the span against other times.
     fn compare(&mut self, from: usize, span: Span, direction: &mut Direction) -> Result<(), R::Error> {
-        let is_wan = self.asked.topology.kind(self.asked.bundle) == LinkKind::Wan;
-        if is_wan && direction.verdict == Verdict::Gap && direction.suggestion.is_none() {
+        let is_shared = self.asked.topology.is_shared(self.asked.bundle);
+        if is_shared && direction.verdict == Verdict::Gap && direction.suggestion.is_none() {
             self.find_suspects(from, direction)?;
         }
         let crowded = if direction.condition == Condition::Full { self.find_squeezed(from, direction)? } else { None };

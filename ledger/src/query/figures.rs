@@ -6,11 +6,12 @@ use std::time::Duration;
 use super::reasons;
 use super::verdict::{self, Judge, Judgement, Reason};
 use crate::answer::{
-    ClaimRow, Condition, CounterRise, Direction, Explanation, Grouping, Member, Steps, Suggestion, Verdict, WhileFull,
-    Working,
+    ClaimRow, Condition, CounterRise, Direction, Explanation, Grouping, Member, Rerouted, Steps, Suggestion, Verdict,
+    WhileFull, Working,
 };
 use crate::attribute::grouping::Teams;
 use crate::attribute::initiator::shorten;
+use crate::attribute::notes::Note;
 use crate::balance::encapsulation;
 use crate::balance::evidence::tolerance;
 use crate::balance::host_link::Step;
@@ -22,7 +23,7 @@ use crate::model::time::{Span, Time};
 use crate::model::traffic::{Rate, clamp, signed, total};
 use crate::samples::books::Timing;
 use crate::summary::owners::Owners;
-use crate::summary::record::{MemberRecord, Record, Way};
+use crate::summary::record::{MemberRecord, Noted, Record, Way};
 use crate::topology::routes::NoRoute;
 use crate::topology::{Bundle, Topology};
 
@@ -88,7 +89,31 @@ fn member(record: &MemberRecord, window: Duration) -> Member {
         lossy: usage.lossy.spans().into(),
         measured_frames: usage.frames,
         transit: record.transit.as_ref().map(|loss| loss.verdict().0),
+        idle: false,
     }
+}
+
+/// Marks those with under a fiftieth of the others' mean, where the others' load is worth spreading.
+fn mark_the_idle(members: &mut [Member]) {
+    let loads: Vec<f64> = members.iter().filter(|one| one.down.is_empty()).filter_map(|one| one.utilisation).collect();
+    for member in members.iter_mut().filter(|one| one.down.is_empty() && loads.len() > 1) {
+        member.idle = member.utilisation.is_some_and(|own| {
+            let others = (loads.iter().sum::<f64>() - own) / (loads.len() - 1) as f64;
+            others >= 0.1 && own < others / 50.0
+        });
+    }
+}
+
+fn rerouted(way: &Way) -> Vec<Rerouted> {
+    let least = |noted: &Noted| tolerance(Rate(0), way.usage.capacity).bytes_in(noted.during.length());
+    let detours = way.notes.iter().filter(|(_, noted)| noted.bytes > least(noted)).filter_map(|(note, noted)| {
+        let Note::Detour(detour) = note else { return None };
+        let during = noted.during.spans().into();
+        Some(Rerouted { detour: detour.clone(), bytes: noted.bytes, during, ..Rerouted::default() })
+    });
+    let mut all: Vec<Rerouted> = detours.collect();
+    all.sort_by_key(|one| std::cmp::Reverse(one.bytes));
+    all
 }
 
 fn set_load(direction: &mut Direction, way: &Way, window: Duration) {
@@ -96,6 +121,7 @@ fn set_load(direction: &mut Direction, way: &Way, window: Duration) {
     let losses = way.members.iter().flat_map(|member| &member.transit).chain(&way.transit);
     let whole = usage.condition(lost_share(usage, losses));
     direction.members = way.members.iter().map(|record| member(record, window)).collect();
+    mark_the_idle(&mut direction.members);
     let conditions: Vec<Condition> = direction.members.iter().map(|member| member.condition).collect();
     let of_all = |times: &dyn Fn(&Usage) -> Intervals| {
         let each = way.members.iter().map(|member| times(&member.usage));
@@ -156,7 +182,7 @@ fn working(way: &Way, judgement: &Judgement) -> Working {
         framing_bytes: signed(added),
         cache_age_seconds: way.allowances.cache_age.as_secs_f64(),
         clock_error_seconds: way.allowances.clock_error.as_secs_f64(),
-        tolerance_bps: tolerance(Rate::of(way.usage.bytes, way.usage.time), way.usage.capacity).0,
+        tolerance_bps: judgement.tolerance.0,
         dropped_after_bytes: way.allowances.dropped_after,
         dropped_before_bytes: way.allowances.dropped_before,
         doubtful_bytes: way.allowances.doubtful,
@@ -167,12 +193,16 @@ fn working(way: &Way, judgement: &Judgement) -> Working {
 
 /// Gives the unclaimed bytes and their uncertainty.
 fn set_balance(direction: &mut Direction, way: &Way, judgement: &Judgement) {
-    if matches!(judgement.reason, Reason::AgentExpected(_)) {
+    if matches!(judgement.reason, Reason::AgentExpected(_) | Reason::Idle) {
         direction.claimed_bytes = Some(0);
         direction.named_bytes = Some(0);
         direction.uncertainty_bytes = Some(0);
     }
-    let Some(claimed) = direction.claimed_bytes.map(|bytes| bytes.saturating_add(judgement.lost_bytes)) else { return };
+    let Some(claimed) =
+        direction.claimed_bytes.map(|bytes| total([bytes, judgement.lost_bytes, judgement.header_bytes]))
+    else {
+        return;
+    };
     let unclaimed = i128::from(way.usage.bytes) - i128::from(claimed);
     direction.claimed_bytes = Some(claimed);
     direction.unclaimed_bytes = i64::try_from(unclaimed).ok();
@@ -184,9 +214,9 @@ fn set_balance(direction: &mut Direction, way: &Way, judgement: &Judgement) {
         };
         direction.uncertainty_bytes = Some(clamp(bound));
     }
-    if judgement.lost_bytes > 0 {
-        let owner = Owner::of_kind(Kind::LostInTransit);
-        direction.claims.push(ClaimRow { owner, bytes: judgement.lost_bytes, ..ClaimRow::default() });
+    let of_the_link = [(Kind::LostInTransit, judgement.lost_bytes), (Kind::Encapsulation, judgement.header_bytes)];
+    for (kind, bytes) in of_the_link.into_iter().filter(|(_, bytes)| *bytes > 0) {
+        direction.claims.push(ClaimRow { owner: Owner::of_kind(kind), bytes, ..ClaimRow::default() });
     }
 }
 
@@ -223,7 +253,14 @@ impl Asked<'_> {
     }
 
     pub fn judge(&self, record: &Record, from: usize) -> Judgement {
-        Judge { topology: self.topology, bundle: self.bundle, record, way: &record.ways[from] }.judge()
+        Judge {
+            topology: self.topology,
+            bundle: self.bundle,
+            record,
+            way: &record.ways[from],
+            back: &record.ways[1 - from],
+        }
+        .judge()
     }
 
     /// With every row of its claims.
@@ -251,8 +288,9 @@ impl Asked<'_> {
         let [from_site, to_site] = ends.map(|end| self.topology.site_of_end(end).map(String::from));
         let judgement = self.judge(record, from);
         let mut direction = Direction {
-            from: ends[0].to_string(),
-            to: ends[1].to_string(),
+            from: self.topology.end_name(self.bundle, from),
+            to: self.topology.end_name(self.bundle, 1 - from),
+            rerouted: rerouted(way),
             from_site,
             to_site,
             start: span.start,
@@ -336,6 +374,7 @@ impl Asked<'_> {
         Explanation {
             link: self.bundle.name.clone(),
             kind: self.topology.kind(self.bundle),
+            uplinks_of: self.topology.switches_under(self.bundle).into(),
             start,
             end,
             provisional: !record.late.is_empty(),
@@ -353,7 +392,10 @@ impl Asked<'_> {
         if options.claims_only_in_trouble {
             let bare = [0, 1].map(|from| self.totals(record, from, asked, options));
             let is_calm = |way: &Direction| {
-                way.concern() == 0 && way.full.is_empty() && way.transit.is_none_or(|transit| transit.during.is_none())
+                way.concern() == 0
+                    && way.rerouted.is_empty()
+                    && way.full.is_empty()
+                    && way.transit.is_none_or(|transit| transit.during.is_none())
             };
             if bare.iter().all(is_calm) {
                 return self.finish(record, bare, asked, options);

@@ -24,7 +24,7 @@ use crate::summary::port_rates::PortRates;
 use crate::summary::record::Record;
 use crate::summary::shards::{Shard, shards};
 use crate::summary::summarise::Summariser;
-use crate::topology::{Bundle, LinkKind};
+use crate::topology::Bundle;
 
 pub struct Pipeline<'a> {
     books: &'a Books<'a>,
@@ -49,7 +49,7 @@ impl<'a> Pipeline<'a> {
         let Books { topology, timing, now, .. } = *self.books;
         let margins = Margins::of(topology, timing);
         let span = minutes[0].hull(minutes[minutes.len() - 1]);
-        let mut fleet = Fleet::of(topology, &self.books.roster, self.shards.len());
+        let mut fleet = Fleet::of(self.books, span, self.shards.len());
         loop {
             let start = |&minute: &Span| {
                 let mut books = Books::new(topology, timing, now);
@@ -108,8 +108,8 @@ impl<'a> Pipeline<'a> {
         }
         let Books { topology, timing, now, .. } = *self.books;
         let asked = Asked { topology, bundle, timing, now };
-        if topology.kind(bundle) == LinkKind::Wan {
-            ask(&BetweenSites { pipeline: self, ports: bundle.port_keys() }, asked, instant, span, options)
+        if topology.is_shared(bundle) {
+            ask(&Shared { pipeline: self, ports: bundle.port_keys() }, asked, instant, span, options)
         } else {
             let links = Links::of(self.books, self.sampled.hull(span));
             ask(&Summariser::of(&links.samples(bundle, true)), asked, instant, span, options)
@@ -127,22 +127,24 @@ impl<'a> Pipeline<'a> {
     /// In full, with all their rows.
     pub fn between_sites(&self, span: Span) -> Vec<Explanation> {
         let options = Options { rows: usize::MAX, ..Options::default() };
-        self.books.topology.wan_bundles().map(|bundle| self.explain(&bundle, span, &options)).collect()
+        let mut all: Vec<_> = self.books.topology.wan_bundles().map(|one| self.explain(&one, span, &options)).collect();
+        super::detours::follow_all(all.iter_mut());
+        all
     }
 }
 
-struct BetweenSites<'a> {
+struct Shared<'a> {
     pipeline: &'a Pipeline<'a>,
     ports: [BTreeSet<String>; 2],
 }
 
-impl BetweenSites<'_> {
+impl Shared<'_> {
     fn own<'m>(&self, minutes: &'m [Rc<Merged>]) -> impl Iterator<Item = &'m (LinkMinute, Record)> {
         minutes.iter().flat_map(|minute| &minute.links).filter(|(_, record)| record.ports == self.ports)
     }
 }
 
-impl Records for BetweenSites<'_> {
+impl Records for Shared<'_> {
     type Error = Infallible;
 
     fn record(&self, span: Span, _: Option<Grouping>) -> Result<Record, Infallible> {

@@ -7,6 +7,8 @@ use crate::answer::{Condition, Direction, Explanation, Verdict};
 use crate::model::series::whole;
 use crate::topology::LinkKind;
 
+const IDLE_BPS: u64 = 50_000;
+
 /// One direction. What is not known is `None`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Glance {
@@ -28,12 +30,16 @@ pub struct Glance {
     pub gap_bps: Option<u64>,
     pub gap_share: Option<f64>,
     pub named_share: Option<f64>,
+    /// Some traffic came onto it from another path, or left it for one.
+    pub rerouted: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct LinkGlance {
     pub link: String,
     pub kind: LinkKind,
+    /// As an answer's.
+    pub uplinks_of: Vec<String>,
     /// The one that ranks higher is first.
     pub ways: Vec<Glance>,
 }
@@ -113,12 +119,35 @@ impl Direction {
             full_seconds: self.full_seconds(),
             loss: self.loss(),
             gap_bps: self.gap_bps(),
+            rerouted: !self.rerouted.is_empty(),
             gap_share: share(self.gap_bytes(), self.measured_bytes),
             named_share: share(
                 self.named_bytes,
                 self.measured_bytes.map(|all| all.max(self.claimed_bytes.unwrap_or(0))),
             ),
         }
+    }
+}
+
+impl Explanation {
+    /// Nothing is wrong with it, and it carries no more than the chatter of its protocols.
+    pub fn is_idle(&self) -> bool {
+        let is_idle = |way: &Direction| way.bps(way.measured_bytes).is_some_and(|rate| rate < IDLE_BPS);
+        !self.needs_attention() && self.directions.iter().all(is_idle)
+    }
+
+    pub fn needs_attention(&self) -> bool {
+        self.directions.iter().any(|way| way.concern() > 0 || !way.rerouted.is_empty())
+    }
+
+    /// Higher for what is to be listed first: trouble, then links that many hosts share and that have no verdict, and
+    /// idle links last.
+    pub fn prominence(&self) -> impl Ord + use<> {
+        let concern = self.directions.iter().map(Direction::concern).max();
+        let is_unjudged = self.kind != LinkKind::Host && self.verdict() == Verdict::Unknown;
+        let rate = self.directions.iter().map(|way| way.bps(way.measured_bytes)).max();
+        let reach = (self.kind == LinkKind::Wan, self.is_shared());
+        (concern, self.needs_attention(), !self.is_idle(), is_unjudged, reach, rate)
     }
 }
 
@@ -137,7 +166,9 @@ impl Sort {
 
     pub fn arrange(self, links: &mut [&Explanation]) {
         links.sort_by_key(|link| &link.link);
-        if self != Self::Name {
+        if self == Self::Concern {
+            links.sort_by_cached_key(|link| std::cmp::Reverse(link.prominence()));
+        } else if self != Self::Name {
             links.sort_by_cached_key(|link| std::cmp::Reverse(link.directions.iter().map(|way| self.rank(way)).max()));
         }
     }
@@ -145,6 +176,11 @@ impl Sort {
     pub fn glance(self, link: &Explanation) -> LinkGlance {
         let mut ways: Vec<&Direction> = link.directions.iter().collect();
         ways.sort_by_key(|way| std::cmp::Reverse(self.rank(way)));
-        LinkGlance { link: link.link.clone(), kind: link.kind, ways: ways.into_iter().map(Direction::glance).collect() }
+        LinkGlance {
+            link: link.link.clone(),
+            kind: link.kind,
+            uplinks_of: link.uplinks_of.clone(),
+            ways: ways.into_iter().map(Direction::glance).collect(),
+        }
     }
 }

@@ -2,7 +2,10 @@
 
 mod baseline;
 pub mod coverage;
+pub mod detours;
+mod excuses;
 pub mod explain;
+pub mod fabric_map;
 pub mod figures;
 pub mod in_memory;
 pub mod incident;

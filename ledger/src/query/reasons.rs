@@ -35,6 +35,7 @@ fn doubt(doubt: &Doubt) -> String {
         Doubt::Late(hosts) => format!("reports are missing from {}", some_of(hosts)),
         Doubt::Distrusted(host, why) => distrust(host, *why),
         Doubt::Unplaced => "agents moved enough bytes whose other end cannot be placed".into(),
+        Doubt::Bypassed => "enough bytes bypassed hosts' kernels, as RDMA does, and those have no peer".into(),
         Doubt::NotInYet => "the last reports are not in yet".into(),
     }
 }
@@ -95,6 +96,33 @@ pub fn reason(reason: &Reason, step: Option<Step>, bundle: &Bundle) -> String {
         Reason::CutsHole(hole) => format!(
             "the counter was not read for {}, and the span starts or ends in that time; ask for one that holds all of it",
             duration(hole.duration())
+        ),
+        Reason::Tunnelled(bytes) => {
+            format!(
+                "claims match the counter, with the {bytes} B a frame that a tunnel between leaves adds, such as VXLAN"
+            )
+        }
+        Reason::MaybeTunnelled(proof) => format!(
+            "at least {} is unclaimed, but may be the headers of VXLAN between leaves; if the fabric has that, give its links `encapsulation`",
+            size(*proof)
+        ),
+        Reason::Idle => "it carried next to nothing".into(),
+        Reason::Rerouted(proof, port) => format!(
+            "it is out by at least {}, and {port} by as much the other way, so traffic was probably rerouted",
+            size(*proof)
+        ),
+        Reason::Converging(proof) => format!(
+            "agents claim at least {} more than the port counted, which was probably lost while routes changed",
+            size(*proof)
+        ),
+        Reason::PassesThrough(proof) => format!(
+            "at least {} is unclaimed, and as much the other way: traffic passes through these switches, or is routed above them between their own hosts; look for a loop or a failed link",
+            size(*proof)
+        ),
+        Reason::OtherWaysOut(proof, ports) => format!(
+            "agents claim at least {} more than the ports counted, which may have taken {}; if a switch is there, add it, and otherwise give the [[port]] its `addresses`",
+            size(*proof),
+            some_of(ports)
         ),
         Reason::PartlyUnjudged(time) => format!("{} of it could not be judged, and the rest balances", duration(*time)),
     };

@@ -35,7 +35,7 @@ pub trait Records {
         work: impl FnOnce(&LinkSamples) -> T,
     ) -> Result<Option<T>, Self::Error>;
 
-    /// The edge ports' rates in the minutes of `span`. Only a link between sites has suspects.
+    /// The edge ports' rates in the minutes of `span`. A host's link has no suspects.
     fn ports(&self, _span: Span) -> Result<Vec<PortRates>, Self::Error> {
         Ok(Vec::new())
     }

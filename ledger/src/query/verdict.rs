@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+use super::excuses::{self, Tunnel};
 use crate::answer::{Proof, Transit, Verdict};
+use crate::attribute::notes::Note;
 use crate::balance::bounds::Balance;
-use crate::balance::evidence::tolerance;
+use crate::balance::evidence::{tolerance, tolerance_of_uplinks};
 use crate::balance::transit_loss::TransitLoss;
 use crate::measure::utilisation;
 use crate::model::time::Span;
@@ -23,6 +25,7 @@ pub enum Doubt {
     Late(Vec<String>),
     Distrusted(String, Distrust),
     Unplaced,
+    Bypassed,
     NotInYet,
 }
 
@@ -45,12 +48,24 @@ pub enum Reason {
     /// The span starts or ends in this hole in the counter's samples.
     CutsHole(Span),
     PartlyUnjudged(Duration),
+    /// The claims match once the headers of a tunnel are added: this many bytes a frame.
+    Tunnelled(u64),
+    MaybeTunnelled(Proof),
+    /// A link whose traffic cannot be told carried none to speak of.
+    Idle,
+    /// This port of the same ring is out by as much the other way.
+    Rerouted(Proof, String),
+    /// The claims are too many while traffic was moving between paths.
+    Converging(Proof),
+    PassesThrough(Proof),
+    /// The claims are too many, and the rest may have taken these ports.
+    OtherWaysOut(Proof, Vec<String>),
 }
 
 impl Reason {
     pub fn verdict(&self) -> Verdict {
         match self {
-            Self::Balanced => Verdict::Balanced,
+            Self::Balanced | Self::Tunnelled(_) | Self::Idle => Verdict::Balanced,
             Self::Gap(_) | Self::AgentExpected(_) => Verdict::Gap,
             Self::Overclaimed(_) => Verdict::Overclaimed,
             _ => Verdict::Unknown,
@@ -71,6 +86,9 @@ pub struct Judgement {
     pub balance: Option<Balance>,
     /// What was lost in transit and no sender has claimed, which counts as claimed.
     pub lost_bytes: u64,
+    /// So do the headers of a tunnel that nobody declared.
+    pub header_bytes: u64,
+    pub tolerance: Rate,
 }
 
 /// What the link, or the members of the bundle that are up, can carry.
@@ -94,18 +112,67 @@ pub struct Judge<'a> {
     pub bundle: &'a Bundle,
     pub record: &'a Record,
     pub way: &'a Way,
+    pub back: &'a Way,
 }
 
 impl Judge<'_> {
+    fn tolerance(&self) -> Rate {
+        let (usage, rule) = (&self.way.usage, if self.is_of_a_group() { tolerance_of_uplinks } else { tolerance });
+        rule(Rate::of(usage.bytes, usage.time), usage.capacity)
+    }
+
     fn tolerated(&self) -> u64 {
-        let usage = &self.way.usage;
-        tolerance(Rate::of(usage.bytes, usage.time), usage.capacity).bytes_in(usage.time)
+        self.tolerance().bytes_in(self.way.usage.time)
     }
 
     /// A route that is missing for sites whose agents exchanged enough to matter.
     fn missing_route(&self) -> Option<NoRoute> {
         let ((from, to), &bytes) = self.way.claimed.unplaced.unrouted.iter().max_by_key(|(_, bytes)| **bytes)?;
         (bytes > self.tolerated()).then(|| NoRoute::Ambiguous(Map::of(self.topology).guess(from, to)))
+    }
+
+    fn path_in_doubt(&self) -> Option<NoRoute> {
+        self.way.notes.iter().find_map(|(note, noted)| match note {
+            Note::Doubt(why) if noted.bytes > self.tolerated() => Some(NoRoute::Fault(why.clone())),
+            _ => None,
+        })
+    }
+
+    fn is_of_a_group(&self) -> bool {
+        self.topology.fabric.led_out_by(&self.bundle.members[0]).is_some()
+    }
+
+    /// What else it may be, on a ring or in a fabric. With the bytes of a tunnel's headers.
+    fn excuse(&self, reason: Reason, balance: &Balance) -> (Reason, u64) {
+        let way = self.way;
+        let is_undeclared = self.is_of_a_group() && self.bundle.members.iter().all(|link| link.encapsulation == 0);
+        let uncertainty = balance.highest.abs_diff(balance.lowest);
+        let has_detours = way.notes.keys().any(|note| matches!(note, Note::Detour(_) | Note::RouteChange));
+        let rerouted =
+            |proof, is_gap| excuses::rerouted_at(way, proof, is_gap).map(|port| Reason::Rerouted(proof, port));
+        let other = match reason {
+            Reason::Gap(proof) if self.is_of_a_group() => match excuses::tunnel(way).filter(|_| is_undeclared) {
+                Some(Tunnel::Headers(bytes)) if proof.bytes <= bytes => {
+                    return (Reason::Tunnelled((bytes + way.claimed.raw.frames / 2) / way.claimed.raw.frames), bytes);
+                }
+                _ if excuses::passes_through(way, self.back, uncertainty) => Some(Reason::PassesThrough(proof)),
+                Some(Tunnel::Perhaps)
+                    if proof.bytes <= way.claimed.raw.frames.saturating_mul(excuses::LONGEST_HEADER) =>
+                {
+                    Some(Reason::MaybeTunnelled(proof))
+                }
+                _ => None,
+            },
+            Reason::Gap(proof) => rerouted(proof, true),
+            Reason::Overclaimed(proof) => {
+                let strangers = Some(excuses::strangers(way)).filter(|ports| !ports.is_empty());
+                let strangers = strangers.map(|ports| Reason::OtherWaysOut(proof, ports));
+                let was_moving = has_detours || (self.topology.is_shared(self.bundle) && !way.usage.down.is_empty());
+                rerouted(proof, false).or(strangers).or(was_moving.then_some(Reason::Converging(proof)))
+            }
+            _ => None,
+        };
+        (other.unwrap_or(reason), 0)
     }
 
     fn missing_reports(&self) -> Option<Doubt> {
@@ -156,6 +223,7 @@ impl Judge<'_> {
         let is_unplaced = total(unplaced.unrouted.values().copied().chain([unplaced.unknown_peer])) > 0;
         match self.missing_reports().filter(|_| self.way.is_awaiting) {
             Some(doubt) => doubt,
+            None if self.is_of_a_group() && unplaced.bypassed > unplaced.unknown_peer => Doubt::Bypassed,
             None if is_unplaced && !self.bundle.is_a_hosts() => Doubt::Unplaced,
             None => Doubt::NotInYet,
         }
@@ -177,12 +245,13 @@ impl Judge<'_> {
     }
 
     pub fn judge(&self) -> Judgement {
-        let way = self.way;
-        let unjudged = |reason| Judgement { reason, balance: None, lost_bytes: 0 };
+        let (way, tolerance) = (self.way, self.tolerance());
+        let unjudged = |reason| Judgement { reason, balance: None, lost_bytes: 0, header_bytes: 0, tolerance };
         let Some(span) = way.usage.span() else { return unjudged(Reason::Unmeasured(way.unmeasured.clone())) };
         let mut balance = way.bounds.balance();
-        let no_route = way.no_route.clone().or_else(|| self.missing_route());
+        let no_route = way.no_route.clone().or_else(|| self.path_in_doubt()).or_else(|| self.missing_route());
         match no_route {
+            Some(NoRoute::PeerLink(_)) if way.usage.bytes <= self.tolerated() => return unjudged(Reason::Idle),
             Some(why) if balance.certain_gap.is_none() => return unjudged(Reason::NoRoute(why)),
             _ if !way.claimed.is_known => return unjudged(self.without_an_agent(span)),
             _ => {}
@@ -199,6 +268,9 @@ impl Judge<'_> {
             (Reason::Balanced, ..) if !way.unjudged.is_zero() => Reason::PartlyUnjudged(way.unjudged),
             (reason, ..) => reason,
         };
-        Judgement { reason, balance: Some(balance), lost_bytes }
+        let (reason, header_bytes) = self.excuse(reason, &balance);
+        balance.lowest = balance.lowest.saturating_sub(signed(header_bytes.into()));
+        balance.highest = balance.highest.saturating_sub(signed(header_bytes.into()));
+        Judgement { reason, balance: Some(balance), lost_bytes, header_bytes, tolerance }
     }
 }

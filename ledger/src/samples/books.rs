@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::edge_traffic::EdgeTraffic;
 use crate::model::host_sample::{HostReport, KnownInterface};
 use crate::model::owner::Owner;
 use crate::model::port_names;
-use crate::model::port_sample::{Labels, PortSample, SwitchReport, around};
+use crate::model::port_sample::{Labels, PortSample, RouteTable, SwitchReport, around};
 use crate::model::time::{Span, Time};
 use crate::model::traffic::Traffic;
 use crate::topology::{End, Port, Topology};
@@ -82,6 +83,10 @@ pub struct Books<'a> {
     pub(crate) switches: BTreeMap<String, BTreeMap<String, Vec<PortSample>>>,
     /// The latest of each port, with when it was said.
     pub(crate) labels: BTreeMap<Port, (Time, Labels)>,
+    /// By router, and by the window that each table is of.
+    pub(crate) routes: BTreeMap<String, BTreeMap<Span, RouteTable>>,
+    /// What shards have said of their switches, whose samples are then not all at hand.
+    pub(crate) edges: Option<BTreeMap<String, EdgeTraffic>>,
     pub(crate) self_reported: Vec<Said>,
     /// By service, host and whether it received.
     pub(crate) reckonings: BTreeMap<(String, String, bool), Reckoning>,
@@ -99,6 +104,8 @@ impl<'a> Books<'a> {
             hosts: BTreeMap::new(),
             switches: BTreeMap::new(),
             labels: BTreeMap::new(),
+            routes: BTreeMap::new(),
+            edges: None,
             self_reported: Vec::new(),
             reckonings: BTreeMap::new(),
         }
@@ -131,10 +138,19 @@ impl<'a> Books<'a> {
                 report.ports[place].name = spelt.into();
             }
         }
-        for port in report.ports {
+        if let Some(table) = report.routes {
+            self.routes.entry(switch.into()).or_default().insert(report.span, table);
+        }
+        for mut port in report.ports {
             if port.labels != Labels::default() {
                 let known = self.labels.entry(Port { device: switch.into(), name: port.name.clone() }).or_default();
+                // An address that has moved was on both its ports.
+                let mut addresses =
+                    [std::mem::take(&mut known.1.addresses), std::mem::take(&mut port.labels.addresses)].concat();
+                addresses.sort_unstable();
+                addresses.dedup();
                 *known = std::mem::take(known).max((report.span.start, port.labels));
+                known.1.addresses = addresses;
             }
             let samples = ports.entry(port.name).or_default();
             for sample in port.samples {
@@ -165,6 +181,10 @@ impl<'a> Books<'a> {
                 let near = near.take_while(|((span, ..), _)| span.start < hosts.end);
                 let near = near.filter(|((span, ..), _)| span.overlap(hosts).is_some());
                 part.hosts.insert(name.into(), near.map(|(key, report)| (*key, report.clone())).collect());
+            }
+            if let Some(tables) = self.routes.get(name) {
+                let near = tables.iter().filter(|(span, _)| span.overlap(switches).is_some());
+                part.routes.insert(name.into(), near.map(|(span, table)| (*span, table.clone())).collect());
             }
             if let Some(ports) = self.switches.get(name) {
                 let near = ports.iter().map(|(port, samples)| (port.clone(), around(samples, switches).into()));

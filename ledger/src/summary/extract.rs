@@ -1,9 +1,10 @@
-//! Summarises one shard: makes the records of its own links, and takes out what the links between sites need of it.
+//! Summarises one shard: makes the records of its own links, and takes out what shared links need of it.
 //!
-//! Whether a claim crosses such a link depends on whether the other end has an agent, which another shard knows. So a
-//! shard hands on the few claims that may leave its site, and [`super::merge`] decides.
+//! Whether a claim crosses a link between sites, and whose it is on a leaf's uplinks, depends on its other end, which
+//! another shard has. So a shard hands on the claims that may cross such a link, and [`super::merge`] decides.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::iter::repeat;
 use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
@@ -16,14 +17,17 @@ use super::presence::Gathering;
 use super::record::Record;
 use super::shards::Shard;
 use super::summarise::Summariser;
-use crate::attribute::edge_ports::{Edge, by_address, edges};
+use super::thinning::Thinning;
+use crate::attribute::edge_ports::{by_address, edges};
+use crate::attribute::fabric::edges::edge_traffic;
 use crate::model::host_health::Vitals;
 use crate::model::host_sample::{Claim, HostReport, InterfaceReport, Peer};
 use crate::model::owner::Kind;
 use crate::model::port_sample::{Field, PortSample, PortSamples, SwitchReport, around};
 use crate::model::time::Span;
 use crate::model::traffic::Traffic;
-use crate::samples::books::{Books, Distrust, Enrolment};
+use crate::samples::books::{Books, Distrust};
+use crate::samples::edge_traffic::EdgeTraffic;
 use crate::samples::margins::Margins;
 use crate::topology::{OR, Port, Topology};
 
@@ -37,14 +41,17 @@ pub struct Notes {
     pub distrusted: Vec<(String, Span, Distrust)>,
     /// Its hosts' addresses that are not in their prefix's site.
     pub displaced: BTreeSet<IpAddr>,
+    /// Of its switches that are in a fabric.
+    #[serde(default)]
+    pub edges: BTreeMap<String, EdgeTraffic>,
 }
 
 /// Of one shard and one minute.
 #[derive(Clone, Debug, Default)]
 pub struct Extract {
-    /// With only the claims that may cross between sites.
+    /// With only the claims that may cross a shared link.
     pub hosts: Vec<(String, Vec<HostReport>)>,
-    /// With only the ports that are between sites or dropped something.
+    /// With only the routes, and the ports that are on shared links or dropped something.
     pub switches: Vec<(String, SwitchReport)>,
     pub notes: Notes,
 }
@@ -54,7 +61,8 @@ pub struct Extract {
 pub struct Fleet {
     /// The agents' addresses that are not in their prefix's site. A claim on one leaves the site although it seems not to.
     pub displaced: BTreeSet<IpAddr>,
-    between_sites: BTreeSet<Port>,
+    shared_ports: BTreeSet<Port>,
+    thinning: Thinning,
     appliances: BTreeSet<IpAddr>,
     ports_of_a_shard: usize,
 }
@@ -98,14 +106,17 @@ fn joined<'a>(reports: impl Iterator<Item = &'a HostReport>) -> Vec<HostReport> 
 }
 
 impl Fleet {
-    pub fn of(topology: &Topology, roster: &BTreeMap<String, Enrolment>, shards: usize) -> Self {
+    /// By the roster of `books`, for summarising `span`.
+    pub fn of(books: &Books, span: Span, shards: usize) -> Self {
+        let Books { topology, roster, .. } = books;
         let known = roster.iter().flat_map(|(host, known)| known.interfaces.iter().map(move |own| (host, own)));
         let known = known.flat_map(|(host, own)| {
             displaced(topology, site(topology, host, &own.name, &own.addresses), &own.addresses)
         });
         Self {
             displaced: known.collect(),
-            between_sites: topology.wan_bundles().flat_map(|bundle| bundle.switch_ports()).collect(),
+            shared_ports: topology.shared_bundles().flat_map(|bundle| bundle.switch_ports()).collect(),
+            thinning: Thinning::of(books, span),
             appliances: topology.ports.values().flat_map(|port| port.addresses.iter().copied()).collect(),
             ports_of_a_shard: PORTS * 2 / shards.max(1),
         }
@@ -136,7 +147,16 @@ impl Fleet {
                 || topology.is_a_services(owner)
                 || (site.is_some() && may_leave(claim))
         };
-        let claims: Vec<Claim> = own.claims.iter().filter(is_kept).cloned().collect();
+        let in_a_fabric = site.is_some_and(|site| topology.fabric.whole(site).is_some());
+        let link = in_a_fabric.then(|| topology.link_at(&Port { device: host.into(), name: name.clone() })).flatten();
+        let group = link.and_then(|link| topology.fabric.group_of(&link.switch_ports().next()?.device));
+        let (kept, mut others): (Vec<&Claim>, Vec<&Claim>) = own.claims.iter().partition(is_kept);
+        others.retain(|claim| in_a_fabric && claim.peer != Peer::Local);
+        let mut claims: Vec<Claim> = match group {
+            Some(group) => self.thinning.thin(topology, group, report.span, others),
+            None => others.into_iter().cloned().collect(),
+        };
+        claims.extend(kept.into_iter().cloned());
         // A service's payload is worked out with the interface's MTU.
         let is_served = claims.iter().any(|claim| topology.is_a_services(&report.owners[claim.owner]));
         let samples = if is_served { own.samples.clone() } else { Vec::new() };
@@ -190,15 +210,15 @@ impl Fleet {
         }
     }
 
-    fn switch(&self, books: &Books, switch: &str, needed: Span) -> Option<SwitchReport> {
+    fn switch(&self, books: &Books, switch: &str, needed: Span) -> Vec<SwitchReport> {
         let port = |name: &str| Port { device: switch.into(), name: name.into() };
-        let mut between_sites = self.between_sites.range(port("")..).take_while(|own| own.device == switch).peekable();
-        let has_any = between_sites.peek().is_some();
+        let mut shared = self.shared_ports.range(port("")..).take_while(|own| own.device == switch).peekable();
+        let has_any = shared.peek().is_some();
         // Every name is kept if one of those is missing, so that the likely one can be suggested.
-        let lacks_one = between_sites.any(|own| books.ports(switch).all(|(name, _)| name != own.name));
+        let lacks_one = shared.any(|own| books.ports(switch).all(|(name, _)| name != own.name));
         let kept = |(name, samples): (&str, &[PortSample])| {
             let samples = around(samples, needed);
-            let is_needed = has_dropped(samples) || (has_any && self.between_sites.contains(&port(name)));
+            let is_needed = has_dropped(samples) || (has_any && self.shared_ports.contains(&port(name)));
             (is_needed || lacks_one).then(|| PortSamples {
                 name: name.into(),
                 samples: if is_needed { samples.into() } else { Vec::new() },
@@ -206,22 +226,31 @@ impl Fleet {
             })
         };
         let ports: Vec<PortSamples> = books.ports(switch).filter_map(kept).collect();
-        (!ports.is_empty()).then_some(SwitchReport { span: needed, ports })
+        let tables = books.routes.get(switch).into_iter().flatten().filter(|(span, _)| span.overlap(needed).is_some());
+        let mut all: Vec<SwitchReport> = Vec::new();
+        for (&span, table) in tables {
+            match all.last_mut().filter(|last| last.span.end == span.start && last.routes.as_ref() == Some(table)) {
+                Some(last) => last.span.end = span.end,
+                None => all.push(SwitchReport { span, ports: Vec::new(), routes: Some(table.clone()) }),
+            }
+        }
+        all.extend((!ports.is_empty()).then_some(SwitchReport { span: needed, ports, routes: None }));
+        all
     }
 
     /// One for each of `minutes`. Services' claims must not have been divided yet.
     pub fn extracts(&self, books: &Books, shard: &Shard, minutes: &[Span]) -> Vec<Extract> {
         let margins = Margins::of(books.topology, books.timing);
         let edges = edges(books, |switch| shard.own.contains(switch));
-        let edges: Vec<&Edge> = edges.iter().collect();
         let mut extracts = Vec::new();
         for &span in minutes {
-            let switch = |name: &String| Some((name.clone(), self.switch(books, name, margins.switches(span))?));
+            let switch = |name: &String| repeat(name.clone()).zip(self.switch(books, name, margins.switches(span)));
             let switches =
-                shard.own.iter().filter(|name| books.switches.contains_key(*name)).filter_map(switch).collect();
+                shard.own.iter().filter(|name| books.switches.contains_key(*name)).flat_map(switch).collect();
             let notes = Notes {
                 attendance: Attendance::of(books, &shard.own, span),
                 ports: PortRates::of(books, &edges, span, self.ports_of_a_shard),
+                edges: edge_traffic(books, shard.own.iter(), &edges, span),
                 ..Notes::default()
             };
             extracts.push((span, Extract { hosts: Vec::new(), switches, notes }));

@@ -1,4 +1,4 @@
-//! The samples of a link between sites for one minute, as they are stored.
+//! The samples of a link between sites, or of a group's uplinks, for one minute, as they are stored.
 //!
 //! They stand for every host's reports, so any part of the minute has its record without those being read. They hold
 //! the minute's margins too, and are kept as long as the reports.
@@ -15,6 +15,7 @@ use super::summarise::Summariser;
 use crate::attribute::address_map::Far;
 use crate::attribute::entries::{Entry, Numbered, Part};
 use crate::attribute::link_claims::{Crossing, Passage};
+use crate::attribute::notes::Note;
 use crate::measure::link::Member;
 use crate::measure::meter::Meter;
 use crate::model::host_sample::Peer;
@@ -67,6 +68,8 @@ struct Totals {
     reported: Intervals,
     blind: Vec<(String, String, Span)>,
     lag: Duration,
+    #[serde(default)]
+    notes: Vec<(Note, Amounts)>,
 }
 
 type EndSamples = (Habits, Vec<PortSample>);
@@ -123,6 +126,7 @@ impl Totals {
             reported: crossing.reported.clone(),
             blind: crossing.blind.iter().map(|(&(hook, host), &span)| (hook.into(), host.into(), span)).collect(),
             lag: crossing.lag,
+            notes: crossing.notes.iter().map(|(note, all)| (note.clone(), summed(all))).collect(),
             amounts: amounts(crossing).map(|all| summed(all)),
         }
     }
@@ -133,6 +137,7 @@ impl Totals {
         for (from, to, all) in &self.unrouted {
             crossing.unrouted.entry((from, to)).or_default().extend(own(all));
         }
+        self.notes.iter().for_each(|(note, all)| crossing.notes.entry(note.clone()).or_default().extend(own(all)));
         crossing.raw.extend(self.raw.iter().copied().filter(|(span, _)| is_own(*span)));
         crossing.has_receivers |= self.has_receivers;
         crossing.has_senders |= self.has_senders;

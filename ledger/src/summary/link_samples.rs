@@ -1,19 +1,22 @@
 //! All that bears on one link for some time: the counters at its ends, and the claims that cross it each way.
 
+use std::cell::OnceCell;
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use super::fabric_claims::FabricClaims;
 use crate::attribute::address_map::Census;
+use crate::attribute::between_sites::between;
 use crate::attribute::link_claims::{self, Crossing, Scope};
 use crate::balance::evidence::dropped_within;
 use crate::measure::link::{Measuring, Member};
-use crate::measure::meter::Meter;
 use crate::model::text;
 use crate::model::time::{Span, Time};
 use crate::model::traffic::Framing;
+use crate::routing::Routing;
 use crate::samples::books::{Books, Timing};
-use crate::topology::routes::{Map, NoRoute};
+use crate::topology::routes::NoRoute;
 use crate::topology::{Bundle, End, Link, Port};
 
 /// What one direction carries.
@@ -27,6 +30,11 @@ pub enum Carries {
         receivers: BTreeSet<String>,
     },
     Unknown(NoRoute),
+    /// What goes out of a group of switches, or into it.
+    Group {
+        switches: BTreeSet<String>,
+        inward: bool,
+    },
 }
 
 pub struct Claims<'a> {
@@ -69,43 +77,66 @@ fn misnamed(books: &Books, port: &Port) -> Option<Misnamed> {
 pub struct Links<'a> {
     pub books: &'a Books<'a>,
     census: Census<'a>,
-    map: Map<'a>,
+    span: Span,
+    routing: OnceCell<Routing<'a>>,
+    fabric: OnceCell<FabricClaims<'a>>,
 }
 
 impl<'a> Links<'a> {
     /// The books must have the [margins](crate::samples::margins::Margins) of `span`.
     pub fn of(books: &'a Books<'a>, span: Span) -> Self {
-        Self { books, census: Census::take(books, span), map: Map::of(books.topology) }
+        Self { books, census: Census::take(books, span), span, routing: OnceCell::new(), fabric: OnceCell::new() }
     }
 
-    fn crossing(&self, bundle: &Bundle, from: usize, scope: Scope) -> (Carries, Crossing<'a>) {
+    fn between_sites(&self, bundle: &Bundle, site: &str, scope: Scope) -> Result<(Carries, Crossing<'a>), NoRoute> {
+        let routing = self.routing.get_or_init(|| Routing::of(&self.census, self.span));
+        let hop = routing.hop(&bundle.members[0].name, site).ok_or(NoRoute::Loose)?;
+        let way = routing.way(hop)?;
+        let mut crossing = between(&self.census, &way, scope);
+        routing.note(hop, scope.line_rate, &mut crossing);
+        let dropped = |sites: &BTreeSet<String>| {
+            let is_there =
+                |name: &str| self.books.topology.switches.get(name).is_some_and(|own| sites.contains(&own.site));
+            dropped_within(self.books, is_there, bundle)
+        };
+        crossing.dropped_by_senders.extend(dropped(&way.senders));
+        crossing.dropped_by_receivers.extend(dropped(&way.receivers));
+        Ok((Carries::Sites { senders: way.senders, receivers: way.receivers }, crossing))
+    }
+
+    fn crossing(&self, bundle: &Bundle, from: usize, scope: Scope) -> Result<(Carries, Crossing<'a>), NoRoute> {
+        let (topology, first) = (self.books.topology, &bundle.members[0]);
         let ports: Vec<&Port> = bundle.members.iter().filter_map(Link::host).collect();
         if !ports.is_empty() {
-            let received = !matches!(bundle.members[0].ends[from], End::Host(_));
-            return (Carries::Host, link_claims::on_host_link(&self.census, &ports, received, scope));
-        }
-        match self.map.way(self.books.topology, bundle, from) {
-            Err(why) => (Carries::Unknown(why), Crossing::default()),
-            Ok(way) => {
-                let mut crossing = link_claims::between(&self.census, &way, scope);
-                crossing.dropped_by_senders.extend(dropped_within(self.books, &way.senders, bundle));
-                crossing.dropped_by_receivers.extend(dropped_within(self.books, &way.receivers, bundle));
-                (Carries::Sites { senders: way.senders, receivers: way.receivers }, crossing)
-            }
+            let received = !matches!(first.ends[from], End::Host(_));
+            Ok((Carries::Host, link_claims::on_host_link(&self.census, &ports, received, scope)))
+        } else if let Some(sites) = topology.sites_of(first) {
+            self.between_sites(bundle, sites[from], scope)
+        } else if let Some(why) = topology.fault_of(bundle) {
+            Err(why)
+        } else if let Some(group) = topology.fabric.led_out_by(first) {
+            let fabric = self.fabric.get_or_init(|| FabricClaims::of(&self.census, self.span));
+            fabric.crossing(&self.census, group, bundle, from, scope)
+        } else if first.switch_ports().count() == 2 {
+            Err(NoRoute::Fault(
+                "it is on a port that manages a switch or is a mirror, so no host's traffic is placed on it".into(),
+            ))
+        } else {
+            Err(NoRoute::Loose)
         }
     }
 
-    /// `with_peers` is for a host's link. One between sites always has them.
+    /// `with_peers` is for a host's link. Any other always has them.
     pub fn samples<'b>(&'b self, bundle: &'b Bundle, with_peers: bool) -> LinkSamples<'b> {
         let books = self.books;
         let horizon = books.timing.horizon(books.now);
-        let member = |link: &'b Link| Member { link, meters: link.ends.each_ref().map(|end| Meter::at(books, end)) };
-        let members: Vec<Member> = bundle.members.iter().map(member).collect();
+        let members: Vec<Member> = bundle.members.iter().map(|link| Member::of(books, link)).collect();
         let ways = [0, 1].map(|from| {
             let measuring = Measuring::of(&members, from, books.timing, horizon);
             let framing = measuring.counters[0].habits().framing;
             let scope = Scope { framing, line_rate: measuring.counters[0].ceiling(), with_peers };
-            let (carries, crossing) = self.crossing(bundle, from, scope);
+            let (carries, crossing) =
+                self.crossing(bundle, from, scope).unwrap_or_else(|why| (Carries::Unknown(why), Crossing::default()));
             Claims { carries, crossing, framing }
         });
         let misnamed = bundle.members.iter().flat_map(Link::switch_ports).find_map(|port| misnamed(books, port));

@@ -1,4 +1,4 @@
-//! Joins the shards of one minute, for the links between sites.
+//! Joins the shards of one minute, for the links between sites and the uplinks of fabrics.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -11,6 +11,7 @@ use super::owners::Keep;
 use super::port_rates::PortRates;
 use super::presence::Gathering;
 use super::record::Record;
+use crate::attribute::edge_ports::by_address;
 use crate::model::time::Span;
 use crate::model::traffic::Traffic;
 use crate::samples::books::Books;
@@ -57,6 +58,7 @@ impl<'a> Merging<'a> {
         notes.distrusted.into_iter().for_each(|(host, span, why)| self.books.distrust(&host, span, why));
         self.attendance.add_shard(notes.attendance);
         self.ports.merge(notes.ports);
+        self.books.edges.get_or_insert_default().extend(notes.edges);
         self.displaced.extend(notes.displaced);
         for (address, windows) in notes.appliances {
             for (window, both) in windows {
@@ -68,8 +70,18 @@ impl<'a> Merging<'a> {
 
     /// Once every shard is in, and services' claims are divided.
     pub fn finish(self) -> Merged {
-        let Self { books, span, attendance, mut ports, appliances, .. } = self;
+        let Self { books, span, attendance, mut ports, mut appliances, .. } = self;
         let topology = books.topology;
+        // Which addresses the tables show is known only now. The shards have kept the claims on them.
+        let without_agents = ports.ports.iter().filter(|port| !port.occupant.has_agent);
+        let shown =
+            without_agents.flat_map(|port| &port.occupant.addresses).filter(|own| !appliances.contains_key(own));
+        let shown: BTreeSet<IpAddr> = shown.copied().collect();
+        let reports = books.hosts().filter(|_| !shown.is_empty()).flat_map(|host| books.reports(host));
+        for (address, window, both) in reports.flat_map(by_address).filter(|(far, ..)| shown.contains(far)) {
+            let sums = appliances.entry(address).or_default().entry(window).or_default();
+            sums.iter_mut().zip(both).for_each(|(sum, more)| *sum += more);
+        }
         let links = Links::of(&books, span);
         let onward = |link: &Link, inbound: bool| {
             let bundle = topology.bundle_of(link);
@@ -82,12 +94,12 @@ impl<'a> Merging<'a> {
             let minute = LinkMinute::of(links.samples(&bundle, true), span);
             // From what is stored, so that the records of its parts add up to just this.
             let mut record = minute.record(span)?;
-            record.fold(Keep::ByEachGrouping);
+            record.fold(Keep::of(topology.kind(&bundle)));
             Some((minute, record))
         };
         let serving = books.hosts().filter(|_| !topology.services.is_empty());
         Merged {
-            links: topology.wan_bundles().filter_map(of_link).collect(),
+            links: topology.shared_bundles().filter_map(of_link).collect(),
             service_owners: Gathering::of(&books, serving, span, |owner| topology.is_a_services(owner)),
             attendance,
             ports,

@@ -12,10 +12,14 @@ use crate::answer::{ClaimRow, Grouping, PeerShare};
 use crate::attribute::grouping::{Key, Teams, group, merge};
 use crate::attribute::initiator::shorten;
 use crate::model::owner::{Kind, NFS, Owner};
+use crate::topology::LinkKind;
 
-/// The owners that are kept as they are: on a link between sites, and on any other.
+/// The owners that are kept as they are: on a link between sites, on a group's uplinks, and on any other.
 const LARGEST: usize = 100;
+const SOME: usize = 16;
 const FEW: usize = 3;
+/// A fleet has many more uplinks than links between sites, so each keeps this many times fewer of the other rows.
+const FEWER: usize = 25;
 /// Each grouping with the rows that it keeps of the others. Teams are summed from users when they are asked for.
 const GROUPINGS: [(Option<Grouping>, usize); Rest::COUNT] = [
     (None, 150),
@@ -95,8 +99,17 @@ impl Rest {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Keep {
     ByEachGrouping,
+    /// The same with fewer rows.
+    SomeByEachGrouping,
     /// Enough to list the link with its largest owner.
     Few,
+}
+
+impl Keep {
+    /// For a link that many hosts share.
+    pub fn of(kind: LinkKind) -> Self {
+        if kind == LinkKind::Wan { Self::ByEachGrouping } else { Self::SomeByEachGrouping }
+    }
 }
 
 /// A part of a stored record. Its `rest` is stored beside it, so that a question reads only the one that it needs.
@@ -147,7 +160,8 @@ impl Owners {
             self.largest = shorten(each, FEW).into_iter().map(Row).collect();
             return;
         }
-        let smaller = each.split_off(LARGEST.min(each.len()));
+        let [largest, fewer] = if keep == Keep::ByEachGrouping { [LARGEST, 1] } else { [SOME, FEWER] };
+        let smaller = each.split_off(largest.min(each.len()));
         self.largest = each.into_iter().map(Row).collect();
         for (rest, (by, most)) in self.rest.iter_mut().zip(GROUPINGS) {
             let rows = rest.0.iter().map(|Row(row)| row).chain(&smaller);
@@ -159,7 +173,7 @@ impl Owners {
                 row
             };
             let rows = group(rows, by, &Teams::new()).into_iter().map(keeping_its_key).collect();
-            rest.0 = shorten(rows, most).into_iter().map(Row).collect();
+            rest.0 = shorten(rows, most / fewer).into_iter().map(Row).collect();
         }
     }
 

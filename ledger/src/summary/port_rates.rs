@@ -14,7 +14,7 @@ use crate::model::series::{Grid, Series, known, mean};
 use crate::model::time::Span;
 use crate::model::traffic::{Traffic, add, total};
 use crate::samples::books::Books;
-use crate::topology::{Link, Topology};
+use crate::topology::{Link, Port, Topology};
 
 /// The ports that are kept of a minute: those with the most unclaimed traffic.
 pub const PORTS: usize = 4000;
@@ -75,11 +75,11 @@ impl PortRates {
     }
 
     /// Keeps at most `most` of the ports.
-    pub fn of(books: &Books, edges: &[&Edge], span: Span, most: usize) -> Self {
+    pub fn of(books: &Books, edges: &[Edge], span: Span, most: usize) -> Self {
         let mut rates = Self { span, window: books.timing.window, ..Self::default() };
         let grid = rates.grid();
         let mut measured = Vec::new();
-        for &edge in edges {
+        for edge in edges {
             let both = [true, false].map(|inbound| edge.unclaimed(books, inbound, &grid));
             if both.iter().all(|series| known(series).next().is_none()) {
                 continue;
@@ -115,7 +115,7 @@ impl PortRates {
         self.with_agents.add(other.with_agents.ports, other.with_agents.bytes.into_iter());
     }
 
-    /// Takes off the claims that only the whole fleet shows: those on appliances, which are what agents received from
+    /// Takes off the claims that only the whole fleet shows: those on devices without agents, which are what agents received from
     /// and sent to each address; and those on a link to an unread site, which `onward` gives for the end of that number.
     pub fn subtract(
         &mut self,
@@ -124,21 +124,25 @@ impl PortRates {
         onward: impl Fn(&Link, bool) -> Vec<(Span, u64)>,
     ) {
         let grid = self.grid();
-        let declared: BTreeMap<String, _> = topology.ports.values().map(|own| (own.at.to_string(), own)).collect();
+        let without_agents = self.ports.iter().filter(|port| !port.occupant.has_agent);
+        let mut ports_of: BTreeMap<IpAddr, u64> = BTreeMap::new();
+        without_agents
+            .flat_map(|port| &port.occupant.addresses)
+            .for_each(|&own| *ports_of.entry(own).or_default() += 1);
         for port in &mut self.ports {
-            let appliance = declared.get(&port.occupant.port).filter(|_| !port.occupant.has_agent);
+            let addresses = if port.occupant.has_agent { &[][..] } else { &port.occupant.addresses };
             let link = port.onward.as_ref().and_then(|name| topology.find(name));
-            for (way, rates) in port.unclaimed.iter_mut().enumerate().filter(|_| appliance.is_some() || link.is_some())
+            let switch = Port::parse(&port.occupant.port).and_then(|own| topology.switches.get(&own.device));
+            let framing = switch.map(|switch| switch.habits.framing).unwrap_or_default();
+            for (way, rates) in
+                port.unclaimed.iter_mut().enumerate().filter(|_| !addresses.is_empty() || link.is_some())
             {
                 let mut claims = link.map(|link| onward(link, way == 0)).unwrap_or_default();
-                for (own, address) in appliance.iter().flat_map(|own| own.addresses.iter().map(move |one| (own, one))) {
-                    let framing =
-                        topology.switches.get(&own.at.device).map(|one| one.habits.framing).unwrap_or_default();
-                    // An appliance on several ports is taken to use them evenly.
-                    let ports =
-                        topology.ports.values().filter(|other| other.addresses.contains(address)).count() as u64;
+                for address in addresses.iter().filter(|_| link.is_none()) {
+                    // A device on several ports is taken to use them evenly.
                     let windows = appliances.get(address).into_iter().flatten();
-                    claims.extend(windows.map(|(window, both)| (*window, framing.bytes(both[way]) / ports)));
+                    claims
+                        .extend(windows.map(|(window, both)| (*window, framing.bytes(both[way]) / ports_of[address])));
                 }
                 let mut series = widen(rates);
                 claims.into_iter().for_each(|(window, bytes)| grid.subtract(&mut series, window, bytes));

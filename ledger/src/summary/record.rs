@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::link_samples::Misnamed;
 use super::owners::{Keep, Owners, Rest};
+use crate::attribute::notes::Note;
 use crate::balance::bounds::Bounds;
 use crate::balance::transit_loss::TransitLoss;
 use crate::measure::utilisation::Usage;
@@ -114,6 +115,13 @@ pub struct Slot {
     pub gap: u64,
 }
 
+/// The bytes of a [`Note`], and for some kinds when they moved.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Noted {
+    pub bytes: u64,
+    pub during: Intervals,
+}
+
 /// One direction.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Way {
@@ -146,8 +154,10 @@ pub struct Way {
     pub blind: BTreeMap<String, BTreeSet<String>>,
     /// Time that format 1 could not judge, and whose reason it did not keep.
     pub unjudged: Duration,
-    /// Only for a link between sites.
+    /// Only for a link between sites, or a group's uplinks.
     pub slots: BTreeMap<Time, Slot>,
+    #[serde(default)]
+    pub notes: BTreeMap<Note, Noted>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -208,6 +218,10 @@ impl Way {
         !self.usage.measured.is_empty()
     }
 
+    pub fn noted(&self, note: &Note) -> u64 {
+        self.notes.get(note).map_or(0, |noted| noted.bytes)
+    }
+
     pub(super) fn add_rise(&mut self, rise: Rise) {
         let is_continued =
             |own: &&mut Rise| (own.span.end, own.shown[1], &own.port) == (rise.span.start, rise.shown[0], &rise.port);
@@ -260,6 +274,11 @@ impl Way {
         self.unjudged += later.unjudged;
         self.is_awaiting |= later.is_awaiting;
         later.blind.into_iter().for_each(|(hook, hosts)| self.blind.entry(hook).or_default().extend(hosts));
+        for (note, noted) in later.notes {
+            let own = self.notes.entry(note).or_default();
+            add(&mut own.bytes, noted.bytes);
+            own.during.merge(&noted.during);
+        }
         for (start, slot) in later.slots {
             let own = self.slots.entry(start).or_default();
             own.time += slot.time;

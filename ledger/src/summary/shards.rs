@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::topology::{Bundle, Link, LinkKind, Topology};
+use crate::topology::{Bundle, Link, Topology};
 
 /// Stored data is kept by shard, so this never changes. A small fleet leaves most of them empty.
 pub const SHARDS: u16 = 256;
@@ -12,7 +12,7 @@ pub struct Shard {
     pub number: u16,
     /// Hosts and switches. Each is one shard's own.
     pub own: BTreeSet<String>,
-    /// The links that are judged in it, which are none between sites.
+    /// The links that are judged in it, which are none that [many hosts share](Topology::is_shared).
     pub bundles: Vec<Bundle>,
 }
 
@@ -40,7 +40,9 @@ pub fn shard_of_link(topology: &Topology, bundle: &Bundle) -> u16 {
 
 /// The shards that the records of a device's links are in, and its own.
 pub fn shards_touched(topology: &Topology, device: &str) -> BTreeSet<u16> {
-    let links = topology.links_of(device).filter(|link| topology.sites_of(link).is_none());
+    let links = topology
+        .links_of(device)
+        .filter(|link| topology.sites_of(link).is_none() && topology.fabric.led_out_by(link).is_none());
     let others = links.filter(|_| topology.switches.contains_key(device));
     let others = others.map(|link| shard_of_link(topology, &topology.bundle_of(link)));
     others.chain([shard_of(topology, device)]).collect()
@@ -52,7 +54,7 @@ pub fn shards<'a>(topology: &'a Topology, hosts: impl Iterator<Item = &'a str>, 
     for device in topology.switches.keys().map(String::as_str).chain(hosts) {
         all.entry(shard_of(topology, device) % count).or_default().own.insert(device.into());
     }
-    for bundle in topology.watched().filter(|bundle| topology.kind(bundle) != LinkKind::Wan) {
+    for bundle in topology.watched().filter(|bundle| !topology.is_shared(bundle)) {
         all.entry(shard_of_link(topology, &bundle) % count).or_default().bundles.push(bundle);
     }
     all.into_iter().map(|(number, shard)| Shard { number, ..shard }).collect()

@@ -1,11 +1,12 @@
 //! The one function from a link's samples to its record, for any span.
 
 use std::cell::OnceCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::link_samples::{Carries, LinkSamples};
-use super::record::{Allowances, Claimed, Full, MemberRecord, Record, Rise, Slot, Unmeasured, Unplaced, Way};
+use super::record::{Allowances, Claimed, Full, MemberRecord, Noted, Record, Rise, Slot, Unmeasured, Unplaced, Way};
 use crate::attribute::grouping::Teams;
+use crate::attribute::notes::Note;
 use crate::attribute::rows::Rows;
 use crate::balance::bounds::{Balance, Evidence};
 use crate::balance::evidence;
@@ -37,7 +38,7 @@ impl<'a> Prepared<'a> {
     fn of(samples: &'a LinkSamples<'a>, from: usize) -> Self {
         let LinkSamples { timing, horizon, ref members, .. } = *samples;
         let transit: Vec<_> = members.iter().map(|member| BothEnds::of(member, from, timing, horizon)).collect();
-        let has_claims = matches!(samples.ways[from].carries, Carries::Sites { .. });
+        let has_claims = matches!(samples.ways[from].carries, Carries::Sites { .. } | Carries::Group { .. });
         let far = (has_claims && transit.iter().all(Option::is_some)).then(|| {
             let far = Measuring::at_one_end(members, from, false, timing, horizon);
             let evidence = Self::claims(samples, from).against(&far.counters[0]);
@@ -58,6 +59,7 @@ impl<'a> Prepared<'a> {
             framing: way.framing,
             clock_error,
             horizon: samples.horizon,
+            are_uplinks: matches!(way.carries, Carries::Group { .. }),
         }
     }
 
@@ -130,6 +132,31 @@ impl<'a> Prepared<'a> {
         Claimed { owners: rows.into(), ..claimed }
     }
 
+    fn notes(&self, span: Span) -> BTreeMap<Note, Noted> {
+        let mut notes = BTreeMap::new();
+        for (note, amounts) in &self.samples.ways[self.from].crossing.notes {
+            let own = || {
+                amounts
+                    .iter()
+                    .filter_map(|&(window, bytes)| Some((window.overlap(span)?, share_within(span, window, bytes))))
+            };
+            let is_timed = matches!(note, Note::Detour(_) | Note::RouteChange);
+            let during = own().filter(|_| is_timed).map(|(during, _)| during).collect();
+            let noted = Noted { bytes: total(own().map(|(_, bytes)| bytes)), during };
+            notes.extend(own().next().map(|_| (note.clone(), noted)));
+        }
+        // Much of one window's shortfall is only the next one's excess.
+        for port in Vec::from_iter(
+            notes.keys().filter_map(|note| if let Note::Short(port) = note { Some(port.clone()) } else { None }),
+        ) {
+            let both = [Note::Short(port.clone()), Note::Over(port)];
+            let common = both.iter().map(|note| notes.get(note).map_or(0, |noted| noted.bytes)).min().unwrap_or(0);
+            both.into_iter().for_each(|note| notes.entry(note).or_default().bytes -= common);
+        }
+        notes.retain(|note, noted| noted.bytes > 0 || matches!(note, Note::Stranger(_)));
+        notes
+    }
+
     fn full(&self, way: &Way, span: Span) -> Full {
         let usages = way.members.iter().map(|member| &member.usage).chain([&way.usage]);
         let full: Intervals = usages.flat_map(|usage| usage.full.clipped(span)).collect();
@@ -182,6 +209,7 @@ impl<'a> Prepared<'a> {
             transit: self.transit[0].as_ref().filter(|_| members.is_empty()).and_then(|ends| ends.over(span)),
             framing: (claims.framing.per_frame, claims.framing.padded),
             is_awaiting: claims.crossing.late.iter().any(|(window, _)| window.overlap(own).is_some()),
+            notes: self.notes(own),
             usage,
             members,
             ..Way::default()
@@ -201,8 +229,8 @@ impl<'a> Prepared<'a> {
         way.full = self.full(&way, own);
         match &claims.carries {
             Carries::Unknown(why) => way.no_route = Some(why.clone()),
-            // Having no agents at all is a fact about a link between sites. On a host's link it is no information.
-            Carries::Sites { .. } => way.claimed.is_known |= !way.is_awaiting,
+            // Having no agents at all is a fact about a link that many hosts share. On a host's link it is no information.
+            Carries::Sites { .. } | Carries::Group { .. } => way.claimed.is_known |= !way.is_awaiting,
             Carries::Host => {}
         }
         parts.iter().for_each(|part| self.add_part(&mut way, part));

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::fabric::{GroupId, joined};
 use super::{End, Link, Port, PortRole, Topology};
 
 /// One or more links, each turned so that its first end is on the same side.
@@ -70,6 +71,73 @@ impl Topology {
         }
     }
 
+    /// Whether its books need the reports of hosts that are not at its ends: it is between sites, or a group's uplinks.
+    pub fn is_shared(&self, bundle: &Bundle) -> bool {
+        self.kind(bundle) == LinkKind::Wan || self.fabric.led_out_by(&bundle.members[0]).is_some()
+    }
+
+    /// The switches whose uplinks a bundle is, if it is any's.
+    pub fn switches_under(&self, bundle: &Bundle) -> &[String] {
+        self.fabric.led_out_by(&bundle.members[0]).map_or(&[], |group| &self.fabric.groups[group].top)
+    }
+
+    /// What one end of a bundle is called. That of a fabric's has all its switches, or all the ports of its one switch.
+    pub fn end_name(&self, bundle: &Bundle, end: usize) -> String {
+        if self.fabric.led_out_by(&bundle.members[0]).is_none() {
+            return bundle.members[0].ends[end].to_string();
+        }
+        let ports: Vec<&Port> = bundle.members.iter().filter_map(|link| link.ends[end].port()).collect();
+        let switches: BTreeSet<&str> = ports.iter().map(|port| port.device.as_str()).collect();
+        match &Vec::from_iter(switches)[..] {
+            [only] => format!("{only}:{}", joined(&ports.iter().map(|port| &port.name).collect::<Vec<_>>())),
+            several => joined(several),
+        }
+    }
+
+    /// `None` for a whole site, which has none.
+    pub fn name_of_uplinks(&self, group: GroupId) -> Option<String> {
+        let group = &self.fabric.groups[group];
+        let first = &self.links[*group.uplinks.first()?];
+        Some(match &first.bundle {
+            Some(given) if group.uplinks.iter().all(|&place| self.links[place].bundle == first.bundle) => given.clone(),
+            _ if group.uplinks.len() == 1 => first.name.clone(),
+            _ => format!("{}:uplinks", joined(&group.top)),
+        })
+    }
+
+    /// A group's uplinks, facing as the first of them does.
+    pub fn uplinks_of(&self, group: GroupId) -> Option<Bundle> {
+        let (name, group) = (self.name_of_uplinks(group)?, &self.fabric.groups[group]);
+        let mut members: Vec<Link> = group.uplinks.iter().map(|&place| self.links[place].clone()).collect();
+        let starts_inside = |link: &Link| link.ends[0].port().is_some_and(|port| group.switches.contains(&port.device));
+        let first = starts_inside(&members[0]);
+        members.iter_mut().filter(|link| starts_inside(link) != first).for_each(|link| link.ends.reverse());
+        Some(Bundle { name, members })
+    }
+
+    /// The names that a link inside a site can be known by: its book's, and those of the cables and bundles in that.
+    pub fn names_in_book(&self, name: &str) -> Vec<String> {
+        let book = self.find_bundle(name).filter(|bundle| !self.switches_under(bundle).is_empty());
+        let own = |link: Link| [Some(link.name), link.bundle].into_iter().flatten();
+        book.into_iter()
+            .flat_map(|book| [book.name].into_iter().chain(book.members.into_iter().flat_map(own)))
+            .collect()
+    }
+
+    /// The name of the bundle that a link is in. An uplink is in none but one that is configured.
+    pub fn fails_as(&self, name: &str) -> String {
+        match self.find(name) {
+            Some(link) if self.fabric.led_out_by(link).is_some() => link.bundle.clone().unwrap_or(link.name.clone()),
+            Some(link) => self.bundle_of(link).name,
+            None => name.into(),
+        }
+    }
+
+    /// The uplinks of every group.
+    pub fn fabric_bundles(&self) -> impl Iterator<Item = Bundle> {
+        (0..self.fabric.groups.len()).filter_map(|group| self.uplinks_of(group))
+    }
+
     /// What an end is on: a host, a site, or within one site a switch.
     pub fn side_of<'a>(&'a self, link: &'a Link, end: usize) -> &'a str {
         match &link.ends[end] {
@@ -91,15 +159,19 @@ impl Topology {
         Some(Bundle { name, members: [first].into_iter().chain(links).map(turned).collect() })
     }
 
-    /// The links that name the same bundle as `link`, or if it names none, the others between its two sites.
+    /// All the uplinks of the group that `link` leads out of. For any other, the links that name the same bundle, or if
+    /// it names none, the others between its two sites.
     pub fn bundle_of(&self, link: &Link) -> Bundle {
-        if link.bundle.is_none() && self.sites_of(link).is_none() {
+        if let Some(uplinks) = self.fabric.led_out_by(link).and_then(|group| self.uplinks_of(group)) {
+            return uplinks;
+        } else if link.bundle.is_none() && self.sites_of(link).is_none() {
             return link.clone().into();
         }
         let own = self.pair(link);
         let is_parallel =
             |other: &&Link| other.bundle == link.bundle && (link.bundle.is_some() || self.pair(other) == own);
-        let members: Vec<&Link> = self.links.iter().filter(is_parallel).collect();
+        let members: Vec<&Link> =
+            self.links.iter().filter(is_parallel).filter(|link| self.fabric.led_out_by(link).is_none()).collect();
         let names: Vec<&str> = members.iter().map(|member| member.name.as_str()).collect();
         self.join(link.bundle.clone().unwrap_or(names.join("+")), members.into_iter()).unwrap_or(link.clone().into())
     }
@@ -110,7 +182,13 @@ impl Topology {
     }
 
     fn bundles_of<'a>(&self, links: impl Iterator<Item = &'a Link>) -> impl Iterator<Item = Bundle> {
+        let may_be_first = |link: &&Link| {
+            self.fabric
+                .led_out_by(link)
+                .is_none_or(|group| self.links[self.fabric.groups[group].uplinks[0]].name == link.name)
+        };
         links
+            .filter(may_be_first)
             .map(|link| (link, self.bundle_of(link)))
             .filter(|(link, bundle)| bundle.members[0].name == link.name)
             .map(|(_, bundle)| bundle)
@@ -126,8 +204,17 @@ impl Topology {
         self.bundles().filter(|bundle| self.is_watched(bundle))
     }
 
+    pub fn watched_shared(&self) -> Vec<Bundle> {
+        self.shared_bundles().filter(|bundle| self.is_watched(bundle)).collect()
+    }
+
     pub fn watched_wan(&self) -> Vec<Bundle> {
         self.wan_bundles().filter(|bundle| self.is_watched(bundle)).collect()
+    }
+
+    /// Those [that many hosts share](Self::is_shared).
+    pub fn shared_bundles(&self) -> impl Iterator<Item = Bundle> {
+        self.wan_bundles().chain(self.fabric_bundles())
     }
 
     pub fn wan_bundles(&self) -> impl Iterator<Item = Bundle> {
@@ -166,20 +253,29 @@ impl Topology {
         Some(same)
     }
 
-    /// By its own name, a member's, a port's, or that of the host whose links they all are.
+    /// By its own name, a member's, a port's, or that of the host whose links or the switch whose uplinks they are.
     pub fn find_bundle(&self, name: &str) -> Option<Bundle> {
         match self.find(name) {
             // An agent counts each leg of a bond by itself, so one leg has books of its own.
             Some(link) if link.host().is_some() => Some(link.clone().into()),
-            Some(link) if link.bundle.is_none() => Some(Bundle { name: link.name.clone(), ..self.bundle_of(link) }),
+            Some(link) if link.bundle.is_none() && self.sites_of(link).is_some() => {
+                Some(Bundle { name: link.name.clone(), ..self.bundle_of(link) })
+            }
             Some(link) => Some(self.bundle_of(link)),
-            None => self.bundles().find(|bundle| bundle.name == name).or_else(|| {
+            None => self.uplinks_named(name).or_else(|| self.bundles().find(|bundle| bundle.has(name))).or_else(|| {
                 self.join(
                     name.into(),
                     self.links.iter().filter(|link| link.host().is_some_and(|port| port.device == name)),
                 )
             }),
         }
+    }
+
+    /// `SWITCH:uplinks` or `SWITCH`, with any one of the group's upper switches or all of them.
+    fn uplinks_named(&self, name: &str) -> Option<Bundle> {
+        let switches = name.strip_suffix(":uplinks").unwrap_or(name);
+        let group = self.fabric.group_of(switches.split('+').next()?)?;
+        self.uplinks_of(group).filter(|_| !switches.contains('+') || switches == joined(&self.fabric.groups[group].top))
     }
 }
 

@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::discovery::{self, Cable};
-use super::{Bundle, Entry, Port, Topology};
+use super::{Bundle, Entry, Link, Port, Topology};
 use crate::model::time::{Span, Time};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -45,6 +45,7 @@ impl Entry {
         match self {
             Self::Site { name, .. } => format!("site {name}"),
             Self::Stretched { prefix, .. } => format!("subnet {prefix}"),
+            Self::Behind { site, .. } => format!("the way to site {site}"),
             Self::Switch(name, _) => format!("switch {name}"),
             Self::Link(link) => format!("link {}", link.name),
             Self::Port(port) => format!("port {}", port.at),
@@ -76,16 +77,27 @@ impl Entry {
         let is_ours =
             |port: &Port| bundle.members.iter().any(|link| link.ends.iter().any(|end| end.port() == Some(port)));
         let is_wan = topology.sites_of(&bundle.members[0]).is_some();
+        // An uplink that has been removed is no member now.
+        let group = topology.fabric.led_out_by(&bundle.members[0]).map(|group| &topology.fabric.groups[group]);
+        let was_an_uplink = |link: &Link| {
+            let is_on_top = |port: &Port| group.is_some_and(|group| group.top.contains(&port.device));
+            link.switch_ports().count() == 2
+                && link.switch_ports().any(is_on_top)
+                && link.switch_ports().all(|port| topology.link_at(port).is_none())
+        };
         match self {
             Self::Link(link) => {
                 link.ends.iter().filter_map(|end| end.port()).any(is_ours)
                     || (is_wan && topology.sites_of(link).is_some())
+                    || was_an_uplink(link)
             }
             Self::Switch(name, _) => {
                 bundle.members.iter().flat_map(|link| link.switch_ports()).any(|port| port.device == *name)
             }
             Self::Port(port) => is_ours(&port.at),
-            Self::Site { .. } | Self::Stretched { .. } | Self::Route(_) | Self::Service(_) => is_wan,
+            Self::Site { .. } | Self::Stretched { .. } | Self::Behind { .. } | Self::Route(_) | Self::Service(_) => {
+                is_wan
+            }
         }
     }
 }
@@ -108,8 +120,7 @@ impl History {
                 entries.push(entry.clone());
             }
         }
-        let found = discovery::links(&entries, self.cables.iter().filter(|cable| cable.since <= at));
-        entries.extend(found.into_iter().map(Entry::Link));
+        discovery::apply(&mut entries, self.cables.iter().filter(|cable| cable.since <= at));
         entries
     }
 

@@ -2,9 +2,11 @@
 
 mod bundle;
 pub mod discovery;
+pub mod fabric;
 pub mod history;
 pub mod routes;
 mod service;
+pub mod unjudged;
 mod uplinks;
 
 use std::collections::BTreeMap;
@@ -102,6 +104,9 @@ pub struct Link {
     /// LLDP told of it, and no configuration did.
     #[serde(skip)]
     pub discovered: bool,
+    /// What LLDP shows on its ports instead, and the fix.
+    #[serde(skip)]
+    pub miscabled: Option<String>,
 }
 
 impl Link {
@@ -174,6 +179,11 @@ pub enum Entry {
         prefix: IpNet,
         sites: Vec<String>,
     },
+    /// An outside network that is reached through the links of another, as a cloud is through the Internet's.
+    Behind {
+        site: String,
+        front: String,
+    },
     Switch(String, Switch),
     Link(Link),
     Port(PortUse),
@@ -193,6 +203,9 @@ pub struct Topology {
     pub ports: BTreeMap<Port, PortUse>,
     pub routes: Vec<Route>,
     pub services: Vec<Service>,
+    /// For each site that is behind another, that one.
+    pub behind: BTreeMap<String, String>,
+    pub fabric: fabric::Fabric,
     links: Vec<Link>,
     /// Each device's ports in order, each with the place of its link.
     by_device: foldhash::HashMap<String, Vec<(String, usize)>>,
@@ -201,7 +214,7 @@ pub struct Topology {
 }
 
 impl Topology {
-    pub fn new(prefixes: Prefixes, switches: BTreeMap<String, Switch>, links: Vec<Link>) -> Self {
+    fn new(prefixes: Prefixes, switches: BTreeMap<String, Switch>, links: Vec<Link>) -> Self {
         let ports = links.iter().enumerate().flat_map(|(index, link)| {
             link.ends.iter().filter_map(move |end| end.port().map(|port| (port.clone(), index)))
         });
@@ -216,8 +229,10 @@ impl Topology {
     pub fn of(entries: impl IntoIterator<Item = Entry>) -> Self {
         let (mut places, mut translations, mut links, mut routes) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         let (mut switches, mut ports, mut services) = (BTreeMap::<String, Switch>::new(), BTreeMap::new(), Vec::new());
+        let mut behind = BTreeMap::new();
         for entry in entries {
             match entry {
+                Entry::Behind { site, front } => drop(behind.insert(site, front)),
                 Entry::Site { name, prefixes, translated } => {
                     places.extend(prefixes.iter().chain(&translated).map(|&prefix| (prefix, name.clone())));
                     translations.extend(translated.into_iter().map(|prefix| (prefix, name.clone())));
@@ -238,12 +253,14 @@ impl Topology {
             translated: Prefixes::new(translations),
             routes,
             services,
+            behind,
             ..Self::new(Prefixes::new(places), switches, links)
         };
         for mut declared in ports.into_values() {
             declared.at.name = topology.spellings.entry(declared.at.key()).or_insert(declared.at.name).clone();
             topology.ports.insert(declared.at.clone(), declared);
         }
+        topology.fabric = fabric::Fabric::of(&topology);
         topology
     }
 

@@ -180,7 +180,10 @@ fn samples_reach_a_link_under_any_spelling_and_count_once_towards_coverage() {
             ("Ethernet1.5", None),
             ("Vlan5", None),
         ];
-        books.add_switch("ny", SwitchReport { span: Span::new(sample.at, sample.at), ports: ports.map(port).into() });
+        books.add_switch(
+            "ny",
+            SwitchReport { span: Span::new(sample.at, sample.at), ports: ports.map(port).into(), routes: None },
+        );
     }
     let span = Span::new(Time::from_secs(20), Time::from_secs(80));
     let answer = ledger::query::in_memory::explain(

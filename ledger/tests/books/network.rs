@@ -10,7 +10,7 @@ use ledger::model::host_sample::KnownInterface;
 use ledger::model::host_sample::{Claim, HostReport, InterfaceReport, Peer};
 use ledger::model::owner::{Kind, Owner, Role};
 use ledger::model::port_sample::{Field, Habits, PortSample, PortSamples, SwitchReport};
-use ledger::model::prefixes::PeerMap;
+use ledger::model::prefixes::{PeerMap, Seat};
 use ledger::model::time::{Span, Time};
 use ledger::model::traffic::{Rate, Traffic};
 use ledger::query::figures::Options;
@@ -158,7 +158,7 @@ impl Network {
         };
         let mut ports = vec![port("east", &|host| host.0 > site), port("west", &|host| host.0 < site)];
         ports.extend((0..3).map(|n| port(&n.to_string(), &|host| host == (site, n))));
-        SwitchReport { span: windows(window, window + 1), ports }
+        SwitchReport { span: windows(window, window + 1), ports, routes: None }
     }
 
     fn host_report(&self, host: Host, window: i64, map: &PeerMap) -> HostReport {
@@ -177,7 +177,7 @@ impl Network {
                     ..Owner::of_kind(Kind::Process)
                 }),
                 role,
-                peer: if self.folding.contains(&host) { map.fold(far) } else { Peer::Address(far) },
+                peer: if self.folding.contains(&host) { map.fold(far).unwrap() } else { Peer::Address(far) },
                 rx: if received { traffic } else { none },
                 tx: if received { none } else { traffic },
                 ..Claim::default()
@@ -201,8 +201,9 @@ impl Network {
     }
 
     pub fn samples(&self) -> Vec<Sample> {
-        let agents = self.agents.iter().map(|&host| (address(host), None)).collect();
-        let map = PeerMap { prefixes: self.topology().prefixes, agents };
+        let seats =
+            self.agents.iter().map(|&host| (address(host), Seat { has_agent: true, ..Seat::default() })).collect();
+        let map = PeerMap { prefixes: self.topology().prefixes, seats, ..PeerMap::default() };
         let mut samples = Vec::new();
         for window in 0..WINDOWS {
             let switch = |(n, site)| Sample::Switch(format!("{site}-sw"), self.switch_report(n, window));

@@ -109,7 +109,7 @@ proptest! {
             tx += claim.tx;
             [rx, tx]
         });
-        let folded = fold(claims.clone(), &mut owners, Some(&map).filter(|_| prefixes > 0));
+        let folded = fold(claims.clone(), &mut owners, |address| map.fold(address).filter(|_| prefixes > 0));
         prop_assert_eq!(sum(&folded), sum(&claims));
         prop_assert!(folded.len() <= MAX_CLAIMS);
     }

@@ -278,8 +278,14 @@ impl World {
                 _ => {}
             }
         }
-        let kind = self.topology.kind(bundle);
-        Explanation { link: bundle.name.clone(), kind, directions: vec![out, back], ..Explanation::default() }
+        let (kind, uplinks_of) = (self.topology.kind(bundle), self.topology.switches_under(bundle).into());
+        Explanation {
+            link: bundle.name.clone(),
+            kind,
+            uplinks_of,
+            directions: vec![out, back],
+            ..Explanation::default()
+        }
     }
 
     fn host(&self, name: &str, lately: Span) -> Host {

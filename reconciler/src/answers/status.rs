@@ -69,6 +69,9 @@ pub struct SwitchStatus {
     /// What it has refused to give, such as LLDP. Its counters do not depend on these.
     #[serde(default)]
     pub lacks: Vec<String>,
+    /// For a border: how many routes to the other sites' prefixes it gives, or why it gives none.
+    pub routes: Option<usize>,
+    pub routes_error: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -130,6 +133,12 @@ pub struct Status {
     /// Between the configuration and the switches; at most 1,000.
     #[serde(default)]
     pub disagreements: Vec<Disagreement>,
+    /// Where the switches' routes go round or differ from a `[[route]]`, each with the fix.
+    #[serde(default)]
+    pub route_problems: Vec<String>,
+    /// The links that the cabling, or the lack of a route, leaves without a verdict, each with the fix; at most 1,000.
+    #[serde(default)]
+    pub unjudged: Vec<String>,
     /// The links that only LLDP tells of.
     #[serde(default)]
     pub discovered_links: usize,

@@ -1,4 +1,4 @@
-//! Questions about one link, and about all of them.
+//! Questions about one link.
 
 use std::sync::Arc;
 
@@ -8,13 +8,12 @@ use ledger::model::time::{Span, Time};
 use ledger::query::explain::{explain as explain_span, explain_instant};
 use ledger::query::figures::Options;
 use ledger::samples::books::Books;
-use ledger::topology::{Bundle, End, Link, LinkKind, Port, Topology};
+use ledger::topology::{Bundle, End, Link, Port, Topology};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use terminal::now;
 
 use super::{Api, Refusal, asked};
-use crate::answers::links::Links;
 use crate::query::link::{self, Stored};
 use crate::query::links;
 use crate::store::{Source, Which};
@@ -41,16 +40,16 @@ impl Question {
     fn span(&self, now: Time) -> Result<Span, Refusal> {
         asked::span(self.at, self.start, self.end, now)
     }
-
-    fn options(&self, api: &Api, usual_rows: usize) -> Result<Options, Refusal> {
-        match self.rows.unwrap_or(usual_rows) {
-            rows @ ..=MAX_ROWS => Ok(Options { rows, working: self.working, ..api.grouped(self.by)? }),
-            _ => Err(Refusal::bad("rows is at most 1000")),
-        }
-    }
 }
 
 impl Api {
+    pub(super) fn options(&self, rows: usize, by: Option<Grouping>, working: bool) -> Result<Options, Refusal> {
+        match rows {
+            ..=MAX_ROWS => Ok(Options { rows, working, ..self.grouped(by)? }),
+            _ => Err(Refusal::bad("rows is at most 1000")),
+        }
+    }
+
     pub(super) fn grouped(&self, by: Option<Grouping>) -> Result<Options, Refusal> {
         let teams = self.server.config.teams.clone();
         if by == Some(Grouping::Team) && teams.is_empty() {
@@ -134,46 +133,33 @@ pub async fn explain(api: Api, question: Question) -> Result<Explanation, Refusa
         .link
         .as_deref()
         .ok_or_else(|| Refusal::bad("give link: a link's name, SWITCH:PORT or HOST:INTERFACE"))?;
-    let options = question.options(&api, DEFAULT_ROWS)?;
-    // Only a link between sites waits for the whole fleet to be summarised.
-    let is_wan = server.topology.find_bundle(name).is_some_and(|bundle| server.topology.kind(&bundle) == LinkKind::Wan);
-    let now = if is_wan { links::present(server).await? } else { now() };
+    let options = api.options(question.rows.unwrap_or(DEFAULT_ROWS), question.by, question.working)?;
+    // Only a link that many hosts share waits for the whole fleet to be summarised.
+    let is_shared = server.topology.find_bundle(name).is_some_and(|bundle| server.topology.is_shared(&bundle));
+    let now = if is_shared { links::present(server).await? } else { now() };
     let span = asked::long_span(question.at, question.start, question.end, now)?;
     let instant = question.start.is_none().then(|| question.at.unwrap_or(now).min(span.end));
     let link = api.link(name, instant.unwrap_or(span.end), span).await?;
-    if link.topology.kind(&link.bundle) != LinkKind::Wan {
+    if !link.topology.is_shared(&link.bundle) {
         question.span(now)?;
     }
     let changes = link.changes.clone();
-    let canonical_name = server.canonical_name(&link.bundle.name);
+    let names = server.names_of(&link.bundle.name);
     let turn = api.turn().await?;
+    let asked_for = options.clone();
     let work = move |records: &Stored| {
-        let _turn = turn;
         let answer = match instant {
             Some(at) => explain_instant(records, records.asked(), at, span, &options),
             None => explain_span(records, records.asked(), span, &options),
         };
-        Ok(links::qualified(answer?, records, span))
+        Ok((links::qualified(answer?, records, span), turn))
     };
-    let answer = links::with_records(server, link, now, work).await?;
+    let (answer, _turn) = links::with_records(server, link, now, work).await?;
+    let answer = links::with_detours(server, answer, &asked_for, now).await?;
     let span = if answer.incident { Span::new(answer.start, answer.end) } else { span };
-    let findings = server.store.findings(Which::During(span, Some(&canonical_name))).await?;
+    let findings = server.store.findings(Which::During(span, Some(&names))).await?;
     let findings = findings.into_iter().filter(|one| one.end > span.start).map(|one| one.id).take(MAX_ROWS).collect();
     Ok(Explanation { changes, findings, ..answer })
-}
-
-pub async fn links(api: Api, question: Question) -> Result<Links, Refusal> {
-    if question.link.is_some() {
-        return Err(Refusal::bad("for one link, ask /api/v1/explain"));
-    }
-    let options = question.options(&api, 1)?;
-    let _turn = api.turn().await?;
-    let now = links::present(&api.server).await?;
-    let span = question.span(now)?;
-    let answers = links::all(&api.server, span, &options, now, MOST_REPORTS).await?;
-    let links: Vec<Explanation> = answers.into_iter().map(|(_, answer)| answer).collect();
-    let Span { start, end } = measured(&links).unwrap_or(span);
-    Ok(Links { start, end, links })
 }
 
 /// The span that the figures of these links are of.

@@ -61,6 +61,7 @@ fn settings(entry: Entry) -> Vec<String> {
         Entry::Site { prefixes, translated, .. } => {
             vec![("prefixes", list(prefixes)), ("translated", list(translated))]
         }
+        Entry::Behind { front, .. } => vec![("behind", front)],
         Entry::Stretched { sites, .. } => vec![("sites", list(sites))],
         Entry::Switch(_, Switch { site, habits }) => vec![
             ("site", site),

@@ -61,7 +61,7 @@ pub async fn list(api: Api, Question { at, start, end, link, host, live }: Quest
         (None, None, None) => Span::new(now - Duration::from_hours(24), now),
         _ => asked::span_of_any_length(at, start, end, now)?,
     };
-    let link = link.map(|name| api.server.canonical_name(&name.replace('\0', "")));
+    let link = link.map(|name| api.server.names_of(&name.replace('\0', "")));
     let mut findings = api.server.store.findings(Which::During(span, link.as_deref())).await?;
     findings.retain(|one| (!live || one.state.is_live()) && host.as_ref().is_none_or(|host| one.hosts.contains(host)));
     findings.sort_by_key(|one| {

@@ -9,6 +9,7 @@ pub mod export;
 pub mod findings;
 mod guard;
 pub mod hosts;
+mod links;
 mod local;
 mod metrics;
 mod overview;
@@ -204,11 +205,12 @@ type Wrap<'a> = &'a dyn Fn(Router<Root>) -> Router<Root>;
 fn routes(for_people: Wrap, for_all: Wrap) -> (Router<Root>, Value) {
     let routes = routes::Routes::new()
         .worded("explain", "Who used a link, and whether its books balance", books::explain, words::explain)
-        .get("links", "Every link's load and verdict", books::links)
+        .get("links", "Every link's load and verdict", links::links)
         .worded("host", "The cause of a host's drops and resets", hosts::host, words::host)
         .worded("hosts", "The hosts with their causes", hosts::hosts, words::hosts)
         .worded("who", "A user's, program's, job's or pod's hosts, links and harm", owners::who, words::who)
         .get("overview", "The data's age, the sources, and the links between sites as they are now", overview::overview)
+        .get("fabric", "One site's switches and cables, with their load, drops and gaps", overview::fabric)
         .get("link-list", "Links a row each, sorted, filtered and in pages", overview::list)
         .get("timeline", "A link by time, stacked by owner", timeline::timeline)
         .get("host/vitals", "A host's cores, drops, resets and stacks by time", hosts::vitals)

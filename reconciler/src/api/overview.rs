@@ -1,4 +1,4 @@
-//! Many links at a glance: those between sites now, and any of them as a list.
+//! Many links at a glance: those between sites now, any of them as a list, and a site's fabric.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,6 +6,7 @@ use std::time::Duration;
 use ledger::answer::{Direction, Explanation, Verdict};
 use ledger::model::time::{Span, Time};
 use ledger::query::explain::AROUND;
+use ledger::query::fabric_map::FabricMap;
 use ledger::query::figures::Options;
 use ledger::query::link_list::{LinkGlance, Sort};
 use ledger::topology::LinkKind;
@@ -19,7 +20,7 @@ use super::routes::Nothing;
 use super::status;
 use super::{Api, Refusal, asked};
 use crate::answers::status::{Health, Heard};
-use crate::query::links;
+use crate::query::{links, uplinks};
 use crate::state::Server;
 
 const DEFAULT_ROWS: usize = 100;
@@ -61,7 +62,7 @@ pub struct Question {
     start: Option<Time>,
     end: Option<Time>,
     site: Option<String>,
-    /// `wan`, `host`, `other`, or the declared role of one of its ports.
+    /// `wan`, `fabric`, `host`, `other`, or the declared role of one of its ports.
     role: Option<String>,
     /// A part of its name or of a port's.
     text: Option<String>,
@@ -79,13 +80,31 @@ pub struct Question {
 pub struct LinkList {
     #[serde(flatten)]
     span: Span,
-    /// The span is longer or older than the links inside sites are listed for.
+    /// The span is longer or older than hosts' links are listed for. Those between sites and the uplinks are.
     only_wan: bool,
     total: usize,
     matched: usize,
     /// Those that match and are hidden.
     accepted: usize,
     links: Vec<LinkGlance>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct FabricQuestion {
+    site: String,
+    /// Without these, the last few minutes.
+    start: Option<Time>,
+    end: Option<Time>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Fabric {
+    site: String,
+    #[serde(flatten)]
+    span: Span,
+    #[serde(flatten)]
+    map: FabricMap,
 }
 
 /// The answers of the latest check for findings, if this server made one lately.
@@ -155,8 +174,34 @@ pub async fn overview(api: Api, _: Nothing) -> Result<Overview, Refusal> {
 }
 
 fn has_role(topology: &Topology, link: &Explanation, wanted: &str) -> bool {
-    let declared = link.directions.iter().filter_map(|way| topology.role(&Port::parse(&way.from)?));
+    let ends = link.directions.iter().flat_map(|way| way.members.iter().map(|one| &one.from).chain([&way.from]));
+    let declared = ends.filter_map(|end| topology.role(&Port::parse(end)?));
+    let is_in_a_fabric =
+        || topology.find_bundle(&link.link).is_some_and(|one| topology.fabric.role(&one.members[0]).is_some());
     declared.map(serde_json::to_value).chain([serde_json::to_value(link.kind)]).flatten().any(|role| role == wanted)
+        || (wanted == "fabric" && link.kind == LinkKind::Other && is_in_a_fabric())
+}
+
+/// Every link's, over `span` or the last few minutes; and whether that is so long or old that hosts' links are left out.
+async fn answers(api: &Api, span: Option<Span>) -> Result<(Arc<Vec<Explanation>>, bool), Refusal> {
+    let server = &api.server;
+    let Some(span) = span else { return Ok((latest_links(server).await?, false)) };
+    let _turn = api.turn().await?;
+    let present = links::present(server).await?;
+    if span.duration() <= asked::MAX_SPAN && span.start >= now() - server.config.retention {
+        return Ok((without_bundles(links::all(server, span, &brief(), present, MOST_REPORTS).await?), false));
+    }
+    let mut shared = links::between_sites(server, span, &brief(), present).await?;
+    shared.extend(uplinks::all(server, span, &brief(), present, false).await?);
+    Ok((without_bundles(shared), true))
+}
+
+pub async fn fabric(api: Api, FabricQuestion { site, start, end }: FabricQuestion) -> Result<Fabric, Refusal> {
+    let span = asked::long_span(None, start, end, now())?;
+    let topology = api.server.topology_at(span.end);
+    api.check_site(&topology, &site)?;
+    let (links, _) = answers(&api, start.map(|_| span)).await?;
+    Ok(Fabric { span: measured(links.iter()).unwrap_or(span), map: FabricMap::of(&topology, &site, &links), site })
 }
 
 pub async fn list(api: Api, question: Question) -> Result<LinkList, Refusal> {
@@ -164,18 +209,7 @@ pub async fn list(api: Api, question: Question) -> Result<LinkList, Refusal> {
         (question, &api.server, now());
     let span = asked::long_span(None, start, end, now)?;
     let topology = server.topology_at(span.end);
-    let only_wan = span.duration() > asked::MAX_SPAN || span.start < now - server.config.retention;
-    let links = if start.is_none() {
-        latest_links(server).await?
-    } else {
-        let _turn = api.turn().await?;
-        let now = links::present(server).await?;
-        without_bundles(if only_wan {
-            links::between_sites(server, span, &brief(), now).await?
-        } else {
-            links::all(server, span, &brief(), now, MOST_REPORTS).await?
-        })
-    };
+    let (links, only_wan) = answers(&api, start.map(|_| span)).await?;
     let (holds, silences) = (asked::holding(text.as_deref()), server.store.silences(now).await?);
     let is_wanted = |link: &&Explanation| {
         (holds(&link.link)

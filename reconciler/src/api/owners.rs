@@ -20,14 +20,15 @@ use tokio::time::Instant;
 use super::{Api, Problem, Refusal, asked};
 use crate::pipeline;
 use crate::query::link::PATIENCE;
-use crate::query::links;
 use crate::query::samples::{Reading, reports_for};
+use crate::query::{links, uplinks};
 use crate::store::packing::unpack;
 use crate::store::summaries::Kind;
 use crate::store::{Source, TooMuch};
 
 /// With more reports than this, an owner is found by five-minute sums.
 const MOST_REPORTS: f64 = 100_000.0;
+const UPLINKS_EXAMINED: usize = 8;
 const LONGEST: Duration = Duration::from_hours(8 * 24);
 
 #[derive(Deserialize, JsonSchema)]
@@ -46,6 +47,23 @@ impl Api {
         let options = Options { rows: usize::MAX, ..self.grouped(None)? };
         let answers = links::between_sites(&self.server, span, &options, links::present(&self.server).await?).await?;
         Ok(answers.into_iter().map(|(_, answer)| answer).collect())
+    }
+
+    /// With all their rows; in full, the first few that were full while `wanted` used them.
+    async fn uplinks(&self, wanted: &str, span: Span) -> Result<Vec<Explanation>, Refusal> {
+        let (_turn, server) = (self.turn().await?, &self.server);
+        let (options, now) = (Options { rows: usize::MAX, ..self.grouped(None)? }, links::present(server).await?);
+        let is_exact = reports_for(server, &server.recent_sources().await?, span, now) <= MOST_REPORTS;
+        let (mut all, mut budget) = (Vec::new(), 0..UPLINKS_EXAMINED);
+        for (bundle, mut answer) in uplinks::all(server, span, &options, now, is_exact).await? {
+            if owner_usage::was_in_a_crowd(&answer, wanted) && budget.next().is_some() {
+                let at = span.end.min(now);
+                let link = links::link(server, server.topology_at(at), bundle, at, span);
+                answer = links::explain(server, link, span, options.clone(), now).await?;
+            }
+            all.push(answer);
+        }
+        Ok(all)
     }
 
     async fn who_from_rollups(
@@ -82,7 +100,7 @@ pub async fn who(api: Api, question: Question) -> Result<Who, Refusal> {
         return Err(Refusal::bad("a span is at most 8 days for a user or a job"));
     }
     let wanted = name.trim();
-    let links = api.between_sites(span).await?;
+    let links = [api.between_sites(span).await?, api.uplinks(wanted, span).await?].concat();
     let with_history = Span::new(span.start - HISTORY, span.end);
     let mut answer = None;
     if span.duration() <= asked::MAX_SPAN && reports_for(&api.server, &sources, with_history, now) <= MOST_REPORTS {

@@ -99,18 +99,20 @@ impl Api {
     /// The end of the link `scope` that `from` names.
     fn direction(&self, scope: &str, from: &str) -> Result<String, Refusal> {
         let topology = &self.server.topology;
-        let ends = topology
-            .find_bundle(scope.trim_start_matches("link:"))
-            .map(|bundle| bundle.members[0].ends.clone())
-            .unwrap_or_default();
-        let is_meant = |end: &&ledger::topology::End| {
-            end.to_string() == from
-                || end.port().is_some_and(|port| port.device == from)
-                || topology.site_of_end(end).is_some_and(|site| site == from)
+        let bundle = topology.find_bundle(scope.trim_start_matches("link:"));
+        let ends =
+            bundle.iter().flat_map(|bundle| [0, 1].map(|end| topology.end_name(bundle, end))).collect::<Vec<_>>();
+        let is_meant = |&end: &usize| {
+            let mut own = bundle.iter().flat_map(|bundle| &bundle.members).map(|link| &link.ends[end]);
+            own.any(|own| {
+                own.to_string() == from
+                    || own.port().is_some_and(|port| port.device == from)
+                    || topology.site_of_end(own).is_some_and(|site| site == from)
+            }) || ends[end] == from
         };
-        let end = ends.iter().find(is_meant).map(ToString::to_string);
+        let end = (0..ends.len()).find(is_meant).map(|end| ends[end].clone());
         end.ok_or_else(|| {
-            Refusal::bad(format!("\"{}\" is at neither end; they are {} and {}", bounded(from), ends[0], ends[1]))
+            Refusal::bad(format!("\"{}\" is at neither end; they are {}", bounded(from), ends.join(" and ")))
         })
     }
 

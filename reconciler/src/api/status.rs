@@ -1,11 +1,15 @@
 //! How the server and its sources are doing.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
+use ledger::answer::Verdict;
 use ledger::model::host_sample::{Hook, HookState};
 use ledger::model::text::count;
 use ledger::model::time::{Span, Time};
+use ledger::routing;
+use ledger::topology::Port;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use terminal::now;
@@ -13,6 +17,7 @@ use terminal::now;
 use super::{Api, Refusal, asked, upkeep};
 use crate::answers::status::{AgentStatus, Health, Heard, ServiceStatus, Status, SwitchStatus};
 use crate::config::{Config, SwitchSource};
+use crate::query::samples::Reading;
 use crate::state::Server;
 use crate::store::Source;
 
@@ -136,6 +141,26 @@ pub fn agents<'a>(config: &'a Config, sources: &'a [Source], now: Time) -> impl 
         .filter(move |source| source.is_host && source.heard_at.is_some_and(|at| now.since(at) < config.retention))
 }
 
+/// By the borders' latest reports.
+async fn route_problems(server: &Server, sources: &[Source], now: Time) -> anyhow::Result<Vec<String>> {
+    let (topology, window) = (&server.topology, server.config.timing.window);
+    let ports: Vec<Port> = topology.wan_bundles().flat_map(|bundle| bundle.switch_ports()).collect();
+    let is_a_border = |source: &&Source| !source.is_host && ports.iter().any(|port| port.device == source.name);
+    let borders: Vec<&Source> = sources.iter().filter(is_a_border).collect();
+    let latest = Span::new(now.floor(window) - window * 2, now.floor(window) - window);
+    let reading = Reading::of(topology, &borders, latest, now).only(&ports).unasked();
+    let found = server.with_books(reading, move |books| routing::contradictions(books, latest)).await?;
+    Ok(found.into_iter().map(|(sites, what)| format!("{sites}: {what}")).collect())
+}
+
+/// A missing route is left out while the switches make up for it.
+fn unjudged(server: &Server) -> Vec<String> {
+    let latest = Arc::clone(&server.latest.borrow().links);
+    let is_judged = |name: &String| latest.iter().any(|link| link.link == *name && link.verdict() != Verdict::Unknown);
+    let all = server.topology.unjudged().into_iter().filter(|one| !is_judged(&one.bundle.name));
+    all.take(1000).map(|one| one.words()).collect()
+}
+
 pub async fn gather(server: &Server) -> anyhow::Result<Status> {
     let (config, sources, now) = (&server.config, server.sources().await?, now());
     let switches = switches(config, &sources).map(|(switch, source)| {
@@ -152,6 +177,8 @@ pub async fn gather(server: &Server) -> anyhow::Result<Status> {
             profile_detected: switch.target.profile.is_none() && detected.is_some(),
             protocol: if switch.target.is_snmp() { "snmp" } else { "gnmi" }.into(),
             neighbours: received.as_ref().map(|received| received.ports.neighbour_count()),
+            routes: received.as_ref().and_then(|received| Some(received.routes()?.len())),
+            routes_error: received.as_ref().and_then(|received| Some(received.health.no_routes.as_ref()?.to_string())),
             lacks: received
                 .iter()
                 .flat_map(|received| received.health.missing.keys())
@@ -179,6 +206,8 @@ pub async fn gather(server: &Server) -> anyhow::Result<Status> {
     Ok(Status {
         reload_error,
         disagreements,
+        route_problems: route_problems(server, &sources, now).await?,
+        unjudged: unjudged(server),
         discovered_links: server.topology.links().iter().filter(|link| link.discovered).count(),
         services: config.services.iter().map(|own| service(server, &own.name)).collect(),
         stray_points: server.services.of(""),

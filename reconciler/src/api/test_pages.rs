@@ -42,7 +42,7 @@ fn sent(letter: &TestLetter) -> Sent {
 async fn under_way(api: &Api, trial: &Trial) -> anyhow::Result<Option<TestPage>> {
     let server = &api.server;
     let policy = &server.config.telling.policy;
-    let link = trial.link.as_ref().map(|name| server.canonical_name(name));
+    let link = trial.link.as_ref().map(|name| server.topology.fails_as(name));
     if trial.team.as_ref().is_some_and(|team| !policy.teams.contains_key(team))
         || link.as_ref().is_some_and(|link| server.topology.find_bundle(link).is_none())
     {
@@ -69,7 +69,7 @@ async fn under_way(api: &Api, trial: &Trial) -> anyhow::Result<Option<TestPage>>
 /// It goes the way of a real page, through the outbox.
 async fn post(api: Api, Trial { team, link }: Trial) -> Result<TestPage, Refusal> {
     let (config, now) = (&api.server.config, now());
-    let (policy, link) = (&config.telling.policy, link.map(|name| api.server.canonical_name(&name)));
+    let (policy, link) = (&config.telling.policy, link.map(|name| api.server.topology.fails_as(&name)));
     if let Some(team) = team.as_ref().filter(|team| !policy.teams.contains_key(*team)) {
         return Err(Refusal::unknown("policy for the team", team, policy.teams.keys().cloned(), "reconcile check"));
     } else if let Some(link) = link.as_ref().filter(|link| api.server.topology.find_bundle(link).is_none()) {

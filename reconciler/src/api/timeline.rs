@@ -7,7 +7,7 @@ use ledger::model::time::{SLOT, Span, Time};
 use ledger::query::records::Records;
 use ledger::query::timeline::Timeline;
 use ledger::query::timeline::draw::Drawing;
-use ledger::topology::{LinkKind, Port};
+use ledger::topology::Port;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -18,7 +18,7 @@ use crate::query::links;
 
 const WEEK: Duration = Duration::from_hours(7 * 24);
 const LONGEST: Duration = Duration::from_hours(62 * 24);
-/// Up to these, a link between sites is drawn window by window: in a small fleet, and in a large one.
+/// Up to these, a link that many hosts share is drawn window by window: in a small fleet, and in a large one.
 const IN_WINDOWS: [Duration; 2] = [Duration::from_hours(3), Duration::from_mins(20)];
 const MOST_PORTS: usize = 8;
 
@@ -41,9 +41,9 @@ pub async fn timeline(api: Api, Question { link, start, end, by, ports }: Questi
         return Err(Refusal::bad("a chart is of at most 62 days; choose a shorter range, or see a report"));
     }
     let link = api.link(&link, span.end, span).await?;
-    let is_wan = link.topology.kind(&link.bundle) == LinkKind::Wan;
-    let now = if is_wan { links::present(server).await? } else { terminal::now() };
-    if !is_wan {
+    let is_shared = link.topology.is_shared(&link.bundle);
+    let now = if is_shared { links::present(server).await? } else { terminal::now() };
+    if !is_shared {
         asked::span(None, Some(start), Some(end), now)?;
     }
     let changes = link.changes.iter().filter(|change| change.at > span.start).cloned().collect();
@@ -57,12 +57,12 @@ pub async fn timeline(api: Api, Question { link, start, end, by, ports }: Questi
             records,
             asked: records.asked(),
             options: &options,
-            in_windows: if is_wan { IN_WINDOWS[usize::from(!is_cheap)] } else { asked::MAX_SPAN },
-            oldest_sample: if is_wan { records.oldest_sample() } else { Time::MIN },
+            in_windows: if is_shared { IN_WINDOWS[usize::from(!is_cheap)] } else { asked::MAX_SPAN },
+            oldest_sample: if is_shared { records.oldest_sample() } else { Time::MIN },
             ports: &ports,
         };
         let mut timeline = drawing.timeline(span)?;
-        if is_wan {
+        if is_shared {
             let then = Span::new((timeline.start - WEEK).floor(SLOT), (span.end - WEEK).ceil(SLOT));
             timeline.compare(&records.past(then, by)?, WEEK);
         }

@@ -79,10 +79,18 @@ enum Command {
         #[command(flatten)]
         time: Time,
     },
-    /// List the links with their load and verdicts
+    /// List the links with their load and verdicts: those that need attention first, and idle ones last
     Links {
         #[command(flatten)]
         time: Time,
+        /// Only the links with an end at this site
+        #[arg(long)]
+        site: Option<String>,
+        #[arg(long)]
+        kind: Option<crate::answers::links::Sort>,
+        /// Links to list; the rest are counted [default: 30, or all with --json]
+        #[arg(long, value_name = "N")]
+        rows: Option<usize>,
     },
     /// Name the cause of a host's drops and resets
     Host {
@@ -214,8 +222,12 @@ impl Cli {
                 );
                 self.ask("explain", &query, |answer| render::explain(answer, &zone, terminal::now())).await
             }
-            Command::Links { time } => {
-                self.ask("links", &time.explicit_query()?, |links| render::links(links, &zone)).await
+            Command::Links { time, site, kind, rows } => {
+                let mut query = time.explicit_query()?;
+                query.extend(site.clone().map(|site| ("site", site)));
+                query.extend(kind.and_then(|kind| Some(("kind", kind.to_possible_value()?.get_name().into()))));
+                query.extend(rows.or((!self.json).then_some(30)).map(|rows| ("limit", rows.to_string())));
+                self.ask("links", &query, |links| render::links(links, &zone)).await
             }
             Command::Host { name, time } => {
                 let mut query = time.query()?;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use ledger::balance::encapsulation::KNOWN;
 use ledger::model::text::printable;
-use ledger::topology::routes::{Map, NoRoute};
+use ledger::topology::routes::Map;
 use ledger::topology::{End, Entry, Link, Port, Route, Switch, Topology};
 use terminal::units;
 
@@ -36,9 +36,20 @@ fn ends(
     let file = table.file;
     let [a, b] = <[_; 2]>::try_from(listed).map_err(|_| file.refuse(line, "ends: a link has exactly two")).ok()?;
     let ends = [a?, b?];
+    let outside = ends.iter().find_map(|end| if let End::Site(site) = &end.value { Some(site.clone()) } else { None });
     let mut like_a_switch = None;
     for At { value: end, line } in &ends {
-        end.key().inspect(|key| ports.add_as(file, &format!("the port {end}"), key.clone(), *line));
+        match (end.key(), &outside) {
+            (Some(key), Some(site)) if ports.0.contains_key(&key) => file.refuse(
+                *line,
+                format!(
+                    "the port {end} is already on {}; for one more network behind it, remove this link and give the site {site} `behind = \"SITE\"`",
+                    file.place(ports.0[&key])
+                ),
+            ),
+            (Some(key), _) => ports.add_as(file, &format!("the port {end}"), key, *line),
+            (None, _) => {}
+        }
         if let End::Host(Port { device, .. }) = end {
             let like = switches
                 .keys()
@@ -87,7 +98,7 @@ pub fn read(top: &mut Table, config: &mut Config, switches: &BTreeMap<String, Sw
             ends.iter().find(|end| matches!(end, End::Host(_))).or(ends.iter().find(|end| end.port().is_some()));
         let name = name.or(unnamed.map(End::to_string)).unwrap_or_default();
         config.telling.policy.owners.extend(team.map(|team| (name.clone(), team.value)));
-        let link = Link { name, ends, capacity, framing, encapsulation, bundle, circuit, discovered: false };
+        let link = Link { name, ends, capacity, framing, encapsulation, bundle, circuit, ..Link::default() };
         config.add(&mut table, Entry::Link(link.clone()));
         links.push(At { value: link, line: table.line });
     }
@@ -172,14 +183,9 @@ pub fn read_routes(top: &mut Table, config: &mut Config, topology: &Topology) {
     }
 }
 
-pub fn warn_of_missing_routes(file: &File, topology: &Topology, links: &[At<Link>]) {
-    let map = Map::of(topology);
-    for bundle in topology.wan_bundles() {
-        let line = links.iter().find(|link| bundle.has(&link.value.name)).map_or(1, |link| link.line);
-        for from in 0..2 {
-            if let Err(why @ NoRoute::Ambiguous(_)) = map.way(topology, &bundle, from) {
-                file.warn(line, format!("the books of {} will be unknown: {why}", bundle.name));
-            }
-        }
+pub fn warn_of_unjudged(file: &File, topology: &Topology, links: &[At<Link>]) {
+    for unjudged in topology.unjudged() {
+        let line = links.iter().find(|link| unjudged.bundle.has(&link.value.name)).map_or(1, |link| link.line);
+        file.warn(line, unjudged.words());
     }
 }

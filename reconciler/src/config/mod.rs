@@ -60,6 +60,8 @@ impl AgentListen {
 pub struct SwitchSource {
     pub name: String,
     pub target: Target,
+    /// Whether it may be asked for its routes, and its ARP and MAC tables.
+    pub read_tables: bool,
 }
 
 pub struct Config {

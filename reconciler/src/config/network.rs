@@ -20,16 +20,17 @@ fn read_teams(top: &mut Table, config: &mut Config) {
 
 pub fn read(top: &mut Table, config: &mut Config) {
     let so_far = |config: &Config| Topology::of(config.entries.iter().map(|dated| dated.entry.clone()));
-    sites::read(top, config);
+    let behind = sites::read(top, config);
     let switches = switches::read(top, config);
     let links = links::read(top, config, &switches);
     switches::read_ports(top, config, &switches);
     services::read(top, config);
     let cabling = so_far(config);
+    sites::check_behind(top.file, config, &cabling, &behind);
     links::check_subinterfaces(top.file, &cabling, &links);
     links::check_bundles(top.file, &cabling, &links);
     links::read_routes(top, config, &cabling);
     config.topology = so_far(config);
-    links::warn_of_missing_routes(top.file, &config.topology, &links);
+    links::warn_of_unjudged(top.file, &config.topology, &links);
     read_teams(top, config);
 }

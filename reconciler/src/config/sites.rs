@@ -1,10 +1,11 @@
 //! The sites, and where their addresses are.
 
 use ipnet::IpNet;
-use ledger::topology::Entry;
+use ledger::topology::history::Dated;
+use ledger::topology::{Entry, Topology};
 
 use super::Config;
-use super::names::{Once, name, one_of};
+use super::names::{Once, name, one_of, well_formed};
 use super::reader::{At, File, Table};
 
 fn prefix(text: &str) -> Result<IpNet, String> {
@@ -38,8 +39,28 @@ fn refuse_overlaps(file: &File, mut prefixes: Vec<(IpNet, usize, String)>) {
     }
 }
 
-pub fn read(top: &mut Table, config: &mut Config) {
-    let (mut names, mut placed) = (Once::default(), Vec::new());
+/// A site that is behind another is reached by that one's links alone.
+pub fn check_behind(file: &File, config: &Config, topology: &Topology, behind: &[(String, At<String>)]) {
+    let has_links = |site: &str| {
+        topology.links().iter().flat_map(|link| &link.ends).any(|end| topology.site_of_end(end) == Some(site))
+    };
+    for (site, At { value: front, line }) in behind {
+        let cause = match one_of("site", &config.sites, front) {
+            Err(cause) => cause,
+            Ok(_) if front == site => "a site cannot be behind itself".into(),
+            Ok(_) if let Some(first) = topology.behind.get(front) => {
+                format!("{front} is itself behind {first}; name that")
+            }
+            Ok(_) if has_links(site) => format!("{site} has links of its own; remove those, or this"),
+            Ok(_) => continue,
+        };
+        file.refuse(*line, format!("behind: {cause}"));
+    }
+}
+
+/// Returns each site that is behind another, with that one.
+pub fn read(top: &mut Table, config: &mut Config) -> Vec<(String, At<String>)> {
+    let (mut names, mut placed, mut behind) = (Once::default(), Vec::new(), Vec::new());
     for mut table in top.sections("site") {
         table.require("name", "\"ny\"");
         let name = name(&mut table, "the site", &mut names).unwrap_or_default();
@@ -47,7 +68,12 @@ pub fn read(top: &mut Table, config: &mut Config) {
         placed.extend(prefixes.iter().chain(&translated).map(|prefix| (prefix.value, prefix.line, name.clone())));
         let [prefixes, translated] =
             [prefixes, translated].map(|list| list.into_iter().map(|prefix| prefix.value).collect());
-        config.add(&mut table, Entry::Site { name, prefixes, translated });
+        config.add(&mut table, Entry::Site { name: name.clone(), prefixes, translated });
+        if let Some(front) = table.text("behind", well_formed) {
+            let entry = Entry::Behind { site: name.clone(), front: front.value.clone() };
+            config.entries.push(Dated { entry, since: config.entries.last().and_then(|site| site.since) });
+            behind.push((name, front));
+        }
     }
     config.sites = names.0.into_keys().collect();
     refuse_overlaps(top.file, placed.clone());
@@ -80,4 +106,5 @@ pub fn read(top: &mut Table, config: &mut Config) {
         stretched.push((prefix, line));
         config.add(&mut table, Entry::Stretched { prefix, sites });
     }
+    behind
 }

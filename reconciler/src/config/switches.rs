@@ -13,6 +13,7 @@ pub fn read(top: &mut Table, config: &mut Config) -> BTreeMap<String, Switch> {
     let (mut names, mut switches, mut defaults) = (Once::default(), BTreeMap::new(), top.section("switch_defaults"));
     if let Some(defaults) = &mut defaults {
         defaults.text("site", |text| one_of("site", &config.sites, text));
+        defaults.flag("read_tables");
         access::check_defaults(defaults);
     }
     for mut table in top.sections("switch") {
@@ -26,7 +27,8 @@ pub fn read(top: &mut Table, config: &mut Config) -> BTreeMap<String, Switch> {
         let switch = Switch { site, habits: target.habits(None) };
         config.add(&mut table, Entry::Switch(name.clone(), switch.clone()));
         switches.insert(name.clone(), switch);
-        config.switches.push(SwitchSource { name, target });
+        let read_tables = table.flag("read_tables") || !table.has("read_tables");
+        config.switches.push(SwitchSource { name, target, read_tables });
     }
     switches
 }

@@ -135,12 +135,13 @@ fn settings(table: &mut Table, settings: &mut Settings) {
 
 fn read_policies(top: &mut Table, config: &mut Config) {
     let links = config.topology.links().iter().flat_map(|link| [Some(&link.name), link.bundle.as_ref()]).flatten();
-    let (links, mut scopes): (Vec<String>, _) = (links.cloned().collect(), Once::default());
+    let uplinks = config.topology.fabric_bundles().map(|bundle| bundle.name);
+    let (links, mut scopes): (Vec<String>, _) = (links.cloned().chain(uplinks).collect(), Once::default());
     for mut table in top.sections("policy") {
         let (policy, mut mistaken) = (&mut config.telling.policy, Settings::default());
-        let link = table.text("link", |text| one_of("link", &links, text)).and_then(|at| {
-            config.topology.find(&at.value).map(|link| config.topology.bundle_of(link).name).or(Some(at.value))
-        });
+        let link = table
+            .text("link", |text| one_of("link", &links, text))
+            .and_then(|at| Some(config.topology.fails_as(&at.value)));
         let (scope, own) = match (link, table.text("team", well_formed)) {
             (Some(link), None) => (format!("link {link}"), policy.links.entry(link).or_default()),
             (None, Some(team)) => (format!("team {}", team.value), policy.teams.entry(team.value).or_default()),

@@ -103,3 +103,27 @@ fn a_second_path_and_a_host_named_like_a_switch_are_warned_of() {
             && warnings.contains("did you mean the switch chi-sw?")
     );
 }
+
+#[test]
+fn a_second_outside_network_goes_behind_the_first_and_one_that_costs_a_verdict_is_warned_of() {
+    let with = |more: &str| parse(&format!("{EXAMPLE}[[site]]\nname = 'net'\nprefixes = ['0.0.0.0/0']\n{more}"));
+    let before = parse(EXAMPLE).unwrap().topology;
+    let behind = with("behind = 'aws'").unwrap().topology;
+    assert!(behind.behind["net"] == "aws" && behind.unjudged().is_empty());
+    let port = before.find("ny-aws").unwrap().ends[0].to_string();
+    for (more, cause) in [
+        (format!("[[link]]\nends = ['{port}', 'net']"), "give the site net `behind"),
+        ("behind = 'asw'".into(), "did you mean aws"),
+        ("behind = 'net'".into(), "behind itself"),
+        ("behind = 'aws'\n[[link]]\nends = ['ny-sw:9', 'net']".into(), "net has links of its own"),
+        ("behind = 'aws'\n[[site]]\nname = 'far'\nbehind = 'net'".into(), "net is itself behind aws"),
+    ] {
+        let said = with(&more).err().unwrap().to_string();
+        assert!(said.contains(cause), "{said}");
+    }
+    let at_both = with("[[link]]\nends = ['ny-sw:9', 'net']\n[[link]]\nends = ['chi-sw:9', 'net']").unwrap();
+    let lost = at_both.topology.newly_unjudged(&before);
+    assert!(lost.iter().all(|one| one.is_partial), "ny and chi do not talk through the Internet");
+    assert!(lost[0].words().contains("ny-chi will be unknown while"), "{}", lost[0].words());
+    assert!(Mistakes(at_both.warnings).to_string().contains(&lost[0].words()));
+}

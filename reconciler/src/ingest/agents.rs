@@ -17,7 +17,7 @@ use wire::proto::ingest_server::{Ingest, IngestServer};
 use wire::proto::{AgentStatus, EnrolReply, EnrolRequest, Refusal, UploadReply, UploadRequest};
 use wire::secret;
 
-use super::address_map::Encoded;
+use super::address_map::Directory;
 use super::batch::{LEAST, Queue};
 use crate::state::gate::{self, Papers};
 use crate::state::{Live, Server};
@@ -39,10 +39,10 @@ pub struct Service {
     rooms: [Arc<Semaphore>; 2],
     /// A turn for each core to check a backlog's batch, which takes too long to do between fresh reports.
     checking: Arc<Semaphore>,
-    map: watch::Receiver<Arc<Encoded>>,
+    map: watch::Receiver<Arc<Directory>>,
 }
 
-pub fn service(live: Live, map: watch::Receiver<Arc<Encoded>>) -> IngestServer<Service> {
+pub fn service(live: Live, map: watch::Receiver<Arc<Directory>>) -> IngestServer<Service> {
     let rooms = ROOM.map(|bytes| Arc::new(Semaphore::new(bytes)));
     let checking = Arc::new(Semaphore::new(std::thread::available_parallelism().map_or(1, usize::from)));
     IngestServer::new(Service { queue: Queue::start(live.clone()), rooms, checking, live, map })
@@ -55,6 +55,7 @@ fn tidy(status: AgentStatus) -> AgentStatus {
         version: bounded(&status.version),
         hooks: hooks.map(|hook| wire::host::encode_hook(&hook)).collect(),
         holes: Vec::new(),
+        asked: Vec::new(),
         ..status
     }
 }
@@ -181,7 +182,10 @@ impl Ingest for Service {
         if request.reports.len() > wire::MAX_REPORTS_PER_UPLOAD {
             return Err(Status::invalid_argument("an upload holds at most 256 reports"));
         }
-        let (is_backlog, map_version) = (request.reports.len() > wire::FRESH_REPORTS, request.map_version);
+        let is_backlog = request.reports.len() > wire::FRESH_REPORTS;
+        let asked = request.status.as_ref().map_or(&[][..], |status| &status.asked);
+        let directory = Arc::clone(&self.map.borrow());
+        let map = directory.map_for(&request.host, asked, request.map_version);
         let room = self.room(request.reports.iter().map(Vec::len).sum(), is_backlog);
         let room = room.ok_or_else(|| Status::resource_exhausted("the server is busy with other agents' reports"))?;
         let read = move || read(&server, request, heard_at);
@@ -189,8 +193,7 @@ impl Ingest for Service {
         if !self.queue.store(upload, room).await {
             return Err(Status::unavailable("the server cannot reach its database"));
         }
-        let map = Arc::clone(&self.map.borrow());
-        Ok(dated(UploadReply { map: map.for_holder_of(map_version), refused, renew }))
+        Ok(dated(UploadReply { map, refused, renew }))
     }
 
     async fn enrol(&self, request: Request<EnrolRequest>) -> Result<Response<EnrolReply>, Status> {

@@ -1,9 +1,11 @@
 //! Keeps what the switches say of themselves and of their neighbours.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::Result;
+use ledger::topology::discovery::addresses::{Locator, Shown};
 use ledger::topology::discovery::{Agents, Heard, Outlets};
 use terminal::now;
 
@@ -24,12 +26,14 @@ fn agents(sources: &[Source]) -> Agents<'_> {
         .collect()
 }
 
-/// Stores what is new, and sets `is_new` if there is any.
-pub async fn learn(server: &Arc<Server>, is_new: &mut bool) -> Result<()> {
+/// Stores what is new, and sets `is_new` if there is any. Gives each port its addresses, for its next report.
+pub async fn learn(server: &Arc<Server>, locator: &Arc<Mutex<Locator>>, is_new: &mut bool) -> Result<()> {
     let (feeds, mut outlets) = (server.feeds.borrow().clone(), Outlets::new());
-    for (name, feed) in feeds {
+    let mut tables = BTreeMap::new();
+    for (name, feed) in feeds.clone() {
         let (detected, is_settled, ports) = {
-            let received = feed.lock();
+            let mut received = feed.lock();
+            tables.insert(name.clone(), received.tables(now()));
             (received.health.detected, received.is_settled(now()), received.ports.outlets())
         };
         let old = server.traits.get(&name).cloned().unwrap_or_default();
@@ -45,9 +49,16 @@ pub async fn learn(server: &Arc<Server>, is_new: &mut bool) -> Result<()> {
         outlets.insert(name, ports);
     }
     let has_neighbours = outlets.values().flat_map(|ports| ports.values()).any(|outlet| !outlet.neighbours.is_empty());
+    let has_neighbours = has_neighbours || tables.values().any(|own| !own.macs.is_empty());
+    let locator = Arc::clone(locator);
     let (sources, own) = (if has_neighbours { server.store.sources().await? } else { Vec::new() }, Arc::clone(server));
     let compare = move || {
         let agents = agents(&sources);
+        let shown = Shown { topology: &own.topology, outlets: &outlets, tables: &tables, agents: &agents };
+        let mut addresses = locator.lock().unwrap_or_else(PoisonError::into_inner).locate(shown, now());
+        feeds
+            .iter()
+            .for_each(|(name, feed)| feed.lock().ports.set_addresses(addresses.remove(name).unwrap_or_default()));
         let heard = Heard::new(&outlets, &agents);
         (heard.news(&own.history.cables, now()), heard.disagreements(&own.config.topology))
     };

@@ -9,7 +9,7 @@ use ledger::model::port_sample::{Field, SwitchReport, latest};
 use ledger::model::time::Span;
 use ledger::summary::shards::shards_touched;
 use ledger::topology::{Port, Topology};
-use switch_clients::feed::Feed;
+use switch_clients::feed::{Feed, Wanted};
 use terminal::now;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
@@ -40,6 +40,19 @@ fn troubled_hosts(
     troubled.collect()
 }
 
+/// A border is asked for its routes to the other sites. It and the switches of a fabric are asked for their neighbours.
+pub fn tables_wanted(topology: &Topology, switch: &SwitchSource) -> Wanted {
+    let Some(site) = topology.switches.get(&switch.name).map(|own| &own.site).filter(|_| switch.read_tables) else {
+        return Wanted::default();
+    };
+    let is_a_border = topology.links_of(&switch.name).any(|link| topology.sites_of(link).is_some());
+    let elsewhere = topology.prefixes.iter().filter(|(_, place)| is_a_border && place != site);
+    Wanted {
+        prefixes: elsewhere.map(|(prefix, _)| prefix).collect(),
+        neighbours: is_a_border || topology.fabric.group_of(&switch.name).is_some(),
+    }
+}
+
 /// Until `stop`'s sender is dropped.
 async fn gather(
     live: &Live,
@@ -59,7 +72,8 @@ async fn gather(
         };
         let (report, health) = {
             let mut received = feed.lock();
-            (received.ports.take(Span::new(start, start + length)), received.health.clone())
+            let ports = received.ports.take(Span::new(start, start + length));
+            (SwitchReport { routes: received.routes(), ..ports }, received.health.clone())
         };
         let error = health.failure.map(|failure| ledger::model::text::printable(&failure.to_string()));
         let latest = error.clone().map(Err).or(health.streaming_since.map(|_| Ok(())));
@@ -124,6 +138,8 @@ pub async fn keep_collecting(mut live: Live, stopping: Stopping) -> Result<()> {
                 tasks.spawn(collect((live.clone(), Arc::clone(&queue)), switch.clone(), Arc::clone(&feed), stopped));
                 (switch.clone(), feed, stop)
             });
+            let wanted = tables_wanted(&server.topology, switch);
+            kept.1.wanted.send_if_modified(|old| std::mem::replace(old, wanted.clone()) != wanted);
             running.insert(switch.name.clone(), kept);
         }
         server

@@ -91,7 +91,19 @@ impl Server {
 async fn examine(server: &Arc<Server>, bundle: Bundle, span: Span, now: Time) -> Result<Explanation> {
     let options = Options { rows: 10, teams: server.config.teams.clone(), ..Options::default() };
     let link = links::link(server, server.topology_at(span.end), bundle, span.end, span);
-    links::explain(server, link, span, options, now).await
+    let answer = links::explain(server, link, span, options.clone(), now).await?;
+    links::with_detours(server, answer, &options, now).await
+}
+
+/// Adds who was squeezed where the traffic of a link that is down has overloaded others, which a brief answer leaves out.
+async fn examine_failovers(server: &Arc<Server>, answers: &mut links::Answers, until: Time) {
+    let options = Options { rows: 10, ..Options::default() };
+    for (_, answer) in answers.iter_mut().filter(|(_, one)| one.moved_away().any(|moved| !moved.overloaded.is_empty()))
+    {
+        if let Ok(in_full) = links::with_detours(server, answer.clone(), &options, until).await {
+            *answer = in_full;
+        }
+    }
 }
 
 /// Of the services' own hosts alone.
@@ -270,6 +282,7 @@ async fn look(server: &Arc<Server>, now: Time, looked_at: Time, last: &mut Last)
             since_then.into_iter().for_each(|own| *answer = own);
         }
     }
+    examine_failovers(server, &mut answers, known_until).await;
     let mut attendance = Attendance::default();
     for minute in store.fleet_summaries(Kind::Attendance, span).await? {
         attendance.merge(unpack(&minute.body)?);
@@ -284,7 +297,7 @@ async fn look(server: &Arc<Server>, now: Time, looked_at: Time, last: &mut Last)
     let mut sighted = Sighted { unseen: survey.unseen, ..Sighted::default() };
     for sighting in survey.others {
         let link = sighting.subject.link.as_ref().filter(|_| watch.wants_evidence(watch.finding(&sighting)));
-        let answer = link.and_then(|link| answers.iter().find(|(bundle, _)| bundle.name == *link));
+        let answer = link.and_then(|link| answers.iter().find(|(bundle, _)| bundle.has(link)));
         let is_current = sighting.parts.iter().any(|part| now.since(part.span.end) <= pace.fresh);
         let answer = answer.filter(|_| is_current || watch.finding(&sighting).is_none());
         sighted.add(sighting, answer.map(|(_, answer)| answer));

@@ -45,7 +45,7 @@ impl Folding {
         let now = terminal::now();
         let topology = server.topology_at(span.end.min(now));
         let wanted: Vec<Bundle> =
-            if span.duration() == SLOT { topology.watched().collect() } else { topology.watched_wan() };
+            if span.duration() == SLOT { topology.watched().collect() } else { topology.watched_shared() };
         let by_port =
             |bundle: Arc<Bundle>| bundle.port_keys().into_iter().flatten().map(move |port| (port, Arc::clone(&bundle)));
         let links = wanted.into_iter().map(Arc::new).flat_map(by_port).collect();
@@ -64,7 +64,7 @@ impl Folding {
         Some((asked.bundle.name.clone(), Verdict::worst(&verdicts)))
     }
 
-    fn between_sites(&self, parts: &[PackedRecord]) -> Result<(Vec<PackedRecord>, Verdicts)> {
+    fn of_shared_links(&self, parts: &[PackedRecord]) -> Result<(Vec<PackedRecord>, Verdicts)> {
         let mut links = ByLink::default();
         for part in parts {
             links.add(part.unpack(|_, _| true)?);
@@ -73,7 +73,8 @@ impl Folding {
         let step = self.span.duration();
         let mut packed = Vec::new();
         for mut record in links.records {
-            record.fold(Keep::ByEachGrouping);
+            let kind = self.asked(&record).map(|asked| asked.topology.kind(asked.bundle));
+            record.fold(kind.map_or(Keep::ByEachGrouping, Keep::of));
             let mut shown = None;
             if let Some(asked) = self.asked(&record).filter(|_| step < DAY) {
                 record.face(&asked.bundle.port_keys());
@@ -165,7 +166,7 @@ async fn work(server: Arc<Server>, due: DueFold) -> Result<()> {
 
     let parts = deriving.records(&cover).await?;
     let own = Arc::clone(&folding);
-    let (records, mut verdicts) = spawn_blocking(move || own.between_sites(&parts)).await??;
+    let (records, mut verdicts) = spawn_blocking(move || own.of_shared_links(&parts)).await??;
     deriving.replace_records(step, span, &records).await?;
 
     if has_samples && step < DAY {

@@ -28,6 +28,8 @@ use crate::store::{Packed, Said, Source, UNASKED, roster};
 /// than two cores can keep busy, since each waits for the database in turn.
 const REPORTS: u128 = 2000;
 const WORKERS: usize = 3;
+/// An extract that was made by other rules is made again before it is merged.
+const EXTRACT_FORMAT: u32 = 2;
 
 /// Minutes in a row with one configuration.
 struct Run {
@@ -108,7 +110,7 @@ impl Run {
     /// It changes with all that an extract of this part depends on, other than its own shard's samples.
     fn version(&self, fleet: &Fleet, part: Span) -> i64 {
         let era = self.server.eras.start(part.start);
-        let text = format!("{era} {} {:?} {:?}", part.end, self.server.config.timing, fleet.displaced);
+        let text = format!("{EXTRACT_FORMAT} {era} {} {:?} {:?}", part.end, self.server.config.timing, fleet.displaced);
         let digest = ring::digest::digest(&ring::digest::SHA256, text.as_bytes());
         i64::from_le_bytes(std::array::from_fn(|place| digest.as_ref()[place]))
     }
@@ -182,7 +184,7 @@ impl Run {
         deriving: &mut Deriving,
         due: &BTreeMap<Time, BTreeSet<Redo>>,
     ) -> Result<()> {
-        let mut fleet = Fleet::of(&self.topology, &self.books().roster, self.shards.len());
+        let mut fleet = Fleet::of(&self.books(), self.margins().hosts(hull(&self.parts)), self.shards.len());
         loop {
             let stored = deriving.extracts(hull(&self.parts)).await?;
             let mut current = BTreeSet::new();

@@ -21,7 +21,7 @@ use ledger::summary::record::{Record, is_turned};
 use ledger::summary::shards::shard_of_link;
 use ledger::summary::summarise::Summariser;
 use ledger::topology::history::Change;
-use ledger::topology::{Bundle, LinkKind, Port, Topology};
+use ledger::topology::{Bundle, Port, Topology};
 use tokio::runtime::Handle;
 use tokio::time::Instant;
 
@@ -35,7 +35,7 @@ use crate::store::{Source, UNASKED};
 pub const PATIENCE: Duration = Duration::from_secs(15);
 /// In a fleet that is costly to summarise, a question does so only for a span up to this, and where it has nothing.
 const SHORT: Duration = Duration::from_mins(30);
-/// A link inside a site is worked out from its own few samples, this much at a time.
+/// A link that few hosts use is worked out from its own few samples, this much at a time.
 const AT_ONCE: Duration = Duration::from_hours(6);
 
 type Ports = [BTreeSet<String>; 2];
@@ -96,7 +96,7 @@ pub struct Stored<'a> {
     runtime: Handle,
     link: &'a Link,
     eras: Vec<Era>,
-    is_between_sites: bool,
+    is_shared: bool,
     now: Time,
     is_cheap: bool,
     deadline: Instant,
@@ -111,7 +111,7 @@ impl<'a> Stored<'a> {
         let runtime = Handle::current();
         Ok(Self {
             eras: link.eras(server),
-            is_between_sites: link.topology.kind(&link.bundle) == LinkKind::Wan,
+            is_shared: link.topology.is_shared(&link.bundle),
             is_cheap: Rhythm::of(server, &runtime.block_on(server.recent_sources())?).is_cheap(),
             deadline: Instant::now() + PATIENCE,
             is_behind: Cell::new(false),
@@ -200,7 +200,7 @@ impl<'a> Stored<'a> {
         Ok(minutes.iter().filter_map(|minute| minute.record(span)).collect())
     }
 
-    fn between_sites(&self, span: Span, by: Option<Grouping>) -> Result<Record> {
+    fn of_stored(&self, span: Span, by: Option<Grouping>) -> Result<Record> {
         // Before the oldest samples, five minutes are the finest that there is.
         let coarse = |at: Time| if at < self.oldest_sample() { at.floor(SLOT) } else { at };
         let moved = Span::new(coarse(span.start), coarse(span.end));
@@ -242,7 +242,7 @@ impl<'a> Stored<'a> {
         self.eras.iter().filter_map(move |era| Some((era, era.bundle.as_ref()?, era.span.overlap(span)?)))
     }
 
-    fn within_a_site(&self, span: Span) -> Result<Record> {
+    fn of_own_samples(&self, span: Span) -> Result<Record> {
         let mut parts = Vec::new();
         for (era, bundle, span) in self.configured(span) {
             let chunks = std::iter::successors(Some(span.start), |&start| Some(start + AT_ONCE));
@@ -271,20 +271,20 @@ impl Records for Stored<'_> {
     type Error = anyhow::Error;
 
     fn record(&self, span: Span, by: Option<Grouping>) -> Result<Record> {
-        if !self.is_between_sites {
-            return self.within_a_site(span);
+        if !self.is_shared {
+            return self.of_own_samples(span);
         }
         let is_whole = self.bring_up_to_date(span)?;
         self.is_behind.set(self.is_behind.get() || !is_whole);
-        self.between_sites(span, by)
+        self.of_stored(span, by)
     }
 
     fn past(&self, span: Span, by: Option<Grouping>) -> Result<Record> {
-        if self.is_between_sites {
+        if self.is_shared {
             self.bring_up_to_date(span)?;
-            self.between_sites(span, by)
+            self.of_stored(span, by)
         } else if span.duration() <= HOUR * 3 {
-            self.within_a_site(span)
+            self.of_own_samples(span)
         } else {
             self.of_its_shard(span)
         }
@@ -292,8 +292,8 @@ impl Records for Stored<'_> {
 
     fn steps(&self, span: Span, step: Duration, by: Option<Grouping>) -> Result<Vec<Record>> {
         let steps: Vec<Span> = span.steps(step).collect();
-        if !self.is_between_sites {
-            return steps.into_iter().map(|step| self.within_a_site(step)).collect();
+        if !self.is_shared {
+            return steps.into_iter().map(|step| self.of_own_samples(step)).collect();
         }
         let longest =
             [HOUR, SLOT].into_iter().find(|unit| step.as_secs().is_multiple_of(unit.as_secs())).unwrap_or(MINUTE);
@@ -309,7 +309,7 @@ impl Records for Stored<'_> {
     fn samples<T>(&self, span: Span, with_owners: bool, work: impl FnOnce(&LinkSamples) -> T) -> Result<Option<T>> {
         if span.end <= self.oldest_sample() {
             return Ok(None);
-        } else if !self.is_between_sites {
+        } else if !self.is_shared {
             let Some((era, bundle, _)) = self.configured(span).next_back() else { return Ok(None) };
             return self.with_own_samples(era, bundle, span, work).map(Some);
         }
@@ -319,7 +319,7 @@ impl Records for Stored<'_> {
     }
 
     fn ports(&self, span: Span) -> Result<Vec<PortRates>> {
-        if !self.is_between_sites {
+        if !self.is_shared {
             return Ok(Vec::new());
         }
         self.bring_up_to_date(span)?;

@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 use ledger::answer::Explanation;
 use ledger::model::time::{DAY, HOUR, MINUTE, SLOT, Span, Time};
+use ledger::query::detours;
 use ledger::query::explain::explain as explain_from;
 use ledger::query::figures::{Asked, Options};
 use ledger::samples::books::Books;
@@ -21,6 +22,7 @@ use tokio::time::Instant;
 
 use super::link::{Link, PATIENCE, Stored};
 use super::samples::reports_for;
+use super::uplinks;
 use crate::pipeline::{self, Rhythm};
 use crate::state::Server;
 use crate::store::packing::unpack;
@@ -59,7 +61,7 @@ pub async fn with_records<T: Send + 'static>(
 
 /// Adds what only the store knows of an answer.
 pub fn qualified(answer: Explanation, records: &Stored, span: Span) -> Explanation {
-    let from_rollups = answer.kind == LinkKind::Wan && span.start < records.oldest_sample();
+    let from_rollups = answer.is_shared() && span.start < records.oldest_sample();
     Explanation { provisional: answer.provisional || records.is_behind(), from_rollups, ..answer }
 }
 
@@ -67,6 +69,29 @@ pub async fn explain(server: &Arc<Server>, link: Link, span: Span, options: Opti
     let work =
         move |records: &Stored| Ok(qualified(explain_from(records, records.asked(), span, &options)?, records, span));
     with_records(server, link, now, work).await
+}
+
+/// With the harm that the traffic which left the link did on its other paths.
+pub async fn with_detours(
+    server: &Arc<Server>,
+    mut answer: Explanation,
+    options: &Options,
+    now: Time,
+) -> Result<Explanation> {
+    let span = Span::new(answer.start, answer.end);
+    let topology = server.topology_at(span.end);
+    let mut others = Vec::new();
+    for bundle in answer
+        .detour_links()
+        .iter()
+        .filter_map(|name| topology.wan_bundles().find(|one| one.name == *name))
+        .collect::<Vec<_>>()
+    {
+        let link = link(server, Arc::clone(&topology), bundle, span.end, span);
+        others.push(explain(server, link, span, options.clone(), now).await?);
+    }
+    answer.follow_detours(others.iter());
+    Ok(answer)
 }
 
 /// Of each link between sites.
@@ -78,10 +103,24 @@ pub async fn between_sites(server: &Arc<Server>, span: Span, options: &Options, 
         let link = link(server, Arc::clone(&topology), bundle.clone(), at, span);
         all.push((bundle, explain(server, link, span, options.clone(), now).await?));
     }
+    detours::follow_all(all.iter_mut().map(|(_, answer)| answer));
     Ok(all)
 }
 
-/// The links inside sites, for one span.
+pub(super) fn in_whole_minutes(span: Span, now: Time) -> Span {
+    let start = span.start.floor(MINUTE);
+    let end = if span.end >= now { span.end.ceil(MINUTE) } else { span.end.floor(MINUTE) };
+    Span::new(start, end.max(start + MINUTE))
+}
+
+/// Summarises what a list needs of `span`, if that can be done while it waits.
+pub(super) async fn catch_up(server: &Arc<Server>, span: Span, now: Time) -> Result<()> {
+    let is_cheap = Rhythm::of(server, &server.recent_sources().await?).is_cheap();
+    let deadline = Instant::now() + if is_cheap || span.duration() <= SLOT * 6 { PATIENCE } else { Duration::ZERO };
+    pipeline::catch_up_for(server, span, now, deadline).await.map(drop)
+}
+
+/// The links that few hosts use, for one span.
 struct Listing {
     server: Arc<Server>,
     topology: Arc<Topology>,
@@ -175,12 +214,8 @@ impl Listing {
 
     /// In whole minutes, with each link's largest owners.
     async fn by_records(self) -> Result<Answers> {
-        let is_cheap = Rhythm::of(&self.server, &self.server.recent_sources().await?).is_cheap();
-        let start = self.span.start.floor(MINUTE);
-        let end = if self.span.end >= self.now { self.span.end.ceil(MINUTE) } else { self.span.end.floor(MINUTE) };
-        let span = Span::new(start, end.max(start + MINUTE));
-        let deadline = Instant::now() + if is_cheap || span.duration() <= SLOT * 6 { PATIENCE } else { Duration::ZERO };
-        pipeline::catch_up_for(&self.server, span, self.now, deadline).await?;
+        let span = in_whole_minutes(self.span, self.now);
+        catch_up(&self.server, span, self.now).await?;
         let cover = self.server.store.cover(span, HOUR).await?;
         let summaries = self.server.store.summaries(Kind::Links, &cover, ALL_SHARDS).await?;
         let work = move || {
@@ -196,24 +231,26 @@ impl Listing {
 pub async fn all(server: &Arc<Server>, span: Span, options: &Options, now: Time, most_reports: f64) -> Result<Answers> {
     let options = Options { brief: true, ..options.clone() };
     let mut between = between_sites(server, span, &options, now).await?.into_iter();
-    let topology = server.topology_at(span.end.min(now));
-    let watched: Vec<Bundle> = topology.watched().collect();
-    let are_between: Vec<bool> = watched.iter().map(|bundle| topology.kind(bundle) == LinkKind::Wan).collect();
-    let bundles = watched.into_iter().zip(&are_between).filter(|(_, is_between)| !**is_between);
     let sources = server.recent_sources().await?;
     let is_quick = reports_for(server, &sources, span, now) <= most_reports;
-    let bundles: Vec<Bundle> = bundles.map(|(bundle, _)| bundle).collect();
+    let uplinks = uplinks::all(server, span, &options, now, is_quick).await?;
+    let topology = server.topology_at(span.end.min(now));
+    let watched: Vec<Bundle> = topology.watched().collect();
+    let kinds: Vec<_> = watched.iter().map(|bundle| (topology.kind(bundle), topology.is_shared(bundle))).collect();
+    let bundles: Vec<Bundle> = watched.into_iter().filter(|bundle| !topology.is_shared(bundle)).collect();
     let listing = Listing { server: Arc::clone(server), topology, bundles, span, options, now };
-    let within = if listing.bundles.is_empty() {
+    let others = if listing.bundles.is_empty() {
         Vec::new()
     } else if is_quick {
         listing.by_samples(&sources).await?
     } else {
         listing.by_records().await?
     };
-    let mut within = within.into_iter();
-    Ok(are_between
-        .into_iter()
-        .filter_map(|is_between| if is_between { between.next() } else { within.next() })
-        .collect())
+    let (mut others, mut uplinks) = (others.into_iter(), uplinks.into_iter());
+    let next = |kind| match kind {
+        (LinkKind::Wan, _) => between.next(),
+        (_, true) => uplinks.next(),
+        (_, false) => others.next(),
+    };
+    Ok(kinds.into_iter().filter_map(next).collect())
 }

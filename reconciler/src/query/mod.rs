@@ -4,3 +4,4 @@ pub mod link;
 pub mod links;
 pub mod report;
 pub mod samples;
+pub mod uplinks;

@@ -1,30 +1,32 @@
 //! The report on a day or any other span.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use jiff::civil::Date;
-use ledger::answer::Grouping;
-use ledger::daily_report::{Report, Sources, WanWay, calendar, wan_ways};
+use ledger::answer::{Explanation, Grouping, Verdict};
+use ledger::daily_report::{LISTED, Report, Sources, WanWay, calendar, wan_ways};
 use ledger::model::time::{DAY, SLOT, Span, Time};
 use ledger::query::figures::Options;
 use ledger::query::records::Records;
+use ledger::topology::Bundle;
 use terminal::now;
 
 use super::link::Stored;
-use super::links;
+use super::{links, uplinks};
 use crate::state::Server;
 use crate::store::Which;
 
 /// From the very records that `explain` answers from.
-async fn between_sites(server: &Arc<Server>, span: Span, date: Option<Date>) -> Result<Vec<WanWay>> {
+async fn ways_of(server: &Arc<Server>, bundles: Vec<Bundle>, span: Span, date: Option<Date>) -> Result<Vec<WanWay>> {
     let now = links::present(server).await?;
     let at = span.end.min(now);
     let topology = server.topology_at(at);
     let last_week = calendar::week_before(span, date, &server.config.telling.zone);
     let mut ways = Vec::new();
-    for bundle in topology.wan_bundles().collect::<Vec<_>>() {
+    for bundle in bundles {
         let options =
             Options { rows: 0, by: Some(Grouping::Service), teams: server.config.teams.clone(), ..Options::default() };
         let work = move |records: &Stored| {
@@ -38,6 +40,26 @@ async fn between_sites(server: &Arc<Server>, span: Span, date: Option<Date>) -> 
     Ok(ways)
 }
 
+/// The directions of the uplinks inside sites that had trouble.
+async fn in_fabrics(server: &Arc<Server>, span: Span, date: Option<Date>) -> Result<Vec<WanWay>> {
+    let options = Options { rows: 0, brief: true, claims_only_in_trouble: true, ..Options::default() };
+    let mut all = uplinks::all(server, span, &options, links::present(server).await?, false).await?;
+    let harm = |answer: &Explanation| {
+        answer
+            .directions
+            .iter()
+            .map(|way| (!way.full.is_empty(), way.dropped_frames, way.verdict == Verdict::Gap))
+            .max()
+    };
+    all.sort_by_key(|(_, answer)| Reverse(harm(answer)));
+    let mut ways =
+        ways_of(server, all.into_iter().take(LISTED).map(|(bundle, _)| bundle).collect(), span, date).await?;
+    ways.retain(|way| way.trouble().is_some());
+    ways.sort_by_key(|way| Reverse(way.trouble()));
+    ways.truncate(LISTED);
+    Ok(ways)
+}
+
 pub async fn make(server: &Arc<Server>, span: Span, date: Option<Date>) -> Result<Report> {
     let (store, now, telling) = (&server.store, now(), &server.config.telling);
     let (sources, findings) = (
@@ -45,13 +67,18 @@ pub async fn make(server: &Arc<Server>, span: Span, date: Option<Date>) -> Resul
         store.findings(Which::During(Span::new(span.start - span.duration(), span.end), None)).await?,
     );
     let hosts: Vec<_> = server.fleet(&sources, span).await?.into_iter().map(|(_, host)| host).collect();
-    let (links, tally, lasting) =
-        (between_sites(server, span, date).await?, store.tally(span).await?, telling.policy.rules(None, None).after);
+    let between_sites = server.topology_at(span.end.min(now)).wan_bundles().collect();
+    let (links, tally, lasting) = (
+        ways_of(server, between_sites, span, date).await?,
+        store.tally(span).await?,
+        telling.policy.rules(None, None).after,
+    );
     let installed = store.watched().await?.start;
     let downtime = server.downtime(Span::new(span.start.max(installed), span.end)).await?.length();
     Ok(Report {
         date: date.map(|date| date.to_string()),
         zone: telling.zone.iana_name().unwrap_or("UTC").into(),
+        fabric: in_fabrics(server, span, date).await?,
         simulated: server.config.simulated,
         disagreements: server
             .disagreements

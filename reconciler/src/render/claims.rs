@@ -80,7 +80,7 @@ pub fn names(row: &ClaimRow, by: Option<Grouping>) -> [String; 3] {
     let (owner, is_several) = (&row.owner, row.owners > 1 && row.owner.kind == Kind::Process);
     let who = match (owner.kind, by) {
         (Kind::Other, _) => text::count(row.owners, "other"),
-        (Kind::LostInTransit, _) => String::new(),
+        (Kind::LostInTransit | Kind::Encapsulation, _) => String::new(),
         (Kind::Process, Some(Grouping::Team)) => row.team.clone().unwrap_or("no team".into()),
         _ if is_several && owner.user.is_none() => "several".into(),
         _ => owner.who().into(),

@@ -9,7 +9,9 @@ use ledger::model::text::{self, percent};
 use ledger::model::time::{Span, Time};
 use ledger::model::traffic::{Rate, total};
 
-use super::{claims, clock, condition, gap, harm, labelled, next, rate, sentence, share, span, verdict, working};
+use super::{
+    claims, clock, condition, detours, gap, harm, labelled, next, rate, sentence, share, span, verdict, working,
+};
 
 const LABEL: usize = 9;
 
@@ -161,8 +163,9 @@ pub fn opening(answer: &Explanation, both: [&Direction; 2], zone: &TimeZone, now
         lines.push(all_is_well(both));
     }
     lines[0] = format!("{}  {}", answer.link, lines[0]);
-    let more: Vec<String> =
-        [leader(both[0]), harm::squeezed_sentence(both[0]), gap::sentence(both[0])].into_iter().flatten().collect();
+    lines.extend(detours::sentences(both));
+    let more = [harm::idle_members(both), leader(both[0]), harm::squeezed_sentence(both[0]), gap::sentence(both[0])];
+    let more: Vec<String> = more.into_iter().flatten().collect();
     lines.extend((!more.is_empty()).then(|| more.join(" ")));
     lines
 }
@@ -186,7 +189,11 @@ fn facts(answer: &Explanation, [main, reverse]: [&Direction; 2], zone: &TimeZone
     out += &match main.members.len() {
         0 => labelled("Link", LABEL, &format!("{} -> {}{capacity}{circuits}{meter}", main.from, main.to)),
         members => {
-            labelled("Link", LABEL, &format!("a bundle of {members}{capacity}{circuits}")) + &harm::members(main, LABEL)
+            let what = match &answer.uplinks_of[..] {
+                [] => format!("a bundle of {members}"),
+                switches => format!("the {members} uplinks of {}", text::some_of(switches)),
+            };
+            labelled("Link", LABEL, &format!("{what}{capacity}{circuits}")) + &harm::members(main, LABEL)
         }
     };
     if let Some(bytes) = main.measured_bytes {
@@ -310,6 +317,7 @@ pub fn explain(answer: &Explanation, zone: &TimeZone, now: Time) -> String {
     parts.extend(both.into_iter().flat_map(|direction| {
         [gap::traced(direction, answer.from_rollups, back_matters), harm::squeezed(direction, back_matters)]
     }));
+    parts.extend(detours::squeezed(answer));
     parts.push(super::under("NEXT", next::steps(answer, both)));
     parts.extend(both.map(|direction| working::show(direction, zone)));
     parts.push(caveats(answer, both, zone));

@@ -13,10 +13,15 @@ const INDENT: usize = 11;
 pub fn port(occupant: &Occupant) -> String {
     let role = (occupant.role == Some(PortRole::Appliance)).then_some("appliance");
     let agent = if occupant.has_agent { "beyond what its agent claims" } else { "no agent" };
+    let addresses = Some(some_of(occupant.addresses.iter().map(ToString::to_string))).filter(|all| !all.is_empty());
     format!(
         "{} ({})",
         occupant.port,
-        [occupant.name.as_deref(), role, Some(agent)].into_iter().flatten().collect::<Vec<_>>().join(", ")
+        [occupant.name.as_deref(), addresses.as_deref(), role, Some(agent)]
+            .into_iter()
+            .flatten()
+            .collect::<Vec<_>>()
+            .join(", ")
     )
 }
 
@@ -50,8 +55,8 @@ pub fn sentence(direction: &Direction) -> Option<String> {
 
 pub fn traced(direction: &Direction, from_rollups: bool, say_which_way: bool) -> String {
     let Some(gap) = direction.unclaimed_bytes.and_then(|bytes| u64::try_from(bytes).ok()) else { return String::new() };
-    let is_between_sites = direction.from_site.is_some() && direction.to_site.is_some() && direction.steps.is_none();
-    if direction.verdict != Verdict::Gap || !is_between_sites || direction.suggestion.is_some() {
+    let is_between_switches = direction.from_site.is_some() && direction.to_site.is_some() && direction.steps.is_none();
+    if direction.verdict != Verdict::Gap || !is_between_switches || direction.suggestion.is_some() {
         return String::new();
     }
     let mut out = if say_which_way {

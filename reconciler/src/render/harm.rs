@@ -39,14 +39,23 @@ pub fn members_in_trouble(direction: &Direction) -> Option<String> {
     }
 }
 
+pub fn idle_members(both: [&Direction; 2]) -> Option<String> {
+    let direction = both.into_iter().find(|way| way.members.iter().any(|member| member.idle))?;
+    let idle: Vec<&String> = direction.members.iter().filter(|member| member.idle).map(|member| &member.link).collect();
+    let verb = if idle.len() == 1 { "is" } else { "are" };
+    Some(format!("{}: {} {verb} up but IDLE, while the rest are busy.", direction.way(), some_of(idle)))
+}
+
 pub fn members(direction: &Direction, indent: usize) -> String {
     let row = |member: &Member| {
         vec![
-            format!("{:indent$}{}", "", fit(&member.link, 16)),
-            fit(&format!("{} -> {}", member.from, member.to), 44),
+            // One that LLDP found is named by its ports.
+            format!("{:indent$}{}", "", if member.link.contains(':') { String::new() } else { fit(&member.link, 16) }),
+            fit(&format!("{} -> {}", member.from, member.to), if member.link.contains(':') { 54 } else { 40 }),
             member.measured_bytes.map_or("-".into(), |bytes| rate(bytes, direction)),
             member.utilisation.map_or("-".into(), percent),
-            condition(member.condition).into(),
+            if member.idle && member.condition == Condition::Ok { "IDLE" } else { condition(member.condition) }.into(),
+            member.dropped_frames.filter(|&frames| frames > 0).map(|frames| count(frames, "drop")).unwrap_or_default(),
         ]
     };
     table(&direction.members.iter().map(row).collect::<Vec<_>>(), &[2, 3])

@@ -1,14 +1,12 @@
 //! `reconcile links` and `reconcile status`.
 
-use std::cmp::Reverse;
 use std::time::Duration;
 
 use jiff::tz::TimeZone;
-use ledger::answer::{Direction, Explanation, Verdict};
+use ledger::answer::{Condition, Direction, Explanation};
 use ledger::model::host_sample::HookState;
 use ledger::model::text::{self, count, fit, percent, table};
 use ledger::model::time::Span;
-use ledger::topology::LinkKind;
 
 use super::{condition, labelled, mean_rate, sentence, share, span, verdict};
 use crate::answers::links::Links;
@@ -23,39 +21,62 @@ fn or_dash(cell: Option<String>) -> String {
 }
 
 pub fn links(answer: &Links, zone: &TimeZone) -> String {
-    if answer.links.is_empty() {
+    let Links { links, total, verdicts, left_out, .. } = answer;
+    let matched = links.len() + left_out.links;
+    if *total == 0 {
         return sentence(
             "There are no links. Add a [[link]] to the configuration, or ask `reconcile explain HOST:INTERFACE`.",
         );
+    } else if matched == 0 {
+        return sentence(&format!("None of the {} is of that site and kind.", count(*total, "link")));
     }
-    let tally =
-        [Verdict::Balanced, Verdict::Gap, Verdict::Overclaimed, Verdict::Unknown].into_iter().filter_map(|wanted| {
-            let number = answer.links.iter().filter(|link| link.verdict() == wanted).count();
-            (number > 0).then(|| format!("{number} {}", verdict(wanted).to_lowercase()))
-        });
-    let mut out = sentence(&format!("{}: {}", count(answer.links.len(), "link"), tally.collect::<Vec<_>>().join(", ")));
+    let counted = |all: &[(usize, &str)]| {
+        let some = all.iter().filter(|(number, _)| *number > 0).map(|(number, what)| format!("{number} {what}"));
+        some.collect::<Vec<_>>().join(", ")
+    };
+    let tally = counted(&[
+        (verdicts.balanced, "balanced"),
+        (verdicts.gap, "gap"),
+        (verdicts.overclaimed, "overclaimed"),
+        (verdicts.unknown, "unknown"),
+    ]);
+    let of_all = if matched < *total { format!(" of {total}") } else { String::new() };
+    let mut out = sentence(&format!("{}{of_all}: {tally}", count(matched, "link")));
     out += &sentence(&span(Span::new(answer.start, answer.end), zone));
 
-    let mut links: Vec<&Explanation> = answer.links.iter().collect();
-    links.sort_by_key(|link| {
-        (Reverse(link.directions.iter().map(Direction::concern).max()), link.kind != LinkKind::Wan, &link.link)
-    });
     let mut rows = heading(&["LINK", "WAY", "RATE", "LOAD", "STATE", "BOOKS", "NAMED"]);
-    let row = |name: &str, direction: &Direction| {
+    // A name is whole if it can be, to be asked about. The ways have the rest of the line.
+    let longest = links.iter().map(|link| text::width(&link.link)).max().unwrap_or(0).clamp(22, 34);
+    let row = |link: &Explanation, name: &str, direction: &Direction| {
+        let sender = direction.from.split([':', '+']).next().unwrap_or_default();
+        let way = match &link.uplinks_of[..] {
+            [] => direction.way(),
+            below if below.iter().any(|switch| switch == sender) => format!("out of {sender}"),
+            [first, ..] => format!("into {first}"),
+        };
         vec![
-            fit(name, 22),
-            fit(&direction.way(), 28),
+            fit(name, longest),
+            fit(&way, 50 - longest),
             or_dash(direction.measured_bytes.map(|bytes| text::rate(mean_rate(bytes, direction)))),
             or_dash(direction.utilisation.map(percent)),
-            condition(direction.condition).into(),
+            match direction.condition {
+                Condition::Ok if !direction.rerouted.is_empty() => "rerouted".into(),
+                other => condition(other).into(),
+            },
             verdict(direction.verdict).into(),
             or_dash(share(direction.named_bytes, direction.measured_bytes.max(direction.claimed_bytes)).map(percent)),
         ]
     };
     for link in links {
-        rows.extend(link.directions.iter().zip([link.link.as_str(), ""]).map(|(direction, name)| row(name, direction)));
+        rows.extend(
+            link.directions.iter().zip([link.link.as_str(), ""]).map(|(direction, name)| row(link, name, direction)),
+        );
     }
-    format!("{out}\n{}", table(&rows, &[2, 3, 6]))
+    let calm = left_out.links - left_out.in_trouble - left_out.idle;
+    let rest = counted(&[(left_out.in_trouble, "in trouble"), (calm, "in use"), (left_out.idle, "idle")]);
+    let rest = (left_out.links > 0).then(|| format!("And {} more: {rest}. --rows lists more.\n", left_out.links));
+    let listed = (rows.len() > 1).then(|| table(&rows, &[2, 3, 6]));
+    [Some(out), listed, rest].into_iter().flatten().collect::<Vec<_>>().join("\n")
 }
 
 fn hooks(agent: &AgentStatus) -> Option<String> {
@@ -145,7 +166,17 @@ pub fn status(status: &Status) -> String {
         (status.discovered_links > 0)
             .then(|| sentence(&format!("LLDP has added {}.", text::count(status.discovered_links, "link")))),
     );
+    let routers = status.switches.iter().filter(|switch| switch.routes.is_some()).map(|switch| &switch.heard.name);
+    let read = Some(text::some_of(routers))
+        .filter(|names| !names.is_empty())
+        .map(|names| format!("Routes are read from {names}."));
+    let unread = status.switches.iter().filter_map(|switch| {
+        Some(format!("{} gives no routes: {}.", switch.heard.name, switch.routes_error.as_ref()?.trim_end_matches('.')))
+    });
+    parts.extend(read.into_iter().chain(unread.take(5)).map(|line| sentence(&line)).reduce(|a, b| a + &b));
     problems.extend(status.disagreements.iter().map(|one| (one.port.as_str(), one.what.clone())));
+    problems.extend(status.route_problems.iter().map(|what| ("routes", what.clone())));
+    problems.extend(status.unjudged.iter().map(|what| ("links", what.clone())));
     let mut rows = heading(&["AGENT", "STATE", "LAST SEEN", "SPOOLED", "CPU", "MEMORY", "VERSION", "HOOKS"]);
     for agent in &status.agents {
         let cpu = agent.process_cpu.map(|own| percent(own + agent.bpf_cpu.unwrap_or(0.0)));

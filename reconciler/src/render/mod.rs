@@ -2,6 +2,7 @@
 
 pub mod access;
 mod claims;
+mod detours;
 mod explain;
 mod findings;
 mod gap;

@@ -7,7 +7,7 @@ use ledger::model::text::{printable, rate, some_of};
 use ledger::model::traffic::Rate;
 use ledger::topology::LinkKind;
 
-use super::{argument, claims, gap, harm};
+use super::{argument, claims, detours, gap, harm};
 
 /// Only the owner who filled the link, whom the books support, and who outweighs whatever nobody claims.
 fn about_the_largest(main: &Direction, time: &str) -> Option<String> {
@@ -48,13 +48,13 @@ fn about_the_gap(answer: &Explanation, direction: &Direction, time: &str) -> Opt
     let [from, to] = [Side::Sending, Side::Receiving].map(|side| gap::strong(direction, side).next());
     let team = [from, to].into_iter().flatten().find_map(|suspect| suspect.occupant.team.as_ref());
     let ends: Vec<&str> = [from, to].into_iter().flatten().map(gap::short_name).collect();
-    match (direction.verdict, answer.kind) {
+    match (direction.verdict, answer.is_shared()) {
         _ if direction.suggestion.is_some() => None,
-        (Verdict::Gap, LinkKind::Wan) if !ends.is_empty() => Some(match team {
+        (Verdict::Gap, true) if !ends.is_empty() => Some(match team {
             Some(team) => format!("Ask team {team} about {}.", ends.join(" -> ")),
             None => format!("Ask whoever runs {} about the gap.", ends.join(" and ")),
         }),
-        (Verdict::Gap, LinkKind::Wan) => {
+        (Verdict::Gap, true) => {
             Some(format!("Look at the busy ports that have no agent.\n  reconcile coverage {time}"))
         }
         (Verdict::Gap | Verdict::Overclaimed, _) => {
@@ -70,10 +70,12 @@ pub fn steps(answer: &Explanation, both @ [main, _]: [&Direction; 2]) -> Vec<Str
     let time = format!("{}..{}", answer.start.timestamp().as_second(), answer.end.timestamp().as_second() + 1);
     let circuit =
         answer.circuits.first().map(|_| format!(", circuit {}", answer.circuits.join(" and "))).unwrap_or_default();
-    let transit = both
-        .into_iter()
-        .find_map(harm::in_transit)
-        .map(|_| format!("Call the carrier{circuit}: look for a policer or a faulty span between the two ports."));
+    let transit = both.into_iter().find_map(harm::in_transit).map(|_| match answer.kind {
+        LinkKind::Wan => {
+            format!("Call the carrier{circuit}: look for a policer or a faulty span between the two ports.")
+        }
+        _ => "Check the cable and the optics between the two ports.".into(),
+    });
     let uneven = main.members.iter().any(|member| member.condition == Condition::Full)
         && main.members.iter().any(|member| member.condition == Condition::Ok);
     let uneven = uneven
@@ -83,9 +85,11 @@ pub fn steps(answer: &Explanation, both @ [main, _]: [&Direction; 2]) -> Vec<Str
         if answer.kind == LinkKind::Wan { format!(", then call the carrier{circuit}") } else { String::new() };
     let down = has_failed.then(|| format!("Check the ports and optics at {} and {}{carrier}.", main.from, main.to));
     let steps = [down, about_the_largest(main, &time), uneven, transit, about_the_gap(answer, main, &time)];
+    let elsewhere = detours::steps(answer, main).into_iter();
+    let elsewhere = elsewhere.map(|(step, link)| format!("{step}\n  reconcile explain {} {time}", argument(link)));
+    let steps: Vec<String> = steps.into_iter().flatten().chain(elsewhere).collect();
     let mut lines: Vec<String> = steps
         .iter()
-        .flatten()
         .flat_map(|step| step.split("\n  reconcile ").enumerate())
         .map(|(n, part)| if n == 0 { part.into() } else { format!("  reconcile {part}") })
         .collect();

@@ -23,9 +23,13 @@ pub fn show(direction: &Direction, zone: &TimeZone) -> String {
     if let (Some(claimed), Some(unclaimed), true) =
         (direction.claimed_bytes, direction.unclaimed_bytes, working.tolerance_bps > 0)
     {
-        let lost =
-            total(direction.claims.iter().filter(|row| row.owner.kind == Kind::LostInTransit).map(|row| row.bytes));
-        let lost = if lost > 0 { format!(" + {} lost in transit", number(lost)) } else { String::new() };
+        let of_the_link = |(kind, what): (Kind, &str)| {
+            let bytes = total(direction.claims.iter().filter(|row| row.owner.kind == kind).map(|row| row.bytes));
+            if bytes > 0 { format!(" + {} {what}", number(bytes)) } else { String::new() }
+        };
+        let lost = [(Kind::LostInTransit, "lost in transit"), (Kind::Encapsulation, "of tunnel headers")]
+            .map(of_the_link)
+            .concat();
         let framing = format!(
             "{} of framing ({} frames at {:+} B, and padding)",
             signed(working.framing_bytes),

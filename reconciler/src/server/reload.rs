@@ -59,7 +59,13 @@ impl Server {
         });
         discovery::without_members(&mut entries, &lags.collect());
         let cables = if config.discover { store.cables().await? } else { Vec::new() };
-        let history = History { versions: store.adopt(&entries, now(), config.retention).await?, cables };
+        let mut history = History { versions: store.adopt(&entries, now(), config.retention).await?, cables };
+        // Each change starts a stored part of a minute, which is found again by its time as the database has it.
+        let dates =
+            history.versions.iter_mut().flat_map(|one| &mut one.entries).filter_map(|dated| dated.since.as_mut());
+        for since in dates.chain(history.cables.iter_mut().map(|cable| &mut cable.since)) {
+            *since = since.floor(Duration::from_micros(1));
+        }
         let topology = Arc::new(history.at(ledger::model::time::Time::from_nanos(i64::MAX)));
         let eras = Eras::of(&history, &topology);
         let margins = Margins::of(&topology, config.timing);
@@ -93,11 +99,15 @@ async fn reload(server: &Server, path: &Path, address: &str) -> Result<Arc<Serve
 pub async fn keep_current(path: &Path, address: &str, mut hangups: Signal, publish: &Sender<Arc<Server>>) {
     // What was stored is in force only once it has been adopted, which can fail by itself.
     let mut is_behind = false;
+    let locator = Arc::default();
     loop {
         let server = Arc::clone(&publish.borrow());
         tokio::select! {
             _ = hangups.recv() => match reload(&server, path, address).await {
                 Ok(new) => {
+                    for lost in new.topology.newly_unjudged(&server.topology) {
+                        tracing::warn!("this change leaves a link without a verdict: {}", lost.words());
+                    }
                     publish.send_replace(new);
                     server.reload_error.send_replace(None);
                     tracing::info!("reloaded the configuration");
@@ -115,7 +125,7 @@ pub async fn keep_current(path: &Path, address: &str, mut hangups: Signal, publi
             () = sleep((server.config.timing.window * 2).min(Duration::from_secs(30))) => {
                 let renewed = async {
                     if server.is_leading() {
-                        lldp::learn(&server, &mut is_behind).await?;
+                        lldp::learn(&server, &locator, &mut is_behind).await?;
                     } else {
                         let (traits, cables) = (server.store.traits().await?, server.store.cable_count().await?);
                         is_behind = traits != server.traits || (server.config.discover && cables != server.history.cables.len());

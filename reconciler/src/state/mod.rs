@@ -140,9 +140,9 @@ impl Server {
         self.sources_within(Duration::from_secs(90)).await
     }
 
-    /// The name that a link's findings are under, which is its bundle's.
-    pub fn canonical_name(&self, link: &str) -> String {
-        self.topology.find(link).map_or(link.into(), |link| self.topology.bundle_of(link).name)
+    /// Those that the findings about a link can be under.
+    pub fn names_of(&self, link: &str) -> Vec<String> {
+        [vec![self.topology.fails_as(link)], self.topology.names_in_book(link)].concat()
     }
 }
 

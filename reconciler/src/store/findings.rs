@@ -24,7 +24,7 @@ pub struct Answers {
 pub enum Which<'a> {
     /// The live ones, and those that were seen since then.
     Watched(Time),
-    During(Span, Option<&'a str>),
+    During(Span, Option<&'a [String]>),
     ToReconsider(Time),
     Numbered(i64),
 }
@@ -34,7 +34,7 @@ async fn read(executor: impl PgExecutor<'_>, which: Which<'_>) -> Result<Vec<Fin
     let (condition, span, link, id) = match which {
         Which::Watched(since) => ("live OR ended_at > $1 ORDER BY id", Span::new(since, since), None, 0),
         Which::During(span, link) => (
-            "(live OR ended_at > $1) AND began_at < $2 AND ($3 IS NULL OR link = $3) ORDER BY id DESC LIMIT 100000",
+            "(live OR ended_at > $1) AND began_at < $2 AND ($3 IS NULL OR link = ANY($3)) ORDER BY id DESC LIMIT 100000",
             span,
             link,
             0,

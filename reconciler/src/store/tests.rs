@@ -46,7 +46,7 @@ async fn a_database_in_format_1_opens_whole() -> Result<()> {
     assert_eq!((store.tally(span).await?.agents, store.presences("u4", span).await?.len()), (80, 2));
     store.mark_new_minutes(always.start, span.end).await?;
     assert_eq!(store.slots_due(span).await?, [start, start + SLOT], "what has samples is made again");
-    assert!(!store.findings(Which::During(always, Some("ny-chi"))).await?.is_empty());
+    assert!(!store.findings(Which::During(always, Some(&["ny-chi".into()]))).await?.is_empty());
     assert_eq!([store.silences(start).await?.len(), store.join_tokens(start).await?.len()], [1, 1]);
     assert_eq!(store.deeds(always, true, 10).await?.len(), 3);
     assert!(store.credential("host-0").await?.is_some_and(|known| known.hash.is_some()));

@@ -7,6 +7,8 @@ mod model;
 mod pin;
 mod scalar;
 mod session;
+mod tables;
+mod tree;
 
 pub use clock::Clock;
 pub use connect::{Access, Login, Tls, Trust};

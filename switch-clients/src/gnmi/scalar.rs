@@ -26,7 +26,7 @@ impl<'a> Content<'a> {
         Some(Self::Scalar(match value {
             Value::UintVal(number) => Scalar::Number(*number),
             Value::IntVal(number) => Scalar::Number((*number).try_into().ok()?),
-            Value::BoolVal(truth) => Scalar::Text(if *truth { "up" } else { "down" }.into()),
+            Value::BoolVal(truth) => Scalar::of_truth(*truth),
             Value::StringVal(text) | Value::AsciiVal(text) | Value::BytesVal(text) => {
                 Scalar::Text(String::from_utf8_lossy(text))
             }
@@ -53,6 +53,15 @@ impl<'a> Scalar<'a> {
             }
             _ => None,
         }
+    }
+
+    /// As a port's state, which some switches give so.
+    pub fn of_truth(truth: bool) -> Self {
+        Self::Text(if truth { "up" } else { "down" }.into())
+    }
+
+    pub fn is_true(&self) -> bool {
+        ["UP", "TRUE"].contains(&self.word().as_str())
     }
 
     /// Without the quotes that some switches put inside a string.

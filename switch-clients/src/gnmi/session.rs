@@ -13,6 +13,8 @@ use gnmi_proto::{
     CapabilityRequest, CapabilityResponse, Encoding, Path, SubscribeRequest, Subscription, SubscriptionList,
     SubscriptionMode,
 };
+use ipnet::IpNet;
+use prost::bytes::Bytes;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tonic::client::Grpc;
 use tonic::metadata::MetadataMap;
@@ -20,9 +22,10 @@ use tonic::transport::Channel;
 use tonic::{Code, Status};
 
 use super::decode::Notification;
-use super::{Access, Clock};
+use super::{Access, Clock, tables};
 use crate::failure::{Failure, root_cause};
 use crate::feed::Feed;
+use crate::fib::Fib;
 use crate::news::News;
 use crate::now;
 use crate::profile::{Profile, Stream};
@@ -32,6 +35,16 @@ use crate::target::{RETRY, Target, seldom};
 const MAX_MESSAGE: usize = 32 << 20;
 /// A stream of labels may rightly have nothing to say. One that was refused is asked for again after this long too.
 const LONG: Duration = Duration::from_hours(1);
+/// A table may not change for months. If the connection is lost, the counters' stream shows that.
+const NO_END: Duration = Duration::from_hours(365 * 24);
+
+fn damaged() -> Failure {
+    Failure::Ended("the switch sent a notification that is not protobuf".into())
+}
+
+fn whole(bytes: Bytes) -> Result<gnmi_proto::Notification, Failure> {
+    prost::Message::decode(bytes).map_err(|_| damaged())
+}
 
 impl From<Status> for Failure {
     fn from(status: Status) -> Self {
@@ -98,21 +111,20 @@ struct Session<'a> {
 }
 
 impl Session<'_> {
-    /// Hands over each notification until the stream fails, or `each` has found none of use for `patience`.
-    async fn stream(
+    /// Hands over each notification, and `None` once all has been sent a first time. That goes on until the stream
+    /// fails, or `each` has found nothing of use for `patience`. Without an `interval`, changes are asked for.
+    async fn subscribe(
         &self,
-        stream: Stream,
+        paths: &[impl AsRef<str>],
+        interval: Option<Duration>,
         patience: Duration,
-        mut each: impl FnMut(&Notification) -> bool,
+        mut each: impl FnMut(Option<Bytes>) -> Result<bool, Failure>,
     ) -> Result<Infallible, Failure> {
-        let is_brisk = matches!(stream, Stream::Counters | Stream::State | Stream::Queues);
-        let interval = if is_brisk { self.interval } else { seldom(self.interval) };
-        let (mut prefixes, paths): (Vec<_>, Vec<_>) =
-            self.profile.streams[&stream].iter().map(|text| asked(text)).unzip();
+        let (mut prefixes, paths): (Vec<_>, Vec<_>) = paths.iter().map(|text| asked(text.as_ref())).unzip();
         let subscription = |path: Path| Subscription {
             path: Some(path),
-            mode: SubscriptionMode::Sample.into(),
-            sample_interval: u64::try_from(interval.as_nanos()).unwrap_or(u64::MAX),
+            mode: interval.map_or(SubscriptionMode::OnChange, |_| SubscriptionMode::Sample).into(),
+            sample_interval: u64::try_from(interval.unwrap_or_default().as_nanos()).unwrap_or(u64::MAX),
             ..Subscription::default()
         };
         let (prefix, subscription) = (prefixes.pop().flatten(), paths.into_iter().map(subscription).collect());
@@ -133,15 +145,98 @@ impl Session<'_> {
                     return Err(Failure::Refused(ledger::model::text::fit(&error.message, 200)));
                 }
                 Some(Some(Response::Update(bytes))) => {
-                    let damaged = || Failure::Ended("the switch sent a notification that is not protobuf".into());
-                    if each(&Notification::read(&bytes).ok_or_else(damaged)?) {
+                    if each(Some(bytes))? {
                         deadline = Instant::now() + patience;
                     }
                 }
-                Some(_) => {}
+                Some(Some(Response::SyncResponse(_))) => _ = each(None)?,
+                Some(None) => {}
             }
             // Messages that are already here come without a wait, and a flood of them must not hold up other switches.
             tokio::task::consume_budget().await;
+        }
+    }
+
+    /// One of the profile's.
+    async fn stream(
+        &self,
+        stream: Stream,
+        patience: Duration,
+        mut each: impl FnMut(&Notification) -> bool,
+    ) -> Result<Infallible, Failure> {
+        let is_brisk = matches!(stream, Stream::Counters | Stream::State | Stream::Queues);
+        let interval = if is_brisk { self.interval } else { seldom(self.interval) };
+        let each = |bytes: Option<Bytes>| {
+            bytes.map_or(Ok(false), |bytes| Ok(each(&Notification::read(&bytes).ok_or_else(damaged)?)))
+        };
+        self.subscribe(&self.profile.streams[&stream], Some(interval), patience, each).await
+    }
+
+    async fn routes(&self, prefixes: &[IpNet]) -> Infallible {
+        loop {
+            let mut pause = LONG;
+            for paths in tables::route_subscriptions() {
+                self.feed.lock().fib = Fib::for_prefixes(prefixes);
+                let each = |bytes: Option<Bytes>| {
+                    let notification = bytes.map(whole).transpose()?;
+                    let mut feed = self.feed.lock();
+                    feed.health.no_routes = None;
+                    match notification {
+                        Some(notification) => tables::add_routes(&mut feed.fib, notification),
+                        None => feed.fib.is_sent = true,
+                    }
+                    Ok(true)
+                };
+                let Err(failure) = self.subscribe(&paths, None, NO_END, each).await;
+                let is_refused = matches!(failure, Failure::Refused(_));
+                pause = if failure.is_lasting() { LONG } else { RETRY.end };
+                let mut feed = self.feed.lock();
+                feed.health.no_routes = Some(self.caller.without_password(failure));
+                feed.fib = Fib::default();
+                if !is_refused {
+                    break;
+                }
+            }
+            sleep(pause).await;
+        }
+    }
+
+    /// Until the switch refuses them.
+    async fn neighbours_at(&self, paths: &[&str]) {
+        let each = |bytes: Option<Bytes>| {
+            let Some(notification) = bytes.map(whole).transpose()? else { return Ok(true) };
+            tables::add_neighbours(&mut self.feed.lock().neighbours, notification, now());
+            Ok(true)
+        };
+        while self
+            .subscribe(paths, Some(seldom(self.interval)), NO_END, each)
+            .await
+            .is_err_and(|failure| !failure.is_lasting())
+        {
+            sleep(RETRY.end).await;
+        }
+    }
+
+    /// In one subscription, or else each table that it has in one of its own.
+    async fn neighbours(&self) -> Infallible {
+        loop {
+            self.neighbours_at(&tables::NEIGHBOUR_PATHS).await;
+            join_all(tables::NEIGHBOUR_PATHS.chunks(1).map(|one| self.neighbours_at(one))).await;
+            sleep(LONG).await;
+        }
+    }
+
+    /// Those that are wanted, anew whenever that changes.
+    async fn tables(&self) -> Infallible {
+        let mut changes = self.feed.wanted.subscribe();
+        loop {
+            let wanted = changes.borrow_and_update().clone();
+            self.feed.lock().fib = Fib::default();
+            tokio::select! {
+                Ok(()) = changes.changed() => {}
+                never = Box::pin(self.routes(&wanted.prefixes)), if !wanted.prefixes.is_empty() => return never,
+                never = Box::pin(self.neighbours()), if wanted.neighbours => return never,
+            }
         }
     }
 
@@ -193,11 +288,12 @@ pub async fn session(target: &Target, access: &Access, clock: &mut Clock, feed: 
     let details = profile.streams.iter().filter(|(stream, paths)| **stream != Stream::Counters && !paths.is_empty());
     let details = async {
         join_all(details.map(|(&stream, _)| session.detail(stream))).await;
-        std::future::pending().await
+        std::future::pending::<Infallible>().await
     };
     tokio::select! {
         biased;
         ended = counters => ended.map_err(|failure| session.caller.without_password(failure)),
-        never = details => never,
+        never = details => match never {},
+        never = session.tables() => match never {},
     }
 }

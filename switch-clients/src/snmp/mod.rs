@@ -1,5 +1,6 @@
-//! SNMP v2c and v3: IF-MIB, LLDP-MIB and LAG membership, by bulk walk. Nothing is ever set.
+//! SNMP v2c and v3: IF-MIB, LLDP-MIB, LAG membership and the forwarding tables, by bulk walk. Nothing is ever set.
 
+mod forwarding;
 pub mod tables;
 mod walk;
 
@@ -7,7 +8,7 @@ use std::convert::Infallible;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use async_snmp::{Auth, Client, Retry, UsmConfig};
+use async_snmp::{Auth, Client, Retry, UdpClient, UsmConfig};
 pub use async_snmp::{AuthProtocol, PrivProtocol};
 use tokio::time::{Instant, MissedTickBehavior};
 
@@ -18,6 +19,9 @@ use crate::profile::{Profile, Stream};
 use crate::target::{Target, secret, seldom};
 use tables::Table;
 use walk::walk;
+
+/// An agent that is slow with its forwarding tables is not asked for them again for this long, for the counters' sake.
+const AFTER_A_FAILURE: Duration = Duration::from_mins(10);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Access {
@@ -54,6 +58,21 @@ impl Access {
     }
 }
 
+/// Returns false if the switch did not answer.
+async fn read_tables(client: &UdpClient, ports: &Table, feed: &Feed) -> bool {
+    let wanted = feed.wanted.borrow().clone();
+    let neighbours = if wanted.neighbours { forwarding::read_neighbours(client, ports, feed).await } else { Ok(()) };
+    let routes =
+        if wanted.prefixes.is_empty() { Ok(None) } else { forwarding::routes(client, ports, &wanted.prefixes).await };
+    let has_answered = neighbours.is_ok() && routes.is_ok();
+    let none = || Failure::Refused("its IP-FORWARD-MIB has no route to any site".into());
+    let routes = routes.and_then(|fib| fib.ok_or_else(none));
+    let mut received = feed.lock();
+    received.health.no_routes = routes.as_ref().err().cloned();
+    received.fib = routes.unwrap_or_default();
+    has_answered
+}
+
 pub(crate) async fn session(target: &Target, access: &Access, feed: &Feed) -> Result<Infallible, Failure> {
     let builder =
         Client::builder(target.address.as_str(), access.credentials()?).request_timeout(Duration::from_secs(2));
@@ -71,6 +90,7 @@ pub(crate) async fn session(target: &Target, access: &Access, feed: &Feed) -> Re
     // The two take turns, since many agents answer one request at a time.
     let (mut ticks, mut labelled, mut labels) =
         (tokio::time::interval(target.interval), None::<Instant>, Table::default());
+    let mut tables_due = Instant::now();
     ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
     loop {
         ticks.tick().await;
@@ -91,6 +111,9 @@ pub(crate) async fn session(target: &Target, access: &Access, feed: &Feed) -> Re
             table.extend(&optional(Stream::Lldp, &tables::LOCAL_PORTS).await);
             table.extend(&optional(Stream::Lldp, &tables::NEIGHBOURS).await);
             feed.lock().add(tables::labels(&table), now(), now());
+            if Instant::now() >= tables_due && !read_tables(&client, &table, feed).await {
+                tables_due = Instant::now() + AFTER_A_FAILURE;
+            }
         }
     }
 }

@@ -139,7 +139,7 @@ impl Table {
     }
 
     /// Each port's name, by its index. Two ports with one name go by their long names, or else are left out.
-    fn names(&self) -> BTreeMap<u32, String> {
+    pub(super) fn names(&self) -> BTreeMap<u32, String> {
         let indexes = self.rows(OCTETS[0]).chain(self.rows(OCTETS[1])).filter_map(|index| only(index).copied());
         let mut names: BTreeMap<u32, Option<String>> =
             indexes.map(|index| (index, self.text(NAME, &[index]))).collect();

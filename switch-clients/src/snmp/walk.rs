@@ -32,8 +32,19 @@ fn datum(value: &Value) -> Option<Datum> {
 }
 
 pub async fn walk(client: &UdpClient, columns: &[&'static [u32]]) -> Result<Table, Failure> {
-    let mut open: Vec<(&[u32], Oid)> = columns.iter().map(|&column| (column, Oid::from_slice(column))).collect();
-    let (mut table, mut batch, mut rows) = (Table::default(), BATCH, 0);
+    let mut table = Table::default();
+    walk_each(client, columns, |place, index, cell| table.insert(columns[place], index.into(), cell)).await?;
+    Ok(table)
+}
+
+/// Hands over each cell with the place of its column and its index there.
+pub async fn walk_each(
+    client: &UdpClient,
+    columns: &[&[u32]],
+    mut each: impl FnMut(usize, &[u32], Cell),
+) -> Result<(), Failure> {
+    let mut open: Vec<(usize, Oid)> = columns.iter().map(|column| Oid::from_slice(column)).enumerate().collect();
+    let (mut batch, mut rows) = (BATCH, 0);
     while !open.is_empty() && rows < MAX_ROWS {
         let asked: Vec<Oid> = open.iter().take(batch).map(|(_, last)| last.clone()).collect();
         let (sent, repetitions) = (now(), u32::try_from(batch / asked.len()).unwrap_or(1));
@@ -58,13 +69,11 @@ pub async fn walk(client: &UdpClient, columns: &[&'static [u32]]) -> Result<Tabl
             let index = binding
                 .oid
                 .arcs()
-                .strip_prefix(*column)
+                .strip_prefix(columns[*column])
                 .filter(|_| binding.oid > *last && !binding.value.is_exception());
             ended[place] |= index.is_none();
             if let Some(index) = index.filter(|_| !ended[place]) {
-                datum(&binding.value)
-                    .into_iter()
-                    .for_each(|datum| table.insert(column, index.into(), Cell { at, datum }));
+                datum(&binding.value).into_iter().for_each(|datum| each(*column, index, Cell { at, datum }));
                 *last = binding.oid.clone();
             }
         }
@@ -72,5 +81,5 @@ pub async fn walk(client: &UdpClient, columns: &[&'static [u32]]) -> Result<Tabl
         let mut ended = ended.into_iter();
         open.retain(|_| ended.next() == Some(false));
     }
-    Ok(table)
+    Ok(())
 }

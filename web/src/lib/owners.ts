@@ -15,6 +15,7 @@ const STAND_INS: Partial<Record<Owner["kind"], string>> = {
   bypass: "kernel bypass",
   unseen: "unseen",
   lost_in_transit: "lost in transit",
+  encapsulation: "tunnel headers",
 };
 
 export function program(owner: Owner): string {
@@ -37,7 +38,7 @@ export const hosts = (row: Row): string => row.host ?? (row.host_count ? count(r
 /** One name for a row, by what the rows are grouped by. */
 export function label(row: Row, by: By): string {
   if (row.kind === "other") return "others";
-  if (row.kind === "lost_in_transit") return program(row);
+  if (row.kind === "lost_in_transit" || row.kind === "encapsulation") return program(row);
   if (by === "host") return hosts(row);
   if (by === "team") return row.team ? `team ${row.team}` : row.kind === "process" ? "no team" : program(row);
   if (by === "user") return row.user ?? (program(row) || "no owner");

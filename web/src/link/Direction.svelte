@@ -5,12 +5,13 @@
   import type { By } from "../lib/owners";
   import { place } from "../lib/place.svelte";
   import { spanOf, spanText } from "../lib/time";
-  import { capital, count, number, percent, rate, volume } from "../lib/words";
+  import { capital, count, number, percent, rate, someOf, volume } from "../lib/words";
   import Badge from "../parts/Badge.svelte";
   import Lines from "../parts/Lines.svelte";
   import Meter from "../parts/Meter.svelte";
   import Table from "../parts/Table.svelte";
   import Claims from "./Claims.svelte";
+  import Rerouted from "./Rerouted.svelte";
   import Squeezed from "./Squeezed.svelte";
 
   interface Props {
@@ -52,9 +53,10 @@
     if (confidence === "strong") return side === "sending" ? "came in by" : "left by";
     return side === "sending" ? "may have come in by" : "may have left by";
   }
-  const about = ({ name, role, has_agent, team }: Api["Suspect"]): string =>
+  const about = ({ name, role, has_agent, team, addresses }: Api["Suspect"]): string =>
     [
       name,
+      someOf(addresses),
       role === "appliance" && role,
       has_agent ? "beyond what its agent claims" : "no agent",
       team && `team ${team}`,
@@ -88,6 +90,7 @@
   </ul>
 {/if}
 <Squeezed title="Squeezed" rows={direction.squeezed} {then} />
+<Rerouted all={direction.rerouted} {then} />
 
 {#if direction.members.length}
   <h3>Members</h3>
@@ -96,7 +99,7 @@
       <tr>
         <td>{member.link}</td>
         <td>{member.from} → {member.to}</td>
-        <td><Badge state={member.condition} /></td>
+        <td><Badge state={member.idle && member.condition === "ok" ? "idle" : member.condition} /></td>
         <td class="number"><Meter share={member.utilisation} /></td>
         <td class="number">{volume(member.measured_bytes)}</td>
         <td class="number">{number(member.dropped_frames)}</td>

@@ -4,13 +4,11 @@
   import { place } from "../lib/place.svelte";
   import { shell } from "../lib/shell.svelte";
   import { asQuery, spanOf, spanText } from "../lib/time";
-  import { arrow, command, count, duration, percent, rate, type Sheet } from "../lib/words";
+  import { command, count, type Sheet } from "../lib/words";
   import Answer from "../parts/Answer.svelte";
-  import Badge from "../parts/Badge.svelte";
   import Filter from "../parts/Filter.svelte";
-  import Meter from "../parts/Meter.svelte";
+  import LinkTable from "../parts/LinkTable.svelte";
   import Pager, { offsetOf, PAGE } from "../parts/Pager.svelte";
-  import Table from "../parts/Table.svelte";
   import Title from "../parts/Title.svelte";
 
   const SORTS = { Link: "name", State: "concern", Load: "load", Full: "full", Loss: "loss", Gap: "gap" } as const;
@@ -50,7 +48,11 @@
   <div class="row">
     <Filter label="Name or port" key="text" />
     <Filter label="Site" key="site" choices={shell.overview?.sites ?? []} />
-    <Filter label="Role" key="role" choices={["wan", "host", "agent", "appliance", "uplink", "mirror", "other"]} />
+    <Filter
+      label="Role"
+      key="role"
+      choices={["wan", "fabric", "host", "agent", "appliance", "uplink", "mirror", "other"]}
+    />
     <label>
       <input
         type="checkbox"
@@ -58,6 +60,7 @@
         onchange={(event) => place.change({ accepted: event.currentTarget.checked ? "yes" : undefined })}
       /> Show accepted gaps
     </label>
+    {#if shell.overview?.sites.length}<a href={place.to("fabric", place.query.site)}>Draw the fabric</a>{/if}
   </div>
   <Answer asked={links} what="the links">
     {#snippet children(list)}
@@ -70,37 +73,12 @@
       </p>
       {#if list.only_wan}
         <p class="notice">
-          Over this range only links between sites are listed, from five-minute sums.
+          Over this range only links between sites and uplinks are listed, from five-minute sums.
           {#if place.range}<a href={place.with({ range: undefined })}>Show all links as they are now</a>{/if}
         </p>
       {/if}
       {#if list.links.length}
-        <Table
-          label="Links"
-          headings={["Link", "Direction", "State", ">Rate", ">Load", ">Full", ">Loss", ">Gap", ">Named"]}
-          sorts={SORTS}
-          sorted={sort}
-        >
-          {#each list.links as link (link.link)}
-            {const way = $derived(link.ways[0])}
-            {#if way}
-              <tr>
-                <td class="whole"><a href={place.to("links", link.link)}>{link.link}</a></td>
-                <td class="whole">{arrow(way.way)}</td>
-                <td class="whole" title={way.reason}>
-                  <Badge state={way.condition} />
-                  {#if way.verdict !== way.condition}<Badge state={way.verdict} />{/if}
-                </td>
-                <td class="number">{rate(way.measured_bps)}</td>
-                <td class="number"><Meter share={way.load} /></td>
-                <td class="number">{duration(way.full_seconds)}</td>
-                <td class="number">{percent(way.loss)}</td>
-                <td class="number">{way.gap_bps === 0 ? "none" : rate(way.gap_bps)}</td>
-                <td class="number">{percent(way.named_share)}</td>
-              </tr>
-            {/if}
-          {/each}
-        </Table>
+        <LinkTable links={list.links} sorts={SORTS} sorted={sort} />
       {:else if list.total}
         <p>No link matches. <a href={place.to("links")}>Clear the filters</a></p>
       {:else}

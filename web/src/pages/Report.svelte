@@ -52,6 +52,11 @@
       all.map(({ name, seconds }) => `${name} for ${duration(seconds)}`),
       total,
     ) || "none";
+  const tables = (report: Api["WordedReport"]): { title: string; label: string; ways: Api["WanWay"][] }[] =>
+    [
+      { title: "Between the sites", label: "Links between sites", ways: report.links },
+      { title: "Troubled uplinks", label: "Uplinks inside sites", ways: report.fabric },
+    ].filter(({ ways }) => ways.length);
 </script>
 
 <Title
@@ -83,11 +88,11 @@
       {/each}
     </section>
 
-    {#if report.links.length}
+    {#each tables(report) as { title, label, ways } (title)}
       <section class="card">
-        <h2>Between the sites</h2>
+        <h2>{title}</h2>
         <Table
-          label="Links between sites"
+          {label}
           headings={[
             "Link",
             "Load by time",
@@ -102,7 +107,7 @@
             "Teams and users",
           ]}
         >
-          {#each report.links as way (way.link + way.from)}
+          {#each ways as way (way.link + way.from)}
             <tr>
               <td class="whole">
                 <a href={place.to("links", way.link, then)}>{way.link}</a><br /><span class="faint">
@@ -141,7 +146,7 @@
           {/each}
         </Table>
       </section>
-    {/if}
+    {/each}
 
     <section class="card">
       <h2>Books, hosts and blind spots</h2>

@@ -113,6 +113,10 @@
           <dd>
             <a href={place.to("changes")}>Ports that are not as configured: {number(status.disagreements.length)}</a>
           </dd>{/if}
+        {#each status.route_problems as problem (problem)}<dt>Routes</dt>
+          <dd>{problem}</dd>{/each}
+        {#each status.unjudged.slice(0, 20) as problem (problem)}<dt>No verdict</dt>
+          <dd>{problem}</dd>{/each}
       </dl>
     </section>
 
@@ -148,6 +152,8 @@
               <td>
                 {one.profile}{one.protocol === "snmp" ? ", by SNMP" : ""}
                 {#if one.lacks.length}<div class="faint">gives no {one.lacks.join(", ")}</div>{/if}
+                {#if one.routes !== null}<div class="faint">gives its routes</div>{/if}
+                {#if one.routes_error}<div class="faint">gives no routes: {one.routes_error}</div>{/if}
               </td>
               <td class="number">{duration(one.cache_age_seconds)} old</td>
               <td class="number">{one.framing_bytes} B</td>

@@ -5,7 +5,7 @@
   const { state, label }: { state: string; label?: string } = $props();
   const TONES = {
     critical: ["▲", "critical full down lossy silent failed refused"],
-    warning: ["◆", "warning gap overclaimed degraded new worse waiting"],
+    warning: ["◆", "warning gap overclaimed degraded rerouted idle new worse waiting"],
     good: ["✓", "ok balanced reporting resolved cleared active delivered"],
     unknown: ["?", "unknown"],
   } as const;

@@ -90,8 +90,10 @@
       {/each}
       {#each sites as site (site)}
         {const { x, y } = $derived(spot(site))}
-        <circle cx={x} cy={y} r={RADIUS} fill="var(--card)" stroke="var(--ink)" stroke-width="1.5" />
-        <text {x} {y} text-anchor="middle" dominant-baseline="central" font-weight="700">{site.toUpperCase()}</text>
+        <a href={place.to("fabric", site)} aria-label="The fabric of {site}">
+          <circle cx={x} cy={y} r={RADIUS} fill="var(--card)" stroke="var(--ink)" stroke-width="1.5" />
+          <text {x} {y} text-anchor="middle" dominant-baseline="central" font-weight="700">{site.toUpperCase()}</text>
+        </a>
       {/each}
     </svg>
   {/if}

@@ -2,6 +2,7 @@
 //! credentials, and switches over gNMI.
 
 pub mod agents;
+pub mod fabric;
 mod history;
 pub mod model;
 mod questions;
@@ -17,7 +18,7 @@ use anyhow::{Context, Result, ensure};
 use futures_util::StreamExt;
 use ledger::model::time::SLOT;
 use ledger::model::time::{Span, Time};
-use model::{Model, WINDOW, windows};
+use model::{Model, Shape, WINDOW, windows};
 use tokio::runtime::Runtime;
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint};
 
@@ -40,6 +41,7 @@ struct Run {
     progress: Arc<Progress>,
     /// From where every host's backlog starts to where the live reports do.
     backlog: Span,
+    _kept: (Vec<Scripted>, tempfile::TempDir),
 }
 
 fn switch(model: &Arc<Model>, switch: usize) -> Result<Scripted> {
@@ -84,6 +86,31 @@ fn write_for_copy(path: &Path, backlogs: &[Vec<Vec<u8>>]) -> Result<()> {
 }
 
 impl Run {
+    /// `more` continues the configuration, and the backlog is from `since` until now.
+    fn start(model: &Arc<Model>, more: &str, since: Time) -> Result<Self> {
+        let keys = tempfile::tempdir()?;
+        let mut init = std::process::Command::new(binary("reconcile")?);
+        ensure!(init.args(["init", "--dir"]).arg(keys.path()).output()?.status.success());
+        let (targets, runtime) = elsewhere(|| {
+            Ok((
+                (0..model.switches()).map(|number| switch(model, number)).collect::<Result<Vec<_>>>()?,
+                Runtime::new()?,
+            ))
+        })?;
+        let head = "listen = '127.0.0.1:0'\nagent_listen = '127.0.0.1:0'\n[agent_tls]";
+        let (folder, network) = (keys.path().display(), model.configuration(|number| targets[number].address.clone())?);
+        let served = Served::start(&format!(
+            "{head}\ncert_file = '{folder}/server.pem'\nkey_file = '{folder}/server.key'\n{network}{more}"
+        ))?;
+        println!("  the server is process {}, at {}, in {}", served.pid(), served.url, served.folder.path().display());
+        let tls =
+            ClientTlsConfig::new().ca_certificate(Certificate::from_pem(std::fs::read(keys.path().join("ca.pem"))?));
+        let endpoint = Endpoint::from_shared(served.agents_url.clone())?.tls_config(tls)?;
+        let agents = runtime.block_on(async { (0..model.hosts).map(|host| Agent::new(host, &endpoint)).collect() });
+        let (model, backlog) = (Arc::clone(model), Span::new(since, now().floor(WINDOW) + WINDOW));
+        Ok(Self { model, served, runtime, agents, progress: Arc::default(), backlog, _kept: (targets, keys) })
+    }
+
     fn sql(&self, script: &str) -> Result<String> {
         Ok(psql(&self.served.data_dir(), script)?.trim().into())
     }
@@ -239,7 +266,7 @@ impl Run {
 pub fn bench(hosts: usize) -> Result<()> {
     usage::allow_many_files()?;
     let origin = (now() - Duration::from_mins(65)).floor(SLOT);
-    let model = Arc::new(Model { hosts, pulls: 15, origin, gap: Default::default() });
+    let model = Arc::new(Model { shape: Shape::Leaves, hosts, pulls: 15, origin, gap: Default::default() });
     let (switches, users) = (model.switches(), model.users_of_the_link());
     println!(
         "\n{hosts} simulated hosts of 30 claims, {users} of them on the link, and {} ports on {switches} switches, at 10 s",
@@ -252,31 +279,9 @@ pub fn bench(hosts: usize) -> Result<()> {
     let mut backlogs: Vec<_> =
         (0..hosts).map(|host| backlog(host, Span::new(if host < ASKED { origin } else { start }, made))).collect();
 
-    let keys = tempfile::tempdir()?;
-    ensure!(
-        std::process::Command::new(binary("reconcile")?)
-            .args(["init", "--dir"])
-            .arg(keys.path())
-            .output()?
-            .status
-            .success()
-    );
-    let (targets, runtime) = elsewhere(|| {
-        Ok(((0..switches).map(|number| switch(&model, number)).collect::<Result<Vec<_>>>()?, Runtime::new()?))
-    })?;
-    let head = "listen = '127.0.0.1:0'\nagent_listen = '127.0.0.1:0'\n[agent_tls]";
-    let (folder, network) = (keys.path().display(), model.configuration(|number| targets[number].address.clone())?);
-    let served = Served::start(&format!(
-        "{head}\ncert_file = '{folder}/server.pem'\nkey_file = '{folder}/server.key'\n{network}"
-    ))?;
-    println!("  the server is process {}, at {}, in {}", served.pid(), served.url, served.folder.path().display());
-    let end = now().floor(WINDOW) + WINDOW;
+    let mut run = Run::start(&model, "", start)?;
+    let end = run.backlog.end;
     backlogs.iter_mut().enumerate().for_each(|(host, all)| all.extend(backlog(host, Span::new(made, end))));
-
-    let tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(std::fs::read(keys.path().join("ca.pem"))?));
-    let endpoint = Endpoint::from_shared(served.agents_url.clone())?.tls_config(tls)?;
-    let agents = runtime.block_on(async { (0..hosts).map(|host| Agent::new(host, &endpoint)).collect() });
-    let mut run = Run { model, served, runtime, agents, progress: Arc::default(), backlog: Span::new(start, end) };
     run.join()?;
     let stored = run.replay(&backlogs)?;
     run.steady()?;

@@ -1,7 +1,7 @@
 //! A large simulated fleet in which any report or counter is a formula of the time, so that none has to be kept.
 //!
 //! There are two sites. Each host pulls from others and serves as many, and each of those flows is a claim. Three hosts
-//! in ten have two of each across the link. A leaf switch has 20 hosts, and 80 ports with no agent that keep to their site.
+//! in ten have two of each across the link. A leaf switch has 100 ports. Those with no agent keep to their leaf.
 
 use std::fmt::Write as _;
 use std::net::{IpAddr, Ipv4Addr};
@@ -18,7 +18,6 @@ use ledger::model::traffic::{Fare, Traffic};
 use crate::simulator::{SITES, dress, owner};
 
 pub const WINDOW: Duration = Duration::from_secs(10);
-const RACK: usize = 20;
 const PORTS: usize = 100;
 const ACROSS: usize = 2;
 const SPEED: u64 = 100_000_000_000;
@@ -26,8 +25,17 @@ const SPEED: u64 = 100_000_000_000;
 const HEAVY: f64 = 60_000.0;
 const GAP: f64 = 1_500_000.0;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Shape {
+    /// 20 hosts to a leaf. Nothing is known of what joins the leaves.
+    Leaves,
+    /// 40 hosts to a leaf, and in each site two spines under its border.
+    Spines,
+}
+
 pub struct Model {
-    /// A multiple of 40.
+    pub shape: Shape,
+    /// A multiple of two leaves' hosts.
     pub hosts: usize,
     /// Half of each report's claims.
     pub pulls: usize,
@@ -169,23 +177,86 @@ impl Model {
         report
     }
 
-    /// The leaves, and then each site's switch with the link.
+    fn rack(&self) -> usize {
+        if self.shape == Shape::Spines { 40 } else { 20 }
+    }
+
+    pub fn leaves(&self) -> usize {
+        self.hosts / self.rack()
+    }
+
+    /// The leaves, then each site's switch with the link, then their first spines and their second.
     pub fn switches(&self) -> usize {
-        self.hosts / RACK + 2
+        self.leaves() + if self.shape == Shape::Spines { 6 } else { 2 }
+    }
+
+    fn leaves_of(&self, site: usize) -> std::ops::Range<usize> {
+        site * self.leaves() / 2..(site + 1) * self.leaves() / 2
+    }
+
+    /// What the hosts of these leaves got from elsewhere and sent there, by one of the two spines.
+    fn exchanged(&self, leaves: std::ops::Range<usize>, spine: usize, at: Time) -> [Traffic; 2] {
+        let hosts = leaves.start * self.rack()..leaves.end * self.rack();
+        let mut both = [Traffic::default(); 2];
+        for host in hosts.clone() {
+            for (puller, flow, _) in self.flows(host).filter(|(_, flow, far)| flow % 2 == spine && !hosts.contains(far))
+            {
+                let [data, acks] = traffic(self.frames(puller, flow, at));
+                both[usize::from(puller != host)] += data;
+                both[usize::from(puller == host)] += acks;
+            }
+        }
+        both
+    }
+
+    /// As [`Self::ports`], of those that join a site's switches.
+    fn fabric_ports(&self, switch: usize, at: Time) -> Vec<(String, [u64; 4])> {
+        let port = |name: String, leaves, spine: usize, faces_up: bool| {
+            let (mut counters, [down, up]) = ([1 << 40, 1 << 40, 1 << 30, 1 << 30], self.exchanged(leaves, spine, at));
+            add(&mut counters, if faces_up { [down, up] } else { [up, down] });
+            (name, counters)
+        };
+        let site = self.leaves_of(self.site_of(switch));
+        match switch.checked_sub(self.leaves()).map(|place| place / 2) {
+            _ if self.shape == Shape::Leaves => Vec::new(),
+            None => [0, 1].map(|spine| port(format!("Up{spine}"), switch..switch + 1, spine, true)).into(),
+            Some(0) => [0, 1].map(|spine| port(format!("Down{spine}"), site.clone(), spine, false)).into(),
+            Some(tier) => {
+                let down = site.clone().map(|leaf| port(format!("Down{leaf}"), leaf..leaf + 1, tier - 1, false));
+                down.chain([port("Up0".into(), site, tier - 1, true)]).collect()
+            }
+        }
+    }
+
+    /// The `[[link]]`s that join the switches of each site.
+    pub fn fabric_links(&self) -> String {
+        let cable = |low: usize, up: usize, high: usize, down: usize| {
+            format!("[[link]]\nends = ['{}:Up{up}', '{}:Down{down}']\n", self.switch_name(low), self.switch_name(high))
+        };
+        let of_spine = |(site, number): (usize, usize)| {
+            let spine = self.leaves() + 2 + number * 2 + site;
+            let below = self.leaves_of(site).map(move |leaf| cable(leaf, number, spine, leaf));
+            below.chain([cable(spine, 0, self.leaves() + site, number)])
+        };
+        [(0, 0), (0, 1), (1, 0), (1, 1)].into_iter().flat_map(of_spine).collect()
     }
 
     fn site_of(&self, switch: usize) -> usize {
-        switch.checked_sub(self.hosts / RACK).unwrap_or_else(|| self.seat(switch * RACK).0)
+        switch.checked_sub(self.leaves()).map_or_else(|| self.seat(switch * self.rack()).0, |place| place % 2)
     }
 
     pub fn switch_name(&self, switch: usize) -> String {
-        let own = if switch < self.hosts / RACK { format!("leaf{switch}") } else { "sw".into() };
+        let own = match switch.checked_sub(self.leaves()) {
+            None => format!("leaf{switch}"),
+            Some(0 | 1) => "sw".into(),
+            Some(place) => format!("spine{}", place / 2),
+        };
         format!("{}-{own}", SITES[self.site_of(switch)])
     }
 
     /// The port that the gap comes in by.
     pub fn culprit(&self) -> String {
-        format!("{}:Ethernet{}", self.switch_name(0), RACK + 1)
+        format!("{}:Ethernet{}", self.switch_name(0), self.rack() + 1)
     }
 
     /// Each port's name, and its bytes in and out, then its packets.
@@ -194,28 +265,32 @@ impl Model {
         let [gap, none] =
             [traffic(whole(GAP * ((since / 80.0).floor() * 50.0 + (since % 80.0).min(50.0))))[0], Traffic::default()];
         let mut counters = [1 << 40, 1 << 40, 1 << 30, 1 << 30];
-        if switch >= self.hosts / RACK {
+        let mut ports = self.fabric_ports(switch, at);
+        if switch >= self.leaves() + 2 {
+            return ports;
+        } else if switch >= self.leaves() {
             let users = [0, self.hosts / 2].into_iter().flat_map(|first| first..first + self.users_of_the_link() / 2);
             for (host, flow) in users.flat_map(|host| (0..ACROSS).map(move |flow| (host, flow))) {
                 let [data, acks] = traffic(self.frames(host, flow, at));
                 add(&mut counters, if self.seat(host).0 == site { [data, acks] } else { [acks, data] });
             }
             add(&mut counters, if site == 0 { [none, gap] } else { [gap, none] });
-            return vec![("Wan1".into(), counters)];
+            ports.push(("Wan1".into(), counters));
+            return ports;
         }
         let port = |port: usize| {
             let mut own = counters;
-            if port < RACK {
-                let [received, sent, frames_received, frames_sent] = self.counters(switch * RACK + port, at);
+            if port < self.rack() {
+                let [received, sent, frames_received, frames_sent] = self.counters(switch * self.rack() + port, at);
                 own = [sent, received, frames_sent, frames_received];
-            } else if port == RACK && self.seat(switch * RACK).1 == 0 {
+            } else if port == self.rack() && self.seat(switch * self.rack()).1 == 0 {
                 add(&mut own, if site == 0 { [gap, none] } else { [none, gap] });
             } else {
                 add(&mut own, traffic(self.frames(self.hosts + switch, port + ACROSS, at)));
             }
             (format!("Ethernet{}", port + 1), own)
         };
-        (0..PORTS).map(port).collect()
+        (0..PORTS).map(port).chain(ports).collect()
     }
 
     pub fn switch_report(&self, switch: usize, start: Time) -> (String, SwitchReport) {
@@ -223,7 +298,7 @@ impl Model {
         let port =
             |(name, counters)| PortSamples { name, samples: vec![sample(at, counters)], ..PortSamples::default() };
         let ports = self.ports(switch, at).into_iter().map(port).collect();
-        (self.switch_name(switch), SwitchReport { span: Span::new(start, start + WINDOW), ports })
+        (self.switch_name(switch), SwitchReport { span: Span::new(start, start + WINDOW), ports, routes: None })
     }
 
     /// The network, with each switch at the address that `gnmi` gives.
@@ -240,7 +315,7 @@ impl Model {
             )?;
         }
         for host in 0..self.hosts {
-            let (switch, port) = (self.switch_name(host / RACK), host % RACK + 1);
+            let (switch, port) = (self.switch_name(host / self.rack()), host % self.rack() + 1);
             writeln!(text, "[[link]]\nends = ['{switch}:Ethernet{port}', '{}:eth0']", Self::name(host))?;
         }
         Ok(text)

@@ -140,11 +140,18 @@ fn follow<'a>(
     in_bits(&series)
 }
 
+/// Whether it has a row in a direction of the link that was full.
+pub fn was_in_a_crowd(answer: &Explanation, wanted: &str) -> bool {
+    let is_there = |way: &Direction| way.claims.iter().any(|row| matches(&row.owner, wanted).is_some());
+    answer.directions.iter().any(|way| way.condition == Condition::Full && is_there(way))
+}
+
 fn link_use(link: &str, direction: Direction, wanted: &str) -> Option<LinkUse> {
     let is_own = |row: &ClaimRow| matches(&row.owner, wanted).is_some();
     let bytes = total(direction.claims.iter().filter(|row| is_own(row)).map(|row| row.bytes));
+    let failover = direction.failover().and_then(|one| one.detour.down.clone());
     let (was_squeezed, others): (Vec<_>, Vec<_>) = direction.squeezed.into_iter().partition(|one| is_own(&one.row));
-    let squeezers = direction.claims.iter().filter(|row| row.squeezing);
+    let squeezers = direction.claims.iter().filter(|row| row.squeezing && failover.is_none());
     let mut squeezed_by: Vec<String> =
         squeezers.clone().filter(|row| !is_own(row)).map(|row| describe(&row.owner)).collect();
     let gap_weighs = direction
@@ -153,6 +160,7 @@ fn link_use(link: &str, direction: Direction, wanted: &str) -> Option<LinkUse> {
         .is_some_and(|(gap, all)| gap > 0 && gap.unsigned_abs() >= all / 10);
     squeezed_by
         .extend((direction.verdict == Verdict::Gap && gap_weighs).then(|| "traffic that no agent claims".into()));
+    squeezed_by.extend(failover.as_ref().map(|link| format!("the traffic of {link}, which was down")));
     squeezed_by.retain(|_| !was_squeezed.is_empty());
     let squeezed = if squeezers.clone().any(is_own) { others } else { Vec::new() };
     let Direction { from, to, condition, measured_bytes, .. } = direction;
@@ -169,9 +177,9 @@ fn link_use(link: &str, direction: Direction, wanted: &str) -> Option<LinkUse> {
     })
 }
 
-/// `Err` has the names that are like `wanted`, if nothing of that name moved a byte. `between_sites` are the
-/// answers for those links, with all their rows.
-pub fn who(books: &Books, wanted: &str, span: Span, between_sites: Vec<Explanation>) -> Result<Who, Vec<String>> {
+/// `Err` has the names that are like `wanted`, if nothing of that name moved a byte. `shared` are the
+/// answers for the links that many hosts share, with all their rows.
+pub fn who(books: &Books, wanted: &str, span: Span, shared: Vec<Explanation>) -> Result<Who, Vec<String>> {
     let (mut moved, mut owners, mut everyone) =
         (BTreeMap::<&str, [u64; 2]>::new(), BTreeMap::<&Owner, u64>::new(), BTreeSet::new());
     for (host, report) in books.hosts().flat_map(|host| books.reports(host).map(move |report| (host, report))) {
@@ -258,7 +266,7 @@ pub fn who(books: &Books, wanted: &str, span: Span, between_sites: Vec<Explanati
     let mut judged = BTreeSet::new();
     let mut unjudged = BTreeSet::new();
     for Explanation { link, kind, directions, .. } in
-        between_sites.into_iter().chain(own_links.cloned().map(Bundle::from).map(of_own))
+        shared.into_iter().chain(own_links.cloned().map(Bundle::from).map(of_own))
     {
         for direction in directions {
             let is_known = direction.claimed_bytes.is_some() && direction.condition != Condition::Unknown;

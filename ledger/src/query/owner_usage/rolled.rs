@@ -14,7 +14,7 @@ use crate::model::time::{SLOT, Span, Time};
 use crate::model::traffic::{add, total};
 use crate::summary::presence::{HOSTS_EXAMINED, PEERS, Presence};
 
-/// `slots` are those of `wanted`, and `links` the answers for the links between sites. `None` if it moved nothing.
+/// `slots` are those of `wanted`, and `links` the answers for the links that many hosts share. `None` if it moved nothing.
 pub fn from_rollups(
     wanted: &str,
     (span, now): (Span, Time),

@@ -5,8 +5,6 @@
 mod rank;
 mod shape;
 
-use std::collections::BTreeSet;
-
 use super::reasons;
 use super::windows::Windows;
 use crate::answer::{Confidence, Direction, Side, Suspect};
@@ -16,7 +14,7 @@ use crate::model::time::Span;
 use crate::model::traffic::Rate;
 use crate::summary::link_samples::{Carries, LinkSamples};
 use crate::summary::port_rates::{self, PortRate, PortRates};
-use crate::topology::{Bundle, Topology};
+use crate::topology::{Bundle, Port, Topology};
 use rank::{Fit, Standing};
 
 pub struct Trace<'a> {
@@ -56,13 +54,26 @@ fn words(fit: &Fit, standing: &Standing, others: usize, ties: usize) -> String {
 }
 
 impl Trace<'_> {
-    fn side(&self, side: Side, sites: &BTreeSet<String>, gap: &Gap) -> Vec<Suspect> {
+    /// Whether a port is on that side of a link that `carries` this.
+    fn is_on(&self, side: Side, carries: &Carries, port: &PortRate) -> bool {
+        let sites = match (carries, side) {
+            (Carries::Sites { senders, .. }, Side::Sending) => senders,
+            (Carries::Sites { receivers, .. }, Side::Receiving) => receivers,
+            (Carries::Group { switches, inward }, _) => {
+                let is_inside = Port::parse(&port.occupant.port).is_some_and(|own| switches.contains(&own.device));
+                return is_inside == (*inward == (side == Side::Receiving));
+            }
+            (Carries::Host | Carries::Unknown(_), _) => return false,
+        };
         let leads_to_this_side = |name: &String| {
             let ends = self.topology.find(name).and_then(|link| self.topology.sites_of(link));
             !self.bundle.has(name) && ends.is_some_and(|both| both.iter().all(|site| sites.contains(*site)))
         };
-        let is_wanted =
-            |port: &PortRate| sites.contains(&port.site) && port.onward.as_ref().is_none_or(leads_to_this_side);
+        sites.contains(&port.site) && port.onward.as_ref().is_none_or(leads_to_this_side)
+    }
+
+    fn side(&self, side: Side, carries: &Carries, gap: &Gap) -> Vec<Suspect> {
+        let is_wanted = |port: &PortRate| self.is_on(side, carries, port);
         let (ports, series): (Vec<&PortRate>, Vec<Series>) =
             port_rates::series(self.ports, side == Side::Sending, gap.grid, is_wanted).into_iter().unzip();
         let asked = gap.grid.place(self.focus.start)..gap.grid.len;
@@ -94,7 +105,7 @@ impl Trace<'_> {
 
     /// Sets the sending side's suspects and then the receiving side's, best first on each.
     pub fn find(&self, samples: &LinkSamples, direction: &mut Direction) {
-        let Carries::Sites { senders, receivers } = &samples.ways[self.from].carries else { return };
+        let carries = &samples.ways[self.from].carries;
         let windows = Windows::of(samples, self.from, direction.transit.is_some_and(|transit| transit.lost_bytes > 0));
         let Some(history) = windows.with_history(self.focus) else { return };
         let grid = Grid::over(history, samples.timing.window, windows.coarseness().min(history.duration() / 16), 240);
@@ -104,8 +115,8 @@ impl Trace<'_> {
         let is_whole = self.focus == Span::new(direction.start, direction.end);
         let share = if is_whole { 1.0 } else { (in_focus / bytes.max(1) as f64).clamp(0.0, 1.0) };
         let gap = Gap { grid: &grid, rates: &rates, bytes, share };
-        let sides = [(Side::Sending, senders), (Side::Receiving, receivers)];
-        direction.suspects = sides.into_iter().flat_map(|(side, sites)| self.side(side, sites, &gap)).collect();
+        let sides = [Side::Sending, Side::Receiving];
+        direction.suspects = sides.into_iter().flat_map(|side| self.side(side, carries, &gap)).collect();
         self.qualify(direction);
         direction.not_seen.extend((share < 0.9).then(|| reasons::suspects_only_in(self.focus.duration())));
     }

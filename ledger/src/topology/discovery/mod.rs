@@ -1,5 +1,6 @@
 //! Links from LLDP. The configuration wins, and a neighbour that has gone quiet changes nothing.
 
+pub mod addresses;
 mod matching;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -63,9 +64,31 @@ fn in_force<'a>(cables: impl Iterator<Item = &'a Cable>) -> BTreeMap<Port, &'a C
     by_port
 }
 
-/// The links that `cables`, oldest first, add to what is `configured`.
-pub(super) fn links<'a>(configured: &[Entry], cables: impl Iterator<Item = &'a Cable>) -> Vec<Link> {
+/// What the `cables` say against a link between two switches.
+fn contradiction(link: &Link, cables: &BTreeMap<Port, &Cable>) -> Option<String> {
+    let [End::Switch(a), End::Switch(b)] = &link.ends else { return None };
+    [(a, b), (b, a)].into_iter().find_map(|(own, expected)| {
+        let cable = cables.get(&own.key())?;
+        let far = if cable.at.key() == own.key() { cable.far.port()? } else { &cable.at };
+        (far.device != expected.device).then(|| {
+            format!("{own} is configured to reach {expected}, but LLDP says {far}; correct the link or the cabling")
+        })
+    })
+}
+
+/// Adds the links that `cables`, oldest first, show, and marks the configured ones that they contradict.
+pub(super) fn apply<'a>(entries: &mut Vec<Entry>, cables: impl Iterator<Item = &'a Cable>) {
     let cables = in_force(cables);
+    for entry in entries.iter_mut().filter(|_| !cables.is_empty()) {
+        if let Entry::Link(link) = entry {
+            link.miscabled = contradiction(link, &cables);
+        }
+    }
+    let found = links(entries, cables);
+    entries.extend(found.into_iter().map(Entry::Link));
+}
+
+fn links(configured: &[Entry], cables: BTreeMap<Port, &Cable>) -> Vec<Link> {
     let (mut switches, mut taken, mut names) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
     for entry in configured.iter().filter(|_| !cables.is_empty()) {
         match entry {

@@ -5,7 +5,7 @@ use ledger::model::text::{self, printable};
 use ledger::model::traffic::Rate;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::{COLUMNS, extent, figures, notes, standfirst, subject, top, trend, zone};
+use super::{COLUMNS, extent, figures, notes, sections, standfirst, subject, top, trend, zone};
 
 const WIDE: f64 = 400.0;
 const HIGH: f64 = 90.0;
@@ -69,21 +69,23 @@ pub fn html(report: &Report) -> String {
                         td { (printable(&one.summary)) br; span .dim { (one.finding) ", " (one.severity.name()) "; " (extent(report, one)) } }
                     } } }
                 }
-                @if !report.links.is_empty() {
-                    h2 { "Between sites" }
+                @for (place, (title, ways)) in sections(report).enumerate() {
+                    h2 { (if title == "WAN" { "Between sites" } else { title }) }
                     div .scroll { table .figures {
                         tr { th { "Link" } @for column in COLUMNS { th { (column) } } }
-                        @for way in &report.links { tr {
+                        @for way in ways { tr {
                             td { b { (way.way) } " " span .dim { (printable(&way.link)) } }
                             @for cell in figures(report, way) { td { (cell) } }
                         } }
                     } }
-                    p .dim { "P95 is of five-minute rates. Measured is the share of the time that has counters. In the charts, "
-                        span .key.load {} " is load, " span .key.gap {} " is a gap, and " span .key.missing {} " was not measured." }
-                    svg width="0" height="0" aria-hidden="true" { defs {
-                        pattern #hatch width="5" height="5" patternUnits="userSpaceOnUse" patternTransform="rotate(45)" { rect width="1.5" height="5" fill="#b9bfc7" {} }
-                    } }
-                    div .charts { @for way in &report.links { section {
+                    @if place == 0 {
+                        p .dim { "P95 is of five-minute rates. Measured is the share of the time that has counters. In the charts, "
+                            span .key.load {} " is load, " span .key.gap {} " is a gap, and " span .key.missing {} " was not measured." }
+                        svg width="0" height="0" aria-hidden="true" { defs {
+                            pattern #hatch width="5" height="5" patternUnits="userSpaceOnUse" patternTransform="rotate(45)" { rect width="1.5" height="5" fill="#b9bfc7" {} }
+                        } }
+                    }
+                    div .charts { @for way in ways { section {
                         h3 { (way.way) }
                         (chart(report, way))
                         @if !way.top_users.is_empty() { p { span .dim { "Users " } (top(way, &way.top_users)) } }

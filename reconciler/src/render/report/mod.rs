@@ -94,6 +94,11 @@ fn extent(report: &Report, one: &Exception) -> String {
 
 const COLUMNS: [&str; 8] = ["Capacity", "P95", "Last week", "Min full", "Named", "Unclaimed", "Volume", "Measured"];
 
+/// The tables of links that have any, each with its title.
+fn sections(report: &Report) -> impl Iterator<Item = (&'static str, &[WanWay])> {
+    [("WAN", &report.links[..]), ("Troubled uplinks", &report.fabric)].into_iter().filter(|(_, ways)| !ways.is_empty())
+}
+
 /// A direction's figures, under [`COLUMNS`].
 fn figures(report: &Report, way: &WanWay) -> [String; 8] {
     let load =
@@ -241,11 +246,11 @@ pub fn text(report: &Report) -> String {
             + &labelled("", 9, &extent(report, one))
     };
     parts.extend((!report.exceptions.is_empty()).then(|| report.exceptions.iter().take(100).map(exception).collect()));
-    if !report.links.is_empty() {
-        let heading = ["WAN"].into_iter().chain(COLUMNS).map(str::to_uppercase).collect();
+    for (title, ways) in sections(report) {
+        let heading = [title].into_iter().chain(COLUMNS).map(str::to_uppercase).collect();
         let row = |way: &WanWay| [fit(&way.way, 18)].into_iter().chain(figures(report, way)).collect();
         parts.push(table(
-            &[heading].into_iter().chain(report.links.iter().map(row)).collect::<Vec<Vec<_>>>(),
+            &[heading].into_iter().chain(ways.iter().map(row)).collect::<Vec<Vec<_>>>(),
             &[1, 2, 3, 4, 5, 6, 7, 8],
         ));
         let owners = |way: &WanWay| {
@@ -258,7 +263,7 @@ pub fn text(report: &Report) -> String {
             };
             labelled(&fit(&way.way, 18), 20, &format!("on {}: {}{teams}{services}", way.link, top(way, &way.top_users)))
         };
-        let owners: String = report.links.iter().filter(|way| !way.top_users.is_empty()).map(owners).collect();
+        let owners: String = ways.iter().filter(|way| !way.top_users.is_empty()).map(owners).collect();
         parts.extend((!owners.is_empty()).then(|| format!("TOP USERS\n{owners}")));
     }
     parts.push(notes(report).iter().map(|(label, note)| labelled(&label.to_uppercase(), 10, note)).collect());

@@ -1,21 +1,21 @@
-//! A stand-in for a switch: a gNMI target that serves the kernel's counters of a namespace's `Ethernet*` ports.
+//! A stand-in for a switch: a gNMI target that serves a namespace's real ports, routes and neighbours.
 
-use std::collections::HashMap;
+mod ports;
+mod tables;
+
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::Path as FilePath;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use futures_util::TryStreamExt;
 use gnmi_proto::g_nmi_server::{GNmi, GNmiServer};
 use gnmi_proto::subscribe_request::Request as Ask;
 use gnmi_proto::subscribe_response::Response as Reply;
 use gnmi_proto::subscription_list::Mode;
 use gnmi_proto::typed_value::Value;
 use gnmi_proto::*;
-use netlink_packet_route::link::{LinkAttribute, LinkFlags, LinkMessage};
-use netlink_packet_route::tc::{TcAttribute, TcHandle, TcMessage};
 use nix::sched::{CloneFlags, setns};
 use tokio::sync::{Mutex, mpsc};
 use tokio_stream::wrappers::ReceiverStream;
@@ -24,50 +24,17 @@ use tonic::{Request, Response, Status, Streaming};
 
 use crate::harness::waiting::since_epoch;
 
+/// Changes are looked for this often, too.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
-/// Below `lldp/interfaces/interface`. No LLDP is spoken: a port whose alias is `lldp=NAME` has that neighbour.
-const NEIGHBOUR: &str = "neighbors/neighbor/state/system-name";
 const ENCODINGS: [Encoding; 3] = [Encoding::Json, Encoding::Proto, Encoding::JsonIetf];
 
-#[derive(Clone)]
-struct Target(Arc<Mutex<rtnetlink::Handle>>);
+/// The entries of lists by their paths, each with its leaves by their paths below it.
+type Tree = BTreeMap<String, Vec<(String, Value)>>;
 
-/// A port's name, and its leaves by their paths below `interface`.
-fn leaves(link: &LinkMessage, queue_drops: u64) -> (&str, Vec<(String, Value)>) {
-    let word = |text: &str| Value::StringVal(text.to_owned().into());
-    let up = link.header.flags.contains(LinkFlags::LowerUp);
-    // The speed that veth reports.
-    let mut leaves = vec![
-        ("state/oper-status".into(), word(if up { "UP" } else { "DOWN" })),
-        ("state/admin-status".into(), word(if link.header.flags.contains(LinkFlags::Up) { "UP" } else { "DOWN" })),
-        ("ethernet/state/port-speed".into(), word("SPEED_10GB")),
-    ];
-    let mut name = "";
-    for attribute in &link.attributes {
-        match attribute {
-            LinkAttribute::IfName(own) => name = own,
-            LinkAttribute::IfAlias(alias) => match alias.strip_prefix("lldp=") {
-                Some(neighbour) => leaves.push((NEIGHBOUR.into(), word(neighbour))),
-                None => leaves.push(("state/description".into(), word(alias))),
-            },
-            LinkAttribute::Mtu(mtu) => leaves.push(("state/mtu".into(), Value::UintVal((*mtu).into()))),
-            LinkAttribute::Stats64(stats) => {
-                let counters = [
-                    ("in-octets", stats.rx_bytes),
-                    ("out-octets", stats.tx_bytes),
-                    ("in-pkts", stats.rx_packets),
-                    ("out-pkts", stats.tx_packets),
-                    ("in-discards", stats.rx_dropped),
-                    ("out-discards", stats.tx_dropped + queue_drops),
-                    ("in-errors", stats.rx_errors),
-                    ("out-errors", stats.tx_errors),
-                ];
-                leaves.extend(counters.map(|(leaf, value)| (format!("state/counters/{leaf}"), Value::UintVal(value))));
-            }
-            _ => {}
-        }
-    }
-    (name, leaves)
+#[derive(Clone)]
+struct Target {
+    kernel: Arc<Mutex<rtnetlink::Handle>>,
+    gives_routes: bool,
 }
 
 fn encode(value: Value, encoding: Encoding) -> Value {
@@ -111,51 +78,65 @@ impl Selection {
             paths.map(|path| [prefix.map_or(&[][..], |prefix| &prefix.elem), &path.elem].concat()).collect();
         if !ENCODINGS.contains(&encoding) {
             Err(Status::unimplemented("the encodings are JSON, JSON_IETF and PROTO"))
-        } else if paths
-            .iter()
-            .filter_map(|path| path.first())
-            .any(|top| !["interfaces", "lldp"].iter().any(|model| top.name.ends_with(model.as_bytes())))
-        {
-            Err(Status::unimplemented("the only models are openconfig-interfaces and openconfig-lldp"))
+        } else if paths.iter().filter_map(|path| path.first()).any(|top| {
+            !["interfaces", "lldp", "network-instances"].iter().any(|model| top.name.ends_with(model.as_bytes()))
+        }) {
+            Err(Status::unimplemented("the only models are openconfig-interfaces, -lldp and -network-instance"))
         } else {
             Ok(Self { paths, encoding })
         }
     }
 }
 
-impl Target {
-    /// A notification for each port that has something selected.
-    async fn read(&self, selection: &Selection) -> Result<Vec<Notification>, Status> {
-        // A netlink socket takes one dump at a time.
-        let handle = self.0.lock().await;
-        let failed = |error: rtnetlink::Error| Status::internal(error.to_string());
-        let queues: Vec<TcMessage> = handle.qdisc().get().execute().try_collect().await.map_err(failed)?;
-        let roots = queues.iter().filter(|queue| queue.header.parent == TcHandle::ROOT);
-        let drops =
-            roots.flat_map(|queue| queue.attributes.iter().map(move |attribute| (queue.header.index, attribute)));
-        let drops: HashMap<i32, u64> = drops
-            .filter_map(
-                |(index, a)| if let TcAttribute::Stats(stats) = a { Some((index, stats.drops.into())) } else { None },
-            )
-            .collect();
-        let links: Vec<LinkMessage> = handle.link().get().execute().try_collect().await.map_err(failed)?;
-        let timestamp = i64::try_from(since_epoch().as_nanos()).unwrap_or(0);
-        let notification = |(link, is_lldp): (&LinkMessage, bool)| {
-            let (name, leaves) = leaves(link, drops.get(&link.header.index.cast_signed()).copied().unwrap_or(0));
-            let leaves = leaves.into_iter().filter(|(leaf, _)| (leaf == NEIGHBOUR) == is_lldp);
-            let mut prefix = Path::of(if is_lldp { "lldp/interfaces/interface" } else { "interfaces/interface" });
-            prefix.elem[1 + usize::from(is_lldp)].key.push(Key { name: "name".into(), value: name.to_owned().into() });
-            let update = |(leaf, value): (String, Value)| {
-                let path = Path::of(&leaf);
-                let whole: Vec<&PathElem> = prefix.elem.iter().chain(&path.elem).collect();
-                let wanted = selection.paths.iter().any(|wanted| is_under(wanted, &whole));
-                wanted.then(|| Update::of(path, encode(value, selection.encoding)))
-            };
-            let update: Vec<Update> = leaves.filter_map(update).collect();
-            let served = name.starts_with("Ethernet") && !update.is_empty();
-            served.then(|| Notification { timestamp, prefix: Some(prefix), update, ..Notification::default() })
+impl Selection {
+    /// Whether any path goes through an element of that name.
+    fn has(&self, name: &str) -> bool {
+        self.paths.iter().flatten().any(|element| element.name == name.as_bytes())
+    }
+
+    /// `None` if nothing of the entry is selected.
+    fn notification(&self, entry: &str, leaves: &[(String, Value)], timestamp: i64) -> Option<Notification> {
+        let prefix = Path::of(entry);
+        let update = |(leaf, value): &(String, Value)| {
+            let path = Path::of(leaf);
+            let whole: Vec<&PathElem> = prefix.elem.iter().chain(&path.elem).collect();
+            let wanted = self.paths.iter().any(|wanted| is_under(wanted, &whole));
+            wanted.then(|| Update::of(path, encode(value.clone(), self.encoding)))
         };
-        Ok(links.iter().flat_map(|link| [(link, false), (link, true)]).filter_map(notification).collect())
+        let update: Vec<Update> = leaves.iter().filter_map(update).collect();
+        let atomic = entry.contains("/afts/");
+        (!update.is_empty()).then(|| Notification {
+            timestamp,
+            prefix: Some(prefix),
+            update,
+            atomic,
+            delete: Vec::new(),
+        })
+    }
+
+    /// What a client that holds `before` must be sent.
+    fn changes(&self, before: &Tree, now: &Tree) -> Vec<Notification> {
+        let timestamp = i64::try_from(since_epoch().as_nanos()).unwrap_or(0);
+        let changed = now.iter().filter(|(entry, leaves)| before.get(*entry) != Some(leaves));
+        let gone = before.keys().filter(|entry| !now.contains_key(*entry));
+        let gone =
+            gone.map(|entry| Notification { timestamp, delete: vec![Path::of(entry)], ..Notification::default() });
+        changed.filter_map(|(entry, leaves)| self.notification(entry, leaves, timestamp)).chain(gone).collect()
+    }
+}
+
+impl Target {
+    async fn read(&self, selection: &Selection) -> Result<Tree, Status> {
+        // A netlink socket takes one dump at a time.
+        let handle = self.kernel.lock().await;
+        let tree = if selection.has("afts") {
+            tables::routes(&handle).await
+        } else if selection.has("fdb") || selection.has("link-layer-address") {
+            tables::neighbours(&handle).await
+        } else {
+            ports::read(&handle).await
+        };
+        tree.map_err(|error| Status::internal(error.to_string()))
     }
 }
 
@@ -178,7 +159,7 @@ impl GNmi for Target {
     async fn get(&self, request: Request<GetRequest>) -> Result<Response<GetResponse>, Status> {
         let request = request.into_inner();
         let selection = Selection::new(request.prefix.as_ref(), request.path.iter(), request.encoding())?;
-        Ok(Response::new(GetResponse { notification: self.read(&selection).await? }))
+        Ok(Response::new(GetResponse { notification: selection.changes(&Tree::new(), &self.read(&selection).await?) }))
     }
 
     type SubscribeStream = ReceiverStream<Result<SubscribeResponse, Status>>;
@@ -193,6 +174,10 @@ impl GNmi for Target {
         };
         let paths = list.subscription.iter().filter_map(|subscription| subscription.path.as_ref());
         let selection = Selection::new(list.prefix.as_ref(), paths, list.encoding())?;
+        if selection.has("afts") && !self.gives_routes {
+            return Err(Status::unimplemented("the AFT is not enabled"));
+        }
+        let is_on_change = list.subscription.iter().all(|one| one.mode() == SubscriptionMode::OnChange);
         let asked =
             list.subscription.iter().map(|subscription| Duration::from_nanos(subscription.sample_interval)).min();
         let mut ticks = tokio::time::interval(asked.unwrap_or_default().max(SHORTEST_INTERVAL));
@@ -200,8 +185,13 @@ impl GNmi for Target {
         let ((replies, stream), target) = (mpsc::channel(64), self.clone());
         tokio::spawn(async move {
             ticks.tick().await;
-            for pass in 0u64.. {
-                let updates = target.read(&selection).await.ok()?.into_iter().map(Reply::Update);
+            let mut sent = Tree::new();
+            for pass in (0u64..).take_while(|_| !replies.is_closed()) {
+                let tree = target.read(&selection).await.ok()?;
+                let updates = selection.changes(&sent, &tree).into_iter().map(Reply::Update);
+                if is_on_change {
+                    sent = tree;
+                }
                 let sync = (pass == 0 || list.mode() == Mode::Poll).then_some(Reply::SyncResponse(true));
                 for reply in updates.chain(sync) {
                     replies.send(Ok(SubscribeResponse { response: Some(reply) })).await.ok()?;
@@ -219,7 +209,7 @@ impl GNmi for Target {
 }
 
 /// Listens in the namespace that it was started in, and reads the ports of `namespace`.
-pub fn serve(listen: std::net::SocketAddr, namespace: &FilePath) -> Result<()> {
+pub fn serve(listen: std::net::SocketAddr, namespace: &FilePath, gives_routes: bool) -> Result<()> {
     let listener = std::net::TcpListener::bind(listen)?;
     listener.set_nonblocking(true)?;
     setns(File::open(namespace)?, CloneFlags::CLONE_NEWNET)?;
@@ -229,7 +219,10 @@ pub fn serve(listen: std::net::SocketAddr, namespace: &FilePath) -> Result<()> {
         eprintln!("listening on {}", listener.local_addr()?);
         let incoming = TcpIncoming::from(tokio::net::TcpListener::from_std(listener)?).with_nodelay(Some(true));
         Ok(tonic::transport::Server::builder()
-            .serve_with_incoming(GNmiServer::new(Target(Arc::new(Mutex::new(handle)))), incoming)
+            .serve_with_incoming(
+                GNmiServer::new(Target { kernel: Arc::new(Mutex::new(handle)), gives_routes }),
+                incoming,
+            )
             .await?)
     })
 }

@@ -1,0 +1,244 @@
+//! Fabrics of many shapes, and routes that change. All of it is simulated.
+
+use std::ops::Range;
+
+use lab::simulator::LINE;
+use lab::simulator::curve::Curve;
+use lab::simulator::mesh::Mesh;
+use lab::simulator::mesh::trial::{judge, triangle, troubled};
+use ledger::answer::{Confidence, Direction, Explanation, Verdict};
+use ledger::model::owner::Kind;
+use ledger::query::figures::Options;
+use ledger::query::in_memory::Pipeline;
+use ledger::summary::shards::SHARDS;
+
+use crate::assert_within;
+
+const ASKED: Range<f64> = 240.0..660.0;
+
+fn burst(share: f64) -> Curve {
+    Curve::constant(300.0..600.0, LINE * share)
+}
+
+fn ask(mesh: &Mesh, link: &str) -> Explanation {
+    let topology = mesh.topology();
+    let (books, link) = (mesh.play().books(&topology, 0.0..900.0), topology.find_bundle(link).unwrap());
+    let [one, many] =
+        [1, SHARDS].map(|shards| Pipeline::new(&books, shards).explain(&link, mesh.span(ASKED), &Options::default()));
+    assert_eq!(figures(&many), figures(&one), "with many shards, and with one");
+    many
+}
+
+fn figures(answer: &Explanation) -> Vec<(Verdict, Option<u64>, Option<u64>)> {
+    answer
+        .directions
+        .iter()
+        .map(|way| (way.verdict, way.measured_bytes, way.claimed_bytes.map(|bytes| bytes / 1000)))
+        .collect()
+}
+
+/// From the first end of its first cable, which inside a site is the lower.
+fn out(mesh: &Mesh, link: &str) -> Direction {
+    ask(mesh, link).directions.remove(0)
+}
+
+fn bytes_of(way: &Direction, user: &str) -> u64 {
+    way.claims.iter().filter(|row| row.owner.user.as_deref() == Some(user)).map(|row| row.bytes).sum()
+}
+
+#[track_caller]
+fn assert_carries(mesh: &Mesh, link: &str, cables: &[&str], users: &[&str]) {
+    let way = out(mesh, link);
+    assert_eq!(way.verdict, Verdict::Balanced, "{link}: {}", way.reason);
+    for user in users {
+        let truth = cables.iter().map(|cable| mesh.play().truth(cable, user, ASKED)).sum();
+        assert_within(0.5, &format!("{user} on {link}"), bytes_of(&way, user), truth);
+    }
+    let named: Vec<_> = way
+        .claims
+        .iter()
+        .filter(|row| row.bytes > way.measured_bytes.unwrap() / 1000)
+        .filter_map(|row| row.owner.user.as_deref())
+        .collect();
+    assert!(named.iter().all(|user| users.contains(user)), "{link}: {named:?}");
+}
+
+#[track_caller]
+fn assert_unknown(mesh: &Mesh, link: &str, words: &[&str]) {
+    let way = out(mesh, link);
+    assert!(
+        way.verdict == Verdict::Unknown && words.iter().all(|word| way.reason.contains(word)),
+        "{link}: {:?}, {}",
+        way.verdict,
+        way.reason
+    );
+}
+
+/// u1 stays under ny's first leaf, u2 goes to its second, and u3 to chi.
+fn busy() -> Mesh {
+    let mut mesh = Mesh { has_routes: true, ..triangle(1, 900.0) };
+    for (to, user, share) in [("ny-b", "u1", 0.3), ("ny-c", "u2", 0.2), ("chi-a", "u3", 0.1)] {
+        mesh.pull("ny-a", to, user, burst(share));
+    }
+    mesh
+}
+
+#[test]
+fn each_book_has_what_crossed_it_whether_or_not_the_agents_fold_their_peers() {
+    for folds in [false, true] {
+        let mut mesh = busy();
+        mesh.nodes.iter_mut().for_each(|node| node.folds = folds);
+        mesh.pull("ny-filer", "ny-c", "u4", burst(0.1));
+        mesh.pull("ny-filer", "chi-c", "u5", burst(0.1));
+        let way = out(&mesh, "ny-leaf1");
+        assert_eq!((way.verdict, bytes_of(&way, "u1")), (Verdict::Balanced, 0), "{}", way.reason);
+        assert_carries(&mesh, "ny-leaf2", &["ny-leaf2~ny-spine"], &["u5"]);
+        if !folds {
+            assert_carries(&mesh, "ny-leaf1", &["ny-leaf1~ny-spine"], &["u2", "u3"]);
+            assert_carries(&mesh, "ny-spine1", &["ny-spine1~ny-border", "ny-spine2~ny-border"], &["u3", "u5"]);
+        }
+    }
+}
+
+#[test]
+fn an_mlag_pair_and_a_pod_each_keep_one_book() {
+    let mut mesh = Mesh::new(2, 900.0);
+    mesh.join(&["ny-leaf1a", "ny-leaf1b", "ny-leaf2"], &["ny-pod1a", "ny-pod1b"]);
+    mesh.join(&["ny-leaf3", "ny-leaf4"], &["ny-pod2a", "ny-pod2b"]);
+    mesh.join(&["ny-pod1a", "ny-pod1b", "ny-pod2a", "ny-pod2b"], &["ny-top1", "ny-top2"]);
+    mesh.cable("ny-leaf1a", "ny-leaf1b");
+    for leaf in ["1a", "1b", "2", "3", "4"] {
+        mesh.host(&format!("ny-h{leaf}"), &format!("ny-leaf{leaf}"), true);
+    }
+    for (to, user) in [("ny-h2", "in-the-pod"), ("ny-h3", "beyond")] {
+        mesh.pull("ny-h1a", to, user, burst(0.2));
+    }
+    assert_eq!(ask(&mesh, "ny-leaf1a~ny-leaf1b").verdict(), Verdict::Balanced, "nothing took the peer link");
+    mesh.pull("ny-h1a", "ny-h1b", "in-the-pair", burst(0.2));
+    let pair = ask(&mesh, "ny-leaf1b");
+    assert_eq!((pair.link.as_str(), pair.directions[0].members.len()), ("ny-leaf1a+ny-leaf1b:uplinks", 4));
+    assert_carries(&mesh, "ny-leaf1b", &["ny-leaf1a~ny-pod", "ny-leaf1b~ny-pod"], &["in-the-pod", "beyond"]);
+    assert_carries(&mesh, "ny-pod1b~ny-top1", &["ny-pod1a~", "ny-pod1b~"], &["beyond"]);
+    assert_unknown(&mesh, "ny-leaf1a~ny-leaf1b", &["MLAG peer link"]);
+}
+
+#[test]
+fn one_flow_leaves_the_other_member_idle_and_is_not_divided() {
+    let mut mesh = triangle(3, 900.0);
+    mesh.pull("ny-a", "ny-c", "u1", burst(0.8));
+    let way = out(&mesh, "ny-leaf1");
+    assert_eq!(way.members.iter().filter(|member| member.idle && member.measured_bytes == Some(0)).count(), 1);
+    assert!(way.from.starts_with("ny-leaf1:"), "{}", way.from);
+    assert_within(0.5, "the one row", way.claims[0].bytes, way.measured_bytes.unwrap());
+}
+
+#[test]
+fn vxlan_and_rdma_are_no_gap_and_hide_none_that_is_larger() {
+    let mut mesh = Mesh { tunnel: 50, ..busy() };
+    mesh.flows.iter_mut().for_each(|flow| flow.frame = 590);
+    assert_carries(&mesh, "ny-leaf1", &["ny-leaf1~ny-spine"], &["u2", "u3"]);
+    assert!(out(&mesh, "ny-leaf1").claims.iter().any(|row| row.owner.kind == Kind::Encapsulation));
+    mesh.pull("ny-filer", "chi-filer", "nobody", burst(0.2));
+    mesh.pull("ny-c", "ny-a", "u4", burst(0.2));
+    let way = out(&mesh, "ny-leaf2");
+    let suspect = &way.suspects[0];
+    let filer = mesh.node("ny-filer");
+    assert_eq!((way.verdict, suspect.confidence), (Verdict::Gap, Confidence::Strong), "{}", way.reason);
+    assert_eq!(suspect.occupant.addresses, [mesh.address(filer)]);
+
+    let mut mesh = busy();
+    mesh.pull("ny-a", "ny-c", "rdma", burst(0.1)).is_rdma = true;
+    assert_unknown(&mesh, "ny-leaf1", &["RDMA"]);
+    assert_carries(&mesh, "ny-chi", &["ny-chi"], &["u3"]);
+    let mut mesh = busy();
+    mesh.pull("ny-c", "ny-a", "rdma", burst(0.02)).is_rdma = true;
+    mesh.pull("ny-filer", "chi-filer", "nobody", burst(0.3));
+    assert_eq!(out(&mesh, "ny-leaf2").verdict, Verdict::Gap);
+}
+
+#[test]
+fn a_loop_a_miscabled_leaf_and_a_silent_switch_touch_only_their_own_links() {
+    let mut mesh = busy();
+    mesh.cable("ny-leaf2", "ny-leaf2");
+    assert_unknown(&mesh, "ny-leaf2~ny-leaf2", &["ny-leaf2", "loop", "remove the cable"]);
+    assert_carries(&mesh, "ny-leaf1", &["ny-leaf1~ny-spine"], &["u2", "u3"]);
+
+    let mut mesh = busy();
+    mesh.cable("ny-leaf1", "ny-border");
+    let faults: Vec<String> = mesh.topology().unjudged().iter().map(|one| one.words()).collect();
+    assert!(
+        !faults.is_empty() && faults.iter().all(|words| words.contains("ny-leaf1 is cabled both to")),
+        "{faults:#?}"
+    );
+    for link in mesh.topology().bundles().filter(|link| !link.is_a_hosts()) {
+        let verdict = ask(&mesh, &link.name).verdict();
+        assert!(
+            verdict == Verdict::Balanced || (verdict == Verdict::Unknown && link.name.contains("ny-leaf1")),
+            "{}: {verdict:?}",
+            link.name
+        );
+    }
+
+    let mut mesh = busy();
+    let spine = mesh.node("ny-spine1");
+    mesh.nodes[spine].is_silent = true;
+    assert_carries(&mesh, "ny-leaf1", &["ny-leaf1~ny-spine"], &["u2", "u3"]);
+    let leaf = mesh.node("ny-leaf1");
+    mesh.nodes[leaf].is_silent = true;
+    assert_unknown(&mesh, "ny-leaf1", &["ny-leaf1"]);
+    assert_carries(&mesh, "ny-chi", &["ny-chi"], &["u3"]);
+}
+
+#[test]
+fn an_uplink_that_nobody_knows_of_is_named_and_is_no_overclaim() {
+    let mut mesh = busy();
+    (0..8).for_each(|flow| _ = mesh.pull("ny-a", "ny-c", &format!("w{flow}"), burst(0.05)));
+    mesh.cable_named("ny-leaf1~ny-spine2").is_unknown = true;
+    assert_unknown(&mesh, "ny-leaf1", &["ny-leaf1:Ethernet"]);
+}
+
+#[test]
+fn traffic_is_followed_round_a_cut_and_a_one_way_reroute_however_late_the_routes_are() {
+    for (late, is_cut) in [None, Some(0.0), Some(60.0)].into_iter().flat_map(|late| [(late, true), (late, false)]) {
+        let mut mesh = Mesh { cache: 0.0, has_routes: late.is_none(), ..busy() };
+        mesh.nodes.iter_mut().filter(|node| node.name.ends_with("border")).for_each(|node| node.tells_routes = late);
+        mesh.pull("ny-c", "lon-a", "u4", burst(0.3));
+        let direct = mesh.cable_named("ny-chi");
+        if is_cut { &mut direct.down } else { &mut direct.avoided[0] }.push(403.0..517.0);
+        for link in ["ny-chi", "ny-lon", "lon-chi"] {
+            let way = out(&mesh, link);
+            assert_eq!(way.verdict, Verdict::Balanced, "{link}, {late:?}, {is_cut}: {}", way.reason);
+            assert_within(
+                4.0,
+                &format!("{link}, {late:?}, {is_cut}"),
+                bytes_of(&way, "u3"),
+                mesh.play().truth(link, "u3", ASKED),
+            );
+            assert_eq!(way.rerouted[0].detour.down.is_some(), is_cut);
+        }
+    }
+}
+
+#[test]
+fn a_real_gap_is_still_one_during_a_failover() {
+    let mut mesh = busy();
+    mesh.cable_named("ny-chi").down.push(100.0..800.0);
+    mesh.pull("ny-filer", "chi-filer", "nobody", burst(0.2));
+    let way = out(&mesh, "lon-chi");
+    assert_eq!(way.verdict, Verdict::Gap, "{}", way.reason);
+    assert_within(
+        1.0,
+        "the gap",
+        way.unclaimed_bytes.unwrap().unsigned_abs(),
+        mesh.play().truth("lon-chi", "nobody", ASKED),
+    );
+}
+
+#[test]
+fn an_hour_of_troubles_has_no_false_verdict() {
+    for seed in 0..6 {
+        let outcome = judge(&troubled(seed, 4200.0));
+        assert!(outcome.gaps.is_empty() && outcome.overclaims.is_empty(), "{outcome:#?}");
+        assert!(outcome.judged * 100 >= outcome.minutes * 90, "{seed}: {outcome:#?}");
+    }
+}

@@ -1,0 +1,85 @@
+//! Folds the small claims between the agents of a large fleet's fabric, before its shards are merged.
+//!
+//! A group's uplinks count its own agents' claims, so the totals lose nothing. Only a name can: what a server sent to
+//! a small client stays the server's.
+
+use std::cmp::Reverse;
+
+use crate::attribute::fabric::seats::{Seats, interfaces};
+use crate::model::host_sample::{Claim, Peer, Rack};
+use crate::model::owner::Role;
+use crate::model::time::Span;
+use crate::model::traffic::{Fare, Rate, total};
+use crate::samples::books::Books;
+use crate::topology::Topology;
+use crate::topology::fabric::GroupId;
+
+/// The claims of one window that keep their peers for their rank, over all hosts; and the fewest of one interface.
+const KEPT: usize = 20_000;
+const FEWEST: usize = 2;
+/// A claim of this rate always keeps its peer.
+const LARGE: Rate = Rate(100_000_000);
+
+#[derive(Clone)]
+pub struct Thinning {
+    /// Of the agents that reported all through the time in question, and whose cables are known.
+    seats: Seats,
+    /// For each interface.
+    kept: usize,
+}
+
+impl Thinning {
+    /// By the roster of `books` alone.
+    pub fn of(books: &Books, span: Span) -> Self {
+        let due = Span::new(span.start, span.end.min(books.now - books.timing.grace).max(span.start));
+        let steady = books.roster.iter().filter(|(_, known)| {
+            known.reported.start <= due.start
+                && due.end <= known.reported.end + if known.stopped { Default::default() } else { books.timing.grace }
+        });
+        let steady = steady.filter(|_| !books.topology.fabric.is_empty());
+        let agents: Vec<_> = steady.flat_map(|(host, known)| interfaces(host, &known.interfaces)).collect();
+        let bare = Books::new(books.topology, books.timing, books.now);
+        Self { seats: Seats::of(&bare, &agents), kept: (KEPT / books.roster.len().max(1)).max(FEWEST) }
+    }
+
+    /// `claims` are of an interface under the group `own`, and may be folded.
+    pub fn thin(&self, topology: &Topology, own: GroupId, window: Span, mut claims: Vec<&Claim>) -> Vec<Claim> {
+        let fabric = &topology.fabric;
+        let size = |claim: &Claim| total([claim.rx.bytes, claim.tx.bytes]);
+        // Only the end that opened a connection has a name for the other end's uplinks.
+        claims.sort_by_key(|claim| (claim.role != Role::Opened, Reverse(size(claim))));
+        let large = LARGE.bytes_in(window.duration());
+        let mut kept: Vec<Claim> = Vec::new();
+        let mut folded: Vec<Claim> = Vec::new();
+        for (rank, claim) in claims.into_iter().enumerate() {
+            let seat = match claim.peer {
+                Peer::Address(address) if rank >= self.kept && size(claim) < large => {
+                    let group = self.seats.group_of_agent(address);
+                    group.filter(|&group| fabric.groups[group].site == fabric.groups[own].site).zip(Some(address))
+                }
+                _ => None,
+            };
+            let Some((group, address)) = seat else {
+                kept.push(claim.clone());
+                continue;
+            };
+            let rack = Rack::Beyond(fabric.steps_out(own, group));
+            let is_its_sum = |sum: &&mut Claim| {
+                (sum.owner, sum.role) == (claim.owner, claim.role)
+                    && matches!(&sum.peer, Peer::Folded { rack: own, prefix, .. } if *own == rack && prefix.contains(&address))
+            };
+            if let Some(sum) = folded.iter_mut().find(is_its_sum) {
+                sum.rx += claim.rx;
+                sum.tx += claim.tx;
+            } else {
+                let prefix = topology.prefixes.folding(address);
+                let site = &fabric.groups[group].site;
+                let site = (topology.prefixes.site(prefix) != Some(site)).then(|| site.clone());
+                let peer = Peer::Folded { prefix, has_agent: true, site, rack };
+                folded.push(Claim { peer, fare: Fare::default(), ..*claim });
+            }
+        }
+        kept.append(&mut folded);
+        kept
+    }
+}

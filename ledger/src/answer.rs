@@ -426,9 +426,17 @@ impl Direction {
         rows.clone().find(|row| row.squeezing && full.share(row.bytes) >= 0.2).or_else(|| rows.next())
     }
 
-    /// The filler; or where no owner has a fifth, a user whose many small jobs do. A failover is nobody's doing.
+    /// The members that were down while it was full, unless some owner grew to fill the rest.
+    pub fn missed_members(&self) -> Vec<&Member> {
+        let is_then = |down: &Span| self.full.iter().any(|full| full.overlap(*down).is_some());
+        let has_grown = self.filler().is_some_and(|row| row.squeezing);
+        self.members.iter().filter(|member| !has_grown && member.down.iter().any(is_then)).collect()
+    }
+
+    /// The filler; or where no owner has a fifth, a user whose many small jobs do. A failure is nobody's doing.
     pub fn culprit(&self) -> Option<&ClaimRow> {
-        let full = self.while_full.as_ref().filter(|_| self.failover().is_none())?;
+        let full =
+            self.while_full.as_ref().filter(|_| self.failover().is_none() && self.missed_members().is_empty())?;
         let has_a_fifth = |row: &&ClaimRow| full.share(row.bytes) >= 0.2;
         let is_no_victim = |user: &&ClaimRow| self.squeezed.iter().all(|one| one.row.owner.user != user.owner.user);
         let user = full.largest_user.as_ref().filter(has_a_fifth).filter(is_no_victim);
@@ -439,8 +447,13 @@ impl Direction {
         self.filler().filter(has_a_fifth).filter(has_a_name).or(user).or(self.filler())
     }
 
-    /// The traffic of a link that is down, if it was a fifth of this one's while that was full or dropping.
+    /// The traffic of a link that is down, if it [weighed on this one](Self::burdens).
     pub fn failover(&self) -> Option<&Rerouted> {
+        self.burdens().find(|one| one.detour.down.is_some())
+    }
+
+    /// The traffic that came from another path, and was a fifth of this one's while that was full or dropping.
+    pub fn burdens(&self) -> impl Iterator<Item = &Rerouted> {
         let usual = || Rate::of(self.measured_bytes.unwrap_or(0), Duration::from_secs_f64(self.seconds));
         let full =
             self.while_full.as_ref().map(|full| Rate::of(full.measured_bytes, Duration::from_secs_f64(full.seconds)));
@@ -448,8 +461,8 @@ impl Direction {
             let mut harm = self.full.iter().chain(&self.lossy);
             harm.any(|span| one.during.iter().any(|own| own.overlap(*span).is_some()))
         };
-        let added = self.rerouted.iter().filter(|one| one.detour.is_added && one.detour.down.is_some());
-        added.filter(|one| is_then(one)).find(|one| one.rate().0 >= full.unwrap_or_else(usual).0 / 5)
+        let least = full.unwrap_or_else(usual).0 / 5;
+        self.rerouted.iter().filter(move |one| one.detour.is_added && is_then(one) && one.rate().0 >= least)
     }
 
     /// "NY -> CHI" between sites, or else the devices.

@@ -22,7 +22,7 @@ const MAX_SAMPLES: usize = 64;
 const ONE_INSTANT: Duration = Duration::from_millis(5);
 /// A port that is not heard of for this long is forgotten.
 const MEMORY: Duration = Duration::from_hours(1);
-/// Labels are stored this often, and when they change. Every question reads at least this much time.
+/// Labels are stored this often, and when they change.
 const LABEL_EVERY: Duration = ledger::samples::books::MAX_WINDOW;
 
 #[derive(Debug, Default)]
@@ -231,11 +231,11 @@ impl Gatherer {
                 if is_due {
                     port.labelled = Some((labels.clone(), span.start));
                 }
-                ports.push(PortSamples {
-                    name: name.clone(),
-                    samples,
-                    labels: if is_due { labels } else { Labels::default() },
-                });
+                // Every minute's books need the addresses, however short a part of it they are made for.
+                let has_its_turn = span.start.floor(span.duration().max(Duration::from_millis(1)) * 2) == span.start;
+                let addresses = if has_its_turn { port.addresses.clone() } else { Vec::new() };
+                let labels = if is_due { labels } else { Labels { addresses, ..Labels::default() } };
+                ports.push(PortSamples { name: name.clone(), samples, labels });
             }
             span.start.since(port.heard) < MEMORY
         });

@@ -10,6 +10,7 @@ use ledger::answer::{Confidence, Direction, Explanation, Verdict};
 use ledger::model::owner::Kind;
 use ledger::query::figures::Options;
 use ledger::query::in_memory::Pipeline;
+use ledger::samples::books::Enrolment;
 use ledger::summary::shards::SHARDS;
 
 use crate::assert_within;
@@ -241,4 +242,85 @@ fn an_hour_of_troubles_has_no_false_verdict() {
         assert!(outcome.gaps.is_empty() && outcome.overclaims.is_empty(), "{outcome:#?}");
         assert!(outcome.judged * 100 >= outcome.minutes * 90, "{seed}: {outcome:#?}");
     }
+}
+
+#[test]
+fn a_flap_between_two_samples_and_a_tunnel_with_frames_of_all_sizes_are_no_gap() {
+    for (seed, link, start) in [(208, "ny-lon", 51_480.0), (200, "lon-spine1", 4380.0), (203, "lon-leaf2", 1200.0)] {
+        let mesh = troubled(seed, 87_000.0);
+        let topology = mesh.topology();
+        let (books, link) =
+            (mesh.play().books(&topology, start - 300.0..start + 300.0), topology.find_bundle(link).unwrap());
+        let answer = Pipeline::new(&books, 1).explain(&link, mesh.span(start..start + 60.0), &Options::default());
+        assert_ne!(answer.verdict(), Verdict::Gap, "{seed}");
+    }
+}
+
+#[test]
+fn a_host_that_is_moved_is_no_gap_before_anything_tells_of_its_new_port() {
+    for host in ["ny-filer", "ny-c"] {
+        let mut mesh = Mesh { convergence: [0.0; 2], ..busy() };
+        mesh.pull(host, "ny-a", "u4", burst(0.2));
+        mesh.pull(host, "chi-a", "u5", burst(0.2));
+        mesh.cable_named(&format!("ny-leaf2~{host}")).down.push(425.0..1000.0);
+        let new = mesh.cable("ny-leaf1", host);
+        (new.down, new.is_unknown) = (vec![-1.0..427.0; 1], true);
+        for link in ["ny-leaf1", "ny-leaf2", "ny-spine1"] {
+            let answer = ask(&mesh, link);
+            assert!(matches!(answer.verdict(), Verdict::Balanced | Verdict::Unknown), "{host}, {link}: {answer:#?}");
+        }
+    }
+}
+
+#[test]
+fn a_folded_peer_that_no_table_shows_yet_is_not_placed_under_the_only_leaf_with_a_nameless_port() {
+    let mut mesh = busy();
+    let (client, other) = (mesh.node("ny-a"), mesh.host("ny-new", "ny-leaf1", false));
+    mesh.cable_named("ny-leaf1~ny-new").is_unknown = true;
+    mesh.nodes[client].folds = true;
+    mesh.pull("ny-a", &mesh.nodes[other].name.clone(), "u4", burst(0.1));
+    mesh.pull("ny-a", "ny-filer", "u4", burst(0.2));
+    // The agent was told of its peers before the filer was in any table.
+    mesh.stale_maps = true;
+    for link in ["ny-leaf1", "ny-leaf2"] {
+        assert_unknown(&mesh, link, &["ARP or MAC table"]);
+    }
+}
+
+#[test]
+fn uplinks_that_lose_a_member_are_full_only_from_then_and_by_nobodys_doing() {
+    let mut mesh = Mesh { cache: 0.0, ..triangle(1, 900.0) };
+    (0..12).for_each(|flow| {
+        _ = mesh.pull("ny-a", "ny-c", &format!("u{}", flow % 2), Curve::constant(0.0..900.0, LINE * 0.082))
+    });
+    mesh.cable_named("ny-leaf1~ny-spine1").down.push(465.0..900.0);
+    let way = out(&mesh, "ny-leaf1");
+    assert!(way.full[0].start >= mesh.time(450.0) && way.peak_utilisation < Some(1.1), "{way:#?}");
+    assert_eq!((way.culprit(), way.missed_members().len()), (None, 1));
+}
+
+#[test]
+fn in_a_large_fleet_small_claims_keep_their_users_and_add_up_and_large_ones_their_hosts() {
+    let mut mesh = busy();
+    for (from, to) in [("ny-c", "ny-a"), ("ny-c", "ny-b"), ("chi-a", "ny-b")] {
+        mesh.pull(from, to, "small", burst(0.0002));
+    }
+    mesh.pull("ny-c", "ny-a", "large", burst(0.1));
+    let topology = mesh.topology();
+    let mut books = mesh.play().books(&topology, 0.0..900.0);
+    let gone = Enrolment { reported: mesh.span(-500.0..-400.0), stopped: true, interfaces: Vec::new() };
+    books.roster.extend((0..10_000).map(|number| (format!("gone{number}"), gone.clone())));
+    let answer = Pipeline::new(&books, 1).explain(
+        &topology.find_bundle("ny-leaf1").unwrap(),
+        mesh.span(ASKED),
+        &Options::default(),
+    );
+    let down = &answer.directions[1];
+    let row = |user: &str| down.claims.iter().find(|row| row.owner.user.as_deref() == Some(user)).unwrap();
+    assert_eq!(
+        (down.verdict, row("small").host.as_deref(), row("large").host.as_deref()),
+        (Verdict::Balanced, None, Some("ny-a"))
+    );
+    assert_within(0.5, "the small ones", row("small").bytes, row("large").bytes * 6 / 1000);
+    assert_eq!(Some(down.claims.iter().map(|row| row.bytes).sum()), down.claimed_bytes);
 }

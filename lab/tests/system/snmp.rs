@@ -155,11 +155,11 @@ fn a_port_keeps_its_name_through_a_new_index_and_an_uptime_that_wraps_is_no_rese
 }
 
 /// On the node b, with the community `public` and the user `reader`.
-fn snmpd(sandbox: &Sandbox) -> Result<Running> {
+fn snmpd(sandbox: &Sandbox, more: &str) -> Result<Running> {
     let folder = sandbox.folder.display();
     let settings = format!(
         "agentAddress udp:127.0.0.1:1161\nrocommunity public 127.0.0.1\ncreateUser reader SHA-256 authpass1 AES privpass1\nrouser reader priv
-         master agentx\nagentXSocket {folder}/agentx\nagentXPerms 777 777\n"
+         master agentx\nagentXSocket {folder}/agentx\nagentXPerms 777 777\n{more}\n"
     );
     let launch = sandbox
         .launch(Sandbox::installed("unpacked/usr/sbin/snmpd")?)
@@ -204,7 +204,7 @@ fn a_real_snmpd_gives_the_kernels_counters_by_v2c_and_v3() -> Result<()> {
     let sandbox = Sandbox::new()?;
     pair(&sandbox)?;
     send_1_242_000_bytes(&sandbox, 0)?;
-    let _snmpd = snmpd(&sandbox)?;
+    let _snmpd = snmpd(&sandbox, "")?;
     let v3 = |password: &str| {
         let [password, key] = [file(&sandbox, password, password)?, file(&sandbox, "key", "privpass1\r\n")?];
         anyhow::Ok(format!(
@@ -229,7 +229,7 @@ fn a_real_snmpd_gives_the_kernels_counters_by_v2c_and_v3() -> Result<()> {
 fn a_link_is_discovered_from_a_real_lldpd_keeps_its_books_and_outlives_the_neighbour_and_a_restart() -> Result<()> {
     let sandbox = Sandbox::new()?;
     pair(&sandbox)?;
-    let snmpd = snmpd(&sandbox)?;
+    let snmpd = snmpd(&sandbox, "")?;
     let listener = lldpd(&sandbox, "b", "sw", &format!("-r -x -X {}/agentx", sandbox.folder.display()))?;
     // Not its agent's name, so only its MAC can tell.
     let speaker = lldpd(&sandbox, "a", "localhost", "")?;
@@ -274,14 +274,9 @@ fn a_link_is_discovered_from_a_real_lldpd_keeps_its_books_and_outlives_the_neigh
     Ok(())
 }
 
-#[test]
-fn a_real_snmpd_gives_its_routes_and_they_are_believed() -> Result<()> {
-    let sandbox = Sandbox::new()?;
-    pair(&sandbox)?;
-    sandbox.cable(("a", "eth1"), ("b", "Ethernet2"))?;
-    sandbox.sh("b", "ip route add 198.18.64.0/18 via 198.18.0.1; ip route add 198.19.0.0/24 dev Ethernet2")?;
-    let _snmpd = snmpd(&sandbox)?;
-    let community = file(&sandbox, "public", "public")?;
+/// The switch routes the site y by Ethernet1, and is configured to do so by Ethernet2.
+fn assert_that_the_routes_are_believed(sandbox: &Sandbox) -> Result<()> {
+    let community = file(sandbox, "public", "public")?;
     let network = format!(
         "[[site]]\nname = 'x'\n[[site]]\nname = 'y'\nprefixes = ['198.18.65.0/24']\n[[site]]\nname = 'z'
          [[switch]]\nname = 'sw'\nsite = 'x'\nsnmp = '127.0.0.1:1161'\nprofile = 'linux'\ncommunity_file = '{community}'
@@ -289,12 +284,44 @@ fn a_real_snmpd_gives_its_routes_and_they_are_believed() -> Result<()> {
          [[link]]\nname = 'x-y'\nends = ['sw:Ethernet1', 'y']\n[[link]]\nname = 'x-z'\nends = ['sw:Ethernet2', 'far:1']
          [[link]]\nname = 'z-y'\nends = ['far:2', 'y']\n[[route]]\nfrom = 'x'\nto = 'y'\nlinks = ['x-z', 'z-y']"
     );
-    let server = Server::start_on(&sandbox, Some("b"), &Server::configuration(&sandbox, "127.0.0.1:0", &network))?;
+    let server = Server::start_on(sandbox, Some("b"), &Server::configuration(sandbox, "127.0.0.1:0", &network))?;
     let status =
         until("the routes", || Ok(Some(server.json("status")?).filter(|all| all["route_problems"] != json!([]))))?;
     assert!(
         status["route_problems"][0].as_str().unwrap().contains("says x-z then z-y, but the switches route it by x-y")
     );
     assert_eq!(status["switches"][0]["routes"], 1, "only the one that holds y's prefix is kept");
+    Ok(())
+}
+
+#[test]
+fn a_real_snmpd_gives_its_routes_and_they_are_believed() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    pair(&sandbox)?;
+    sandbox.cable(("a", "eth1"), ("b", "Ethernet2"))?;
+    sandbox.sh("b", "ip route add 198.18.64.0/18 via 198.18.0.1; ip route add 198.19.0.0/24 dev Ethernet2")?;
+    let _snmpd = snmpd(&sandbox, "")?;
+    assert_that_the_routes_are_believed(&sandbox)
+}
+
+/// The route and the ARP entry are the kernel's. snmpd has no bridge MIBs, so it is given those rows, by RFC 4188 and 4363.
+#[test]
+fn a_route_through_a_vlan_is_traced_to_its_port_by_the_arp_table_and_either_mac_table() -> Result<()> {
+    for table in ["7.1.2.2.1.2.10", "4.3.1.2"] {
+        let sandbox = Sandbox::new()?;
+        pair(&sandbox)?;
+        sandbox.cable(("a", "eth1"), ("b", "Ethernet2"))?;
+        let index = sandbox.sh_output(
+            "b",
+            "ip address flush dev Ethernet1; ip link add Vlan10 up type bridge; ip link set Ethernet1 master Vlan10
+             ip address add 198.18.0.2/24 dev Vlan10; ip neighbour add 198.18.0.1 lladdr 02:00:00:00:00:01 dev Vlan10
+             ip route add 198.18.64.0/18 via 198.18.0.1; ip -o link show Ethernet1 | cut -d: -f1",
+        )?;
+        let rows = format!(
+            "override .1.3.6.1.2.1.17.{table}.2.0.0.0.0.1 integer 77\noverride .1.3.6.1.2.1.17.1.4.1.2.77 integer {index}"
+        );
+        let _snmpd = snmpd(&sandbox, &rows)?;
+        assert_that_the_routes_are_believed(&sandbox)?;
+    }
     Ok(())
 }

@@ -4,8 +4,10 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::address_map::Far;
+use crate::model::host_sample::Peer;
 use crate::model::owner::{Owner, Role};
 use crate::model::time::Span;
+use crate::model::traffic::add;
 
 /// How a claim takes part in the books of one direction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -21,6 +23,7 @@ pub enum Part {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Entry<'a> {
     pub part: Part,
+    /// Empty for an owner's small claims on any number of hosts.
     pub host: &'a str,
     pub owner: &'a Owner,
     pub received: bool,
@@ -63,6 +66,23 @@ pub struct Entries<'a> {
 impl<'a> Entries<'a> {
     pub fn push(&mut self, entry: Entry<'a>, window: Span, bytes: u64) {
         self.amounts.push((self.accounts.place(entry), self.windows.place(window), bytes));
+    }
+
+    /// Joins each owner's accounts that have less than `least` in every window, whatever their hosts and far ends.
+    pub fn join_the_small(&mut self, least: u64) {
+        let mut is_large = vec![false; self.accounts.all.len()];
+        self.amounts.iter().for_each(|&(account, _, bytes)| is_large[account] |= bytes >= least);
+        let (mut accounts, mut sums) = (Numbered::default(), HashMap::<(usize, usize), u64>::default());
+        let place = |(&entry, is_large): (&Entry<'a>, bool)| {
+            accounts.place(if is_large { entry } else { Entry { host: "", far: Far::Peer(&Peer::Unknown), ..entry } })
+        };
+        let places: Vec<usize> = self.accounts.all.iter().zip(is_large).map(place).collect();
+        for &(account, window, bytes) in &self.amounts {
+            add(sums.entry((places[account], window)).or_default(), bytes);
+        }
+        self.amounts = sums.into_iter().map(|((account, window), bytes)| (account, window, bytes)).collect();
+        self.amounts.sort_unstable();
+        self.accounts = accounts;
     }
 
     /// The bytes of the accounts that are `wanted`, in each window that has any.

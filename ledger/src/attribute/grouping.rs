@@ -155,7 +155,7 @@ pub(crate) fn merge(rows: &[&ClaimRow], teams: &Teams) -> ClaimRow {
     let peers = largest(rows.iter().flat_map(|row| &row.peers).map(|share| (&share.peer, share.bytes)));
     ClaimRow {
         owner,
-        host: hosts.first().filter(|_| hosts.len() == 1).copied().cloned(),
+        host: hosts.first().filter(|_| hosts.len() == 1 && rows.iter().all(|row| row.host.is_some())).copied().cloned(),
         host_count: rows.iter().map(|row| row.host_count).fold(hosts.len(), usize::max),
         hosts: hosts.into_iter().take(LISTED).cloned().collect(),
         team: common(rows, |row| team(row, teams)),

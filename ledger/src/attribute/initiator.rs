@@ -186,7 +186,7 @@ pub fn rows<'a>(entries: impl Iterator<Item = (Entry<'a>, u64)>) -> Vec<ClaimRow
         peers.truncate(PEERS);
         ClaimRow {
             owner: owner.clone(),
-            host: Some(host.into()),
+            host: (!host.is_empty()).then(|| host.into()),
             received,
             served,
             bytes,
@@ -199,7 +199,7 @@ pub fn rows<'a>(entries: impl Iterator<Item = (Entry<'a>, u64)>) -> Vec<ClaimRow
                 .map(|(site, bytes)| (site.into(), bytes))
                 .collect(),
             owners: 1,
-            host_count: 1,
+            host_count: usize::from(!host.is_empty()),
             ..ClaimRow::default()
         }
     };

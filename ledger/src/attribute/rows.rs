@@ -81,7 +81,7 @@ impl Rows<'_> {
         }
         let mut groups = BTreeMap::<Key, Vec<usize>>::new();
         for (account, entry) in accounts.all.iter().enumerate() {
-            let (owner, host) = (entry.owner.clone(), Some(entry.host.into()));
+            let (owner, host) = (entry.owner.clone(), (!entry.host.is_empty()).then(|| entry.host.into()));
             let row = ClaimRow { owner, host, received: entry.received, ..ClaimRow::default() };
             groups.entry(Key::in_teams(&row, self.by, self.teams)).or_default().push(account);
         }

@@ -4,9 +4,12 @@ use std::collections::BTreeSet;
 
 use super::{Finding, FindingKind, Watch};
 use crate::answer::{Direction, Explanation, Rerouted};
+use crate::model::intervals::Intervals;
 use crate::model::text::{self, fit, some_of};
 use crate::model::time::Span;
-use crate::model::traffic::Rate;
+use crate::model::traffic::{Rate, total};
+
+pub(super) const MOVED: &str = " moved to ";
 
 /// How a page names a direction that its link's traffic has overloaded, by the end that it starts at.
 fn scope(from: &str) -> String {
@@ -25,15 +28,15 @@ pub(super) fn moved_by_choice<'a>(link: &'a str, direction: &'a Direction) -> im
 }
 
 pub(super) fn times_rerouted(link: &str, direction: &Direction) -> Vec<Span> {
-    let all: crate::model::intervals::Intervals =
-        moved_by_choice(link, direction).flat_map(|one| &one.during).copied().collect();
+    let all: Intervals = moved_by_choice(link, direction).flat_map(|one| &one.during).copied().collect();
     all.spans().into()
 }
 
-/// ": 412 Mb/s moved to ny-lon then lon-chi; ny-lon is overloaded, and u1002 squeezed", of a link that is down.
+/// "412 Mb/s moved to ny-lon then lon-chi, overloading ny-lon and squeezing u1002", of a link that is down.
 pub(super) fn words(answer: &Explanation) -> Option<String> {
     let largest = answer.moved_away().max_by_key(|one| one.bytes)?;
-    let rate = Rate(answer.moved_away().fold(0, |sum, one| one.rate().0.saturating_add(sum)));
+    let during: Intervals = answer.moved_away().flat_map(|one| &one.during).copied().collect();
+    let rate = Rate::of(total(answer.moved_away().map(|one| one.bytes)), during.length());
     let overloaded: BTreeSet<String> =
         answer.moved_away().flat_map(|one| &one.overloaded).map(|name| fit(name, 32)).collect();
     let squeezed = answer.moved_away().flat_map(|one| &one.squeezed).map(|one| fit(one.row.owner.who(), 24));
@@ -43,7 +46,7 @@ pub(super) fn words(answer: &Explanation) -> Option<String> {
         (_, true) => format!(", overloading {}", some_of(overloaded)),
         _ => format!(", overloading {} and squeezing {}", some_of(overloaded), some_of(squeezed)),
     };
-    Some(format!("{} moved to {}{harm}", text::rate(rate), fit(&largest.detour.path(), 64)))
+    Some(format!("{}{MOVED}{}{harm}", text::rate(rate), fit(&largest.detour.path(), 64)))
 }
 
 /// The scopes of the directions of `others` that the traffic of a link that is down has overloaded.

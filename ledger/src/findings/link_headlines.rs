@@ -57,6 +57,7 @@ fn filler(direction: &Direction) -> String {
         _ if let Some((rate, down)) = failover => {
             format!("it took {} from {}, which is down", text::rate(rate), fit(down, 40))
         }
+        _ if !direction.missed_members().is_empty() => "the rest cannot carry its traffic".into(),
         _ if those(Condition::Ok) > 0 && those(Condition::Full) > 0 => {
             format!("only {} of {all} members; the load is uneven", those(Condition::Full))
         }
@@ -70,7 +71,10 @@ fn filler(direction: &Direction) -> String {
     let members = (down > 0).then(|| format!("{down} of {all} members down"));
     let victims =
         (!direction.squeezed.is_empty()).then(|| format!("{} squeezed", count(direction.squeezed.len(), "workload")));
-    [members, Some(who), victims].into_iter().flatten().collect::<Vec<_>>().join("; ")
+    let moved = direction.burdens().next().filter(|_| failover.is_none()).map(|one| {
+        format!("{} was rerouted here from {}", text::rate(one.rate()), fit(&one.detour.usual.join(" then "), 40))
+    });
+    [members, moved, Some(who), victims].into_iter().flatten().collect::<Vec<_>>().join("; ")
 }
 
 /// The rate of a gap or an overclaim while it was proven.

@@ -261,6 +261,11 @@ impl<'a> Look<'a> {
                 let member = members.find(|link| worst.is_some_and(|part| part.name() == link.name));
                 let source = detail.map(|(answer, detail)| (answer, of_member(detail, member)));
                 let source = source.filter(|(_, detail)| shows_it(detail));
+                // An answer that reaches far past the end of a crowd no longer shows what made it.
+                let is_over = watch.now.since(sign.hull.end) > watch.pace.fresh;
+                let is_told =
+                    watch.finding(&sighting).is_some_and(|one| kind == FindingKind::Full && !one.memory.provisional);
+                let source = source.filter(|_| !(is_over && is_told));
                 let source = source.or(is_new.then(|| (self.answer, of_member(direction, member))));
                 all.push(Sighting {
                     headline: source.map(|(answer, direction)| headline(kind, answer, &direction, member)),

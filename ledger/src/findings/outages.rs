@@ -115,7 +115,12 @@ impl<'a> Outages<'a> {
         mentions.extend(failovers::mentions(look.answer, self.states.values().map(|state| state.look.answer)));
         let rest = if moved.is_empty() { format!("{what}; {step}") } else { format!("{moved}{step}; {what}") };
         let headline = [format!("{name} {state} "), format!("{times}{silent}{harm}: {rest}")];
-        Sighting { headline: Some(headline), mentions, ..sighting }
+        // The last seconds of a failover, as it leaves the look, say less of it than its finding already does.
+        let is_over =
+            sighting.parts.iter().all(|part| self.watch.now.since(part.span.end) > self.watch.pace.window * 3);
+        let is_known =
+            is_over && self.watch.finding(&sighting).is_some_and(|one| one.summary.contains(failovers::MOVED));
+        Sighting { headline: (!is_known).then_some(headline), mentions, ..sighting }
     }
 
     fn degraded(&self, look: Look, sighting: Sighting) -> Sighting {

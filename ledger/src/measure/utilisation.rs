@@ -87,10 +87,18 @@ pub struct Direction<'a> {
     pub reach: Duration,
 }
 
+/// What a bundle's members could carry on average during `span`, for as much of it as each was up. If none was, all count.
+fn capacity_in(members: &[&Usage], span: Span) -> Option<f64> {
+    let when_up =
+        |own: &&Usage| Some(own.capacity? as f64 * (1.0 - own.down.within(span).div_duration_f64(span.duration())));
+    members.iter().map(when_up).sum::<Option<f64>>().filter(|&sum| sum > 0.0)
+}
+
 impl Usage {
-    /// `capacity` is that of a bundle. A single link has its own.
-    pub fn of(direction: &Direction, parts: &[Measurement], capacity: Option<u64>) -> Self {
-        let mut usage = Self { capacity, ..Self::default() };
+    /// `members` are those of a bundle. A single link has a capacity of its own.
+    pub fn of(direction: &Direction, parts: &[Measurement], members: &[&Self]) -> Self {
+        let mut usage =
+            Self { capacity: capacity(members.iter().copied()).filter(|_| !members.is_empty()), ..Self::default() };
         if let [only] = direction.members {
             let speed = parts.last().and_then(|part| part.counter.parts[0].meter.speed);
             usage.capacity = only.link.capacity.or(speed).map(|rate| rate.0);
@@ -107,7 +115,7 @@ impl Usage {
             usage.frames = known_sum(usage.frames, part.frames());
             usage.holes.extend(part.holes(direction.reach));
             usage.add_drops(direction, part);
-            usage.add_load(direction, part);
+            usage.add_load(direction, part, members);
         }
         usage
     }
@@ -128,13 +136,14 @@ impl Usage {
         }
     }
 
-    fn add_load(&mut self, direction: &Direction, part: &Measurement) {
+    fn add_load(&mut self, direction: &Direction, part: &Measurement, members: &[&Self]) {
         let Some(capacity) = self.capacity.filter(|&capacity| capacity > 0) else { return };
         let habits = part.counter.habits();
         let load = |span: Span| {
             let frames = Measurement { span, ..*part }.frames().filter(|_| habits.wire_overhead > 0);
             let overhead = scale(frames.unwrap_or(0), habits.wire_overhead.into(), 1);
-            Rate::of(part.stretch.estimate(span).saturating_add(overhead), span.duration()).0 as f64 / capacity as f64
+            let rate = Rate::of(part.stretch.estimate(span).saturating_add(overhead), span.duration());
+            rate.0 as f64 / capacity_in(members, span).unwrap_or(capacity as f64)
         };
         self.rated_seconds += part.span.seconds();
         self.busy_seconds += load(part.span) * part.span.seconds();

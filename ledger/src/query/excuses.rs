@@ -4,13 +4,16 @@ use std::time::Duration;
 
 use crate::answer::Proof;
 use crate::attribute::notes::Note;
+use crate::model::traffic::Rate;
 use crate::summary::record::Way;
 
 /// The bytes that VXLAN adds to a frame, over IPv4 and IPv6, without a VLAN tag and with one.
 const VXLAN: [f64; 4] = [50.0, 54.0, 70.0, 74.0];
-pub const LONGEST_HEADER: u64 = 78;
+const LONGEST_HEADER: f64 = 78.0;
 /// How far from a change of routes the bytes that it misplaced can be.
 const NEAR: Duration = Duration::from_mins(3);
+/// The part of a span that its ends are taken to be.
+const EDGES: Duration = Duration::from_secs(20);
 
 fn excess(way: &Way) -> f64 {
     way.usage.bytes as f64 - way.claimed.bytes as f64
@@ -27,8 +30,12 @@ pub fn rerouted_at(way: &Way, proof: Proof, is_gap: bool) -> Option<String> {
             Note::Over(port) if !is_gap => (port, Note::Short(port.clone())),
             _ => return None,
         };
+        // Timing moves bytes between neighbouring windows. That cancels, but for those at the span's ends.
+        let (opposite, time) = (way.noted(&opposite), way.usage.time.max(EDGES));
+        let at_the_ends = Rate::of(noted.bytes.saturating_add(opposite), time).bytes_in(EDGES);
+        let net = noted.bytes.saturating_add(at_the_ends).saturating_sub(opposite);
         // Late news of a failover and of its end err in opposite ways, and hide each other in the sum.
-        Some((noted.bytes.saturating_sub(way.noted(&opposite)).max(noted.bytes.min(late)), port))
+        Some((noted.bytes.min(net.max(late)), port))
     });
     mirrored.max().filter(|(bytes, _)| *bytes >= proof.bytes / 2).map(|(_, port)| port.clone())
 }
@@ -40,24 +47,26 @@ pub enum Tunnel {
     Perhaps,
 }
 
-/// Whether the unclaimed bytes of a group's uplinks are the headers of a tunnel between leaves.
-pub fn tunnel(way: &Way) -> Option<Tunnel> {
+/// Whether a gap on a group's uplinks is the headers of a tunnel between leaves. `uncertainty` is the width of its bound.
+pub fn tunnel(way: &Way, proof: Proof, uncertainty: u64) -> Option<Tunnel> {
     let claimed = Some(way.claimed.raw.frames as f64).filter(|&frames| frames > 0.0)?;
-    let extra = excess(way);
     let Some(frames) = way.usage.frames.map(|frames| frames as f64).filter(|&frames| frames > 0.0) else {
-        return (extra <= claimed * LONGEST_HEADER as f64).then_some(Tunnel::Perhaps);
+        return (proof.bytes as f64 <= claimed * LONGEST_HEADER).then_some(Tunnel::Perhaps);
     };
-    // A difference of means, so that it does not depend on which frames fell at the span's edges.
+    // A difference of means, so that it depends little on which frames fell at the span's edges.
     let longer = way.usage.bytes as f64 / frames - way.claimed.bytes as f64 / claimed;
+    let is_a_header = (1.0..=LONGEST_HEADER).contains(&longer);
     let further = (frames / claimed - 1.0).abs();
     let is_vxlan = VXLAN.iter().any(|size| (longer - size).abs() <= 2.5);
     // Where only a part of the traffic is in a tunnel, the frames must agree more closely.
     let allowed = longer * claimed / way.claimed.bytes.max(1) as f64 / if is_vxlan { 4.0 } else { 10.0 };
-    match longer {
-        _ if !(1.0..=LONGEST_HEADER as f64).contains(&longer) => None,
-        _ if further <= allowed => Some(Tunnel::Headers(crate::model::series::whole(longer * claimed))),
-        _ => (longer * frames >= extra / 2.0).then_some(Tunnel::Perhaps),
+    if is_a_header && further <= allowed && proof.bytes as f64 <= longer * claimed * 1.05 {
+        return Some(Tunnel::Headers(crate::model::series::whole(longer * claimed)));
     }
+    // Frames of another size at the edges can hide that the rest are longer.
+    let may_be_longer =
+        (longer * frames + uncertainty as f64) >= proof.bytes as f64 / 2.0 || uncertainty >= proof.bytes / 8;
+    (may_be_longer && proof.bytes as f64 <= claimed * LONGEST_HEADER).then_some(Tunnel::Perhaps)
 }
 
 /// Whether a group's uplinks have the same gap both ways, and its ports without agents cannot be the source. That is

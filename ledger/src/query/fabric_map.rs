@@ -16,6 +16,8 @@ pub struct DrawnSwitch {
     pub tier: usize,
     /// The name of the book that its uplinks are in.
     pub uplinks: Option<String>,
+    /// It is not reporting now, so what is shown of its cables is from their other ends.
+    pub silent: bool,
     /// Its links to hosts, and those of them that need attention.
     pub hosts: usize,
     pub hosts_in_trouble: usize,
@@ -89,7 +91,14 @@ impl FabricMap {
             let uplinks = fabric.group_of(name).and_then(|group| topology.name_of_uplinks(group));
             switches.insert(
                 name,
-                DrawnSwitch { name: name.clone(), tier: tier(name), uplinks, hosts: 0, hosts_in_trouble: 0 },
+                DrawnSwitch {
+                    name: name.clone(),
+                    tier: tier(name),
+                    uplinks,
+                    silent: false,
+                    hosts: 0,
+                    hosts_in_trouble: 0,
+                },
             );
         }
         let (mut cables, mut books) = (Vec::new(), Vec::new());

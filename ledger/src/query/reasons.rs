@@ -35,6 +35,7 @@ fn doubt(doubt: &Doubt) -> String {
         Doubt::Late(hosts) => format!("reports are missing from {}", some_of(hosts)),
         Doubt::Distrusted(host, why) => distrust(host, *why),
         Doubt::Unplaced => "agents moved enough bytes whose other end cannot be placed".into(),
+        Doubt::Unseated => "agents moved enough bytes with hosts that no cable, ARP or MAC table places; if one has no agent, give its [[port]] the `addresses`".into(),
         Doubt::Bypassed => "enough bytes bypassed hosts' kernels, as RDMA does, and those have no peer".into(),
         Doubt::NotInYet => "the last reports are not in yet".into(),
     }

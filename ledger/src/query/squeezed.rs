@@ -148,7 +148,12 @@ pub fn find(
         window,
         reach: windows.measuring.reach,
     };
-    let usage = Usage::of(&load, &windows.measuring.over(history), direction.capacity_bps);
+    let of_member =
+        |place: usize| Usage::of(&utilisation::Direction { members: &load.members[place..=place], ..load }, &[], &[]);
+    let with_speed =
+        |(place, member): (usize, &crate::answer::Member)| Usage { capacity: member.capacity_bps, ..of_member(place) };
+    let members: Vec<Usage> = direction.members.iter().take(load.members.len()).enumerate().map(with_speed).collect();
+    let usage = Usage::of(&load, &windows.measuring.over(history), &Vec::from_iter(&members));
     let full: Vec<Span> = usage.full.spans().iter().chain(&direction.full).copied().collect();
     let grid = Grid::over(history, window, window, 240);
     let rows = Rows { crossing: &samples.ways[from].crossing, by: options.by, teams: &options.teams };

@@ -25,6 +25,8 @@ pub enum Doubt {
     Late(Vec<String>),
     Distrusted(String, Distrust),
     Unplaced,
+    /// The same inside a site.
+    Unseated,
     Bypassed,
     NotInYet,
 }
@@ -151,16 +153,14 @@ impl Judge<'_> {
         let rerouted =
             |proof, is_gap| excuses::rerouted_at(way, proof, is_gap).map(|port| Reason::Rerouted(proof, port));
         let other = match reason {
-            Reason::Gap(proof) if self.is_of_a_group() => match excuses::tunnel(way).filter(|_| is_undeclared) {
-                Some(Tunnel::Headers(bytes)) if proof.bytes <= bytes => {
+            Reason::Gap(proof) if self.is_of_a_group() => match excuses::tunnel(way, proof, uncertainty)
+                .filter(|_| is_undeclared)
+            {
+                Some(Tunnel::Headers(bytes)) => {
                     return (Reason::Tunnelled((bytes + way.claimed.raw.frames / 2) / way.claimed.raw.frames), bytes);
                 }
                 _ if excuses::passes_through(way, self.back, uncertainty) => Some(Reason::PassesThrough(proof)),
-                Some(Tunnel::Perhaps)
-                    if proof.bytes <= way.claimed.raw.frames.saturating_mul(excuses::LONGEST_HEADER) =>
-                {
-                    Some(Reason::MaybeTunnelled(proof))
-                }
+                Some(Tunnel::Perhaps) => Some(Reason::MaybeTunnelled(proof)),
                 _ => None,
             },
             Reason::Gap(proof) => rerouted(proof, true),
@@ -224,6 +224,7 @@ impl Judge<'_> {
         match self.missing_reports().filter(|_| self.way.is_awaiting) {
             Some(doubt) => doubt,
             None if self.is_of_a_group() && unplaced.bypassed > unplaced.unknown_peer => Doubt::Bypassed,
+            None if is_unplaced && self.is_of_a_group() => Doubt::Unseated,
             None if is_unplaced && !self.bundle.is_a_hosts() => Doubt::Unplaced,
             None => Doubt::NotInYet,
         }

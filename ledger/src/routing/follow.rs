@@ -219,7 +219,9 @@ pub fn contradictions(books: &Books, window: Span) -> Vec<(String, String)> {
         let told = Some(follower.told(pair, &state)).filter(|told| told.is_read)?;
         let configured = map.configured(from, to).filter(|hops| hops.iter().all(|hop| !state.closed[hop.edge]));
         let what = match (told.path.doubt, configured) {
-            (Some(Doubt::Loop(why)), _) | (Some(Doubt::Spread(why)), Some(_)) => why,
+            (Some(Doubt::Loop(why)), _) => why,
+            // Each of two borders may prefer its own link, and be sent only what it should.
+            (Some(Doubt::Spread(why)), Some(hops)) if !told.options.contains(&hops) => why,
             (None, Some(hops)) if map.names(&hops) != map.names(&told.path.sure) => format!(
                 "its [[route]] says {}, but the switches route it by {}, and they are believed; correct or remove the [[route]]",
                 map.names(&hops).join(" then "),

@@ -61,6 +61,7 @@ impl Course {
 
 pub struct Routing<'a> {
     map: Map<'a>,
+    with_switches: BTreeSet<&'a str>,
     windows: Vec<Span>,
     /// For each window.
     states: Vec<State<'a>>,
@@ -100,7 +101,8 @@ impl<'a> Routing<'a> {
         let changes = told.values().flat_map(|all| all.iter().skip(1).map(|(since, _)| *since)).collect();
         let mut traffic = Traffic::of(census, &map, &windows, &states, &courses);
         traffic.iter_mut().for_each(|traffic| traffic.correct(&map, &states, &told, &mut courses));
-        Self { map, windows, states, courses, changes, traffic }
+        let with_switches = books.topology.switches.values().map(|switch| switch.site.as_str()).collect();
+        Self { map, with_switches, windows, states, courses, changes, traffic }
     }
 
     /// The direction of the link of that name that starts in `site`.
@@ -132,11 +134,15 @@ impl<'a> Routing<'a> {
     /// The path that a pair's traffic takes when all is well, if anything says so. The shortest is taken for that
     /// only while a link of it is down, the way back takes it, or it has just been left.
     fn usual(&self, (from, to): Pair, shortest: Option<&Vec<Hop>>, window: usize) -> Option<Vec<Hop>> {
+        let is_read_both_ways = self.with_switches.contains(from) && self.with_switches.contains(to);
         let is_usual = |hops: &&Vec<Hop>| {
             let back: Vec<Hop> = hops.iter().rev().map(|hop| Hop { from: 1 - hop.from, ..*hop }).collect();
             let mut earlier = self.courses[&(from, to)].iter().take_while(|(since, _)| *since <= window);
             hops.iter().any(|hop| self.states[window].closed[hop.edge])
-                || self.courses.get(&(to, from)).is_some_and(|all| at(all, window).path.sure == back)
+                || self
+                    .courses
+                    .get(&(to, from))
+                    .is_some_and(|all| is_read_both_ways && at(all, window).path.sure == back)
                 || earlier.any(|(_, course)| course.path.sure == **hops)
         };
         self.map.configured(from, to).or_else(|| shortest.filter(is_usual).cloned())
@@ -180,7 +186,8 @@ impl<'a> Routing<'a> {
                     continue;
                 };
                 let until = courses.get(place + 1).map_or(self.windows.len(), |(next, _)| *next);
-                for &window in &self.windows[*since..until] {
+                // A table is that of its window's end.
+                for &window in &self.windows[since.saturating_sub(2)..(until + 2).min(self.windows.len())] {
                     crossing.note(Note::Doubt(why.clone()), (window, line_rate.bytes_in(window.duration())));
                 }
             }

@@ -149,7 +149,10 @@ impl<'a> Books<'a> {
                     [std::mem::take(&mut known.1.addresses), std::mem::take(&mut port.labels.addresses)].concat();
                 addresses.sort_unstable();
                 addresses.dedup();
-                *known = std::mem::take(known).max((report.span.start, port.labels));
+                // They also come by themselves, and then say nothing of the rest.
+                if port.labels != Labels::default() {
+                    *known = std::mem::take(known).max((report.span.start, port.labels));
+                }
                 known.1.addresses = addresses;
             }
             let samples = ports.entry(port.name).or_default();

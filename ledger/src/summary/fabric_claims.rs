@@ -12,10 +12,10 @@ use crate::balance::evidence::dropped_within;
 use crate::measure::meter::Meter;
 use crate::model::port_sample::Field;
 use crate::model::time::Span;
-use crate::model::traffic::add;
+use crate::model::traffic::{Rate, add, total};
 use crate::topology::fabric::{Group, GroupId};
 use crate::topology::routes::NoRoute;
-use crate::topology::{Bundle, End};
+use crate::topology::{Bundle, End, Link};
 
 /// What all the groups have in common.
 pub struct FabricClaims<'a> {
@@ -87,8 +87,12 @@ impl<'a> FabricClaims<'a> {
         }
         let inward = !bundle.members[0].ends[from].port().is_some_and(|port| group.switches.contains(&port.device));
         let drops = if inward { Drops::default() } else { Self::drops(census, id) };
+        let speed =
+            |link: &Link| link.capacity.or_else(|| link.ends.iter().find_map(|end| Meter::at(books, end).speed));
+        let capacity = Rate(total(bundle.members.iter().filter_map(speed).map(|rate| rate.0)));
         let mut crossing =
-            Uplinks { census, sightings: &self.sightings, group: id, inward, scope, drops: &drops }.crossing();
+            Uplinks { census, sightings: &self.sightings, group: id, inward, scope, capacity, drops: &drops }
+                .crossing();
         let inside = dropped_within(books, |switch| group.switches.contains(switch), bundle);
         let outside = self.dropped_on_the_way(census, bundle, &crossing);
         let [before, after] = if inward { [outside, inside] } else { [inside, outside] };

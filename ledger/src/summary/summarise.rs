@@ -13,7 +13,7 @@ use crate::balance::evidence;
 use crate::balance::host_link::driver_bytes;
 use crate::balance::transit_loss::BothEnds;
 use crate::measure::link::{Measurement, Measuring, share};
-use crate::measure::utilisation::{self, Direction, Usage};
+use crate::measure::utilisation::{Direction, Usage};
 use crate::model::intervals::Intervals;
 use crate::model::owner::NFS;
 use crate::model::time::{SLOT, Span, share_within};
@@ -77,7 +77,7 @@ impl<'a> Prepared<'a> {
         MemberRecord {
             link: members[0].link.name.clone(),
             ends: [self.from, 1 - self.from].map(|end| members[0].link.ends[end].to_string()),
-            usage: Usage::of(&Direction { members, ..self.direction(span) }, &self.members[place].over(span), None),
+            usage: Usage::of(&Direction { members, ..self.direction(span) }, &self.members[place].over(span), &[]),
             bytes: (!of_bundle.is_empty()).then(|| total(of_bundle.iter().map(rise))),
             transit: self.transit[place].as_ref().and_then(|ends| ends.over(span)),
         }
@@ -145,14 +145,6 @@ impl<'a> Prepared<'a> {
             let noted = Noted { bytes: total(own().map(|(_, bytes)| bytes)), during };
             notes.extend(own().next().map(|_| (note.clone(), noted)));
         }
-        // Much of one window's shortfall is only the next one's excess.
-        for port in Vec::from_iter(
-            notes.keys().filter_map(|note| if let Note::Short(port) = note { Some(port.clone()) } else { None }),
-        ) {
-            let both = [Note::Short(port.clone()), Note::Over(port)];
-            let common = both.iter().map(|note| notes.get(note).map_or(0, |noted| noted.bytes)).min().unwrap_or(0);
-            both.into_iter().for_each(|note| notes.entry(note).or_default().bytes -= common);
-        }
         notes.retain(|note, noted| noted.bytes > 0 || matches!(note, Note::Stranger(_)));
         notes
     }
@@ -202,8 +194,8 @@ impl<'a> Prepared<'a> {
         let claims = &self.samples.ways[self.from];
         let parts = self.measuring.over(span);
         let members: Vec<_> = (0..self.members.len()).map(|place| self.member(place, span, &parts)).collect();
-        let capacity = utilisation::capacity(members.iter().map(|member| &member.usage));
-        let usage = Usage::of(&self.direction(span), &parts, capacity);
+        let usage =
+            Usage::of(&self.direction(span), &parts, &Vec::from_iter(members.iter().map(|member| &member.usage)));
         let own = usage.span().unwrap_or(span);
         let mut way = Way {
             transit: self.transit[0].as_ref().filter(|_| members.is_empty()).and_then(|ends| ends.over(span)),

@@ -4,26 +4,31 @@
 //! a small client stays the server's.
 
 use std::cmp::Reverse;
+use std::net::IpAddr;
+
+use foldhash::HashMap;
 
 use crate::attribute::fabric::seats::{Seats, interfaces};
 use crate::model::host_sample::{Claim, Peer, Rack};
 use crate::model::owner::Role;
-use crate::model::time::Span;
+use crate::model::time::{Span, Time};
 use crate::model::traffic::{Fare, Rate, total};
 use crate::samples::books::Books;
 use crate::topology::Topology;
 use crate::topology::fabric::GroupId;
 
 /// The claims of one window that keep their peers for their rank, over all hosts; and the fewest of one interface.
-const KEPT: usize = 20_000;
-const FEWEST: usize = 2;
+const KEPT: usize = 10_000;
+const FEWEST: usize = 1;
 /// A claim of this rate always keeps its peer.
 const LARGE: Rate = Rate(100_000_000);
 
 #[derive(Clone)]
 pub struct Thinning {
-    /// Of the agents that reported all through the time in question, and whose cables are known.
+    /// Of the agents that reported to the end of the time in question, and whose cables are known.
     seats: Seats,
+    /// When those of them began that did so within it.
+    started: HashMap<IpAddr, Time>,
     /// For each interface.
     kept: usize,
 }
@@ -33,13 +38,18 @@ impl Thinning {
     pub fn of(books: &Books, span: Span) -> Self {
         let due = Span::new(span.start, span.end.min(books.now - books.timing.grace).max(span.start));
         let steady = books.roster.iter().filter(|(_, known)| {
-            known.reported.start <= due.start
-                && due.end <= known.reported.end + if known.stopped { Default::default() } else { books.timing.grace }
+            due.end <= known.reported.end + if known.stopped { Default::default() } else { books.timing.grace }
         });
         let steady = steady.filter(|_| !books.topology.fabric.is_empty());
+        let new = steady.clone().map(|(_, known)| known).filter(|known| known.reported.start > due.start);
+        let started = new
+            .flat_map(|known| {
+                known.interfaces.iter().flat_map(|own| &own.addresses).map(|&one| (one, known.reported.start))
+            })
+            .collect();
         let agents: Vec<_> = steady.flat_map(|(host, known)| interfaces(host, &known.interfaces)).collect();
         let bare = Books::new(books.topology, books.timing, books.now);
-        Self { seats: Seats::of(&bare, &agents), kept: (KEPT / books.roster.len().max(1)).max(FEWEST) }
+        Self { seats: Seats::of(&bare, &agents), started, kept: (KEPT / books.roster.len().max(1)).max(FEWEST) }
     }
 
     /// `claims` are of an interface under the group `own`, and may be folded.
@@ -54,7 +64,8 @@ impl Thinning {
         for (rank, claim) in claims.into_iter().enumerate() {
             let seat = match claim.peer {
                 Peer::Address(address) if rank >= self.kept && size(claim) < large => {
-                    let group = self.seats.group_of_agent(address);
+                    let had_begun = self.started.get(&address).is_none_or(|&since| since <= window.start);
+                    let group = self.seats.group_of_agent(address).filter(|_| had_begun);
                     group.filter(|&group| fabric.groups[group].site == fabric.groups[own].site).zip(Some(address))
                 }
                 _ => None,

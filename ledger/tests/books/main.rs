@@ -4,6 +4,7 @@ mod discovery;
 mod fabrics;
 mod harm;
 mod history;
+mod large_fleets;
 mod network;
 mod pipeline;
 mod properties;

@@ -201,7 +201,16 @@ pub async fn fabric(api: Api, FabricQuestion { site, start, end }: FabricQuestio
     let topology = api.server.topology_at(span.end);
     api.check_site(&topology, &site)?;
     let (links, _) = answers(&api, start.map(|_| span)).await?;
-    Ok(Fabric { span: measured(links.iter()).unwrap_or(span), map: FabricMap::of(&topology, &site, &links), site })
+    let mut map = FabricMap::of(&topology, &site, &links);
+    let (server, is_now) = (&api.server, now().since(span.end) < AROUND);
+    let sources = server.sources_within(server.config.timing.window / 2).await?;
+    for (switch, source) in status::switches(&server.config, &sources).filter(|_| is_now) {
+        let drawn = map.switches.iter_mut().filter(|drawn| drawn.name == switch.name);
+        drawn.for_each(|drawn| {
+            drawn.silent = status::heard(server, &switch.name, source, now()).state == Health::Silent
+        });
+    }
+    Ok(Fabric { span: measured(links.iter()).unwrap_or(span), map, site })
 }
 
 pub async fn list(api: Api, question: Question) -> Result<LinkList, Refusal> {

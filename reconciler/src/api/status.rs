@@ -4,12 +4,14 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ledger::answer::Verdict;
+use ledger::answer::Direction;
 use ledger::model::host_sample::{Hook, HookState};
 use ledger::model::text::count;
 use ledger::model::time::{Span, Time};
 use ledger::routing;
 use ledger::topology::Port;
+use ledger::topology::routes::NoRoute;
+use ledger::topology::unjudged::Unjudged;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use terminal::now;
@@ -156,8 +158,12 @@ async fn route_problems(server: &Server, sources: &[Source], now: Time) -> anyho
 /// A missing route is left out while the switches make up for it.
 fn unjudged(server: &Server) -> Vec<String> {
     let latest = Arc::clone(&server.latest.borrow().links);
-    let is_judged = |name: &String| latest.iter().any(|link| link.link == *name && link.verdict() != Verdict::Unknown);
-    let all = server.topology.unjudged().into_iter().filter(|one| !is_judged(&one.bundle.name));
+    let asks_for_a_route =
+        |way: &Direction| way.suggestion.as_ref().is_some_and(|one| one.add.starts_with("[[route]]"));
+    let is_made_up_for =
+        |name: &String| latest.iter().any(|link| link.link == *name && !link.directions.iter().any(asks_for_a_route));
+    let holds = |one: &Unjudged| !matches!(one.why, NoRoute::Ambiguous(_)) || !is_made_up_for(&one.bundle.name);
+    let all = server.topology.unjudged().into_iter().filter(holds);
     all.take(1000).map(|one| one.words()).collect()
 }
 
@@ -178,7 +184,7 @@ pub async fn gather(server: &Server) -> anyhow::Result<Status> {
             protocol: if switch.target.is_snmp() { "snmp" } else { "gnmi" }.into(),
             neighbours: received.as_ref().map(|received| received.ports.neighbour_count()),
             routes: received.as_ref().and_then(|received| Some(received.routes()?.len())),
-            routes_error: received.as_ref().and_then(|received| Some(received.health.no_routes.as_ref()?.to_string())),
+            routes_error: received.as_ref().and_then(|received| Some(received.health.no_routes.as_ref()?.cause())),
             lacks: received
                 .iter()
                 .flat_map(|received| received.health.missing.keys())

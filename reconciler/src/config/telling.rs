@@ -139,9 +139,8 @@ fn read_policies(top: &mut Table, config: &mut Config) {
     let (links, mut scopes): (Vec<String>, _) = (links.cloned().chain(uplinks).collect(), Once::default());
     for mut table in top.sections("policy") {
         let (policy, mut mistaken) = (&mut config.telling.policy, Settings::default());
-        let link = table
-            .text("link", |text| one_of("link", &links, text))
-            .and_then(|at| Some(config.topology.fails_as(&at.value)));
+        let link =
+            table.text("link", |text| one_of("link", &links, text)).map(|at| config.topology.fails_as(&at.value));
         let (scope, own) = match (link, table.text("team", well_formed)) {
             (Some(link), None) => (format!("link {link}"), policy.links.entry(link).or_default()),
             (None, Some(team)) => (format!("team {}", team.value), policy.teams.entry(team.value).or_default()),

@@ -49,6 +49,9 @@ pub fn squeezed(answer: &Explanation) -> impl Iterator<Item = String> {
 pub fn steps<'a>(answer: &'a Explanation, main: &'a Direction) -> Vec<(String, &'a String)> {
     let cause = main.failover().and_then(|one| one.detour.down.as_ref());
     let cause = cause.map(|link| (format!("Restore {link}: its traffic is what overloads this link."), link));
+    let left = main.burdens().find_map(|one| one.detour.usual.first());
+    let cause = cause.or(left
+        .map(|link| (format!("See why the routes have left {link}: its traffic is what overloads this link."), link)));
     let overloaded: BTreeSet<&String> = answer.moved_away().flat_map(|one| &one.overloaded).collect();
     cause.into_iter().chain(overloaded.into_iter().map(|link| (format!("See who is on {link} now."), link))).collect()
 }

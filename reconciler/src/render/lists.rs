@@ -51,8 +51,8 @@ pub fn links(answer: &Links, zone: &TimeZone) -> String {
         let sender = direction.from.split([':', '+']).next().unwrap_or_default();
         let way = match &link.uplinks_of[..] {
             [] => direction.way(),
-            below if below.iter().any(|switch| switch == sender) => format!("out of {sender}"),
-            [first, ..] => format!("into {first}"),
+            below if below.iter().any(|switch| switch == sender) => "upwards".into(),
+            _ => "downwards".into(),
         };
         vec![
             fit(name, longest),
@@ -171,7 +171,12 @@ pub fn status(status: &Status) -> String {
         .filter(|names| !names.is_empty())
         .map(|names| format!("Routes are read from {names}."));
     let unread = status.switches.iter().filter_map(|switch| {
-        Some(format!("{} gives no routes: {}.", switch.heard.name, switch.routes_error.as_ref()?.trim_end_matches('.')))
+        let fix = if switch.protocol == "snmp" { "let it show IP-FORWARD-MIB" } else { "enable OpenConfig's AFT" };
+        Some(format!(
+            "{} gives no routes: {}; to follow reroutes by them, {fix}.",
+            switch.heard.name,
+            switch.routes_error.as_ref()?.trim_end_matches('.')
+        ))
     });
     parts.extend(read.into_iter().chain(unread.take(5)).map(|line| sentence(&line)).reduce(|a, b| a + &b));
     problems.extend(status.disagreements.iter().map(|one| (one.port.as_str(), one.what.clone())));

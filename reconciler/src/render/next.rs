@@ -11,7 +11,8 @@ use super::{argument, claims, detours, gap, harm};
 
 /// Only the owner who filled the link, whom the books support, and who outweighs whatever nobody claims.
 fn about_the_largest(main: &Direction, time: &str) -> Option<String> {
-    let full = main.while_full.as_ref().filter(|_| main.condition == Condition::Full)?;
+    let full =
+        main.while_full.as_ref().filter(|_| main.condition == Condition::Full && main.burdens().next().is_none())?;
     let row = main.culprit().filter(|row| row.owner.is_named())?;
     let outweighs = full.share(row.bytes) >= 0.25 && full.unclaimed_bytes() < row.bytes;
     // Nothing says who is on the one member that is full.
@@ -84,7 +85,11 @@ pub fn steps(answer: &Explanation, both @ [main, _]: [&Direction; 2]) -> Vec<Str
     let carrier =
         if answer.kind == LinkKind::Wan { format!(", then call the carrier{circuit}") } else { String::new() };
     let down = has_failed.then(|| format!("Check the ports and optics at {} and {}{carrier}.", main.from, main.to));
-    let steps = [down, about_the_largest(main, &time), uneven, transit, about_the_gap(answer, main, &time)];
+    let failed = main.members.iter().filter(|member| member.down != member.shut_down && !has_failed);
+    let failed =
+        Some(some_of(failed.map(|member| format!("{} to {}", member.from, member.to)))).filter(|all| !all.is_empty());
+    let restore = failed.map(|members| format!("Restore {members}: check the ports and optics{carrier}."));
+    let steps = [down, restore, about_the_largest(main, &time), uneven, transit, about_the_gap(answer, main, &time)];
     let elsewhere = detours::steps(answer, main).into_iter();
     let elsewhere = elsewhere.map(|(step, link)| format!("{step}\n  reconcile explain {} {time}", argument(link)));
     let steps: Vec<String> = steps.into_iter().flatten().chain(elsewhere).collect();

@@ -35,6 +35,8 @@ use crate::target::{RETRY, Target, seldom};
 const MAX_MESSAGE: usize = 32 << 20;
 /// A stream of labels may rightly have nothing to say. One that was refused is asked for again after this long too.
 const LONG: Duration = Duration::from_hours(1);
+/// Whoever turns the AFT on, as `status` advises, should soon see that it worked.
+const ROUTES_AGAIN: Duration = Duration::from_mins(2);
 /// A table may not change for months. If the connection is lost, the counters' stream shows that.
 const NO_END: Duration = Duration::from_hours(365 * 24);
 
@@ -174,7 +176,7 @@ impl Session<'_> {
 
     async fn routes(&self, prefixes: &[IpNet]) -> Infallible {
         loop {
-            let mut pause = LONG;
+            let mut pause = ROUTES_AGAIN;
             for paths in tables::route_subscriptions() {
                 self.feed.lock().fib = Fib::for_prefixes(prefixes);
                 let each = |bytes: Option<Bytes>| {
@@ -189,7 +191,7 @@ impl Session<'_> {
                 };
                 let Err(failure) = self.subscribe(&paths, None, NO_END, each).await;
                 let is_refused = matches!(failure, Failure::Refused(_));
-                pause = if failure.is_lasting() { LONG } else { RETRY.end };
+                pause = if failure.is_lasting() { ROUTES_AGAIN } else { RETRY.end };
                 let mut feed = self.feed.lock();
                 feed.health.no_routes = Some(self.caller.without_password(failure));
                 feed.fib = Fib::default();

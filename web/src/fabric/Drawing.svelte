@@ -65,7 +65,7 @@
         </a>
       {/each}
       {#each layout.switches as one (one.name)}
-        {const own = $derived(books(one.uplinks))}
+        {const own = $derived(one.silent ? { tone: "gap", words: "▲ SILENT" } : books(one.uplinks))}
         {const hosts = $derived(
           one.hosts_in_trouble
             ? `▲ ${one.hosts_in_trouble} of ${count(one.hosts, "host")}`
@@ -77,7 +77,9 @@
         <a
           href={one.uplinks ? place.to("links", one.uplinks) : place.to("links", undefined, { text: `${one.name}:` })}
           class={own?.tone}
-          aria-label={[one.name, own && `uplinks ${own.words.slice(2)}`, hosts].filter(Boolean).join(", ")}
+          aria-label={[one.name, own && `${one.silent ? "" : "uplinks "}${own.words.slice(2)}`, hosts]
+            .filter(Boolean)
+            .join(", ")}
         >
           <rect x={one.x - BOX.width / 2} y={one.y - BOX.height / 2} {...BOX} rx="6" />
           <text x={one.x} y={one.y - lines * 8} font-weight="700">{fit(one.name)}</text>

@@ -1,4 +1,4 @@
-//! What the books of a fabric cost: one fleet, without its links between switches and then with them.
+//! What the books of a fabric cost: one fleet, with its links between switches and then without them.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -43,10 +43,10 @@ pub fn bench(hosts: usize) -> Result<()> {
         origin: now().floor(SLOT) - SLOT,
         gap: Default::default(),
     });
-    println!("\n{hosts} simulated hosts of 30 claims on {} leaves, without the fabric's books", model.leaves());
-    let without = cost(&model, "")?;
-    println!("The same with them");
+    println!("\n{hosts} simulated hosts of 30 claims on {} leaves, with the fabric's books", model.leaves());
     let with = cost(&model, &model.fabric_links())?;
+    println!("The same without them");
+    let without = cost(&model, "")?;
     println!("  {:.2} times the CPU (target 1.25)", with / without);
     Ok(())
 }

@@ -45,7 +45,7 @@ pub struct Cable {
     pub down: Vec<Range<f64>>,
     /// When the routers avoid it for what leaves each end.
     pub avoided: [Vec<Range<f64>>; 2],
-    /// It is in no link of the topology.
+    /// It is in no link of the topology. If it is a host's, no table or LLDP shows that yet.
     pub is_unknown: bool,
 }
 
@@ -76,6 +76,8 @@ pub struct Mesh {
     pub tunnel: u32,
     /// The configuration has a `[[route]]` each way for every link between sites.
     pub has_routes: bool,
+    /// The agents were told of their peers before any table was read.
+    pub stale_maps: bool,
     pub sites: Vec<String>,
     pub nodes: Vec<Node>,
     pub cables: Vec<Cable>,

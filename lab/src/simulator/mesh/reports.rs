@@ -102,7 +102,9 @@ impl Played<'_> {
                 .into_iter()
                 .fold(PortSample::new(mesh.time(asked + offset)), |all, (field, value)| all.with(field, value))
         };
-        let labels = if is_edge && !mesh.nodes[far].has_agent {
+        let labels = if is_edge && mesh.cables[cable].is_unknown {
+            Labels::default()
+        } else if is_edge && !mesh.nodes[far].has_agent {
             Labels { addresses: vec![mesh.address(far)], ..Labels::default() }
         } else {
             Labels { neighbour: Some(mesh.nodes[far].name.clone()), ..Labels::default() }
@@ -194,7 +196,8 @@ impl Played<'_> {
         }
         let agents: Vec<_> =
             books.roster.iter().flat_map(|(host, known)| interfaces(host, &known.interfaces)).collect();
-        let seats = Seats::of(&books, &agents);
+        let unread = Books::new(topology, books.timing, books.now);
+        let seats = Seats::of(if mesh.stale_maps { &unread } else { &books }, &agents);
         for host in those(|node| node.has_agent) {
             self.add_agent(&mut books, host, &seats.map_for(topology, &mesh.nodes[host].name, &[]), windows.clone());
         }

@@ -72,18 +72,17 @@ pub fn troubled(seed: u64, length: f64) -> Mesh {
         node.folds = random.u8(..4) == 0;
     }
     let hosts: Vec<_> = mesh.nodes.iter().filter(|node| node.is_host).cloned().collect();
-    while mesh.flows.len() < 24 {
+    while mesh.flows.len() < 10 {
         let [from, to] = [0, 1].map(|_| &hosts[random.usize(..hosts.len())]);
         if from.name != to.name && to.has_agent {
-            let (all, most) = (0.0..length, LINE * between(random, 0.005..0.12));
+            let (all, most) = (0.0..length, LINE * between(random, 0.005..0.1));
             let curve = match random.u8(..4) {
                 0 => Curve::bursty(random, all, most, [8.0, 12.0], false),
                 1 => Curve::heavy_tailed(random, all, most, 15.0),
                 2 => Curve::constant(all, most),
                 _ => Curve::daily(random, all, most),
             };
-            let (user, frame) = (format!("u{}", mesh.flows.len()), [1514, 1514, 590][random.usize(..3)]);
-            mesh.pull(&to.name, &from.name, &user, curve.scaled(0.02)).frame = 66;
+            let (user, frame) = (format!("u{}", mesh.flows.len()), [1514, 1514, 590, 128][random.usize(..4)]);
             mesh.pull(&from.name, &to.name, &user, curve).frame = frame;
         }
     }

@@ -63,6 +63,10 @@ pub fn edge_traffic<'a>(
     for edge in edges.iter().filter(|edge| edge.onward.is_none() && !port_names::is_management(&edge.port.name)) {
         let Some(traffic) = all.get_mut(&edge.port.device) else { continue };
         traffic.addresses.extend(&edge.occupant.addresses);
+        if edge.meter.samples.iter().any(|sample| sample.get(Field::Up).is_some_and(|state| state != 1)) {
+            traffic.unplugged_addresses.extend(&edge.occupant.addresses);
+            traffic.unplugged_hosts.extend(edge.agent.map(|(host, _)| host.into()));
+        }
         if let Some((host, interface)) = edge.agent {
             traffic.hosts.extend(interface.is_none().then(|| host.into()));
             continue;
@@ -73,7 +77,8 @@ pub fn edge_traffic<'a>(
         let has_a_neighbour = books.labels(&edge.port).is_some_and(|labels| labels.neighbour.is_some());
         let is_a_stranger = has_a_neighbour && edge.occupant.role.is_none() && topology.link_at(&edge.port).is_none();
         let may_open = !traffic.is_open && edge.occupant.addresses.is_empty();
-        if (is_a_stranger || may_open) && is_busy(&edge.meter, span) {
+        if (is_a_stranger || may_open || !traffic.is_busy) && is_busy(&edge.meter, span) {
+            traffic.is_busy = true;
             traffic.is_open |= may_open;
             traffic.strangers.extend(is_a_stranger.then(|| edge.port.to_string()));
         }

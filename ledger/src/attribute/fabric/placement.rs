@@ -51,6 +51,10 @@ pub struct Placement<'a> {
     by_place: HashMap<&'a str, [Spot; 2]>,
     /// The groups with a port on which any address may be.
     open: Vec<GroupId>,
+    /// Those, and the others with a busy port that has no agent.
+    busy: Vec<GroupId>,
+    /// The agents whose cables were down, with all the groups that they may have been under since.
+    by_unplugged_host: HashMap<String, Spot>,
 }
 
 fn is_private(address: IpAddr) -> bool {
@@ -70,23 +74,46 @@ impl<'a> Placement<'a> {
         let fabric = &topology.fabric;
         let edges = || edges.iter().filter_map(|(switch, traffic)| Some((fabric.group_of(switch)?, traffic)));
         let by_host = edges().flat_map(|(group, own)| own.hosts.iter().map(move |host| (host.clone(), group)));
-        let open: BTreeSet<GroupId> = edges().filter(|(_, own)| own.is_open).map(|(group, _)| group).collect();
+        let those = |wanted: fn(&EdgeTraffic) -> bool| {
+            Vec::from_iter(BTreeSet::from_iter(edges().filter(|(_, own)| wanted(own)).map(|(group, _)| group)))
+        };
         let mut placement = Self {
             topology,
             sets: Vec::new(),
             by_address: HashMap::default(),
             by_host: by_host.collect(),
             by_place: HashMap::default(),
-            open: open.into_iter().collect(),
+            open: those(|own| own.is_open),
+            busy: those(|own| own.is_open || own.is_busy),
+            by_unplugged_host: HashMap::default(),
+        };
+        // What has left its port may be on any of its site that is new, until LLDP or a table says which.
+        let newly_used = those(|own| own.is_open || !own.hosts.is_empty());
+        let or_moved = |group: GroupId| {
+            let is_near = move |other: &GroupId| fabric.groups[*other].site == fabric.groups[group].site;
+            newly_used.iter().copied().filter(is_near).chain([group])
+        };
+        let unplugged: BTreeSet<&str> = edges().flat_map(|(_, own)| &own.unplugged_hosts).map(String::as_str).collect();
+        let shown_under = |address: &IpAddr| {
+            Vec::from_iter(edges().filter(|(_, own)| own.addresses.contains(address)).map(|one| one.0))
         };
         let mut cabled: Vec<(IpAddr, GroupId)> = Vec::new();
         for interface in interfaces {
-            let group = placement.cabled(interface);
-            cabled.extend(interface.addresses.iter().filter_map(|&address| Some((address, group?))));
+            let mut groups = BTreeSet::from_iter(placement.cabled(interface));
+            if let Some(&own) = groups.first().filter(|_| interface.is_only && unplugged.contains(interface.host)) {
+                groups.extend(or_moved(own).chain(interface.addresses.iter().flat_map(shown_under)));
+                let spot = placement.one_of(groups.iter().copied().collect());
+                placement.by_unplugged_host.insert(interface.host.into(), spot);
+            }
+            cabled.extend(
+                interface.addresses.iter().flat_map(|&address| groups.iter().map(move |&group| (address, group))),
+            );
         }
         let declared =
             topology.ports.values().filter_map(|port| Some((fabric.group_of(&port.at.device)?, &port.addresses)));
-        let shown = edges().map(|(group, own)| (group, &own.addresses)).chain(declared);
+        let left = edges().filter(|(_, own)| !own.unplugged_addresses.is_empty());
+        let moved = left.flat_map(|(group, own)| or_moved(group).map(move |other| (other, &own.unplugged_addresses)));
+        let shown = edges().map(|(group, own)| (group, &own.addresses)).chain(declared).chain(moved);
         let shown = shown.flat_map(|(group, all)| all.iter().map(move |&address| (address, group))).collect();
         // A cable is surer than a table, which keeps an address for a while after it has left.
         for mut pairs in [shown, cabled] {
@@ -117,7 +144,7 @@ impl<'a> Placement<'a> {
     fn add_place(&mut self, place: &'a str) {
         let groups = &self.topology.fabric.groups;
         let all = Vec::from_iter((0..groups.len()).filter(|&one| place.split(OR).any(|site| groups[one].site == site)));
-        let mut open = Vec::from_iter(all.iter().copied().filter(|group| self.open.contains(group)));
+        let mut open = Vec::from_iter(all.iter().copied().filter(|group| self.busy.contains(group)));
         if open.is_empty() || place.contains(OR) {
             open.clone_from(&all);
         }
@@ -152,7 +179,9 @@ impl<'a> Placement<'a> {
 
     /// By its cable or the tables alone.
     pub fn shown_interface(&self, interface: Interface) -> Option<Spot> {
-        self.cabled(interface).map(Spot::In).or_else(|| interface.addresses.iter().find_map(|&own| self.shown(own)))
+        let cabled =
+            self.by_unplugged_host.get(interface.host).copied().or_else(|| self.cabled(interface).map(Spot::In));
+        cabled.or_else(|| interface.addresses.iter().find_map(|&own| self.shown(own)))
     }
 
     pub fn of_interface(&self, interface: Interface) -> Spot {

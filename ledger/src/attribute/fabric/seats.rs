@@ -1,6 +1,7 @@
 //! What a host may keep of a small peer in place of its address: for the agents, and for the shards of a large fleet.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{Hash, Hasher};
 use std::net::IpAddr;
 
 use foldhash::HashMap;
@@ -37,6 +38,14 @@ pub fn interfaces<'a>(host: &'a str, all: &'a [KnownInterface]) -> impl Iterator
     all.iter().map(move |own| Interface { host, name: &own.name, addresses: &own.addresses, is_only: all.len() == 1 })
 }
 
+/// The same for the same contents.
+impl Hash for Seats {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        BTreeMap::from_iter(&self.known).hash(hasher);
+        BTreeMap::from_iter(&self.homes).hash(hasher);
+    }
+}
+
 impl Seats {
     /// Of these `agents`, and of the addresses that the ports of the switches in `books` show.
     pub fn of(books: &Books, agents: &[Interface]) -> Self {
@@ -65,13 +74,6 @@ impl Seats {
 
     pub fn addresses(&self) -> usize {
         self.known.len()
-    }
-
-    /// The same for the same contents.
-    pub fn hash(&self, hasher: &mut impl std::hash::Hasher) {
-        use std::hash::Hash;
-        BTreeMap::from_iter(&self.known).hash(hasher);
-        BTreeMap::from_iter(&self.homes).hash(hasher);
     }
 
     pub fn home(&self, host: &str) -> &[GroupId] {

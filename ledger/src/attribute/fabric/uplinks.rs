@@ -19,6 +19,10 @@ use crate::model::time::{Span, Time};
 use crate::model::traffic::{Rate, Traffic, scale, total};
 use crate::topology::fabric::GroupId;
 
+/// In a fleet of more hosts, a claim under this part of the uplinks' capacity keeps its owner, and loses its host and peer.
+const LARGE_FLEET: usize = 1000;
+const SLIGHT: u64 = 4000;
+
 /// The frames that ports dropped, with when.
 #[derive(Default)]
 pub struct Drops {
@@ -35,6 +39,8 @@ pub struct Uplinks<'a, 'b> {
     pub group: GroupId,
     pub inward: bool,
     pub scope: Scope,
+    /// As far as it is known.
+    pub capacity: Rate,
     /// Of what goes outward.
     pub drops: &'b Drops,
 }
@@ -55,6 +61,8 @@ struct Walk<'a, 'b> {
     uplinks: Uplinks<'a, 'b>,
     crossing: Crossing<'a>,
     arrivals: Arrivals<'a>,
+    /// The bytes in a window below which a claim is slight.
+    slight: u64,
     /// For the spots that it has been asked of.
     holds: HashMap<Spot, Holds>,
     /// Multicast crosses once however many hosts receive it: the most that one claim has, by window, source and group.
@@ -116,7 +124,13 @@ impl<'a> Uplinks<'a, '_> {
     pub fn crossing(self) -> Crossing<'a> {
         let filed = || self.sightings.filed.iter().map(|(&spot, filed)| (spot, filed));
         let inside: Vec<(Spot, &Filed)> = filed().filter(|(spot, _)| self.holds(*spot) == Holds::Yes).collect();
+        let books = self.census.books;
         let mut walk = Walk {
+            slight: if books.roster.len() > LARGE_FLEET {
+                self.capacity.bytes_in(books.timing.window) / SLIGHT
+            } else {
+                0
+            },
             uplinks: self,
             crossing: Crossing::default(),
             arrivals: self.arrivals(&inside),
@@ -151,6 +165,12 @@ impl<'a> Walk<'a, '_> {
     fn amounts(&self, sums: &BothWays) -> Vec<(Span, u64)> {
         let Uplinks { inward, scope, .. } = self.uplinks;
         sums.iter().map(|(window, both)| (*window, scope.framing.bytes(both[usize::from(inward)]))).collect()
+    }
+
+    fn note_fare(&mut self, entry: Entry<'a>, window: Span, claim: &Claim) {
+        if claim.rx.bytes.max(claim.tx.bytes) >= self.slight {
+            self.crossing.note_fare(entry, window, claim);
+        }
     }
 
     fn host(&mut self, host: &'a str) {
@@ -242,7 +262,7 @@ impl<'a> Walk<'a, '_> {
             return;
         }
         if matches!(claim.peer, Peer::Address(_)) {
-            self.crossing.note_fare(Entry { part: Part::Own, ..entry }, window, claim);
+            self.note_fare(Entry { part: Part::Own, ..entry }, window, claim);
         }
         self.crossing.note_handover(census, entry.host, (window, scope.framing.bytes(traffic)), scope);
         let traffic = self.past_the_drops(entry, window, traffic);
@@ -267,14 +287,14 @@ impl<'a> Walk<'a, '_> {
             self.crossing.of_visitors.push(amount);
             self.crossing.lag = self.crossing.lag.max(report.lag);
             self.crossing.reported.add(window);
-            self.crossing.note_fare(entry(Part::Own), window, claim);
+            self.note_fare(entry(Part::Own), window, claim);
             return self.crossing.count(entry(Part::Own), window, traffic, scope.framing);
         }
         if answered < window.duration() && is_inside {
             self.crossing.unplaced.push(amount);
         }
         if !answered.is_zero() && is_plain && matches!(far, Far::Host(_)) {
-            self.crossing.note_fare(entry(Part::Own), window, claim);
+            self.note_fare(entry(Part::Own), window, claim);
             if claim.role == Role::Opened {
                 self.crossing.count(entry(Part::Bid), window, traffic, scope.framing);
             }
@@ -314,11 +334,14 @@ impl<'a> Walk<'a, '_> {
     }
 
     fn finish(self) -> Crossing<'a> {
-        let Self { mut crossing, groups, uplinks, .. } = self;
+        let Self { mut crossing, groups, uplinks, slight, .. } = self;
         for (traffic, window, entry) in groups.into_values() {
             crossing.count(entry, window, traffic, uplinks.scope.framing);
         }
         crossing.settle(uplinks.census.books.timing);
+        if slight > 0 {
+            crossing.entries.join_the_small(slight);
+        }
         crossing
     }
 }

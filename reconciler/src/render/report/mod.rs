@@ -99,6 +99,14 @@ fn sections(report: &Report) -> impl Iterator<Item = (&'static str, &[WanWay])> 
     [("WAN", &report.links[..]), ("Troubled uplinks", &report.fabric)].into_iter().filter(|(_, ways)| !ways.is_empty())
 }
 
+/// Uplinks are told apart by their own switches, at whichever end those are.
+fn label(section: &str, way: &WanWay) -> String {
+    let Some(switches) = way.link.strip_suffix(":uplinks").filter(|_| section != "WAN") else {
+        return fit(&way.way, 18);
+    };
+    format!("{} {}", fit(switches, 18), if way.from.starts_with(switches) { "up" } else { "down" })
+}
+
 /// A direction's figures, under [`COLUMNS`].
 fn figures(report: &Report, way: &WanWay) -> [String; 8] {
     let load =
@@ -248,7 +256,7 @@ pub fn text(report: &Report) -> String {
     parts.extend((!report.exceptions.is_empty()).then(|| report.exceptions.iter().take(100).map(exception).collect()));
     for (title, ways) in sections(report) {
         let heading = [title].into_iter().chain(COLUMNS).map(str::to_uppercase).collect();
-        let row = |way: &WanWay| [fit(&way.way, 18)].into_iter().chain(figures(report, way)).collect();
+        let row = |way: &WanWay| [label(title, way)].into_iter().chain(figures(report, way)).collect();
         parts.push(table(
             &[heading].into_iter().chain(ways.iter().map(row)).collect::<Vec<Vec<_>>>(),
             &[1, 2, 3, 4, 5, 6, 7, 8],
@@ -261,7 +269,11 @@ pub fn text(report: &Report) -> String {
             } else {
                 format!("; through {}", top(way, &way.top_services))
             };
-            labelled(&fit(&way.way, 18), 20, &format!("on {}: {}{teams}{services}", way.link, top(way, &way.top_users)))
+            labelled(
+                &label(title, way),
+                if title == "WAN" { 20 } else { 25 },
+                &format!("on {}: {}{teams}{services}", way.link, top(way, &way.top_users)),
+            )
         };
         let owners: String = ways.iter().filter(|way| !way.top_users.is_empty()).map(owners).collect();
         parts.extend((!owners.is_empty()).then(|| format!("TOP USERS\n{owners}")));

@@ -78,7 +78,7 @@ test("a dragged span is explained with the command line's figures and words, how
   assert.ok((await copied(page, "text")).startsWith(reconcile("explain", "ny-chi", span)));
   assert.match(
     await page.innerText("main"),
-    /came in by ny-sw:Ethernet10 \(ny-nas3, appliance.*left by chi-sw:Ethernet11 \(chi-nas1/s,
+    /came in by ny-sw:Ethernet10 \(ny-nas3, 198\.18\.0\.10, appliance.*left by chi-sw:Ethernet11 \(chi-nas1/s,
   );
   assert.match(
     await page

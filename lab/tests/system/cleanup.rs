@@ -23,7 +23,7 @@ fn start_demo(sandbox: &Sandbox) -> Result<(Running, impl Fn() -> Vec<PathBuf>)>
             .map(|entry| entry.path())
             .collect::<Vec<_>>()
     };
-    assert_eq!(remains().len(), 12, "a folder, ten namespaces and a cgroup, which cannot go while a process is in it");
+    assert_eq!(remains().len(), 26, "a folder, 24 namespaces and a cgroup, which cannot go while a process is in it");
     Ok((demo, remains))
 }
 

@@ -282,9 +282,9 @@ fn a_folded_peer_that_no_table_shows_yet_is_not_placed_under_the_only_leaf_with_
     mesh.pull("ny-a", "ny-filer", "u4", burst(0.2));
     // The agent was told of its peers before the filer was in any table.
     mesh.stale_maps = true;
-    for link in ["ny-leaf1", "ny-leaf2"] {
-        assert_unknown(&mesh, link, &["ARP or MAC table"]);
-    }
+    assert_unknown(&mesh, "ny-leaf1", &["ARP or MAC table"]);
+    let inward = ask(&mesh, "ny-leaf2").directions.remove(1);
+    assert!(inward.verdict == Verdict::Unknown && inward.reason.contains("ARP or MAC table"), "{inward:#?}");
 }
 
 #[test]

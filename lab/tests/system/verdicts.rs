@@ -69,7 +69,9 @@ fn among_several_busy_hosts_without_agents_the_right_port_is_first_on_a_fresh_in
     assert!(!site.server.process.log().contains("WARN"), "{}", site.server.process.log());
     let text = site.server.ask(&format!("explain ny-chi {span} --working"))?;
     eprintln!("{text}{}", site.server.ask(&format!("coverage {span}"))?);
-    assert!(text.contains("came in by ny-sw:Ethernet5 (ny-culprit, no agent)") && text.contains("out-octets"));
+    assert!(
+        text.contains("came in by ny-sw:Ethernet5 (ny-culprit, 198.18.1.15, no agent)") && text.contains("out-octets")
+    );
     // Up to the start of a minute, in which the switch has not yet said what is on its ports.
     pause(Duration::from_secs(66 - lab::harness::waiting::since_epoch().as_secs() % 60))?;
     let until_now = format!("{}..{}", span.split_once("..").unwrap().0, lab::harness::waiting::since_epoch().as_secs());

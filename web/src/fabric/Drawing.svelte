@@ -16,9 +16,10 @@
     const load = out.load === null && back.load === null ? null : Math.max(out.load ?? 0, back.load ?? 0);
     const drops = (out.dropped_frames ?? 0) + (back.dropped_frames ?? 0);
     const isIdle = out.idle || back.idle;
-    const words = [harm?.toUpperCase() ?? (isIdle && "IDLE"), harm !== "down" && load !== null && percent(load)];
+    const state = [harm?.toUpperCase() ?? (isIdle && "IDLE"), harm !== "down" && load !== null && percent(load)];
+    const words = [state.filter(Boolean).join(" "), drops && count(drops, "drop")].filter(Boolean).join(", ");
     const tone = harm ?? (drops || isIdle ? "odd" : load === null ? "unknown" : "ok");
-    return { tone, load: load ?? 0, words: [...words, drops && count(drops, "drop")].filter(Boolean).join(" ") };
+    return { tone, load: load ?? 0, words };
   }
 
   function books(name: string | null): { tone: string; words: string } | undefined {
@@ -73,14 +74,13 @@
               ? count(one.hosts, "host")
               : "",
         )}
+        {const verdict = $derived(own && `${one.silent ? "" : "uplinks "}${own.words.slice(2)}`)}
         {const lines = $derived([own && own.words, hosts].filter(Boolean).length)}
         <a
           href={one.uplinks ? place.to("links", one.uplinks) : place.to("links", undefined, { text: `${one.name}:` })}
           class={own?.tone}
-          aria-label={[one.name, own && `${one.silent ? "" : "uplinks "}${own.words.slice(2)}`, hosts]
-            .filter(Boolean)
-            .join(", ")}
         >
+          <title>{[one.name, verdict, hosts].filter(Boolean).join(", ")}</title>
           <rect x={one.x - BOX.width / 2} y={one.y - BOX.height / 2} {...BOX} rx="6" />
           <text x={one.x} y={one.y - lines * 8} font-weight="700">{fit(one.name)}</text>
           {#if own}<text class="small" x={one.x} y={one.y + 17 - lines * 8}>{own.words}</text>{/if}
@@ -142,7 +142,8 @@
   .label {
     paint-order: stroke;
     stroke: var(--card);
-    stroke-width: 5;
+    stroke-width: 9;
+    stroke-linejoin: round;
     pointer-events: none;
   }
   .label:is(.full, .lossy, .down) {

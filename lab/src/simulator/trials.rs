@@ -232,14 +232,15 @@ fn fabrics(first: u64, weeks: u64) -> bool {
     let all = on_all_cores(first..first + days, |seed| trial::judge(&trial::troubled(seed, DAY + 600.0)));
     let [minutes, judged] =
         [|one: &Outcome| one.minutes, |one: &Outcome| one.judged].map(|part| all.iter().map(part).sum::<u64>());
-    let gaps: Vec<&String> = all.iter().flat_map(|one| &one.gaps).collect();
-    let overclaims: Vec<&String> = all.iter().flat_map(|one| &one.overclaims).collect();
+    let gaps: usize = all.iter().map(|one| one.gaps.len()).sum();
+    let overclaims: usize = all.iter().map(|one| one.overclaims.len()).sum();
     let share = judged as f64 * 100.0 / minutes as f64;
     println!("\n{} link-weeks of fabrics, with failovers, flapping and late routes", minutes / (7 * 24 * 60));
-    let is_right = gaps.is_empty() && overclaims.is_empty();
-    println!("  answers with a gap {}, overclaimed {} (target 0: {})", gaps.len(), overclaims.len(), mark(is_right));
+    let is_right = gaps + overclaims == 0;
+    println!("  answers with a gap {gaps}, overclaimed {overclaims} (target 0: {})", mark(is_right));
     println!("  link-minutes with a verdict: {share:.2}% (target 95: {})", mark(share >= 95.0));
-    gaps.iter().take(20).chain(overclaims.iter().take(20)).for_each(|one| println!("  {one}"));
+    let firsts = all.iter().flat_map(|day| day.gaps.first().into_iter().chain(day.overclaims.first()));
+    firsts.for_each(|one| println!("  {one}"));
     is_right && share >= 95.0
 }
 

@@ -244,9 +244,50 @@ fn an_hour_of_troubles_has_no_false_verdict() {
     }
 }
 
+/// The filer and ny-a send to chi without waiting, and the routers take 8 s to go round a cable.
+fn losing_at(cables: &[&str], at: Range<f64>) -> Mesh {
+    let mut mesh =
+        Mesh { cache: 0.0, convergence: [8.0; 2], sends_blindly: true, has_routes: true, ..triangle(1, 900.0) };
+    for flow in 0..8 {
+        mesh.pull(["ny-filer", "ny-a"][flow % 2], "chi-a", "u1", Curve::constant(0.0..900.0, LINE * 0.05));
+    }
+    cables.iter().for_each(|cable| mesh.cable_named(cable).down.push(at.clone()));
+    mesh
+}
+
+#[test]
+fn what_is_sent_into_a_failed_cable_before_the_routes_change_is_no_gap_and_no_overclaim_on_any_link() {
+    for cable in
+        ["ny-leaf1~ny-spine1", "ny-spine1~ny-border", "ny-chi", "chi-spine1~chi-border", "chi-leaf1~chi-spine1"]
+    {
+        let mesh = losing_at(&[cable], 402.0..470.0);
+        let outcome = judge(&mesh);
+        assert!(outcome.gaps.is_empty() && outcome.overclaims.is_empty(), "{cable}: {outcome:#?}");
+    }
+    let mesh = losing_at(&["chi-leaf1~chi-spine1", "chi-leaf1~chi-spine2"], 402.0..412.0);
+    assert_unknown(&mesh, "ny-leaf2", &["may have been lost", "chi-leaf1~chi-spine1"]);
+}
+
+#[test]
+fn a_cable_that_flaps_hides_no_gap_of_traffic_that_it_does_not_carry() {
+    let mut mesh = losing_at(&[], 0.0..0.0);
+    mesh.pull("ny-filer", "lon-filer", "u2", burst(0.05));
+    let flaps = (0..30).map(|flap| f64::from(flap) * 30.0).map(|at| at..at + 15.0);
+    mesh.cable_named("chi-leaf2~chi-spine1").down.extend(flaps);
+    assert_eq!(out(&mesh, "ny-leaf2").verdict, Verdict::Gap);
+}
+
 #[test]
 fn a_flap_between_two_samples_and_a_tunnel_with_frames_of_all_sizes_are_no_gap() {
-    for (seed, link, start) in [(208, "ny-lon", 51_480.0), (200, "lon-spine1", 4380.0), (203, "lon-leaf2", 1200.0)] {
+    for (seed, link, start) in [
+        (208, "ny-lon", 51_480.0),
+        (200, "lon-spine1", 4380.0),
+        (203, "lon-leaf2", 1200.0),
+        (4_040_004, "chi-leaf2", 18_480.0),
+        (4_040_004, "ny-spine1", 21_120.0),
+        (4_040_087, "lon-spine1", 74_580.0),
+        (4_040_101, "ny-leaf2", 23_400.0),
+    ] {
         let mesh = troubled(seed, 87_000.0);
         let topology = mesh.topology();
         let (books, link) =

@@ -1,11 +1,13 @@
 //! Which host an address was, in which site, and whether an agent answered for it at the time.
 
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::time::Duration;
 
 use foldhash::HashMap;
 
+use super::black_holes::{self, BlackHole};
 use crate::model::host_sample::Peer;
 use crate::model::intervals::Intervals;
 use crate::model::owner::Kind;
@@ -42,14 +44,20 @@ pub struct Census<'a> {
     pub absences: BTreeMap<&'a str, Vec<Absence>>,
     /// When any host's reports are awaited.
     pub awaited: Intervals,
+    black_holes: OnceCell<Vec<BlackHole<'a>>>,
 }
 
 impl<'a> Census<'a> {
     pub fn take(books: &'a Books<'a>, span: Span) -> Self {
         let span = Margins::of(books.topology, books.timing).hosts(span);
         let hosts: BTreeSet<&str> = books.hosts().chain(books.roster.keys().map(String::as_str)).collect();
-        let mut census =
-            Self { books, residents: HashMap::default(), absences: BTreeMap::new(), awaited: Intervals::default() };
+        let mut census = Self {
+            books,
+            residents: HashMap::default(),
+            absences: BTreeMap::new(),
+            awaited: Intervals::default(),
+            black_holes: OnceCell::new(),
+        };
         for host in hosts {
             let missing = absences(books, host, span);
             for report in books.reports(host) {
@@ -70,6 +78,10 @@ impl<'a> Census<'a> {
             census.absences.insert(host, missing);
         }
         census
+    }
+
+    pub(super) fn black_holes(&self) -> &[BlackHole<'a>] {
+        self.black_holes.get_or_init(|| black_holes::all(self.books))
     }
 
     pub fn site(&self, host: &str, interface: &str, addresses: &[IpAddr]) -> Option<&'a str> {

@@ -242,6 +242,7 @@ impl<'a> Walk<'a, '_> {
             crossing.count(entry, window, traffic, scope.framing);
             crossing.unsure.push((window, unsure));
         }
+        super::black_holes::note(&mut crossing, census, None);
         crossing.settle(census.books.timing);
         crossing
     }

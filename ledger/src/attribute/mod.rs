@@ -2,6 +2,7 @@
 
 pub mod address_map;
 pub mod between_sites;
+mod black_holes;
 pub mod edge_ports;
 pub mod entries;
 pub mod fabric;

@@ -23,4 +23,7 @@ pub enum Note {
     Over(String),
     /// The routes or the ports of its ring changed then. The bytes are what the link carries while such news can be late.
     RouteChange,
+    /// They may have been lost at the link of that name while routes went round it: after this one, or before it.
+    LostAfter(String),
+    LostBefore(String),
 }

@@ -89,8 +89,11 @@ impl Claimed<'_> {
             before.extend(dropped(from, &[Field::OutDiscards, Field::OutErrors]));
         }
         let doubtful = crossing.late.iter().chain(&crossing.unplaced).chain(crossing.unrouted.values().flatten());
-        let in_doubt =
-            crossing.notes.iter().filter(|(note, _)| matches!(note, Note::Doubt(_))).flat_map(|(_, all)| all);
+        let in_doubt = crossing
+            .notes
+            .iter()
+            .filter(|(note, _)| matches!(note, Note::Doubt(_) | Note::LostAfter(_)))
+            .flat_map(|(_, all)| all);
         let doubtful = doubtful.chain(in_doubt).chain(crossing.bypassed.iter().filter(|_| self.are_uplinks));
         Evidence {
             claims: Envelope::new(crossing.counted.iter().copied(), Some(counter.ceiling())),

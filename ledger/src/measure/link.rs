@@ -229,8 +229,16 @@ impl Measurement<'_> {
         self.stretch.estimate(self.span)
     }
 
+    /// A bundle's are between the same readings of each member as its bytes.
     pub fn frames(&self) -> Option<u64> {
-        self.counter.parts.iter().map(|part| part.frames(self.span)).collect::<Option<Vec<_>>>().map(total)
+        if let [only] = &self.counter.parts[..] {
+            return only.frames(self.span);
+        }
+        let of_member = |part: &Part| {
+            let [first, last] = self.readings_of(part);
+            part.frames(Span::new(first.at, last.at))
+        };
+        self.counter.parts.iter().map(of_member).collect::<Option<Vec<_>>>().map(total)
     }
 
     /// What one member's counter showed at the start and at the end.

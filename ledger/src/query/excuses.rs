@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::answer::Proof;
 use crate::attribute::notes::Note;
-use crate::model::traffic::Rate;
+use crate::model::traffic::{Rate, total};
 use crate::summary::record::Way;
 
 /// The bytes that VXLAN adds to a frame, over IPv4 and IPv6, without a VLAN tag and with one.
@@ -40,6 +40,16 @@ pub fn rerouted_at(way: &Way, proof: Proof, is_gap: bool) -> Option<String> {
     mirrored.max().filter(|(bytes, _)| *bytes >= proof.bytes / 2).map(|(_, port)| port.clone())
 }
 
+/// The link whose failure can have lost traffic during `proof`: after this one, or with `is_gap` false before it.
+pub fn lost_at(way: &Way, proof: Proof, is_gap: bool) -> Option<String> {
+    way.notes.iter().find_map(|(note, noted)| match (note, is_gap) {
+        (Note::LostAfter(link), true) | (Note::LostBefore(link), false) => {
+            (noted.during.within(proof.span) > Duration::ZERO).then(|| link.clone())
+        }
+        _ => None,
+    })
+}
+
 pub enum Tunnel {
     /// The port counts the agents' frames, each longer by this.
     Headers(u64),
@@ -49,10 +59,15 @@ pub enum Tunnel {
 
 /// Whether a gap on a group's uplinks is the headers of a tunnel between leaves. `uncertainty` is the width of its bound.
 pub fn tunnel(way: &Way, proof: Proof, uncertainty: u64) -> Option<Tunnel> {
-    let claimed = Some(way.claimed.raw.frames as f64).filter(|&frames| frames > 0.0)?;
-    let Some(frames) = way.usage.frames.map(|frames| frames as f64).filter(|&frames| frames > 0.0) else {
-        return (proof.bytes as f64 <= claimed * LONGEST_HEADER).then_some(Tunnel::Perhaps);
-    };
+    let (claimed, frames) = (way.claimed.raw.frames as f64, way.usage.frames.unwrap_or(0) as f64);
+    let lost = way.notes.iter().filter(|(note, _)| matches!(note, Note::LostAfter(_) | Note::LostBefore(_)));
+    let uncertainty = uncertainty.saturating_add(total(lost.map(|(_, noted)| noted.bytes)));
+    // The claims beside the span's edges have headers too.
+    let per_byte = (claimed / way.claimed.bytes.max(1) as f64).max(frames / way.usage.bytes.max(1) as f64);
+    let could_be_headers = proof.bytes as f64 <= (claimed + uncertainty as f64 * per_byte) * LONGEST_HEADER;
+    if claimed == 0.0 || frames == 0.0 {
+        return could_be_headers.then_some(Tunnel::Perhaps);
+    }
     // A difference of means, so that it depends little on which frames fell at the span's edges.
     let longer = way.usage.bytes as f64 / frames - way.claimed.bytes as f64 / claimed;
     let is_a_header = (1.0..=LONGEST_HEADER).contains(&longer);
@@ -66,7 +81,7 @@ pub fn tunnel(way: &Way, proof: Proof, uncertainty: u64) -> Option<Tunnel> {
     // Frames of another size at the edges can hide that the rest are longer.
     let may_be_longer =
         (longer * frames + uncertainty as f64) >= proof.bytes as f64 / 2.0 || uncertainty >= proof.bytes / 8;
-    (may_be_longer && proof.bytes as f64 <= claimed * LONGEST_HEADER).then_some(Tunnel::Perhaps)
+    (may_be_longer && could_be_headers).then_some(Tunnel::Perhaps)
 }
 
 /// Whether a group's uplinks have the same gap both ways, and its ports without agents cannot be the source. That is

@@ -28,6 +28,8 @@ pub enum Doubt {
     /// The same inside a site.
     Unseated,
     Bypassed,
+    /// At this link, while routes went round it.
+    Lost(String),
     NotInYet,
 }
 
@@ -167,7 +169,8 @@ impl Judge<'_> {
             Reason::Overclaimed(proof) => {
                 let strangers = Some(excuses::strangers(way)).filter(|ports| !ports.is_empty());
                 let strangers = strangers.map(|ports| Reason::OtherWaysOut(proof, ports));
-                let was_moving = has_detours || (self.topology.is_shared(self.bundle) && !way.usage.down.is_empty());
+                let was_down = self.topology.is_shared(self.bundle) && !way.usage.down.is_empty();
+                let was_moving = has_detours || was_down || excuses::lost_at(way, proof, false).is_some();
                 rerouted(proof, false).or(strangers).or(was_moving.then_some(Reason::Converging(proof)))
             }
             _ => None,
@@ -218,10 +221,11 @@ impl Judge<'_> {
         balance.certain_gap = balance.certain_gap.filter(|_| far.certain_gap.is_some());
     }
 
-    fn doubt(&self) -> Doubt {
+    fn doubt(&self, proof: Proof) -> Doubt {
         let unplaced = &self.way.claimed.unplaced;
         let is_unplaced = total(unplaced.unrouted.values().copied().chain([unplaced.unknown_peer])) > 0;
-        match self.missing_reports().filter(|_| self.way.is_awaiting) {
+        let lost = || excuses::lost_at(self.way, proof, true).map(Doubt::Lost);
+        match self.missing_reports().filter(|_| self.way.is_awaiting).or_else(lost) {
             Some(doubt) => doubt,
             None if self.is_of_a_group() && unplaced.bypassed > unplaced.unknown_peer => Doubt::Bypassed,
             None if is_unplaced && self.is_of_a_group() => Doubt::Unseated,
@@ -239,7 +243,7 @@ impl Judge<'_> {
             (_, Some(gap), Some(over)) if outweighs(gap, over) => Reason::Gap(gap),
             (Some(_), _, Some(_)) => Reason::AheadAndBehind,
             (Some(_), Some(proof), None) => Reason::Gap(proof),
-            (Some(proof), None, None) => Reason::InDoubt(proof, self.doubt()),
+            (Some(proof), None, None) => Reason::InDoubt(proof, self.doubt(proof)),
             (None, _, Some(proof)) => Reason::Overclaimed(proof),
             (None, _, None) => Reason::Balanced,
         }

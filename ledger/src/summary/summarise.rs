@@ -140,7 +140,8 @@ impl<'a> Prepared<'a> {
                     .iter()
                     .filter_map(|&(window, bytes)| Some((window.overlap(span)?, share_within(span, window, bytes))))
             };
-            let is_timed = matches!(note, Note::Detour(_) | Note::RouteChange);
+            let is_timed =
+                matches!(note, Note::Detour(_) | Note::RouteChange | Note::LostAfter(_) | Note::LostBefore(_));
             let during = own().filter(|_| is_timed).map(|(during, _)| during).collect();
             let noted = Noted { bytes: total(own().map(|(_, bytes)| bytes)), during };
             notes.extend(own().next().map(|_| (note.clone(), noted)));

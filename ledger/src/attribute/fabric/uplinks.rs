@@ -10,6 +10,7 @@ use foldhash::HashMap;
 use super::placement::{Holds, Spot};
 use super::sightings::{BothWays, Filed, Resident, Sightings, Visit};
 use crate::attribute::address_map::{Census, Far};
+use crate::attribute::black_holes;
 use crate::attribute::entries::{Entry, Part};
 use crate::attribute::link_claims::{Crossing, Scope};
 use crate::attribute::notes::Note;
@@ -338,6 +339,7 @@ impl<'a> Walk<'a, '_> {
         for (traffic, window, entry) in groups.into_values() {
             crossing.count(entry, window, traffic, uplinks.scope.framing);
         }
+        black_holes::note(&mut crossing, uplinks.census, Some((uplinks.group, uplinks.inward)));
         crossing.settle(uplinks.census.books.timing);
         if slight > 0 {
             crossing.entries.join_the_small(slight);

@@ -20,6 +20,8 @@ const MAX_NEIGHBOURS: usize = 8;
 const MAX_SAMPLES: usize = 64;
 /// Different counters that are read this close together make one sample.
 const ONE_INSTANT: Duration = Duration::from_millis(5);
+/// The time of a port's last change may move by this much between readings with no new one.
+const ROUNDING: Duration = Duration::from_secs(1);
 /// A port that is not heard of for this long is forgotten.
 const MEMORY: Duration = Duration::from_hours(1);
 /// Labels are stored this often, and when they change.
@@ -31,6 +33,8 @@ struct Port {
     /// Speed, state and MTU as last heard. They come apart from the counters, and are stored with them.
     state: PortSample,
     is_shut_down: bool,
+    /// As last heard, and the fewest transitions that explain how it has moved.
+    last_change: Option<(Duration, u64)>,
     /// When it was last said to be down, since the last report.
     said_down: Option<Time>,
     /// In and out. A switch that gives a total has no need of them.
@@ -127,6 +131,13 @@ impl Port {
         }
     }
 
+    fn count_transitions(&mut self, last_change: Duration, was_up: bool) -> u64 {
+        let (known, count) = self.last_change.unwrap_or((last_change, 0));
+        let is_as_it_was = was_up == (self.state.get(Field::Up) == Some(1));
+        let more = if known.abs_diff(last_change) > ROUNDING { 1 + u64::from(is_as_it_was) } else { 0 };
+        self.last_change.insert((last_change, count + more)).1
+    }
+
     fn add(&mut self, news: News, at: Time, omits_zeros: bool) {
         let (mut sample, was_up) = (PortSample::new(at), self.state.get(Field::Up) == Some(1));
         for (field, value) in news.sample.fields() {
@@ -135,6 +146,9 @@ impl Port {
         self.add_up_packets(&mut sample, news.by_cast, omits_zeros);
         if self.add_queues(news.queues, at) {
             sample.set(Field::QueueDrops, self.queue_drops);
+        }
+        if let Some(last_change) = news.last_change {
+            sample.set(Field::Transitions, self.count_transitions(last_change, was_up));
         }
         if was_up && self.state.get(Field::Up) == Some(0) {
             sample.set(Field::Up, 0);

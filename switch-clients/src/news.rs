@@ -1,5 +1,7 @@
 //! What one message says of one port, by either protocol.
 
+use std::time::Duration;
+
 use ledger::model::port_sample::{Neighbour, PortSample};
 
 pub const DROP_PARTS: usize = 5;
@@ -21,6 +23,8 @@ pub struct News {
     pub by_cast: [[Option<u64>; 3]; 2],
     /// False if it is administratively down.
     pub enabled: Option<bool>,
+    /// The switch's uptime when the port last went down or came up, for switches that do not count those.
+    pub last_change: Option<Duration>,
     pub description: Option<String>,
     pub lag: Option<String>,
     /// The ids of neighbours that have left; `None` for all of them.

@@ -45,6 +45,14 @@ fn follow(sandbox: &Sandbox, site: &Site<Fabric>, work: impl FnOnce() -> Result<
     Ok(span)
 }
 
+/// How often ny's port of ny-chi went down or came up, by the samples that were stored since `start`.
+fn transitions(site: &Site<Fabric>, start: u64) -> Result<u64> {
+    let rows = site.server.ask(&format!("export samples {start}..{} --source ny-border", since_epoch().as_secs()))?;
+    let own = rows.lines().filter(|row| row.contains(",Ethernet49,"));
+    let counts: Vec<u64> = own.filter_map(|row| row.rsplit(',').next()?.parse().ok()).collect();
+    Ok(counts[counts.len() - 1] - counts[0])
+}
+
 fn play(gives_routes: bool) -> Result<()> {
     let sandbox = Sandbox::new()?;
     let site = Site::on_a_fabric(&sandbox, "127.0.0.1:0", gives_routes, &(usual_routes() + POLICY))?;
@@ -108,6 +116,7 @@ fn play(gives_routes: bool) -> Result<()> {
         fabric.set_carrier("ny-chi", true)?;
         fabric.await_route("ny", CHI_GPU, "ny-chi")
     })?;
+    assert_eq!(transitions(&site, began)?, 2);
     assert_eq!(pages()?.len(), 1, "{:#?}", pages()?);
     assert!(findings()?.iter().all(|one| one["kind"] != "gap" && one["kind"] != "overclaimed"), "{:#?}", findings()?);
     for start in (began..since_epoch().as_secs() - 5).step_by(5) {

@@ -278,7 +278,7 @@ fn a_cable_that_flaps_hides_no_gap_of_traffic_that_it_does_not_carry() {
 }
 
 #[test]
-fn a_flap_between_two_samples_and_a_tunnel_with_frames_of_all_sizes_are_no_gap() {
+fn a_flap_between_two_samples_and_a_tunnel_with_frames_of_all_sizes_are_no_gap_and_no_overclaim() {
     for (seed, link, start) in [
         (208, "ny-lon", 51_480.0),
         (200, "lon-spine1", 4380.0),
@@ -287,14 +287,26 @@ fn a_flap_between_two_samples_and_a_tunnel_with_frames_of_all_sizes_are_no_gap()
         (4_040_004, "ny-spine1", 21_120.0),
         (4_040_087, "lon-spine1", 74_580.0),
         (4_040_101, "ny-leaf2", 23_400.0),
+        (4_040_054, "chi-leaf1", 3000.0),
+        (4_050_224, "lon-leaf2", 1200.0),
+        (4_050_229, "lon-leaf2", 44_820.0),
     ] {
         let mesh = troubled(seed, 87_000.0);
         let topology = mesh.topology();
         let (books, link) =
             (mesh.play().books(&topology, start - 300.0..start + 300.0), topology.find_bundle(link).unwrap());
         let answer = Pipeline::new(&books, 1).explain(&link, mesh.span(start..start + 60.0), &Options::default());
-        assert_ne!(answer.verdict(), Verdict::Gap, "{seed}");
+        assert!(matches!(answer.verdict(), Verdict::Balanced | Verdict::Unknown), "{seed}");
     }
+}
+
+#[test]
+fn a_reroute_is_no_gap_in_an_hour_that_also_has_traffic_whose_path_is_in_doubt() {
+    let mesh = troubled(4_050_419, 87_000.0);
+    let topology = mesh.topology();
+    let (books, link) = (mesh.play().books(&topology, 43_200.0..47_400.0), topology.find_bundle("ny-lon").unwrap());
+    let answer = Pipeline::new(&books, 1).explain(&link, mesh.span(43_500.0..47_100.0), &Options::default());
+    assert_eq!(answer.directions[1].verdict, Verdict::Unknown);
 }
 
 #[test]

@@ -8,7 +8,8 @@ use super::address_map::Census;
 use super::entries::{Entry, Part};
 use super::link_claims::Crossing;
 use super::notes::Note;
-use crate::model::port_sample::Field;
+use crate::measure::meter::Meter;
+use crate::model::port_sample::{Field, PortSample};
 use crate::model::time::Span;
 use crate::samples::books::Books;
 use crate::topology::fabric::GroupId;
@@ -27,15 +28,24 @@ pub struct BlackHole<'a> {
     windows: BTreeSet<Span>,
 }
 
+/// The times between two samples whose values of `field` show a change.
+fn changes(samples: &[PortSample], field: Field, is_one: fn(u64, u64) -> bool) -> impl Iterator<Item = Span> {
+    let values = samples.iter().filter_map(move |one| Some((one.at, one.get(field)?)));
+    let pairs = values.clone().zip(values.skip(1));
+    pairs.filter(move |(old, new)| is_one(old.1, new.1)).map(|(old, new)| Span::new(old.0, new.0))
+}
+
 pub fn all<'a>(books: &Books<'a>) -> Vec<BlackHole<'a>> {
     let of_link = |link: &'a Link| {
         let mut windows = BTreeSet::new();
         for end in &link.ends {
-            let states =
-                Vec::from_iter(books.samples(end).iter().filter_map(|one| Some((one.at, one.get(Field::Up)? == 1))));
-            for pair in states.windows(2).filter(|pair| pair[0].1 != pair[1].1) {
-                let earliest = pair[0].0.max(pair[1].0 - books.timing.reach(Duration::ZERO));
-                windows.extend(Span::new(earliest, pair[1].0 + CONVERGENCE).steps(books.timing.window));
+            let (samples, habits) = (books.samples(end), Meter::habits_at(books, end));
+            let seen = changes(&samples, Field::Up, |old, new| (old == 1) != (new == 1));
+            let counted = changes(&samples, Field::Transitions, |old, new| new > old);
+            let all = seen.map(|span| (span, Duration::ZERO)).chain(counted.map(|span| (span, habits.cache_age)));
+            for (between, age) in all {
+                let earliest = between.start.max(between.end - books.timing.reach(habits.shortest_interval)) - age;
+                windows.extend(Span::new(earliest, between.end + CONVERGENCE).steps(books.timing.window));
             }
         }
         (!windows.is_empty()).then_some(BlackHole { link, windows })

@@ -24,12 +24,15 @@ pub struct Meter<'a> {
 }
 
 impl<'a> Meter<'a> {
-    pub fn at(books: &'a Books, end: &End) -> Self {
-        let habits = match end {
+    pub fn habits_at(books: &Books, end: &End) -> Habits {
+        match end {
             End::Switch(port) => books.topology.switches.get(&port.device).map_or(Habits::LINUX, |s| s.habits),
             _ => Habits { cache_age: NIC_CACHE_AGE, ..Habits::LINUX },
-        };
-        Self::of(end.clone(), habits, books.samples(end))
+        }
+    }
+
+    pub fn at(books: &'a Books, end: &End) -> Self {
+        Self::of(end.clone(), Self::habits_at(books, end), books.samples(end))
     }
 
     pub fn of(end: End, habits: Habits, mut samples: Cow<'a, [PortSample]>) -> Self {

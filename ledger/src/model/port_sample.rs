@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use ipnet::IpNet;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::time::{Span, Time};
 use super::traffic::{Framing, Rate};
@@ -32,10 +32,12 @@ pub enum Field {
     Mtu = 10,
     /// Packets that the output queues dropped, which only some switches count in `OutDiscards` too.
     QueueDrops = 11,
+    /// How often it went down or came up. It shows a flap that fell between two samples.
+    Transitions = 12,
 }
 
 impl Field {
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 13] = [
         Self::InOctets,
         Self::OutOctets,
         Self::InPackets,
@@ -48,6 +50,7 @@ impl Field {
         Self::Up,
         Self::Mtu,
         Self::QueueDrops,
+        Self::Transitions,
     ];
 
     pub fn is_counter(self) -> bool {
@@ -60,7 +63,14 @@ impl Field {
 pub struct PortSample {
     pub at: Time,
     present: u16,
+    #[serde(deserialize_with = "stored_values")]
     values: [u64; Field::ALL.len()],
+}
+
+/// A stored sample has a value for each field that its release knew.
+fn stored_values<'de, D: Deserializer<'de>>(from: D) -> Result<[u64; Field::ALL.len()], D::Error> {
+    let stored = Vec::<u64>::deserialize(from)?;
+    Ok(std::array::from_fn(|field| stored.get(field).copied().unwrap_or(0)))
 }
 
 impl PortSample {

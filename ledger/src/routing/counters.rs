@@ -149,14 +149,24 @@ impl<'a> Traffic<'a> {
         self.demands[0].1.iter().map(|(&pair, series)| (pair, series.as_slice()))
     }
 
-    /// The other links of its ring, each with its port and its residue.
-    pub fn beside(&self, hop: Hop) -> impl Iterator<Item = (&str, &[f64])> {
+    /// A link's residue, less any excess that traffic whose path is in doubt accounts for.
+    fn unexplained(&self, hop: Hop, gauge: &Gauge, courses: &Courses) -> Vec<f64> {
+        let of_window = |(window, &residue): (usize, &f64)| {
+            let may_cross = |(pair, _): &(&Pair, &Vec<f64>)| at(&courses[*pair], window).path.maybe.contains(&hop);
+            let in_doubt = || self.demands[gauge.framing].1.iter().filter(may_cross).map(|(_, bytes)| bytes[window]);
+            if residue > 0.0 { (residue - in_doubt().sum::<f64>()).max(0.0) } else { residue }
+        };
+        gauge.residue.iter().enumerate().map(of_window).collect()
+    }
+
+    /// The other links of its ring, each with its port and what it carried beyond the claims in each window.
+    pub fn beside(&self, hop: Hop, courses: &Courses) -> impl Iterator<Item = (&str, Vec<f64>)> {
         let ring = self.gauges.get(&hop).and_then(|gauge| gauge.ring);
         let others = self
             .gauges
             .iter()
             .filter(move |(other, gauge)| other.edge != hop.edge && ring.is_some() && gauge.ring == ring);
-        others.map(|(_, gauge)| (gauge.port.as_str(), gauge.residue.as_slice()))
+        others.map(|(&other, gauge)| (gauge.port.as_str(), self.unexplained(other, gauge, courses)))
     }
 
     /// Adds a pair's claims to the links of its courses, or with a `sign` of -1 takes them off.

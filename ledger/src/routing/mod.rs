@@ -67,7 +67,7 @@ pub struct Routing<'a> {
     states: Vec<State<'a>>,
     /// Each with the number of the window from which it holds.
     courses: BTreeMap<Pair<'a>, Vec<(usize, Course)>>,
-    /// The windows in which what was told of a path changed.
+    /// The windows in which a path changed, by what was told or by the counters.
     changes: BTreeSet<usize>,
     /// Only where traffic can move.
     traffic: Option<Traffic<'a>>,
@@ -84,6 +84,12 @@ fn at<T>(changes: &[(usize, T)], window: usize) -> &T {
     &changes[changes.partition_point(|(since, _)| *since <= window).max(1) - 1].1
 }
 
+/// The windows in which traffic left one known path for another.
+fn moves(courses: &[(usize, Course)]) -> impl Iterator<Item = usize> {
+    let is_a_move = |old: &Path, new: &Path| old.doubt.is_none() && new.doubt.is_none() && old.sure != new.sure;
+    courses.windows(2).filter(move |pair| is_a_move(&pair[0].1.path, &pair[1].1.path)).map(|pair| pair[1].0)
+}
+
 impl<'a> Routing<'a> {
     /// The books must have the margins of `span`.
     pub fn of(census: &Census<'a>, span: Span) -> Self {
@@ -97,10 +103,12 @@ impl<'a> Routing<'a> {
         let told: BTreeMap<Pair, Vec<(usize, Told)>> =
             follower.pairs().into_iter().map(|pair| (pair, follower.over_time(pair, &states))).collect();
         let as_told = |(since, told): &(usize, Told)| (*since, Course { path: told.path.clone(), moving: None });
-        let mut courses = told.iter().map(|(&pair, all)| (pair, all.iter().map(as_told).collect())).collect();
-        let changes = told.values().flat_map(|all| all.iter().skip(1).map(|(since, _)| *since)).collect();
+        let mut courses: BTreeMap<Pair, Vec<(usize, Course)>> =
+            told.iter().map(|(&pair, all)| (pair, all.iter().map(as_told).collect())).collect();
         let mut traffic = Traffic::of(census, &map, &windows, &states, &courses);
         traffic.iter_mut().for_each(|traffic| traffic.correct(&map, &states, &told, &mut courses));
+        let changes = told.values().flat_map(|all| all.iter().skip(1).map(|(since, _)| *since));
+        let changes = changes.chain(courses.values().flat_map(|all| moves(all))).collect();
         let with_switches = books.topology.switches.values().map(|switch| switch.site.as_str()).collect();
         Self { map, with_switches, windows, states, courses, changes, traffic }
     }
@@ -194,8 +202,8 @@ impl<'a> Routing<'a> {
         }
         let Some(traffic) = &self.traffic else { return };
         traffic.demands().for_each(|(pair, demand)| self.note_detours(hop, pair, demand, crossing));
-        for (port, residue) in traffic.beside(hop) {
-            for (&window, &bytes) in self.windows.iter().zip(residue).filter(|(_, bytes)| bytes.abs() >= 1.0) {
+        for (port, residue) in traffic.beside(hop, &self.courses) {
+            for (&window, bytes) in self.windows.iter().zip(residue).filter(|(_, bytes)| bytes.abs() >= 1.0) {
                 let note = if bytes < 0.0 { Note::Short } else { Note::Over };
                 crossing.note(note(port.into()), (window, whole(bytes.abs())));
             }

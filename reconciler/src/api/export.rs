@@ -33,7 +33,7 @@ const CLAIMS: &str = "start,end,host,run,sequence,interface,kind,uid,user,progra
                       role,peer,rx_bytes,rx_frames,tx_bytes,tx_frames,rtt_micros,retransmits";
 /// After the port, in the order of [`Field::ALL`].
 const SAMPLES: &str = "time,source,kind,port,in_octets,out_octets,in_packets,out_packets,in_discards,out_discards,in_errors,\
-                       out_errors,speed_bps,up,mtu,queue_drops";
+                       out_errors,speed_bps,up,mtu,queue_drops,transitions";
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]

@@ -39,3 +39,17 @@ pub fn unpack_extract(body: &[u8]) -> Result<Extract> {
         notes,
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use ledger::model::port_sample::{Field, PortSample};
+    use ledger::model::time::Time;
+
+    #[test]
+    fn a_sample_that_was_stored_with_fewer_fields_keeps_those_and_lacks_the_rest() {
+        let (at, values) = (Time::from_secs(5), [7u64, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 9]);
+        let stored = super::pack(&(at, 0b1000_0000_0001u16, values)).unwrap();
+        let expected = PortSample::new(at).with(Field::InOctets, 7).with(Field::QueueDrops, 9);
+        assert_eq!(super::unpack::<PortSample>(&stored).unwrap(), expected);
+    }
+}

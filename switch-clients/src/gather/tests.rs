@@ -100,6 +100,15 @@ fn a_port_that_is_down_says_whether_it_was_shut_down_even_once_its_counters_have
 }
 
 #[test]
+fn the_time_of_a_ports_last_change_gives_its_transitions_also_where_its_state_looks_the_same() {
+    let mut gatherer = Gatherer::default();
+    for (second, up, millis) in [(10, 1, 500), (20, 1, 510), (30, 1, 24_000), (40, 0, 38_000), (50, 0, 38_000)] {
+        add(&mut gatherer, second, News { last_change: Some(Duration::from_millis(millis)), ..leaf(Field::Up, up) });
+    }
+    assert_eq!(values(&mut gatherer, Field::Transitions), [0, 0, 2, 3, 3]);
+}
+
+#[test]
 fn a_port_that_the_switch_no_longer_tells_of_is_gone() {
     let mut gatherer = Gatherer { label_life: Duration::from_secs(100), ..Gatherer::default() };
     add(&mut gatherer, 0, leaf(Field::InOctets, 1));

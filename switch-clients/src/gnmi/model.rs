@@ -40,6 +40,7 @@ impl Leaf {
             return field.or(among(&["unicast", "multicast", "broadcast"], counter).map(|cast| Self::Cast(side, cast)));
         }
         Some(match name {
+            "transitions" => Self::Count(Field::Transitions),
             "up" => Self::Up,
             "enabled" => Self::Enabled,
             "mtu" => Self::Mtu,

@@ -1,6 +1,7 @@
 //! SNMP's tables to news of ports. A port is known by its name, since its index can change.
 
 use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
 
 use ledger::model::port_names;
 use ledger::model::port_sample::{Field, Neighbour, mac};
@@ -44,6 +45,8 @@ const PLAIN: [(Field, Column); 5] = [
 const MEGABITS: Column = column!(extension 15);
 const STATUS: Column = column!(interface 8);
 const ADMIN_STATUS: Column = column!(interface 7);
+/// In hundredths of a second.
+const LAST_CHANGE: Column = column!(interface 9);
 const LONG_NAME: Column = column!(interface 2);
 const ADDRESS: Column = column!(interface 6);
 const ALIAS: Column = column!(extension 18);
@@ -51,7 +54,7 @@ const ALIAS: Column = column!(extension 18);
 const ATTACHED_TO: Column = &[1, 2, 840, 10006, 300, 43, 1, 2, 1, 1, 13];
 const STACK: Column = &[1, 3, 6, 1, 2, 1, 31, 1, 2, 1, 3];
 
-pub const COUNTERS: [Column; 17] = [
+pub const COUNTERS: [Column; 18] = [
     NAME,
     OCTETS[0],
     OCTETS[1],
@@ -69,6 +72,7 @@ pub const COUNTERS: [Column; 17] = [
     MEGABITS,
     STATUS,
     ADMIN_STATUS,
+    LAST_CHANGE,
 ];
 pub const DESCRIPTIONS: [Column; 3] = [LONG_NAME, ADDRESS, ALIAS];
 pub const AGGREGATES: [Column; 2] = [ATTACHED_TO, STACK];
@@ -198,6 +202,7 @@ pub fn counters(table: &Table) -> Vec<(Time, News)> {
             value.into_iter().for_each(|value| news.sample.set(field, value));
         }
         news.enabled = table.number(ADMIN_STATUS, index).map(|status| status == 1);
+        news.last_change = table.number(LAST_CHANGE, index).map(|ticks| Duration::from_millis(ticks) * 10);
         news.by_cast = CASTS.map(|columns| columns.map(|column| table.wide(column, index)));
         Some((OCTETS.iter().find_map(|column| table.cell(column, index))?.at, news))
     };
@@ -241,4 +246,22 @@ pub fn labels(table: &Table) -> Vec<News> {
         news.neighbours.push((id.to_string(), neighbour));
     }
     ports.into_values().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn if_last_change_is_in_hundredths_of_a_second() {
+        let mut table = Table::default();
+        let if_last_change: Column = &[1, 3, 6, 1, 2, 1, 2, 2, 1, 9];
+        for (column, datum) in
+            [(NAME, Datum::Bytes(b"Et1".into())), (OCTETS[0], Datum::Wide(5)), (if_last_change, Datum::Number(250))]
+        {
+            assert!(COUNTERS.contains(&column));
+            table.insert(column, vec![3], Cell { at: Time::default(), datum });
+        }
+        assert_eq!(counters(&table)[0].1.last_change, Some(Duration::from_millis(2500)));
+    }
 }

@@ -34,6 +34,12 @@ impl Mesh {
         holds(&self.cables[cable].down, at)
     }
 
+    /// How often it had gone down or come up by `at`.
+    pub(super) fn transitions(&self, cable: usize, at: f64) -> u64 {
+        let moments = self.cables[cable].down.iter().flat_map(|time| [time.start, time.end]);
+        moments.filter(|&moment| moment <= at).count() as u64
+    }
+
     fn believed_down(&self, cable: usize) -> Vec<Range<f64>> {
         let [failed, back] = self.convergence;
         self.cables[cable].down.iter().map(|time| time.start + failed..time.end + back).collect()

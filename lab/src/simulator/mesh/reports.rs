@@ -94,6 +94,7 @@ impl Played<'_> {
                 (Field::InPackets, frames_in),
                 (Field::OutPackets, frames_out),
                 (Field::OutDiscards, 0),
+                (Field::Transitions, mesh.transitions(cable, read)),
                 (Field::Speed, if is_edge { EDGE_SPEED } else { SPEED }),
                 (Field::Mtu, 1600),
                 (Field::Up, (!mesh.is_down(cable, asked)).into()),

@@ -34,6 +34,9 @@ fn leaves(link: &LinkMessage, queue_drops: u64) -> (&str, Vec<(String, Value)>) 
                 None => leaves.push(("state/description".into(), word(alias))),
             },
             LinkAttribute::Mtu(mtu) => leaves.push(("state/mtu".into(), Value::UintVal((*mtu).into()))),
+            LinkAttribute::CarrierChanges(count) => {
+                leaves.push(("state/counters/carrier-transitions".into(), Value::UintVal((*count).into())));
+            }
             LinkAttribute::Stats64(stats) => {
                 let counters = [
                     ("in-octets", stats.rx_bytes),

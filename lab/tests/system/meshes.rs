@@ -301,12 +301,17 @@ fn a_flap_between_two_samples_and_a_tunnel_with_frames_of_all_sizes_are_no_gap_a
 }
 
 #[test]
-fn a_reroute_is_no_gap_in_an_hour_that_also_has_traffic_whose_path_is_in_doubt() {
-    let mesh = troubled(4_050_419, 87_000.0);
-    let topology = mesh.topology();
-    let (books, link) = (mesh.play().books(&topology, 43_200.0..47_400.0), topology.find_bundle("ny-lon").unwrap());
-    let answer = Pipeline::new(&books, 1).explain(&link, mesh.span(43_500.0..47_100.0), &Options::default());
-    assert_eq!(answer.directions[1].verdict, Verdict::Unknown);
+fn a_reroute_is_no_gap_in_a_long_span_with_other_doubts_or_where_two_minutes_place_a_burst_differently() {
+    for (seed, link, way, time) in
+        [(4_050_419, "ny-lon", 1, 43_500.0..47_100.0), (4_060_187, "lon-chi", 0, 19_560.0..19_740.0)]
+    {
+        let mesh = troubled(seed, 87_000.0);
+        let topology = mesh.topology();
+        let (books, link) =
+            (mesh.play().books(&topology, time.start - 300.0..time.end + 300.0), topology.find_bundle(link).unwrap());
+        let answer = Pipeline::new(&books, 1).explain(&link, mesh.span(time), &Options::default());
+        assert_eq!(answer.directions[way].verdict, Verdict::Unknown, "{seed}");
+    }
 }
 
 #[test]

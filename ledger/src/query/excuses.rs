@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::answer::Proof;
 use crate::attribute::notes::Note;
+use crate::model::time::Time;
 use crate::model::traffic::{Rate, total};
 use crate::summary::record::Way;
 
@@ -12,6 +13,7 @@ const VXLAN: [f64; 4] = [50.0, 54.0, 70.0, 74.0];
 const LONGEST_HEADER: f64 = 78.0;
 /// How far from a change of routes the bytes that it misplaced can be.
 const NEAR: Duration = Duration::from_mins(3);
+const BRIEF: Duration = Duration::from_mins(1);
 /// The part of a span that its ends are taken to be.
 const EDGES: Duration = Duration::from_secs(20);
 
@@ -38,6 +40,19 @@ pub fn rerouted_at(way: &Way, proof: Proof, is_gap: bool) -> Option<String> {
         Some((noted.bytes.min(net.max(late)), port))
     });
     mirrored.max().filter(|(bytes, _)| *bytes >= proof.bytes / 2).map(|(_, port)| port.clone())
+}
+
+/// Whether a brief gap lies where a detour over this link, of at least its size, begins or ends. The counters alone
+/// cannot tell that moment exactly.
+pub fn is_at_the_edge_of_a_detour(way: &Way, proof: Proof) -> bool {
+    let Some(whole) = way.usage.span().filter(|_| proof.span.duration() <= BRIEF) else { return false };
+    let near = proof.span.widen(EDGES);
+    let is_near = |at: Time| whole.start.max(near.start) < at && at < whole.end.min(near.end);
+    way.notes.iter().any(|(note, noted)| {
+        matches!(note, Note::Detour(detour) if detour.is_added)
+            && noted.bytes >= proof.bytes
+            && noted.during.spans().iter().any(|span| is_near(span.start) || is_near(span.end))
+    })
 }
 
 /// The link whose failure can have lost traffic during `proof`: after this one, or with `is_gap` false before it.

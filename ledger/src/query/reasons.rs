@@ -38,6 +38,7 @@ fn doubt(doubt: &Doubt) -> String {
         Doubt::Unseated => "agents moved enough bytes with hosts that no cable, ARP or MAC table places; if one has no agent, give its [[port]] the `addresses`".into(),
         Doubt::Bypassed => "enough bytes bypassed hosts' kernels, as RDMA does, and those have no peer".into(),
         Doubt::Lost(link) => format!("it may have been lost on its way to the agents, when {link} went down or came up"),
+        Doubt::Moving => "traffic was moving between this link and another path just then".into(),
         Doubt::NotInYet => "the last reports are not in yet".into(),
     }
 }

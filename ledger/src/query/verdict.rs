@@ -30,6 +30,8 @@ pub enum Doubt {
     Bypassed,
     /// At this link, while routes went round it.
     Lost(String),
+    /// Traffic was moving between this link and another path.
+    Moving,
     NotInYet,
 }
 
@@ -165,7 +167,9 @@ impl Judge<'_> {
                 Some(Tunnel::Perhaps) => Some(Reason::MaybeTunnelled(proof)),
                 _ => None,
             },
-            Reason::Gap(proof) => rerouted(proof, true),
+            Reason::Gap(proof) => rerouted(proof, true).or_else(|| {
+                excuses::is_at_the_edge_of_a_detour(way, proof).then_some(Reason::InDoubt(proof, Doubt::Moving))
+            }),
             Reason::Overclaimed(proof) => {
                 let strangers = Some(excuses::strangers(way)).filter(|ports| !ports.is_empty());
                 let strangers = strangers.map(|ports| Reason::OtherWaysOut(proof, ports));

@@ -221,6 +221,18 @@ fn traffic_is_followed_round_a_cut_and_a_one_way_reroute_however_late_the_routes
 }
 
 #[test]
+fn a_reroute_puts_a_users_bytes_where_they_went_wherever_in_a_window_it_begins() {
+    for step in 0..10u8 {
+        let mut mesh = Mesh { cache: 0.0, has_routes: true, ..triangle(step.into(), 900.0) };
+        mesh.pull("ny-a", "chi-a", "u1", burst(0.2));
+        let late = f64::from(step);
+        mesh.cable_named("ny-chi").avoided[0].push(400.0 + late..500.0 - late);
+        let truth = mesh.play().truth("ny-lon", "u1", ASKED);
+        assert_within(0.05, &format!("u1, {step} s later"), bytes_of(&out(&mesh, "ny-lon"), "u1"), truth);
+    }
+}
+
+#[test]
 fn a_real_gap_is_still_one_during_a_failover() {
     let mut mesh = busy();
     mesh.cable_named("ny-chi").down.push(100.0..800.0);

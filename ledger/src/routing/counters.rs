@@ -240,6 +240,14 @@ impl<'a> Traffic<'a> {
         (most > NOISE).then_some(Pick { path, other: (share >= NOISE).then_some((other, share.min(0.5))) })
     }
 
+    /// The share of a window near a change that is missing on `own` and shows on `other`. Counters are not read at the
+    /// windows' ends, so a change shows in two of them. It is measured where the paths part, since one router reads both at once.
+    fn moved_share(&self, pair: Pair, own: &[Hop], other: &[Hop], window: usize) -> Option<f64> {
+        let (own, other) = own.iter().zip(other).find(|(own, other)| own != other)?;
+        let room = |hop: &Hop| self.room(pair, &[*hop], window..window + 1);
+        Some(room(other)?.min(1.0 - room(own)?).max(0.0))
+    }
+
     fn courses(&self, map: &Map, pair: Pair, paths: &[Vec<Hop>], told: &[(usize, Told)]) -> Vec<(usize, Course)> {
         let slack = paths.iter().flatten().filter_map(|hop| Some(self.gauges.get(hop)?.slack)).max().unwrap_or(1);
         let count = self.windows.len();
@@ -268,7 +276,11 @@ impl<'a> Traffic<'a> {
             let near = &all[window.saturating_sub(slack + 1)..(window + slack + 2).min(count)];
             let hops = near.iter().flat_map(|one| one.moving.iter().map(|(hops, _)| hops).chain([&one.path.sure]));
             let other = hops.filter(|_| course.path.doubt.is_none()).find(|hops| **hops != course.path.sure);
-            Course { moving: course.moving.clone().or(other.map(|hops| (hops.clone(), 0.0))), ..course.clone() }
+            let share =
+                |hops: &Vec<Hop>| self.moved_share(pair, &course.path.sure, hops, window).filter(|_| slack == 1);
+            let moving = course.moving.clone().or_else(|| other.map(|hops| (hops.clone(), 0.0)));
+            let moving = moving.map(|(hops, rough)| (share(&hops).unwrap_or(rough), hops));
+            Course { moving: moving.map(|(share, hops)| (hops, share)), ..course.clone() }
         };
         changes_of(all.iter().enumerate().map(with_its_doubt))
     }

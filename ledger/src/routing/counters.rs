@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use super::follow::{Told, spread};
 use super::states::State;
-use super::{Course, Pair, at, changes_of};
+use super::{Course, Courses, Pair, at, changes_of};
 use crate::answer::Proof;
 use crate::attribute::address_map::Census;
 use crate::attribute::between_sites::{Way, between};
@@ -28,7 +28,6 @@ const ENOUGH: f64 = 0.75;
 /// Less than this share on a path is the noise of its counters.
 const NOISE: f64 = 0.1;
 
-type Courses<'a> = BTreeMap<Pair<'a>, Vec<(usize, Course)>>;
 /// Each pair's bytes in each window.
 type Demands<'a> = BTreeMap<Pair<'a>, Vec<f64>>;
 
@@ -276,11 +275,11 @@ impl<'a> Traffic<'a> {
             let near = &all[window.saturating_sub(slack + 1)..(window + slack + 2).min(count)];
             let hops = near.iter().flat_map(|one| one.moving.iter().map(|(hops, _)| hops).chain([&one.path.sure]));
             let other = hops.filter(|_| course.path.doubt.is_none()).find(|hops| **hops != course.path.sure);
-            let share =
-                |hops: &Vec<Hop>| self.moved_share(pair, &course.path.sure, hops, window).filter(|_| slack == 1);
-            let moving = course.moving.clone().or_else(|| other.map(|hops| (hops.clone(), 0.0)));
-            let moving = moving.map(|(hops, rough)| (share(&hops).unwrap_or(rough), hops));
-            Course { moving: moving.map(|(share, hops)| (hops, share)), ..course.clone() }
+            let mut moving = course.moving.clone().or_else(|| other.map(|hops| (hops.clone(), 0.0)));
+            if let Some((hops, share)) = moving.as_mut().filter(|_| slack == 1) {
+                *share = self.moved_share(pair, &course.path.sure, hops, window).unwrap_or(*share);
+            }
+            Course { path: course.path.clone(), moving }
         };
         changes_of(all.iter().enumerate().map(with_its_doubt))
     }

@@ -31,6 +31,8 @@ const LATE: Duration = Duration::from_mins(2);
 
 /// The sending and the receiving site.
 type Pair<'a> = (&'a str, &'a str);
+/// Each course with the number of the window from which it holds.
+type Courses<'a> = BTreeMap<Pair<'a>, Vec<(usize, Course)>>;
 
 /// Where one pair's traffic went in one window.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -65,8 +67,7 @@ pub struct Routing<'a> {
     windows: Vec<Span>,
     /// For each window.
     states: Vec<State<'a>>,
-    /// Each with the number of the window from which it holds.
-    courses: BTreeMap<Pair<'a>, Vec<(usize, Course)>>,
+    courses: Courses<'a>,
     /// The windows in which a path changed, by what was told or by the counters.
     changes: BTreeSet<usize>,
     /// Only where traffic can move.
@@ -103,8 +104,7 @@ impl<'a> Routing<'a> {
         let told: BTreeMap<Pair, Vec<(usize, Told)>> =
             follower.pairs().into_iter().map(|pair| (pair, follower.over_time(pair, &states))).collect();
         let as_told = |(since, told): &(usize, Told)| (*since, Course { path: told.path.clone(), moving: None });
-        let mut courses: BTreeMap<Pair, Vec<(usize, Course)>> =
-            told.iter().map(|(&pair, all)| (pair, all.iter().map(as_told).collect())).collect();
+        let mut courses: Courses = told.iter().map(|(&pair, all)| (pair, all.iter().map(as_told).collect())).collect();
         let mut traffic = Traffic::of(census, &map, &windows, &states, &courses);
         traffic.iter_mut().for_each(|traffic| traffic.correct(&map, &states, &told, &mut courses));
         let changes = told.values().flat_map(|all| all.iter().skip(1).map(|(since, _)| *since));

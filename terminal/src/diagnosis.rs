@@ -42,11 +42,17 @@ pub fn opening(host: &str, diagnosis: &Diagnosis, zone: &TimeZone) -> Vec<String
         (None, Some(0.0)) => named("UNKNOWN: no agent watched it in this span.".into()),
         (None, Some(share)) => named(format!("No network fault found. Data for {} of the span.", percent(share))),
         (None, None) => named(match diagnosis.basis {
-            Basis::Lifetime => "No fault shows in this dump, which holds lifetime totals.".into(),
-            Basis::Log => "No fault shows in this log.".into(),
+            Basis::Log => "UNKNOWN: no line of this log tells of a known fault, and a log alone rules none out.".into(),
+            _ if diagnosis.ruled_out.is_empty() => {
+                "UNKNOWN: nothing in this text shows a fault, or rules one out.".into()
+            }
+            Basis::Lifetime => "No fault shows in these counters, which are lifetime totals.".into(),
             _ => format!("No fault shows{scope}."),
         }),
     };
+    if diagnosis.causes.is_empty() && diagnosis.coverage != Some(0.0) && !diagnosis.not_checked.is_empty() {
+        out.push(format!("Not checked: {}.", diagnosis.not_checked.join("; ")));
+    }
     out.extend(all.map(|(root, last)| format!("Also: {}{}. Cause: {}.", last.effect, when(last, zone), root.summary)));
     out.extend(diagnosis.warnings.iter().map(|warning| format!("Warning: {}: {}.", warning.effect, warning.summary)));
     out

@@ -1,14 +1,15 @@
 //! A host's vitals and facts. Each message has the fields of the ledger's type, so one macro converts them all.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
-use ledger::model::host_health::{self, Event, Facts, Set, Signal};
+use ledger::model::host_health::{self, Event, Facts, Set, Signal, Table};
 use ledger::model::owner::Owner;
 use ledger::model::text::bounded;
 use ledger::model::time::{Span, Time};
 
 use crate::host::{decode_owner, encode_owner};
-use crate::proto;
+use crate::{addresses, proto};
 
 /// No list is longer than this, and no text than that. Agents send far less.
 const MAX_ITEMS: usize = 1024;
@@ -129,6 +130,8 @@ carried!(String => String, |value, _| text(value), Some(text(&value)));
 carried!(Set => u64, |value, _| value.0, Some(Self(value)));
 carried!(Signal => u32, |value, _| *value as u32, Self::from_number(value));
 carried!(Event => u32, |value, _| *value as u32, Self::from_number(value));
+carried!(Table => u32, |value, _| *value as u32, Self::from_number(value));
+carried!(IpAddr => Option<Vec<u8>>, |value, _| Some(addresses::encode(*value)), addresses::decode(&value?).ok());
 carried!(Owner => Option<proto::Owner>, |value, _| Some(encode_owner(value)), value.and_then(decode_owner));
 carried!(Duration => u64, |value, _|
     u64::try_from(value.as_millis()).unwrap_or(u64::MAX),
@@ -145,9 +148,9 @@ Some(proto::Period { start: value.start.encode(start), length: value.duration().
 });
 
 messages! {
-    Vitals { watched, seen, cores, nics, rises, strains, profiles, sockets, throttles, cgroups, log }
+    Vitals { watched, seen, cores, nics, rises, strains, profiles, sockets, throttles, cgroups, log, drops, levels }
     Rise { signal, counter, place, span, total, worst, packets }
-    Nic { name, driver, mapped, threaded, known, speed, rises, unread, conntrack, queues, serving, bursts }
+    Nic { name, driver, mapped, threaded, known, speed, rises, unread, conntrack, queues, serving, bursts, mtu, far_mtu }
     Headroom { least, at, most }
     Queues { count, packets, busiest, busiest_packets }
     Serving { queue, core }
@@ -161,6 +164,11 @@ messages! {
     Cgroups { span, alive, dying, dying_before, parent, dying_in_parent, makers }
     Maker { path, made, owner }
     LogLine { at, event, interface, queue, core, stuck, process, pid, text, lines }
+    KernelDrops {
+        span, reason, traced, function, total, worst, packets, namespace, interface, outbound, peer, protocol, port,
+        wanted, owner
+    }
+    Level { table, at, used, limit, namespace }
 }
 
 pub(crate) fn encode_facts(facts: &Facts) -> Vec<proto::Fact> {

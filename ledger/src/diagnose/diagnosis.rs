@@ -1,5 +1,7 @@
 //! Why a host lost packets: the one value that the command line and the API show.
 
+use std::net::IpAddr;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -27,13 +29,22 @@ pub enum CauseKind {
     CpuThrottling,
     SlowReader,
     SwitchCongestion,
+    FirewallDrop,
+    ConntrackFull,
+    ReversePath,
+    NoRoute,
+    NeighbourFailure,
+    BadChecksum,
+    MtuMismatch,
+    MemoryPressure,
+    LinkFlap,
     /// Loss that no rule explains, or a cause from a newer release.
     #[serde(other)]
     Unexplained,
 }
 
 impl CauseKind {
-    pub const NAMES: [(Self, &str); 16] = [
+    pub const NAMES: [(Self, &str); 25] = [
         (Self::ZombieCgroups, "zombie_cgroups"),
         (Self::CpuStarvation, "cpu_starvation"),
         (Self::DeviceReset, "device_reset"),
@@ -49,6 +60,15 @@ impl CauseKind {
         (Self::CpuThrottling, "cpu_throttling"),
         (Self::SlowReader, "slow_reader"),
         (Self::SwitchCongestion, "switch_congestion"),
+        (Self::FirewallDrop, "firewall_drop"),
+        (Self::ConntrackFull, "conntrack_full"),
+        (Self::ReversePath, "reverse_path"),
+        (Self::NoRoute, "no_route"),
+        (Self::NeighbourFailure, "neighbour_failure"),
+        (Self::BadChecksum, "bad_checksum"),
+        (Self::MtuMismatch, "mtu_mismatch"),
+        (Self::MemoryPressure, "memory_pressure"),
+        (Self::LinkFlap, "link_flap"),
         (Self::Unexplained, "unexplained"),
     ];
 
@@ -58,7 +78,7 @@ impl CauseKind {
 
     /// Whether a chain that starts with it is within one program, and harms no other.
     pub fn is_a_programs(self) -> bool {
-        matches!(self, Self::SlowReader | Self::CpuThrottling)
+        matches!(self, Self::SlowReader | Self::CpuThrottling | Self::FirewallDrop)
     }
 
     pub fn named(name: &str) -> Option<Self> {
@@ -142,6 +162,15 @@ pub struct Cause {
     /// Resets, for `device_reset`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resets: Option<u64>,
+    /// The times that the link went down, for `link_flap`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub flaps: Option<u64>,
+    /// The other ends of the packets that the kernel dropped; that of the most first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub peers: Vec<IpAddr>,
+    /// It is too slight, or too little understood, to page anyone.
+    #[serde(default)]
+    pub minor: bool,
     pub core: Option<u32>,
     /// Whom to ask.
     pub owner: Option<Owner>,
@@ -168,6 +197,9 @@ impl Cause {
             loss,
             dropped,
             resets,
+            flaps: None,
+            peers: Vec::new(),
+            minor: false,
             core,
             owner,
             evidence,
@@ -211,8 +243,11 @@ pub struct Diagnosis {
     pub hurt: Vec<Hurt>,
     pub ruled_out: Vec<String>,
     pub notes: Vec<String>,
-    /// What could not be checked.
+    /// What could not be checked, each as "what: why".
     pub blind: Vec<String>,
+    /// The same without the reasons.
+    #[serde(default)]
+    pub not_checked: Vec<String>,
     /// The NFS mounts that were used, the slowest first. Each is among the `notes` too.
     #[serde(default)]
     pub mounts: Vec<MountTime>,

@@ -36,6 +36,8 @@ pub struct Instance {
     pub times: Intervals,
     pub owner: Option<Owner>,
     pub summary: String,
+    #[serde(default)]
+    pub minor: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -70,8 +72,14 @@ pub fn occurrences(diagnosis: &Diagnosis, span: Span) -> Vec<Occurrence> {
             };
             let start = if warning { start.min(span.start) } else { start };
             let times = if warning { [Span::new(start, end)].into_iter().collect() } else { cause.times.clone() };
-            let instance =
-                Instance { root, loss: cause.loss, times, owner: cause.owner.clone(), summary: cause.summary.clone() };
+            let instance = Instance {
+                root,
+                loss: cause.loss,
+                times,
+                owner: cause.owner.clone(),
+                summary: cause.summary.clone(),
+                minor: cause.minor,
+            };
             match found.iter_mut().find(|other| (other.cause, other.warning) == (cause.cause, warning)) {
                 Some(other) => {
                     (other.start, other.end) = (other.start.min(start), other.end.max(end));

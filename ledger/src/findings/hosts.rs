@@ -48,6 +48,7 @@ impl Case<'_> {
             FindingKind::HostAtRisk => rules.severity_or(subject.kind, Severity::Info),
             _ if !self.is_reset() && self.instance.loss != Loss::Seen => Severity::Info,
             _ if self.instance.root.is_a_programs() => rules.program_cause,
+            _ if self.instance.minor => Severity::Info,
             _ => rules.severity_or(subject.kind, Severity::Critical),
         };
         let part = Part {
@@ -72,6 +73,7 @@ fn instances(had: &Occurrence) -> Vec<Instance> {
         times: Default::default(),
         owner: None,
         summary: had.summary.clone(),
+        minor: false,
     };
     if had.instances.is_empty() { vec![whole] } else { had.instances.clone() }
 }

@@ -307,7 +307,8 @@ impl World {
             };
             let times = self.times(lately, |fault| (fault.name, fault.what) == (name, what));
             let Some(Span { start, end }) = times.hull() else { continue };
-            let instances = vec![Instance { root: cause, loss: Loss::Seen, times, owner, summary: summary.clone() }];
+            let instances =
+                vec![Instance { root: cause, loss: Loss::Seen, times, owner, summary: summary.clone(), minor: false }];
             causes.push(Occurrence {
                 cause,
                 root: cause,

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use ledger::diagnose::rules::Case;
 use ledger::model::host_health::fault::Basis;
-use ledger::model::host_health::{Event, Nic, Source, Vitals, nic};
+use ledger::model::host_health::{Nic, Source, Vitals, nic};
 use ledger::model::text::{count, fit, some_of};
 use ledger::model::time::{Span, Time};
 
@@ -108,7 +108,7 @@ fn name_the_lines(found: &mut [Found]) {
     let named = found.iter().filter(|one| !one.line.interface.is_empty());
     let by_bus: HashMap<String, String> = named.map(|one| (one.bus.clone(), one.line.interface.clone())).collect();
     let only = by_bus.values().next().filter(|first| by_bus.values().all(|name| name == *first));
-    for one in found.iter_mut().filter(|one| one.line.interface.is_empty() && one.line.event != Event::SoftLockup) {
+    for one in found.iter_mut().filter(|one| one.line.interface.is_empty() && !one.line.event.is_the_hosts()) {
         let name = by_bus.get(&one.bus).or(only.filter(|_| one.bus.is_empty()));
         one.line.interface =
             name.cloned().unwrap_or_else(|| if one.bus.is_empty() { NAMELESS.into() } else { one.bus.clone() });

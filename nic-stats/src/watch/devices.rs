@@ -16,6 +16,9 @@ use crate::ethtool::{Ethtool, Values};
 pub struct LinkStatistics {
     pub values: Vec<(&'static str, u64)>,
     pub qdisc: String,
+    pub mtu: Option<u32>,
+    /// That of a veth's other end.
+    pub far_mtu: Option<u32>,
 }
 
 pub trait Devices: Send {
@@ -44,6 +47,10 @@ fn stats(link: &LinkMessage) -> Option<&Stats64> {
     link.attributes
         .iter()
         .find_map(|attribute| if let LinkAttribute::Stats64(stats) = attribute { Some(stats) } else { None })
+}
+
+fn mtu(link: &LinkMessage) -> Option<u32> {
+    link.attributes.iter().find_map(|attribute| if let LinkAttribute::Mtu(mtu) = attribute { Some(*mtu) } else { None })
 }
 
 impl Live {
@@ -110,13 +117,13 @@ impl Live {
         }
     }
 
-    /// What the other end of a veth could not send.
-    fn peer_dropped(&mut self, link: &LinkMessage) -> Option<u64> {
+    /// The other end of a veth.
+    fn peer(&mut self, link: &LinkMessage) -> Option<LinkMessage> {
         let peer =
             link.attributes.iter().find_map(|a| if let LinkAttribute::Link(peer) = a { Some(*peer) } else { None })?;
         let namespace =
             link.attributes.iter().find_map(|a| if let LinkAttribute::LinkNetNsId(id) = a { Some(*id) } else { None });
-        Some(stats(&self.get_link(peer, namespace)?)?.tx_dropped)
+        self.get_link(peer, namespace)
     }
 
     /// The root's drops hold those of its children.
@@ -160,12 +167,12 @@ impl Devices for Live {
             .iter()
             .find_map(|a| if let LinkAttribute::CarrierDownCount(downs) = a { Some(*downs) } else { None });
         values.extend(downs.map(|downs| ("carrier_down_count", downs.into())));
-        if device.driver.name == "veth" {
-            values.extend(self.peer_dropped(&link).map(|dropped| ("peer_tx_dropped", dropped)));
-        }
+        let peer = (device.driver.name == "veth").then(|| self.peer(&link)).flatten();
+        values.extend(peer.as_ref().and_then(self::stats).map(|far| ("peer_tx_dropped", far.tx_dropped)));
         let (qdisc, drops) = self.qdisc(device.index).unzip();
         values.extend(drops.map(|drops| ("qdisc", drops)));
-        Some(LinkStatistics { values, qdisc: qdisc.unwrap_or_default() })
+        let far_mtu = peer.as_ref().and_then(mtu);
+        Some(LinkStatistics { values, qdisc: qdisc.unwrap_or_default(), mtu: mtu(&link), far_mtu })
     }
 
     fn speed(&mut self, device: &Watched) -> Option<Rate> {

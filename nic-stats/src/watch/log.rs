@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{ErrorKind, Read, Seek, SeekFrom};
 use std::os::unix::fs::OpenOptionsExt;
 
-use ledger::model::host_health::{Event, Source, Vitals};
+use ledger::model::host_health::{Source, Vitals};
 
 use super::Tick;
 use super::files::Root;
@@ -42,7 +42,7 @@ impl Log {
             let is_meant = |own: &&super::Watched| {
                 own.name == line.interface || (line.interface.is_empty() && !bus.is_empty() && own.driver.bus == bus)
             };
-            if line.event != Event::SoftLockup {
+            if !line.event.is_the_hosts() {
                 line.interface = tick.interfaces.iter().find(is_meant)?.name.clone();
             }
             Some(line)

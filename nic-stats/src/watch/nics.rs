@@ -91,6 +91,10 @@ impl Followed {
         let mut nic = self.meter.read(at, self.speed, values.unwrap_or_else(of_link));
         let qdisc = nic.rises.iter_mut().filter(|rise| rise.signal == Signal::QdiscDropped);
         qdisc.for_each(|rise| rise.counter = format!("{} drops", link.qdisc));
+        if !nic.rises.is_empty() {
+            nic.mtu = link.mtu;
+            nic.far_mtu = link.far_mtu;
+        }
         let (name, driver) = (device.name.clone(), device.driver.name.clone());
         Some(Nic { name, mapped: TABLE.driver(&driver).is_some(), driver, ..nic })
     }

@@ -42,7 +42,7 @@ impl Devices for Answers {
     fn link(&mut self, _: &Watched) -> Option<LinkStatistics> {
         let device = lock(&self.0);
         let values = device.link.iter().map(|&(name, value)| (name, if device.blank { 0 } else { value })).collect();
-        Some(LinkStatistics { values, qdisc: "mq".into() })
+        Some(LinkStatistics { values, qdisc: "mq".into(), ..LinkStatistics::default() })
     }
 
     fn speed(&mut self, _: &Watched) -> Option<Rate> {

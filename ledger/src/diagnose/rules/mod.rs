@@ -100,6 +100,7 @@ pub fn diagnose(case: &Case) -> Diagnosis {
     }
     let mounts = mounts::judge(case);
     notes.extend(mounts.iter().map(|mount| mount.text.clone()));
+    let blind = limits::blind(case);
     Diagnosis {
         mounts,
         basis: case.basis,
@@ -108,7 +109,8 @@ pub fn diagnose(case: &Case) -> Diagnosis {
         coverage: timed.then(|| case.coverage()),
         facts: case.facts.clone(),
         ruled_out: limits::ruled_out(case, &causes, &warnings),
-        blind: limits::blind(case),
+        not_checked: blind.iter().filter_map(|line| line.split(": ").next()).map(String::from).collect(),
+        blind,
         causes,
         warnings,
         hurt,

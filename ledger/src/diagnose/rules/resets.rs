@@ -66,8 +66,6 @@ fn note_restarts(inquiry: &mut Inquiry, nic: &Nic) {
             nic.name,
             count(ups, "time")
         ));
-    } else if rose(Signal::LinkLost) > 0 {
-        inquiry.notes.push(format!("{} lost its link {}", nic.name, count(rose(Signal::LinkLost), "time")));
     }
 }
 

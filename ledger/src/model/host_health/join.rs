@@ -210,6 +210,8 @@ impl Run for Nic {
         self.threaded |= later.threaded;
         self.known.add(later.known);
         self.speed = later.speed.or(self.speed);
+        self.mtu = later.mtu.or(self.mtu);
+        self.far_mtu = later.far_mtu.or(self.far_mtu);
         join(&mut self.rises, later.rises);
         join(&mut self.unread, later.unread);
         self.conntrack = either(self.conntrack, later.conntrack, Headroom::and);
@@ -239,6 +241,7 @@ impl Vitals {
         join(&mut self.throttles, later.throttles);
         join(&mut self.log, later.log);
         self.cgroups.extend(later.cgroups);
+        self.drops.extend(later.drops);
     }
 
     /// Cuts these down to what one report holds: the worst of each kind. What is counted keeps its total.

@@ -3,18 +3,22 @@
 //! The agent looks each second, and keeps only what stood out. Everything that it keeps has its own time, so the
 //! vitals of two seconds, or of two windows, join into the vitals of both.
 
+pub mod drops;
 pub mod fault;
 mod join;
 pub mod journal;
 pub mod nic;
 pub mod peak;
+pub mod reasons;
 mod signal;
+pub mod stack;
 pub mod strain;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-pub use signal::{Event, Set, Signal, Source};
+pub use drops::{KernelDrops, Level};
+pub use signal::{Event, Set, Signal, Source, Table};
 
 use super::owner::Owner;
 use super::time::{Span, Time};
@@ -41,6 +45,9 @@ pub struct Vitals {
     pub throttles: Vec<Throttle>,
     pub cgroups: Vec<Cgroups>,
     pub log: Vec<LogLine>,
+    pub drops: Vec<KernelDrops>,
+    /// Only of tables that were more than half full.
+    pub levels: Vec<Level>,
 }
 
 /// Seconds, one after another, in which a counter rose.
@@ -79,6 +86,9 @@ pub struct Nic {
     pub queues: Option<Queues>,
     pub serving: Vec<Serving>,
     pub bursts: Vec<Burst>,
+    /// Its MTU and, for a veth, that of its other end. Only while something rose.
+    pub mtu: Option<u32>,
+    pub far_mtu: Option<u32>,
 }
 
 /// What is left of an allowance.

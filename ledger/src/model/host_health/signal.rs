@@ -76,6 +76,11 @@ numbered! {
         Retransmitted = 30,
         OutOfOrder = 31,
         TimedOut = 32,
+        // These are an interface's again.
+        /// Received frames that were longer than the interface takes.
+        Oversized = 33,
+        /// Received packets whose IP, TCP or UDP checksum the NIC found to be wrong.
+        BadChecksum = 34,
     }
 }
 
@@ -92,6 +97,13 @@ numbered! {
         Throttling = 6,
         MemoryCgroups = 7,
         Peaks = 8,
+        /// The counters that `nstat` shows.
+        StackCounters = 9,
+        /// The `kfree_skb` tracepoint.
+        DropReasons = 10,
+        /// The table of tracked connections, or that there is none.
+        Conntrack = 11,
+        Neighbours = 12,
     }
 }
 
@@ -111,6 +123,31 @@ numbered! {
         ResetBegun = 7,
         ResetDone = 8,
         SoftLockup = 9,
+        ConntrackFull = 10,
+        NeighbourTableFull = 11,
+        /// An allocation failed while packets were being received.
+        NoMemoryToReceive = 12,
+        /// TCP reached the top of `tcp_mem`.
+        TcpOutOfMemory = 13,
+        /// A packet came from an address that is not routed by the interface that it came on.
+        Martian = 14,
+        BadChecksum = 15,
+        /// A packet was dropped for being longer than an MTU.
+        OverMtu = 16,
+        /// The kernel dropped packets for a reason that no rule knows. The line is shown as it is.
+        OtherDrop = 17,
+        LinkDown = 18,
+        LinkUp = 19,
+    }
+}
+
+numbered! {
+    /// Something of the kernel's that can fill. The numbers are stored: never reuse one.
+    Table {
+        Conntrack = 0,
+        Neighbours = 1,
+        /// Its limit is where pressure begins. Both figures are 0 where the limit cannot be read, but TCP is under it.
+        TcpMemory = 2,
     }
 }
 
@@ -162,6 +199,11 @@ impl Signal {
 }
 
 impl Event {
+    /// Whether it is the stack's own, and so need name no interface.
+    pub fn is_the_hosts(self) -> bool {
+        (Self::SoftLockup..=Self::OtherDrop).contains(&self)
+    }
+
     /// Whether the device is about to be reset, or has been.
     pub fn means_reset(self) -> bool {
         matches!(self, Self::TxLost | Self::TxTimeout | Self::KeepAliveLost | Self::ResetBegun | Self::ResetDone)

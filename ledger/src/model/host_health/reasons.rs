@@ -1,0 +1,179 @@
+//! What each of the kernel's reasons for a drop means, and each of the stack's counters.
+
+use super::drops::KernelDrops;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Meaning {
+    /// A rule of netfilter's, or a tc, XDP or cgroup program.
+    Filtered,
+    /// Netfilter could not track a new connection.
+    Untracked,
+    /// It made room for one by forgetting another.
+    Evicted,
+    ReversePath,
+    NoRoute,
+    NoNeighbour,
+    NeighbourTableFull,
+    BadChecksum,
+    TooBig,
+    /// TCP resent a large segment again and again, to a peer that small ones reach.
+    BlackHole,
+    NoMemory,
+    /// TCP had no room for a segment: in its own socket, or in `tcp_mem`.
+    NoRoom,
+    /// TCP came under `tcp_mem`'s pressure, which is no drop yet.
+    Pressure,
+    /// A retransmission timer fired.
+    Timeout,
+    /// TCP resent a segment again and again, or gave up.
+    Stalled,
+    /// The same, for the segment that opens a connection.
+    Unanswered,
+    QueueFull,
+    /// A socket, a listener or a backlog was full. Their own counters are exact, and are what is used.
+    CountedElsewhere,
+    /// Nothing listens on the port.
+    NoSocket,
+    /// What a sound host drops all day: duplicates, what is left when a socket closes, and what is for others.
+    Routine,
+    /// None of these. It is shown by its name.
+    Other,
+}
+
+/// The tracer's own names for what it sees of TCP's timeouts.
+pub const STALLED: &str = "TCP_STALLED";
+pub const UNANSWERED: &str = "TCP_SYN_UNANSWERED";
+pub const BLACK_HOLE: &str = "TCP_LARGE_SEGMENT_LOST";
+/// The kernel's name for a drop that it gives no reason for.
+pub const UNSPECIFIED: &str = "NOT_SPECIFIED";
+
+/// `None` unless it counts drops, or tells why.
+pub fn of_counter(name: &str) -> Option<Meaning> {
+    use Meaning::*;
+    Some(match name {
+        "conntrack drop" => Untracked,
+        "conntrack early_drop" => Evicted,
+        "TcpExtIPReversePathFilter" => ReversePath,
+        "IpExtInNoRoutes" | "IpOutNoRoutes" | "Ip6InNoRoutes" | "Ip6OutNoRoutes" => NoRoute,
+        "neighbour res_failed" | "neighbour unresolved_discards" => NoNeighbour,
+        "neighbour table_fulls" => NeighbourTableFull,
+        "IpExtInCsumErrors" | "TcpInCsumErrors" | "UdpInCsumErrors" | "Udp6InCsumErrors" | "IcmpInCsumErrors"
+        | "Icmp6InCsumErrors" => BadChecksum,
+        "IpFragFails" | "Ip6InTooBigErrors" => TooBig,
+        "UdpMemErrors" | "Udp6MemErrors" | "TcpExtTCPAbortOnMemory" => NoMemory,
+        "TcpExtTCPRcvQDrop" | "TcpExtTCPOFODrop" => NoRoom,
+        "TcpExtTCPMemoryPressures" => Pressure,
+        "TcpExtTCPTimeouts" => Timeout,
+        "TcpExtTCPAbortOnTimeout" => Stalled,
+        "UdpNoPorts" | "Udp6NoPorts" => NoSocket,
+        "IpInHdrErrors"
+        | "Ip6InHdrErrors"
+        | "IpReasmFails"
+        | "Ip6ReasmFails"
+        | "IpExtInTruncatedPkts"
+        | "TcpExtTCPBacklogDrop"
+        | "TcpExtTCPZeroWindowDrop"
+        | "TcpExtTCPReqQFullDrop"
+        | "TcpExtTCPMD5Failure"
+        | "TcpExtTCPMD5NotFound"
+        | "TcpExtTCPMinTTLDrop"
+        | "TcpExtPFMemallocDrop" => Other,
+        _ => return None,
+    })
+}
+
+/// The counter that also counts the drops of a reason that is shown by its name.
+pub fn counter_of(reason: &str) -> Option<&'static str> {
+    Some(match reason {
+        "IP_INHDR" => "IpInHdrErrors",
+        "FRAG_REASM_TIMEOUT" | "FRAG_TOO_FAR" => "IpReasmFails",
+        "PKT_TOO_SMALL" => "IpExtInTruncatedPkts",
+        "SOCKET_BACKLOG" => "TcpExtTCPBacklogDrop",
+        "TCP_ZEROWINDOW" => "TcpExtTCPZeroWindowDrop",
+        "TCP_MD5FAILURE" => "TcpExtTCPMD5Failure",
+        "TCP_MD5NOTFOUND" => "TcpExtTCPMD5NotFound",
+        "TCP_MINTTL" => "TcpExtTCPMinTTLDrop",
+        "PFMEMALLOC" => "TcpExtPFMemallocDrop",
+        _ => return None,
+    })
+}
+
+pub fn of_reason(name: &str) -> Meaning {
+    use Meaning::*;
+    let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
+    match name {
+        "NETFILTER_DROP" | "TC_INGRESS" | "TC_EGRESS" | "XDP" | "BPF_CGROUP_EGRESS" | "SECURITY_HOOK" => Filtered,
+        "IP_RPFILTER" => ReversePath,
+        "IP_INNOROUTES" | "IP_OUTNOROUTES" => NoRoute,
+        "NEIGH_FAILED" | "NEIGH_QUEUEFULL" | "NEIGH_DEAD" => NoNeighbour,
+        "NEIGH_CREATEFAIL" => NeighbourTableFull,
+        "PKT_TOO_BIG" => TooBig,
+        "NOMEM" => NoMemory,
+        "PROTO_MEM" | "TCP_OFO_DROP" | "TCP_OFO_QUEUE_PRUNE" => NoRoom,
+        STALLED => Stalled,
+        UNANSWERED => Unanswered,
+        BLACK_HOLE => BlackHole,
+        "SOCKET_RCVBUFF" | "CPU_BACKLOG" | "TCP_LISTEN_OVERFLOW" => CountedElsewhere,
+        "NO_SOCKET" => NoSocket,
+        "TCP_OFOMERGE"
+        | "TCP_CLOSE"
+        | "TCP_RESET"
+        | "TCP_FLAGS"
+        | "TCP_ABORT_ON_DATA"
+        | "TCP_TOO_OLD_ACK"
+        | "TCP_OVERWINDOW"
+        | "TCP_FASTOPEN"
+        | "SOCKET_CLOSE"
+        | "SOCKET_FILTER"
+        | "QUEUE_PURGE"
+        | "OTHERHOST"
+        | "UNHANDLED_PROTO"
+        | "UNICAST_IN_L2_MULTICAST"
+        | "IP_INADDRERRORS"
+        | "IP_NOPROTO"
+        | "IPV6DISABLED"
+        | "DUP_FRAG"
+        | "TAP_FILTER"
+        | "TAP_TXFILTER"
+        | "NO_TX_TARGET"
+        | "BRIDGE_INGRESS_STP_STATE"
+        | "ARP_PVLAN_DISABLE"
+        | "IP_LOCAL_SOURCE" => Routine,
+        _ if starts(&["TCP_OLD_", "TCP_INVALID_", "TCP_RFC7323_", "UNIX_", "IPV6_NDISC_"]) => Routine,
+        _ if starts(&["QDISC_", "FQ_", "CAKE_"]) => QueueFull,
+        _ if name.ends_with("_CSUM") => BadChecksum,
+        _ => Other,
+    }
+}
+
+/// For a drop with no reason: what its function does.
+fn of_function(name: &str) -> Meaning {
+    let is_in = |parts: &[&str]| parts.iter().any(|part| name.contains(part));
+    match name {
+        "udp_recvmsg" | "udpv6_recvmsg" | "__first_packet_length" | "first_packet_length" => Meaning::BadChecksum,
+        "ip_fragment" | "ip6_fragment" | "ip_do_fragment" => Meaning::TooBig,
+        "ip6_pkt_drop" => Meaning::NoRoute,
+        "ipv4_link_failure" | "arp_error_report" | "ndisc_error_report" => Meaning::NoNeighbour,
+        // Sockets that close, copies for listeners, multicast that nobody joined, and TCP's strays.
+        _ if is_in(&["purge", "destruct", "release", "kill", "packet_rcv", "raw", "_mc_", "mcast", "igmp"]) => {
+            Meaning::Routine
+        }
+        _ if name.starts_with("tcp_") || name.starts_with("icmp") || name.starts_with("br_") => Meaning::Routine,
+        _ => Meaning::Other,
+    }
+}
+
+impl KernelDrops {
+    pub fn meaning(&self) -> Meaning {
+        match (&self.function, self.traced) {
+            (_, false) => of_counter(&self.reason).unwrap_or(Meaning::Other),
+            (Some(function), true) => of_function(function),
+            (None, true) => of_reason(&self.reason),
+        }
+    }
+
+    /// The kernel's name for them.
+    pub fn name(&self) -> String {
+        self.function.as_ref().map_or_else(|| self.reason.clone(), |function| format!("{} in {function}", self.reason))
+    }
+}

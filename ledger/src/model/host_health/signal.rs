@@ -81,6 +81,8 @@ numbered! {
         Oversized = 33,
         /// Received packets whose IP, TCP or UDP checksum the NIC found to be wrong.
         BadChecksum = 34,
+        /// A driver's counter that is named like drops or errors, and whose cause is not known.
+        Unmapped = 35,
     }
 }
 
@@ -184,6 +186,11 @@ impl Signal {
 
     pub fn means_reset(self) -> bool {
         matches!(self, Self::Reset | Self::TxTimeout) || Self::RESET_REASONS.contains(&self)
+    }
+
+    /// Whether its counters mean different things, so that each has rises of its own and they are never added.
+    pub fn is_by_name(self) -> bool {
+        self == Self::Unmapped
     }
 
     /// Whether it is about what the interface sends, as opposed to receives.

@@ -72,6 +72,9 @@ struct Counting {
     /// Take no samples of what the cores are running
     #[arg(long)]
     no_stacks: bool,
+    /// Do not trace the kernel's drops; its counters are still read
+    #[arg(long)]
+    no_drop_reasons: bool,
     /// Flows whose owner is remembered
     #[arg(long, value_name = "N", default_value_t = 131_072, value_parser = value_parser!(u32).range(4..=1 << 24))]
     flow_entries: u32,

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use futures_util::StreamExt;
-use host_ebpf::{Accountant, Harvest, HookName, Peaks, Settings};
+use host_ebpf::{Accountant, Drops, Harvest, HookName, Peaks, Settings};
 use ipnet::IpNet;
 use ledger::collect::cardinality::Owners;
 use ledger::model::host_sample::{Hook, HookState, InterfaceReport};
@@ -89,6 +89,8 @@ impl Sampler {
             flow_entries: options.flow_entries,
             count_entries: options.count_entries,
             clsact: options.clsact,
+            // Only `top` needs the hooks, and it shows no drops.
+            drops: !need_hooks && !options.no_drop_reasons,
         };
         let wanted = !options.counters_only && !options.without.contains(&HookName::Packets);
         let accountant = match wanted.then(|| Accountant::start(&settings)) {
@@ -133,6 +135,11 @@ impl Sampler {
 
     pub fn take_peaks(&mut self) -> Option<Peaks> {
         self.accountant.as_mut().ok()?.take_peaks().ok()
+    }
+
+    pub fn trace_drops(&mut self) -> Option<Drops> {
+        let started = self.accountant.as_mut().ok()?.trace_drops()?;
+        started.inspect_err(|error| tracing::warn!("the kernel's drops are not traced: {error}")).ok()
     }
 
     /// The interfaces that are counted on, under their present names.

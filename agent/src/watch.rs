@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use host_ebpf::Names;
+use ledger::collect::drops::Asked;
 use ledger::model::host_health::Vitals;
 use ledger::model::host_health::journal::Journal;
 use nic_stats::watch::devices::Live;
 use nic_stats::watch::stacks::{Profiler, Stacks};
-use nic_stats::watch::{self, PeakReader, Setup, Tick, Watched, Watcher, lock};
+use nic_stats::watch::{self, DropReader, PeakReader, Setup, Tick, Watched, Watcher, lock};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use terminal::now;
 use tokio::sync::{Notify, oneshot};
@@ -76,6 +77,9 @@ impl Watch {
             peaks: sampler
                 .take_peaks()
                 .map(|mut peaks| Box::new(move |index, span| peaks.read(index, span)) as PeakReader),
+            drops: sampler
+                .trace_drops()
+                .map(|mut drops| Box::new(move |asked: &Asked| drops.read(asked).ok()) as DropReader),
             namer: Arc::new(move |pid| names.of_process(pid)),
         });
         let mut watch = Self { shared: Arc::default(), requests: Vec::new() };

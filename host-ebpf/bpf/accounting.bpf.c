@@ -1,7 +1,8 @@
 // Count at the wire, name from the socket.
 //
 // Only the two tc programs count, so the claims add up to the NIC's counter whatever the others do. The cgroup
-// programs work out names. No program drops, delays or changes a packet.
+// programs work out names, which those of drops.h use too. No program drops, delays or changes a packet.
+#include "drops.h"
 #include "owners.h"
 #include "peaks.h"
 #include "trail.h"

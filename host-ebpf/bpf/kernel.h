@@ -112,6 +112,7 @@ struct task_struct {
 	const struct cred *real_cred, *cred;
 	struct files_struct *files;
 	struct css_set *cgroups;
+	struct nsproxy *nsproxy;
 };
 
 struct pt_regs___x86 {
@@ -135,8 +136,22 @@ struct possible_net {
 	struct net *net;
 };
 
+struct nsproxy {
+	struct net *net_ns;
+};
+
+struct net_device {
+	char name[16];
+	int ifindex;
+	unsigned int flags;
+	struct possible_net nd_net;
+};
+
 struct sock_common {
-	u16 skc_dport, skc_num;
+	u32 skc_daddr, skc_rcv_saddr;
+	u16 skc_dport, skc_num, skc_family;
+	u8 skc_state;
+	struct in6_addr skc_v6_daddr, skc_v6_rcv_saddr;
 	struct possible_net skc_net;
 };
 
@@ -166,12 +181,19 @@ struct sock {
 	struct socket_wq *sk_wq;
 	struct socket_lock sk_lock;
 	u8 sk_kern_sock : 1;
-	u16 sk_type;
+	u16 sk_type, sk_protocol;
 	struct kuid sk_uid;
 	struct socket *sk_socket;
 };
 
+struct inet_connection_sock {
+	// The timeouts in a row, with nothing acknowledged between them.
+	u8 icsk_retransmits;
+};
+
 struct tcp_sock {
+	struct inet_connection_sock inet_conn;
+	u32 delivered, sacked_out;
 	u64 bytes_received, bytes_acked;
 	// Both times are in eighths of a microsecond.
 	u32 srtt_us, total_retrans;
@@ -186,7 +208,67 @@ struct socket {
 };
 
 struct sk_buff {
-	unsigned long _nfct;
+	struct net_device *dev;
+	struct sock *sk;
+	unsigned long _nfct, _skb_refdst;
+	unsigned int len, end;
+	int skb_iif;
+	u16 protocol, network_header;
+	u8 pkt_type : 3;
+	unsigned char *head;
+};
+
+struct skb_shared_info {
+	unsigned short gso_segs;
+};
+
+struct dst_entry {
+	struct net_device *dev;
+};
+
+struct rtable {
+	u8 rt_gw_family;
+	u32 rt_gw4;
+};
+
+struct rt6_info {
+	struct in6_addr rt6i_gateway;
+};
+
+struct flowi_common {
+	int flowic_iif;
+	u8 flowic_proto;
+};
+
+union flowi_uli {
+	struct {
+		u16 dport, sport;
+	} ports;
+};
+
+struct flowi4 {
+	struct flowi_common __fl_common;
+	u32 daddr;
+	union flowi_uli uli;
+};
+
+struct flowi6 {
+	struct flowi_common __fl_common;
+	struct in6_addr daddr;
+	union flowi_uli uli;
+};
+
+struct fib6_result {
+	u32 fib6_flags;
+};
+
+struct fib6_table {
+	u32 tb6_id;
+};
+
+// From Linux 6.11 the tracepoint also has the socket that a packet was for.
+struct trace_event_raw_kfree_skb {
+	void *rx_sk;
 };
 
 struct nf_conntrack_tuple_hash {

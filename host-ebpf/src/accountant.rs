@@ -18,6 +18,8 @@ use ledger::model::owner::{Owner, Role};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use crate::directory::lock;
+use crate::drop_reasons::Reasons;
+use crate::drops::{self, Drops};
 use crate::layout::{self, FLOWS_PER_SET, Who};
 use crate::mounts::Exports;
 use crate::names::Names;
@@ -40,6 +42,8 @@ pub struct Settings {
     pub count_entries: u32,
     /// Attach by clsact even where the kernel has tcx.
     pub clsact: bool,
+    /// Prepare for [`Accountant::trace_drops`].
+    pub drops: bool,
 }
 
 /// One window's counts by interface index.
@@ -98,17 +102,21 @@ pub struct Accountant {
     registry: Arc<Registry>,
     cgroup_hooks: Vec<Hook>,
     clsact: bool,
+    /// Until the tracing of drops begins: the names of their reasons, or why its programs were not loaded.
+    drop_reasons: Option<Result<Reasons, Error>>,
 }
 
 fn load(
     settings: &Settings,
     btf: &Btf,
     inherited: usize,
+    reasons: &Reasons,
     Globals { seed, namespace, .. }: Globals,
 ) -> Result<Ebpf, Error> {
     let sets = (settings.flow_entries / FLOWS_PER_SET).max(1).next_power_of_two();
     let (mask, with_peer) = (sets - 1, settings.count_entries / 4 * 3);
     let (shift, _) = peaks::slot();
+    let drop_entries = if settings.drops { drops::ENTRIES } else { 1 };
     EbpfLoader::new()
         .btf(Some(btf))
         .override_global("seed", &seed, true)
@@ -116,6 +124,9 @@ fn load(
         .override_global("counts_with_peer", &with_peer, true)
         .override_global("own_netns", &namespace, true)
         .override_global("slot_shift", &shift, true)
+        .override_global("drop_rules", &reasons.rules(), true)
+        .map_max_entries("drops_even", drop_entries)
+        .map_max_entries("drops_odd", drop_entries)
         .map_max_entries("flows", sets)
         .map_max_entries("counts_even", settings.count_entries)
         .map_max_entries("counts_odd", settings.count_entries)
@@ -143,7 +154,8 @@ impl Accountant {
         let namespace =
             fs::metadata("/proc/thread-self/ns/net").map_or(0, |file| u32::try_from(file.ino()).unwrap_or(0));
         let globals = Globals { seed: fastrand::u64(..), namespace, only_own_namespace: settings.cgroup.is_some() };
-        let mut ebpf = load(settings, &btf, inherited_capacity(), globals)?;
+        let reasons = if settings.drops { Reasons::of_this_kernel() } else { Reasons::default() };
+        let mut ebpf = load(settings, &btf, inherited_capacity(), &reasons, globals)?;
         for name in HookName::Packets.programs() {
             let loaded = tc::program(&mut ebpf, name).and_then(|program| program.load());
             loaded.map_err(|error| Error::kernel("load the counting programs", &error))?;
@@ -169,18 +181,33 @@ impl Accountant {
         let readable = ring.as_fd().try_clone_to_owned().map_err(|error| Error::kernel("share the ring", &error))?;
         let nfs = Mutex::new(if settings.off.contains(&HookName::Nfs) { Nfs::Off } else { Nfs::Waiting(false) });
         let registry = Arc::new(Registry { ring: Mutex::new(ring), names, nfs, globals });
+        let drop_reasons = settings.drops.then(|| drops::load(&mut ebpf, &btf).map(|()| reasons));
         // Reading the kernel's BTF took more than the agent will ever need again.
         drop(btf);
         crate::syscalls::release_memory();
         registry.tend_nfs();
         let weak = Arc::downgrade(&registry);
         std::thread::spawn(move || Registry::listen(&weak, &readable));
-        Ok(Self { attachments: BTreeMap::new(), ebpf, tables, registry, cgroup_hooks, clsact: settings.clsact })
+        Ok(Self {
+            attachments: BTreeMap::new(),
+            ebpf,
+            tables,
+            registry,
+            cgroup_hooks,
+            clsact: settings.clsact,
+            drop_reasons,
+        })
     }
 
     /// The reader of the peak counters, which another thread can have. There is only one.
     pub fn take_peaks(&mut self) -> Result<Peaks, Error> {
         Ok(Peaks::new(tables::take(&mut self.ebpf, "peaks")?, self.tables.lanes(), Arc::clone(&self.registry)))
+    }
+
+    /// Starts tracing the kernel's drops, for a reader that another thread can have. `None` if that is off, or has begun.
+    pub fn trace_drops(&mut self) -> Option<Result<Drops, Error>> {
+        let reasons = self.drop_reasons.take()?;
+        Some(reasons.and_then(|reasons| Drops::start(&mut self.ebpf, reasons, Arc::clone(&self.registry))))
     }
 
     /// The state of every hook but `packets`, which is per interface.

@@ -27,8 +27,9 @@ impl Error {
             let log = verifier_log.to_string();
             tracing::debug!("verifier: {log}");
             let mut lines = log.lines().rev().filter(|line| !line.is_empty());
-            let verdict = lines
-                .find(|line| !["processed ", "verification time", "stack depth"].iter().any(|s| line.starts_with(s)));
+            let verdict = lines.find(|line| {
+                !["processed ", "verification time", "stack depth", "subprog "].iter().any(|s| line.starts_with(s))
+            });
             // The verifier refuses with EACCES; EPERM comes before it starts.
             if io_error.raw_os_error() != Some(libc::EPERM) {
                 return Self::Kernel {

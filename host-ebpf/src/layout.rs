@@ -60,19 +60,25 @@ pub struct Count {
     rtt_micros: u64,
 }
 
+/// `None` unless `family` is one of IP's.
+pub fn address(family: u32, words: [u64; 2]) -> Option<IpAddr> {
+    match family {
+        1 => Some(u32::try_from(words[0]).unwrap_or(0).to_ne_bytes().into()),
+        2 => Some(bytemuck::cast::<_, [u8; 16]>(words).into()),
+        _ => None,
+    }
+}
+
 impl Count {
     pub fn fare(&self) -> Fare {
         Fare { retransmits: self.retransmits.into(), rtt_micros: self.rtt_micros, samples: self.rtt_samples.into() }
     }
 
     pub fn ends(&self) -> Ends {
-        let v4 = |words: [u64; 2]| IpAddr::from(u32::try_from(words[0]).unwrap_or(0).to_ne_bytes());
-        let v6 = |words: [u64; 2]| IpAddr::from(bytemuck::cast::<_, [u8; 16]>(words));
-        match self.family {
-            0 => Ends::NotIp,
-            1 => Ends::Ip { local: v4(self.local), peer: v4(self.peer) },
-            2 => Ends::Ip { local: v6(self.local), peer: v6(self.peer) },
-            _ => Ends::Unknown,
+        match address(self.family, self.local).zip(address(self.family, self.peer)) {
+            Some((local, peer)) => Ends::Ip { local, peer },
+            None if self.family == 0 => Ends::NotIp,
+            None => Ends::Unknown,
         }
     }
 }
@@ -90,6 +96,27 @@ pub struct Process {
     pub executable: [u8; 64],
     pub arguments: [u8; 384],
     pub cgroup: [u8; 512],
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct DropSum {
+    pub packets: u64,
+    pub owner: u64,
+    pub site: u64,
+    pub source: [u64; 2],
+    pub destination: [u64; 2],
+    pub interface: [u8; 16],
+    /// In jiffies.
+    pub first: u64,
+    pub last: u64,
+    pub reason: u32,
+    pub namespace: u32,
+    pub source_port: [u8; 2],
+    pub destination_port: [u8; 2],
+    pub family: u8,
+    pub protocol: u8,
+    pub marks: u16,
 }
 
 /// Who an owner word stands for.

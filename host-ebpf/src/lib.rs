@@ -5,6 +5,8 @@
 mod accountant;
 mod cgroup;
 mod directory;
+mod drop_reasons;
+mod drops;
 mod error;
 mod hooks;
 mod inherited;
@@ -19,6 +21,7 @@ mod tables;
 pub mod tc;
 
 pub use accountant::{Accountant, Harvest, Settings};
+pub use drops::Drops;
 pub use error::Error;
 pub use hooks::HookName;
 pub use mounts::Mounts;

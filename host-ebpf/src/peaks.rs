@@ -15,9 +15,13 @@ use crate::layout::{self, LANES, SLOTS, Slot, Who};
 
 const WORDS: usize = SLOTS * size_of::<Slot>() / 8;
 
+pub(crate) fn jiffy() -> Duration {
+    clock_getres(ClockId::CLOCK_MONOTONIC_COARSE).map_or(Duration::from_millis(4), Duration::from)
+}
+
 /// The power of two jiffies that comes closest to 10 ms without passing it by much, and that length.
 pub(crate) fn slot() -> (u32, Duration) {
-    let jiffy = clock_getres(ClockId::CLOCK_MONOTONIC_COARSE).map_or(Duration::from_millis(4), Duration::from);
+    let jiffy = jiffy();
     let shift = (0..8).find(|&shift| jiffy * (1 << shift) > Duration::from_millis(7)).unwrap_or(0);
     (shift, jiffy * (1 << shift))
 }

@@ -6,6 +6,7 @@ use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::time::Duration;
 
+use aya::programs::{BtfTracePoint, ProgramError};
 use bytemuck::Pod;
 
 const BPF_MAP_LOOKUP_AND_DELETE_BATCH: libc::c_long = 25;
@@ -77,4 +78,10 @@ pub fn release_memory() {
     unsafe {
         libc::malloc_trim(0)
     };
+}
+
+/// A second handle to a loaded program, which can be attached apart from its object.
+pub fn share(program: &BtfTracePoint) -> Result<BtfTracePoint, ProgramError> {
+    // SAFETY: aya cannot tell this kind of program from its siblings by its id, but here the kind is known.
+    unsafe { BtfTracePoint::from_program_info(program.info()?, "shared".into()) }
 }

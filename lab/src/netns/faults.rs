@@ -65,8 +65,21 @@ pub fn stream(sandbox: &Sandbox, megabits: u32) -> Result<Running> {
     sandbox.traffic("peer", 0, "source", &arguments)?.start()
 }
 
-/// Bulk TCP both ways, a datagram stream, new connections and a program spinning in and out of the kernel.
+/// Lets in what the healthy load needs, as a careful host's firewall would. Port 9005 has a listener, and is closed.
+fn firewall(sandbox: &Sandbox) -> Result<()> {
+    let rules = [
+        "ct state invalid drop",
+        "ct state established,related accept",
+        "ip saddr 198.19.255.2 th dport 9001-9004 accept",
+        "meta l4proto { tcp, udp } drop",
+    ];
+    rules.into_iter().try_for_each(|rule| super::drops::rule(sandbox, "host", "input", rule))
+}
+
+/// Bulk TCP both ways, a datagram stream, connections that close and that are cut short, scans that the firewall drops,
+/// and a program spinning in and out of the kernel.
 pub fn healthy_load(sandbox: &Sandbox, seconds: u32) -> Result<Vec<Running>> {
+    firewall(sandbox)?;
     let bulk = "--streams 2 --send 900000000000000";
     let ends = [
         ("peer", "tcp --listen 198.19.0.1:9000 --streams 2".into()),
@@ -77,6 +90,11 @@ pub fn healthy_load(sandbox: &Sandbox, seconds: u32) -> Result<Vec<Running>> {
         ("peer", "udp --connect 198.18.1.2:9002 --via addressed --send 9000000000 --megabits 1".into()),
         ("host", "tcp --listen 198.18.1.2:9003 --repeat 1000000 --size 256".into()),
         ("peer", "tcp --connect 198.18.1.2:9003 --repeat 1000000 --per-second 50 --send 100 --size 256".into()),
+        ("host", "tcp --listen 198.18.1.2:9004 --repeat 1000000 --send 100 --leave".into()),
+        ("peer", "tcp --connect 198.18.1.2:9004 --repeat 1000000 --per-second 20 --send 20000 --leave".into()),
+        ("host", "tcp --listen 0.0.0.0:9005".into()),
+        ("peer", "tcp --bind 198.19.0.66:0 --connect 198.18.1.2:8900 --ports 200 --repeat 1000000 --per-second 100".into()),
+        ("peer", "udp --bind 198.19.0.66:0 --connect 198.18.1.2:1 --ports 65000 --via addressed --size 20 --send 9000000000 --megabits 0.2".into()),
     ];
     let start = |(node, arguments): (&str, String)| {
         sandbox.traffic(node, 1001, "load", &format!("{arguments} --for {seconds}"))
@@ -108,6 +126,7 @@ pub fn soak(seconds: u32) -> Result<()> {
         (rx + tx) as f64 * 8e-9 / f64::from(seconds + 1)
     );
     ensure!(answer["causes"] == Value::Array(Vec::new()), "a healthy host was given a cause");
+    ensure!(answer["notes"].to_string().contains("the firewall dropped"), "the scans were not seen");
     ensure!(answer["coverage"] == 1.0, "the agent missed part of the time");
     Ok(())
 }

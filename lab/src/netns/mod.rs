@@ -1,5 +1,6 @@
 //! Real networks in namespaces, and the faults that are staged on them.
 
+pub mod drops;
 pub mod fabric;
 pub mod faults;
 pub mod frr;

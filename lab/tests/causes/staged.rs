@@ -9,7 +9,7 @@ use lab::harness::product::{Server, agent};
 use lab::harness::sandbox::{Sandbox, binary};
 use lab::harness::waiting::{pause, since_epoch, until};
 use lab::netns::faults::{self, hog, pin_polling, reader, spare_core, stream};
-use lab::netns::{network, rack};
+use lab::netns::{drops, network, rack};
 use nix::sys::signal::Signal;
 use serde_json::Value;
 
@@ -189,6 +189,16 @@ fn drops_that_no_rule_explains_are_said_to_be_so() -> Result<()> {
     sandbox.sh("host", "ip link set eth0 address 02:00:00:00:00:01")?;
     let strange = sandbox.traffic("switch", 0, "source", "packet --send 600000 --megabits 10")?;
     assert_causes(&diagnose(&sandbox, || strange.start()?.finish().map(drop))?, &["unexplained"]);
+    Ok(())
+}
+
+#[test]
+fn a_flapping_link_is_counted_at_both_ends_and_what_it_lost_is_no_other_cause() -> Result<()> {
+    let (sandbox, _turn) = rack()?;
+    let answer = afterwards(&sandbox, || drops::flapping(&sandbox))?;
+    assert_causes(&answer, &["link_flap"]);
+    assert_eq!(answer["causes"][0]["flaps"], 3);
+    assert_says(evidence(&answer["causes"][0]), &["sw:Ethernet1 saw its link go down or up 6 times"]);
     Ok(())
 }
 

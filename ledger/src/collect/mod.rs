@@ -3,6 +3,7 @@
 pub mod asking;
 pub mod cardinality;
 pub mod classify;
+pub mod drops;
 pub mod kernel_bypass;
 pub mod naming;
 pub mod nfs;

@@ -6,24 +6,31 @@
 
 mod cgroups;
 pub mod cores;
+mod counters;
 pub mod devices;
 pub mod facts;
 mod files;
+mod holders;
 mod interrupts;
 mod log;
+mod namespace;
 mod nics;
 mod pollers;
 mod recorder;
+mod shared_tables;
 mod socket_tables;
 mod sockets;
+mod stack;
 pub mod stacks;
 mod symbols;
 mod throttling;
+mod tracer;
 mod zombies;
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use ledger::collect::drops::{Asked, Traced};
 use ledger::model::host_health::Burst;
 use ledger::model::host_health::journal::Journal;
 use ledger::model::owner::Owner;
@@ -57,6 +64,8 @@ pub trait Watcher: Send {
 pub type Namer = Arc<dyn Fn(u32) -> Option<Owner> + Send + Sync>;
 /// An interface's peaks in a span that has just ended, if they are kept.
 pub type PeakReader = Box<dyn FnMut(u32, Span) -> Option<Vec<Burst>> + Send>;
+/// What the kernel's tracepoints saw dropped since the last call, unless that cannot be read.
+pub type DropReader = Box<dyn FnMut(&Asked) -> Option<Vec<Traced>> + Send>;
 
 pub struct Setup {
     /// Where `proc`, `sys` and `dev` are.
@@ -66,6 +75,7 @@ pub struct Setup {
     pub devices: Box<dyn devices::Devices>,
     pub stacks: Option<Box<dyn stacks::Stacks>>,
     pub peaks: Option<PeakReader>,
+    pub drops: Option<DropReader>,
     pub namer: Namer,
 }
 
@@ -105,7 +115,7 @@ impl Watcher for Kernel {
 
 struct Workloads {
     survey: cgroups::Survey,
-    sockets: sockets::Sockets,
+    stack: stack::Stack,
     throttling: throttling::Throttling,
     zombies: zombies::Zombies,
     recorder: Option<recorder::Recorder>,
@@ -118,7 +128,7 @@ impl Watcher for Workloads {
             recorder.record(tick.at, journal);
         }
         let trees = self.survey.take(tick);
-        let mut vitals = self.sockets.read(tick, trees.as_ref());
+        let mut vitals = self.stack.read(tick, trees.as_ref());
         let throttles = self.throttling.read(tick.at, trees.as_ref(), &vitals.sockets);
         vitals.join(throttles);
         vitals.join(self.zombies.read(tick.at, trees.as_ref()));
@@ -129,11 +139,11 @@ impl Watcher for Workloads {
 
 /// In the order in which they are to be run, when they are run together.
 pub fn watchers(setup: Setup) -> [Box<dyn Watcher>; 3] {
-    let Setup { root, cgroup, devices, stacks, peaks, namer } = setup;
+    let Setup { root, cgroup, devices, stacks, peaks, drops, namer } = setup;
     let root = Root::new(root);
     let mounts = cgroups::Mounts::find(&root, cgroup.as_deref());
     let workloads = Workloads {
-        sockets: sockets::Sockets::new(root.clone(), &mounts, Arc::clone(&namer)),
+        stack: stack::Stack::new(root.clone(), &mounts, Arc::clone(&namer), drops),
         throttling: throttling::Throttling::new(&mounts),
         zombies: zombies::Zombies::new(root.clone(), &mounts, Arc::clone(&namer)),
         recorder: stacks.map(|stacks| recorder::Recorder::new(root.clone(), stacks, namer)),

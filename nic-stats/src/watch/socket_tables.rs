@@ -1,27 +1,14 @@
-//! The files under `/proc/net` that tell of one network namespace's sockets.
+//! The files under `/proc/net` that list one network namespace's sockets.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader};
+use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
-
-use super::files::field;
-
-/// One of the counters in `snmp` or `netstat`, where a line of names is followed by a line of values.
-pub fn counter(text: &str, group: &str, name: &str) -> Option<u64> {
-    let mut lines = text.lines().filter_map(|line| line.strip_prefix(group)?.strip_prefix(": "));
-    let column = lines.next()?.split(' ').position(|heading| heading == name)?;
-    lines.next()?.split(' ').nth(column)?.parse().ok()
-}
-
-/// The datagrams that found a socket's buffer full, in both versions of IP.
-pub fn buffer_errors(snmp: &str, snmp6: Option<&str>) -> Option<u64> {
-    Some(counter(snmp, "Udp", "RcvbufErrors")? + snmp6.and_then(|text| field(text, "Udp6RcvbufErrors")).unwrap_or(0))
-}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Socket {
     pub inode: u64,
-    pub port: u32,
+    pub local: SocketAddr,
     /// Drops so far, or for a listener the connections that wait to be accepted.
     pub count: u64,
 }
@@ -31,22 +18,47 @@ fn rows(folder: &Path, protocol: &str) -> impl Iterator<Item = impl Iterator<Ite
     files.into_iter().flatten().map(|file| BufReader::new(file).lines().map_while(Result::ok).skip(1))
 }
 
+/// An address is printed as words of 32 bits, each in the machine's own order.
+fn address(text: &str) -> Option<SocketAddr> {
+    let (words, port) = text.split_once(':')?;
+    let word = |n: usize| u32::from_str_radix(words.get(n * 8..n * 8 + 8)?, 16).ok().map(u32::to_ne_bytes);
+    let bytes: Vec<u8> = (0..4).map_while(word).flatten().collect();
+    let ip = <[u8; 4]>::try_from(&bytes[..]).map(IpAddr::from).or(<[u8; 16]>::try_from(&bytes[..]).map(IpAddr::from));
+    Some((ip.ok()?.to_canonical(), u16::from_str_radix(port, 16).ok()?).into())
+}
+
 fn socket(row: &str, count: impl Fn(&[&str]) -> Option<u64>) -> Option<Socket> {
     let columns: Vec<&str> = row.split_ascii_whitespace().collect();
-    let port = u32::from_str_radix(columns.get(1)?.rsplit(':').next()?, 16).ok()?;
-    Some(Socket { inode: columns.get(9)?.parse().ok()?, port, count: count(&columns).filter(|&count| count > 0)? })
+    Some(Socket { inode: columns.get(9)?.parse().ok()?, local: address(columns.get(1)?)?, count: count(&columns)? })
 }
 
-/// The UDP sockets that have ever dropped a datagram.
-pub fn dropping(folder: &Path) -> Vec<Socket> {
-    rows(folder, "udp").flatten().filter_map(|row| socket(&row, |columns| columns.get(12)?.parse().ok())).collect()
+pub fn udp(folder: &Path) -> impl Iterator<Item = Socket> + use<> {
+    rows(folder, "udp").flatten().filter_map(|row| socket(&row, |columns| columns.get(12)?.parse().ok()))
 }
 
-/// The TCP listeners that have connections waiting. Listeners come first, so the many connections are not read.
-pub fn backed_up(folder: &Path) -> Vec<Socket> {
+/// Listeners come first in their files, so the many connections are not read.
+pub fn tcp_listeners(folder: &Path) -> impl Iterator<Item = Socket> + use<> {
     let listeners =
         rows(folder, "tcp").flat_map(|rows| rows.take_while(|row| row.split_ascii_whitespace().nth(3) == Some("0A")));
     listeners
         .filter_map(|row| socket(&row, |columns| u64::from_str_radix(columns.get(4)?.rsplit(':').next()?, 16).ok()))
-        .collect()
+}
+
+/// The UDP sockets that have ever dropped a datagram.
+pub fn dropping(folder: &Path) -> Vec<Socket> {
+    udp(folder).filter(|socket| socket.count > 0).collect()
+}
+
+/// The TCP listeners that have connections waiting.
+pub fn backed_up(folder: &Path) -> Vec<Socket> {
+    tcp_listeners(folder).filter(|socket| socket.count > 0).collect()
+}
+
+impl Socket {
+    /// Whether it takes what is sent to `address`. One that is bound to `::` takes IPv4 too.
+    pub fn takes(&self, address: SocketAddr) -> bool {
+        let own = self.local.ip();
+        let takes_all = own.is_unspecified() && (own.is_ipv6() || address.is_ipv4());
+        self.local.port() == address.port() && (takes_all || own == address.ip())
+    }
 }

@@ -100,7 +100,7 @@ pub fn transfer(mut socket: &Socket, options: &Options) -> Result<Moved> {
         } else {
             socket.send(&message)
         };
-        moved.payload_bytes += sent? as u64;
+        moved.payload_bytes += if options.persist { message.len() } else { sent? } as u64;
         if matches!(options.protocol, Protocol::Ping | Protocol::RawPing) {
             socket.recv(&mut [MaybeUninit::uninit(); 64])?;
         }

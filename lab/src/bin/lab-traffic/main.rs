@@ -95,6 +95,12 @@ struct Options {
     /// Go round this many IPv4 addresses, from the peer's upwards
     #[arg(long, default_value_t = 1)]
     spread: u32,
+    /// Go round this many ports, from the peer's upwards, as a scan does
+    #[arg(long, default_value_t = 1)]
+    ports: u16,
+    /// Go on sending datagrams when the kernel refuses one
+    #[arg(long)]
+    persist: bool,
     /// Have the kernel cut each UDP send into datagrams of this size
     #[arg(long)]
     segment: Option<i32>,
@@ -190,6 +196,7 @@ impl Options {
         if let IpAddr::V4(first) = peer.ip() {
             peer.set_ip(IpAddr::V4((first.to_bits() + u32::try_from(n % u64::from(self.spread))?).into()));
         }
+        peer.set_port(peer.port().wrapping_add(u16::try_from(n % u64::from(self.ports))?));
         if self.spread > 1 && n < u64::from(self.spread) { test_address(&peer.to_string()) } else { Ok(peer) }
     }
 

@@ -155,7 +155,12 @@ pub fn run(options: &Options) -> Result<Moved> {
         }
         let peer = options.peer(n)?;
         let socket = open(peer, options)?;
-        socket.connect(&peer.into())?;
+        if options.ports > 1 {
+            // A scan sends one SYN, and waits for nothing.
+            socket.connect_timeout(&peer.into(), Duration::from_millis(1)).ok();
+        } else {
+            socket.connect(&peer.into())?;
+        }
         Ok(socket)
     };
     let stream = || -> Result<Moved> {
@@ -163,7 +168,11 @@ pub fn run(options: &Options) -> Result<Moved> {
             (Moved::default(), Vec::new(), options.pace(options.per_second.map(f64::from)));
         for n in (0..options.repeat.into()).take_while(|&done| pace.allows(done)) {
             let socket = connection(n)?;
-            if options.keep { kept.push(socket) } else { moved += options.use_socket(&socket)? }
+            if options.keep {
+                kept.push(socket);
+            } else if options.ports == 1 {
+                moved += options.use_socket(&socket)?;
+            }
         }
         if options.keep { keep(&kept, options) } else { Ok(moved) }
     };

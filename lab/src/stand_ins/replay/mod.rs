@@ -110,6 +110,7 @@ impl Replay {
             peaks: Some(Box::new(move |_, span| {
                 Some(lock(&peaks).bursts.drain(..).map(|burst| Burst { span, ..burst }).collect())
             })),
+            drops: None,
             namer: Arc::new(move |pid| names.of_process(pid)),
         });
         let driver = Driver { name: name.into(), version: version.into(), bus: BUS.into(), ..Driver::default() };

@@ -8,6 +8,7 @@ use crate::model::counters::{self, Limit};
 use crate::model::host_health::fault::Basis;
 use crate::model::host_health::{Facts, Rise, Signal, Vitals};
 use crate::model::host_sample::{InterfaceReport, Mount, Peer};
+use crate::model::intervals::Intervals;
 use crate::model::owner::Owner;
 use crate::model::port_sample::{self, Field, PortSample};
 use crate::model::time::{Span, Time};
@@ -31,6 +32,8 @@ pub struct Case {
     pub facts: Facts,
     pub ports: Vec<PortSide>,
     pub usage: Vec<Usage>,
+    /// The windows in which each interface was found without a link.
+    pub down: BTreeMap<String, Intervals>,
     pub mounts: Vec<Mount>,
     /// How the NFS client's TCP fared with each server, and the frames that it sent.
     pub nfs_paths: BTreeMap<IpAddr, (Fare, u64)>,
@@ -45,8 +48,13 @@ pub struct PortSide {
     pub port: String,
     /// If not, the switch said nothing of it in the span.
     pub reported: bool,
-    /// `DroppedOut`, on the way to the host, and `Corrupted`, coming from it.
+    /// `DroppedOut`, on the way to the host; `Corrupted` and `Oversized`, coming from it; and as `LinkLost`, each change
+    /// of its link, down or up.
     pub rises: Vec<Rise>,
+    pub counts_changes: bool,
+    /// The port's, and that of the host's interface.
+    pub mtu: Option<u32>,
+    pub host_mtu: Option<u32>,
 }
 
 /// What one owner moved on an interface in one window.
@@ -64,6 +72,7 @@ fn port_rises(samples: &[PortSample], limit: Limit, span: Span) -> Vec<Rise> {
     let kinds = [
         (Signal::DroppedOut, "out-discards", Field::OutDiscards, Field::OutPackets),
         (Signal::Corrupted, "in-errors", Field::InErrors, Field::InPackets),
+        (Signal::LinkLost, "carrier-transitions", Field::Transitions, Field::InPackets),
     ];
     let mut rises = Vec::new();
     for (signal, counter, faults, packets) in kinds {
@@ -84,7 +93,31 @@ fn port_rises(samples: &[PortSample], limit: Limit, span: Span) -> Vec<Rise> {
             }
         }
     }
+    // A port drops what it has for a link that is down, which is no congestion.
+    let changes = rises.iter().filter(|rise| rise.signal == Signal::LinkLost);
+    let changing: Intervals = changes.map(|rise| rise.span.widen(super::losses::SLACK)).collect();
+    rises.retain(|rise| rise.signal != Signal::DroppedOut || changing.within(rise.span).is_zero());
     rises
+}
+
+impl PortSide {
+    /// A switch counts a frame that is too long among its errors, which are those if the host was sending such frames.
+    fn tell_oversized_from_damaged(&mut self, usage: &[Usage]) {
+        /// An Ethernet header and a VLAN's tag, which most switches leave out of their MTU.
+        const HEADERS: u64 = 18;
+        let Some(mtu) = self.mtu.filter(|mtu| self.host_mtu > Some(*mtu)) else { return };
+        let is_too_long = |used: &&Usage| {
+            used.interface == self.interface && used.tx.bytes / used.tx.frames.max(1) > u64::from(mtu) + HEADERS
+        };
+        let sending: Intervals = usage.iter().filter(is_too_long).map(|used| used.span).collect();
+        for rise in self
+            .rises
+            .iter_mut()
+            .filter(|rise| rise.signal == Signal::Corrupted && !sending.within(rise.span).is_zero())
+        {
+            rise.signal = Signal::Oversized;
+        }
+    }
 }
 
 impl Case {
@@ -103,6 +136,10 @@ impl Case {
         self.vitals.rises.append(&mut vitals.rises);
         self.vitals.join(vitals);
         for interface in interfaces {
+            let is_down = interface.samples.last().is_some_and(|sample| sample.get(Field::Up) == Some(0));
+            if let Some(within) = window.overlap(self.span).filter(|_| is_down) {
+                self.down.entry(interface.name.clone()).or_default().add(within);
+            }
             self.usage.extend(interface.claims.iter().map(|claim| Usage {
                 interface: interface.name.clone(),
                 span: window,
@@ -149,12 +186,20 @@ impl Case {
             let counted =
                 |sample: &PortSample| sample.get(Field::OutDiscards).or(sample.get(Field::QueueDrops)).is_some();
             let near = span.widen(books.timing.window);
-            case.ports.push(PortSide {
+            let mtu_of =
+                |samples: &[PortSample]| port_sample::latest(samples, Field::Mtu).and_then(|mtu| mtu.try_into().ok());
+            let own = books.reports(host).flat_map(|report| &report.interfaces).filter(|own| own.name == nic.name);
+            let mut side = PortSide {
+                counts_changes: port_sample::latest(&samples, Field::Transitions).is_some(),
+                mtu: mtu_of(&samples),
+                host_mtu: own.filter_map(|own| mtu_of(&own.samples)).last(),
                 interface: nic.name.clone(),
                 port: port.to_string(),
                 reported: samples.iter().filter(|sample| counted(sample) && near.contains(sample.at)).count() >= 2,
                 rises: port_rises(&samples, Limit { rate, cache_age: switch.habits.cache_age }, span),
-            });
+            };
+            side.tell_oversized_from_damaged(&case.usage);
+            case.ports.push(side);
         }
         case
     }
@@ -171,6 +216,11 @@ impl Case {
     pub fn coverage(&self) -> f64 {
         let missing: Duration = self.holes().iter().map(|hole| hole.duration()).sum();
         if self.vitals.watched.is_empty() { 0.0 } else { 1.0 - missing.div_duration_f64(self.span.duration()) }
+    }
+
+    /// An agent that has only veths shares its kernel with namespaces that are not its own.
+    pub(super) fn is_in_a_container(&self) -> bool {
+        self.basis == Basis::Samples && self.vitals.nics.iter().all(|nic| nic.driver == "veth")
     }
 
     pub(super) fn port(&self, interface: &str) -> Option<&PortSide> {

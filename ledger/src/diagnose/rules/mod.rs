@@ -7,7 +7,9 @@
 mod allowances;
 mod cabling;
 mod case;
+mod flaps;
 mod holders;
+mod kernel;
 mod limits;
 mod losses;
 pub mod mounts;
@@ -20,7 +22,8 @@ mod zombies;
 
 pub use case::{Case, LEAD, PortSide, Usage, incident_around};
 
-use super::diagnosis::{Cause, Diagnosis};
+use super::diagnosis::{Cause, Diagnosis, Hurt};
+use crate::model::host_health::KernelDrops;
 use crate::model::host_health::fault::Basis;
 use crate::model::owner::Owner;
 use crate::model::time::Span;
@@ -31,9 +34,12 @@ struct Inquiry<'a> {
     case: &'a Case,
     /// Those that no rule has taken yet.
     losses: Losses<'a>,
+    drops: Vec<&'a KernelDrops>,
     /// Each is a root cause and what it led to.
     chains: Vec<Vec<Cause>>,
     warnings: Vec<Cause>,
+    /// Those whose very packets were seen to be lost.
+    hurt: Vec<Hurt>,
     notes: Vec<String>,
 }
 
@@ -63,7 +69,9 @@ fn link_up(mut chain: Vec<Cause>) -> Vec<Cause> {
 pub fn diagnose(case: &Case) -> Diagnosis {
     let mut notes = case.notes.clone();
     let losses = Losses::of(case, &mut notes);
-    let mut inquiry = Inquiry { case, losses, chains: Vec::new(), warnings: Vec::new(), notes };
+    let drops = case.vitals.drops.iter().collect();
+    let mut inquiry =
+        Inquiry { case, losses, drops, chains: Vec::new(), warnings: Vec::new(), hurt: Vec::new(), notes };
     for nic in &case.vitals.nics {
         let stall = starvation::find(&mut inquiry, nic);
         let reset = resets::find(&mut inquiry, nic, stall.as_ref());
@@ -74,6 +82,10 @@ pub fn diagnose(case: &Case) -> Diagnosis {
                 inquiry.chains.extend(reset.map(|reset| vec![reset]));
             }
         }
+        flaps::find(&mut inquiry, nic);
+    }
+    kernel::find(&mut inquiry);
+    for nic in &case.vitals.nics {
         allowances::find(&mut inquiry, nic);
         queues::ring(&mut inquiry, nic);
         cabling::find(&mut inquiry, nic);
@@ -82,17 +94,19 @@ pub fn diagnose(case: &Case) -> Diagnosis {
     queues::backlog(&mut inquiry);
     readers::find(&mut inquiry);
     queues::unexplained(&mut inquiry);
+    kernel::finish(&mut inquiry);
     zombies::warn(&mut inquiry);
     starvation::note_the_harmless(&mut inquiry);
 
-    let Inquiry { mut chains, mut warnings, mut notes, .. } = inquiry;
+    let Inquiry { mut chains, mut warnings, hurt, mut notes, .. } = inquiry;
     chains.sort_by_key(|chain| {
-        let harm =
-            chain.last().map(|last| (last.resets.is_none(), last.loss != crate::diagnose::diagnosis::Loss::Seen));
+        let harm = chain
+            .last()
+            .map(|last| (last.resets.is_none(), last.minor, last.loss != crate::diagnose::diagnosis::Loss::Seen));
         (harm, std::cmp::Reverse(chain.iter().filter_map(|cause| cause.dropped).max()))
     });
     let mut causes: Vec<Cause> = chains.into_iter().flat_map(link_up).collect();
-    let hurt = victims::find(case, &causes);
+    let hurt = victims::find(case, &causes, hurt);
     let timed = case.basis == Basis::Samples;
     for cause in causes.iter_mut().chain(&mut warnings).filter(|_| !timed) {
         (cause.start, cause.end) = (None, None);
@@ -100,7 +114,7 @@ pub fn diagnose(case: &Case) -> Diagnosis {
     }
     let mounts = mounts::judge(case);
     notes.extend(mounts.iter().map(|mount| mount.text.clone()));
-    let blind = limits::blind(case);
+    let blind = [kernel::blind(case), limits::blind(case)].concat();
     Diagnosis {
         mounts,
         basis: case.basis,
@@ -108,7 +122,10 @@ pub fn diagnose(case: &Case) -> Diagnosis {
         end: timed.then_some(case.span.end),
         coverage: timed.then(|| case.coverage()),
         facts: case.facts.clone(),
-        ruled_out: limits::ruled_out(case, &causes, &warnings),
+        ruled_out: [limits::ruled_out, kernel::ruled_out]
+            .iter()
+            .flat_map(|rule| rule(case, &causes, &warnings))
+            .collect(),
         not_checked: blind.iter().filter_map(|line| line.split(": ").next()).map(String::from).collect(),
         blind,
         causes,

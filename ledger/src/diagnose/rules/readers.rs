@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::losses::{SLACK, near};
 use super::{Inquiry, describe, hull, starvation};
 use crate::diagnose::diagnosis::{Cause, CauseKind, Step};
-use crate::model::host_health::fault::FEWEST;
+use crate::model::host_health::fault::{Basis, FEWEST};
 use crate::model::host_health::{SocketDrops, Throttle};
 use crate::model::text::{count, number};
 use crate::model::traffic::total;
@@ -34,7 +34,8 @@ fn cause(inquiry: &Inquiry, drops: &[&SocketDrops]) -> Option<Cause> {
         throttle.is_heavy() && drops.iter().any(|drops| throttle.limits(drops) && near(throttle.span, drops.span))
     };
     let throttle = throttle_step(&inquiry.case.vitals.throttles.iter().filter(holds_back).collect::<Vec<_>>());
-    let who = worst.owner.as_ref().map_or("a program that was not found".into(), describe);
+    let nameless = if inquiry.case.basis == Basis::Samples { "a program that was not found" } else { "a program" };
+    let who = worst.owner.as_ref().map_or(nameless.into(), describe);
     let (unit, socket, verb) = if worst.listener {
         ("connection attempt", "TCP listener", "accept")
     } else {
@@ -94,8 +95,9 @@ pub fn find(inquiry: &mut Inquiry) {
     let size = |drops: &[&SocketDrops]| total(drops.iter().map(|drops| drops.total));
     let named = total(readers.iter().filter(|((owner, _), _)| owner.is_some()).map(|(_, drops)| size(drops)));
     // A socket that closes takes its last second's count with it, which then has no name.
+    let fewest = if inquiry.case.basis == Basis::Lifetime { FEWEST * 100 } else { FEWEST };
     let is_fault = |drops: &Vec<&SocketDrops>| {
-        drops.iter().any(|drops| drops.worst >= FEWEST) && (drops[0].owner.is_some() || size(drops) > named)
+        drops.iter().any(|drops| drops.worst >= fewest) && (drops[0].owner.is_some() || size(drops) > named)
     };
     let (mut faults, mut rest): (Vec<_>, Vec<_>) = readers.into_values().partition(is_fault);
     faults.sort_by_key(|drops| std::cmp::Reverse(size(drops)));

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::losses::{Taken, near};
-use super::{Case, Usage};
+use super::{Case, Usage, kernel};
 use crate::diagnose::diagnosis::{Cause, Hurt, Loss};
 use crate::model::host_health::Signal;
 use crate::model::owner::Owner;
@@ -45,10 +45,11 @@ pub fn main_receiver<'a>(case: &'a Case, interface: &str, lost: &Taken) -> Optio
     main_user(case, interface, lost, |used| used.rx.bytes)
 }
 
-pub fn find(case: &Case, causes: &[Cause]) -> Vec<Hurt> {
+/// Adds to those who are `known` to have lost packets.
+pub fn find(case: &Case, causes: &[Cause], known: Vec<Hurt>) -> Vec<Hurt> {
     let losing = || causes.iter().filter(|cause| cause.loss == Loss::Seen);
     let harmed = |used: &&Usage| {
-        losing().any(|cause| {
+        losing().filter(|cause| cause.peers.is_empty() && !kernel::knows_its_victims(cause.cause)).any(|cause| {
             cause.interface.as_ref() == Some(&used.interface) && cause.span().is_some_and(|span| near(span, used.span))
         })
     };
@@ -58,7 +59,8 @@ pub fn find(case: &Case, causes: &[Cause]) -> Vec<Hurt> {
         owner: Some(owner.clone()),
         text: format!("moved {} around that time", volume(bytes)),
     };
-    let mut hurt: Vec<Hurt> = users.map(using).collect();
+    let others: Vec<Hurt> = users.map(using).filter(|user| !known.iter().any(|one| one.owner == user.owner)).collect();
+    let mut hurt = [known, others].concat();
     // TCP gives up only some time after the loss.
     let after = losing().filter_map(Cause::span).map(|span| Span::new(span.start, case.span.end)).reduce(Span::hull);
     let given_up = case

@@ -3,7 +3,12 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use super::{Burst, Headroom, LogLine, Nic, Profile, Queues, Rise, SocketDrops, Strain, Task, Throttle, Vitals};
+use super::fault::FEWEST;
+use super::reasons::Meaning;
+use super::{
+    Burst, Headroom, KernelDrops, Level, LogLine, Nic, Profile, Queues, Rise, SocketDrops, Strain, Task, Throttle,
+    Vitals,
+};
 use crate::model::time::Span;
 
 /// Readings that are this close follow one another.
@@ -20,6 +25,12 @@ const MAX_STACKS: usize = 16;
 const MAX_SOCKETS: usize = 16;
 const MAX_THROTTLES: usize = 8;
 const MAX_LINES: usize = 32;
+const MAX_LEVELS: usize = 8;
+/// Of the kernel's drops: those that keep their peers, and all.
+const MAX_PEERS: usize = 16;
+const MAX_DROPS: usize = 48;
+/// TCP waits longer before each new try, and a resolver asks again after five seconds.
+const RETRY: Duration = Duration::from_secs(7);
 
 fn touches(earlier: Span, later: Span) -> bool {
     later.start <= earlier.end + ADJACENT && earlier.start <= later.end
@@ -53,7 +64,7 @@ fn keep<T, K: Ord>(list: &mut Vec<T>, limit: usize, weight: impl Fn(&T) -> K) {
 /// Past the limit a signal's last run takes in the later ones, so no count is lost.
 fn bound_rises(rises: &mut Vec<Rise>, runs: usize) {
     for rise in std::mem::take(rises) {
-        match rises.iter_mut().filter(|run| run.signal == rise.signal).nth(runs - 1) {
+        match rises.iter_mut().filter(|run| run.is_like(&rise)).nth(runs - 1) {
             Some(last) => last.extend(rise),
             None => rises.push(rise),
         }
@@ -70,9 +81,15 @@ impl Run for Span {
     }
 }
 
+impl Rise {
+    fn is_like(&self, other: &Self) -> bool {
+        self.signal == other.signal && (!self.signal.is_by_name() || self.counter == other.counter)
+    }
+}
+
 impl Run for Rise {
     fn continues(&self, earlier: &Self) -> bool {
-        self.signal == earlier.signal && touches(earlier.span, self.span)
+        self.is_like(earlier) && touches(earlier.span, self.span)
     }
 
     fn extend(&mut self, later: Self) {
@@ -187,6 +204,48 @@ impl Run for LogLine {
     }
 }
 
+impl Run for KernelDrops {
+    fn continues(&self, earlier: &Self) -> bool {
+        self.is_like(earlier) && self.span.widen(RETRY).overlap(earlier.span).is_some()
+    }
+
+    fn extend(&mut self, later: Self) {
+        // Two that were told apart before their details were given up are parts of the same seconds.
+        if self.span.overlap(later.span).is_some() {
+            self.worst = self.worst.saturating_add(later.worst);
+            self.packets = self.packets.max(later.packets);
+        } else {
+            self.worst = self.worst.max(later.worst);
+            self.packets = self.packets.saturating_add(later.packets);
+        }
+        self.span = self.span.hull(later.span);
+        self.total = self.total.saturating_add(later.total);
+    }
+}
+
+impl Run for Level {
+    /// A report keeps the highest of a few seconds. Those of different times stay apart.
+    fn continues(&self, earlier: &Self) -> bool {
+        (self.table, &self.namespace) == (earlier.table, &earlier.namespace) && self.at.distance(earlier.at) < RETRY
+    }
+
+    fn extend(&mut self, later: Self) {
+        if later.used > self.used {
+            *self = later;
+        }
+    }
+}
+
+/// Keeps the `limit` that matter most as they are, and adds up the others once `forget` has made them alike.
+fn fold(drops: &mut Vec<KernelDrops>, limit: usize, forget: impl Fn(KernelDrops) -> KernelDrops) {
+    if drops.len() > limit {
+        drops.sort_by_cached_key(|one| Reverse((one.wanted, one.may_matter(), one.total)));
+        let mut sums = Vec::new();
+        join(&mut sums, drops.split_off(limit).into_iter().map(forget).collect());
+        drops.append(&mut sums);
+    }
+}
+
 impl Headroom {
     fn and(self, other: Self) -> Self {
         Self { most: self.most.max(other.most), ..if other.least < self.least { other } else { self } }
@@ -241,7 +300,24 @@ impl Vitals {
         join(&mut self.throttles, later.throttles);
         join(&mut self.log, later.log);
         self.cgroups.extend(later.cgroups);
-        self.drops.extend(later.drops);
+        join(&mut self.drops, later.drops);
+        join(&mut self.levels, later.levels);
+    }
+
+    /// Cuts the kernel's drops down to what one report holds. A scan or a flood loses its addresses, and keeps its total.
+    pub fn bound_drops(&mut self) {
+        fold(&mut self.drops, MAX_PEERS, |one| KernelDrops { peer: None, ..one });
+        fold(&mut self.drops, MAX_PEERS * 3 / 2, |one| KernelDrops { peer: None, port: None, protocol: 0, ..one });
+        fold(&mut self.drops, MAX_PEERS * 2, |one| KernelDrops {
+            peer: None,
+            port: None,
+            protocol: 0,
+            owner: None,
+            interface: None,
+            namespace: one.namespace.map(|_| "other containers".into()),
+            ..one
+        });
+        keep(&mut self.drops, MAX_DROPS, |one| (one.may_matter(), one.total));
     }
 
     /// Cuts these down to what one report holds: the worst of each kind. What is counted keeps its total.
@@ -278,6 +354,11 @@ impl Vitals {
         let limits_a_reader = |throttle: &Throttle| self.sockets.iter().any(|drops| throttle.limits(drops));
         keep(&mut self.throttles, MAX_THROTTLES, |throttle| (limits_a_reader(throttle), throttle.throttled));
         keep(&mut self.log, MAX_LINES, |line| line.event != super::Event::TxOverdue);
+        // Every host has a trickle of these, which would be in every report.
+        let is_usual = |meaning| matches!(meaning, Meaning::NoSocket | Meaning::SocketBusy | Meaning::Other);
+        self.drops.retain(|one| one.total >= FEWEST || !is_usual(one.meaning()));
+        self.bound_drops();
+        keep(&mut self.levels, MAX_LEVELS, |level| (level.is_high(), level.used));
         keep(&mut self.cgroups, 1, |count| count.span.end);
     }
 
@@ -293,6 +374,8 @@ impl Vitals {
         self.rises.retain(|rise| inside(rise.span));
         self.sockets.retain(|drops| inside(drops.span));
         self.log.retain(|line| span.contains(line.at));
+        self.drops.retain(|drops| inside(drops.span));
+        self.levels.retain(|level| span.contains(level.at));
     }
 }
 

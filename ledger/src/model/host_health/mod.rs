@@ -286,14 +286,19 @@ impl Vitals {
 
     /// When anything happened that a cause could be named for.
     pub fn troubles(&self) -> impl Iterator<Item = Span> {
-        let rises = self.all_rises().filter(|rise| fault::may_matter(rise)).map(|rise| rise.span);
+        let rises = self
+            .all_rises()
+            .filter(|rise| fault::may_matter(rise) || rise.signal == Signal::LinkLost)
+            .map(|rise| rise.span);
+        let drops = self.drops.iter().filter(|drops| drops.may_matter()).map(|drops| drops.span);
         let lines = self.log.iter().map(|line| Span::new(line.at - line.stuck.max(Duration::from_millis(1)), line.at));
-        rises.chain(lines).chain(self.sockets.iter().map(|drops| drops.span))
+        rises.chain(lines).chain(drops).chain(self.sockets.iter().map(|drops| drops.span))
     }
 
     /// Whether a diagnosis could find a cause or a warning in these.
     pub fn is_eventful(&self) -> bool {
         self.troubles().next().is_some()
+            || self.levels.iter().any(Level::is_high)
             || self.cgroups.iter().any(Cgroups::is_leak)
             || self.nics.iter().any(|nic| nic.conntrack.is_some_and(Headroom::is_low))
     }

@@ -30,6 +30,8 @@ pub enum Meaning {
     /// The same, for the segment that opens a connection.
     Unanswered,
     QueueFull,
+    /// A program held its TCP socket, or left it unread, for so long that segments found no room.
+    SocketBusy,
     /// A socket, a listener or a backlog was full. Their own counters are exact, and are what is used.
     CountedElsewhere,
     /// Nothing listens on the port.
@@ -42,8 +44,14 @@ pub enum Meaning {
 
 /// The tracer's own names for what it sees of TCP's timeouts.
 pub const STALLED: &str = "TCP_STALLED";
+pub const STALLED_LARGE: &str = "TCP_STALLED_ON_LARGE_SEGMENT";
 pub const UNANSWERED: &str = "TCP_SYN_UNANSWERED";
 pub const BLACK_HOLE: &str = "TCP_LARGE_SEGMENT_LOST";
+/// And for a program's lookup of a route that is not there, and for drops that found no room in its table.
+pub const LOOKUP_FAILED: &str = "ROUTE_LOOKUP_FAILED";
+pub const UNSORTED: &str = "TOO_MANY_KINDS";
+/// Stands for netfilter's drops of new connections while its table is full.
+pub const CONNTRACK_HOOK: &str = "nf_conntrack_in";
 /// The kernel's name for a drop that it gives no reason for.
 pub const UNSPECIFIED: &str = "NOT_SPECIFIED";
 
@@ -66,34 +74,10 @@ pub fn of_counter(name: &str) -> Option<Meaning> {
         "TcpExtTCPTimeouts" => Timeout,
         "TcpExtTCPAbortOnTimeout" => Stalled,
         "UdpNoPorts" | "Udp6NoPorts" => NoSocket,
-        "IpInHdrErrors"
-        | "Ip6InHdrErrors"
-        | "IpReasmFails"
-        | "Ip6ReasmFails"
-        | "IpExtInTruncatedPkts"
-        | "TcpExtTCPBacklogDrop"
-        | "TcpExtTCPZeroWindowDrop"
-        | "TcpExtTCPReqQFullDrop"
-        | "TcpExtTCPMD5Failure"
-        | "TcpExtTCPMD5NotFound"
-        | "TcpExtTCPMinTTLDrop"
-        | "TcpExtPFMemallocDrop" => Other,
-        _ => return None,
-    })
-}
-
-/// The counter that also counts the drops of a reason that is shown by its name.
-pub fn counter_of(reason: &str) -> Option<&'static str> {
-    Some(match reason {
-        "IP_INHDR" => "IpInHdrErrors",
-        "FRAG_REASM_TIMEOUT" | "FRAG_TOO_FAR" => "IpReasmFails",
-        "PKT_TOO_SMALL" => "IpExtInTruncatedPkts",
-        "SOCKET_BACKLOG" => "TcpExtTCPBacklogDrop",
-        "TCP_ZEROWINDOW" => "TcpExtTCPZeroWindowDrop",
-        "TCP_MD5FAILURE" => "TcpExtTCPMD5Failure",
-        "TCP_MD5NOTFOUND" => "TcpExtTCPMD5NotFound",
-        "TCP_MINTTL" => "TcpExtTCPMinTTLDrop",
-        "PFMEMALLOC" => "TcpExtPFMemallocDrop",
+        "TcpExtTCPBacklogDrop" | "TcpExtTCPZeroWindowDrop" => SocketBusy,
+        "conntrack insert_failed" | "TcpExtTCPReqQFullDrop" | "TcpExtPFMemallocDrop" => Other,
+        "IpInHdrErrors" | "Ip6InHdrErrors" | "IpReasmFails" | "Ip6ReasmFails" | "IpExtInTruncatedPkts" => Other,
+        "TcpExtTCPMD5Failure" | "TcpExtTCPMD5NotFound" | "TcpExtTCPMinTTLDrop" => Other,
         _ => return None,
     })
 }
@@ -104,13 +88,14 @@ pub fn of_reason(name: &str) -> Meaning {
     match name {
         "NETFILTER_DROP" | "TC_INGRESS" | "TC_EGRESS" | "XDP" | "BPF_CGROUP_EGRESS" | "SECURITY_HOOK" => Filtered,
         "IP_RPFILTER" => ReversePath,
-        "IP_INNOROUTES" | "IP_OUTNOROUTES" => NoRoute,
+        "IP_INNOROUTES" | "IP_OUTNOROUTES" | LOOKUP_FAILED => NoRoute,
         "NEIGH_FAILED" | "NEIGH_QUEUEFULL" | "NEIGH_DEAD" => NoNeighbour,
         "NEIGH_CREATEFAIL" => NeighbourTableFull,
         "PKT_TOO_BIG" => TooBig,
         "NOMEM" => NoMemory,
         "PROTO_MEM" | "TCP_OFO_DROP" | "TCP_OFO_QUEUE_PRUNE" => NoRoom,
-        STALLED => Stalled,
+        "SOCKET_BACKLOG" | "TCP_ZEROWINDOW" => SocketBusy,
+        STALLED | STALLED_LARGE => Stalled,
         UNANSWERED => Unanswered,
         BLACK_HOLE => BlackHole,
         "SOCKET_RCVBUFF" | "CPU_BACKLOG" | "TCP_LISTEN_OVERFLOW" => CountedElsewhere,
@@ -127,7 +112,9 @@ pub fn of_reason(name: &str) -> Meaning {
         | "SOCKET_FILTER"
         | "QUEUE_PURGE"
         | "OTHERHOST"
-        | "UNHANDLED_PROTO"
+        | "MAC_IEEE_MAC_CONTROL"
+        | "PACKET_SOCK_ERROR"
+        | "SKB_UCOPY_FAULT"
         | "UNICAST_IN_L2_MULTICAST"
         | "IP_INADDRERRORS"
         | "IP_NOPROTO"
@@ -140,6 +127,7 @@ pub fn of_reason(name: &str) -> Meaning {
         | "ARP_PVLAN_DISABLE"
         | "IP_LOCAL_SOURCE" => Routine,
         _ if starts(&["TCP_OLD_", "TCP_INVALID_", "TCP_RFC7323_", "UNIX_", "IPV6_NDISC_"]) => Routine,
+        _ if starts(&["OVS_DROP_LAST_ACTION", "OVS_DROP_EXPLICIT", "OVS_DROP_METER"]) => Filtered,
         _ if starts(&["QDISC_", "FQ_", "CAKE_"]) => QueueFull,
         _ if name.ends_with("_CSUM") => BadChecksum,
         _ => Other,
@@ -152,7 +140,9 @@ fn of_function(name: &str) -> Meaning {
     match name {
         "udp_recvmsg" | "udpv6_recvmsg" | "__first_packet_length" | "first_packet_length" => Meaning::BadChecksum,
         "ip_fragment" | "ip6_fragment" | "ip_do_fragment" => Meaning::TooBig,
-        "ip6_pkt_drop" => Meaning::NoRoute,
+        "__dev_forward_skb2" | "__dev_forward_skb" | "dev_forward_skb" => Meaning::TooBig,
+        "ip_error" | "ip6_pkt_drop" | "dst_discard" | "dst_discard_out" => Meaning::NoRoute,
+        CONNTRACK_HOOK => Meaning::Untracked,
         "ipv4_link_failure" | "arp_error_report" | "ndisc_error_report" => Meaning::NoNeighbour,
         // Sockets that close, copies for listeners, multicast that nobody joined, and TCP's strays.
         _ if is_in(&["purge", "destruct", "release", "kill", "packet_rcv", "raw", "_mc_", "mcast", "igmp"]) => {
@@ -163,12 +153,15 @@ fn of_function(name: &str) -> Meaning {
     }
 }
 
+pub fn of_traced(reason: &str, function: Option<&str>) -> Meaning {
+    function.map_or_else(|| of_reason(reason), of_function)
+}
+
 impl KernelDrops {
     pub fn meaning(&self) -> Meaning {
-        match (&self.function, self.traced) {
-            (_, false) => of_counter(&self.reason).unwrap_or(Meaning::Other),
-            (Some(function), true) => of_function(function),
-            (None, true) => of_reason(&self.reason),
+        match self.traced {
+            true => of_traced(&self.reason, self.function.as_deref()),
+            false => of_counter(&self.reason).unwrap_or(Meaning::Other),
         }
     }
 

@@ -16,6 +16,8 @@ const TCP: [(Signal, &str, &str); 3] = [
     (Signal::TimedOut, "TcpExtTCPAbortOnTimeout", "TCPAbortOnTimeout"),
 ];
 const PACKETS: [&str; 4] = ["IpInReceives", "IpOutRequests", "Ip6InReceives", "Ip6OutRequests"];
+/// For a text that has only some of the counters.
+const SEGMENTS: [&str; 4] = ["TcpInSegs", "TcpOutSegs", "UdpInDatagrams", "UdpOutDatagrams"];
 const FULL_BUFFERS: [&str; 2] = ["UdpRcvbufErrors", "Udp6RcvbufErrors"];
 const FULL_LISTENERS: [&str; 1] = ["TcpExtListenOverflows"];
 /// A text that has these is the whole of the counters, and not a part that somebody picked.
@@ -23,7 +25,7 @@ const OF_THE_WHOLE: [&str; 4] = ["IpInReceives", "TcpInSegs", "UdpInDatagrams", 
 
 /// Whether [`pasted`] has a use for the counter.
 pub fn is_read(name: &str) -> bool {
-    let lists: [&[&str]; 4] = [&PACKETS, &FULL_BUFFERS, &FULL_LISTENERS, &OF_THE_WHOLE];
+    let lists: [&[&str]; 5] = [&PACKETS, &SEGMENTS, &FULL_BUFFERS, &FULL_LISTENERS, &OF_THE_WHOLE];
     super::reasons::of_counter(name).is_some()
         || lists.iter().any(|list| list.contains(&name))
         || TCP.iter().any(|(_, counter, _)| *counter == name)
@@ -34,7 +36,16 @@ fn sum(rises: &Rises, names: &[&str]) -> u64 {
 }
 
 pub fn packets(rises: &Rises) -> u64 {
-    sum(rises, &PACKETS)
+    sum(rises, &PACKETS).max(sum(rises, &SEGMENTS))
+}
+
+/// The connections that netfilter had no room for. Two that clash are counted as dropped too.
+pub fn untracked(rises: &Rises) -> u64 {
+    sum(rises, &["conntrack drop"]).saturating_sub(sum(rises, &["conntrack insert_failed"]))
+}
+
+pub fn has_failed_lookups(rises: &Rises) -> bool {
+    sum(rises, &["IpOutNoRoutes", "Ip6OutNoRoutes"]) >= super::drops::REPEATED
 }
 
 /// The datagrams that found a socket full, and the connections that found a listener so.
@@ -52,9 +63,11 @@ pub fn tcp(rises: &Rises, span: Span) -> Vec<Rise> {
 }
 
 /// What the counters of drops say of one namespace.
-pub fn drops(rises: &Rises, span: Span) -> Vec<KernelDrops> {
-    let counted = rises.iter().filter(|(name, rise)| **rise > 0 && super::reasons::of_counter(name).is_some());
-    let drops = |(name, &total): (&String, &u64)| KernelDrops {
+pub fn drops<'a>(rises: &'a Rises, span: Span) -> Vec<KernelDrops> {
+    let own =
+        |(name, &rise): (&'a String, &u64)| (name, if name == "conntrack drop" { untracked(rises) } else { rise });
+    let counted = rises.iter().map(own).filter(|(name, rise)| *rise > 0 && super::reasons::of_counter(name).is_some());
+    let drops = |(name, total): (&String, u64)| KernelDrops {
         span,
         reason: name.clone(),
         total,

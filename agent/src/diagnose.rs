@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::Args;
 use jiff::tz::TimeZone;
+use ledger::diagnose::diagnosis::Diagnosis;
 use ledger::diagnose::rules::{self, Case};
 use ledger::model::time::Span;
 use nic_stats::ethtool::Ethtool;
@@ -26,8 +27,12 @@ const MAX_FILE: u64 = 32 << 20;
 
 #[derive(Args)]
 pub struct Options {
+    /// Instead of watching, read pasted text: `ethtool -S`, `dmesg`, `ip -s link`, `nstat`, `netstat -s`, `tc -s qdisc`
+    /// and the like, mixed or not, once or before and after; - is standard input
+    #[arg(value_name = "FILE")]
+    files: Vec<PathBuf>,
     /// How long to watch, up to 1h; Ctrl-C ends it sooner [default: 10s]
-    #[arg(long = "for", value_name = "DURATION", value_parser = units::duration, conflicts_with_all = ["ethtool", "dmesg"])]
+    #[arg(long = "for", value_name = "DURATION", value_parser = units::duration, conflicts_with_all = ["files", "ethtool", "dmesg"])]
     duration: Option<Duration>,
     /// Instead of watching, read the output of `ethtool -S`: one dump, or one from before and one from after; - is standard input
     #[arg(long, value_names = ["BEFORE", "AFTER"], num_args = 1..=2)]
@@ -59,23 +64,24 @@ fn read(path: &Path) -> Result<(String, String), BadInput> {
     }
 }
 
-fn from_text(options: &Options) -> Result<Case> {
+fn from_text(options: &Options) -> Result<Diagnosis> {
     if options.counting.interfaces.len() > 1 {
-        return Err(BadInput("pasted text is of one interface; give --interface once".into()).into());
+        return Err(BadInput("give --interface once, or not at all for every interface in the text".into()).into());
     }
     // One ticket can hold both, and standard input can be read only once.
     let mut files: Vec<(&PathBuf, (String, String))> = Vec::new();
-    for path in options.ethtool.iter().chain(&options.dmesg) {
+    for path in options.ethtool.iter().chain(&options.dmesg).chain(&options.files) {
         if !files.iter().any(|(known, _)| *known == path) {
             files.push((path, read(path)?));
         }
     }
     let text =
         |path: &PathBuf| files.iter().find(|(known, _)| *known == path).map(|(_, (name, text))| Text { name, text });
-    Ok(pasted::case(&Pasted {
+    Ok(pasted::diagnose(&Pasted {
         driver: options.driver.as_deref(),
         interface: options.counting.interfaces.first().map(String::as_str),
         dumps: options.ethtool.iter().filter_map(text).collect(),
+        files: options.files.iter().filter_map(text).collect(),
         log: options.dmesg.as_ref().and_then(text),
     })?)
 }
@@ -85,8 +91,8 @@ fn history(ethtool: &Ethtool, interface: &Watched) -> Option<String> {
     let dump: String =
         ethtool.statistics(&interface.name).ok()?.iter().map(|(name, value)| format!("{name}: {value}\n")).collect();
     let (driver, dumps) = (Some(interface.driver.name.as_str()), vec![Text { name: "", text: &dump }]);
-    let case = pasted::case(&Pasted { driver, interface: Some(&interface.name), dumps, log: None }).ok()?;
-    let effects: Vec<String> = rules::diagnose(&case).causes.into_iter().map(|cause| cause.effect).collect();
+    let pasted = Pasted { driver, interface: Some(&interface.name), dumps, ..Pasted::default() };
+    let effects: Vec<String> = pasted::diagnose(&pasted).ok()?.causes.into_iter().map(|cause| cause.effect).collect();
     (!effects.is_empty()).then(|| format!("earlier, by the totals since the driver was loaded: {}", effects.join("; ")))
 }
 
@@ -138,13 +144,12 @@ async fn live(options: &Options) -> Result<Case> {
 }
 
 pub async fn diagnose(options: Options, json: bool) -> Result<()> {
-    let is_pasted = !options.ethtool.is_empty() || options.dmesg.is_some();
-    let case = match (is_pasted, &options.driver) {
+    let is_pasted = !options.files.is_empty() || !options.ethtool.is_empty() || options.dmesg.is_some();
+    let diagnosis = match (is_pasted, &options.driver) {
         (true, _) => from_text(&options)?,
-        (false, Some(_)) => return Err(BadInput("--driver is for pasted text; add --ethtool or --dmesg".into()).into()),
-        (false, None) => live(&options).await?,
+        (false, Some(_)) => return Err(BadInput("--driver is for pasted text; add --ethtool or a file".into()).into()),
+        (false, None) => rules::diagnose(&live(&options).await?),
     };
-    let diagnosis = rules::diagnose(&case);
     if json {
         return print_json(&diagnosis);
     }

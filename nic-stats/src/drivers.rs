@@ -1,22 +1,38 @@
 //! Finds, among a driver's statistics, the few that mean something. `drivers.toml` is the knowledge; this applies it.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+mod select;
+
+use std::collections::{BTreeMap, HashMap};
 use std::sync::LazyLock;
 
-use ledger::model::host_health::Signal;
-use ledger::model::host_health::nic::Counter;
-use serde::Deserialize;
+use ledger::model::host_health::{Set, Signal};
+use regex_lite::Regex;
+use serde::{Deserialize, Deserializer};
 
 /// Marks the kernel's link statistics among a driver's own.
 pub const LINK: &str = "link.";
 
 type Signals = BTreeMap<Signal, Vec<String>>;
 
+#[derive(Debug)]
+struct Pattern(Regex);
+
+impl<'de> Deserialize<'de> for Pattern {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        Regex::new(&String::deserialize(from)?).map(Self).map_err(serde::de::Error::custom)
+    }
+}
+
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Driver {
     names: Vec<String>,
     signs: Vec<String>,
+    #[serde(default)]
+    proofs: BTreeMap<Signal, String>,
+    harmless: Option<Pattern>,
+    #[serde(default)]
+    noted: BTreeMap<String, String>,
     signals: Signals,
 }
 
@@ -28,7 +44,10 @@ pub struct Table {
     sections: Vec<String>,
     after_sections: Vec<String>,
     pub interrupts: Vec<String>,
+    troubling: Pattern,
+    untroubling: Pattern,
     standard: Signals,
+    unknown: Signals,
     driver: Vec<Driver>,
 }
 
@@ -52,9 +71,31 @@ pub fn shape(name: &str) -> String {
     name.chars().filter(|c| !c.is_ascii_digit() && !matches!(c, '#' | '?')).collect()
 }
 
+/// Without the number that [`Table::qualify`] gives to a name that repeats.
+fn unnumbered(name: &str) -> &str {
+    let split = name.strip_suffix(')').and_then(|rest| rest.rsplit_once(" ("));
+    split.filter(|(_, times)| times.parse::<u32>().is_ok()).map_or(name, |(first, _)| first)
+}
+
 impl Driver {
     pub fn name(&self) -> &str {
         &self.names[0]
+    }
+
+    /// How many of its signs are among `names`.
+    pub fn signs_in(&self, names: &[String]) -> usize {
+        let is_there = |sign: &str| names.iter().any(|name| fit(sign, name).is_some());
+        self.signs.iter().filter(|sign| sign.split(" & ").all(is_there)).map(|sign| sign.split(" & ").count()).sum()
+    }
+
+    /// The signals that this version of it may never raise, so that their silence means nothing.
+    pub fn unproven(&self, names: &[String]) -> Set {
+        self.proofs.iter().filter(|(_, proof)| !names.contains(proof)).map(|(signal, _)| *signal).collect()
+    }
+
+    /// Why a counter that looks like a fault is none.
+    pub fn note_on(&self, name: &str) -> Option<&str> {
+        self.noted.get(name).map(String::as_str)
     }
 }
 
@@ -69,12 +110,16 @@ impl Table {
 
     /// The driver that has the most signs among `names`, unless two have as many.
     pub fn recognise(&self, names: &[String]) -> Option<&Driver> {
-        let signs = |driver: &Driver| {
-            driver.signs.iter().filter(|sign| names.iter().any(|name| fit(sign, name).is_some())).count()
-        };
-        let mut scored: Vec<(usize, &Driver)> = self.driver.iter().map(|driver| (signs(driver), driver)).collect();
+        let mut scored: Vec<(usize, &Driver)> =
+            self.driver.iter().map(|driver| (driver.signs_in(names), driver)).collect();
         scored.sort_by_key(|(signs, _)| std::cmp::Reverse(*signs));
         (scored[0].0 > scored[1].0).then_some(scored[0].1)
+    }
+
+    /// Whether `name` is like that of a counter of drops or errors.
+    pub fn is_troubling(&self, name: &str) -> bool {
+        let words = name.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+        self.troubling.0.is_match(&words) && !self.untroubling.0.is_match(&words)
     }
 
     pub fn is_gauge(&self, name: &str) -> bool {
@@ -105,39 +150,6 @@ impl Table {
         };
         names.into_iter().map(qualified).collect()
     }
-
-    /// The counters among `names`, each with its place there.
-    pub fn select(&self, driver: Option<&Driver>, names: &[String]) -> Vec<(usize, Counter)> {
-        let choices = self.standard.values().chain(driver.iter().flat_map(|driver| driver.signals.values())).flatten();
-        let patterns = choices.flat_map(|choice| choice.split(" + "));
-        let wanted: HashSet<String> =
-            patterns.flat_map(|pattern| [shape(pattern), shape(pattern.trim_start_matches(LINK))]).collect();
-        let candidates: Vec<(usize, &String)> =
-            names.iter().enumerate().filter(|(_, name)| wanted.contains(&shape(name))).collect();
-        let found = |signal, choice: &str| -> Vec<(usize, Counter)> {
-            let each = choice.split(" + ").flat_map(|pattern| {
-                candidates.iter().filter_map(move |&(place, name)| {
-                    let (queue, family) =
-                        (fit(pattern, name)?, pattern.trim_start_matches(LINK).replace(['#', '?'], "N"));
-                    Some((place, Counter { signal, name: name.clone(), family, queue }))
-                })
-            });
-            each.collect()
-        };
-        // A dump has no link statistics, but many drivers repeat them under the same names.
-        let is_dump = !names.iter().any(|name| name.starts_with(LINK));
-        let select = |&signal: &Signal| {
-            let standard = self.standard.get(&signal).map_or(&[][..], Vec::as_slice);
-            let own = driver.and_then(|driver| driver.signals.get(&signal));
-            let is_traffic = matches!(signal, Signal::PacketsIn | Signal::PacketsOut);
-            let standard = if own.is_none() || is_traffic { standard } else { &[] };
-            let repeated: Vec<String> =
-                standard.iter().filter(|_| is_dump).map(|choice| choice.replace(LINK, "")).collect();
-            let choices = standard.iter().chain(own.into_iter().flatten()).chain(&repeated);
-            choices.map(|choice| found(signal, choice)).find(|counters| !counters.is_empty()).unwrap_or_default()
-        };
-        Signal::ALL.iter().flat_map(select).collect()
-    }
 }
 
 #[cfg(test)]
@@ -146,12 +158,18 @@ mod tests {
 
     #[test]
     fn every_promised_driver_is_in_the_table_and_is_known_by_its_own_signs() {
-        let promised = "ena mlx5 ice i40e ixgbe igb bnxt_en sfc virtio_net gve mana hv_netvsc vmxnet3 veth";
+        let promised = "ena mlx5 ice i40e ixgbe igb bnxt_en sfc virtio_net gve mana hv_netvsc vmxnet3 veth \
+                        iavf e1000e igc tg3 bnx2x be2net";
         for name in promised.split(' ') {
             let driver = TABLE.driver(name).unwrap();
-            let names: Vec<String> = driver.signs.iter().map(|sign| sign.replace(['#', '?'], "3")).collect();
+            let names: Vec<String> = driver
+                .signs
+                .iter()
+                .flat_map(|sign| sign.split(" & "))
+                .map(|sign| sign.replace(['#', '?'], "3"))
+                .collect();
             assert_eq!(TABLE.recognise(&names).unwrap().name(), driver.name());
-            let patterns = driver.signals.values().flatten().flat_map(|choice| choice.split(" + "));
+            let patterns = driver.signals.values().flatten().flat_map(|choice| choice.split(['+', '|']));
             assert!(patterns.clone().all(|pattern| pattern.matches(['#', '?']).count() <= 1), "{name}");
         }
     }
@@ -164,7 +182,21 @@ mod tests {
         };
         assert_eq!(
             [signals("i40e"), signals("ixgbe"), signals("ena")],
-            [vec![Signal::RingFull], vec![Signal::NicBufferFull], vec![]]
+            [vec![Signal::RingFull], vec![Signal::NicBufferFull], vec![Signal::Unmapped]]
         );
+    }
+
+    #[test]
+    fn a_name_is_judged_by_its_words() {
+        for name in
+            ["rx_fw_discards", "[hw] rx nobuffer discards", "RxCRCErrors", "rx_missed", "tx.underrun", "rx_no_bufs"]
+        {
+            assert!(TABLE.is_troubling(name), "{name}");
+        }
+        for name in
+            ["unmask_interrupt", "tx_deferred", "rx_error_bytes", "rx_xdp_drop", "fdir_miss", "fec_corrected_errors"]
+        {
+            assert!(!TABLE.is_troubling(name), "{name}");
+        }
     }
 }

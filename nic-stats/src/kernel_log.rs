@@ -1,36 +1,60 @@
-//! Lines of the kernel's log that tell of a stall or a reset. `kernel_log.toml` lists them.
+//! Lines of the kernel's log that tell of a stall, a reset, a lost link or a drop. `kernel_log.toml` lists them.
 
+pub mod device;
+
+use std::collections::HashMap;
 use std::sync::LazyLock;
 use std::time::Duration;
 
 use ledger::model::host_health::{Event, LogLine};
+use ledger::model::text::bounded;
 use ledger::model::time::Time;
 use regex_lite::Regex;
 use serde::Deserialize;
 
+use crate::drivers::TABLE;
+use device::Device;
+
 /// Longer than any line that the kernel prints.
 const LONGEST: usize = 2048;
 const QUOTED: usize = 200;
+/// The call trace of a failed allocation ends within this many lines.
+const TRACE: u32 = 80;
+/// A host whose containers come and go has no end of interfaces.
+const LINKS_REMEMBERED: usize = 1024;
+
+struct Pattern {
+    event: Event,
+    /// Every line that matches has this, in lower case. Looking for it is far quicker than matching.
+    word: String,
+    regex: Regex,
+}
 
 struct Patterns {
-    lines: Vec<(Event, Regex)>,
-    device: Regex,
-    watchdog: Regex,
+    lines: Vec<Pattern>,
+    receiving: Regex,
+    unpolled: Vec<Regex>,
+    repeated: Regex,
 }
 
 static PATTERNS: LazyLock<Patterns> = LazyLock::new(|| {
     #[derive(Deserialize)]
     struct File {
-        lines: Vec<(Event, String)>,
+        lines: Vec<(Event, String, String)>,
+        receiving: String,
+        unpolled: Vec<String>,
     }
     let regex = |pattern: &str| Regex::new(pattern).expect("the tests compile every pattern");
     let file: File = toml::from_str(include_str!("../kernel_log.toml")).expect("the tests read kernel_log.toml");
     Patterns {
-        lines: file.lines.iter().map(|(event, pattern)| (*event, regex(pattern))).collect(),
-        device: regex(
-            r"(?<driver>\w+) (?<bus>[0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2}\.\d|virtio\d+)(?: (?<name>[^\s:]+))?: ",
-        ),
-        watchdog: regex(r"NETDEV WATCHDOG: (?<name>\S+) \((?<driver>\w+)\)"),
+        lines: file
+            .lines
+            .into_iter()
+            .map(|(event, word, pattern)| Pattern { event, word, regex: regex(&pattern) })
+            .collect(),
+        receiving: regex(&file.receiving),
+        unpolled: file.unpolled.iter().map(|pattern| regex(pattern)).collect(),
+        repeated: regex(r"message repeated (\d+) times: \["),
     }
 });
 
@@ -43,35 +67,120 @@ pub struct Found {
     pub bus: String,
 }
 
-/// Whatever comes before the message is passed over.
-pub fn read(text: &str, at: Time) -> Option<Found> {
-    // Most lines of a long log are nothing like these, and are passed over without a pattern being tried.
-    let words = ["Tx", "TX", "tx c", "ransmit", "napi", "alive", "MSIX", "admin queue", "eset", "lockup"];
-    if text.len() > LONGEST || !words.iter().any(|word| text.contains(word)) {
-        return None;
-    }
-    let (event, parts) = PATTERNS.lines.iter().find_map(|(event, pattern)| Some((*event, pattern.captures(text)?)))?;
-    let number = |group| parts.name(group).and_then(|digits| digits.as_str().parse::<u32>().ok());
-    let prefix = PATTERNS.device.captures(text);
-    let begins = prefix.as_ref().map_or(parts.get(0)?.start(), |prefix| prefix.get(0).map_or(0, |all| all.end()));
-    let device = prefix.or_else(|| PATTERNS.watchdog.captures(text));
-    let of_device =
-        |group| device.as_ref().and_then(|device| device.name(group)).map_or("", |part| part.as_str()).to_owned();
-    let message = text[begins..].trim_start_matches(": ").trim_end();
-    let stuck = number("micros").map(|micros| Duration::from_micros(micros.into()));
-    let line = LogLine {
+fn quoted(message: &str) -> String {
+    let message = message.trim_start_matches([':', ' ']).trim_end();
+    message[..message.floor_char_boundary(QUOTED)].into()
+}
+
+/// How long the queue's poll had not run, unless the line says that none was due.
+fn unpolled(text: &str) -> Option<Duration> {
+    let parts = PATTERNS.unpolled.iter().find_map(|pattern| pattern.captures(text))?;
+    let number: u32 = parts["number"].parse().ok().filter(|_| !text.contains("napi scheduled: 0"))?;
+    let length = if &parts["unit"] == "u" { Duration::from_micros } else { Duration::from_millis };
+    Some(length(number.into()))
+}
+
+fn blank(at: Time, event: Event, message: &str) -> LogLine {
+    LogLine {
         at,
         event,
-        interface: of_device("name"),
+        interface: String::new(),
+        queue: None,
+        core: None,
+        stuck: Duration::ZERO,
+        process: None,
+        pid: None,
+        text: quoted(message),
+        lines: 1,
+    }
+}
+
+/// One line, by itself. Whatever comes before the message is passed over.
+fn read(text: &str, at: Time) -> Option<Found> {
+    let lower = text.to_ascii_lowercase();
+    let mut likely = PATTERNS.lines.iter().filter(|pattern| lower.contains(&pattern.word));
+    let (event, parts) = likely.find_map(|pattern| Some((pattern.event, pattern.regex.captures(text)?)))?;
+    let start = parts.get(0)?.start();
+    let device = Device::of(text).filter(|device| !event.is_the_hosts() && device.starts <= start);
+    let Device { driver, bus, name, ends, .. } = device.unwrap_or(Device { ends: start, ..Device::default() });
+    let name = parts.name("name").map_or(name, |name| name.as_str());
+    let driver = parts.name("driver").map_or(driver, |driver| driver.as_str());
+    // Disks and buses also have links, timeouts and resets.
+    let is_a_nics = !name.is_empty() || TABLE.driver(driver).is_some();
+    let says_so = driver.is_empty() && (parts.name("anyones").is_none() || text.contains("NIC Link"));
+    if !(event.is_the_hosts() || is_a_nics || says_so) {
+        return None;
+    }
+    let number = |group| parts.name(group).and_then(|digits| digits.as_str().parse::<u32>().ok());
+    let locked = number("seconds").map(|seconds| Duration::from_secs(seconds.into()));
+    let overdue = matches!(event, Event::TxOverdue | Event::TxTimeout).then(|| unpolled(text)).flatten();
+    let repeats = PATTERNS.repeated.captures(text).and_then(|parts| parts[1].parse().ok());
+    let line = LogLine {
+        interface: bounded(name),
         queue: number("queue"),
         core: number("core"),
-        stuck: stuck.or(number("seconds").map(|seconds| Duration::from_secs(seconds.into()))).unwrap_or_default(),
-        process: parts.name("process").map(|name| ledger::model::text::bounded(name.as_str())),
+        stuck: locked.or(overdue).unwrap_or_default(),
+        process: parts.name("process").map(|name| bounded(name.as_str())),
         pid: number("pid"),
-        text: message[..message.floor_char_boundary(QUOTED)].into(),
-        lines: 1,
+        lines: repeats.unwrap_or(1),
+        ..blank(at, event, &text[ends.min(start)..])
     };
-    Some(Found { line, driver: of_device("driver"), bus: of_device("bus") })
+    Some(Found { line, driver: bounded(driver), bus: bounded(bus) })
+}
+
+/// Reads a log line by line, for what takes more than one line to tell.
+#[derive(Debug, Default)]
+pub struct Reader {
+    /// A failed allocation, and how many more lines can be of its call trace.
+    allocation: Option<(String, u32)>,
+    /// Each interface's last change of link, and whether it was its bond that told of it.
+    links: HashMap<String, (Event, bool)>,
+}
+
+impl Reader {
+    /// A failed allocation is the network's only if its call trace is that of receiving.
+    fn follow_trace(&mut self, text: &str, at: Time) -> Option<Found> {
+        if let Some(start) = text.find("page allocation failure") {
+            self.allocation = Some((quoted(&text[start..]), TRACE));
+            return None;
+        }
+        let (message, left) = self.allocation.take()?;
+        // A frame after a question mark is only a leftover on the stack.
+        if let Some(frame) = PATTERNS.receiving.captures(text).filter(|_| !text.contains("? ")) {
+            let line = blank(at, Event::NoMemoryToReceive, &format!("{message}, in {}", &frame[1]));
+            return Some(Found { line, driver: String::new(), bus: String::new() });
+        }
+        self.allocation = left.checked_sub(1).filter(|_| !text.contains("Mem-Info")).map(|left| (message, left));
+        None
+    }
+
+    /// Whether a bond tells of the change that its member's driver told of, or the other way round.
+    fn is_an_echo(&mut self, line: &LogLine) -> bool {
+        if !matches!(line.event, Event::LinkDown | Event::LinkUp) {
+            return false;
+        }
+        let by_bond = line.text.contains("link status definitely");
+        if self.links.get(&line.interface) == Some(&(line.event, !by_bond)) {
+            return true;
+        }
+        if self.links.len() >= LINKS_REMEMBERED {
+            self.links.clear();
+        }
+        self.links.insert(line.interface.clone(), (line.event, by_bond));
+        false
+    }
+
+    /// Whether the line is one that is understood, though it may tell nothing new.
+    pub fn knows(text: &str) -> bool {
+        text.len() <= LONGEST && read(text, Time::default()).is_some()
+    }
+
+    pub fn read(&mut self, text: &str, at: Time) -> Option<Found> {
+        if text.len() > LONGEST {
+            return None;
+        }
+        self.follow_trace(text, at).or_else(|| read(text, at)).filter(|found| !self.is_an_echo(&found.line))
+    }
 }
 
 #[cfg(test)]

@@ -1,5 +1,10 @@
 //! `reconcile-agent diagnose` on text from a ticket. Needs no privilege.
 
+mod drivers;
+mod kernel;
+mod logs;
+mod tools;
+
 use std::fs;
 use std::process::{Command, Output};
 
@@ -37,6 +42,39 @@ fn assert_refused(dumps: &[&str], log: Option<&str>, more: &[&str], words: &str)
     assert_says(String::from_utf8_lossy(&output.stderr), &[words]);
 }
 
+/// Runs `diagnose FILE...`.
+fn run_files(texts: &[&str], more: &[&str]) -> Output {
+    let folder = tempfile::tempdir().unwrap();
+    let mut command = Command::new(binary("reconcile-agent").unwrap());
+    command.current_dir(folder.path()).arg("diagnose").args(more);
+    for (number, text) in texts.iter().enumerate() {
+        let name = format!("{}.txt", number + 1);
+        fs::write(folder.path().join(&name), text).unwrap();
+        command.arg(name);
+    }
+    command.output().unwrap()
+}
+
+#[track_caller]
+fn ticket_with(texts: &[&str], more: &[&str]) -> Value {
+    let output = run_files(texts, &[more, &["--json"]].concat());
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    serde_json::from_slice(&output.stdout).unwrap()
+}
+
+#[track_caller]
+fn ticket(texts: &[&str]) -> Value {
+    ticket_with(texts, &[])
+}
+
+/// The only cause, which must be of this kind.
+#[track_caller]
+fn only(texts: &[&str], kind: &str) -> Value {
+    let mut answer = ticket(texts);
+    assert_causes(&answer, &[kind]);
+    answer["causes"][0].take()
+}
+
 fn captured(name: &str) -> Option<String> {
     capture(name).map(|path| fs::read_to_string(path).unwrap())
 }
@@ -65,13 +103,16 @@ fn every_public_dump_is_read_whole_and_known_for_its_driver() {
 
         let (answer, driver) = (diagnose(&[&text], None), name.rsplit_once('-').unwrap().0);
         // The first capture of virtio_net has only names that several drivers share.
-        if ["be2net", "bnx2", "e1000e", "iavf", "r8169"].contains(&driver) || name == "virtio_net-1" {
+        if ["bnx2", "r8169"].contains(&driver) || name == "virtio_net-1" {
             assert_says(&answer["blind"], &["driver was not recognised"]);
         } else {
             assert!(answer["facts"]["driver"].as_str().unwrap_or_default().starts_with(driver), "{name}: {answer:#}");
         }
         let expected: &[&str] = if name == "ena-2" {
             &["bandwidth_allowance"]
+        } else if name == "be2net-1" {
+            // 115,460 of its 74 million packets had a wrong checksum.
+            &["bad_checksum"]
         } else if faulty.contains(&name) {
             &["ring_overflow"]
         } else {
@@ -256,7 +297,14 @@ fn each_drivers_own_words_for_a_fault_lead_to_the_same_cause() {
         ("virtio_net", "rx_drops", "unexplained"),
         ("gve", "reset_cnt", "device_reset"),
         ("mana", "hc_rx_discards_no_wqe", "ring_overflow"),
-        ("hv_netvsc", "rx_no_memory", "ring_overflow"),
+        ("hv_netvsc", "rx_no_memory", "memory_pressure"),
+        ("iavf", "rx_discards", "ring_overflow"),
+        ("e1000e", "rx_missed_errors", "ring_overflow"),
+        ("igc", "rx_queue_1_drops", "ring_overflow"),
+        ("tg3", "rx_fcs_errors", "physical_errors"),
+        ("bnx2x", "rx_brb_discard", "ring_overflow"),
+        ("be2net", "rxq3: rx_drops_no_frags", "ring_overflow"),
+        ("ice", "port-rx-xoff_events", "pause_frames"),
         ("vmxnet3", "Rx Queue#: 0\n  pkts rx OOB", "ring_overflow"),
         ("veth", "rx_queue_0_drops", "unexplained"),
         ("r8152", "rx_crc_errors", "physical_errors"),

@@ -310,6 +310,65 @@ fn counters_that_lie_give_no_cause() -> Result<()> {
     Ok(())
 }
 
+/// A host with any driver, on which `script` plays between quiet seconds.
+fn played(
+    fleet: &Fleet,
+    name: &str,
+    driver: &str,
+    counters: &[&str],
+    script: impl FnOnce(&mut Replay) -> Result<()>,
+) -> Result<Value> {
+    let statistics = counters.iter().map(|&name| (name.into(), 7)).collect();
+    let mut host = Replay::new(fleet.sandbox.folder.join(name), (driver, "1"), statistics, fleet.start)?;
+    host.machine.write("proc/sys/kernel/osrelease", "5.15.0-100\n")?;
+    host.pass(20)?;
+    script(&mut host)?;
+    host.pass(20)?;
+    let end = host.reports.last().unwrap().span.end;
+    fleet.server.upload(name, host.finish(&[])?)?;
+    fleet.server.json(&format!("host {name} {}..{end}", fleet.start))
+}
+
+#[test]
+fn an_unknown_drivers_drops_are_shown_by_name_and_counted_once() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    let fleet = Fleet::new(&sandbox)?;
+    let counters = ["rx_ok", "q0_nobuf_discards", "q1_nobuf_discards", "rx_fw_drops"];
+    let answer = played(&fleet, "named", "acme", &counters, |host| {
+        [("q0_nobuf_discards", 3000), ("q1_nobuf_discards", 1000), ("link.rx_dropped", 4000), ("rx_ok", 90_000)]
+            .iter()
+            .try_for_each(|(name, rise)| host.add(name, *rise))
+    })?;
+    assert_causes(&answer, &["unexplained"]);
+    assert_eq!(answer["causes"][0]["dropped"], 4000);
+    assert_says(evidence(&answer["causes"][0]), &["qN_nobuf_discards +4,000"]);
+
+    let answer = played(&fleet, "copied", "acme", &counters, |host| {
+        ["rx_fw_drops", "link.rx_missed_errors"].iter().try_for_each(|name| host.add(name, 4000))
+    })?;
+    assert_causes(&answer, &["ring_overflow"]);
+    assert_eq!(answer["causes"][0]["dropped"], 4000);
+
+    // Its kernel may have used up the watchdog's only line before the agent started.
+    let quiet = played(&fleet, "quiet", "acme", &counters, |_| Ok(()))?;
+    assert_causes(&quiet, &[]);
+    assert!(!["reset", "ring"].iter().any(|word| quiet["ruled_out"].to_string().contains(word)), "{quiet:#}");
+    assert_says(&quiet["not_checked"], &["transmit timeouts of eth0", "eth0's driver counters"]);
+    Ok(())
+}
+
+#[test]
+fn a_full_ring_is_not_ruled_out_by_a_counter_that_the_driver_never_sets() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    let fleet = Fleet::new(&sandbox)?;
+    let in_tree = played(&fleet, "in-tree", "ena", &["wd_expired", "tx_timeout"], |_| Ok(()))?;
+    assert!(!in_tree["ruled_out"].to_string().contains("ring overflow"), "{in_tree:#}");
+    assert_says(&in_tree["not_checked"], &["ring drops on eth0"]);
+    let amazons = played(&fleet, "amazons", "ena", &["wd_expired", "total_resets"], |_| Ok(()))?;
+    assert_says(&amazons["ruled_out"], &["ring overflow"]);
+    Ok(())
+}
+
 #[test]
 fn a_full_ring_and_a_full_backlog_are_told_apart_and_no_drop_is_counted_twice() -> Result<()> {
     let Some(_) = capture("") else { return Ok(()) };

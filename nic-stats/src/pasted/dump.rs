@@ -4,15 +4,17 @@ use std::sync::LazyLock;
 
 use regex_lite::Regex;
 
-use super::tidy;
+use super::blocks::{self, Block};
+use super::tidy::{count, regex};
 use crate::drivers::TABLE;
+
+/// What grep leaves of one queue's rows is no longer than this.
+const ROWS_OF_A_QUEUE: usize = 12;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Dump {
-    /// From the command, if that was pasted too.
+    /// From the command, a heading or a prefix.
     pub interface: Option<String>,
-    /// From `ethtool -i`, likewise.
-    pub driver: Option<String>,
     /// Unique, and in the driver's order.
     pub names: Vec<String>,
     pub values: Vec<u64>,
@@ -20,68 +22,85 @@ pub struct Dump {
     pub unreadable: Vec<String>,
 }
 
-struct Shapes {
-    command: Regex,
-    counter: Regex,
-    grouped: Regex,
+/// A name, with its queue in front on some drivers. Anything else before a colon is prose or a header.
+static NAME: LazyLock<Regex> =
+    LazyLock::new(|| regex(r"^(?:\[\w+\]:? |[rt]xq\d+: |\d+(?:_\d+)?: )?[A-Za-z][\w.#\[\]/() -]{0,47}$"));
+/// What `ethtool` prints above its settings, which look like counters too.
+static SETTINGS: LazyLock<Regex> = LazyLock::new(|| regex(r"^(?:\w+ parameters|Settings|Features) for \S+:$"));
+
+/// A name, and its count if it has one.
+fn row(line: &str) -> Option<(&str, Option<u64>)> {
+    let (name, value) = line.rsplit_once(':').map(|(name, value)| (name.trim_end(), value.trim()))?;
+    // "Sent at 14:05" has no space after its colon, and a name with spaces always has.
+    let is_prose = name.contains(' ') && !line[name.len()..].trim_start().starts_with(": ");
+    if is_prose || !NAME.is_match(name) {
+        return None;
+    }
+    // People point at a line: "bw_in_allowance_exceeded: 1042 <-- here".
+    let first_word = value.split_once(' ').filter(|(_, rest)| !rest.starts_with(|c: char| c.is_ascii_digit()));
+    Some((name, count(value).or_else(|| count(first_word?.0))))
 }
 
-static SHAPES: LazyLock<Shapes> = LazyLock::new(|| {
-    let regex = |pattern| Regex::new(pattern).expect("it is a valid pattern");
-    Shapes {
-        command: regex(r"ethtool (?:-S|--statistics) ([\w.@-]+)"),
-        // A name, with the queue's number in front on bnxt_en. Anything else before a colon is prose or a header.
-        counter: regex(r"^(?:\[\d+\]: |[rt]xq\d+: )?[A-Za-z][\w.#\[\]/ -]{0,47}$"),
-        grouped: regex(r"^\d{1,3}(?:[,. ']\d{3})+$"),
-    }
-});
-
-fn count(text: &str) -> Option<u64> {
-    let digits = || text.chars().filter(char::is_ascii_digit).collect::<String>().parse().ok();
-    text.parse().ok().filter(|_| !text.starts_with('+')).or_else(|| SHAPES.grouped.is_match(text).then(digits)?)
+/// The rows after one header. They are several readings if their first name comes round again, unless a count then
+/// falls: those are the same rows of several queues.
+fn readings(rows: &[(String, u64)]) -> Vec<&[(String, u64)]> {
+    let Some((first, _)) = rows.first() else { return Vec::new() };
+    let rounds: Vec<_> = rows.chunk_by(|_, (name, _)| name != first || !name.contains('_')).collect();
+    let falls = |pair: &[&[(String, u64)]]| pair[0].iter().zip(pair[1]).any(|(then, now)| now.1 < then.1);
+    let are_queues = rounds[0].len() <= ROWS_OF_A_QUEUE && rounds.len() > 2 && rounds.windows(2).any(falls);
+    if are_queues { vec![rows] } else { rounds }
 }
 
-/// Every dump in `text`. A header, a command, or the first name coming round again starts the next.
-pub fn parse(text: &str) -> Vec<Dump> {
-    let (mut dumps, mut open) = (Vec::new(), Dump::default());
-    let mut close = |open: &mut Dump| {
-        if !open.names.is_empty() {
-            let driver = open.driver.clone();
-            dumps.push(std::mem::replace(open, Dump { driver, ..Dump::default() }));
-        }
-    };
-    for line in tidy::lines(text) {
-        if let Some(command) =
-            Some(&line).filter(|line| line.contains("ethtool")).and_then(|line| SHAPES.command.captures(line))
-        {
-            close(&mut open);
-            open.interface = Some(command[1].into());
-        } else if line.to_lowercase().ends_with("nic statistics:") {
-            close(&mut open);
-        } else if let Some(driver) = line.strip_prefix("driver: ") {
-            open.driver = Some(driver.into());
-        } else if let Some((name, value)) = line.rsplit_once(':').map(|(name, value)| (name.trim_end(), value.trim())) {
-            // "Sent at 14:05" has no space after its colon, and a name with spaces always has.
-            let is_prose = name.contains(' ') && !line[name.len()..].trim_start().starts_with(": ");
-            if is_prose || !SHAPES.counter.is_match(name) {
-                continue;
+/// Rows of `name: number` that nothing marks as a NIC's could be anything's.
+fn is_a_nics(names: &[String]) -> bool {
+    let tells = |name: &String| name.contains("rx") || name.contains("tx") || TABLE.is_troubling(name);
+    names.iter().any(tells) || TABLE.recognise(names).is_some()
+}
+
+#[derive(Default)]
+struct Section {
+    is_marked: bool,
+    rows: Vec<(String, u64)>,
+    unreadable: Vec<String>,
+}
+
+pub fn read(block: &mut Block) -> Vec<Dump> {
+    let is_marked =
+        block.command.contains("ethtool") && (block.command.contains(" -S") || block.command.contains("--stat"));
+    let mut sections = vec![Section { is_marked, ..Section::default() }];
+    let mut in_settings = false;
+    for line in block.open() {
+        if line.text.to_lowercase().ends_with("nic statistics:") {
+            sections.push(Section { is_marked: true, ..Section::default() });
+            in_settings = false;
+        } else if line.text.ends_with(':') && SETTINGS.is_match(&line.text) {
+            in_settings = true;
+        } else if let Some(((name, value), section)) = row(&line.text).zip(sections.last_mut()) {
+            in_settings &= !name.contains('_');
+            match value {
+                _ if in_settings => {}
+                Some(value) => section.rows.push((name.into(), value)),
+                None if name.contains('_') => section.unreadable.push(line.text.clone()),
+                None => continue,
             }
-            // People point at a line: "bw_in_allowance_exceeded: 1042 <-- here".
-            let first_word = value.split_once(' ').filter(|(_, rest)| !rest.starts_with(|c: char| c.is_ascii_digit()));
-            match count(value).or_else(|| count(first_word?.0)) {
-                Some(value) => {
-                    if open.names.first().is_some_and(|first| first == name) && name.contains('_') {
-                        close(&mut open);
-                    }
-                    open.names.push(name.into());
-                    open.values.push(value);
-                }
-                None if name.contains('_') => open.unreadable.push(line.clone()),
-                None => {}
+            line.taken = in_settings || value.is_some();
+        }
+    }
+    let mut dumps = Vec::new();
+    for mut section in sections {
+        for rows in readings(&section.rows) {
+            let names = TABLE.qualify(rows.iter().map(|(name, _)| name.clone()));
+            if section.is_marked || is_a_nics(&names) {
+                let values = rows.iter().map(|(_, value)| *value).collect();
+                let unreadable = std::mem::take(&mut section.unreadable);
+                dumps.push(Dump { interface: block.interface.clone(), names, values, unreadable });
             }
         }
     }
-    close(&mut open);
-    dumps.iter_mut().for_each(|dump| dump.names = TABLE.qualify(std::mem::take(&mut dump.names)));
     dumps
+}
+
+/// Every dump in a text that holds nothing else.
+pub fn parse(text: &str) -> Vec<Dump> {
+    blocks::blocks(text).iter_mut().flat_map(read).collect()
 }

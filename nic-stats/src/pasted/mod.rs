@@ -1,31 +1,55 @@
-//! Text from a ticket to the case that the ledger decides: one or two dumps of `ethtool -S`, and the kernel's log.
+//! Text from a ticket to a diagnosis: the output of `ethtool -S` and the other usual tools, and the kernel's log.
 
+mod answer;
+mod blocks;
 mod compare;
+mod counters;
+mod diff;
 pub mod dump;
+mod host;
+mod interfaces;
+mod links;
 mod log;
+mod qdiscs;
+mod readings;
+mod softnet;
+mod stack;
+mod ticket;
 mod tidy;
 
-use std::collections::HashMap;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use ledger::diagnose::rules::Case;
+use ledger::diagnose::diagnosis::Diagnosis;
+use ledger::diagnose::rules::{self, Case};
 use ledger::model::host_health::fault::Basis;
-use ledger::model::host_health::{Nic, Source, Vitals, nic};
-use ledger::model::text::{count, fit, some_of};
+use ledger::model::host_health::{Event, Nic, Source};
+use ledger::model::text::some_of;
 use ledger::model::time::{Span, Time};
 
 use crate::drivers::TABLE;
 use crate::kernel_log::Found;
-use dump::Dump;
+use interfaces::Interface;
+use readings::Series;
+use ticket::Ticket;
 
 /// What an interface is called when nothing names it.
 const NAMELESS: &str = "the NIC";
 /// Dumps have no time. They are given one that is far from any line's, so that neither explains the other by chance.
 const DUMPED: Span = Span::new(Time::from_secs(5_000_000_000), Time::from_secs(5_000_000_001));
+const READABLE: &str = "Give the output of `ethtool -S`, `dmesg`, `ip -s link`, `ifconfig`, `nstat`, `netstat -s`, `conntrack -S` \
+                        or `tc -s qdisc`, or dev, snmp, netstat or softnet_stat from /proc/net";
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Mistake(String);
+
+/// A part of the text that could hold a fault, and was not understood.
+#[derive(Clone, Debug)]
+struct Unread {
+    what: String,
+    why: String,
+}
 
 /// Some text, and what to call it in a message.
 #[derive(Clone, Copy, Debug)]
@@ -38,148 +62,153 @@ pub struct Text<'a> {
 pub struct Pasted<'a> {
     pub driver: Option<&'a str>,
     pub interface: Option<&'a str>,
+    /// These may hold anything.
+    pub files: Vec<Text<'a>>,
+    /// These are said to hold counters, and this the log.
     pub dumps: Vec<Text<'a>>,
     pub log: Option<Text<'a>>,
 }
 
-fn dumps_in(Text { name, text }: Text, interface: Option<&str>) -> Result<Vec<Dump>, Mistake> {
-    let mut dumps = dump::parse(text);
-    if dumps.is_empty() {
-        let hint = if log::parse(text).is_empty() {
-            "lines like \"rx_packets: 1200\""
-        } else {
-            "this is a kernel log, for --dmesg"
-        };
-        return Err(Mistake(format!("{name} has no counters of `ethtool -S`: {hint}")));
-    }
-    if dumps.iter().any(|dump| interface.is_some() && dump.interface.as_deref() == interface) {
-        dumps.retain(|dump| dump.interface.as_deref() == interface);
-    }
-    Ok(dumps)
-}
-
-fn nic_of(pasted: &Pasted, dumps: &[Dump], notes: &mut Vec<String>) -> Result<Nic, Mistake> {
-    let (before, after) = match dumps {
-        [only] => (None, only),
-        [before, after] => (Some(before), after),
-        _ => {
-            return Err(Mistake(format!(
-                "that is {} dumps; give one, or two of one interface (choose it with --interface)",
-                dumps.len()
-            )));
+fn read_dumps(pasted: &Pasted, ticket: &mut Ticket) -> Result<(), Mistake> {
+    let mut one_each = true;
+    for &text in &pasted.dumps {
+        let had = ticket.read(text);
+        let is_the_log_too = pasted.log.is_some_and(|log| log.name == text.name);
+        if !(had.counters || is_the_log_too && had.log) {
+            let hint = if had.events { "This is a kernel log, for --dmesg" } else { READABLE };
+            return Err(Mistake(format!("{} has no counters that can be read. {hint}", text.name)));
         }
-    };
-    notes.extend(before.map(|before| compare::check(before, after)).transpose()?.into_iter().flatten());
-    let unreadable: Vec<&String> = dumps.iter().flat_map(|dump| &dump.unreadable).collect();
-    notes.extend(
-        unreadable.first().map(|line| {
-            format!("{} had no count, and left out: \"{}\"", count(unreadable.len(), "line"), fit(line, 60))
-        }),
-    );
-    let (named, recognised) = (pasted.driver.or(after.driver.as_deref()), TABLE.recognise(&after.names));
-    let driver = named.map_or(recognised, |name| TABLE.driver(name));
-    if let Some((given, found)) = driver.zip(recognised).filter(|(given, found)| given.name() != found.name()) {
-        return Err(Mistake(format!(
-            "these are the counters of {}, and not of {}; leave out --driver",
-            found.name(),
-            given.name()
-        )));
+        one_each &= had.dumps == 1;
     }
-    if let Some(name) = named.filter(|_| driver.is_none()) {
-        let known: Vec<&str> = TABLE.drivers().collect();
-        notes.push(format!("the driver {name} is not known. These are: {}", known.join(", ")));
-    }
-    let earlier: Option<HashMap<&String, u64>> =
-        before.map(|dump| dump.names.iter().zip(dump.values.iter().copied()).collect());
-    let (places, counters): (Vec<usize>, Vec<_>) = TABLE.select(driver, &after.names).into_iter().unzip();
-    let then = |place: &usize| earlier.as_ref().map_or(Some(0), |earlier| earlier.get(&after.names[*place]).copied());
-    let (then, now): (Vec<_>, Vec<_>) = places.iter().map(|place| (then(place), after.values[*place])).unzip();
-    let name = pasted.interface.or(dumps.iter().find_map(|dump| dump.interface.as_deref())).unwrap_or(NAMELESS);
-    Ok(Nic {
-        name: name.into(),
-        driver: driver.map(|driver| driver.name()).or(named).unwrap_or_default().into(),
-        mapped: driver.is_some(),
-        ..nic::between(&counters, &then, &now, DUMPED)
-    })
-}
-
-/// Gives each line the name of its interface, since some lines name only the device, or nothing.
-fn name_the_lines(found: &mut [Found]) {
-    let named = found.iter().filter(|one| !one.line.interface.is_empty());
-    let by_bus: HashMap<String, String> = named.map(|one| (one.bus.clone(), one.line.interface.clone())).collect();
-    let only = by_bus.values().next().filter(|first| by_bus.values().all(|name| name == *first));
-    for one in found.iter_mut().filter(|one| one.line.interface.is_empty() && !one.line.event.is_the_hosts()) {
-        let name = by_bus.get(&one.bus).or(only.filter(|_| one.bus.is_empty()));
-        one.line.interface =
-            name.cloned().unwrap_or_else(|| if one.bus.is_empty() { NAMELESS.into() } else { one.bus.clone() });
+    // Given as before and after, they must be of one device.
+    match &ticket.dumps[..] {
+        [before, after] if one_each && pasted.dumps.len() == 2 => compare::check(before, after).map(drop),
+        _ => Ok(()),
     }
 }
 
-fn add_log(pasted: &Pasted, Text { name, text }: Text, case: &mut Case) -> Result<(), Mistake> {
-    let mut found = log::parse(text);
+fn read_log(log: Text, ticket: &mut Ticket) -> Result<(), Mistake> {
+    let had = ticket.read(log);
+    let name = log.name;
     // A crash leaves NULs in a log file, so they alone do not make it something else.
-    if text.trim().is_empty() || (text.contains('\0') && found.is_empty()) {
-        return Err(Mistake(format!(
-            "{name} is {}; give the output of dmesg or `journalctl -k`",
-            if text.contains('\0') { "not text" } else { "empty" }
-        )));
+    if log.text.trim().is_empty() || (log.text.contains('\0') && !had.events) {
+        let what = if log.text.contains('\0') { "not text" } else { "empty" };
+        return Err(Mistake(format!("{name} is {what}; give the output of dmesg or `journalctl -k`")));
     }
-    if found.is_empty() && dump::parse(text).first().is_some_and(|dump| TABLE.recognise(&dump.names).is_some()) {
+    let is_a_dump = had.dumps > 0 && ticket.dumps.last().is_some_and(|dump| TABLE.recognise(&dump.names).is_some());
+    if is_a_dump && !had.log {
         return Err(Mistake(format!("{name} is the output of `ethtool -S`, for --ethtool")));
     }
-    case.notes.extend(found.is_empty().then(|| format!("no line of {name} tells of a stall or a reset")));
-    name_the_lines(&mut found);
-    let mut devices: Vec<(&str, &str)> = Vec::new();
-    for one in found.iter().filter(|one| !one.line.interface.is_empty()) {
-        if !devices.iter().any(|(name, _)| *name == one.line.interface) {
-            devices.push((&one.line.interface, &one.driver));
-        }
-    }
-    let mut renamed = None;
-    match (case.vitals.nics.first_mut(), &devices[..]) {
-        (Some(nic), [(name, driver)])
-            if nic.name == NAMELESS && (driver.is_empty() || nic.driver.is_empty() || nic.driver == *driver) =>
-        {
-            nic.name = (*name).into();
-        }
-        (Some(nic), [(NAMELESS, _)]) => renamed = Some(nic.name.clone()),
-        (Some(nic), [_, _, ..]) if nic.name == NAMELESS => {
-            let names = some_of(devices.iter().map(|(name, _)| name));
-            return Err(Mistake(format!(
-                "the log tells of {names}; say with --interface which of them the dump is of"
-            )));
-        }
-        _ => {}
-    }
-    let others = devices.iter().filter(|(name, _)| {
-        renamed.is_none() && pasted.interface.is_none_or(|only| only == *name || *name == NAMELESS)
-    });
-    let nics =
-        others.map(|(name, driver)| Nic { name: (*name).into(), driver: (*driver).into(), ..Nic::default() }).collect();
-    let mut log: Vec<_> = found.into_iter().map(|one| one.line).collect();
-    if let Some(name) = renamed {
-        log.iter_mut().filter(|line| line.interface == NAMELESS).for_each(|line| line.interface.clone_from(&name));
-    }
-    let first = log.iter().map(|line| line.at).min().unwrap_or(DUMPED.start);
-    case.span.start = first - Duration::from_secs(1);
-    case.vitals.join(Vitals { seen: Source::KernelLog.into(), nics, log, ..Vitals::default() });
     Ok(())
 }
 
-pub fn case(pasted: &Pasted) -> Result<Case, Mistake> {
-    let mut dumps = Vec::new();
-    for &text in &pasted.dumps {
-        dumps.extend(dumps_in(text, pasted.interface)?);
+fn read(pasted: &Pasted) -> Result<Ticket, Mistake> {
+    let mut ticket = Ticket::default();
+    read_dumps(pasted, &mut ticket)?;
+    if let Some(log) = pasted.log.filter(|log| pasted.dumps.iter().all(|dump| dump.name != log.name)) {
+        read_log(log, &mut ticket)?;
     }
-    let basis = [Basis::Log, Basis::Lifetime].get(dumps.len()).copied().unwrap_or(Basis::TwoDumps);
-    let mut case = Case { basis, span: DUMPED, ..Case::default() };
-    if !dumps.is_empty() {
-        case.vitals.nics.push(nic_of(pasted, &dumps, &mut case.notes)?);
+    let had: Vec<_> = pasted.files.iter().map(|&text| ticket.read(text)).collect();
+    if pasted.dumps.is_empty() && pasted.log.is_none() && !had.iter().any(|had| had.counters || had.log) {
+        let names = some_of(pasted.files.iter().map(|text| text.name));
+        return Err(Mistake(format!(
+            "no counters and no lines of the kernel's log could be read in {names}. {READABLE}"
+        )));
     }
-    if let Some(log) = pasted.log {
-        add_log(pasted, log, &mut case)?;
+    Ok(ticket)
+}
+
+/// A ticket, sorted by what each part is about.
+struct Sorted {
+    interfaces: Vec<Interface>,
+    of_host: Vec<Series>,
+    /// `None` if it has no log.
+    found: Option<Vec<Found>>,
+    notes: Vec<String>,
+}
+
+impl Sorted {
+    fn tools(&self, twice: bool) -> BTreeSet<&'static str> {
+        let series = self.interfaces.iter().flat_map(|interface| &interface.series).chain(&self.of_host);
+        let dumped = self.interfaces.iter().any(|one| !one.dumps.is_empty() && (one.dumps.len() > 1) == twice);
+        let others = series.filter(|series| series.before.is_some() == twice).map(|series| series.tool.name());
+        others.chain(dumped.then_some("ethtool -S")).collect()
     }
-    let driver = case.vitals.nics.first().map(|nic| nic.driver.clone()).filter(|driver| !driver.is_empty());
-    case.facts.extend(driver.map(|driver| ("driver".into(), driver)));
-    Ok(case)
+
+    fn add_log(&self, pasted: &Pasted, case: &mut Case) {
+        let Some(mut found) = self.found.clone() else { return };
+        case.vitals.seen.add(Source::KernelLog);
+        case.notes.extend(found.is_empty().then(|| "no line of the log tells of a known fault".into()));
+        let sole = self.interfaces.first().filter(|_| self.interfaces.len() == 1).map(|one| one.name.as_str());
+        if let Some(name) = pasted.interface.or(sole) {
+            let nameless = found.iter_mut().filter(|one| one.line.interface == NAMELESS);
+            nameless.for_each(|one| one.line.interface = name.into());
+        }
+        // A line with only a bus address may be about the interface that was asked for.
+        let is_wanted = |Found { line, bus, .. }: &Found| {
+            line.event.is_the_hosts()
+                || line.interface == *bus
+                || pasted.interface.is_none_or(|only| only == line.interface)
+        };
+        let others: BTreeSet<&str> =
+            found.iter().filter(|one| !is_wanted(one)).map(|one| one.line.interface.as_str()).collect();
+        case.notes
+            .extend((!others.is_empty()).then(|| format!("the log's lines about {} are left out", some_of(&others))));
+        found.retain(is_wanted);
+        for Found { line, driver, .. } in
+            found.iter().filter(|one| !one.line.event.is_the_hosts() && one.line.event != Event::LinkUp)
+        {
+            match case.vitals.nics.iter_mut().find(|nic| nic.name == line.interface) {
+                Some(nic) if nic.driver.is_empty() => nic.driver.clone_from(driver),
+                Some(_) => {}
+                None => case.vitals.nics.push(Nic {
+                    name: line.interface.clone(),
+                    driver: driver.clone(),
+                    ..Nic::default()
+                }),
+            }
+        }
+        case.vitals.log = log::fold(found.into_iter().map(|one| one.line));
+        let first = case.vitals.log.iter().map(|line| line.at).min().unwrap_or(DUMPED.start);
+        case.span.start = first - Duration::from_secs(1);
+    }
+
+    /// From the log, and the counters that were read as often as `basis` says.
+    fn diagnose(&self, pasted: &Pasted, basis: Basis, unread: &mut Vec<Unread>) -> Result<Diagnosis, Mistake> {
+        let twice = basis == Basis::TwoDumps;
+        let of_host: Vec<&Series> = self.of_host.iter().filter(|series| series.before.is_some() == twice).collect();
+        let vitals = host::vitals(&of_host, unread);
+        let mut case = Case { basis, span: DUMPED, vitals, notes: self.notes.clone(), ..Case::default() };
+        for interface in &self.interfaces {
+            case.vitals.nics.extend(counters::nic(interface, twice, &mut case.notes)?);
+        }
+        self.add_log(pasted, &mut case);
+        let drivers: BTreeSet<&str> =
+            case.vitals.nics.iter().map(|nic| nic.driver.as_str()).filter(|name| !name.is_empty()).collect();
+        case.facts.extend((!drivers.is_empty()).then(|| ("driver".into(), some_of(drivers))));
+        Ok(rules::diagnose(&case))
+    }
+}
+
+pub fn diagnose(pasted: &Pasted) -> Result<Diagnosis, Mistake> {
+    let mut ticket = read(pasted)?;
+    let (series, of_host) = ticket.readings.series()?.into_iter().partition(|series| series.tool.is_of_an_interface());
+    let found = log::together(&ticket.logs);
+    let sorted = Sorted {
+        interfaces: interfaces::gather(pasted, &mut ticket, series, &found)?,
+        of_host,
+        found: (!ticket.logs.is_empty()).then_some(found),
+        notes: ticket.readings.notes,
+    };
+    let mut unread = ticket.unread;
+    let mut by = |basis| sorted.diagnose(pasted, basis, &mut unread);
+    let once = sorted.tools(false);
+    let mut diagnosis = match (sorted.tools(true).is_empty(), once.is_empty()) {
+        (true, true) => by(Basis::Log)?,
+        (true, false) => by(Basis::Lifetime)?,
+        (false, true) => by(Basis::TwoDumps)?,
+        (false, false) => answer::of_both(by(Basis::TwoDumps)?, by(Basis::Lifetime)?, &some_of(once)),
+    };
+    answer::admit(&mut diagnosis, &unread);
+    Ok(diagnosis)
 }

@@ -1,5 +1,7 @@
 //! What is asked of the kernel about a device. It is behind a trait so that a recording can answer instead.
 
+mod queues;
+
 use ledger::model::traffic::Rate;
 use netlink_packet_route::RouteNetlinkMessage;
 use netlink_packet_route::link::{LinkAttribute, LinkExtentMask, LinkMessage, Stats64};
@@ -37,6 +39,8 @@ pub struct Live {
     sequence: u32,
     ethtool: Ethtool,
     buffer: Vec<u8>,
+    /// `None` on a kernel that has no queue statistics.
+    queues: Option<queues::Queues>,
 }
 
 const HEADER: usize = 16;
@@ -58,7 +62,7 @@ impl Live {
         let netlink =
             Socket::new(NETLINK_ROUTE).and_then(|socket| socket.connect(&SocketAddr::new(0, 0)).map(|()| socket));
         let netlink = netlink.map_err(|cause| Error::Call { call: "opening an rtnetlink socket".into(), cause })?;
-        Ok(Self { netlink, sequence: 0, ethtool: Ethtool::open()?, buffer: Vec::new() })
+        Ok(Self { netlink, sequence: 0, ethtool: Ethtool::open()?, buffer: Vec::new(), queues: queues::Queues::open() })
     }
 
     /// The first reply whose body is `wanted`. The others are not parsed: a host with many pods has thousands of qdiscs.
@@ -161,7 +165,15 @@ impl Devices for Live {
             ("rx_over_errors", stats.rx_over_errors),
             ("rx_crc_errors", stats.rx_crc_errors),
             ("rx_frame_errors", stats.rx_frame_errors),
+            ("rx_errors", stats.rx_errors),
+            ("rx_fifo_errors", stats.rx_fifo_errors),
+            ("rx_length_errors", stats.rx_length_errors),
+            ("tx_errors", stats.tx_errors),
         ];
+        // Other drivers have the same counts among their own statistics.
+        if let Some(queues) = self.queues.as_mut().filter(|_| device.driver.name == "virtio_net") {
+            values.extend(queues.drops(device.index));
+        }
         let downs = link
             .attributes
             .iter()

@@ -8,7 +8,7 @@ use ledger::model::host_health::{Source, Vitals};
 
 use super::Tick;
 use super::files::Root;
-use crate::kernel_log::{self, Found};
+use crate::kernel_log::{Found, Reader};
 
 /// A flood is read over several seconds instead of holding up the cores' figures.
 const READS_A_TICK: usize = 4096;
@@ -17,12 +17,17 @@ pub struct Log {
     file: Option<File>,
     /// Read, but not yet up to the end of a line.
     unread: Vec<u8>,
+    reader: Reader,
 }
 
 impl Log {
     pub fn open(root: &Root) -> Self {
         let opened = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(root.path("dev/kmsg"));
-        Self { file: opened.and_then(|mut file| file.seek(SeekFrom::End(0)).map(|_| file)).ok(), unread: Vec::new() }
+        Self {
+            file: opened.and_then(|mut file| file.seek(SeekFrom::End(0)).map(|_| file)).ok(),
+            unread: Vec::new(),
+            reader: Reader::default(),
+        }
     }
 
     pub fn read(&mut self, tick: Tick) -> Vitals {
@@ -49,7 +54,7 @@ impl Log {
         };
         let log = String::from_utf8_lossy(&text)
             .lines()
-            .filter_map(|line| kernel_log::read(line, tick.at))
+            .filter_map(|line| self.reader.read(line, tick.at))
             .filter_map(ours)
             .collect();
         Vitals { seen: Source::KernelLog.into(), log, ..Vitals::default() }

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use ledger::model::host_health::fault::may_matter;
 use ledger::model::host_health::journal::Journal;
 use ledger::model::host_health::nic::Meter;
-use ledger::model::host_health::{Nic, Signal, Source, Vitals};
+use ledger::model::host_health::{Nic, Set, Signal, Source, Vitals};
 use ledger::model::time::Time;
 use ledger::model::traffic::Rate;
 
@@ -24,6 +24,8 @@ struct Followed {
     count: Option<usize>,
     /// The number of each counter that the meter has.
     places: Vec<usize>,
+    /// The signals that this version of the driver may never raise.
+    unproven: Set,
     speed: Option<Rate>,
     survey: Every,
     interrupts: Interrupts,
@@ -38,14 +40,22 @@ pub struct Nics {
 
 impl Followed {
     fn new() -> Self {
-        let (meter, link_names, count, places, speed) = Default::default();
-        Self { meter, link_names, count, places, speed, survey: Every::seconds(60), interrupts: Interrupts::new() }
+        Self {
+            meter: Meter::default(),
+            link_names: Vec::new(),
+            count: None,
+            places: Vec::new(),
+            unproven: Set::default(),
+            speed: None,
+            survey: Every::seconds(60),
+            interrupts: Interrupts::new(),
+        }
     }
 
     /// Names are read only when they may have changed: a large NIC has 20,000.
     fn choose(&mut self, devices: &mut dyn Devices, device: &Watched, link: &LinkStatistics) {
         let driver = TABLE.driver(&device.driver.name);
-        let own = if driver.is_some() { devices.names(device) } else { Some(Vec::new()) };
+        let own = devices.names(device);
         if own.is_none() && self.count.is_some() && self.link_names.len() == link.values.len() {
             return;
         }
@@ -55,6 +65,7 @@ impl Followed {
         names.extend(TABLE.qualify(own.unwrap_or_default()));
         let (places, counters): (Vec<usize>, Vec<_>) = TABLE.select(driver, &names).into_iter().unzip();
         self.places = places;
+        self.unproven = driver.map(|driver| driver.unproven(&names)).unwrap_or_default();
         self.meter.watch(counters);
     }
 
@@ -89,6 +100,7 @@ impl Followed {
         });
         let of_link = || self.places.iter().map(|&place| link.values.get(place).map(|(_, value)| *value)).collect();
         let mut nic = self.meter.read(at, self.speed, values.unwrap_or_else(of_link));
+        nic.known.remove(self.unproven);
         let qdisc = nic.rises.iter_mut().filter(|rise| rise.signal == Signal::QdiscDropped);
         qdisc.for_each(|rise| rise.counter = format!("{} drops", link.qdisc));
         if !nic.rises.is_empty() {

@@ -1,12 +1,13 @@
 //! The link between a host and its switch: damaged frames, pauses, and what the switch's port dropped.
 
 use super::losses::{Taken, near};
-use super::{Inquiry, PortSide, queues, victims};
+use super::{Inquiry, PortSide, queues, resets, victims};
 use crate::diagnose::diagnosis::{Cause, CauseKind, Loss, Step};
 use crate::model::host_health::fault::FEWEST;
 use crate::model::host_health::fault::may_matter;
 use crate::model::host_health::{Nic, Rise, Signal};
 use crate::model::text::{count, percent};
+use crate::model::time::Span;
 use crate::model::traffic::total;
 
 /// Ethernet allows one bit in 10^12 to be wrong, which is about one large frame in 10^8.
@@ -43,7 +44,10 @@ fn damage(inquiry: &mut Inquiry, nic: &Nic) {
         interface: Some(name.clone()),
         dropped: Some(damaged),
         evidence,
-        remedy: format!("Check the light levels (ethtool -m {name}) and the FEC setting, then clean or replace the cable and optics."),
+        remedy: format!(
+            "Check the light levels (ethtool -m {}) and the FEC setting, then clean or replace the cable and optics.",
+            nic.typed_name()
+        ),
         ..Cause::during(CauseKind::PhysicalErrors, ends.iter().flat_map(|end| &end.0).map(|rise| rise.span))
     }]);
 }
@@ -51,10 +55,20 @@ fn damage(inquiry: &mut Inquiry, nic: &Nic) {
 fn pauses(inquiry: &mut Inquiry, nic: &Nic, signal: Signal, behind: &Taken) {
     let (case, name) = (inquiry.case, &nic.name);
     let paused = inquiry.losses.take(Some(name), |rise| rise.signal == signal);
-    if paused.0.is_empty() {
+    let storms = if signal == Signal::PauseReceived { resets::storms(case, nic) } else { Vec::new() };
+    if paused.0.is_empty() && storms.is_empty() {
         return;
     }
     let mut evidence = paused.steps(case.basis, |signal| queues::words(nic, signal));
+    evidence.extend(storms.first().map(|line| {
+        let text = format!("a queue timed out, and the driver did not reset: \"{}\"", line.text);
+        Step { queue: line.queue, ..Step::seen(line.at, text) }
+    }));
+    let effect = match paused.total() {
+        0 => format!("{name} was PAUSED until a transmit queue timed out"),
+        times => format!("{name}'s link was PAUSED {}", count(times, "time")),
+    };
+    let logged = storms.iter().map(|line| Span::new(line.at - resets::WATCHDOG, line.at));
     evidence.extend(behind.steps(case.basis, |_| "the switch dropped what it could not hold meanwhile".into()));
     let (summary, remedy) = match signal {
         Signal::PauseReceived => (
@@ -68,13 +82,13 @@ fn pauses(inquiry: &mut Inquiry, nic: &Nic, signal: Signal, behind: &Taken) {
     };
     let cause = Cause {
         summary,
-        effect: format!("{name}'s link was PAUSED {}", count(paused.total(), "time")),
+        effect,
         interface: Some(name.clone()),
         loss: if behind.0.is_empty() { Loss::Possible } else { Loss::Seen },
         dropped: (!behind.0.is_empty()).then(|| behind.total()),
         evidence,
         remedy: remedy.into(),
-        ..Cause::during(CauseKind::PauseFrames, paused.spans())
+        ..Cause::during(CauseKind::PauseFrames, paused.spans().chain(logged))
     };
     let backed_up = queues::qdisc_cause(inquiry, nic, |span| signal == Signal::PauseReceived && paused.is_near(span));
     inquiry.chains.push([cause].into_iter().chain(backed_up).collect());

@@ -2,6 +2,7 @@
 //!
 //! Drivers copy their own drop counters into the link's, so the two are never added.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::{Case, hull};
@@ -9,7 +10,7 @@ use crate::diagnose::diagnosis::Step;
 use crate::model::host_health::fault::Basis;
 use crate::model::host_health::fault::{FEWEST, is_context, is_fault};
 use crate::model::host_health::{Nic, Rise, Signal};
-use crate::model::text::{count, number, percent};
+use crate::model::text::{count, number, percent, some_of};
 use crate::model::time::Span;
 use crate::model::traffic::total;
 
@@ -18,6 +19,11 @@ pub const SLACK: Duration = Duration::from_secs(2);
 
 pub fn near(a: Span, b: Span) -> bool {
     a.widen(SLACK).overlap(b).is_some() || a.widen(SLACK).contains(b.end)
+}
+
+/// Rises of one kind are added up.
+pub fn kind(rise: &Rise) -> (Signal, &str) {
+    (rise.signal, if rise.signal.is_by_name() { &rise.counter } else { "" })
 }
 
 /// Some rises that one rule has taken.
@@ -67,11 +73,11 @@ impl Taken<'_> {
 
     /// A step for each counter: what `words` says of its signal, and the count.
     pub fn steps(&self, basis: Basis, words: impl Fn(Signal) -> String) -> Vec<Step> {
-        let mut signals: Vec<Signal> = self.0.iter().map(|rise| rise.signal).collect();
-        signals.sort();
-        signals.dedup();
-        let step = |signal| {
-            let own = self.of(signal);
+        let mut kinds: Vec<(Signal, &str)> = self.0.iter().map(|rise| kind(rise)).collect();
+        kinds.sort();
+        kinds.dedup();
+        let step = |(signal, name): (Signal, &str)| {
+            let own = Taken(self.0.iter().copied().filter(|rise| kind(rise) == (signal, name)).collect());
             let (worst, value) = (own.worst()?, own.total());
             let text = format!("{}: {}", words(signal), reading(basis, &worst.counter, value));
             let queue = worst.place.filter(|_| signal != Signal::BacklogDropped);
@@ -82,7 +88,7 @@ impl Taken<'_> {
                 ..Step::seen(own.span().start, text)
             })
         };
-        signals.into_iter().filter_map(step).collect()
+        kinds.into_iter().filter_map(step).collect()
     }
 }
 
@@ -102,6 +108,28 @@ fn repeats<'a>(rise: &Rise, others: impl Iterator<Item = &'a Rise>) -> bool {
     total(others.filter(|other| near(other.span, rise.span)).map(|other| other.total)) >= rise.total.div_ceil(2)
 }
 
+/// The signals that say why a received packet was lost.
+const REASONS: [Signal; 6] = [
+    Signal::RingFull,
+    Signal::NicBufferFull,
+    Signal::NoMemory,
+    Signal::Corrupted,
+    Signal::Oversized,
+    Signal::BadChecksum,
+];
+
+/// Whether a counter that is not understood rose by what one that is did, or by what all of those did together.
+fn mirrors(nic: &Nic, rise: &Rise) -> bool {
+    let rose = |signal| {
+        let beside = nic.rises.iter().filter(|other| other.signal == signal && near(other.span, rise.span));
+        total(beside.map(|other| other.total))
+    };
+    let counts = if rise.is_outbound() { vec![rose(Signal::QdiscDropped)] } else { REASONS.map(rose).to_vec() };
+    let together = total(counts.iter().copied());
+    // Two counters are not read at one instant.
+    counts.into_iter().chain([together]).any(|count| count.abs_diff(rise.total) <= rise.total / 20)
+}
+
 fn is_repeat(case: &Case, nic: &Nic, rise: &Rise) -> bool {
     let any_of = |signals: &[Signal]| {
         repeats(rise, nic.rises.iter().chain(&case.vitals.rises).filter(|other| signals.contains(&other.signal)))
@@ -111,11 +139,14 @@ fn is_repeat(case: &Case, nic: &Nic, rise: &Rise) -> bool {
     match rise.signal {
         Signal::DroppedIn => {
             any_of(&[Signal::RingFull, Signal::NicBufferFull, Signal::NoMemory, Signal::BacklogDropped])
+                || mirrors(nic, rise)
         }
         Signal::DroppedOut => any_of(&[Signal::QdiscDropped]),
         Signal::PeerDropped => {
             repeats(rise, nic.rises.iter().filter(|other| other.signal == Signal::DroppedIn)) || link_was_down()
         }
+        Signal::ErrorsIn => any_of(&[Signal::Corrupted, Signal::Oversized]) || mirrors(nic, rise),
+        Signal::Unmapped => mirrors(nic, rise),
         _ => false,
     }
 }
@@ -125,6 +156,7 @@ fn is_another_namespaces(case: &Case, rise: &Rise) -> bool {
     let nics = &case.vitals.nics;
     let dropped_here = |own: &Rise| own.signal == Signal::DroppedIn && own.worst >= FEWEST && near(own.span, rise.span);
     rise.signal == Signal::BacklogDropped
+        && case.basis == Basis::Samples
         && nics.iter().all(|nic| nic.driver == "veth")
         && !nics.iter().flat_map(|nic| &nic.rises).any(dropped_here)
 }
@@ -137,13 +169,21 @@ impl<'a> Losses<'a> {
             let (faults, slight): (Vec<_>, Vec<_>) = own.partition(|rise| is_fault(rise, case.basis));
             losses.extend(faults.into_iter().map(|rise| (Some(nic.name.as_str()), rise)));
             let pauses = |rise: &&Rise| matches!(rise.signal, Signal::PauseReceived | Signal::PauseSent);
-            let slight = Taken(slight.into_iter().filter(|rise| !pauses(rise)).collect());
+            let (named, slight): (Vec<&Rise>, Vec<&Rise>) = slight
+                .into_iter()
+                .filter(|rise| !pauses(rise))
+                .partition(|rise| matches!(rise.signal, Signal::Unmapped | Signal::ErrorsIn | Signal::BadChecksum));
+            let slight = Taken(slight);
             if let Some(worst) = slight.worst() {
                 let dropped = count(slight.total(), "packet");
                 notes.push(format!(
                     "{} dropped {dropped} ({}), too few at a time to be a fault",
                     nic.name, worst.counter
                 ));
+            }
+            let names: BTreeSet<&str> = named.iter().map(|rise| rise.counter.as_str()).collect();
+            if !names.is_empty() {
+                notes.push(format!("{} counted too few errors to be a fault, in {}", nic.name, some_of(names)));
             }
         }
         let of_host = case.vitals.rises.iter().filter(|rise| is_fault(rise, case.basis));

@@ -1,5 +1,9 @@
 //! Queues inside the host that overflowed: the receive ring, the backlog and the qdisc. And loss with no reason.
 
+mod unexplained;
+
+pub use unexplained::unexplained;
+
 use super::losses::Taken;
 use super::{Inquiry, describe, permille, victims};
 use crate::diagnose::diagnosis::{Cause, CauseKind, Step};
@@ -23,6 +27,10 @@ pub fn words(nic: &Nic, signal: Signal) -> String {
         Signal::PauseReceived => format!("the switch told {name} to pause"),
         Signal::Corrupted => format!("{name} received damaged frames"),
         Signal::DroppedOut => format!("{name} dropped packets that it was to send"),
+        Signal::Oversized => format!("{name} received frames that were longer than it takes"),
+        Signal::BadChecksum => format!("{name} received packets with wrong checksums"),
+        Signal::ErrorsIn => format!("{name} counted errors in receiving"),
+        Signal::Unmapped => format!("{name} has a counter that is named like drops or errors"),
         _ => format!("{name} dropped received packets"),
     }
 }
@@ -73,9 +81,11 @@ fn peak_during<'a>(nic: &'a Nic, lost: &Taken, outbound: bool, in_packets: bool)
 
 pub fn ring(inquiry: &mut Inquiry, nic: &Nic) {
     let (case, name) = (inquiry.case, &nic.name);
-    let signals = [Signal::RingFull, Signal::PeerDropped, Signal::NicBufferFull, Signal::NoMemory];
+    let signals = [Signal::RingFull, Signal::PeerDropped, Signal::NicBufferFull];
     let lost = inquiry.losses.take(Some(name), |rise| signals.contains(&rise.signal));
-    let Some(worst) = lost.worst() else { return };
+    if lost.0.is_empty() {
+        return;
+    }
     let serves = |core| nic.serving.is_empty() || nic.serving.iter().any(|serving| serving.core == core);
     let saturated =
         case.vitals.strains.iter().find(|s| s.softirq >= SATURATED && serves(s.core) && lost.is_near(s.span));
@@ -90,24 +100,28 @@ pub fn ring(inquiry: &mut Inquiry, nic: &Nic) {
     evidence.extend(lost.steps(case.basis, |signal| words(nic, signal)));
     let paused = inquiry.losses.take(Some(name), |rise| rise.signal == Signal::PauseSent && lost.is_near(rise.span));
     evidence.extend(paused.steps(case.basis, |signal| words(nic, signal)));
-    let (why, remedy) = match (worst.signal, saturated) {
-        (Signal::NoMemory, _) => {
-            ("memory for receive buffers ran out".into(), "Raise vm.min_free_kbytes to 1 to 3% of memory.".into())
-        }
-        (_, Some(strain)) => (
+    let typed = nic.typed_name();
+    let (why, remedy) = match saturated {
+        Some(strain) => (
             format!("packets came faster than core {} could take them", strain.core),
             "Spread the flows over more queues (ethtool -L, -X) or more cores (RPS).".into(),
         ),
-        _ => (
+        None => (
             format!("packets came faster than the host took them from {name}"),
             format!(
-                "Enlarge the ring (ethtool -G {name} rx), spread the flows over more queues, and keep their cores free."
+                "Enlarge the ring (`ethtool -G {typed} rx 4096`; `ethtool -g {typed}` shows the most), spread the flows \
+                 over more queues, and keep their cores free."
             ),
         ),
     };
+    let arrived = Taken(nic.rises.iter().collect()).of(Signal::Arrived);
+    let packets = match arrived.total() {
+        0 => lost.packets(),
+        all => format!("{} of {}", number(lost.total()), count(all, "packet")),
+    };
     inquiry.chains.push(vec![Cause {
         summary: why,
-        effect: format!("{name} DROPPED {}", lost.packets()),
+        effect: format!("{name} DROPPED {packets}"),
         interface: Some(name.clone()),
         dropped: Some(lost.total()),
         core: saturated.map(|strain| strain.core),
@@ -139,7 +153,10 @@ pub fn qdisc_cause(inquiry: &mut Inquiry, nic: &Nic, wanted: impl Fn(Span) -> bo
         dropped: Some(lost.total()),
         owner,
         evidence,
-        remedy: format!("Pace the sender, or raise the qdisc's rate or length: see `tc -s qdisc show dev {name}`."),
+        remedy: format!(
+            "Pace the sender, or raise the qdisc's rate or length: see `tc -s qdisc show dev {}`.",
+            nic.typed_name()
+        ),
         ..Cause::during(CauseKind::QdiscDrop, lost.spans())
     })
 }
@@ -164,26 +181,4 @@ pub fn backlog(inquiry: &mut Inquiry) {
         remedy: "Raise net.core.netdev_max_backlog, or let RPS use more cores.".into(),
         ..Cause::during(CauseKind::BacklogOverflow, lost.spans())
     }]);
-}
-
-pub fn unexplained(inquiry: &mut Inquiry) {
-    for nic in &inquiry.case.vitals.nics {
-        let lost =
-            inquiry.losses.take(Some(&nic.name), |rise| matches!(rise.signal, Signal::DroppedIn | Signal::DroppedOut));
-        if lost.0.is_empty() {
-            continue;
-        }
-        inquiry.chains.push(vec![Cause {
-            summary: "unknown; no counter that says why rose with them".into(),
-            effect: format!("{} DROPPED {}", nic.name, lost.packets()),
-            interface: Some(nic.name.clone()),
-            dropped: Some(lost.total()),
-            evidence: lost.steps(inquiry.case.basis, |signal| words(nic, signal)),
-            remedy:
-                "Frames of a protocol or VLAN that the host does not use, and frames above its MTU, are counted so. \
-                     Capture some, or compare two runs of `reconcile-agent nics`."
-                    .into(),
-            ..Cause::during(CauseKind::Unexplained, lost.spans())
-        }]);
-    }
 }

@@ -1,6 +1,8 @@
 //! Resets of a device. One reset raises several counters and logs several lines, and is still one.
 
-use std::time::Duration;
+mod logged;
+
+pub use logged::{WATCHDOG, lines, storms};
 
 use super::losses::{Taken, near, reading};
 use super::starvation::Stall;
@@ -9,25 +11,8 @@ use crate::diagnose::diagnosis::{Cause, CauseKind, Step};
 use crate::model::host_health::fault::Basis;
 use crate::model::host_health::{Event, LogLine, Nic, Signal};
 use crate::model::text::{brief, count};
-use crate::model::time::{Span, Time};
+use crate::model::time::Span;
 use crate::model::traffic::total;
-
-/// The lines of one reset lie within this time.
-const ONE_RESET: Duration = Duration::from_secs(30);
-
-/// When each reset in the log began. A paste can start or end in the middle of one.
-fn logged(lines: &[&LogLine]) -> Vec<Time> {
-    let (mut resets, mut open): (Vec<Time>, Option<(Time, bool)>) = (Vec::new(), None);
-    for line in lines.iter().filter(|line| line.event.means_reset()) {
-        let begins = line.event == Event::ResetBegun;
-        let current = open.filter(|&(since, begun)| line.at.distance(since) <= ONE_RESET && !(begun && begins));
-        if current.is_none() {
-            resets.push(line.at);
-        }
-        open = (line.event != Event::ResetDone).then(|| (line.at, begins || current.is_some_and(|(_, begun)| begun)));
-    }
-    resets
-}
 
 /// Why, and what to do, by the most telling sign.
 fn reason(counted: &Taken, lines: &[&LogLine]) -> (&'static str, &'static str) {
@@ -36,14 +21,20 @@ fn reason(counted: &Taken, lines: &[&LogLine]) -> (&'static str, &'static str) {
     let shows = |signal, event: Option<Event>| {
         counted.0.iter().any(|rise| rise.signal == signal) || lines.iter().any(|line| Some(line.event) == event)
     };
+    let lost_link_first = lines.iter().take_while(|line| !line.event.means_reset()).last().is_some_and(|line| {
+        let next = lines.iter().find(|next| next.event.means_reset());
+        line.event == Event::LinkDown && next.is_some_and(|next| next.at.distance(line.at) <= WATCHDOG)
+    });
     if shows(Signal::ResetForKeepAlive, Some(Event::KeepAliveLost)) {
         ("the device sent no keep-alive, or the whole machine was paused", MOVE)
-    } else if shows(Signal::ResetByDevice, None) {
+    } else if shows(Signal::ResetByDevice, Some(Event::ResetAsked)) {
         ("the device asked to be reset", MOVE)
     } else if shows(Signal::ResetForInterrupts, Some(Event::InterruptLost)) {
         ("the device's interrupts did not arrive", MOVE)
     } else if shows(Signal::ResetForFault, Some(Event::DeviceFault)) {
-        ("the driver found the device in a state that cannot be", MOVE)
+        ("the device reported a fault, or gave the driver bad completions or descriptors", MOVE)
+    } else if lost_link_first {
+        ("its link went down while packets waited to be sent", "Find why the link went down: see the switch's log.")
     } else if shows(Signal::ResetForCompletions, Some(Event::TxLost))
         || shows(Signal::TxTimeout, Some(Event::TxTimeout))
     {
@@ -67,23 +58,34 @@ fn note_restarts(inquiry: &mut Inquiry, nic: &Nic) {
             count(ups, "time")
         ));
     }
+    let rings = Taken(nic.rises.iter().collect()).of(Signal::RingRestarted);
+    if let Some(worst) = rings.worst() {
+        inquiry.notes.push(format!(
+            "{} restarted single receive rings ({}). That is no reset of the device: it follows a bad buffer, and a \
+             program that binds memory to a queue does it on purpose",
+            nic.name,
+            reading(inquiry.case.basis, &worst.counter, rings.total())
+        ));
+    }
 }
 
 pub fn find(inquiry: &mut Inquiry, nic: &Nic, stall: Option<&Stall>) -> Option<Cause> {
     let (case, name) = (inquiry.case, &nic.name);
     let counted = inquiry.losses.take(Some(name), |rise| rise.signal.means_reset());
-    let lines: Vec<&LogLine> = case.vitals.log.iter().filter(|line| line.interface == *name).collect();
-    let starts = logged(&lines);
+    let lines = lines(case, nic);
+    let starts = logged::starts(&lines);
     let rose = |signal| counted.of(signal).total();
     let by_reason = total(Signal::RESET_REASONS.map(rose));
-    let resets = [rose(Signal::Reset), by_reason, rose(Signal::TxTimeout), starts.len() as u64].into_iter().max()?;
+    let paused = total(storms(case, nic).iter().map(|line| line.lines.into()));
+    let timeouts = rose(Signal::TxTimeout).saturating_sub(paused);
+    let resets = [rose(Signal::Reset), by_reason, timeouts, starts.len() as u64].into_iter().max()?;
     if resets == 0 {
         note_restarts(inquiry, nic);
-        let overdue = total(lines.iter().filter(|line| line.event == Event::TxOverdue).map(|line| line.lines.into()));
-        if overdue > 0 && stall.is_none() {
-            inquiry
-                .notes
-                .push(format!("{name} logged {}, and no reset followed", count(overdue, "overdue transmission")));
+        let overdue = || lines.iter().filter(|line| line.event == Event::TxOverdue);
+        if let Some(first) = overdue().next().filter(|_| stall.is_none()) {
+            let overdue = count(total(overdue().map(|line| line.lines.into())), "overdue transmission");
+            let queue = first.queue.map(|queue| format!(", the first on queue {queue}")).unwrap_or_default();
+            inquiry.notes.push(format!("{name} logged {overdue}{queue}, and no reset followed"));
         }
         return None;
     }
@@ -98,18 +100,38 @@ pub fn find(inquiry: &mut Inquiry, nic: &Nic, stall: Option<&Stall>) -> Option<C
     );
     let at = starts.first().copied().unwrap_or(counted.span().start);
 
-    let mut signs: Vec<String> = vec![count(resets, "reset")];
+    // Most drivers reset when the watchdog fires, but some only log it.
+    let is_certain = nic.driver == "ena"
+        || by_reason > 0
+        || rose(Signal::Reset) > 0
+        || of_reset().any(|line| !line.event.starts_a_reset() || line.event == Event::ResetAsked);
+    let is_a_fault = !is_certain && timeouts == 0 && of_reset().all(|line| line.event == Event::DeviceFault);
+    let noun = match (is_certain, is_a_fault) {
+        (true, _) => "reset",
+        (false, true) => "fault",
+        (false, false) => "timeout",
+    };
+    let may_be_more = counted.0.is_empty() && of_reset().all(|line| logged::is_once_a_boot(line));
+    let mut signs: Vec<String> = vec![format!("{}{}", if may_be_more { "at least " } else { "" }, count(resets, noun))];
     let signals = [Signal::Reset, Signal::TxTimeout].into_iter().chain(Signal::RESET_REASONS);
     signs.extend(
         signals.filter_map(|signal| Some(reading(case.basis, &counted.of(signal).worst()?.counter, rose(signal)))),
     );
-    let telling =
-        lines.iter().find(|line| !matches!(line.event, Event::TxOverdue | Event::PollStarved | Event::ResetDone));
+    let tells = |line: &&&LogLine| {
+        line.event == Event::InterruptLost || line.event == Event::ResetBegun || line.event.starts_a_reset()
+    };
+    let telling = lines.iter().find(tells);
     signs.extend(telling.map(|line| format!("\"{}\"", line.text)));
     let queue = telling.and_then(|line| line.queue);
     let mut evidence = vec![Step { value: Some(resets), queue, ..Step::seen(at, signs.join("; ")) }];
     let done = of_reset().next_back().filter(|line| line.event == Event::ResetDone);
     evidence.extend(done.map(|line| Step::seen(line.at, "the reset was completed, and the device ran again")));
+    let failed = of_reset().next_back().filter(|line| line.event == Event::ResetFailed);
+    evidence.extend(failed.map(|line| Step::seen(line.at, format!("the reset failed: \"{}\"", line.text))));
+    if may_be_more {
+        let text = "this kernel logs only the first timeout of a boot, so there may have been more";
+        evidence.push(Step::inferred(at, text));
+    }
     // What a device drops while it is away is part of its reset.
     let during = |rise: &crate::model::host_health::Rise| {
         rise.signal.follows_a_stall()
@@ -134,24 +156,31 @@ pub fn find(inquiry: &mut Inquiry, nic: &Nic, stall: Option<&Stall>) -> Option<C
         ),
         None => reason(&counted, &lines),
     };
-    let times = if resets == 1 { String::new() } else { format!(" {resets} times") };
+    let times = match (may_be_more, resets) {
+        (true, 1) => " at least once".into(),
+        (false, 1) => String::new(),
+        (true, _) => format!(" at least {resets} times"),
+        (false, _) => format!(" {resets} times"),
+    };
     let outage = Some(span.duration()).filter(|_| timed && resets == 1 && done.is_some());
     let outage = outage.map(|length| format!("; traffic was stalled or lost for {}", brief(length)));
-    // Most drivers reset when the watchdog fires, but some only log it.
-    let is_certain = nic.driver == "ena"
-        || by_reason > 0
-        || rose(Signal::Reset) > 0
-        || lines.iter().any(|line| matches!(line.event, Event::ResetBegun | Event::ResetDone));
-    let (what, verb) =
-        if is_certain { ("was RESET", "reset") } else { ("TIMED OUT", "watchdog fired, as a rule to reset") };
+    let outage = failed.map(|_| "; the reset FAILED, so it is down".to_owned()).or(outage);
+    let (what, summary) = match (is_certain, is_a_fault) {
+        (true, _) => ("was RESET", format!("the driver reset {name}: {why}")),
+        (false, true) => {
+            ("reported a FAULT", format!("{name}'s hardware or firmware failed, which as a rule ends in a reset"))
+        }
+        (false, false) => ("TIMED OUT", format!("the driver's watchdog fired, as a rule to reset {name}: {why}")),
+    };
+    let revive = if failed.is_some() { "Reload the driver or restart the host to bring it back. " } else { "" };
     Some(Cause {
-        summary: format!("the driver{} {verb} {name}: {why}", if is_certain { "" } else { "'s" }),
+        summary,
         effect: format!("{name} {what}{times}{}", outage.unwrap_or_default()),
         interface: Some(name.clone()),
         dropped: (!lost.0.is_empty()).then(|| lost.total()),
         resets: Some(resets),
         evidence,
-        remedy: remedy.into(),
+        remedy: format!("{revive}{remedy}"),
         ..Cause::new(CauseKind::DeviceReset, span)
     })
 }

@@ -1,5 +1,7 @@
 //! A core that did not poll an interface when it should have, and the harm that came of it.
 
+mod complaints;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -11,9 +13,8 @@ use crate::model::host_health::strain::{LONG_WAIT, polls};
 use crate::model::host_health::{Event, LogLine, Nic, Rise, Signal, SocketDrops, Source, Strain};
 use crate::model::text::{self, brief};
 use crate::model::time::Span;
+use complaints::{Complaint, complaints, lines, longest_gap};
 
-/// A driver complains of a transmission five or ten seconds after it was due.
-const PATIENCE: Duration = Duration::from_secs(12);
 /// A stall shorter than this cannot be what made a driver lose patience.
 const LONG_STALL: Duration = Duration::from_secs(2);
 /// A soft lockup is logged after 20 s or more, and so can come well after the driver's complaint.
@@ -58,44 +59,6 @@ fn accounts_for(stalls: &[&Strain], rise: &Rise) -> bool {
     rise.worst.saturating_mul(seconds) >= rise.total.div_ceil(2).max(1)
 }
 
-/// A driver's complaint about transmission, in its log or its counters.
-struct Complaint {
-    before: Span,
-    queue: Option<u32>,
-    says_starved: bool,
-    is_reset: bool,
-}
-
-fn complaints(case: &Case, nic: &Nic) -> Vec<Complaint> {
-    let logged = lines(case, nic).map(|line| Complaint {
-        before: Span::new(line.at - PATIENCE, line.at),
-        queue: line.queue,
-        says_starved: line.event == Event::PollStarved,
-        is_reset: line.event != Event::TxOverdue,
-    });
-    let about_sending = [Signal::ResetForStarvation, Signal::ResetForCompletions, Signal::TxTimeout];
-    let counted = nic.rises.iter().filter(|rise| about_sending.contains(&rise.signal)).map(|rise| Complaint {
-        before: Span::new(rise.span.start - PATIENCE, rise.span.end),
-        queue: None,
-        says_starved: rise.signal == Signal::ResetForStarvation,
-        is_reset: true,
-    });
-    let mut all: Vec<Complaint> = logged.chain(counted).collect();
-    // One line names the queue and the next gives the verdict: together they are one complaint.
-    for n in 0..all.len() {
-        let before = all[n].before;
-        let same = || all.iter().filter(|other| other.before.end.distance(before.end) <= PATIENCE / 2);
-        (all[n].queue, all[n].says_starved) =
-            (all[n].queue.or(same().find_map(|other| other.queue)), same().any(|other| other.says_starved));
-    }
-    all
-}
-
-fn lines<'a>(case: &'a Case, nic: &'a Nic) -> impl Iterator<Item = &'a LogLine> {
-    let about_sending = [Event::TxOverdue, Event::TxLost, Event::TxTimeout, Event::PollStarved];
-    case.vitals.log.iter().filter(move |line| line.interface == nic.name && about_sending.contains(&line.event))
-}
-
 fn core_steps(case: &Case, nic: &Nic, strains: &[&Strain], steps: &mut Vec<Step>) {
     let Some(worst) = strains.iter().max_by_key(|strain| (strain.waited, strain.in_kernel)) else { return };
     let (core, at) = (worst.core, hull(strains.iter().map(|strain| strain.reach())).start);
@@ -134,9 +97,20 @@ fn driver_steps(case: &Case, nic: &Nic, lockups: &[&LogLine], steps: &mut Vec<St
         let (core, process, pid) = (line.core, line.process.clone(), line.pid);
         steps.push(Step { core, process, pid, ..Step::seen(line.at, format!("\"{}\"", line.text)) });
     }
-    let first = |event| lines(case, nic).find(|line| line.event == event);
-    let line = first(Event::PollStarved).or(first(Event::TxOverdue));
-    steps.extend(line.map(|line| Step { queue: line.queue, ..Step::seen(line.at, format!("\"{}\"", line.text)) }));
+    let lines = lines(case, nic);
+    let first = |event| lines.iter().copied().find(|line| line.event == event);
+    if let Some(line) = longest_gap(case, nic).filter(|_| first(Event::PollStarved).is_none()) {
+        let queue = line.queue.map_or("a queue".into(), |queue| format!("queue {queue}"));
+        let text = format!(
+            "a transmission was overdue, and {queue} was not polled for {}: \"{}\"",
+            brief(line.stuck),
+            line.text
+        );
+        steps.push(Step { queue: line.queue, ..Step::seen(line.at, text) });
+        steps.push(Step::inferred(line.at, "the core that polls it was busy with something else"));
+    } else if let Some(line) = first(Event::PollStarved).or(first(Event::TxOverdue)) {
+        steps.push(Step { queue: line.queue, ..Step::seen(line.at, format!("\"{}\"", line.text)) });
+    }
     let counted = Taken(nic.rises.iter().collect()).of(Signal::ResetForStarvation);
     if let Some(rise) = counted.worst().filter(|_| first(Event::PollStarved).is_none()) {
         let text = format!(
@@ -205,15 +179,16 @@ pub fn find<'a>(inquiry: &mut Inquiry<'a>, nic: &'a Nic) -> Option<Stall<'a>> {
     lost.0.extend(inquiry.losses.take(None, &mut explains).0);
 
     let (mut lockups, mut complained, mut reset_the_device) = (Vec::<&LogLine>::new(), Vec::new(), false);
+    let all_lockups: Vec<&LogLine> = case.vitals.log.iter().filter(|line| line.event == Event::SoftLockup).collect();
     for Complaint { before, queue, says_starved, is_reset } in complaints(case, nic) {
         let long = |strain: &Strain| says_starved || strain.reach().duration() >= LONG_STALL;
         let fits = |strain: &&Strain| {
             near(strain.reach(), before) && long(strain) && starves(case, nic, strain, queue, says_starved)
         };
-        let stuck = |line: &&LogLine| line.event == Event::SoftLockup && before.widen(LOCKUP_REACH).contains(line.at);
+        let stuck = |line: &&LogLine| before.widen(LOCKUP_REACH).contains(line.at);
         let found = (blamed.len(), lockups.len());
         blamed.extend(strains().filter(fits));
-        lockups.extend(case.vitals.log.iter().filter(stuck));
+        lockups.extend(all_lockups.iter().copied().filter(stuck));
         if says_starved || found != (blamed.len(), lockups.len()) {
             complained.push(Span::new(before.end - SLACK, before.end));
             reset_the_device |= is_reset;

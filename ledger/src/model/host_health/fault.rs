@@ -28,9 +28,11 @@ pub enum Basis {
 pub fn floor(signal: Signal) -> Option<(u64, f64)> {
     use Signal::*;
     match signal {
-        RingFull | NicBufferFull | NoMemory | PeerDropped | BacklogDropped => Some((FEWEST, 1e-4)),
+        RingFull | NicBufferFull | NoMemory | PeerDropped | BacklogDropped | Oversized => Some((FEWEST, 1e-4)),
         // These also count what is dropped on purpose: unknown protocols, and a queue's signals to TCP.
         DroppedIn | DroppedOut | QdiscDropped => Some((FEWEST, 1e-3)),
+        // Any host that faces the Internet is sent a few malformed packets.
+        Unmapped | ErrorsIn | BadChecksum => Some((FEWEST, 1e-3)),
         PauseReceived | PauseSent => Some((100, 1e-4)),
         _ => None,
     }
@@ -38,10 +40,8 @@ pub fn floor(signal: Signal) -> Option<(u64, f64)> {
 
 /// Signals that say something only beside another.
 pub fn is_context(signal: Signal) -> bool {
-    matches!(
-        signal,
-        Signal::Retransmitted | Signal::OutOfOrder | Signal::TimedOut | Signal::BroughtUp | Signal::LinkLost
-    )
+    use Signal::*;
+    matches!(signal, Retransmitted | OutOfOrder | TimedOut | BroughtUp | LinkLost | RingRestarted | Arrived)
 }
 
 pub fn is_fault(rise: &Rise, basis: Basis) -> bool {

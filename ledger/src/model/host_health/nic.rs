@@ -1,5 +1,6 @@
 //! One interface's readings to its vitals.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
@@ -7,11 +8,13 @@ use super::{Headroom, Nic, Queues, Rise, Signal};
 use crate::model::counters::{Limit, Odometer, Reading};
 use crate::model::port_sample::Habits;
 use crate::model::time::{Span, Time};
-use crate::model::traffic::Rate;
+use crate::model::traffic::{Rate, total};
 
 /// The slowest driver's statistics are this old.
 const CACHE_AGE: Duration = Duration::from_secs(20);
 const SMALLEST_FRAME: u64 = 64;
+/// Of the counters that are kept by name, only this many of the greatest are.
+const MOST_BY_NAME: usize = 8;
 
 /// One of the statistics that make up a signal.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -21,6 +24,31 @@ pub struct Counter {
     /// The name with `N` for its number, if it is one of several.
     pub family: String,
     pub queue: Option<u32>,
+    /// Counters of one view are added. Two views may count the same packets, so only the greater is used.
+    pub view: usize,
+}
+
+fn is_outbound(signal: Signal, counter: &str) -> bool {
+    let names_sending = || {
+        let name = counter.to_lowercase();
+        !name.contains("rx") && ["tx", "xmit", "transmit", "egress", "out_"].iter().any(|word| name.contains(word))
+    };
+    signal.is_outbound() || (signal.is_by_name() && names_sending())
+}
+
+impl Rise {
+    /// Whether it is about what the interface sends, as opposed to receives.
+    pub fn is_outbound(&self) -> bool {
+        is_outbound(self.signal, &self.counter)
+    }
+}
+
+impl Nic {
+    /// Its name for a command. Pasted text may name no interface, or only a bus address.
+    pub fn typed_name(&self) -> &str {
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+        if self.name.len() < 16 && self.name.chars().all(is_plain) { &self.name } else { "IFACE" }
+    }
 }
 
 /// Follows an interface's counters from one reading to the next.
@@ -31,11 +59,20 @@ pub struct Meter {
     most_conntrack: u64,
 }
 
-/// The rises of one interval, by signal.
+/// What the counters of one view rose by.
+#[derive(Clone, Copy)]
+struct Sum<'a> {
+    total: u64,
+    /// The counter that rose most, and by how much.
+    leader: &'a Counter,
+    most: u64,
+}
+
+/// The rises of one interval.
 #[derive(Default)]
 struct Tally<'a> {
-    /// Each signal's total, and the greatest of its counters with its rise.
-    sums: BTreeMap<Signal, (u64, (u64, &'a Counter))>,
+    /// By signal, by name if the signal is kept so, and by view.
+    sums: BTreeMap<(Signal, &'a str, usize), Sum<'a>>,
     queues: Queues,
 }
 
@@ -48,19 +85,44 @@ impl<'a> Tally<'a> {
                 (queues.busiest, queues.busiest_packets) = (counter.queue.unwrap_or(0), rise);
             }
         } else if rise > 0 {
-            let (total, leader) = self.sums.entry(counter.signal).or_insert((0, (0, counter)));
-            *total = total.saturating_add(rise);
-            if rise > leader.0 {
-                *leader = (rise, counter);
+            let name = if counter.signal.is_by_name() { counter.family.as_str() } else { "" };
+            let empty = Sum { total: 0, leader: counter, most: 0 };
+            let sum = self.sums.entry((counter.signal, name, counter.view)).or_insert(empty);
+            sum.total = sum.total.saturating_add(rise);
+            if rise > sum.most {
+                sum.leader = counter;
+                sum.most = rise;
             }
         }
     }
 
+    /// The greatest view of each signal or name.
+    fn greatest(&self) -> Vec<Sum<'a>> {
+        let mut sums: Vec<_> = self.sums.iter().collect();
+        sums.sort_by_key(|((signal, name, _), sum)| (*signal, *name, Reverse(sum.total)));
+        sums.dedup_by_key(|((signal, name, _), _)| (*signal, *name));
+        let (mut by_name, others): (Vec<Sum>, Vec<Sum>) =
+            sums.into_iter().map(|(_, sum)| *sum).partition(|sum| sum.leader.signal.is_by_name());
+        by_name.sort_by_key(|sum| Reverse(sum.total));
+        others.into_iter().chain(by_name.into_iter().take(MOST_BY_NAME)).collect()
+    }
+
     fn enter(self, nic: &mut Nic, span: Span) {
-        let moved = |signal| self.sums.get(&signal).map_or(0, |sum| sum.0);
-        let faults = self.sums.iter().filter(|(signal, _)| !matches!(signal, Signal::PacketsIn | Signal::PacketsOut));
-        nic.rises.extend(faults.map(|(&signal, &(total, (most, leader)))| {
-            let packets = moved(if signal.is_outbound() { Signal::PacketsOut } else { Signal::PacketsIn });
+        let sums = self.greatest();
+        let moved = |signal| sums.iter().find(|sum| sum.leader.signal == signal).map_or(0, |sum| sum.total);
+        let refused = total([Signal::RingFull, Signal::NicBufferFull, Signal::Oversized].map(moved));
+        let received = match moved(Signal::Arrived) {
+            0 => moved(Signal::PacketsIn),
+            arrived => arrived.checked_sub(refused).unwrap_or(arrived),
+        };
+        let is_kept = |sum: &&Sum| match sum.leader.signal {
+            Signal::PacketsIn | Signal::PacketsOut => false,
+            Signal::Arrived => received == 0,
+            _ => true,
+        };
+        nic.rises.extend(sums.iter().filter(is_kept).map(|&Sum { total, leader, most }| {
+            let signal = leader.signal;
+            let packets = if is_outbound(signal, &leader.family) { moved(Signal::PacketsOut) } else { received };
             let place = leader.queue.filter(|_| most > total / 2);
             Rise { signal, counter: leader.family.clone(), place, span, total, worst: total, packets }
         }));

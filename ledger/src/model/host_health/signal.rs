@@ -83,6 +83,12 @@ numbered! {
         BadChecksum = 34,
         /// A driver's counter that is named like drops or errors, and whose cause is not known.
         Unmapped = 35,
+        /// One ring was restarted while the others ran on. A program can ask for that.
+        RingRestarted = 36,
+        /// The link's `rx_errors`, which drivers fill with damaged frames, long ones, overruns and more.
+        ErrorsIn = 37,
+        /// Packets that reached the NIC, with those that it then dropped. It is kept only if it dropped them all.
+        Arrived = 38,
     }
 }
 
@@ -140,6 +146,11 @@ numbered! {
         OtherDrop = 17,
         LinkDown = 18,
         LinkUp = 19,
+        /// The device, or the host of a virtual function, asked for a reset.
+        ResetAsked = 20,
+        ResetFailed = 21,
+        /// The driver found that a transmit timeout came of pause frames, and reset nothing.
+        PauseStorm = 22,
     }
 }
 
@@ -164,6 +175,10 @@ impl Set {
 
     pub fn add(&mut self, members: impl Into<Self>) {
         self.0 |= members.into().0;
+    }
+
+    pub fn remove(&mut self, members: impl Into<Self>) {
+        self.0 &= !members.into().0;
     }
 }
 
@@ -211,8 +226,13 @@ impl Event {
         (Self::SoftLockup..=Self::OtherDrop).contains(&self)
     }
 
-    /// Whether the device is about to be reset, or has been.
+    /// Whether the device hung or failed, and so is about to be reset as a rule, or has been.
     pub fn means_reset(self) -> bool {
-        matches!(self, Self::TxLost | Self::TxTimeout | Self::KeepAliveLost | Self::ResetBegun | Self::ResetDone)
+        self.starts_a_reset() || matches!(self, Self::ResetBegun | Self::ResetDone | Self::ResetFailed)
+    }
+
+    /// Whether it is a reason for a reset, and so comes before it.
+    pub fn starts_a_reset(self) -> bool {
+        matches!(self, Self::TxLost | Self::TxTimeout | Self::KeepAliveLost | Self::DeviceFault | Self::ResetAsked)
     }
 }

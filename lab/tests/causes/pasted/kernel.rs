@@ -1,0 +1,47 @@
+//! Tickets whose cause is the kernel's own, or the link's.
+
+use super::{only, ticket};
+use crate::{assert_causes, assert_says};
+
+#[test]
+fn a_line_or_a_counter_leads_to_its_cause() {
+    for (text, kind) in [
+        ("[9.000000] nf_conntrack: nf_conntrack: table full, dropping packet\n", "conntrack_full"),
+        (
+            "cpu=0 found=0 insert_failed=0 drop=700 early_drop=0\ncpu=1 found=0 insert_failed=0 drop=90 early_drop=0\n",
+            "conntrack_full",
+        ),
+        ("[9.000000] neighbour: arp_cache: neighbor table overflow!\n", "neighbour_failure"),
+        ("[9.0] sshd: page allocation failure: order:0\n[9.1]  __napi_alloc_skb+0x4/0x9\n", "memory_pressure"),
+        ("TcpExt:\n    IPReversePathFilter: 9000\n", "reverse_path"),
+        ("Ip:\n    9000 dropped because of missing route\n", "no_route"),
+        ("Tcp:\n    InCsumErrors: 9000\n", "bad_checksum"),
+        ("rx_total_frames: 800000\nrx_total_l4_csum_errors: 9000\n", "bad_checksum"),
+        ("rx_packets_phy: 800000\nrx_oversize_pkts_buffer: 9000\n", "mtu_mismatch"),
+        ("rx_packets: 800000\nrx_errors: 9000\nrx_length_errors: 9000\nrx_long_length_errors: 9000\n", "mtu_mismatch"),
+        ("cpu=0 found=0 invalid=4 insert=0 insert_failed=700 drop=700 early_drop=0\n", "unexplained"),
+        ("link_down_events_phy: 90\n", "link_flap"),
+    ] {
+        let remedy = only(&[text], kind)["remedy"].to_string();
+        assert!(remedy.split('`').skip(1).step_by(2).all(|command| !command.contains("the NIC")), "{remedy}");
+    }
+}
+
+#[test]
+fn flaps_are_counted_once_though_the_bond_tells_of_them_too() {
+    let flap = |at: u32| {
+        format!(
+            "[{at}.0] i40e 0000:17:00.0 eth2: NIC Link is Down\n[{at}.1] bond0: (slave eth2): link status definitely down\n\
+             [{at}.8] i40e 0000:17:00.0 eth2: NIC Link is Up, 10 Gbps\n[{at}.9] bond0: (slave eth2): link status definitely up\n"
+        )
+    };
+    let cause = only(&[&[100, 130, 160, 190, 220].map(flap).concat()], "link_flap");
+    assert_eq!((&cause["interface"], &cause["flaps"]), (&"eth2".into(), &5.into()));
+    assert_causes(&ticket(&["[4.0] i40e 0000:17:00.0 eth2: NIC Link is Up, 10 Gbps\n"]), &[]);
+}
+
+#[test]
+fn a_martians_sender_is_named() {
+    let line = "[9.0] IPv4: martian source 192.0.2.1 from 198.51.100.7, on dev eth1\n";
+    assert_says(only(&[&line.repeat(10)], "reverse_path"), &["198.51.100.7"]);
+}

@@ -1,27 +1,69 @@
 //! A diagnosis in words: the answer, the chain root first, what was ruled out and not seen, and the fix.
 
+use std::time::Duration;
+
 use jiff::tz::TimeZone;
-use ledger::diagnose::diagnosis::{Cause, Certainty, Diagnosis, Step};
+use ledger::diagnose::diagnosis::{Cause, CauseKind, Certainty, Diagnosis, Step};
 use ledger::diagnose::rules::describe;
 use ledger::model::host_health::fault::Basis;
-use ledger::model::text::percent;
+use ledger::model::text::{count, percent};
 use ledger::model::time::{Span, Time};
 
-use crate::layout::{clock, labelled, sentence, span};
+use crate::layout::{labelled, sentence, span};
 
 /// The width of the labels on the left.
 pub const MARGIN: usize = 11;
+/// The most chains with one root cause that the first lines tell of.
+const REPEATS: usize = 3;
 
 fn chains(causes: &[Cause]) -> impl Iterator<Item = &[Cause]> {
     causes.split_inclusive(|cause| cause.leads_to.is_none())
 }
 
-fn when(cause: &Cause, zone: &TimeZone) -> String {
-    match cause.span().map(|span| [span.start, span.end].map(|at| clock(at, zone))) {
+/// Writes a diagnosis's times: with their dates, if its span has more than one day.
+#[derive(Clone, Copy)]
+struct Clock<'a> {
+    zone: &'a TimeZone,
+    has_dates: bool,
+}
+
+impl<'a> Clock<'a> {
+    fn of(diagnosis: &Diagnosis, zone: &'a TimeZone) -> Self {
+        let day = |at: Time| zone.to_datetime(at.timestamp()).date();
+        // A span does not hold its end, so a whole day is one day.
+        let last = diagnosis.end.map(|end| day(end - Duration::from_nanos(1)));
+        Self { zone, has_dates: diagnosis.start.map(day) != last }
+    }
+
+    fn at(self, at: Time) -> String {
+        let format = if self.has_dates { "%b %d %T" } else { "%T" };
+        self.zone.to_datetime(at.timestamp()).strftime(format).to_string()
+    }
+}
+
+fn when(cause: &Cause, clock: Clock) -> String {
+    match cause.span().map(|span| [span.start, span.end].map(|at| clock.at(at))) {
         Some([from, to]) if from != to => format!(", {from} to {to}"),
         Some([at, _]) => format!(", at {at}"),
         None => String::new(),
     }
+}
+
+/// The chains after the first. Of a cause that keeps coming back, the later ones are only counted.
+fn also(causes: &[Cause], clock: Clock) -> Vec<String> {
+    let mut seen: Vec<CauseKind> = causes.iter().take(1).map(|root| root.cause).collect();
+    let mut lines = Vec::new();
+    for chain in chains(causes).skip(1) {
+        let root = &chain[0];
+        let last = &chain[chain.len() - 1];
+        if seen.iter().filter(|kind| **kind == root.cause).count() < REPEATS {
+            lines.push(format!("Also: {}{}. Cause: {}.", last.effect, when(last, clock), root.summary));
+        }
+        seen.push(root.cause);
+    }
+    let rest = seen.len().saturating_sub(lines.len() + 1);
+    lines.extend((rest > 0).then(|| format!("And {} like these, below.", count(rest, "more incident"))));
+    lines
 }
 
 /// The answer in a few sentences.
@@ -32,11 +74,12 @@ pub fn opening(host: &str, diagnosis: &Diagnosis, zone: &TimeZone) -> Vec<String
         Basis::TwoDumps => " between the two dumps",
         Basis::Log | Basis::Samples => "",
     };
-    let mut all = chains(&diagnosis.causes).map(|chain| (&chain[0], &chain[chain.len() - 1]));
-    let mut out = match (all.next(), diagnosis.coverage) {
+    let clock = Clock::of(diagnosis, zone);
+    let first = chains(&diagnosis.causes).next().map(|chain| (&chain[0], &chain[chain.len() - 1]));
+    let mut out = match (first, diagnosis.coverage) {
         (Some((root, last)), _) => {
             let (effect, rest) = last.effect.split_at(last.effect.find(';').unwrap_or(last.effect.len()));
-            [named(format!("{effect}{}{scope}{rest}", when(last, zone))), vec![format!("Cause: {}.", root.summary)]]
+            [named(format!("{effect}{}{scope}{rest}", when(last, clock))), vec![format!("Cause: {}.", root.summary)]]
                 .concat()
         }
         (None, Some(0.0)) => named("UNKNOWN: no agent watched it in this span.".into()),
@@ -53,27 +96,29 @@ pub fn opening(host: &str, diagnosis: &Diagnosis, zone: &TimeZone) -> Vec<String
     if diagnosis.causes.is_empty() && diagnosis.coverage != Some(0.0) && !diagnosis.not_checked.is_empty() {
         out.push(format!("Not checked: {}.", diagnosis.not_checked.join("; ")));
     }
-    out.extend(all.map(|(root, last)| format!("Also: {}{}. Cause: {}.", last.effect, when(last, zone), root.summary)));
+    out.extend(also(&diagnosis.causes, clock));
     out.extend(diagnosis.warnings.iter().map(|warning| format!("Warning: {}: {}.", warning.effect, warning.summary)));
     out
 }
 
 /// The fix for each root cause.
 pub fn remedies(Diagnosis { causes, warnings, .. }: &Diagnosis) -> Vec<String> {
-    let mut remedies: Vec<String> =
-        chains(causes).map(|chain| &chain[0]).chain(warnings).map(|root| root.remedy.clone()).collect();
-    remedies.dedup();
+    let mut remedies: Vec<String> = Vec::new();
+    for root in chains(causes).map(|chain| &chain[0]).chain(warnings) {
+        if !remedies.contains(&root.remedy) {
+            remedies.push(root.remedy.clone());
+        }
+    }
     remedies
 }
 
-fn step(step: &Step, start: Option<Time>, zone: &TimeZone) -> String {
+fn step(step: &Step, start: Option<Time>, clock: Clock) -> String {
     let certainty = if step.certainty == Certainty::Seen { "seen" } else { "inferred" };
-    let label = match step.at {
-        Some(at) if start.is_some_and(|start| start.since(at).as_secs() > 60) => format!("  earlier   {certainty}"),
-        Some(at) => format!("  {}  {certainty}", clock(at, zone)),
-        None => format!("  {certainty}"),
-    };
-    labelled(&label, if step.at.is_some() { 22 } else { 12 }, &step.text)
+    let Some(at) = step.at else { return labelled(&format!("  {certainty}"), 12, &step.text) };
+    let time = clock.at(at);
+    let width = time.len();
+    let time = if start.is_some_and(|start| start.since(at).as_secs() > 60) { "earlier" } else { &time };
+    labelled(&format!("  {time:<width$}  {certainty}"), width + 14, &step.text)
 }
 
 /// The first of `lines` after `label`, and the others under it.
@@ -92,9 +137,9 @@ fn host_line(diagnosis: &Diagnosis) -> Option<String> {
     (!facts.is_empty()).then(|| first.chain(rest).collect::<Vec<_>>().join(", "))
 }
 
-/// `host` is empty for pasted text.
-pub fn render(host: &str, diagnosis: &Diagnosis, zone: &TimeZone) -> String {
-    let Diagnosis { causes, warnings, start, end, .. } = diagnosis;
+/// The first lines, the span and the host. `host` is empty for pasted text.
+pub fn head(opening: &[String], host: &str, diagnosis: &Diagnosis, zone: &TimeZone) -> String {
+    let Diagnosis { start, end, .. } = diagnosis;
     let mut about =
         start.zip(*end).map(|(start, end)| labelled("Span", 6, &span(Span::new(start, end), zone))).unwrap_or_default();
     let (label, indent) = if host.is_empty() { ("Driver", 8) } else { ("Host", 6) };
@@ -103,28 +148,46 @@ pub fn render(host: &str, diagnosis: &Diagnosis, zone: &TimeZone) -> String {
         Some((label @ ("Also:" | "Warning:"), rest)) => labelled(label, label.len() + 1, rest),
         _ => sentence(line),
     };
-    let mut parts = vec![opening(host, diagnosis, zone).iter().map(hanging).collect(), about];
-    let listed = |heading: &str, chain: &[Cause]| {
-        let names: Vec<&str> = chain.iter().map(|cause| cause.cause.name()).collect();
-        let steps = chain.iter().flat_map(|cause| &cause.evidence).map(|one| step(one, *start, zone));
-        format!("{heading}  {}\n{}", names.join(" -> "), steps.collect::<String>())
-    };
-    parts.extend(chains(causes).map(|chain| listed("CHAIN", chain)));
-    parts.extend(warnings.chunks(1).map(|warning| listed("AT RISK", warning)));
+    paragraphs(vec![opening.iter().map(hanging).collect(), about])
+}
+
+fn paragraphs(mut parts: Vec<String>) -> String {
+    parts.retain(|part| !part.is_empty());
+    parts.join("\n")
+}
+
+/// Who was hurt, and what was ruled out, noted and not seen.
+pub fn remarks(diagnosis: &Diagnosis) -> String {
     let hurt = diagnosis.hurt.iter().map(|hurt| match &hurt.owner {
         Some(owner) => format!("{} {}", describe(owner), hurt.text),
         None => hurt.text.clone(),
     });
-    parts.push(
-        [
-            section("HURT", hurt),
-            section("RULED OUT", Some(diagnosis.ruled_out.join(", ")).filter(|all| !all.is_empty())),
-            section("NOTED", diagnosis.notes.iter().cloned()),
-            section("NOT SEEN", diagnosis.blind.iter().cloned()),
-        ]
-        .concat(),
-    );
+    [
+        section("HURT", hurt),
+        section("RULED OUT", Some(diagnosis.ruled_out.join(", ")).filter(|all| !all.is_empty())),
+        section("NOTED", diagnosis.notes.iter().cloned()),
+        section("NOT SEEN", diagnosis.blind.iter().cloned()),
+    ]
+    .concat()
+}
+
+/// The chains, the remarks and the fix.
+pub fn body(diagnosis: &Diagnosis, zone: &TimeZone) -> String {
+    let clock = Clock::of(diagnosis, zone);
+    let listed = |heading: &str, chain: &[Cause]| {
+        let names: Vec<&str> = chain.iter().map(|cause| cause.cause.name()).collect();
+        let minor = if chain.iter().all(|cause| cause.minor) { " (minor)" } else { "" };
+        let steps = chain.iter().flat_map(|cause| &cause.evidence).map(|one| step(one, diagnosis.start, clock));
+        format!("{heading}  {}{minor}\n{}", names.join(" -> "), steps.collect::<String>())
+    };
+    let mut parts: Vec<String> = chains(&diagnosis.causes).map(|chain| listed("CHAIN", chain)).collect();
+    parts.extend(diagnosis.warnings.chunks(1).map(|warning| listed("AT RISK", warning)));
+    parts.push(remarks(diagnosis));
     parts.push(section("FIX", remedies(diagnosis)));
-    parts.retain(|part| !part.is_empty());
-    parts.join("\n")
+    paragraphs(parts)
+}
+
+/// `host` is empty for pasted text.
+pub fn render(host: &str, diagnosis: &Diagnosis, zone: &TimeZone) -> String {
+    paragraphs(vec![head(&opening(host, diagnosis, zone), host, diagnosis, zone), body(diagnosis, zone)])
 }

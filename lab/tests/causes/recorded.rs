@@ -116,14 +116,14 @@ fn the_zombie_host_is_solved_in_one_command_after_it_is_gone_and_its_like_are_fo
     let groups = &fleet.server.json("hosts --cause device_reset --by image")?["groups"];
     assert_eq!(
         groups[0],
-        json!({"value": "gpu-2026.11", "affected": ["gpu-17", "gpu-18"], "at_risk": [], "unaffected": 1})
+        json!({"value": "gpu-2026.11", "affected": ["gpu-17", "gpu-18"], "at_risk": [], "unaffected": 1, "no_data": 0})
     );
     assert_says(fleet.printed("host gpu-17 now")?, &["UNKNOWN", "stopped at"]);
     for (question, words) in [
         ("host gpu-71 now", "did you mean gpu-"),
         ("hosts --cause zombies", "did you mean zombie_cgroups?"),
         ("hosts --by rack", "group by one of"),
-        ("host gpu-17 now --for 3d", "at most 25 h"),
+        ("host gpu-17 now --for 500d", "at most 400 days"),
     ] {
         let refused = fleet.server.try_ask(question)?;
         assert!(refused.status.code() == Some(2) && refused.err.contains(words), "{refused:?}");

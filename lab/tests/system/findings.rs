@@ -57,10 +57,12 @@ fn reset(fleet: &Fleet, name: &str, at: f64) -> Host {
         start,
         end,
         summary: summary.into(),
+        minor: false,
+        facts: Default::default(),
         instances: Vec::new(),
     };
     let causes = vec![had(root, "leaked cgroups held a core"), had(CauseKind::DeviceReset, "the driver reset it")];
-    Host { name: name.into(), facts: [("image".into(), "gpu-2026.11".into())].into(), causes }
+    Host { name: name.into(), facts: [("image".into(), "gpu-2026.11".into())].into(), causes, ..Host::default() }
 }
 
 #[test]

@@ -13,6 +13,7 @@ mod fabric;
 mod failover;
 mod findings;
 mod gnmi;
+mod hosts;
 mod import;
 mod incidents;
 mod input;

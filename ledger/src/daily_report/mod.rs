@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::diagnose::diagnosis::CauseKind;
 use crate::diagnose::fleet_correlation::{self, Host};
+use crate::diagnose::watched::NoData;
 use crate::findings::{Finding, FindingKind, Paging};
 use crate::model::text::{self, count, percent};
 use crate::model::time::{SLOT, Span, Time};
@@ -41,10 +42,26 @@ pub struct CauseCount {
     pub cause: CauseKind,
     pub affected: usize,
     pub at_risk: usize,
+    /// Those of the affected on which it was too slight to page anyone.
+    #[serde(default)]
+    pub minor: usize,
     /// The first few.
     pub hosts: Vec<String>,
     /// What they all have, such as `image gpu-2026.11`.
     pub shared: Option<String>,
+}
+
+/// How far the search for hosts' causes reached.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct HostsChecked {
+    /// Those that an agent watched for any of the span.
+    pub watched: usize,
+    /// Those that were silent throughout or whose agent is too old to look, and the first few of them.
+    pub no_data: usize,
+    pub no_data_hosts: Vec<String>,
+    /// On those that were watched.
+    pub not_checked: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -100,6 +117,8 @@ pub struct Report {
     pub fabric: Vec<WanWay>,
     pub books: BookCounts,
     pub host_causes: Vec<CauseCount>,
+    /// `None` in a report that an earlier release made.
+    pub hosts_checked: Option<HostsChecked>,
     pub blind: BlindSpots,
     pub changes: Vec<Change>,
     /// Between the configuration and the switches when it was first made, if that was within a day.
@@ -142,10 +161,21 @@ fn host_causes(hosts: &[Host]) -> Vec<CauseCount> {
         (!names.is_empty()).then(|| {
             let shared =
                 fleet_correlation::telling_fact(hosts, Some(cause)).map(|(key, value)| format!("{key} {value}"));
-            CauseCount { cause, affected: affected.len(), at_risk: at_risk.len(), hosts: names, shared }
+            let minor = affected.iter().filter(|host| host.latest(Some(cause)).is_some_and(|had| had.minor)).count();
+            CauseCount { cause, affected: affected.len(), at_risk: at_risk.len(), minor, hosts: names, shared }
         })
     };
     CauseKind::NAMES.into_iter().filter_map(of).collect()
+}
+
+fn hosts_checked(hosts: &[Host]) -> HostsChecked {
+    let unwatched = || hosts.iter().filter(|host| host.no_data.is_some_and(NoData::is_a_blind_spot));
+    HostsChecked {
+        watched: hosts.iter().filter(|host| host.no_data.is_none()).count(),
+        no_data: unwatched().count(),
+        no_data_hosts: unwatched().take(LISTED).map(|host| host.name.clone()).collect(),
+        not_checked: fleet_correlation::not_checked(hosts),
+    }
 }
 
 impl Report {
@@ -177,6 +207,7 @@ impl Report {
             links,
             books: BookCounts { links: tally.links, balanced, gap, accepted, overclaimed, unknown },
             host_causes: host_causes(hosts),
+            hosts_checked: Some(hosts_checked(hosts)),
             blind: BlindSpots {
                 switches,
                 agents,
@@ -216,6 +247,7 @@ impl Report {
         let sum =
             |part: fn(&WanWay) -> Option<u64>| self.links.iter().filter_map(part).fold(0, u64::saturating_add) as f64;
         let whole = sum(|way| way.measured_bytes.max(way.claimed_bytes));
+        let hosts = self.hosts_checked.clone().unwrap_or_default();
         let parts = [
             Some(match self.to_act_on().count() {
                 0 => "nothing to act on".into(),
@@ -224,7 +256,8 @@ impl Report {
             longest("down", |way| way.down_seconds),
             longest("full", |way| way.full_seconds),
             (whole > 0.0).then(|| format!("{} of WAN bytes named", percent(sum(|way| way.named_bytes) / whole))),
-            (self.links.is_empty()).then(|| format!("{} watched", count(self.blind.agents, "host"))),
+            (self.links.is_empty()).then(|| format!("{} watched", count(hosts.watched, "host"))),
+            (hosts.no_data > 0).then(|| format!("no health data for {}", count(hosts.no_data, "host"))),
             (self.completeness < 0.95).then(|| format!("data only {} complete", percent(self.completeness))),
         ];
         parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
@@ -241,7 +274,9 @@ impl Report {
                 .collect()
         };
         let ids = |report: &Self| -> Vec<String> { report.to_act_on().map(|one| one.finding.clone()).collect() };
+        let checked = self.hosts_checked.as_ref().zip(other.hosts_checked.as_ref());
         totals(self) == totals(other)
+            && checked.is_none_or(|(own, other)| own.watched == other.watched)
             && ids(self) == ids(other)
             && (&self.books, &self.host_causes) == (&other.books, &other.host_causes)
             && (self.completeness - other.completeness).abs() < 0.0005

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::diagnosis::{CauseKind, Diagnosis, Loss};
+use super::watched::{self, NoData, Watched};
 use crate::model::host_health::Facts;
 use crate::model::intervals::Intervals;
 use crate::model::owner::Owner;
@@ -23,6 +24,12 @@ pub struct Occurrence {
     pub start: Time,
     pub end: Time,
     pub summary: String,
+    /// It was too slight to page anyone.
+    #[serde(default)]
+    pub minor: bool,
+    /// What the host was then.
+    #[serde(default)]
+    pub facts: Facts,
     /// One for each program or interface that had it.
     #[serde(skip)]
     pub instances: Vec<Instance>,
@@ -40,13 +47,18 @@ pub struct Instance {
     pub minor: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Host {
     pub name: String,
-    /// As they were at its latest occurrence, or else at the end of the span. Empty if its agent is too old to look.
+    /// Empty if its agent is too old to look.
     pub facts: Facts,
     /// For each cause, the latest.
     pub causes: Vec<Occurrence>,
+    /// Why nothing can be said of it, if no agent watched it in the span.
+    #[serde(default)]
+    pub no_data: Option<NoData>,
+    #[serde(skip)]
+    pub watched: Watched,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -55,7 +67,10 @@ pub struct Group {
     pub value: Option<String>,
     pub affected: Vec<String>,
     pub at_risk: Vec<String>,
+    /// Those that were watched, and had no such cause.
     pub unaffected: u64,
+    #[serde(default)]
+    pub no_data: u64,
 }
 
 /// What a diagnosis found that reaches into `span`, one for each kind.
@@ -82,6 +97,11 @@ pub fn occurrences(diagnosis: &Diagnosis, span: Span) -> Vec<Occurrence> {
             };
             match found.iter_mut().find(|other| (other.cause, other.warning) == (cause.cause, warning)) {
                 Some(other) => {
+                    if start > other.end {
+                        other.root = root;
+                        other.summary.clone_from(&cause.summary);
+                    }
+                    other.minor &= cause.minor;
                     (other.start, other.end) = (other.start.min(start), other.end.max(end));
                     other.loss = if cause.loss == Loss::Seen { Loss::Seen } else { other.loss };
                     other.instances.push(instance);
@@ -95,6 +115,8 @@ pub fn occurrences(diagnosis: &Diagnosis, span: Span) -> Vec<Occurrence> {
                         start,
                         end,
                         summary: cause.summary.clone(),
+                        minor: cause.minor,
+                        facts: Facts::new(),
                         instances: vec![instance],
                     });
                 }
@@ -116,18 +138,40 @@ impl Host {
     pub fn is_at_risk(&self, cause: Option<CauseKind>) -> bool {
         self.has(cause, true) && !self.is_affected(cause)
     }
+
+    pub fn is_unaffected(&self, cause: Option<CauseKind>) -> bool {
+        self.no_data.is_none() && !self.has(cause, false) && !self.has(cause, true)
+    }
+
+    /// Of `cause`, or of any: harm before warnings, and then the latest.
+    pub fn latest(&self, cause: Option<CauseKind>) -> Option<&Occurrence> {
+        let asked = self.causes.iter().filter(|had| cause.is_none_or(|cause| had.cause == cause));
+        asked.max_by_key(|had| (!had.warning, !had.minor, had.end))
+    }
+
+    /// What it was when it had `cause`, since it may have been given another image after that.
+    pub fn facts_for(&self, cause: Option<CauseKind>) -> &Facts {
+        self.latest(cause).map(|had| &had.facts).filter(|facts| !facts.is_empty()).unwrap_or(&self.facts)
+    }
 }
 
-/// The hosts that were checked, by their value of the fact `by`; the most affected group first.
+/// What was not checked on the hosts that were watched.
+pub fn not_checked(hosts: &[Host]) -> Vec<String> {
+    watched::not_checked(hosts.iter().map(|host| (host.name.as_str(), host.watched)))
+}
+
+/// The hosts by their value of the fact `by`; the most affected group first.
 pub fn group(hosts: &[Host], cause: Option<CauseKind>, by: &str) -> Vec<Group> {
     let mut groups: BTreeMap<Option<&String>, Group> = BTreeMap::new();
     for host in hosts {
-        let value = host.facts.get(by);
+        let value = host.facts_for(cause).get(by);
         let group = groups.entry(value).or_insert_with(|| Group { value: value.cloned(), ..Group::default() });
         if host.is_affected(cause) {
             group.affected.push(host.name.clone());
         } else if host.is_at_risk(cause) {
             group.at_risk.push(host.name.clone());
+        } else if host.no_data.is_some() {
+            group.no_data += 1;
         } else {
             group.unaffected += 1;
         }
@@ -137,17 +181,13 @@ pub fn group(hosts: &[Host], cause: Option<CauseKind>, by: &str) -> Vec<Group> {
     groups
 }
 
-/// The fact that all of the troubled hosts share and the fewest others do, if it leaves out any other host at all.
+/// The fact that all of the troubled hosts share and the fewest sound ones do, if it leaves out any sound host at all.
 pub fn telling_fact(hosts: &[Host], cause: Option<CauseKind>) -> Option<(String, String)> {
-    let (troubled, sound): (Vec<&Host>, Vec<&Host>) =
-        hosts.iter().partition(|host| host.is_affected(cause) || host.is_at_risk(cause));
-    let shared = troubled
-        .get(1)?
-        .facts
-        .iter()
-        .filter(|(key, value)| troubled.iter().all(|host| host.facts.get(*key) == Some(value)));
-    let among_the_sound =
-        |key: &str, value: &String| sound.iter().filter(|host| host.facts.get(key) == Some(value)).count();
+    let troubled = hosts.iter().filter(|host| host.latest(cause).is_some());
+    let troubled: Vec<&Facts> = troubled.map(|host| host.facts_for(cause)).collect();
+    let sound: Vec<&Facts> = hosts.iter().filter(|host| host.is_unaffected(cause)).map(|host| &host.facts).collect();
+    let shared = troubled.get(1)?.iter().filter(|(key, value)| troubled.iter().all(|own| own.get(*key) == Some(value)));
+    let among_the_sound = |key: &str, value: &String| sound.iter().filter(|own| own.get(key) == Some(value)).count();
     let ranked = shared.map(|(key, value)| (among_the_sound(key, value), key != "image", key, value));
     ranked.min().filter(|(also, ..)| *also < sound.len()).map(|(.., key, value)| (key.clone(), value.clone()))
 }

@@ -2,5 +2,8 @@
 
 pub mod diagnosis;
 pub mod fleet_correlation;
+pub mod history;
+pub mod incidents;
 pub mod rules;
 pub mod vitals_chart;
+pub mod watched;

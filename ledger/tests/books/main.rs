@@ -4,6 +4,7 @@ mod discovery;
 mod fabrics;
 mod harm;
 mod history;
+mod incidents;
 mod large_fleets;
 mod network;
 mod pipeline;

@@ -317,10 +317,12 @@ impl World {
                 start,
                 end,
                 summary,
+                minor: false,
+                facts: Default::default(),
                 instances,
             });
         }
-        Host { name: name.into(), facts: Default::default(), causes }
+        Host { name: name.into(), causes, ..Host::default() }
     }
 
     fn look(&mut self) {

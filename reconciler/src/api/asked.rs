@@ -38,7 +38,7 @@ pub fn span(at: Option<Time>, start: Option<Time>, end: Option<Time>, now: Time)
     let span = span_of_any_length(at, start, end, now)?;
     if span.duration() > MAX_SPAN {
         return Err(Refusal::bad(format!(
-            "a span is at most 25 h, except on a link between sites, and this one is {}",
+            "a span is at most 25 h, except on a link between sites or for a host's incidents, and this one is {}",
             text::duration(span.duration())
         )));
     }

@@ -78,7 +78,10 @@ impl Api {
         let (slots, mut occurrences) = (store.presences(wanted, span).await?, store.occurrences(span).await?);
         let hosts: HashMap<&str, &Source> =
             sources.iter().filter(|source| source.is_host).map(|source| (source.name.as_str(), source)).collect();
-        let causes = |host: &str| hosts.get(host).map(|source| occurrences.take(source)).unwrap_or_default();
+        let watches = store.watches(span, server.config.timing.horizon(now()), None).await?;
+        let causes = |host: &str| {
+            hosts.get(host).map(|source| (occurrences.take(source), watches.of(source))).unwrap_or_default()
+        };
         Ok(match owner_usage::from_rollups(wanted, (span, now()), &slots, causes, links) {
             Some(answer) => Ok(answer),
             None => {

@@ -4,8 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use ledger::diagnose::fleet_correlation;
-use ledger::diagnose::rules::{self, Case};
+use ledger::diagnose::{fleet_correlation, incidents, rules};
 use ledger::model::time::SLOT;
 use ledger::model::time::Span;
 use ledger::samples::books::Books;
@@ -53,10 +52,7 @@ async fn derive(server: &Arc<Server>, due: Due, sources: &[Source]) -> Result<()
     let found = tokio::task::spawn_blocking(move || {
         let mut books = Books::new(&topology, timing, now());
         packed.enter_ports(&mut books, &ports);
-        anyhow::Ok(fleet_correlation::occurrences(
-            &rules::diagnose(&Case::from_books(&books, &name, span, Default::default())),
-            slot,
-        ))
+        anyhow::Ok(fleet_correlation::occurrences(&incidents::diagnose(&books, &name, span, Default::default()), slot))
     });
     let found = found.await.map_err(anyhow::Error::from).flatten();
     // A slot that cannot be derived must not hold up the others for ever.
@@ -64,9 +60,24 @@ async fn derive(server: &Arc<Server>, due: Due, sources: &[Source]) -> Result<()
     server.store.settle(due, found.as_deref()).await
 }
 
+/// As [`catch_up`], for one host. It reads no other host, so it takes no longer in a large fleet.
+pub async fn catch_up_on(server: &Arc<Server>, host: &Source, patience: Duration) -> Result<usize> {
+    let deadline = Instant::now() + patience;
+    let all = server.store.causes_due(BATCH, Some(host)).await?;
+    for (done, &due) in all.iter().enumerate() {
+        if Instant::now() >= deadline {
+            return Ok(all.len() - done);
+        }
+        let ports = ports_of(&server.topology_at(due.slot + SLOT), &host.name);
+        let names: Vec<&str> = ports.iter().map(|port| port.device.as_str()).chain([host.name.as_str()]).collect();
+        derive(server, due, &server.store.sources_named(&names).await?).await?;
+    }
+    Ok(0)
+}
+
 /// Derives the slots that are due now, for as long as `patience` lasts. Returns how many are left.
 pub async fn catch_up(server: &Arc<Server>, patience: Duration) -> Result<usize> {
-    let (deadline, all) = (Instant::now() + patience, server.store.causes_due(BATCH).await?);
+    let (deadline, all) = (Instant::now() + patience, server.store.causes_due(BATCH, None).await?);
     let sources = if all.is_empty() { Vec::new() } else { server.store.sources().await? };
     for (done, &due) in all.iter().enumerate() {
         if Instant::now() >= deadline {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use ledger::diagnose::fleet_correlation;
+use ledger::diagnose::watched::NoData;
 use ledger::model::host_health::Facts;
 use ledger::model::time::{Span, Time};
 use ledger::samples::books::Books;
@@ -89,28 +90,27 @@ impl Server {
         facts
     }
 
-    /// Every host that reported in `span`, ended or not, with its causes.
+    /// Every host that reported in `span` or near it, ended or not, with its causes. Its own facts are as at the span's end.
     pub async fn fleet<'a>(
         &self,
         sources: &'a [Source],
         span: Span,
     ) -> Result<Vec<(&'a Source, fleet_correlation::Host)>> {
         let reported = |source: &&Source| {
-            source.is_host && source.enrolment.as_ref().is_some_and(|known| known.reported.overlap(span).is_some())
+            source.is_host && source.enrolment.as_ref().is_some_and(|known| NoData::is_near(known.reported, span))
         };
         let members: Vec<&Source> = sources.iter().filter(reported).collect();
         let (history, mut occurrences) = (self.store.facts(&members).await?, self.store.occurrences(span).await?);
+        let watches = self.store.watches(span, self.config.timing.horizon(terminal::now()), None).await?;
         let host = |source: &'a Source| {
-            let causes = occurrences.take(source);
-            let at = causes.iter().map(|cause| cause.end).max().unwrap_or(span.end);
-            (
-                source,
-                fleet_correlation::Host {
-                    name: source.name.clone(),
-                    facts: self.with_zone(source, history.at(source, at)),
-                    causes,
-                },
-            )
+            let facts_at = |at| self.with_zone(source, history.at(source, at));
+            let facts = facts_at(span.end);
+            let watched = watches.of(source);
+            let mut causes = occurrences.take(source);
+            causes.iter_mut().for_each(|had| had.facts = facts_at(had.end));
+            let unwatched = source.enrolment.as_ref().filter(|_| watched.is_none() && causes.is_empty());
+            let no_data = unwatched.map(|agent| NoData::why(agent, !facts.is_empty(), span));
+            (source, fleet_correlation::Host { name: source.name.clone(), facts, causes, no_data, watched })
         };
         Ok(members.into_iter().map(host).collect())
     }

@@ -6,9 +6,9 @@ use ledger::diagnose::fleet_correlation::Occurrence;
 use ledger::model::host_sample::HookState;
 use ledger::model::text::{count, fit, percent, some_of, table};
 use ledger::model::time::Span;
-use terminal::diagnosis::{MARGIN, render};
+use terminal::diagnosis::{self, MARGIN};
 
-use super::{labelled, sentence, span, stamp};
+use super::{incidents, labelled, sentence, span, stamp};
 use crate::answers::hosts::{Elsewhere, Fact, HostAnswer, HostRow, Hosts};
 use crate::answers::status::{AgentStatus, Health};
 
@@ -59,13 +59,22 @@ fn agent(agent: &AgentStatus, zone: &TimeZone) -> String {
 
 pub fn host(answer: &HostAnswer, zone: &TimeZone) -> String {
     let others = answer.elsewhere.as_ref().map(elsewhere).unwrap_or_default();
-    format!("{}{others}\n{}", render(&answer.host, &answer.diagnosis, zone), agent(&answer.agent, zone))
+    let head = diagnosis::head(&incidents::opening(answer, zone), &answer.host, &answer.diagnosis, zone);
+    let list = incidents::list(answer, zone);
+    let parts = match answer.from_records {
+        true => [head, list, diagnosis::remarks(&answer.diagnosis) + &others],
+        false => [head, diagnosis::body(&answer.diagnosis, zone) + &others, list],
+    };
+    let parts = parts.into_iter().chain([agent(&answer.agent, zone)]).filter(|part| !part.is_empty());
+    parts.collect::<Vec<_>>().join("\n")
 }
 
-pub fn opening(answer: &Hosts) -> String {
-    let Hosts { affected, at_risk, .. } = *answer;
-    if answer.total == 0 {
-        return "No agent reported in this span. Start one with `reconcile-agent run --server URL`.".into();
+pub fn opening(answer: &Hosts) -> Vec<String> {
+    let Hosts { affected, at_risk, total, no_data, .. } = *answer;
+    if total + no_data == 0 {
+        return vec!["No agent reported in this span. Start one with `reconcile-agent run --server URL`.".into()];
+    } else if total == 0 {
+        return vec![format!("UNKNOWN: no data for {} in this span.", count(no_data, "host"))];
     }
     let risk = if at_risk > 0 {
         format!(", and {at_risk} more {} at risk", if at_risk == 1 { "is" } else { "are" })
@@ -74,20 +83,34 @@ pub fn opening(answer: &Hosts) -> String {
     };
     let (checked, what) = (count(answer.total, "host"), answer.cause.map_or("a network fault", CauseKind::name));
     let how_many = if affected == 0 { "None".into() } else { affected.to_string() };
-    format!("{how_many} of {checked} had {what}{risk}{}.", all_share(answer.shared.as_ref()))
+    let mut lines = vec![format!("{how_many} of {checked} had {what}{risk}{}.", all_share(answer.shared.as_ref()))];
+    lines.extend((no_data > 0).then(|| format!("No data for {}.", count(no_data, "other host"))));
+    if affected == 0 && !answer.not_checked.is_empty() {
+        lines.push(format!("Not checked: {}.", answer.not_checked.join("; ")));
+    }
+    lines
 }
 
 fn groups(answer: &Hosts, by: &str) -> String {
-    let heading =
-        [&fit(&by.to_uppercase(), 30), "AFFECTED", "AT RISK", "UNAFFECTED", "SHARE", "SUCH AS"].map(String::from);
+    let heading = [&fit(&by.to_uppercase(), 28), "AFFECTED", "AT RISK", "UNAFFECTED", "NO DATA", "SHARE", "SUCH AS"]
+        .map(String::from);
     let rows = answer.groups.iter().take(ROWS).map(|group| {
         let (affected, at_risk) = (group.affected.len(), group.at_risk.len());
-        let share = percent(affected as f64 / ((affected + at_risk) as f64 + group.unaffected as f64));
-        let value = group.value.as_deref().map_or("(not set)".into(), |value| fit(value, 32));
-        let examples = fit(&some_of(group.affected.iter().chain(&group.at_risk)), 26);
-        vec![value, affected.to_string(), at_risk.to_string(), group.unaffected.to_string(), share, examples]
+        let watched = (affected + at_risk) as f64 + group.unaffected as f64;
+        let share = if watched > 0.0 { percent(affected as f64 / watched) } else { "-".into() };
+        let value = group.value.as_deref().map_or("(not set)".into(), |value| fit(value, 28));
+        let examples = fit(&some_of(group.affected.iter().chain(&group.at_risk)), 23);
+        vec![
+            value,
+            affected.to_string(),
+            at_risk.to_string(),
+            group.unaffected.to_string(),
+            group.no_data.to_string(),
+            share,
+            examples,
+        ]
     });
-    table(&[heading.to_vec()].into_iter().chain(rows).collect::<Vec<_>>(), &[1, 2, 3, 4])
+    table(&[heading.to_vec()].into_iter().chain(rows).collect::<Vec<_>>(), &[1, 2, 3, 4, 5])
         + &more(answer.groups.len(), "group")
 }
 
@@ -100,13 +123,24 @@ fn more(all: usize, noun: &str) -> String {
 }
 
 fn list(answer: &Hosts, zone: &TimeZone) -> String {
-    let row = |HostRow { host, state, .. }: &HostRow| {
-        let name = |had: &Occurrence| format!("{}{}", had.cause.name(), if had.warning { " (at risk)" } else { "" });
+    let row = |HostRow { host, state, coverage, .. }: &HostRow| {
+        let name = |had: &Occurrence| match had {
+            Occurrence { warning: true, .. } => format!("{} (at risk)", had.cause.name()),
+            Occurrence { minor: true, .. } => format!("{} (minor)", had.cause.name()),
+            _ => had.cause.name().into(),
+        };
         let is_news = |had: &&Occurrence| !had.warning || host.is_at_risk(Some(had.cause));
-        let causes: Vec<String> = host.causes.iter().filter(is_news).map(name).collect();
-        let causes = if causes.is_empty() { "none".into() } else { causes.join(", ") };
-        let asked = host.causes.iter().filter(|had| answer.cause.is_none_or(|cause| had.cause == cause));
-        let last = asked.max_by_key(|had| (!had.warning, had.end)).map(|had| stamp(had.end, zone)).unwrap_or_default();
+        let mut causes: Vec<&Occurrence> = host.causes.iter().filter(is_news).collect();
+        // The line can be cut short, and must keep the cause that was asked about.
+        causes.sort_by_key(|had| Some(had.cause) != answer.cause);
+        let causes: Vec<String> = causes.into_iter().map(name).collect();
+        let causes = match (host.no_data, coverage.filter(|share| *share < 0.995)) {
+            (Some(why), _) => format!("no data: {}", why.words()),
+            _ if !causes.is_empty() => causes.join(", "),
+            (None, Some(share)) => format!("none; data for {} of the span", percent(share)),
+            (None, None) => "none".into(),
+        };
+        let last = host.latest(answer.cause).map(|had| stamp(had.end, zone)).unwrap_or_default();
         vec![fit(&host.name, 22), state.word().into(), last, fit(&causes, 44)]
     };
     let heading = ["HOST", "AGENT", "LAST", "CAUSES"].map(String::from).to_vec();
@@ -116,8 +150,8 @@ fn list(answer: &Hosts, zone: &TimeZone) -> String {
 
 pub fn hosts(answer: &Hosts, zone: &TimeZone) -> String {
     let span = labelled("Span", 6, &span(Span::new(answer.start, answer.end), zone));
-    let mut parts = vec![sentence(&opening(answer)) + &span];
-    parts.extend(answer.by.as_deref().filter(|_| answer.total > 0).map(|by| groups(answer, by)));
+    let mut parts = vec![opening(answer).iter().map(|line| sentence(line)).collect::<String>() + &span];
+    parts.extend(answer.by.as_deref().filter(|_| !answer.groups.is_empty()).map(|by| groups(answer, by)));
     if !answer.hosts.is_empty() && (answer.by.is_none() || answer.cause.is_some()) {
         parts.push(list(answer, zone));
     }

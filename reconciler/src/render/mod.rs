@@ -8,6 +8,7 @@ mod findings;
 mod gap;
 mod harm;
 mod hosts;
+mod incidents;
 mod lists;
 mod next;
 mod owners;

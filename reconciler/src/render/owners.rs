@@ -13,6 +13,8 @@ use ledger::topology::PortRole;
 use super::{argument, claims, condition, harm, labelled, sentence, share, span, under};
 
 const ROWS: usize = 15;
+/// The most checks that the first lines name as missing.
+const UNCHECKED: usize = 6;
 
 fn listed(heading: &[&str], rows: impl ExactSizeIterator<Item = Vec<String>>, numbers: &[usize]) -> String {
     let (all, heading) = (rows.len(), heading.iter().map(ToString::to_string).collect());
@@ -56,13 +58,23 @@ fn findings(answer: &Who) -> Vec<String> {
     found
 }
 
+fn not_checked(all: &[String]) -> Option<String> {
+    let more = if all.len() > UNCHECKED { format!("; and {} more", all.len() - UNCHECKED) } else { String::new() };
+    (!all.is_empty()).then(|| format!("Not checked: {}{more}.", all[..all.len().min(UNCHECKED)].join("; ")))
+}
+
 pub fn opening(answer: &Who) -> Vec<String> {
     let mut found = findings(answer).into_iter();
-    let first = found.next().unwrap_or("No network fault found, in what could be checked.".into());
+    let is_quiet = found.len() == 0;
+    let first = found.next().unwrap_or_else(|| match answer.hosts.iter().all(|host| host.coverage == Some(0.0)) {
+        true => "UNKNOWN: no agent watched the health of its hosts in this span.".into(),
+        false => "No network fault found, in what could be checked.".into(),
+    });
     let odd = answer.hosts.iter().find_map(|host| Some(format!("{} stands out: {}.", host.host, host.odd.as_ref()?)));
     [format!("{}  {first}", answer.name)]
         .into_iter()
         .chain(found.map(|line| format!("It also {line}")))
+        .chain(not_checked(&answer.not_checked).filter(|_| is_quiet))
         .chain(odd)
         .chain(
             answer
@@ -107,12 +119,19 @@ pub fn who(answer: &Who, zone: &TimeZone) -> String {
     hosts.sort_by_key(|host| (host.causes.is_empty(), host.warnings.is_empty()));
     let host = |host: &&HostUse| {
         let at_risk = host.warnings.iter().map(|warning| format!("{} (at risk)", warning.cause.name()));
-        let causes: Vec<String> = host.causes.iter().map(|cause| cause.cause.name().into()).chain(at_risk).collect();
+        let mut causes: Vec<String> =
+            host.causes.iter().map(|cause| cause.cause.name().into()).chain(at_risk).collect();
+        causes.dedup();
+        let none = match host.coverage {
+            None => "not examined",
+            Some(0.0) => "no data",
+            Some(_) => "none",
+        };
         vec![
             fit(&host.host, 28),
             volume(host.rx_bytes),
             volume(host.tx_bytes),
-            fit(&if causes.is_empty() { "none".into() } else { causes.join(", ") }, 48),
+            fit(&if causes.is_empty() { none.into() } else { causes.join(", ") }, 48),
         ]
     };
     let mut parts = vec![

@@ -38,12 +38,12 @@ pub fn explain(answer: &Explanation, zone: &TimeZone) -> Words {
 }
 
 pub fn host(answer: &HostAnswer, zone: &TimeZone) -> Words {
-    let opening = diagnosis::opening(&answer.host, &answer.diagnosis, zone);
-    words(opening, diagnosis::remedies(&answer.diagnosis), super::host(answer, zone))
+    let fixes = if answer.from_records { Vec::new() } else { diagnosis::remedies(&answer.diagnosis) };
+    words(super::incidents::opening(answer, zone), fixes, super::host(answer, zone))
 }
 
 pub fn hosts(answer: &Hosts, zone: &TimeZone) -> Words {
-    words(vec![super::hosts::opening(answer)], Vec::new(), super::hosts(answer, zone))
+    words(super::hosts::opening(answer), Vec::new(), super::hosts(answer, zone))
 }
 
 pub fn who(answer: &Who, zone: &TimeZone) -> Words {

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use anyhow::Result;
 use ledger::diagnose::diagnosis::{CauseKind, Loss};
-use ledger::diagnose::fleet_correlation::Occurrence;
+use ledger::diagnose::fleet_correlation::{Instance, Occurrence};
 use ledger::model::host_health::Facts;
 use ledger::model::time::SLOT;
 use ledger::model::time::{Span, Time};
@@ -36,12 +36,12 @@ impl Due {
 pub struct FactHistory(HashMap<i32, Vec<(Time, Facts)>>);
 
 impl FactHistory {
-    /// The first that are known stand for the time before them too.
+    /// What it was up to `at`. The first that are known stand for the time before them too.
     pub fn at(&self, host: &Source, at: Time) -> Facts {
         let history = self.0.get(&host.id).map_or(&[][..], Vec::as_slice);
         history
             .iter()
-            .rfind(|(since, _)| *since <= at)
+            .rfind(|(since, _)| *since < at)
             .or(history.first())
             .map(|(_, facts)| facts.clone())
             .unwrap_or_default()
@@ -61,6 +61,17 @@ impl Occurrences {
     }
 }
 
+type Row = (i32, String, bool, Stamp, Stamp, String, String, String, Option<String>);
+
+fn occurrence(row: Row) -> Result<Occurrence> {
+    let (_, cause, warning, Stamp(start), Stamp(end), summary, root, loss, instances) = row;
+    let [cause, root] = [cause, root].map(|name| CauseKind::named(&name).unwrap_or(CauseKind::Unexplained));
+    let loss = serde_json::from_value(loss.into()).unwrap_or(Loss::Possible);
+    let instances: Vec<Instance> = instances.as_deref().map(serde_json::from_str).transpose()?.unwrap_or_default();
+    let minor = !instances.is_empty() && instances.iter().all(|one| one.minor);
+    Ok(Occurrence { cause, root, loss, warning, start, end, summary, minor, facts: Facts::new(), instances })
+}
+
 impl Store {
     pub async fn facts(&self, hosts: &[&Source]) -> Result<FactHistory> {
         let select = "SELECT source, since, facts::text FROM host_facts WHERE source = ANY($1) ORDER BY since";
@@ -75,9 +86,11 @@ impl Store {
     }
 
     /// The latest first, since people ask about those.
-    pub async fn causes_due(&self, limit: i64) -> Result<Vec<Due>> {
-        let select = sqlx::query_as("SELECT source, slot, mark FROM host_slots_due ORDER BY slot DESC LIMIT $1");
-        let rows: Vec<(i32, Stamp, i64)> = select.bind(limit).fetch_all(&self.pool).await?;
+    pub async fn causes_due(&self, limit: i64, only: Option<&Source>) -> Result<Vec<Due>> {
+        let select = "SELECT source, slot, mark FROM host_slots_due WHERE $2::integer IS NULL OR source = $2
+                      ORDER BY slot DESC LIMIT $1";
+        let select = sqlx::query_as(select).bind(limit).bind(only.map(|host| host.id));
+        let rows: Vec<(i32, Stamp, i64)> = select.fetch_all(&self.pool).await?;
         Ok(rows.into_iter().map(|(source, Stamp(slot), mark)| Due { source, slot, mark }).collect())
     }
 
@@ -90,7 +103,7 @@ impl Store {
             .await?;
         if let Some(found) = found.filter(|_| held.is_some()) {
             run("DELETE FROM host_causes WHERE source = $1 AND slot = $2").execute(&mut *transaction).await?;
-            for Occurrence { cause, root, loss, warning, start, end, summary, instances } in found {
+            for Occurrence { cause, root, loss, warning, start, end, summary, instances, .. } in found {
                 let insert = run("INSERT INTO host_causes VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)")
                     .bind(cause.name())
                     .bind(warning);
@@ -119,17 +132,22 @@ impl Store {
                       ORDER BY source, cause, warning, ended_at DESC, began_at";
         let select =
             sqlx::query_as(select).bind(Stamp(span.start)).bind(Stamp(span.end)).bind(Stamp(span.start - SLOT));
-        type Row = (i32, String, bool, Stamp, Stamp, String, String, String, Option<String>);
         let rows: Vec<Row> = select.fetch_all(&self.pool).await?;
         let mut by_host: HashMap<i32, Vec<Occurrence>> = HashMap::new();
-        for (source, cause, warning, Stamp(start), Stamp(end), summary, root, loss, instances) in rows {
-            let [cause, root] = [cause, root].map(|name| CauseKind::named(&name).unwrap_or(CauseKind::Unexplained));
-            let loss = serde_json::from_value(loss.into()).unwrap_or(Loss::Possible);
-            let instances = instances.as_deref().map(serde_json::from_str).transpose()?.unwrap_or_default();
-            let had = Occurrence { cause, root, loss, warning, start, end, summary, instances };
-            by_host.entry(source).or_default().push(had);
+        for row in rows {
+            by_host.entry(row.0).or_default().push(occurrence(row)?);
         }
         by_host.values_mut().for_each(|found| found.sort_by_key(|one| (one.warning, one.cause)));
         Ok(Occurrences(by_host))
+    }
+
+    /// One host's records of harm, or of warnings, for the slots that start within `slots`; the latest first.
+    pub async fn causes_of(&self, host: &Source, slots: Span, warning: bool, limit: usize) -> Result<Vec<Occurrence>> {
+        let select =
+            "SELECT source, cause, warning, began_at, ended_at, summary, root, loss, instances FROM host_causes
+                      WHERE source = $1 AND slot >= $2 AND slot < $3 AND warning = $4 ORDER BY slot DESC LIMIT $5";
+        let select = sqlx::query_as(select).bind(host.id).bind(Stamp(slots.start)).bind(Stamp(slots.end));
+        let rows: Vec<Row> = select.bind(warning).bind(i64::try_from(limit)?).fetch_all(&self.pool).await?;
+        rows.into_iter().map(occurrence).collect()
     }
 }

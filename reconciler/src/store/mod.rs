@@ -33,6 +33,7 @@ mod topologies;
 mod upgrade;
 mod uptime;
 mod vault;
+mod watches;
 mod write;
 
 use std::collections::{HashMap, HashSet};
@@ -47,7 +48,7 @@ use tokio::sync::Mutex;
 
 pub use access::{Credential, JoinToken};
 pub use audit::Deed;
-pub use causes::Due;
+pub use causes::{Due, FactHistory};
 pub use findings::{Answers, Desk, Which};
 pub use inventory::Traits;
 pub use outbox::{Delivery, Letter, Outcome, Taken};
@@ -151,6 +152,7 @@ impl Store {
         let [year, month] = [396, 31].map(|days| timestamp::Stamp(now - Duration::from_hours(24 * days)));
         for (statement, oldest) in [
             ("DELETE FROM host_causes WHERE slot < $1", year),
+            ("DELETE FROM host_watches WHERE finish < $1", year),
             ("DELETE FROM link_records WHERE seconds IN (300, 3600, 86400) AND start < $1", year),
             ("DELETE FROM tallies WHERE seconds IN (300, 3600) AND start < $1", year),
             // Until then a host that has ended is among those that `hosts` compares for an earlier time.

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
+use ledger::diagnose::watched::Sight;
 use ledger::model::host_health::Facts;
 use ledger::model::host_sample::HostReport;
 use ledger::model::time::{DAY, HOUR, SLOT, Span, Time};
@@ -16,6 +17,7 @@ use super::Store;
 use super::causes::slots;
 use super::due::Marks;
 use super::timestamp::Stamp;
+use super::watches;
 
 /// A report as it came, and what must be known of it to store it.
 pub struct Arrival {
@@ -23,6 +25,7 @@ pub struct Arrival {
     run: i64,
     sequence: i64,
     is_eventful: bool,
+    sight: Option<Sight>,
     facts: Facts,
     body: Vec<u8>,
 }
@@ -32,7 +35,8 @@ impl Arrival {
         let [run, sequence] = [report.run, report.sequence].map(u64::cast_signed);
         // jsonb cannot hold a NUL.
         let facts = report.facts.iter().map(|(key, value)| (key.replace('\0', ""), value.replace('\0', ""))).collect();
-        Self { span: report.span, run, sequence, is_eventful: report.vitals.is_eventful(), facts, body }
+        let sight = Sight::of(&report.vitals);
+        Self { span: report.span, run, sequence, is_eventful: report.vitals.is_eventful(), sight, facts, body }
     }
 
     pub fn span(&self) -> Span {
@@ -106,6 +110,15 @@ const ADD_HOSTS: &str = "
         ON CONFLICT (source, slot) DO UPDATE SET mark = host_slots_due.mark + 1
     ), late AS (
         INSERT INTO minutes_due (minute, shard, due_at) SELECT *, $26 FROM unnest($19, $25)
+    ), watched AS (
+        INSERT INTO host_watches AS own
+        SELECT id, coalesce(earlier.start, new.start), max(new.finish), bit_or(new.sources), every(new.knows_drivers)
+        FROM unnest($27, $28, $29, $30, $31) AS new (id, start, finish, sources, knows_drivers) LEFT JOIN LATERAL (
+            SELECT start, finish, sources FROM host_watches WHERE source = id AND start <= new.start ORDER BY start DESC LIMIT 1
+        ) AS earlier ON earlier.finish >= new.start AND earlier.sources IS NOT NULL
+        GROUP BY 1, 2
+        ON CONFLICT (source, start) DO UPDATE SET finish = greatest(own.finish, excluded.finish),
+            sources = own.sources | excluded.sources, knows_drivers = own.knows_drivers AND excluded.knows_drivers
     )
     INSERT INTO host_facts SELECT id, said.since, said.facts::jsonb FROM unnest($20, $21, $22) AS said (id, since, facts)
     WHERE said.facts::jsonb IS DISTINCT FROM
@@ -206,6 +219,11 @@ impl Store {
         let facts =
             described.iter().map(|(_, one)| serde_json::to_string(&one.facts)).collect::<Result<Vec<_>, _>>()?;
         let long = reports.iter().zip(1..).filter(|((_, one), _)| one.span.duration() > MAX_WINDOW);
+        let mut watched = Vec::new();
+        for (&id, upload) in ids.iter().zip(uploads) {
+            let looked = upload.reports.iter().filter_map(|one| Some((one.span, one.sight?)));
+            watched.extend(watches::runs(looked).into_iter().map(|(span, sight)| (id, span, sight)));
+        }
         Ok(sqlx::query(ADD_HOSTS)
             .bind(ids)
             .bind(column(uploads, |all| all.reports.iter().map(|one| one.span.start).min().map(Stamp)))
@@ -232,6 +250,11 @@ impl Store {
             .bind(MAX_WINDOW)
             .bind(long.map(|(_, place)| place).collect::<Vec<i32>>())
             .bind(column(&late, |(_, redo)| redo.number()))
-            .bind(Stamp(terminal::now())))
+            .bind(Stamp(terminal::now()))
+            .bind(column(&watched, |(id, ..)| *id))
+            .bind(column(&watched, |(_, span, _)| Stamp(span.start)))
+            .bind(column(&watched, |(_, span, _)| Stamp(span.end)))
+            .bind(column(&watched, |(.., sight)| sight.sources.0.cast_signed()))
+            .bind(column(&watched, |(.., sight)| sight.knows_drivers)))
     }
 }

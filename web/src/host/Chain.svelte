@@ -3,18 +3,21 @@
   import type { Api } from "../lib/api";
   import { describe } from "../lib/owners";
   import { place } from "../lib/place.svelte";
-  import { seconds } from "../lib/time";
-  import { capital, spaced } from "../lib/words";
+  import { seconds, spanOf } from "../lib/time";
+  import { capital, count, someOf, spaced } from "../lib/words";
   import Badge from "../parts/Badge.svelte";
   import Lines from "../parts/Lines.svelte";
 
   const { diagnosis }: { diagnosis: Api["Diagnosis"] } = $props();
   const all = $derived([...diagnosis.causes, ...diagnosis.warnings]);
+  const span = $derived(
+    diagnosis.start && diagnosis.end ? spanOf({ start: diagnosis.start, end: diagnosis.end }) : undefined,
+  );
   const when = (at: string | null): string =>
-    !at ? "" : diagnosis.start && seconds(at) < seconds(diagnosis.start) - 60 ? "earlier" : place.clock(at);
+    !at || !span ? "" : seconds(at) < span.start - 60 ? "earlier" : place.moment(at, span);
 </script>
 
-<ol class="bare">
+<ol class={["bare", { dated: span && place.hasDays(span) }]}>
   {#each all as cause, at (at)}
     {const isRoot = $derived(!all[at - 1]?.leads_to)}
     <li class={{ leads: cause.leads_to }}>
@@ -24,6 +27,9 @@
             state="critical"
             label="root cause"
           />{:else}<span class="faint">follows from it</span>{/if}
+        {#if cause.minor}<Badge state="warning" label="minor: it pages nobody" />{/if}
+        {#if cause.flaps}<span class="faint">down {count(cause.flaps, "time")}</span>{/if}
+        {#if cause.peers?.length}<span class="faint">with {someOf(cause.peers)}</span>{/if}
       </div>
       {#each cause.evidence as step, at (at)}
         <p>
@@ -70,6 +76,9 @@
     grid-template-columns: 4.6em 4.4em minmax(0, 1fr);
     align-items: baseline;
     margin: 0 0 4px;
+  }
+  .dated p {
+    grid-template-columns: 8.4em 4.4em minmax(0, 1fr);
   }
   @media (max-width: 600px) {
     p span:last-child {

@@ -36,11 +36,9 @@
       [],
     ),
   );
+  const steps = $derived((width < 600 ? 2 : 5) - (place.hasDays(span) ? (width < 900 && width >= 600 ? 3 : 1) : 0));
   const ticks = $derived(
-    Array.from(
-      { length: width < 600 ? 3 : 6 },
-      (_, at) => span.start + ((span.end - span.start) * at) / (width < 600 ? 2 : 5),
-    ),
+    Array.from({ length: steps + 1 }, (_, at) => span.start + ((span.end - span.start) * at) / steps),
   );
 
   function about(strain: Api["CoreStrain"]): string {
@@ -48,7 +46,7 @@
     const waited =
       strain.waited_seconds >= 0.05 ? `; ${strain.waiter} waited ${strain.waited_seconds.toFixed(1)} s` : "";
     const stolen = strain.steal ? `, ${percent(strain.steal)} stolen` : "";
-    return `Core ${strain.core} at ${place.clock(strain.start)}: ${percent(strain.kernel)} in the kernel${stolen}, for ${duration(seconds(strain.end) - seconds(strain.start))}${waited}${serves}`;
+    return `Core ${strain.core} at ${place.moment(strain.start, span)}: ${percent(strain.kernel)} in the kernel${stolen}, for ${duration(seconds(strain.end) - seconds(strain.start))}${waited}${serves}`;
   }
   const zoom = (of: { start: string; end: string }): string =>
     place.with({ range: spanText({ start: seconds(of.start) - 30, end: seconds(of.end) + 30 }) });
@@ -113,7 +111,7 @@
           height={LANE - 3}
           fill="var(--critical)"
         >
-          <title>{rise.counter} +{number(rise.total)} at {place.clock(rise.start)}</title>
+          <title>{rise.counter} +{number(rise.total)} at {place.moment(rise.start, span)}</title>
         </rect>
       {/each}
       {#each vitals.resets as reset (reset)}
@@ -127,7 +125,7 @@
       {/each}
       {#each ticks as tick, at (at)}
         <text x={x(tick)} y={bottom + 14} text-anchor={at === 0 ? "start" : at === ticks.length - 1 ? "end" : "middle"}>
-          {place.clock(tick)}
+          {place.moment(tick, span)}
         </text>
       {/each}
     </svg>
@@ -142,8 +140,9 @@
   {#each lanes as lane (lane)}
     {const rises = $derived(vitals.rises.filter((rise) => rise.counter === lane))}
     <li>
-      {lane} rose by {number(rises.reduce((sum, rise) => sum + rise.total, 0))}, first at {place.clock(
+      {lane} rose by {number(rises.reduce((sum, rise) => sum + rise.total, 0))}, first at {place.moment(
         rises[0]?.start ?? vitals.start,
+        span,
       )}.
     </li>
   {/each}

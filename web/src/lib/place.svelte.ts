@@ -1,6 +1,6 @@
 // Where the reader is. All of a page's state is in its address.
 
-import { isZone, lengthOf, local, parseSpan, seconds, zoneName, type Span } from "./time";
+import { day, isZone, lengthOf, local, parseSpan, seconds, zoneName, type Span } from "./time";
 
 export type Changes = Record<string, string | undefined>;
 
@@ -66,6 +66,15 @@ class Place {
   stamp = (at: number | string): string =>
     local(typeof at === "string" ? seconds(at) : at, this.zone).replace("T", " ");
   clock = (at: number | string): string => this.stamp(at).slice(11);
+
+  hasDays = ({ start, end }: Span): boolean =>
+    this.stamp(start).slice(0, 10) !== this.stamp(Math.max(end - 0.001, start)).slice(0, 10);
+
+  /** A time within `span`: "03:12:09", or if that has more than one day "Dec 15 03:12:09". */
+  moment = (at: number | string, span: Span): string =>
+    this.hasDays(span)
+      ? `${day(typeof at === "string" ? seconds(at) : at, this.zone)} ${this.clock(at)}`
+      : this.clock(at);
 
   /** "2026-12-15 02:51:00 to 03:07:00 CST". */
   during({ start, end }: Span): string {

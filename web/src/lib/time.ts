@@ -84,6 +84,14 @@ export function isZone(name: string): boolean {
 export const local = (at: number, zone: string): string =>
   toCalendarDateTime(fromAbsolute(Math.floor(at) * 1000, zone)).toString();
 
+const MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split(" ");
+
+/** "Dec 15", as the command line has it. */
+export function day(at: number, zone: string): string {
+  const [, month, date] = local(at, zone).split(/[-T]/);
+  return `${MONTHS[Number(month) - 1] ?? ""} ${date ?? ""}`;
+}
+
 export function zoneName(at: number, zone: string): string {
   const parts = new Intl.DateTimeFormat("en-US", { timeZone: zone, timeZoneName: "short" }).formatToParts(at * 1000);
   return parts.find((part) => part.type === "timeZoneName")?.value ?? zone;

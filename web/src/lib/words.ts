@@ -54,7 +54,7 @@ export const plain = (text: string): string =>
 
 /** "zombie cgroups" for `zombie_cgroups`. */
 export const spaced = (name: string): string =>
-  name.replaceAll("_", " ").replace(/\b(cpu|pps|wan)\b/, (word) => word.toUpperCase());
+  name.replaceAll("_", " ").replace(/\b(cpu|mtu|pps|wan)\b/, (word) => word.toUpperCase());
 export const arrow = (way: string): string => way.replaceAll(" -> ", " → ");
 export const capital = (text: string): string => text.charAt(0).toUpperCase() + text.slice(1);
 

@@ -84,7 +84,7 @@
         <span class="faint">{place.during(spanOf(finding))} · {finding.why}</span>
       </p>
       {#if page && page.summary !== finding.summary}
-        <p class="faint">At {place.clock(page.done_at ?? page.at)} the page said: {page.summary}</p>
+        <p class="faint">At {place.stamp(page.done_at ?? page.at)} the page said: {page.summary}</p>
       {/if}
       <p class="row">
         {#if finding.link}<a class="button" href={linkPage(finding)}>See it on the link</a>{/if}
@@ -106,7 +106,7 @@
     {#if evidence && (direction || evidence.diagnosis)}
       <section class="card">
         <div class="row spread">
-          <h2>The answer at {place.clock(evidence.at)}{evidence.host ? `, on ${evidence.host}` : ""}</h2>
+          <h2>The answer at {place.stamp(evidence.at)}{evidence.host ? `, on ${evidence.host}` : ""}</h2>
           <div class="row">
             {#each MOMENTS.filter(([key]) => finding[key]) as [key, title] (key)}
               <a class="button" href={place.with({ when: key })} aria-current={key === moment}>{title}</a>

@@ -3,6 +3,7 @@
   import Chain from "../host/Chain.svelte";
   import Flame from "../host/Flame.svelte";
   import HeatMap from "../host/HeatMap.svelte";
+  import Incidents from "../host/Incidents.svelte";
   import Legs from "../host/Legs.svelte";
   import { answer, api } from "../lib/api";
   import { Asked } from "../lib/asked.svelte";
@@ -13,10 +14,17 @@
   import Badge from "../parts/Badge.svelte";
   import Lines from "../parts/Lines.svelte";
   import Opening from "../parts/Opening.svelte";
+  import Pager, { pageOf } from "../parts/Pager.svelte";
   import Title from "../parts/Title.svelte";
 
   const { name }: { name: string } = $props();
   const USUAL = "15m";
+  /** The longest range whose samples are read. */
+  const LONGEST = 25 * 3600;
+  const isLong = (): boolean => {
+    const { start, end } = place.span(USUAL);
+    return end - start > LONGEST;
+  };
   const time = (): { start: string; end: string } => asQuery(place.span(USUAL));
 
   const asked = new Asked(
@@ -25,7 +33,10 @@
     place.isLive,
   );
   const vitals = new Asked(
-    (signal) => answer(api.GET("/api/v1/host/vitals", { params: { query: { host: name, ...time() } }, signal })),
+    (signal) =>
+      isLong()
+        ? undefined
+        : answer(api.GET("/api/v1/host/vitals", { params: { query: { host: name, ...time() } }, signal })),
     place.isLive,
   );
   // One text, so that a refresh of the host does not count as a change.
@@ -33,14 +44,24 @@
   const legs = new Asked((signal) => {
     const one = (leg: string) =>
       answer(api.GET("/api/v1/explain", { params: { query: { link: `${name}:${leg}`, ...time(), rows: 6 } }, signal }));
-    return Promise.all((JSON.parse(interfaces) as string[]).map(one));
+    return isLong() ? undefined : Promise.all((JSON.parse(interfaces) as string[]).map(one));
   }, place.isLive);
 
+  /** A row for each step of evidence; a cause that is only on record has one, with its summary. */
   const sheet = (): Sheet => [
-    ["cause", "at", "certainty", "text"],
-    ...[...(asked.value?.causes ?? []), ...(asked.value?.warnings ?? [])].flatMap(({ cause, evidence }) =>
-      evidence.map((step) => [cause, step.at, step.certainty, step.text]),
-    ),
+    ["cause", "at", "certainty", "text", "minor", "flaps", "peers"],
+    ...[...(asked.value?.causes ?? []), ...(asked.value?.warnings ?? [])].flatMap((one) => {
+      const steps = one.evidence.length ? one.evidence : [{ at: one.start, certainty: null, text: one.summary }];
+      return steps.map((step) => [
+        one.cause,
+        step.at,
+        step.certainty,
+        step.text,
+        one.minor,
+        one.flaps,
+        one.peers?.join(" "),
+      ]);
+    }),
   ];
 </script>
 
@@ -53,6 +74,32 @@
 <Answer {asked} what="the host" section="hosts">
   {#snippet children(host)}
     {const { agent, elsewhere } = $derived(host)}
+    {const incidents = $derived(host.incidents ?? [])}
+    {const earlier = $derived(host.earlier_incidents ?? [])}
+    {const unlisted = $derived((host.incident_count ?? 0) - incidents.filter((one) => !one.warning).length)}
+    {const isFirst = $derived(host.from_records || !host.causes.length)}
+    {#snippet onRecord()}
+      <section class="card">
+        <div class="row spread">
+          <h2>Incidents</h2>
+          {#if !isLong()}<a class="button" href={place.with({ range: "7d" })}>List the last 7 days</a>{/if}
+        </div>
+        {#if incidents.length}
+          <Incidents label="Incidents" incidents={pageOf(incidents)} />
+          <Pager total={incidents.length} />
+        {:else}
+          <p>None is on record in this range.</p>
+        {/if}
+        {#if unlisted > 0}<p>And {count(unlisted, "earlier incident")}; choose an earlier range.</p>{/if}
+        {#if host.incidents_complete_from}
+          <p>The records before {place.stamp(host.incidents_complete_from)} were too many to read.</p>
+        {/if}
+        {#if earlier.length}
+          <h3>Before this range</h3>
+          <Incidents label="Earlier incidents" incidents={earlier} />
+        {/if}
+      </section>
+    {/snippet}
     <Opening words={host.words} about={host.host} />
     <p class="faint">
       {host.start && host.end ? place.during(spanOf({ start: host.start, end: host.end })) : ""} · watched for {percent(
@@ -68,10 +115,23 @@
       </p>
     {/if}
 
+    {#if isFirst}{@render onRecord()}{/if}
+
     <section class="card">
-      <h2>{host.causes.length || host.warnings.length ? "The chain of causes" : "What was checked"}</h2>
-      <Chain diagnosis={host} />
-      <Lines title="Fix" lines={host.words?.next ?? []} />
+      {#if host.from_records}
+        <h2>What is on record</h2>
+        <p>
+          {isLong()
+            ? "Evidence and charts are shown for up to 25 hours. Choose an incident to see its own."
+            : "Only the causes are kept after the samples."}
+        </p>
+        <Lines title="Noted" lines={host.notes} />
+        <Lines title="Not seen" lines={host.blind} />
+      {:else}
+        <h2>{host.causes.length || host.warnings.length ? "The chain of causes" : "What was checked"}</h2>
+        <Chain diagnosis={host} />
+        <Lines title="Fix" lines={host.words?.next ?? []} />
+      {/if}
       {#if elsewhere}
         <h3>Elsewhere</h3>
         <p>
@@ -91,25 +151,29 @@
       {/if}
     </section>
 
-    <section class="card">
-      <h2>Cores, drops and resets</h2>
-      <Answer asked={vitals} what="the cores">
-        {#snippet children(got)}
-          <HeatMap vitals={got} />
-          {#each got.stalls.slice(0, 3) as stall, at (at)}
-            <h3>
-              What ran on core {stall.core}, {place.clock(stall.start)} to {place.clock(stall.end)}: {count(
-                stall.samples,
-                "sample",
-              )}
-            </h3>
-            <Flame {stall} />
-          {/each}
-        {/snippet}
-      </Answer>
-    </section>
+    {#if !isFirst}{@render onRecord()}{/if}
 
-    {#if agent.interfaces.length}
+    {#if !host.from_records}
+      <section class="card">
+        <h2>Cores, drops and resets</h2>
+        <Answer asked={vitals} what="the cores">
+          {#snippet children(got)}
+            <HeatMap vitals={got} />
+            {#each got.stalls.slice(0, 3) as stall, at (at)}
+              <h3>
+                What ran on core {stall.core}, {place.moment(stall.start, spanOf(got))} to {place.clock(stall.end)}: {count(
+                  stall.samples,
+                  "sample",
+                )}
+              </h3>
+              <Flame {stall} />
+            {/each}
+          {/snippet}
+        </Answer>
+      </section>
+    {/if}
+
+    {#if agent.interfaces.length && !host.from_records}
       <section class="card">
         <h2>Switch, NIC and eBPF</h2>
         <Answer asked={legs} what="the interfaces">

@@ -1,9 +1,10 @@
 <script lang="ts">
+  import Cause from "../host/Cause.svelte";
   import { answer, api, type Api } from "../lib/api";
   import { Asked } from "../lib/asked.svelte";
   import { place } from "../lib/place.svelte";
   import { asQuery, seconds, spanOf, spanText } from "../lib/time";
-  import { command, number, share, someOf, spaced, type Sheet } from "../lib/words";
+  import { command, number, percent, share, someOf, spaced, type Sheet } from "../lib/words";
   import Answer from "../parts/Answer.svelte";
   import Badge from "../parts/Badge.svelte";
   import Filter from "../parts/Filter.svelte";
@@ -22,35 +23,47 @@
   }
   const asked = new Asked((signal) => load(offsetOf(), PAGE, signal), place.isLive);
 
-  /** Harm before warnings, and then the latest. */
-  const worst = ({ causes }: Api["HostRow"]): Api["Occurrence"] | undefined =>
-    causes.toSorted((a, b) => Number(a.warning) - Number(b.warning) || seconds(b.end) - seconds(a.end))[0];
+  const NO_DATA: Record<Api["NoData"], string> = {
+    ended_before: "it ended before",
+    began_after: "it began after",
+    agent_too_old: "its agent is too old",
+    silent: "it did not report",
+  };
 
-  /** A host's page, at the time of its trouble or of its end. */
-  function page(host: Api["HostRow"]): string {
+  /** Of the chosen cause, or of any: harm before warnings, and then the latest. */
+  const worst = ({ causes }: Api["HostRow"]): Api["Occurrence"] | undefined =>
+    causes
+      .filter((had) => !asked.value?.cause || had.cause === asked.value.cause)
+      .toSorted(
+        (a, b) =>
+          Number(a.warning) - Number(b.warning) || Number(a.minor) - Number(b.minor) || seconds(b.end) - seconds(a.end),
+      )[0];
+
+  /** A host's page: at the time of its trouble, or else for this range. */
+  const page = ({ name, diagnose }: Api["HostRow"]): string =>
+    place.to("hosts", name, { range: diagnose ? spanText(spanOf(diagnose)) : (place.range ?? "7d") });
+
+  function standing(host: Api["HostRow"]): string {
     const had = worst(host);
-    const last = had
-      ? seconds(had.end) + 60
-      : host.state === "reporting" || !host.last_seen
-        ? undefined
-        : seconds(host.last_seen);
-    const end = last && Math.min(last, place.now());
-    return place.to("hosts", host.name, { range: end ? spanText({ start: end - 300, end }) : undefined });
+    return host.no_data ? "no data" : !had ? "unaffected" : had.warning ? "at risk" : "affected";
   }
 
   const sheet = async (): Promise<Sheet> => [
-    ["host", "agent", "last_seen", by, "causes", "at_risk_of"],
-    ...(await load(0, 1e6)).hosts.map(({ name, state, last_seen, facts, causes }) => [
-      name,
-      state,
-      last_seen,
-      facts[by],
+    ["host", "agent", "last_seen", by, "causes", "at_risk_of", "status", "no_data", "coverage"],
+    ...(await load(0, 1e6)).hosts.map((host) => [
+      host.name,
+      host.state,
+      host.last_seen,
+      host.facts[by],
       ...[false, true].map((warning) =>
-        causes
+        host.causes
           .filter((had) => had.warning === warning)
           .map((had) => had.cause)
           .join(" "),
       ),
+      standing(host),
+      host.no_data,
+      host.coverage,
     ]),
   ];
 </script>
@@ -74,7 +87,7 @@
         ? " · provisional: the latest reports are still being worked through"
         : ""}
     </p>
-    {#if got.total}
+    {#if got.total || got.no_data}
       <section class="card">
         <div class="row spread">
           <h2>Affected against unaffected</h2>
@@ -85,14 +98,15 @@
         </div>
         <Table
           label="Groups of hosts"
-          headings={[spaced(by), ">Affected", ">At risk", ">Unaffected", ">Share affected", "Such as"]}
+          headings={[spaced(by), ">Affected", ">At risk", ">Unaffected", ">No data", ">Share affected", "Such as"]}
         >
-          {#each pageOf(got.groups, "groups") as { value, affected, at_risk, unaffected } (value)}
+          {#each pageOf(got.groups, "groups") as { value, affected, at_risk, unaffected, no_data } (value)}
             <tr>
               <th>{value ?? "(not set)"}</th>
               <td class={["number", { critical: affected.length }]}>{number(affected.length)}</td>
               <td class="number">{number(at_risk.length)}</td>
               <td class="number">{number(unaffected)}</td>
+              <td class="number">{number(no_data)}</td>
               <td class="number">
                 <Meter share={share(affected.length, affected.length + at_risk.length + unaffected)} />
               </td>
@@ -118,12 +132,15 @@
               <td>
                 <div class="row">
                   {#each host.causes.filter((one) => !one.warning || !host.causes.some((other) => other.cause === one.cause && !other.warning)) as one (one.cause)}
-                    <Badge
-                      state={one.warning ? "warning" : "critical"}
-                      label="{one.warning ? 'at risk of ' : ''}{spaced(one.cause)}"
-                    />
+                    <Cause cause={one.cause} warning={one.warning} minor={one.minor} />
                   {:else}
-                    <span class="faint">none</span>
+                    {#if host.no_data}
+                      <Badge state="unknown" label="no data" /> <span class="faint">{NO_DATA[host.no_data]}</span>
+                    {:else if (host.coverage ?? 1) < 0.995}
+                      <span class="faint">none; data for {percent(host.coverage)} of the range</span>
+                    {:else}
+                      <span class="faint">none</span>
+                    {/if}
                   {/each}
                 </div>
               </td>

@@ -157,14 +157,21 @@
             books.accepted,
           )} accepted), {number(books.overclaimed)} overclaimed, {number(books.unknown)} unknown
         </dd>
-        {#each report.host_causes as { cause, affected, at_risk, shared } (cause)}
+        {#each report.host_causes as { cause, affected, at_risk, minor, shared } (cause)}
           <dt>Hosts</dt>
           <dd>
-            <a href={place.to("hosts", undefined, { ...then, cause })}>{spaced(cause)}</a>: {number(affected)} affected, {number(
-              at_risk,
-            )} at risk{shared ? `; all have ${shared}` : ""}
+            <a href={place.to("hosts", undefined, { ...then, cause })}>{spaced(cause)}</a>: {number(affected)} affected{minor
+              ? ` (${number(minor)} only slightly)`
+              : ""}, {number(at_risk)} at risk{shared ? `; all have ${shared}` : ""}
           </dd>
         {/each}
+        {#if report.hosts_checked}
+          {const { watched, no_data, no_data_hosts, not_checked } = $derived(report.hosts_checked)}
+          <dt>Hosts watched</dt>
+          <dd>{number(watched)}{no_data ? `; no data for ${someOf(no_data_hosts, no_data)}` : ""}</dd>
+          {#if not_checked.length}<dt>Not checked</dt>
+            <dd>{not_checked.join("; ")}</dd>{/if}
+        {/if}
         {#if blind.downtime_seconds >= 60}<dt>Reconcile itself</dt>
           <dd>not running for {duration(blind.downtime_seconds)}</dd>{/if}
         <dt>Silent switches</dt>

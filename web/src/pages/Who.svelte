@@ -1,9 +1,10 @@
 <script lang="ts">
+  import Cause from "../host/Cause.svelte";
   import { answer, api } from "../lib/api";
   import { Asked } from "../lib/asked.svelte";
   import { place } from "../lib/place.svelte";
   import { asQuery, spanOf, spanText } from "../lib/time";
-  import { command, count, rate, share, someOf, spaced, volume, type Sheet } from "../lib/words";
+  import { command, count, rate, share, someOf, volume, type Sheet } from "../lib/words";
   import Squeezed from "../link/Squeezed.svelte";
   import Answer from "../parts/Answer.svelte";
   import Badge from "../parts/Badge.svelte";
@@ -32,13 +33,14 @@
   const most = $derived(hosts.reduce((most, host) => Math.max(most, ...host.bps.map((value) => value ?? 0)), 0));
 
   const sheet = (): Sheet => [
-    ["host", "rx_bytes", "tx_bytes", "causes", "odd"],
+    ["host", "rx_bytes", "tx_bytes", "causes", "odd", "coverage"],
     ...hosts.map((one) => [
       one.host,
       one.rx_bytes,
       one.tx_bytes,
       one.causes.map(({ cause }) => cause).join(" "),
       one.odd,
+      one.coverage,
     ]),
   ];
 </script>
@@ -118,10 +120,14 @@
             <td class="number">{volume(used.rx_bytes)}</td>
             <td class="number">{volume(used.tx_bytes)}</td>
             <td>
-              {#each used.causes.slice(0, 1) as { cause } (cause)}<Badge
-                  state="critical"
-                  label={spaced(cause)}
-                />{/each}
+              {#each used.causes.slice(0, 1) as { cause, minor } (cause)}
+                <Cause {cause} {minor} />
+              {:else}
+                {#if !used.coverage}<Badge
+                    state="unknown"
+                    label={used.coverage === 0 ? "no data" : "not examined"}
+                  />{/if}
+              {/each}
               {#if used.odd}<Badge state="warning" label="odd one" /> <span class="faint">{used.odd}</span>{/if}
             </td>
           </tr>

@@ -12,7 +12,8 @@ use super::explain::{HISTORY, explain};
 use super::figures::{Asked, Options};
 use crate::answer::{ClaimRow, Condition, Direction, Explanation, PeerShare, Squeezed, Verdict};
 use crate::diagnose::diagnosis::Cause;
-use crate::diagnose::rules::{self, Case, describe};
+use crate::diagnose::rules::describe;
+use crate::diagnose::{incidents, watched};
 use crate::model::host_sample::Peer;
 use crate::model::owner::{Kind, Owner};
 use crate::model::series::{Grid, in_bits, percentile};
@@ -36,6 +37,9 @@ pub struct HostUse {
     pub tx_bytes: u64,
     pub causes: Vec<Cause>,
     pub warnings: Vec<Cause>,
+    /// The share of the span in which its health was watched; `None` if it was not examined. At 0 an empty `causes` means nothing.
+    #[serde(default)]
+    pub coverage: Option<f64>,
     /// Both ways, in the answer's steps; `None` where its agent did not report. Empty for all but the busiest hosts.
     pub bps: Vec<Option<u64>>,
     /// How it differs from the others, if they are alike and it is not.
@@ -90,7 +94,13 @@ pub struct Who {
     pub mounts: Vec<MountUse>,
     pub checked: Vec<String>,
     pub blind: Vec<String>,
+    /// The same in a few words each.
+    #[serde(default)]
+    pub not_checked: Vec<String>,
 }
+
+/// What stands for all that could not be checked on a host that nobody watched.
+const EVERY_CAUSE: &str = "every cause of drops";
 
 /// `job:1001` or `job 1001` as the sort of name that it is, and the name.
 pub fn qualified(wanted: &str) -> Option<(&str, &str)> {
@@ -223,10 +233,14 @@ pub fn who(books: &Books, wanted: &str, span: Span, shared: Vec<Explanation>) ->
     };
 
     let (mut everywhere, mut unseen): (Option<Vec<String>>, BTreeMap<String, Vec<&str>>) = (None, BTreeMap::new());
+    let mut unchecked: BTreeMap<String, Vec<&str>> = BTreeMap::new();
     for (place, &(host, [rx_bytes, tx_bytes])) in moved.iter().enumerate() {
-        let case = (place < HOSTS_EXAMINED).then(|| Case::from_books(books, host, span, Default::default()));
-        let diagnosis = case.as_ref().map(rules::diagnose).unwrap_or_default();
-        if case.is_some() {
+        let is_examined = place < HOSTS_EXAMINED;
+        let diagnosis = is_examined.then(|| incidents::diagnose(books, host, span, Default::default()));
+        let diagnosis = diagnosis.unwrap_or_default();
+        let lacking = if diagnosis.coverage == Some(0.0) { vec![EVERY_CAUSE.into()] } else { diagnosis.not_checked };
+        lacking.into_iter().for_each(|what| unchecked.entry(what).or_default().push(host));
+        if is_examined {
             everywhere
                 .get_or_insert_with(|| diagnosis.ruled_out.clone())
                 .retain(|check| diagnosis.ruled_out.contains(check));
@@ -237,12 +251,13 @@ pub fn who(books: &Books, wanted: &str, span: Span, shared: Vec<Explanation>) ->
         let note = |peer, window, bytes| peers.push((peer, share_within(span, window, bytes)));
         answer.hosts.push(HostUse {
             host: host.into(),
-            bps: if case.is_some() { follow(books, host, wanted, &grid, note) } else { Vec::new() },
+            bps: if is_examined { follow(books, host, wanted, &grid, note) } else { Vec::new() },
             odd: None,
             rx_bytes,
             tx_bytes,
             causes: diagnosis.causes,
             warnings: diagnosis.warnings,
+            coverage: diagnosis.coverage,
         });
     }
     answer.mounts.sort_by(|a, b| b.time.answer_ms.total_cmp(&a.time.answer_ms));
@@ -289,6 +304,11 @@ pub fn who(books: &Books, wanted: &str, span: Span, shared: Vec<Explanation>) ->
     answer
         .checked
         .extend(ruled_out.map(|checks| format!("on {}: {}", count(examined.len(), "host"), checks.join(", "))));
+    answer.not_checked.extend((!unjudged.is_empty()).then(|| format!("the load on {}", some_of(&unjudged))));
+    answer
+        .not_checked
+        .extend((moved.len() > HOSTS_EXAMINED).then(|| format!("all but its {HOSTS_EXAMINED} busiest hosts")));
+    answer.not_checked.extend(watched::on_hosts(unchecked));
     answer.blind.extend(
         (!unjudged.is_empty()).then(|| format!("whose traffic was on {}, or how loaded that was", some_of(&unjudged))),
     );

@@ -3,11 +3,12 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{HostUse, STEPS, Who, link_use, mark_the_odd};
+use super::{EVERY_CAUSE, HostUse, STEPS, Who, link_use, mark_the_odd};
 use crate::answer::{Condition, Explanation, PeerShare};
 use crate::attribute::grouping::largest;
 use crate::diagnose::diagnosis::Cause;
 use crate::diagnose::fleet_correlation::Occurrence;
+use crate::diagnose::watched::{self, Watched};
 use crate::model::series::{Grid, in_bits};
 use crate::model::text::{count, some_of};
 use crate::model::time::{SLOT, Span, Time};
@@ -19,7 +20,7 @@ pub fn from_rollups(
     wanted: &str,
     (span, now): (Span, Time),
     slots: &[(Time, Presence)],
-    mut causes_of: impl FnMut(&str) -> Vec<Occurrence>,
+    mut on_record: impl FnMut(&str) -> (Vec<Occurrence>, Watched),
     links: Vec<Explanation>,
 ) -> Option<Who> {
     let span = Span::new(span.start.floor(SLOT), span.end.ceil(SLOT).min(now));
@@ -50,12 +51,21 @@ pub fn from_rollups(
     if is_whole {
         mark_the_odd(&mut hosts);
     }
+    let mut watches = Vec::new();
     for host in &mut hosts {
-        for Occurrence { cause, loss, warning, start, end, summary, .. } in causes_of(&host.host) {
+        let (causes, watched) = on_record(&host.host);
+        for Occurrence { cause, loss, warning, start, end, summary, minor, .. } in causes {
             let list = if warning { &mut host.warnings } else { &mut host.causes };
-            list.push(Cause { summary, loss, ..Cause::new(cause, Span::new(start, end)) });
+            list.push(Cause { summary, loss, minor, ..Cause::new(cause, Span::new(start, end)) });
         }
+        host.coverage = Some(watched.coverage());
+        watches.push(watched);
     }
+    let watches = || hosts.iter().map(|host| host.host.as_str()).zip(watches.iter().copied());
+    let unwatched: Vec<&str> = watches().filter(|(_, watched)| watched.is_none()).map(|(name, _)| name).collect();
+    let examined = hosts.len() - unwatched.len();
+    let unwatched = (!unwatched.is_empty()).then(|| (EVERY_CAUSE.into(), unwatched));
+    let on_hosts = [watched::on_hosts(unwatched.into_iter().collect()), watched::not_checked(watches())].concat();
 
     let ways = links
         .into_iter()
@@ -74,6 +84,7 @@ pub fn from_rollups(
         Some("its hosts' own links".into()),
         (!is_whole).then(|| format!("all but its {HOSTS_EXAMINED} busiest hosts")),
     ];
+    let blind: Vec<String> = unseen.into_iter().flatten().chain(on_hosts).collect();
     Some(Who {
         name: wanted.into(),
         matched: matched.iter().map(|&kind| kind.clone()).collect(),
@@ -88,9 +99,10 @@ pub fn from_rollups(
         mounts: Vec::new(),
         checked: of_links
             .into_iter()
-            .chain([format!("the causes on record for {}", count(hosts.len(), "host"))])
+            .chain((examined > 0).then(|| format!("the causes on record for {}", count(examined, "host"))))
             .collect(),
-        blind: unseen.into_iter().flatten().collect(),
+        not_checked: blind.clone(),
+        blind,
         hosts,
         links,
     })

@@ -142,7 +142,12 @@ fn top(way: &WanWay, shares: &[Share]) -> String {
 }
 
 fn cause(one: &CauseCount) -> String {
-    let parts = [(one.affected, "affected"), (one.at_risk, "at risk")].into_iter().filter(|(hosts, _)| *hosts > 0);
+    let parts = [
+        (one.affected.saturating_sub(one.minor), "affected"),
+        (one.minor, "slightly affected"),
+        (one.at_risk, "at risk"),
+    ];
+    let parts = parts.into_iter().filter(|(hosts, _)| *hosts > 0);
     let parts: Vec<String> = parts.map(|(hosts, how)| format!("{} {how}", count(hosts, "host"))).collect();
     let more = (one.affected + one.at_risk).saturating_sub(3);
     let names = one.hosts.iter().take(3).map(String::as_str).collect::<Vec<_>>().join(", ");
@@ -166,22 +171,33 @@ fn outages(report: &Report, way: &WanWay) -> Option<String> {
     Some(format!("{} was {}", way.link, failed.into_iter().chain(meant).reduce(|a, b| format!("{a}, and {b}"))?))
 }
 
+/// An all-clear for the hosts if there is one, and what the search for causes did not reach.
+fn hosts_checked(report: &Report) -> Vec<String> {
+    let checked = report.hosts_checked.as_ref();
+    let mut lines = Vec::from_iter(report.host_causes.is_empty().then(|| {
+        match checked.map_or(report.blind.agents, |checked| checked.watched) {
+            0 if report.blind.agents == 0 => "no agent reported".into(),
+            0 => "unknown: no agent watched a host's health".into(),
+            watched => format!("no cause found on {}", count(watched, "host")),
+        }
+    }));
+    let Some(checked) = checked else { return lines };
+    if checked.no_data > 0 {
+        let names = checked.no_data_hosts.iter().take(3).map(String::as_str).collect::<Vec<_>>().join(", ");
+        let more = if checked.no_data > 3 { format!(" and {} more", checked.no_data - 3) } else { String::new() };
+        lines.push(format!("no data for {} ({names}{more})", count(checked.no_data, "host")));
+    }
+    lines.extend((!checked.not_checked.is_empty()).then(|| format!("not checked: {}", checked.not_checked.join("; "))));
+    lines
+}
+
 /// The closing lines, each with its label.
 fn notes(report: &Report) -> Vec<(&'static str, String)> {
     let (books, blind, pages) = (&report.books, &report.blind, &report.pages);
     let one_way = report.links.chunk_by(|a, b| a.link == b.link).map(|both| &both[0]);
     let mut notes: Vec<_> = one_way.filter_map(|way| Some(("Down", outages(report, way)?))).collect();
     notes.extend(report.host_causes.iter().map(|one| ("Hosts", cause(one))));
-    notes.extend(report.host_causes.is_empty().then(|| {
-        (
-            "Hosts",
-            if blind.agents == 0 {
-                "no agent reported".into()
-            } else {
-                format!("no cause found on {}", count(blind.agents, "host"))
-            },
-        )
-    }));
+    notes.extend(hosts_checked(report).into_iter().map(|line| ("Hosts", line)));
     let accepted = if books.accepted > 0 { format!(" ({} accepted)", books.accepted) } else { String::new() };
     let [balanced, unknown] = [books.balanced, books.unknown].map(|links| number(links as u64));
     notes.extend((books.links > 0).then(|| {

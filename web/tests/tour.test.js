@@ -147,7 +147,7 @@ test("three clicks lead from Now to the leaking unit, the stalled core and its s
   await click(page, "Compare them");
   assert.match(
     await page.getByRole("group", { name: "Groups of hosts" }).innerText(),
-    /gpu-2026.11\s+2\s+2\s+0\s.*gpu-2026.10\s+0\s+0\s+7\s/s,
+    /gpu-2026.11\s+3\s+3\s+0\s.*gpu-2026.10\s+0\s+0\s+7\s/s,
   );
   assert.deepEqual(page.troubles, []);
 });
@@ -277,7 +277,7 @@ test("a bad address or range gets a page that helps", async () => {
     ["/?zone=Mars", /not a zone/],
     ["/links/ny-chi?range=30d", /five-minute sums/],
     ["/links/ny-chi?range=900d", /at most 400 days.*Last 15 minutes/s],
-    ["/hosts/chi-gpu1?range=7d", /at most 25 h/],
+    ["/hosts/chi-gpu1?range=900d", /at most 400 days/],
   ]) {
     await visit(page, address);
     assert.match(await page.innerText("main"), words);

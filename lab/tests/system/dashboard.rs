@@ -6,7 +6,9 @@ use lab::harness::served::Served;
 
 #[test]
 fn both_incidents_are_walked_in_a_browser() -> Result<()> {
-    with_tour(3, "127.0.0.1:0", true, |served| served.run_node("--test tests/tour.test.js"))
+    with_tour(3, "127.0.0.1:0", true, |served| {
+        served.run_node("--test tests/tour.test.js").and(served.run_node("--test tests/hosts.test.js"))
+    })
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod cloud;
 mod story;
+mod veterans;
 
 use std::time::Duration;
 
@@ -13,6 +14,7 @@ use crate::harness::waiting::{interrupted, now, pause};
 use crate::simulator::WINDOW;
 use crate::simulator::feed::{Feeder, psql, rewind};
 use story::Story;
+use veterans::Veteran;
 
 const USUAL_ADDRESS: &str = "127.0.0.1:8470";
 const HOUR: Duration = Duration::from_secs(3600);
@@ -50,11 +52,17 @@ pub fn with_tour(
         std::iter::successors(Some(start + HOUR * 24), |&day| Some(day + HOUR * 24)).take_while(|&day| day < began);
     days.chain([began]).try_for_each(|until| feeder.feed(&served.agents_url, &data_dir, until))?;
     cloud::feed(&served.agents_url, served.folder.path(), began)?;
+    let mut veterans = Veteran::all(served.folder.path(), start + Duration::from_mins(10), began)?;
+    veterans.iter_mut().try_for_each(|host| host.feed(&served.agents_url, began))?;
     // From a few minutes in, so that the time before the first report is no blindness.
     psql(&data_dir, &rewind(start + Duration::from_mins(5)))?;
 
     let window = Duration::from_secs_f64(WINDOW);
-    let mut follow = || feeder.feed(&served.agents_url, &data_dir, now().floor(window));
+    let mut follow = || {
+        let until = now().floor(window);
+        veterans.iter_mut().try_for_each(|host| host.feed(&served.agents_url, until))?;
+        feeder.feed(&served.agents_url, &data_dir, until)
+    };
     let is_ready = "SELECT looked_at > now() - interval '15 s' AND NOT EXISTS (SELECT FROM minutes_due WHERE minute < now() - interval '15 min')
         AND NOT EXISTS (SELECT FROM folds_due WHERE seconds = 300 AND start < now() - interval '20 min') FROM watch";
     // Twice, since the first look at the present is still to be made when the last at the past has been.

@@ -75,3 +75,15 @@ test("a quiet host tells of its last incident and of what was not checked, and a
   assert.ok(chain.includes("s5cmd") && !chain.includes("rclone"), chain);
   assert.deepEqual(page.troubles, []);
 });
+
+test("a full conntrack table is a cause to filter by, with its peer and its victim, and is drawn once", async () => {
+  const page = await open(browser);
+  await visit(page, "/hosts");
+  await page.getByLabel("Cause").selectOption("conntrack_full");
+  await settled(page);
+  await follow(page, row(page, "Hosts", "aws-etl5"));
+  assert.match(await card(page, "The chain of causes"), /Conntrack full.*with 2001:db8:9::7.*crawler lost 9,300/s);
+  const drawn = (await card(page, "Cores, drops and resets")).match(/kernel .* rose by [\d,]*\d/g);
+  assert.deepEqual(drawn, ["kernel NETFILTER_DROP in nf_conntrack_in rose by 9,300"]);
+  assert.deepEqual(page.troubles, []);
+});

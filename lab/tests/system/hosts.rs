@@ -178,8 +178,12 @@ fn an_upgrade_counts_the_hosts_that_had_been_watched() -> Result<()> {
 fn a_leak_stays_with_the_image_that_had_it_and_a_cause_leads_to_its_own_incident() -> Result<()> {
     let fleet = Fleet::new()?;
     for host in ["gpu-1", "gpu-2"] {
-        fleet.run(host, "bad", [0, 10], leaks)?;
-        fleet.run(host, "fixed", [10, 40], |report| _ = rises(report, fleet.at(30), Signal::LinkLocalExceeded))?;
+        // Both images are within one record's five minutes.
+        fleet.run(host, "bad", [0, 2], leaks)?;
+        fleet.run(host, "fixed", [2, 40], |report| {
+            report.vitals.cgroups = vec![Cgroups { span: report.span, alive: 200, ..Cgroups::default() }];
+            rises(report, fleet.at(30), Signal::LinkLocalExceeded);
+        })?;
     }
     fleet.run("gpu-3", "fixed", [0, 40], |_| {})?;
     for (cause, image, list) in [("zombie_cgroups", "bad", "warnings"), ("linklocal_allowance", "fixed", "causes")] {
@@ -192,6 +196,7 @@ fn a_leak_stays_with_the_image_that_had_it_and_a_cause_leads_to_its_own_incident
     assert_has(&fleet.text(&format!("report {}", fleet.span(0, 40)))?, "(gpu-1, gpu-2); all have image bad");
     let incidents = &fleet.json("host gpu-1 --for 7d")?["incidents"];
     assert_eq!(each(incidents, "/facts/image"), json!(["fixed", "bad"]));
+    assert_has(&fleet.text(&format!("host gpu-1 {}", fleet.span(0, 20)))?, "Warning: zombie_cgroups (at risk), until");
 
     fleet.run("gpu-4", "bad", [0, 10], |report| _ = rises(report, fleet.at(5), Signal::Reset))?;
     fleet.run("gpu-4", "fixed", [10, 40], |_| {})?;

@@ -86,11 +86,20 @@ impl Piece<'_> {
 
     fn join(&self, incident: &mut Incident) {
         let own = self.alone();
-        if self.is_root() && own.span.end >= incident.span.end && (own.owner.is_some() || incident.owner.is_none()) {
-            incident.summary = own.summary;
-            incident.owner = own.owner;
+        if self.is_root()
+            && own.span.end + LEAD >= incident.span.end
+            && (own.owner.is_some() || incident.owner.is_none())
+        {
+            incident.summary.clone_from(&own.summary);
+            incident.owner.clone_from(&own.owner);
         }
-        incident.span = incident.span.hull(own.span);
+        // A leak's own time is only that of a count, so the incident's is that of what it led to.
+        let is_a_leak = |one: &Incident| !one.warning && one.chain == [CauseKind::ZombieCgroups];
+        incident.span = match (is_a_leak(incident), is_a_leak(&own)) {
+            (true, false) => own.span,
+            (false, true) => incident.span,
+            _ => incident.span.hull(own.span),
+        };
         incident.minor &= own.minor;
         if own.loss == Loss::Seen {
             incident.loss = Loss::Seen;

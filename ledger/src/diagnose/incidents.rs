@@ -8,6 +8,7 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 use super::diagnosis::{Cause, CauseKind, Diagnosis, Hurt, Loss};
+use super::fleet_correlation::{self, Occurrence};
 use super::rules::{self, Case, LEAD};
 use crate::model::host_health::Facts;
 use crate::model::intervals::Intervals;
@@ -96,8 +97,9 @@ fn harms<'a>(case: &Case, whole: &'a Diagnosis) -> Vec<(Harm<'a>, Vec<Span>)> {
 
 /// The chains that take the place of the whole span's, each with its harm's place.
 fn choose<'a>(whole: &'a Diagnosis, harms: &[(Harm, Vec<Span>)], parts: &'a [Part]) -> Vec<(usize, &'a [Cause])> {
-    let found = || parts.iter().flat_map(|part| chains(&part.diagnosis).map(move |chain| (part, chain)));
-    let (own, others): (Vec<_>, Vec<_>) = found().partition(|(part, chain)| harm(chain) == harms[part.harm].0);
+    let found = parts.iter().flat_map(|part| chains(&part.diagnosis).map(move |chain| (part, chain)));
+    let found = found.filter(|(part, _)| harms[part.harm].1.len() > 1);
+    let (own, others): (Vec<_>, Vec<_>) = found.partition(|(part, chain)| harm(chain) == harms[part.harm].0);
     let mut chosen: Vec<(usize, &[Cause])> = own.into_iter().map(|(part, chain)| (part.harm, chain)).collect();
     let unsplit = |place: usize| chains(whole).filter(move |chain| harm(chain) == harms[place].0);
     let once = (0..harms.len()).filter(|&place| harms[place].1.len() < 2);
@@ -113,7 +115,10 @@ fn choose<'a>(whole: &'a Diagnosis, harms: &[(Harm, Vec<Span>)], parts: &'a [Par
             *other == harm(chain) && times.iter().any(|time| time.overlap(extent(chain)).is_some())
         };
         let is_new = !chosen.iter().any(repeats) && !harms.iter().any(has_its_own_parts);
-        if is_new && extent(chain).overlap(part.span).is_some() {
+        // What explains a timeout can lie before the part.
+        let is_a_remnant = chain[0].cause == CauseKind::Unexplained
+            && chains(&part.diagnosis).any(|own| own[0].cause != CauseKind::Unexplained);
+        if is_new && !is_a_remnant && extent(chain).overlap(part.span).is_some() {
             chosen.push((part.harm, chain));
         }
     }
@@ -130,17 +135,34 @@ fn choose<'a>(whole: &'a Diagnosis, harms: &[(Harm, Vec<Span>)], parts: &'a [Par
     chosen
 }
 
+/// Each incident's own, since those of the whole span include whoever used the host between them.
+fn hurt(whole: &Diagnosis, parts: &[Part]) -> Vec<Hurt> {
+    let mut all: Vec<(Span, &Hurt)> = Vec::new();
+    for part in parts {
+        let is_told = |one: &Hurt| {
+            let is_same = |(span, known): &(Span, &Hurt)| {
+                *known == one || (known.owner == one.owner && span.widen(LEAD).overlap(part.span).is_some())
+            };
+            all.iter().any(is_same)
+        };
+        let new: Vec<&Hurt> = part.diagnosis.hurt.iter().filter(|one| one.owner.is_some() && !is_told(one)).collect();
+        all.extend(new.into_iter().map(|one| (part.span, one)));
+    }
+    let of_the_host = whole.hurt.iter().filter(|one| one.owner.is_none());
+    all.into_iter().map(|(_, one)| one).take(MOST).chain(of_the_host).cloned().collect()
+}
+
 /// As [`rules::diagnose`], with a chain for each incident: the gravest harm first, and of each the latest.
 pub fn diagnose(books: &Books, host: &str, span: Span, facts: Facts) -> Diagnosis {
     let case = Case::from_books(books, host, span, facts);
     let whole = rules::diagnose(&case);
     let harms = harms(&case, &whole);
-    let mut wanted: Vec<(usize, usize, Span)> = Vec::new();
-    for (place, (_, times)) in harms.iter().enumerate().filter(|(_, (_, times))| times.len() > 1) {
-        wanted.extend(times.iter().rev().enumerate().map(|(age, &time)| (age, place, time)));
-    }
-    if wanted.is_empty() {
+    if harms.iter().all(|(_, times)| times.len() < 2) {
         return whole;
+    }
+    let mut wanted: Vec<(usize, usize, Span)> = Vec::new();
+    for (place, (_, times)) in harms.iter().enumerate() {
+        wanted.extend(times.iter().rev().enumerate().map(|(age, &time)| (age, place, time)));
     }
     // The latest of every harm comes before the second of any, so that a frequent one hides no other.
     wanted.sort();
@@ -153,14 +175,7 @@ pub fn diagnose(books: &Books, host: &str, span: Span, facts: Facts) -> Diagnosi
     let parts: Vec<Part> = wanted.iter().take(MOST).map(part).collect();
     let causes: Vec<Cause> = choose(&whole, &harms, &parts).into_iter().flat_map(|(_, chain)| chain).cloned().collect();
 
-    let mut hurt: Vec<Hurt> = Vec::new();
-    for one in parts.iter().flat_map(|part| &part.diagnosis.hurt).filter(|one| one.owner.is_some()) {
-        if hurt.iter().all(|known| known.owner != one.owner) {
-            hurt.push(one.clone());
-        }
-    }
-    hurt.extend(whole.hurt.iter().filter(|one| one.owner.is_none()).cloned());
-    let mut answer = Diagnosis { causes, hurt, ..whole.clone() };
+    let mut answer = Diagnosis { causes, hurt: hurt(&whole, &parts), ..whole.clone() };
     answer.ruled_out.retain(|check| parts.iter().all(|part| part.diagnosis.ruled_out.contains(check)));
     answer.warnings.retain(|warning| answer.causes.iter().all(|cause| cause.cause != warning.cause));
     if left_out > 0 {
@@ -168,4 +183,19 @@ pub fn diagnose(books: &Books, host: &str, span: Span, facts: Facts) -> Diagnosi
         answer.notes.insert(0, text);
     }
     answer
+}
+
+/// What goes on record for five minutes.
+pub fn occurrences(books: &Books, host: &str, slot: Span) -> Vec<Occurrence> {
+    let span = slot.widen(LEAD);
+    let mut diagnosis = diagnose(books, host, span, Facts::new());
+    // The rules warn only of a leak that is there at the end, and a reboot ends one.
+    let is_leak = |cause: &Cause| cause.cause == CauseKind::ZombieCgroups;
+    let counts = books.reports(host).flat_map(|report| &report.vitals.cgroups).filter(|count| count.is_leak());
+    let last = counts.map(|count| count.span.end).filter(|&at| slot.start < at && at <= slot.end).max();
+    if let Some(end) = last.filter(|_| !diagnosis.causes.iter().chain(&diagnosis.warnings).any(is_leak)) {
+        let before = rules::diagnose(&Case::from_books(books, host, Span::new(span.start, end), Facts::new()));
+        diagnosis.warnings.extend(before.warnings.into_iter().filter(is_leak));
+    }
+    fleet_correlation::occurrences(&diagnosis, slot)
 }

@@ -4,6 +4,7 @@ pub mod diagnosis;
 pub mod fleet_correlation;
 pub mod history;
 pub mod incidents;
+mod kernel_marks;
 pub mod rules;
 pub mod vitals_chart;
 pub mod watched;

@@ -6,13 +6,14 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::kernel_marks;
 use super::rules::Case;
 use crate::model::host_health::{Profile, Rise, Signal, Strain};
 use crate::model::owner::Owner;
 use crate::model::time::{Span, Time};
 use crate::samples::books::Books;
 
-/// The most strains, and the most rises; the worst are kept.
+/// The most strains, rises, and drops of the kernel's; the worst are kept.
 const MARKS: usize = 2000;
 /// Signs of a reset that are closer than this are one reset.
 const ONE_RESET: Duration = Duration::from_secs(15);
@@ -149,12 +150,18 @@ pub fn picture(books: &Books, host: &str, span: Span) -> HostVitals {
 
     rises.sort_by_key(|(_, rise)| Reverse((rise.signal.means_reset(), rise.total)));
     rises.truncate(MARKS);
-    rises.sort_by_key(|(_, rise)| rise.span);
     let mark = |(place, rise): (&str, &Rise)| CounterMark {
         counter: format!("{place} {}", rise.counter).trim_start().into(),
         span: rise.span,
         total: rise.total,
     };
+    let drawn: Vec<&Rise> = rises.iter().map(|(_, rise)| *rise).collect();
+    let drops = windows().flat_map(|vitals| &vitals.drops).filter(|one| within(one.span));
+    let mut marks = kernel_marks::marks(drops, &drawn);
+    marks.sort_by_key(|mark| Reverse(mark.total));
+    marks.truncate(MARKS);
+    marks.extend(rises.into_iter().map(mark));
+    marks.sort_by_key(|mark| mark.span);
     let mut stalls: Vec<Stall> =
         case.vitals.profiles.iter().filter(|one| within(one.span)).cloned().map(stall).collect();
     stalls.sort_by_key(|one| Reverse(one.samples));
@@ -163,7 +170,7 @@ pub fn picture(books: &Books, host: &str, span: Span) -> HostVitals {
         cores: case.vitals.cores,
         unwatched: case.holes(),
         strains: strains.iter().take(MARKS).map(strain).collect(),
-        rises: rises.into_iter().map(mark).collect(),
+        rises: marks,
         resets,
         stalls,
     }

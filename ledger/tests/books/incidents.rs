@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ledger::diagnose::diagnosis::{CauseKind, Diagnosis};
-use ledger::diagnose::{fleet_correlation, history, incidents};
+use ledger::diagnose::{history, incidents};
 use ledger::model::host_health::{Nic, Rise, Signal, Vitals};
 use ledger::model::host_sample::HostReport;
 use ledger::model::time::{SLOT, Span, Time};
@@ -77,11 +77,7 @@ fn an_incident_that_is_on_record_in_several_slots_is_listed_once() {
     let mut rises: Vec<_> = (25..100).map(|n| (n * 10, Signal::RingFull, 100)).collect();
     rises.extend([(1199, Signal::Reset, 1), (1400, Signal::Reset, 1)]);
     let records: Vec<_> = with_books(&rises, |books| {
-        let of = |slot: Span| {
-            let diagnosis = incidents::diagnose(books, "h", slot.widen(Duration::from_secs(30)), Default::default());
-            fleet_correlation::occurrences(&diagnosis, slot)
-        };
-        span(0, 1800).steps(SLOT).flat_map(of).collect()
+        span(0, 1800).steps(SLOT).flat_map(|slot| incidents::occurrences(books, "h", slot)).collect()
     });
     let listed = history::incidents(&records, |_| Default::default());
     assert_eq!(

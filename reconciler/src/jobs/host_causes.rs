@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use ledger::diagnose::{fleet_correlation, incidents, rules};
+use ledger::diagnose::{incidents, rules};
 use ledger::model::time::SLOT;
 use ledger::model::time::Span;
 use ledger::samples::books::Books;
@@ -52,7 +52,7 @@ async fn derive(server: &Arc<Server>, due: Due, sources: &[Source]) -> Result<()
     let found = tokio::task::spawn_blocking(move || {
         let mut books = Books::new(&topology, timing, now());
         packed.enter_ports(&mut books, &ports);
-        anyhow::Ok(fleet_correlation::occurrences(&incidents::diagnose(&books, &name, span, Default::default()), slot))
+        anyhow::Ok(incidents::occurrences(&books, &name, slot))
     });
     let found = found.await.map_err(anyhow::Error::from).flatten();
     // A slot that cannot be derived must not hold up the others for ever.

@@ -1,6 +1,7 @@
 //! `reconcile host`: its first lines, and the incidents that are on record.
 
 use jiff::tz::TimeZone;
+use ledger::diagnose::diagnosis::Diagnosis;
 use ledger::diagnose::history::Incident;
 use ledger::model::text::{count, duration, percent};
 use terminal::diagnosis;
@@ -61,10 +62,13 @@ pub fn opening(answer: &HostAnswer, zone: &TimeZone) -> Vec<String> {
     let mut lines = match latest {
         Some(latest) if answer.from_records || is_quiet => from_records(answer, latest, zone),
         _ if answer.from_records => {
-            let bare = ledger::diagnose::diagnosis::Diagnosis { warnings: Vec::new(), ..answer.diagnosis.clone() };
+            let bare = Diagnosis { warnings: Vec::new(), ..answer.diagnosis.clone() };
             diagnosis::opening(&answer.host, &bare, zone).into_iter().chain(warning(answer, zone)).collect()
         }
-        _ => diagnosis::opening(&answer.host, &answer.diagnosis, zone),
+        _ => {
+            let ended = warning(answer, zone).filter(|_| is_quiet && answer.diagnosis.warnings.is_empty());
+            diagnosis::opening(&answer.host, &answer.diagnosis, zone).into_iter().chain(ended).collect()
+        }
     };
     let end = answer.diagnosis.end.unwrap_or_default();
     let hints = last(answer).zip(["Its last incident was", "Before that, one was"]).map(|(incident, words)| {
@@ -85,7 +89,12 @@ fn entry(answer: &HostAnswer, incident: &Incident, zone: &TimeZone) -> String {
 
 /// Nothing if the chains above say as much.
 pub fn list(answer: &HostAnswer, zone: &TimeZone) -> String {
-    let is_news = answer.from_records || answer.incident_count > usize::from(!answer.diagnosis.causes.is_empty());
+    let Diagnosis { causes, warnings, .. } = &answer.diagnosis;
+    let is_news = match causes.is_empty() {
+        _ if answer.from_records => true,
+        true => answer.incident_count > 0 || warnings.is_empty(),
+        false => answer.incident_count > 1,
+    };
     let mut text = String::new();
     if is_news && !answer.incidents.is_empty() {
         text += "INCIDENTS, the latest first\n";

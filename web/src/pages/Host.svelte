@@ -135,9 +135,10 @@
       {#if elsewhere}
         <h3>Elsewhere</h3>
         <p>
-          {count(elsewhere.affected, "other host")} had {spaced(elsewhere.cause)} in 7 days, and {number(
-            elsewhere.at_risk,
-          )} more are at risk{elsewhere.shared ? `; all have ${elsewhere.shared.key} ${elsewhere.shared.value}` : ""}.
+          {elsewhere.affected ? count(elsewhere.affected, "other host") : "No other host"} had {spaced(elsewhere.cause)} in
+          7 days{elsewhere.at_risk ? `, with ${number(elsewhere.at_risk)} at risk` : ""}{elsewhere.shared
+            ? `; all have ${elsewhere.shared.key} ${elsewhere.shared.value}`
+            : ""}.
           <a
             href={place.to("hosts", undefined, {
               cause: elsewhere.cause,

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
+use ledger::model::host_health::Source;
 use ledger::model::host_sample::{Claim, HostReport, InterfaceReport, Peer};
 use ledger::model::owner::Owner;
 use ledger::model::time::Time;
@@ -41,7 +42,10 @@ pub fn zombie(host: &mut Replay, cgroups: u64) -> Result<()> {
 }
 
 pub fn reports(host: Replay, image: &str) -> Result<Vec<HostReport>> {
-    host.finish(&[("image", image), ("zone", "us-east-1a"), ("kernel", "6.1.119")])
+    let mut reports = host.finish(&[("image", image), ("zone", "us-east-1a"), ("kernel", "6.1.119")])?;
+    // As with an agent that traces drops, which a replay has no kernel for.
+    reports.iter_mut().for_each(|report| report.vitals.seen.add(Source::DropReasons));
+    Ok(reports)
 }
 
 /// Adds a training pod's traffic to each of a host's reports, in order.

@@ -5,7 +5,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use ledger::model::host_health::{Burst, Vitals};
+use ledger::model::host_health::reasons::CONNTRACK_HOOK;
+use ledger::model::host_health::{Burst, KernelDrops, Level, Table, Vitals};
 use ledger::model::host_sample::HostReport;
 use ledger::model::owner::Owner;
 use ledger::model::time::{Span, Time};
@@ -56,6 +57,40 @@ fn bursts(host: &mut Replay, owner: &Owner) -> Result<()> {
     Ok(())
 }
 
+/// Its table of connections is full for half a minute. The kernel's drops are invented, and not played to the readers.
+fn fills_conntrack(host: &mut Replay) -> Result<()> {
+    quiet(host)?;
+    let first = host.reports.len();
+    host.pass(30)?;
+    let peer = Some("2001:db8:9::7".parse()?);
+    for HostReport { span, vitals, .. } in &mut host.reports[first..] {
+        let counted = KernelDrops {
+            span: *span,
+            reason: "conntrack drop".into(),
+            total: 3100,
+            worst: 340,
+            packets: 2_000_000,
+            ..KernelDrops::default()
+        };
+        let traced = KernelDrops {
+            reason: "NETFILTER_DROP".into(),
+            function: Some(CONNTRACK_HOOK.into()),
+            traced: true,
+            outbound: true,
+            wanted: true,
+            peer,
+            protocol: 6,
+            port: Some(443),
+            owner: Some(owner("u1004", "crawler", None)),
+            ..counted.clone()
+        };
+        vitals.drops = vec![counted, traced];
+        vitals.levels =
+            vec![Level { table: Table::Conntrack, at: span.end, used: 262_144, limit: 262_144, namespace: None }];
+    }
+    Ok(())
+}
+
 /// Each with the number in its address.
 fn pasts() -> [(&'static str, u32, Vec<Episode>); 3] {
     let at = |minutes_ago, image, script| Episode { minutes_ago, image, script };
@@ -66,7 +101,7 @@ fn pasts() -> [(&'static str, u32, Vec<Episode>); 3] {
     [
         ("aws-gpu9", 9, vec![reset, at(245, "gpu-2026.12", quiet)]),
         ("aws-gpu12", 12, vec![leak, at(200, "gpu-2026.12", quiet), at(50, "gpu-2026.12", asks_too_often)]),
-        ("aws-etl5", 5, vec![first_burst, second_burst]),
+        ("aws-etl5", 5, vec![first_burst, at(130, "base-2026.09", fills_conntrack), second_burst]),
     ]
 }
 

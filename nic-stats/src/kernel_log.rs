@@ -2,7 +2,7 @@
 
 pub mod device;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -107,7 +107,9 @@ fn read(text: &str, at: Time) -> Option<Found> {
     let driver = parts.name("driver").map_or(driver, |driver| driver.as_str());
     // Disks and buses also have links, timeouts and resets.
     let is_a_nics = !name.is_empty() || TABLE.driver(driver).is_some();
-    let says_so = driver.is_empty() && (parts.name("anyones").is_none() || text.contains("NIC Link"));
+    // A ticket's own sentences can speak of a timeout too.
+    let is_prose = event == Event::TxTimeout && text[..start].trim_end().ends_with(char::is_alphabetic);
+    let says_so = driver.is_empty() && !is_prose && (parts.name("anyones").is_none() || text.contains("NIC Link"));
     if !(event.is_the_hosts() || is_a_nics || says_so) {
         return None;
     }
@@ -135,6 +137,8 @@ pub struct Reader {
     allocation: Option<(String, u32)>,
     /// Each interface's last change of link, and whether it was its bond that told of it.
     links: HashMap<String, (Event, bool)>,
+    /// The interfaces that hung, and whose link has not come up since.
+    hung: HashSet<String>,
 }
 
 impl Reader {
@@ -165,9 +169,21 @@ impl Reader {
         }
         if self.links.len() >= LINKS_REMEMBERED {
             self.links.clear();
+            self.hung.clear();
         }
         self.links.insert(line.interface.clone(), (line.event, by_bond));
         false
+    }
+
+    /// Intel's drivers reset a device whose link is lost, only to empty its queues. The fault is then the link's.
+    fn only_clears_queues(&mut self, line: &LogLine) -> bool {
+        if line.event.starts_a_reset() && self.hung.len() < LINKS_REMEMBERED {
+            self.hung.insert(line.interface.clone());
+        } else if line.event == Event::LinkUp {
+            self.hung.remove(&line.interface);
+        }
+        let is_down = self.links.get(&line.interface).is_some_and(|(last, _)| *last == Event::LinkDown);
+        line.text.starts_with("Reset adapter") && is_down && !self.hung.contains(&line.interface)
     }
 
     /// Whether the line is one that is understood, though it may tell nothing new.
@@ -179,7 +195,8 @@ impl Reader {
         if text.len() > LONGEST {
             return None;
         }
-        self.follow_trace(text, at).or_else(|| read(text, at)).filter(|found| !self.is_an_echo(&found.line))
+        let found = self.follow_trace(text, at).or_else(|| read(text, at))?;
+        (!self.only_clears_queues(&found.line) && !self.is_an_echo(&found.line)).then_some(found)
     }
 }
 

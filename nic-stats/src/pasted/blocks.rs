@@ -33,6 +33,7 @@ struct Shapes {
     argument: Regex,
     file: Regex,
     label: Regex,
+    stamped: Regex,
 }
 
 static SHAPES: LazyLock<Shapes> = LazyLock::new(|| Shapes {
@@ -42,7 +43,8 @@ static SHAPES: LazyLock<Shapes> = LazyLock::new(|| Shapes {
     argument: regex(r"(?:ethtool (?:-[a-zA-Z]|--[a-z-]+)|\bdev|ifconfig|link (?:show|ls|list)(?: dev)?) (\w[\w.@-]*)"),
     // As grep prints it: with no space of its own after the colon.
     file: regex(r"^([\w@~./-]*[./][\w@~.-]*|[\w@.-]*ethtool[\w@.-]*):(?:\d+:)? ?([A-Za-z\[].*)$"),
-    label: regex(r"^([A-Za-z][\w@.-]*)(:| \||) ?([a-z][\w-]*[_.][\w.\[\]-]*: ?\d+)$"),
+    label: regex(r"^([A-Za-z][\w@.-]*)(:| \||) ?((?:\[\d+\]: |[rt]xq\d+: )?[a-z][\w-]*[_.][\w.\[\]-]*: ?\d+)$"),
+    stamped: regex(r"^\[?(?:[\d/-]+[ T])?\d\d:\d\d:\d\d\S* ([a-z][\w.\[\]-]*: ?\d+)$"),
 });
 
 fn is_command(text: &str) -> bool {
@@ -77,11 +79,25 @@ fn prefixed(text: &str) -> Option<(&str, &str)> {
     (label == first && !is_queue && (!parts[2].is_empty() || is_like_an_interface(label))).then_some((label, counter))
 }
 
+/// What a prefix says its lines are of. One that is neither a file's name nor a time is a device's.
+fn subject(prefix: &str) -> Option<String> {
+    let is_a_time =
+        ["before", "after", "old", "new", "pre", "post"].iter().any(|word| prefix.to_lowercase().contains(word));
+    interface_in(prefix).or_else(|| (!is_a_time && !prefix.contains(['.', '/'])).then(|| prefix.into()))
+}
+
+/// A counter without the time of day that a loop printed before it.
+fn unstamped(line: Line) -> Line {
+    let parts =
+        (line.text.len() < 100 && line.text.matches(':').count() > 2).then(|| SHAPES.stamped.captures(&line.text));
+    parts.flatten().map(|parts| Line { text: parts[1].into(), ..Line::default() }).unwrap_or(line)
+}
+
 fn divide(lines: Vec<Line>, blocks: &mut Vec<Block>) {
     let mut current = blocks.len();
     blocks.push(Block::default());
     let mut by_prefix: HashMap<String, usize> = HashMap::new();
-    for line in lines {
+    for line in lines.into_iter().map(unstamped) {
         if is_command(&line.text) {
             let interface = SHAPES.argument.captures(&line.text).map(|parts| parts[1].to_owned());
             by_prefix.clear();
@@ -89,7 +105,7 @@ fn divide(lines: Vec<Line>, blocks: &mut Vec<Block>) {
             blocks.push(Block { command: line.text, interface, lines: Vec::new() });
         } else if let Some((prefix, rest)) = prefixed(&line.text) {
             let place = *by_prefix.entry(prefix.into()).or_insert_with(|| {
-                blocks.push(Block { interface: interface_in(prefix), ..Block::default() });
+                blocks.push(Block { interface: subject(prefix), ..Block::default() });
                 blocks.len() - 1
             });
             blocks[place].lines.push(Line { text: rest.into(), ..Line::default() });

@@ -19,6 +19,9 @@ static FRAME: LazyLock<Regex> = LazyLock::new(|| regex(r"^(?:\d+(?:,\d+)?[acd]\d
 /// A row of `diff -y`.
 static BESIDE: LazyLock<Regex> = LazyLock::new(|| regex(r"^(.+: \d+) (?:\| )?(.+: \d+)$"));
 
+/// A row that somebody wrote as "rx_dropped: 10 -> 900".
+static ARROW: LazyLock<Regex> = LazyLock::new(|| regex(r"^(.+:) ?([\d,]+) ?(?:-+>|=>|→) ?([\d,]+)(?: .*)?$"));
+
 fn line(text: &str) -> Line {
     Line { text: text.trim_start().into(), ..Line::default() }
 }
@@ -38,6 +41,11 @@ fn is_unified(lines: &[Line]) -> bool {
 }
 
 fn beside(text: &str) -> Option<[Line; 2]> {
+    if let Some(parts) =
+        text.contains(['>', '→']).then(|| ARROW.captures(text)).flatten().filter(|parts| parts[1].len() < 60)
+    {
+        return Some([2, 3].map(|side| line(&format!("{} {}", &parts[1], &parts[side]))));
+    }
     let parts = text.matches(": ").nth(1).and_then(|_| BESIDE.captures(text))?;
     let name = |side: &str| side.rsplit_once(':').map(|(name, _)| name.to_owned());
     (name(&parts[1]) == name(&parts[2])).then(|| [line(&parts[1]), line(&parts[2])])

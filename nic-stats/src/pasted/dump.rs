@@ -28,8 +28,15 @@ static NAME: LazyLock<Regex> =
 /// What `ethtool` prints above its settings, which look like counters too.
 static SETTINGS: LazyLock<Regex> = LazyLock::new(|| regex(r"^(?:\w+ parameters|Settings|Features) for \S+:$"));
 
+/// A row whose colon was lost. Only a name that is plainly a NIC's is taken so.
+static BARE: LazyLock<Regex> = LazyLock::new(|| regex(r"^((?:port\.)?[rt]x\d*[_-][\w.-]+)(?: ?= ?| )([\d,]+)$"));
+
 /// A name, and its count if it has one.
 fn row(line: &str) -> Option<(&str, Option<u64>)> {
+    if !line.contains(':') {
+        let parts = BARE.captures(line)?;
+        return Some((parts.get(1)?.as_str(), count(&parts[2])));
+    }
     let (name, value) = line.rsplit_once(':').map(|(name, value)| (name.trim_end(), value.trim()))?;
     // "Sent at 14:05" has no space after its colon, and a name with spaces always has.
     let is_prose = name.contains(' ') && !line[name.len()..].trim_start().starts_with(": ");

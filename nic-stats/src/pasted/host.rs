@@ -12,11 +12,13 @@ use super::readings::{Series, Tool};
 use super::{DUMPED, Unread, softnet};
 
 /// Counters that hold others, with those.
-const SUMS: [(&str, &[&str]); 6] = [
+const SUMS: [(&str, &[&str]); 8] = [
     ("UdpInErrors", &["UdpRcvbufErrors", "UdpInCsumErrors", "UdpMemErrors"]),
     ("Udp6InErrors", &["Udp6RcvbufErrors", "Udp6InCsumErrors", "Udp6MemErrors"]),
     ("TcpInErrs", &["TcpInCsumErrors"]),
     ("TcpExtListenDrops", &["TcpExtListenOverflows", "TcpExtTCPReqQFullDrop"]),
+    ("TcpExtPruneCalled", &["TcpExtTCPRcvQDrop", "TcpExtTCPOFODrop"]),
+    ("TcpExtRcvPruned", &["TcpExtTCPRcvQDrop", "TcpExtTCPOFODrop"]),
     ("IpReasmTimeout", &["IpReasmFails"]),
     ("Ip6ReasmTimeout", &["Ip6ReasmFails"]),
 ];
@@ -24,7 +26,7 @@ const SUMS: [(&str, &[&str]); 6] = [
 /// Whether a counter of the stack's counts drops that a sound host does not have.
 pub fn is_of_drops(name: &str) -> bool {
     let has = |parts: &[&str]| parts.iter().any(|part| name.contains(part));
-    has(&["Drop", "Discards", "Err", "ReasmTimeout"]) && !has(&["Icmp", "MPTcp", "DeferAccept", "AddrErrors"])
+    has(&["Drop", "Discards", "Err", "Prune", "ReasmTimeout"]) && !has(&["Icmp", "MPTcp", "DeferAccept", "AddrErrors"])
 }
 
 fn rises(all: &[&Series], unread: &mut Vec<Unread>) -> Rises {

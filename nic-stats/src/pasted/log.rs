@@ -84,13 +84,11 @@ fn name_the_lines(found: &mut [Found], mut by_bus: HashMap<String, String>) {
     by_bus.extend(named().filter(|one| !one.bus.is_empty()).map(|one| (one.bus.clone(), one.line.interface.clone())));
     let first = named().next().map(|one| one.line.interface.clone());
     let only = first.filter(|first| named().all(|one| one.line.interface == *first));
-    // The watchdog's older line has the interface and the driver, and the driver's next line only the bus address.
-    for pair in found.windows(2).filter(|pair| pair[0].bus.is_empty() && !pair[0].line.interface.is_empty()) {
-        if !pair[1].bus.is_empty()
-            && pair[0].driver == pair[1].driver
-            && pair[1].line.at.distance(pair[0].line.at) <= ONE_COMPLAINT
-        {
-            by_bus.entry(pair[1].bus.clone()).or_insert_with(|| pair[0].line.interface.clone());
+    // The watchdog's older line has the interface and the driver, and the driver's line beside it only the bus address.
+    for (watchdog, own) in found.windows(2).flat_map(|pair| [(&pair[0], &pair[1]), (&pair[1], &pair[0])]) {
+        let are_together = watchdog.driver == own.driver && own.line.at.distance(watchdog.line.at) <= ONE_COMPLAINT;
+        if are_together && watchdog.bus.is_empty() && !watchdog.line.interface.is_empty() && !own.bus.is_empty() {
+            by_bus.entry(own.bus.clone()).or_insert_with(|| watchdog.line.interface.clone());
         }
     }
     for one in found.iter_mut().filter(|one| one.line.interface.is_empty() && !one.line.event.is_the_hosts()) {

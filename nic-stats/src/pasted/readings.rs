@@ -70,6 +70,14 @@ pub struct Readings {
     pub notes: Vec<String>,
 }
 
+/// Whether rows that grep took from under their interfaces' names cannot be one interface's, since a count falls.
+fn are_of_several(outputs: &[(usize, Values)]) -> bool {
+    let falls =
+        |then: &Values, now: &Values| now.iter().any(|(name, now)| then.get(name).is_some_and(|then| now < then));
+    outputs.iter().all(|(output, _)| *output == outputs[0].0)
+        && outputs.windows(2).any(|pair| falls(&pair[0].1, &pair[1].1))
+}
+
 impl Readings {
     /// What is added from here on is another output's.
     pub fn next_output(&mut self) {
@@ -99,6 +107,12 @@ impl Readings {
     pub fn series(&mut self) -> Result<Vec<Series>, Mistake> {
         let mut all = Vec::new();
         for ((tool, subject), outputs) in std::mem::take(&mut self.all) {
+            if tool.is_of_an_interface() && subject.is_empty() && are_of_several(&outputs) {
+                let subjects = (1..).map(|number| format!("interface {number} of {}", tool.name()));
+                let apart = outputs.into_iter().zip(subjects);
+                all.extend(apart.map(|((_, after), subject)| Series { tool, subject, before: None, after }));
+                continue;
+            }
             let mut readings: Vec<Values> = Vec::new();
             // Outputs with no name in common, as of `netstat -su` and `netstat -st`, are parts of one reading.
             for (_, values) in outputs {

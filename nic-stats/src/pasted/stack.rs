@@ -15,7 +15,7 @@ const TABLES: [&str; 15] = [
 ];
 
 /// `netstat -s` words some counters. Each has the table that it is in, unless another is open, and N for its number.
-const PHRASES: [(&str, &str, &str); 32] = [
+const PHRASES: [(&str, &str, &str); 35] = [
     ("Ip", "InReceives", "N total packets received"),
     ("Ip", "InHdrErrors", "N with invalid headers"),
     ("Ip", "InDiscards", "N incoming packets discarded"),
@@ -44,6 +44,9 @@ const PHRASES: [(&str, &str, &str); 32] = [
     ("TcpExt", "ListenOverflows", "N times the listen queue of a socket overflowed"),
     ("TcpExt", "ListenDrops", "N SYNs to LISTEN sockets dropped"),
     ("TcpExt", "ListenDrops", "N SYNs to LISTEN sockets ignored"),
+    ("TcpExt", "PruneCalled", "N packets pruned from receive queue because of socket buffer overrun"),
+    ("TcpExt", "RcvPruned", "N packets pruned from receive queue"),
+    ("TcpExt", "OfoPruned", "N packets dropped from out-of-order queue because of socket buffer overrun"),
     ("TcpExt", "TCPAbortOnMemory", "N connections aborted due to memory pressure"),
     ("TcpExt", "TCPAbortOnTimeout", "N connections aborted due to timeout"),
     ("TcpExt", "TCPMemoryPressures", "TCP ran low on memory N times"),

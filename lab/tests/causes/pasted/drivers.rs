@@ -65,6 +65,8 @@ fn a_diff_is_two_readings() {
         "3c3\n<  rx_pkts_nic: 9000\n---\n>  rx_pkts_nic: 9300\n9c9\n<  rx_no_dma_resources: 50\n---\n>  rx_no_dma_resources: 350\n",
         "--- a\n+++ b\n@@ -1,3 +1,3 @@\n-  rx_pkts_nic: 9000\n+  rx_pkts_nic: 9300\n   lsc_int: 2\n-  rx_no_dma_resources: 50\n+  rx_no_dma_resources: 350\n",
         "rx_pkts_nic: 9000   |   rx_pkts_nic: 9300\nlsc_int: 2     lsc_int: 2\nrx_no_dma_resources: 50 |  rx_no_dma_resources: 350\n",
+        "rx_pkts_nic: 9000 -> 9300\nrx_no_dma_resources: 50 -> 350\n",
+        "03:12:01 rx_pkts_nic: 9000\n03:12:01 rx_no_dma_resources: 50\n03:12:09 rx_pkts_nic: 9300\n03:12:09 rx_no_dma_resources: 350\n",
         "a.txt:  rx_pkts_nic: 9000\na.txt:  rx_no_dma_resources: 50\nb.txt:  rx_pkts_nic: 9300\nb.txt:  rx_no_dma_resources: 350\n",
         "rx_pkts_nic: 9000\nrx_no_dma_resources: 50\nrx_pkts_nic: 9100\nrx_no_dma_resources: 150\nrx_pkts_nic: 9300\nrx_no_dma_resources: 350\n",
     ] {
@@ -89,6 +91,8 @@ fn each_interface_of_a_text_is_judged_by_itself() {
     for text in [
         "# ethtool -S eth0 | grep buffer\nrx_out_of_buffer: 0\n# ethtool -S eth1 | grep buffer\nrx_out_of_buffer: 4000\n",
         "eth0: rx_out_of_buffer: 0\neth1: rx_out_of_buffer: 4000\n",
+        "eth0: [0]: rx_discards: 0\neth1: [0]: rx_discards: 4000\n",
+        "eth0:\nrx_out_of_buffer = 0\neth1:\nrx_out_of_buffer 4000\n",
         "eth0 rx_out_of_buffer: 0\neth1 rx_out_of_buffer: 4000\n",
         "=== eth0 ===\nrx_out_of_buffer: 0\n=== eth1 ===\nrx_out_of_buffer: 4000\n",
         "net/ethtool_-S_eth0:     rx_out_of_buffer: 0\nnet/ethtool_-S_eth1:     rx_out_of_buffer: 4000\n",
@@ -99,6 +103,12 @@ fn each_interface_of_a_text_is_judged_by_itself() {
         assert_causes(&ticket_with(&[text], &["--interface", "eth0"]), &[]);
         assert_says(String::from_utf8_lossy(&run_files(&[text], &["-i", "eth7"]).stderr), &["none of eth7"]);
     }
+}
+
+#[test]
+fn two_hosts_are_not_before_and_after() {
+    let cause = only(&["node1: rx_out_of_buffer: 0\nnode2: rx_out_of_buffer: 4000\n"], "ring_overflow");
+    assert_eq!(cause["interface"], "node2");
 }
 
 #[test]

@@ -41,6 +41,18 @@ fn flaps_are_counted_once_though_the_bond_tells_of_them_too() {
 }
 
 #[test]
+fn a_reset_that_only_clears_a_dead_links_queues_is_the_links_fault() {
+    let thrice = |lines: &[&str]| -> String {
+        let once =
+            |at: u32| lines.iter().zip(at..).map(|(line, at)| format!("[{at}.0] ixgbe 0000:04:00.0 eth2: {line}\n"));
+        [100, 200, 300].into_iter().flat_map(once).collect()
+    };
+    let flap = ["NIC Link is Down", "Reset adapter", "NIC Link is Up 10 Gbps"];
+    assert_eq!(only(&[&thrice(&flap)], "link_flap")["flaps"], 3);
+    assert_eq!(only(&[&thrice(&[&["Detected Tx Unit Hang"][..], &flap].concat())], "device_reset")["resets"], 3);
+}
+
+#[test]
 fn a_martians_sender_is_named() {
     let line = "[9.0] IPv4: martian source 192.0.2.1 from 198.51.100.7, on dev eth1\n";
     assert_says(only(&[&line.repeat(10)], "reverse_path"), &["198.51.100.7"]);

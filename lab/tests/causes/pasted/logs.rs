@@ -46,7 +46,7 @@ fn each_drivers_own_line_for_a_hang_is_a_reset_on_its_interface() {
 fn other_devices_links_and_resets_are_not_a_nics() {
     let lines = "ata3: SATA link down (SStatus 0 SControl 300)\npcieport 0000:00:1c.0: pciehp: Slot(0): Link Down\n\
                  aacraid 0000:03:00.0: Reset adapter\nusb 1-1: reset high-speed USB device number 2\n\
-                 eth0: hw csum failure\nIPv6: ADDRCONF(NETDEV_UP): eth0: link is not ready";
+                 We saw a TX timeout detected last week\neth0: hw csum failure\nIPv6: ADDRCONF(NETDEV_UP): eth0: link is not ready";
     assert_eq!(events(lines), []);
 }
 
@@ -143,6 +143,8 @@ fn a_timeout_that_the_driver_lays_to_pause_frames_is_no_reset() {
 fn a_line_that_is_printed_once_a_boot_does_not_understate_the_count() {
     let watchdog = log("", &[(9, "NETDEV WATCHDOG: eth0 (e1000e): transmit queue 0 timed out")]);
     assert_says(&only(&[&watchdog], "device_reset")["effect"], &["at least once"]);
+    let hang = log("e1000e 0000:00:19.0: ", &[(7, "Detected Hardware Unit Hang:")]);
+    assert_eq!(only(&[&format!("{hang}{watchdog}")], "device_reset")["interface"], "eth0");
     let reset = "Reset adapter unexpectedly";
     let own = log("e1000e 0000:00:19.0 eth0: ", &[(9, reset), (25, reset), (900, reset)]);
     assert_eq!(only(&[&format!("{watchdog}{own}")], "device_reset")["resets"], 3);

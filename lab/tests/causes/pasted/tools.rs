@@ -133,6 +133,13 @@ fn ifconfigs_frame_column_is_not_taken_for_a_bad_cable() {
 }
 
 #[test]
+fn rows_that_grep_took_from_their_interfaces_are_not_two_readings() {
+    let rows = [0, 7000, 0].map(|dropped| format!("RX errors 0  dropped {dropped}  overruns 0  frame 0\n"));
+    let cause = only(&[&rows.concat()], "unexplained");
+    assert_eq!((&cause["interface"], &cause["dropped"]), (&"interface 2 of ifconfig".into(), &7000.into()));
+}
+
+#[test]
 fn a_second_nstat_shows_the_rise_itself() {
     for text in [
         "$ nstat\nUdpRcvbufErrors 400 0.0\n$ nstat\nUdpRcvbufErrors 700 0.0\n",
@@ -168,6 +175,7 @@ fn what_cannot_be_read_is_said_first_and_earns_no_all_clear() {
         ),
         ("[9.000000] mlx5_core 0000:08:00.0 eth0: Error cqe on cqn 0x4, ci 0x1\n", "1 line of 2.txt"),
         ("Hello, is the network well?\n", "2.txt"),
+        ("TcpExt:\n 700 packets pruned from receive queue\n", "700 in TcpExtRcvPruned"),
         ("UdpSndbufErrors 700 0.0\n", "700 in UdpSndbufErrors"),
     ] {
         let answer = printed(&[sound, other]);

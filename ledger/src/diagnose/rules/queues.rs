@@ -146,8 +146,9 @@ pub fn qdisc_cause(inquiry: &mut Inquiry, nic: &Nic, wanted: impl Fn(Span) -> bo
     }
     evidence.extend(lost.steps(case.basis, |signal| words(nic, signal)));
     let who = owner.as_ref().map_or("the host".into(), describe);
+    let on_purpose = if qdisc.starts_with("netem") { ", or netem is set to lose packets" } else { "" };
     Some(Cause {
-        summary: format!("{who} sent faster than {name}'s qdisc drains ({qdisc})"),
+        summary: format!("{who} sent faster than {name}'s qdisc drains ({qdisc}){on_purpose}"),
         effect: format!("{name} DROPPED {} on the way out", lost.packets()),
         interface: Some(name.clone()),
         dropped: Some(lost.total()),

@@ -21,9 +21,10 @@ fn reason(counted: &Taken, lines: &[&LogLine]) -> (&'static str, &'static str) {
     let shows = |signal, event: Option<Event>| {
         counted.0.iter().any(|rise| rise.signal == signal) || lines.iter().any(|line| Some(line.event) == event)
     };
-    let lost_link_first = lines.iter().take_while(|line| !line.event.means_reset()).last().is_some_and(|line| {
-        let next = lines.iter().find(|next| next.event.means_reset());
-        line.event == Event::LinkDown && next.is_some_and(|next| next.at.distance(line.at) <= WATCHDOG)
+    let first = lines.iter().find(|line| line.event.means_reset());
+    let lost_link_first = lines.iter().filter(|line| line.event == Event::LinkDown).any(|down| match first {
+        Some(first) => down.at < first.at && first.at.distance(down.at) <= WATCHDOG,
+        None => counted.is_near(Span::new(down.at, down.at + WATCHDOG)),
     });
     if shows(Signal::ResetForKeepAlive, Some(Event::KeepAliveLost)) {
         ("the device sent no keep-alive, or the whole machine was paused", MOVE)
@@ -122,6 +123,9 @@ pub fn find(inquiry: &mut Inquiry, nic: &Nic, stall: Option<&Stall>) -> Option<C
     };
     let telling = lines.iter().find(tells);
     signs.extend(telling.map(|line| format!("\"{}\"", line.text)));
+    let like_it = lines.iter().filter(|line| telling.is_some_and(|telling| telling.event == line.event));
+    let like_it = total(like_it.map(|line| line.lines.into()));
+    signs.extend((!is_certain && like_it > resets).then(|| format!("logged {}", count(like_it, "time"))));
     let queue = telling.and_then(|line| line.queue);
     let mut evidence = vec![Step { value: Some(resets), queue, ..Step::seen(at, signs.join("; ")) }];
     let done = of_reset().next_back().filter(|line| line.event == Event::ResetDone);

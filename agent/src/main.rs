@@ -44,7 +44,7 @@ enum Command {
     Preview(preview::Options),
     /// Show who is using the network now, with no server
     Top(top::Options),
-    /// Name the cause of this host's drops, live or from pasted `ethtool -S` and `dmesg` text
+    /// Name the cause of this host's drops, live or from pasted text such as `ethtool -S`, `dmesg` and `nstat`
     Diagnose(diagnose::Options),
     /// Show each interface's link and driver statistics; needs no privilege
     Nics(nics::Options),

@@ -93,7 +93,9 @@ pub fn opening(host: &str, diagnosis: &Diagnosis, zone: &TimeZone) -> Vec<String
             _ => format!("No fault shows{scope}."),
         }),
     };
-    if diagnosis.causes.is_empty() && diagnosis.coverage != Some(0.0) && !diagnosis.not_checked.is_empty() {
+    // A slight cause can pass for the whole story.
+    let is_slight = diagnosis.causes.iter().all(|cause| cause.minor);
+    if is_slight && diagnosis.coverage != Some(0.0) && !diagnosis.not_checked.is_empty() {
         out.push(format!("Not checked: {}.", diagnosis.not_checked.join("; ")));
     }
     out.extend(also(&diagnosis.causes, clock));

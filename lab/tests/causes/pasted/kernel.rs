@@ -20,6 +20,7 @@ fn a_line_or_a_counter_leads_to_its_cause() {
         ("rx_packets_phy: 800000\nrx_oversize_pkts_buffer: 9000\n", "mtu_mismatch"),
         ("rx_packets: 800000\nrx_errors: 9000\nrx_length_errors: 9000\nrx_long_length_errors: 9000\n", "mtu_mismatch"),
         ("cpu=0 found=0 invalid=4 insert=0 insert_failed=700 drop=700 early_drop=0\n", "unexplained"),
+        ("TcpOutSegs 100000 0.0\nTcpRetransSegs 9000 0.0\n", "unexplained"),
         ("link_down_events_phy: 90\n", "link_flap"),
     ] {
         let remedy = only(&[text], kind)["remedy"].to_string();
@@ -56,4 +57,18 @@ fn a_reset_that_only_clears_a_dead_links_queues_is_the_links_fault() {
 fn a_martians_sender_is_named() {
     let line = "[9.0] IPv4: martian source 192.0.2.1 from 198.51.100.7, on dev eth1\n";
     assert_says(only(&[&line.repeat(10)], "reverse_path"), &["198.51.100.7"]);
+}
+
+#[test]
+fn what_any_host_has_from_its_start_is_no_fault() {
+    let (down, up) =
+        ("[4.0] i40e 0000:17:00.0 eth2: NIC Link is Down\n", "[5.0] i40e 0000:17:00.1 eth3: NIC Link is Up, 10 Gbps\n");
+    only(&[down], "link_flap");
+    for text in [
+        &[down, up].concat(),
+        "IpInReceives 100000 0.0\nIpOutNoRoutes 42 0.0\n",
+        "TcpOutSegs 1000000 0.0\nTcpRetransSegs 9000 0.0\n",
+    ] {
+        assert_causes(&ticket(&[text]), &[]);
+    }
 }

@@ -192,7 +192,7 @@ impl Case {
             let mut side = PortSide {
                 counts_changes: port_sample::latest(&samples, Field::Transitions).is_some(),
                 mtu: mtu_of(&samples),
-                host_mtu: own.filter_map(|own| mtu_of(&own.samples)).last(),
+                host_mtu: own.filter_map(|own| mtu_of(&own.samples)).next_back(),
                 interface: nic.name.clone(),
                 port: port.to_string(),
                 reported: samples.iter().filter(|sample| counted(sample) && near.contains(sample.at)).count() >= 2,
@@ -242,4 +242,40 @@ pub fn incident_around(books: &Books, host: &str, around: Span) -> Span {
     let whole = |at: Time| at.floor(Duration::from_secs(1));
     let reaching = incidents.into_iter().filter(|incident| incident.overlap(around).is_some());
     reaching.fold(around, |all, one| all.hull(Span::new(whole(one.start), whole(one.end) + Duration::from_secs(1))))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_ports_errors_are_oversized_frames_only_while_the_host_sends_longer_ones_than_it_takes() {
+        let span = Span::new(Time::from_secs(0), Time::from_secs(10));
+        let signal = |host_mtu, frame: u64| {
+            let errors = Rise {
+                signal: Signal::Corrupted,
+                counter: "in-errors".into(),
+                place: None,
+                span,
+                total: 90,
+                worst: 9,
+                packets: 900,
+            };
+            let mut side =
+                PortSide { rises: vec![errors], mtu: Some(1500), host_mtu: Some(host_mtu), ..PortSide::default() };
+            let tx = Traffic { bytes: frame * 100, frames: 100, padding: 0 };
+            side.tell_oversized_from_damaged(&[Usage {
+                interface: String::new(),
+                span,
+                owner: Owner::default(),
+                rx: tx,
+                tx,
+            }]);
+            side.rises[0].signal
+        };
+        assert_eq!(
+            [signal(9000, 8000), signal(9000, 1514), signal(1500, 1514)],
+            [Signal::Oversized, Signal::Corrupted, Signal::Corrupted]
+        );
+    }
 }

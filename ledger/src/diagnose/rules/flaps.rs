@@ -95,6 +95,12 @@ pub fn find<'a>(inquiry: &mut Inquiry<'a>, nic: &'a Nic) {
     lines.retain(|line| is_a_flap(Span::new(line.at - SLACK, line.at)));
     let by_counter = counted.total().saturating_sub(if timed { 0 } else { resets });
     let flaps = by_counter.max(lines.len() as u64);
+    // A host logs a port with no cable in it as down, while its others come up.
+    let mut came_up = case.vitals.log.iter().filter(|line| line.event == Event::LinkUp).peekable();
+    let is_spare = !timed && lines.len() == 1 && came_up.peek().is_some() && came_up.all(|line| line.interface != name);
+    if is_spare && by_counter == 0 {
+        return inquiry.notes.push(format!("{name} had no link"));
+    }
     let is_a_fault = match case.basis {
         Basis::Samples => flaps > 0,
         Basis::TwoDumps if by_counter > 0 => true,
@@ -140,7 +146,9 @@ pub fn find<'a>(inquiry: &mut Inquiry<'a>, nic: &'a Nic) {
         minor: flaps == 1,
         evidence,
         remedy: format!(
-            "Read the log of {far_end}, check the light levels (ethtool -m), and reseat or replace the cable and optics."
+            "Read the log of {far_end}, check the light levels (`ethtool -m {}`), and reseat or replace the cable and \
+             optics.",
+            nic.typed_name()
         ),
         ..Cause::during(CauseKind::LinkFlap, times.spans().iter().copied())
     };

@@ -84,6 +84,7 @@ impl KernelDrops {
             Filtered => self.wanted,
             ReversePath | NoRoute | NoNeighbour | BadChecksum | TooBig => self.wanted || is_many,
             Untracked | Evicted | NeighbourTableFull | NoMemory | Pressure | BlackHole | Unanswered => true,
+            Resent => is_many,
             Stalled => self.traced || self.total >= REPEATED,
             Timeout => self.total >= REPEATED && self.share() >= SLIGHT,
             NoRoom | SocketBusy | QueueFull | Other => is_many && self.share() >= SLIGHT,

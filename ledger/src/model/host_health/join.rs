@@ -200,7 +200,11 @@ impl Run for LogLine {
     }
 
     fn extend(&mut self, later: Self) {
-        self.lines = self.lines.saturating_add(later.lines);
+        let lines = self.lines.saturating_add(later.lines);
+        if later.stuck > self.stuck {
+            *self = later;
+        }
+        self.lines = lines;
     }
 }
 

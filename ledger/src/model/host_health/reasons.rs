@@ -25,6 +25,8 @@ pub enum Meaning {
     Pressure,
     /// A retransmission timer fired.
     Timeout,
+    /// TCP resent a large part of what it sent.
+    Resent,
     /// TCP resent a segment again and again, or gave up.
     Stalled,
     /// The same, for the segment that opens a connection.
@@ -73,6 +75,7 @@ pub fn of_counter(name: &str) -> Option<Meaning> {
         "TcpExtTCPMemoryPressures" => Pressure,
         "TcpExtTCPTimeouts" => Timeout,
         "TcpExtTCPAbortOnTimeout" => Stalled,
+        "TcpRetransSegs" => Resent,
         "UdpNoPorts" | "Udp6NoPorts" => NoSocket,
         "TcpExtTCPBacklogDrop" | "TcpExtTCPZeroWindowDrop" => SocketBusy,
         "conntrack insert_failed" | "TcpExtTCPReqQFullDrop" | "TcpExtPFMemallocDrop" => Other,

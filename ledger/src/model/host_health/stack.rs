@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::drops::KernelDrops;
+use super::fault::FEWEST;
 use super::{Rise, Signal, SocketDrops, Source, Vitals};
 use crate::model::time::Span;
 use crate::model::traffic::total;
@@ -22,6 +23,8 @@ const FULL_BUFFERS: [&str; 2] = ["UdpRcvbufErrors", "Udp6RcvbufErrors"];
 const FULL_LISTENERS: [&str; 1] = ["TcpExtListenOverflows"];
 /// A text that has these is the whole of the counters, and not a part that somebody picked.
 const OF_THE_WHOLE: [&str; 4] = ["IpInReceives", "TcpInSegs", "UdpInDatagrams", "IpExtInOctets"];
+
+const HEAVILY_RESENT: f64 = 0.03;
 
 /// Whether [`pasted`] has a use for the counter.
 pub fn is_read(name: &str) -> bool {
@@ -62,10 +65,19 @@ pub fn tcp(rises: &Rises, span: Span) -> Vec<Rise> {
     TCP.iter().filter_map(rise).collect()
 }
 
+/// TCP finds a path's rate by losing a little, so only a large part of what it sent counts.
+fn is_heavy(resent: u64, rises: &Rises) -> bool {
+    let is_much_of = |sent: &u64| resent as f64 >= sent.saturating_add(resent) as f64 * HEAVILY_RESENT;
+    resent >= FEWEST && rises.get("TcpOutSegs").is_some_and(is_much_of)
+}
+
 /// What the counters of drops say of one namespace.
 pub fn drops<'a>(rises: &'a Rises, span: Span) -> Vec<KernelDrops> {
-    let own =
-        |(name, &rise): (&'a String, &u64)| (name, if name == "conntrack drop" { untracked(rises) } else { rise });
+    let own = |(name, &rise): (&'a String, &u64)| match name.as_str() {
+        "conntrack drop" => (name, untracked(rises)),
+        "TcpRetransSegs" if !is_heavy(rise, rises) => (name, 0),
+        _ => (name, rise),
+    };
     let counted = rises.iter().map(own).filter(|(name, rise)| *rise > 0 && super::reasons::of_counter(name).is_some());
     let drops = |(name, total): (&String, u64)| KernelDrops {
         span,

@@ -27,7 +27,8 @@ const VICTIMS_SHOWN: usize = 5;
 /// Sockets that close and paths that learn their MTU drop in bursts. A fault goes on into a third second.
 const PERSISTENT: Duration = Duration::from_millis(2200);
 /// These count something else than packets.
-const NOT_PACKETS: [&str; 3] = ["neighbour res_failed", "TcpExtTCPMemoryPressures", "conntrack early_drop"];
+const NOT_PACKETS: [&str; 4] =
+    ["TcpRetransSegs", "neighbour res_failed", "TcpExtTCPMemoryPressures", "conntrack early_drop"];
 
 fn is_fault_live(drops: &KernelDrops) -> bool {
     use Meaning::*;
@@ -39,6 +40,7 @@ fn is_fault_live(drops: &KernelDrops) -> bool {
             TooBig if drops.function.is_some() => is_persistent && drops.total >= FEWEST,
             TooBig => drops.total >= FEWEST * 10 || (is_persistent && drops.total >= FEWEST),
             Timeout => drops.total >= FEWEST,
+            Resent => is_persistent && drops.total >= FEWEST * 10,
             SocketBusy => is_persistent && drops.share() >= SLIGHT * 10.0,
             // A function's name tells too little, unless a program here is missing the packets.
             Other if drops.reason == UNSPECIFIED => is_persistent && drops.wanted && drops.function.is_some(),
@@ -56,7 +58,12 @@ pub fn is_fault(drops: &KernelDrops, basis: Basis) -> bool {
         (_, NoSocket) => false,
         _ if drops.reason == "Ip6OutNoRoutes" => false,
         (_, Pressure) => true,
+        (_, Resent) => drops.total >= FEWEST * 10,
         (_, Timeout | NoRoom | SocketBusy | Other) => drops.total >= FEWEST && drops.share() >= SLIGHT,
+        // Any host loses some of these as it starts, before its routes and neighbours are there.
+        (Basis::Lifetime, NoRoute | NoNeighbour) => {
+            drops.total >= FEWEST * 100 || (drops.total >= FEWEST * 10 && drops.share() >= SLIGHT)
+        }
         (Basis::Lifetime, _) => drops.total >= FEWEST * 100 || (drops.total >= FEWEST && drops.share() >= 1e-5),
         _ => drops.total >= REPEATED,
     }
@@ -212,30 +219,32 @@ impl<'a> Dropped<'a> {
         peers.unwrap_or_default() + &services.unwrap_or_default()
     }
 
+    /// For drops of one reason, place and owner.
+    fn step(&self, basis: Basis, verb: &str, unit: &str) -> Step {
+        let first = self.drops[0];
+        let (name, value) = (first.name(), total(self.drops.iter().map(|one| one.total)));
+        let on = first.interface.as_ref().map(|name| format!(" on {name}")).unwrap_or_default();
+        let whose = first.owner.as_ref().map(|owner| format!(" of {}", describe(owner))).unwrap_or_default();
+        let text = match first.traced {
+            true => format!("{verb} {}{whose}{}{on}{}: {name}", count(value, unit), self.route(), self.place()),
+            false => format!("{}{}", reading(basis, &name, value), self.place()),
+        };
+        Step {
+            counter: Some(name),
+            value: Some(value),
+            process: first.owner.as_ref().map(Owner::what),
+            function: first.function.clone(),
+            ..Step::seen(hull(self.spans()).start, text)
+        }
+    }
+
     /// `unit` is what the tracer counted, such as "packet".
     pub fn steps(&self, basis: Basis, verb: &str, unit: &str) -> Vec<Step> {
         let groups =
             ranked(&self.drops, |one| Some((one.traced, one.name(), &one.namespace, &one.interface, &one.owner)));
         let (traced, counted): (Vec<_>, Vec<_>) = groups.into_iter().partition(|((traced, ..), _)| *traced);
         let shown = traced.into_iter().take(STEPS_SHOWN).chain(counted.into_iter().take(STEPS_SHOWN));
-        let step =
-            |((traced, name, _, interface, owner), own): ((bool, String, _, &Option<String>, &Option<Owner>), Self)| {
-                let value = total(own.drops.iter().map(|one| one.total));
-                let on = interface.as_ref().map(|name| format!(" on {name}")).unwrap_or_default();
-                let whose = owner.as_ref().map(|owner| format!(" of {}", describe(owner))).unwrap_or_default();
-                let text = match traced {
-                    true => format!("{verb} {}{whose}{}{on}{}: {name}", count(value, unit), own.route(), own.place()),
-                    false => format!("{}{}", reading(basis, &name, value), own.place()),
-                };
-                Step {
-                    counter: Some(name),
-                    value: Some(value),
-                    process: owner.as_ref().map(Owner::what),
-                    function: own.drops[0].function.clone(),
-                    ..Step::seen(hull(own.spans()).start, text)
-                }
-            };
-        let mut steps: Vec<Step> = shown.map(step).collect();
+        let mut steps: Vec<Step> = shown.map(|(_, own)| own.step(basis, verb, unit)).collect();
         steps.extend(self.counted.iter().flat_map(|(name, own)| own.steps(basis, |_| format!("{name} counted them"))));
         steps.extend(self.lines.first().map(|line| {
             let lines = total(self.lines.iter().map(|line| line.lines.into()));

@@ -6,6 +6,8 @@ mod memory;
 mod mtu;
 mod paths;
 mod rest;
+#[cfg(test)]
+mod tests;
 mod timeouts;
 mod unseen;
 

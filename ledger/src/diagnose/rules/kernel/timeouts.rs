@@ -1,4 +1,4 @@
-//! TCP that waited in vain. It is the victim of a cause on this host, the sign of a black hole for large packets, or
+//! TCP that waited in vain, or resent much. It is the victim of a cause on this host, the sign of a black hole for large packets, or
 //! harm with no cause that can be seen from here.
 
 use std::collections::BTreeSet;
@@ -22,7 +22,8 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(120);
 const GRAVE: f64 = 0.01;
 
 fn is_a_timeout(drops: &KernelDrops) -> bool {
-    matches!(drops.meaning(), Meaning::Timeout | Meaning::Stalled | Meaning::Unanswered | Meaning::BlackHole)
+    use Meaning::*;
+    matches!(drops.meaning(), Timeout | Resent | Stalled | Unanswered | BlackHole)
 }
 
 fn explains(cause: &Cause, timeouts: &KernelDrops, basis: Basis) -> bool {
@@ -99,19 +100,23 @@ fn unexplained(inquiry: &mut Inquiry) {
     }
     let counted = |name: &str| total(dropped.drops.iter().filter(|one| one.reason == name).map(|one| one.total));
     let harm = match (counted("TcpExtTCPAbortOnTimeout"), counted("TcpExtTCPTimeouts")) {
+        (0, 0) if dropped.drops.iter().all(|one| one.meaning() == Meaning::Resent) => {
+            format!("TCP RESENT {}", count(counted("TcpRetransSegs"), "segment"))
+        }
         (0, 0) => "TCP STALLED on its way".into(),
         (0, timeouts) => format!("TCP TIMED OUT {}", count(timeouts, "time")),
         (given_up, _) => format!("{} TIMED OUT", count(given_up, "TCP connection")),
     };
     let path = dropped.peers().first().map(|peer| format!(" (mtr {peer})")).unwrap_or_default();
+    let is_grave = |one: &&KernelDrops| one.meaning() != Meaning::Resent && one.worst >= FEWEST && one.share() >= GRAVE;
     inquiry.hurt.extend(stalled(&dropped));
     inquiry.chains.push(vec![Cause {
         summary: "unknown; nothing that was read here dropped them, so it is likely the path or the peer".into(),
         effect: format!("{harm}{}{}", dropped.route(), dropped.place()),
-        minor: !dropped.drops.iter().any(|one| one.worst >= FEWEST && one.share() >= GRAVE),
+        minor: !dropped.drops.iter().any(is_grave),
         remedy: format!(
-            "Check the peer and the path to it{path}, with packets of full size too: a firewall, a missing route or a \
-             smaller MTU on the way does this."
+            "Check the peer and the path to it{path}, with packets of full size too: a full link, a firewall, a missing \
+             route or a smaller MTU on the way does this."
         ),
         ..cause(&dropped, CauseKind::Unexplained, inquiry.case.basis)
     }]);

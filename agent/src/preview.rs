@@ -25,7 +25,9 @@ pub struct Options {
 fn readable(key: &str, value: &mut Value) {
     let bytes = serde_json::from_value::<Vec<u8>>(value.clone()).ok().filter(|bytes| !bytes.is_empty());
     let text = bytes.and_then(|bytes| match key {
-        "addresses" | "server" | "Address" | "Group" => addresses::decode(&bytes).ok().map(|own| own.to_string()),
+        "addresses" | "server" | "peer" | "Address" | "Group" => {
+            addresses::decode(&bytes).ok().map(|own| own.to_string())
+        }
         "PrefixWithAgents" | "PrefixWithoutAgents" => addresses::decode_prefix(&bytes).ok().map(|own| own.to_string()),
         "mac" => Some(bytes.iter().map(|byte| format!("{byte:02x}")).collect::<Vec<_>>().join(":")),
         _ => None,

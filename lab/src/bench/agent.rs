@@ -217,6 +217,7 @@ pub fn bench(only: &str) -> Result<()> {
     LOADS.iter().filter(|load| load.0.contains(only)).try_for_each(compare)?;
     let parts = [
         ("live flows", live_flows as fn() -> _),
+        ("tracing drops", crate::bench::drops::bench),
         ("sampling a recording", sampling::recorded),
         ("sampling live", sampling::live),
         ("switches: decoding", crate::bench::switches::decoding),

@@ -1,6 +1,7 @@
 //! The benchmarks.
 
 pub mod agent;
+pub mod drops;
 pub mod fleet;
 pub mod routes;
 pub mod sampling;

@@ -86,7 +86,7 @@ pub fn remove(folder: &Path) {
     if !id.starts_with(PREFIX) {
         return;
     }
-    for note in ["cgroup", "cpu-cgroup"] {
+    for note in ["cgroup", "cpu-cgroup", "memory-cgroup"] {
         if let Some(cgroup) =
             fs::read_to_string(folder.join(note)).ok().map(PathBuf::from).filter(|path| name_of(path) == id)
         {
@@ -168,13 +168,20 @@ impl Sandbox {
         self.sh(node, "ip link set lo up; for key in accept_dad router_solicitations; do echo 0 > /proc/sys/net/ipv6/conf/default/$key; done")
     }
 
+    /// Makes this lab's cgroup, and `limited` in it, beneath our own. `None` unless the controller is on cgroup v1.
+    pub fn cgroup_v1(&self, controller: &str) -> Result<Option<PathBuf>> {
+        let Some(folder) = own_cgroup(Some(controller)).map(|own| own.join(name_of(&self.folder))) else {
+            return Ok(None);
+        };
+        fs::write(self.folder.join(format!("{controller}-cgroup")), folder.as_os_str().as_encoded_bytes())?;
+        fs::create_dir_all(folder.join("limited"))?;
+        Ok(Some(folder))
+    }
+
     /// Moves a process to a cgroup that may use `percent` of a core. `false` if this machine lets us set no limit.
     pub fn limit_cpu(&self, pid: u32, percent: u32) -> Result<bool> {
-        let folder = match own_cgroup(Some("cpu")) {
-            Some(own) => {
-                let folder = own.join(name_of(&self.folder));
-                fs::write(self.folder.join("cpu-cgroup"), folder.as_os_str().as_encoded_bytes())?;
-                fs::create_dir_all(folder.join("limited"))?;
+        let folder = match self.cgroup_v1("cpu")? {
+            Some(folder) => {
                 fs::write(folder.join("limited/cpu.cfs_quota_us"), (percent * 1000).to_string())?;
                 folder
             }

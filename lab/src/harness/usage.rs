@@ -59,6 +59,8 @@ pub fn map_memory(pid: u32) -> u64 {
 pub struct Program {
     pub at_tc: bool,
     pub at_tracepoint: bool,
+    /// At a tracepoint, with the kernel's types.
+    pub traces: bool,
     pub runs: u64,
     pub nanos: u64,
 }
@@ -72,6 +74,7 @@ pub fn programs(pid: u32) -> BTreeMap<u64, Program> {
             Program {
                 at_tc,
                 at_tracepoint: field(&info, "prog_type")? == 17,
+                traces: field(&info, "prog_type")? == 26,
                 runs: field(&info, "run_cnt")?,
                 nanos: field(&info, "run_time_ns")?,
             },

@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::faults::reader;
 use crate::harness::process::Running;
@@ -173,6 +173,17 @@ pub const SCENES: [Scene; 13] = [
     scene("cut-off", "unexplained", cut_off_on_the_way).between("sender", FAR),
     scene("flapping", "link_flap", flapping),
 ];
+
+/// A reader whose cgroup allows its sockets less memory than their buffers take. Needs the memory controller on cgroup v1.
+pub const SHORT_OF_MEMORY: Scene = scene("short-of-memory", "memory_pressure", |sandbox| {
+    let limited = sandbox.cgroup_v1("memory")?.context("the memory controller is not on cgroup v1")?.join("limited");
+    fs::write(limited.join("memory.kmem.tcp.limit_in_bytes"), "32768")?;
+    let script =
+        format!("echo 0 > {}/cgroup.procs; exec \"$0\" udp --listen 198.18.1.2:9000 --sleep 50000", limited.display());
+    let _reader = sandbox.launch("sh").on("host").arg("-ec").arg(script).arg(sandbox.program("listener")?).ready()?;
+    datagrams(sandbox, "peer", "198.18.1.2:9000", "--megabits 1")
+})
+.between("listener", PEER);
 
 /// A setting of the whole machine, which is put back when this is dropped.
 pub struct Setting(String, String);

@@ -10,7 +10,7 @@ use lab::netns::drops::{self, SCENES, SCENES_OF_A_GUEST, Scene, Setting};
 use lab::netns::{faults, rack};
 use serde_json::{Value, json};
 
-fn names<'a>(list: &'a Value) -> Vec<&'a str> {
+fn names(list: &Value) -> Vec<&str> {
     list.as_array().unwrap().iter().map(|cause| cause["cause"].as_str().unwrap()).collect()
 }
 
@@ -63,6 +63,15 @@ fn play(scenes: &[Scene]) -> Result<()> {
 #[test]
 fn each_fault_in_the_stack_gets_its_cause_and_no_other_live_and_afterwards() -> Result<()> {
     play(&SCENES)
+}
+
+#[test]
+fn a_reader_that_its_cgroup_keeps_short_of_memory_is_not_slow() -> Result<()> {
+    if Sandbox::new()?.cgroup_v1("memory")?.is_none() {
+        eprintln!("skipped: the memory controller is not on cgroup v1; `make test-kernels` stages tcp_mem instead");
+        return Ok(());
+    }
+    play(&[drops::SHORT_OF_MEMORY])
 }
 
 #[test]

@@ -122,8 +122,9 @@ async fn live(options: &Options) -> Result<Case> {
             () = sleep_until(end.min(Instant::now() + STEP)) => Instant::now() >= end,
             () = &mut stop => true,
         };
+        let ended = now();
         if last {
-            watch.look_now().await;
+            watch.look_now(true).await;
         }
         let window = sampler.close(None).await?;
         watch.follow(sampler.watched());
@@ -137,7 +138,8 @@ async fn live(options: &Options) -> Result<Case> {
         }
         case.add(window.span, watch.take(), &interfaces, owners.list());
         if last {
-            case.span = case.vitals.watched.iter().copied().reduce(Span::hull).unwrap_or(Span::new(start, now()));
+            let watched = case.vitals.watched.iter().copied().reduce(Span::hull).unwrap_or(Span::new(start, ended));
+            case.span = Span::new(watched.start, watched.end.max(ended));
             return Ok(case);
         }
     }

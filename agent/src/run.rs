@@ -176,7 +176,7 @@ pub async fn sample(
             }
         };
         if early {
-            watch.look_now().await;
+            watch.look_now(last).await;
         } else if now() < edge && edge.since(now()) < length {
             continue; // The wall clock is being slowed, and has not reached the edge yet.
         }

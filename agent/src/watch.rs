@@ -9,6 +9,7 @@ use host_ebpf::Names;
 use ledger::collect::drops::Asked;
 use ledger::model::host_health::Vitals;
 use ledger::model::host_health::journal::Journal;
+use ledger::model::time::Time;
 use nic_stats::watch::devices::Live;
 use nic_stats::watch::stacks::{Profiler, Stacks};
 use nic_stats::watch::{self, DropReader, PeakReader, Setup, Tick, Watched, Watcher, lock};
@@ -25,12 +26,18 @@ const SECOND: Duration = Duration::from_secs(1);
 const AHEAD: [Duration; 3] = [Duration::from_millis(100), Duration::from_millis(100), Duration::from_millis(50)];
 /// How long an urgent report waits for each watcher. One that is blocked is heard in the next.
 const PATIENCE: Duration = Duration::from_millis(700);
+/// How long the last look waits for each, since no report comes after it.
+const LAST_PATIENCE: Duration = Duration::from_secs(20);
+/// A watcher that has looked within this is not behind.
+const BETWEEN_LOOKS: Duration = Duration::from_millis(1250);
 
 #[derive(Default)]
 struct Shared {
     journal: Mutex<Journal>,
     interfaces: Mutex<Arc<[Watched]>>,
     reset: Notify,
+    /// When each watcher began the last look that it has finished.
+    looked: Mutex<[Time; 3]>,
 }
 
 /// The threads end when it is dropped.
@@ -42,10 +49,11 @@ pub struct Watch {
 
 fn keep_looking(
     mut watcher: Box<dyn Watcher>,
-    ahead: Duration,
+    place: usize,
     shared: &Shared,
     requests: &mpsc::Receiver<oneshot::Sender<()>>,
 ) {
+    let ahead = AHEAD[place];
     let mut request = requests.recv().map_err(RecvTimeoutError::from);
     while !matches!(request, Err(RecvTimeoutError::Disconnected)) {
         let interfaces = Arc::clone(&lock(&shared.interfaces));
@@ -53,6 +61,7 @@ fn keep_looking(
         if watcher.tick(tick, &shared.journal) && !tick.urgent {
             shared.reset.notify_one();
         }
+        lock(&shared.looked)[place] = tick.at;
         request.map(|done| done.send(())).ok();
         // A look that would come right after this one is left out.
         let due = (now() + ahead + SECOND / 4).floor(SECOND) + SECOND - ahead;
@@ -84,11 +93,11 @@ impl Watch {
         });
         let mut watch = Self { shared: Arc::default(), requests: Vec::new() };
         watch.follow(sampler.watched());
-        for (watcher, ahead) in watchers.into_iter().zip(AHEAD) {
+        for (place, watcher) in watchers.into_iter().enumerate() {
             let (shared, (ask, asked)) = (Arc::clone(&watch.shared), mpsc::channel());
             std::thread::Builder::new()
                 .name("watch".into())
-                .spawn(move || keep_looking(watcher, ahead, &shared, &asked))?;
+                .spawn(move || keep_looking(watcher, place, &shared, &asked))?;
             watch.requests.push(ask);
         }
         watch.look(PATIENCE * 10).await;
@@ -114,12 +123,13 @@ impl Watch {
     }
 
     /// Brings the journal up to this instant.
-    pub async fn look_now(&self) {
-        self.look(PATIENCE).await;
+    pub async fn look_now(&self, is_the_last: bool) {
+        self.look(if is_the_last { LAST_PATIENCE } else { PATIENCE }).await;
     }
 
     /// What was seen since the last call.
     pub fn take(&self) -> Vitals {
-        lock(&self.shared.journal).take()
+        let slowest = lock(&self.shared.looked).into_iter().min().unwrap_or_default();
+        lock(&self.shared.journal).take(slowest + BETWEEN_LOOKS)
     }
 }

@@ -176,8 +176,8 @@ impl Replay {
                 thread_time(),
             );
             let resets = self.watchers.each_mut().map(|watcher| watcher.tick(tick, &self.journal));
-            let vitals =
-                (resets.contains(&true) || self.now == self.now.floor(WINDOW)).then(|| lock(&self.journal).take());
+            let vitals = (resets.contains(&true) || self.now == self.now.floor(WINDOW))
+                .then(|| lock(&self.journal).take(self.now));
             self.cost += thread_time() - began;
             if let Some(vitals) = vitals {
                 let (span, sequence) =

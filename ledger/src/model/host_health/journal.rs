@@ -56,10 +56,33 @@ impl Journal {
         wanted
     }
 
-    /// Ends the window.
-    pub fn take(&mut self) -> Vitals {
+    /// Ends the window. The time after `read_by_all` is not watched yet, and is left for a later one.
+    pub fn take(&mut self, read_by_all: Time) -> Vitals {
         let mut window = std::mem::take(&mut self.open);
+        let watched = std::mem::take(&mut window.watched);
+        for Span { start, end } in watched {
+            window.watched.extend((start < read_by_all).then(|| Span::new(start, end.min(read_by_all))));
+            self.open.watched.extend((end > read_by_all).then(|| Span::new(start.max(read_by_all), end)));
+        }
         window.bound();
         window
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn time_counts_as_watched_only_once_every_watcher_has_read_it() {
+        let span = |start, end| Span::new(Time::from_secs(start), Time::from_secs(end));
+        let mut journal = Journal::default();
+        let mut window = |watched: Span, read_by_all| {
+            journal.add(Vitals { watched: vec![watched], ..Vitals::default() });
+            journal.take(Time::from_secs(read_by_all)).watched
+        };
+        assert_eq!(window(span(0, 10), 4), [span(0, 4)]);
+        assert_eq!(window(span(10, 20), 4), []);
+        assert_eq!(window(span(20, 30), 31), [span(4, 30)]);
     }
 }

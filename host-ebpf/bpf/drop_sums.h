@@ -22,6 +22,8 @@ enum {
 	MARK_TRACKED = 32,
 	MARK_NO_SOURCE = 64,
 	MARK_NO_DESTINATION = 128,
+	// In the place of the source is the route's gateway.
+	MARK_GATEWAY = 256,
 };
 
 struct drop_sum {

@@ -10,12 +10,15 @@ enum drop_rule { DROP_COUNT, DROP_IGNORE, DROP_BY_SITE, DROP_BY_NEXT_HOP, DROP_I
 const volatile u8 drop_rules[DROP_RULES] = {};
 
 // Reasons of our own, above any that the kernel has. src/drop_reasons.rs names them.
-enum { STALLED = 0x7fff0000, STALLED_LARGE, UNANSWERED, BLACK_HOLE, LOOKUP_FAILED };
+enum { STALLED = 0x7fff0000, STALLED_LARGE, UNANSWERED, BLACK_HOLE, LOOKUP_FAILED, ROUTE_REJECTED };
 
 #define IFF_LOOPBACK 8
 #define LOOPBACK_INDEX 1
 #define MAIN_TABLE 254
 #define RTF_REJECT 0x200
+// What an IPv4 lookup ends in, and the metric that an IPv6 one finds, when a table has no route.
+#define NOT_IN_TABLE -11
+#define METRIC_OF_NO_ROUTE 0xffffffff
 #define TCP_FIN_OR_RST 0x05
 #define TCP_SYN 0x02
 // With the usual least timeout of 200 ms, the third comes after 1.4 s of silence.
@@ -148,7 +151,7 @@ static __always_inline u64 owner_of_flow(struct drop_sum *drop, struct sk_buff *
 }
 
 // The neighbour that does not answer is the gateway, if the route has one.
-static __always_inline void use_next_hop(struct drop_sum *drop, void *route)
+static __always_inline void add_gateway(struct drop_sum *drop, void *route, bool is_the_peer)
 {
 	struct rt6_info *v6 = route;
 	struct address gateway = {};
@@ -157,9 +160,14 @@ static __always_inline void use_next_hop(struct drop_sum *drop, void *route)
 		gateway.word[0] = BPF_CORE_READ((struct rtable *)route, rt_gw4);
 	else if (drop->family == V6 && bpf_core_field_exists(v6->rt6i_gateway))
 		bpf_core_read(&gateway, sizeof(gateway), &v6->rt6i_gateway);
-	if (gateway.word[0] | gateway.word[1]) {
+	if (!(gateway.word[0] | gateway.word[1]))
+		return;
+	if (is_the_peer) {
 		drop->dst = gateway;
 		drop->sport = drop->dport = drop->protocol = 0;
+	} else {
+		drop->src = gateway;
+		drop->marks |= MARK_GATEWAY;
 	}
 }
 
@@ -217,8 +225,11 @@ int reconcile_drop(u64 *arguments)
 		drop.packets = BPF_CORE_READ((struct skb_shared_info *)(skb->head + skb->end), gso_segs) ?: 1;
 	if (rule == DROP_BY_SITE)
 		drop.site = arguments[1];
-	else if (rule == DROP_BY_NEXT_HOP && route)
-		use_next_hop(&drop, route);
+	// IPv6 gives no reason when a neighbour fails, and only the reader knows a site's function.
+	bool may_be_neighbour = rule == DROP_BY_SITE && drop.family == V6 && (drop.marks & (MARK_SENT | MARK_PASSING));
+
+	if (route && (rule == DROP_BY_NEXT_HOP || may_be_neighbour))
+		add_gateway(&drop, route, rule == DROP_BY_NEXT_HOP);
 	book_drop(&drop, device, has_device ? device->ifindex : 0);
 	return 0;
 }
@@ -252,7 +263,7 @@ int reconcile_stall(u64 *arguments)
 }
 
 // A program that has no route gets an error, and no packet is made. The two programs below would run for every lookup,
-// so they are attached only while the counter of such errors rises.
+// so they are attached only while the counter of such errors rises, or there is a route that rejects, which has none.
 static __always_inline void book_lookup(struct drop_sum *drop, int from)
 {
 	struct control *settings = only_value(&control);
@@ -269,7 +280,6 @@ static __always_inline void book_lookup(struct drop_sum *drop, int from)
 
 	drop->owner = announce(process, 0) ? process : 0;
 	drop->packets = 1;
-	drop->reason = LOOKUP_FAILED;
 	drop->marks = MARK_SENT | MARK_OPENING;
 	book_drop(drop, NULL, 0);
 }
@@ -278,12 +288,14 @@ SEC("tp_btf/fib_table_lookup")
 int reconcile_route4(u64 *arguments)
 {
 	struct flowi4 *flow = (void *)arguments[1];
+	int error = arguments[3];
 
-	if ((u32)arguments[0] != MAIN_TABLE || !(int)arguments[3])
+	if (!error || (error == NOT_IN_TABLE && (u32)arguments[0] != MAIN_TABLE))
 		return 0;
 	struct drop_sum drop = { .family = V4, .protocol = flow->__fl_common.flowic_proto, .dst = { { flow->daddr } },
 				 .sport = flow->uli.ports.sport, .dport = flow->uli.ports.dport };
 
+	drop.reason = error == NOT_IN_TABLE ? LOOKUP_FAILED : ROUTE_REJECTED;
 	book_lookup(&drop, flow->__fl_common.flowic_iif);
 	return 0;
 }
@@ -292,13 +304,21 @@ SEC("tp_btf/fib6_table_lookup")
 int reconcile_route6(u64 *arguments)
 {
 	struct flowi6 *flow = (void *)as_address((void *)arguments[3]);
+	struct fib6_result *result = (void *)arguments[1];
+	struct address source = {};
 
-	if (((struct fib6_table *)arguments[2])->tb6_id != MAIN_TABLE ||
-	    !(((struct fib6_result *)arguments[1])->fib6_flags & RTF_REJECT))
+	if (!(result->fib6_flags & RTF_REJECT))
+		return 0;
+	bool is_missing = result->f6i->fib6_metric == METRIC_OF_NO_ROUTE;
+
+	bpf_core_read(&source, sizeof(source), &flow->saddr);
+	// A socket with no address looks up twice, and has chosen one by the second time.
+	if (!(source.word[0] | source.word[1]) || (is_missing && ((struct fib6_table *)arguments[2])->tb6_id != MAIN_TABLE))
 		return 0;
 	struct drop_sum drop = { .family = V6, .protocol = BPF_CORE_READ(flow, __fl_common.flowic_proto),
 				 .sport = BPF_CORE_READ(flow, uli.ports.sport), .dport = BPF_CORE_READ(flow, uli.ports.dport) };
 
+	drop.reason = is_missing ? LOOKUP_FAILED : ROUTE_REJECTED;
 	bpf_core_read(&drop.dst, sizeof(drop.dst), &flow->daddr);
 	book_lookup(&drop, BPF_CORE_READ(flow, __fl_common.flowic_iif));
 	return 0;

@@ -254,11 +254,16 @@ struct flowi4 {
 
 struct flowi6 {
 	struct flowi_common __fl_common;
-	struct in6_addr daddr;
+	struct in6_addr daddr, saddr;
 	union flowi_uli uli;
 };
 
+struct fib6_info {
+	u32 fib6_metric;
+};
+
 struct fib6_result {
+	struct fib6_info *f6i;
 	u32 fib6_flags;
 };
 

@@ -11,8 +11,14 @@ const MODULE: &str = "/sys/kernel/btf/openvswitch";
 const ENUMS: [&str; 2] = ["skb_drop_reason", "ovs_drop_reason"];
 /// As in `bpf/drops.h`.
 const FIRST_OWN: u32 = 0x7fff_0000;
-const OWN: [&str; 5] =
-    [reasons::STALLED, reasons::STALLED_LARGE, reasons::UNANSWERED, reasons::BLACK_HOLE, reasons::LOOKUP_FAILED];
+const OWN: [&str; 6] = [
+    reasons::STALLED,
+    reasons::STALLED_LARGE,
+    reasons::UNANSWERED,
+    reasons::BLACK_HOLE,
+    reasons::LOOKUP_FAILED,
+    reasons::ROUTE_REJECTED,
+];
 const RULES: usize = 256;
 
 /// `enum drop_rule`.

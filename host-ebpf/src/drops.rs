@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::error::Error as StdError;
+use std::net::SocketAddr;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
@@ -34,6 +35,7 @@ const CLOSING: u16 = 16;
 const TRACKED: u16 = 32;
 const NO_SOURCE: u16 = 64;
 const NO_DESTINATION: u16 = 128;
+const GATEWAY: u16 = 256;
 
 fn failed(error: impl StdError + 'static) -> Error {
     Error::kernel("trace its drops", &error)
@@ -119,6 +121,7 @@ impl Drops {
             let address = layout::address(sum.family.into(), words).filter(|_| !has(missing))?;
             Some((address.to_canonical(), u16::from_be_bytes(port)).into())
         };
+        let source: Option<SocketAddr> = end(NO_SOURCE, sum.source, sum.source_port);
         let since_boot = |jiffies: u64| peaks::jiffy().mul_f64(jiffies as f64);
         let name = sum.interface.split(|&byte| byte == 0).next().filter(|name| !name.is_empty());
         Traced {
@@ -127,7 +130,8 @@ impl Drops {
             packets: sum.packets,
             namespace: sum.namespace,
             interface: name.map(|name| String::from_utf8_lossy(name).into_owned()),
-            source: end(NO_SOURCE, sum.source, sum.source_port),
+            source: source.filter(|_| !has(GATEWAY)),
+            gateway: source.filter(|_| has(GATEWAY)).map(|gateway| gateway.ip()),
             destination: end(NO_DESTINATION, sum.destination, sum.destination_port),
             protocol: sum.protocol,
             way: [(SENT, Way::Sent), (PASSING, Way::Passing)]

@@ -20,6 +20,8 @@ pub struct Scene {
     /// The address and the program that the answer must name, where the kernel knows them.
     pub peer: Option<&'static str>,
     pub victim: Option<&'static str>,
+    /// What is wrong before anyone watches: a node, and a script for it.
+    pub before: Option<(&'static str, &'static str)>,
     pub play: fn(&Sandbox) -> Result<()>,
 }
 
@@ -89,9 +91,17 @@ fn routed_elsewhere(sandbox: &Sandbox) -> Result<()> {
     to_a_reader(sandbox, "--megabits 1")
 }
 
+fn sending(sandbox: &Sandbox) -> Result<()> {
+    datagrams(sandbox, "host", &format!("{FAR}:9000"), "--megabits 1")
+}
+
+fn sending_by_ipv6(sandbox: &Sandbox) -> Result<()> {
+    datagrams(sandbox, "host", "[2001:db8:2::9]:9000", "--megabits 1")
+}
+
 fn without_a_route(sandbox: &Sandbox) -> Result<()> {
     sandbox.sh("host", "ip route delete default")?;
-    datagrams(sandbox, "host", &format!("{FAR}:9000"), "--megabits 1")
+    sending(sandbox)
 }
 
 fn with_nowhere_to_forward(sandbox: &Sandbox) -> Result<()> {
@@ -105,7 +115,7 @@ fn with_nowhere_to_forward(sandbox: &Sandbox) -> Result<()> {
 
 fn behind_a_dead_gateway(sandbox: &Sandbox) -> Result<()> {
     sandbox.sh("host", "ip route replace default via 198.18.1.77")?;
-    datagrams(sandbox, "host", &format!("{FAR}:9000"), "--megabits 1")
+    sending(sandbox)
 }
 
 fn with_wrong_checksums(sandbox: &Sandbox) -> Result<()> {
@@ -148,17 +158,21 @@ pub fn flapping(sandbox: &Sandbox) -> Result<()> {
 }
 
 const fn scene(name: &'static str, cause: &'static str, play: fn(&Sandbox) -> Result<()>) -> Scene {
-    Scene { name, cause, peer: None, victim: None, play }
+    Scene { name, cause, peer: None, victim: None, before: None, play }
 }
 
 impl Scene {
+    const fn after(self, node: &'static str, script: &'static str) -> Self {
+        Self { before: Some((node, script)), ..self }
+    }
+
     const fn between(self, victim: &'static str, peer: &'static str) -> Self {
         Self { victim: Some(victim), peer: Some(peer), ..self }
     }
 }
 
 /// These stay within the rack's namespaces.
-pub const SCENES: [Scene; 13] = [
+pub const SCENES: [Scene; 17] = [
     scene("filtered-in", "firewall_drop", filtered_in).between("listener", PEER),
     scene("filtered-out", "firewall_drop", filtered_out).between("sender", FAR),
     scene("filtered-while-open", "firewall_drop", filtered_while_open).between("listener", PEER),
@@ -166,6 +180,17 @@ pub const SCENES: [Scene; 13] = [
     scene("no-route", "no_route", without_a_route).between("sender", FAR),
     Scene { peer: Some("198.18.7.7"), ..scene("nowhere-to-forward", "no_route", with_nowhere_to_forward) },
     scene("dead-gateway", "neighbour_failure", behind_a_dead_gateway).between("sender", "198.18.1.77"),
+    scene("dead-ipv6-gateway", "neighbour_failure", sending_by_ipv6)
+        .after("host", "ip route replace default via 2001:db8:1::77")
+        .between("sender", "2001:db8:1::77"),
+    scene("blackhole-route", "no_route", sending)
+        .after("host", "ip route add blackhole 198.19.0.0/24")
+        .between("sender", FAR),
+    scene("unreachable-ipv6", "no_route", sending_by_ipv6)
+        .after("host", "ip route add unreachable 2001:db8:2::/64")
+        .between("sender", "2001:db8:2::9"),
+    scene("unplugged", "link_flap", |_| pause(Duration::from_secs(2)))
+        .after("switch", "ip link set Ethernet1 down; sleep 1"),
     scene("wrong-checksums", "bad_checksum", with_wrong_checksums).between("listener", PEER),
     scene("too-long-in", "mtu_mismatch", too_long_for_the_host),
     scene("too-long-out", "mtu_mismatch", too_long_for_the_switch),

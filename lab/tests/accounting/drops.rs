@@ -39,6 +39,7 @@ fn play(scenes: &[Scene]) -> Result<()> {
     let mut mistakes = Vec::new();
     for scene in scenes.iter().filter(|scene| std::env::var("SCENE").map_or(true, |only| only == scene.name)) {
         let sandbox = rack::build()?;
+        scene.before.map(|(node, script)| sandbox.sh(node, script)).transpose()?;
         let start = since_epoch().as_secs();
         let run = format!("run --interface eth0 --name {} --server {}", scene.name, server.agents_url);
         let mut running =
@@ -131,5 +132,29 @@ fn a_containers_drops_are_found_with_and_without_bpf_and_a_neighbouring_hosts_ar
         assert_eq!(answer["not_checked"].to_string().contains("the firewall"), !options.is_empty(), "{answer:#}");
         assert!(!answer["notes"].to_string().contains("firewall"), "{answer:#}");
     }
+    Ok(())
+}
+
+#[test]
+fn the_hosts_firewall_hurts_a_containers_listener_and_forwarding_that_is_off_is_told() -> Result<()> {
+    let sandbox = rack::build()?;
+    sandbox.add_node("pod")?;
+    sandbox.cable(("host", "to-pod"), ("pod", "eth0"))?;
+    sandbox.sh("pod", "ip link set eth0 up; ip address add 198.18.9.2/24 dev eth0")?;
+    sandbox.sh("host", "ip link set to-pod up; ip address add 198.18.9.1/24 dev to-pod")?;
+    sandbox.sh("switch", "ip route add 198.18.9.0/24 via 198.18.1.2")?;
+    drops::rule(&sandbox, "host", "forward", "udp dport 9000 drop")?;
+    let _reader = sandbox.traffic("pod", 1002, "inside", "udp --listen 0.0.0.0:9000")?.cgroup("host/pod").ready()?;
+    let with_forwarding = |setting: u8| {
+        sandbox.sh("host", &format!("echo {setting} > /proc/sys/net/ipv4/ip_forward"))?;
+        let stream = "udp --connect 198.18.9.2:9000 --via addressed --persist --send 1000000000 --megabits 1 --for 4";
+        diagnose(&sandbox, "", || sandbox.traffic("peer", 0, "source", stream)?.start()?.finish().map(drop))
+    };
+    let answer = with_forwarding(1)?;
+    assert_eq!(names(&answer["causes"]), ["firewall_drop"], "{answer:#}");
+    assert_eq!(answer["hurt"][0]["owner"]["program"], "inside", "{answer:#}");
+    let answer = with_forwarding(0)?;
+    assert_eq!(names(&answer["causes"]), ["unexplained"], "{answer:#}");
+    assert!(answer["causes"][0]["remedy"].to_string().contains("ip_forward"), "{answer:#}");
     Ok(())
 }

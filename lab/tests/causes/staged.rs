@@ -242,9 +242,9 @@ fn a_reset_is_uploaded_at_once_and_sigterm_flushes_what_came_after() -> Result<(
     let mut ends = Vec::new();
     for resets in 1..=2 {
         say("Trigger reset is on")?;
-        let answer =
-            until("the reset to arrive", || Ok(ask().ok().filter(|answer| answer["causes"][0]["resets"] == resets)))?;
-        ends.push(answer["agent"]["last_seen"].as_str().unwrap().parse::<jiff::Timestamp>()?);
+        until("the reset to arrive", || Ok(ask().ok().filter(|answer| answer["causes"][0]["resets"] == resets)))?;
+        // An answer reads the agent's state before its samples, so the one that first had the reset can be behind.
+        ends.push(ask()?["agent"]["last_seen"].as_str().unwrap().parse::<jiff::Timestamp>()?);
     }
     assert!(ends.iter().any(|end| end.subsec_nanosecond() != 0), "both waited for a window's end: {ends:?}");
 

@@ -158,6 +158,14 @@ fn a_host_with_no_data_is_never_counted_as_sound() -> Result<()> {
             assert_has(first_lines, words);
         }
     }
+
+    let untraced: Set = Source::ALL.iter().copied().filter(|&source| source != Source::DropReasons).collect();
+    fleet.run("untraced", "plain", [60, 70], |report| report.vitals.seen = untraced)?;
+    for (cause, counts) in [("firewall_drop", [0, 1]), ("no_route", [1, 0])] {
+        let groups = fleet.json(&format!("hosts {span} --cause {cause} --by image"))?["groups"].take();
+        let own = groups.as_array().unwrap().iter().find(|group| group["value"] == "plain").unwrap();
+        assert_eq!([&own["unaffected"], &own["no_data"]], counts);
+    }
     Ok(())
 }
 

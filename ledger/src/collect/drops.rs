@@ -16,6 +16,9 @@ use crate::model::time::{Span, Time};
 const PORTS_OF_A_SCAN: usize = 3;
 /// A scanner's drops at one port count only if they are this many times those at its others.
 const STANDS_OUT: u64 = 3;
+/// A peer that tries fewer ports than this is a client once it has lost so many at listeners. A scan gives up sooner.
+const PORTS_OF_A_CLIENT: usize = 16;
+const TRIES_OF_A_CLIENT: u64 = 8;
 /// The strays of a closed connection come at once. A peer that is still waiting sends again for longer than this.
 const PERSISTENT: Duration = Duration::from_millis(500);
 /// How long a scanner and a connection's strays are remembered, and how many of each.
@@ -28,7 +31,8 @@ const FIRST_EPHEMERAL_PORT: u16 = 32_768;
 pub struct Asked {
     /// The containers' network namespaces, by inode.
     pub namespaces: BTreeSet<u32>,
-    /// Also the route lookups that fail. That costs every lookup, so it is asked for only while some do.
+    /// Also the route lookups that fail. That costs every lookup, so it is asked for only while some do, or a
+    /// route is there to make them.
     pub failed_lookups: bool,
 }
 
@@ -63,6 +67,8 @@ pub struct Traced {
     /// `None` where the table had no room for them. A port that is not known is 0.
     pub source: Option<SocketAddr>,
     pub destination: Option<SocketAddr>,
+    /// That of their route, if they have no reason. They then have no `source`.
+    pub gateway: Option<IpAddr>,
     pub protocol: u8,
     pub way: Way,
     pub stage: Stage,
@@ -83,10 +89,10 @@ impl Traced {
     /// The port whose listener, if there is one, is who missed them.
     pub fn local_port(&self) -> Option<SocketAddr> {
         let end = match self.way {
-            Way::Received => self.destination,
+            // The listener for what passes is a container's.
+            Way::Received | Way::Passing => self.destination,
             // The answer to a SYN has no socket of its own yet.
             Way::Sent => self.source.filter(|_| self.protocol == 6),
-            Way::Passing => None,
         };
         let could_listen = self.owner.is_none() && self.stage == Stage::Opening && self.reason != "NO_SOCKET";
         end.filter(|end| could_listen && end.port() != 0)
@@ -122,24 +128,48 @@ struct Strays {
 }
 
 #[derive(Debug, Default)]
+struct Scanner {
+    /// The most that it sent to one closed port in a second, and when.
+    usual: u64,
+    seen: Time,
+    /// The most closed ports that it tried in a second.
+    ports: usize,
+    lost_at_listeners: u64,
+}
+
+impl Scanner {
+    fn is_a_client_with(&self, packets: u64) -> bool {
+        packets > self.usual.saturating_mul(STANDS_OUT)
+            || (self.ports < PORTS_OF_A_CLIENT && self.lost_at_listeners >= TRIES_OF_A_CLIENT)
+    }
+}
+
+#[derive(Debug, Default)]
 pub struct Sorter {
-    /// The most that each scanner sent to one closed port in a second, and when.
-    scanners: HashMap<IpAddr, (u64, Time)>,
+    scanners: HashMap<IpAddr, Scanner>,
     strays: HashMap<Connection, Strays>,
 }
 
 impl Sorter {
     fn find_scanners(&mut self, traced: &[Traced], at: Time) {
-        self.scanners.retain(|_, (_, seen)| at.distance(*seen) <= MEMORY);
+        self.scanners.retain(|_, scanner| at.distance(scanner.seen) <= MEMORY);
         let mut knocks: BTreeMap<IpAddr, BTreeMap<SocketAddr, u64>> = BTreeMap::new();
-        for one in traced.iter().filter(|one| one.way == Way::Received && !one.has_listener && !one.to_all) {
+        for one in traced.iter().filter(|one| one.way != Way::Sent && !one.has_listener && !one.to_all) {
             if let Some((source, port)) = one.source.zip(one.local_port()) {
                 *knocks.entry(source.ip()).or_default().entry(port).or_default() += one.packets;
             }
         }
         for (peer, ports) in knocks.into_iter().filter(|(_, ports)| ports.len() >= PORTS_OF_A_SCAN) {
             if self.scanners.len() < REMEMBERED || self.scanners.contains_key(&peer) {
-                self.scanners.insert(peer, (ports.into_values().max().unwrap_or(0), at));
+                let scanner = self.scanners.entry(peer).or_default();
+                scanner.ports = scanner.ports.max(ports.len());
+                scanner.usual = ports.into_values().max().unwrap_or(0);
+                scanner.seen = at;
+            }
+        }
+        for one in traced.iter().filter(|one| one.has_listener) {
+            if let Some(scanner) = one.source.and_then(|peer| self.scanners.get_mut(&peer.ip())) {
+                scanner.lost_at_listeners += one.packets;
             }
         }
     }
@@ -165,7 +195,7 @@ impl Sorter {
         match (one.has_listener, one.source) {
             (false, _) => one.owner.is_some(),
             (true, Some(peer)) => {
-                self.scanners.get(&peer.ip()).is_none_or(|(usual, _)| one.packets > usual.saturating_mul(STANDS_OUT))
+                self.scanners.get(&peer.ip()).is_none_or(|scanner| scanner.is_a_client_with(one.packets))
             }
             (true, None) => one.packets >= FEWEST,
         }
@@ -182,13 +212,14 @@ impl Sorter {
                 wanted && one.meaning() == Meaning::Filtered && one.way != Way::Sent && one.stage == Stage::Open;
             let packets = if may_stray { self.persisting(&one, span.end) } else { one.packets };
             let outbound = one.is_outbound();
+            let gateway = one.gateway.filter(|_| one.meaning() == Meaning::NoNeighbour);
             let kind = KernelDrops {
                 span,
                 traced: true,
                 outbound,
-                peer: if outbound { one.destination } else { one.source }.map(|end| end.ip()),
-                protocol: one.protocol.into(),
-                port: one.service(),
+                peer: gateway.or(if outbound { one.destination } else { one.source }.map(|end| end.ip())),
+                protocol: if gateway.is_some() { 0 } else { one.protocol.into() },
+                port: one.service().filter(|_| gateway.is_none()),
                 wanted,
                 owner: one.owner.filter(|_| wanted),
                 reason: one.reason,
@@ -237,6 +268,15 @@ mod tests {
         assert_eq!(wanted(sorter, 1, vec![knock(7, 22, 2), knock(8, 22, 1)]), 1);
         assert_eq!(wanted(sorter, 2, vec![knock(7, 22, 500)]), 500);
         assert_eq!(wanted(sorter, 99, vec![knock(7, 22, 2)]), 2);
+    }
+
+    #[test]
+    fn a_peer_that_keeps_trying_a_few_ports_is_a_client() {
+        let lost = |ports: u16| {
+            let sorter = &mut Sorter::default();
+            (0..10).map(|second| wanted(sorter, second, (22..22 + ports).map(|port| knock(7, port, 2)).collect())).sum()
+        };
+        assert_eq!([4, 100].map::<_, u64>(lost), [14, 0]);
     }
 
     #[test]

@@ -179,6 +179,9 @@ pub struct Cause {
     /// The times from `start` to `end` in which it was seen.
     #[serde(skip)]
     pub times: Intervals,
+    /// None of the packets that were lost is TCP's.
+    #[serde(skip)]
+    pub spares_tcp: bool,
 }
 
 impl Cause {
@@ -200,6 +203,7 @@ impl Cause {
             flaps: None,
             peers: Vec::new(),
             minor: false,
+            spares_tcp: false,
             core,
             owner,
             evidence,

@@ -143,6 +143,13 @@ impl Host {
         self.no_data.is_none() && !self.has(cause, false) && !self.has(cause, true)
     }
 
+    /// Makes it one with no data if it could not have shown `cause`.
+    pub fn narrow_to(&mut self, cause: CauseKind) {
+        if self.is_unaffected(Some(cause)) && self.watched.sight.is_some_and(|sight| !sight.could_see(cause)) {
+            self.no_data = Some(NoData::NotChecked);
+        }
+    }
+
     /// Of `cause`, or of any: harm before warnings, and then the latest.
     pub fn latest(&self, cause: Option<CauseKind>) -> Option<&Occurrence> {
         let asked = self.causes.iter().filter(|had| cause.is_none_or(|cause| had.cause == cause));

@@ -6,6 +6,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::diagnosis::CauseKind;
 use super::rules::{self, Case};
 use crate::model::host_health::{Set, Source, Vitals};
 use crate::model::text::{count, some_of};
@@ -23,6 +24,8 @@ pub enum NoData {
     BeganAfter,
     /// Its agent has never sent the host's health, as one that is too old does not.
     AgentTooOld,
+    /// Its agent did not read what would show the cause that was asked about.
+    NotChecked,
     #[serde(other)]
     Silent,
 }
@@ -59,7 +62,7 @@ impl NoData {
 
     /// Whether the host was there, as far as is known, and should have been watched.
     pub fn is_a_blind_spot(self) -> bool {
-        matches!(self, Self::Silent | Self::AgentTooOld)
+        matches!(self, Self::Silent | Self::AgentTooOld | Self::NotChecked)
     }
 
     pub fn words(self) -> &'static str {
@@ -67,6 +70,7 @@ impl NoData {
             Self::EndedBefore => "it ended before",
             Self::BeganAfter => "it began after",
             Self::AgentTooOld => "its agent is too old",
+            Self::NotChecked => "its agent does not look for this",
             Self::Silent => "it did not report",
         }
     }
@@ -82,6 +86,18 @@ impl Sight {
     pub fn or(self, other: Self) -> Self {
         let sources = [self.sources, other.sources].into_iter().collect();
         Self { sources, knows_drivers: self.knows_drivers && other.knows_drivers }
+    }
+
+    /// Whether one of the kernel's own drops would have been seen. The other causes have several sources.
+    pub fn could_see(self, cause: CauseKind) -> bool {
+        use CauseKind::*;
+        match cause {
+            FirewallDrop => self.sources.has(Source::DropReasons),
+            ConntrackFull | ReversePath | NoRoute | NeighbourFailure | BadChecksum => {
+                self.sources.has(Source::StackCounters)
+            }
+            _ => true,
+        }
     }
 
     /// In the rules' own words, which they give for a quiet host that lacks these sources.

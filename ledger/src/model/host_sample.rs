@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::host_health::{Facts, Vitals};
 use super::owner::{Kind, Owner, Role};
-use super::port_sample::{Mac, PortSample};
+use super::port_sample::{Field, Mac, PortSample};
 use super::time::Span;
 use super::traffic::{Fare, Rate, Traffic};
 
@@ -108,6 +108,19 @@ pub struct HostReport {
     pub facts: Facts,
     /// Those that were used.
     pub mounts: Vec<Mount>,
+}
+
+impl InterfaceReport {
+    /// At the end of the window.
+    pub fn is_down(&self) -> bool {
+        self.samples.last().is_some_and(|sample| sample.get(Field::Up) == Some(0))
+    }
+}
+
+impl HostReport {
+    pub fn has_no_link(&self) -> bool {
+        !self.interfaces.is_empty() && self.interfaces.iter().all(InterfaceReport::is_down)
+    }
 }
 
 pub const MAX_MOUNTS: usize = 32;

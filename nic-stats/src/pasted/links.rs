@@ -10,6 +10,7 @@ use super::tidy::{count, regex};
 
 /// The older tools add errors of length, overrun, CRC and alignment into one column, which so tells no cause.
 const MIXED: &str = "frame errors";
+const IFF_RUNNING: u64 = 0x40;
 const NET_DEV: [(usize, &str); 8] = [
     (1, "rx_packets"),
     (2, "rx_errors"),
@@ -32,7 +33,7 @@ struct Shapes {
 static SHAPES: LazyLock<Shapes> = LazyLock::new(|| Shapes {
     ip: regex(r"^\d+: ([^\s:@]+)(?:@\S+)?: <([^>]*)>(?:.* master (\S+))?"),
     columns: regex(r"^([RT]X)( errors)?: ([a-z][a-z ]+)$"),
-    ifconfig: regex(r"^(\S+?):? (?:flags=\d+<([^>]*)>|Link encap)"),
+    ifconfig: regex(r"^(\S+?):? (?:flags=(\d+)<([^>]*)>|Link encap)"),
     field: regex(r"(packets|errors|dropped|overruns|frame|carrier)[: ](\d[\d,]*)"),
     sysfs: regex(r"^/sys/class/net/([^/]+)/statistics/(\w+): ?(\d+)$"),
 });
@@ -156,8 +157,11 @@ impl Reader<'_> {
         let shaped = |hint: &str, shape: &'static Regex| text.contains(hint).then(|| shape.captures(text)).flatten();
         if let Some(parts) = shaped(": <", &SHAPES.ip) {
             self.open(&parts[1], &parts[2], parts.get(3).map_or("", |master| master.as_str()));
+            self.readings.is_down.insert(parts[1].into(), text.contains("NO-CARRIER") || text.contains(" state DOWN"));
         } else if let Some(parts) = shaped("flags=", &SHAPES.ifconfig).or_else(|| shaped("encap", &SHAPES.ifconfig)) {
-            self.open(&parts[1], parts.get(2).map_or("", |flags| flags.as_str()), "");
+            self.open(&parts[1], parts.get(3).map_or("", |flags| flags.as_str()), "");
+            let bits = parts.get(2).and_then(|bits| count(bits.as_str()));
+            self.readings.is_down.extend(bits.map(|bits| (parts[1].into(), bits & IFF_RUNNING == 0)));
         } else if let Some(parts) = shaped("X", &SHAPES.columns) {
             self.heading = [&parts[1]].into_iter().chain(parts[3].split(' ')).map(String::from).collect();
         } else if let Some(function) = text.strip_prefix("vf ").and_then(|rest| rest.split(' ').next()) {

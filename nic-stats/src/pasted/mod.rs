@@ -124,6 +124,7 @@ struct Sorted {
     of_host: Vec<Series>,
     /// `None` if it has no log.
     found: Option<Vec<Found>>,
+    without_link: Vec<String>,
     notes: Vec<String>,
 }
 
@@ -182,6 +183,7 @@ impl Sorted {
         for interface in &self.interfaces {
             case.vitals.nics.extend(counters::nic(interface, twice, &mut case.notes)?);
         }
+        case.down.extend(self.without_link.iter().map(|name| (name.clone(), [DUMPED].into_iter().collect())));
         self.add_log(pasted, &mut case);
         let drivers: BTreeSet<&str> =
             case.vitals.nics.iter().map(|nic| nic.driver.as_str()).filter(|name| !name.is_empty()).collect();
@@ -198,6 +200,12 @@ pub fn diagnose(pasted: &Pasted) -> Result<Diagnosis, Mistake> {
         interfaces: interfaces::gather(pasted, &mut ticket, series, &found)?,
         of_host,
         found: (!ticket.logs.is_empty()).then_some(found),
+        without_link: ticket
+            .readings
+            .is_down
+            .into_iter()
+            .filter_map(|(name, is_down)| is_down.then_some(name))
+            .collect(),
         notes: ticket.readings.notes,
     };
     let mut unread = ticket.unread;

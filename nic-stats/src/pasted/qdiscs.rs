@@ -54,7 +54,7 @@ fn enter(interface: &str, all: &[Qdisc], readings: &mut Readings) {
         readings.add(Tool::Tc, interface, "tx_packets", sum(|qdisc| qdisc.packets));
     }
     for filter in filters {
-        readings.add(Tool::Tc, interface, &format!("drops by tc's {} filters", filter.kind), filter.drops);
+        readings.add(Tool::Tc, interface, &format!("drops at tc's {} hook", filter.kind), filter.drops);
     }
 }
 

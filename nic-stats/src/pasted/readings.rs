@@ -65,6 +65,8 @@ pub struct Readings {
     /// The bond of each member; empty if the tool does not say which.
     pub members: BTreeMap<String, String>,
     pub bonds: Vec<String>,
+    /// Whether each interface had no link when it was last shown.
+    pub is_down: BTreeMap<String, bool>,
     /// `nstat` was run so that it shows the rises since its last run.
     pub nstat_resets: bool,
     pub notes: Vec<String>,

@@ -33,8 +33,10 @@ const TROUBLE: [&str; 19] = [
     "pruned",
     "malicious",
 ];
+/// Faults that the kernel tells of in none of those words.
+const ALARMS: [&str; 4] = ["duplicate address", "own address as source", "No 802.3ad response", "Dead loop on"];
 /// How the stack's own messages are marked, and a firewall's.
-const OF_THE_STACK: [&str; 7] = ["TCP:", "UDP:", "IPv4:", "IPv6:", "nf_", "IPVS:", "openvswitch:"];
+const OF_THE_STACK: [&str; 9] = ["bond", "(slave ", "TCP:", "UDP:", "IPv4:", "IPv6:", "nf_", "IPVS:", "openvswitch:"];
 
 #[derive(Debug, Default)]
 pub struct Ticket {
@@ -68,7 +70,10 @@ fn may_be_a_fault(text: &str) -> bool {
         (!device.name.is_empty() || TABLE.driver(device.driver).is_some()) && !is_a_counter
     };
     let is_ours = || OF_THE_STACK.iter().any(|mark| text.contains(mark)) || Device::of(text).is_some_and(of_a_nic);
-    (text.contains("IN=") && text.contains(" SRC=")) || (tells_of_trouble(text) && is_ours() && !Reader::knows(text))
+    let is_a_firewalls = text.contains("IN=") && text.contains(" SRC=");
+    is_a_firewalls
+        || ALARMS.iter().any(|words| text.contains(words))
+        || (tells_of_trouble(text) && is_ours() && !Reader::knows(text))
 }
 
 /// Whether a line that no reader took may be a count of drops: by its words, or as a row of some table.

@@ -17,6 +17,7 @@ mod namespace;
 mod nics;
 mod pollers;
 mod recorder;
+mod routes;
 mod shared_tables;
 mod socket_tables;
 mod sockets;

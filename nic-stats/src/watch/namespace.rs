@@ -1,5 +1,7 @@
 //! One network namespace's counters, from one reading to the next.
 
+use std::cell::OnceCell;
+use std::net::IpAddr;
 use std::path::PathBuf;
 
 use ledger::model::host_health::stack::{self, Rises};
@@ -7,8 +9,8 @@ use ledger::model::host_health::{Level, Table, Vitals};
 use ledger::model::time::{Span, Time};
 
 use super::counters::Counters;
-use super::files;
 use super::sockets::{Found, Sockets};
+use super::{files, routes};
 
 pub const FILES: [&str; 3] = ["snmp", "snmp6", "netstat"];
 
@@ -28,6 +30,7 @@ pub struct Namespace {
     pub lacks_routes: bool,
     /// Its table of tracked connections was full at the last reading, and at the one before.
     conntrack_full: [bool; 2],
+    addresses: OnceCell<Vec<IpAddr>>,
 }
 
 /// What the kernel says of netfilter's table, which each namespace can fill by itself.
@@ -45,6 +48,11 @@ impl Namespace {
 
     pub fn read_at(&self) -> Option<Time> {
         self.last.as_ref().map(|(at, _)| *at)
+    }
+
+    /// For a container's, which keeps the addresses that it starts with.
+    pub fn has_address(&self, address: IpAddr) -> bool {
+        self.addresses.get_or_init(|| routes::own_addresses(&self.folder)).contains(&address)
     }
 
     /// Whether netfilter's drops of new connections are for lack of room, just now.

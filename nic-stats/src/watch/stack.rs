@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
 use ledger::collect::drops::Asked;
+use ledger::model::host_health::reasons::LOOKUP_FAILED;
 use ledger::model::host_health::{Set, Source, Vitals, stack};
 use ledger::model::time::Span;
 
@@ -16,7 +17,7 @@ use super::namespace::{Conntrack, FILES, Namespace};
 use super::shared_tables::{Around, SharedTables};
 use super::sockets::{self, Found};
 use super::tracer::Tracer;
-use super::{DropReader, Namer, Tick};
+use super::{DropReader, Every, Namer, Tick, routes};
 
 const TURNS_A_SECOND: usize = 4;
 const MAX_NAMESPACES: usize = 1024;
@@ -33,6 +34,8 @@ pub struct Stack {
     shared: SharedTables,
     tracer: Option<Tracer>,
     holders: Holders,
+    route_survey: Every,
+    has_rejecting_route: bool,
 }
 
 /// The inode of a process's network namespace.
@@ -52,6 +55,8 @@ impl Stack {
             shared: SharedTables::new(root.clone()),
             tracer: drops.map(|reader| Tracer::new(root.clone(), reader)),
             holders: Holders::new(root.clone(), mounts, namer.clone()),
+            route_survey: Every::seconds(5),
+            has_rejecting_route: false,
             namer,
             root,
         }
@@ -142,16 +147,23 @@ impl Stack {
         if let Some(trees) = trees.filter(|_| self.is_scoped || !is_in_a_container) {
             self.find_namespaces(trees);
         }
+        if self.tracer.is_some() && self.route_survey.is_due(tick.at, false) {
+            self.has_rejecting_route = routes::has_rejecting_route(&self.root.path("proc/net"));
+        }
         let asked = Asked {
             namespaces: self.namespaces.iter().filter(|(_, known)| !known.is_gone).map(|(inode, _)| *inode).collect(),
-            failed_lookups: self.namespaces.values().any(|namespace| namespace.lacks_routes),
+            failed_lookups: self.has_rejecting_route
+                || self.namespaces.values().any(|namespace| namespace.lacks_routes),
         };
         // Before the counters, so that they hold all that was traced.
         let traced = self.tracer.as_mut().and_then(|tracer| tracer.take(tick.at, &asked));
         let mut vitals = self.shared.read(tick, Around { is_tracing: traced.is_some(), is_in_a_container });
         let dropping = traced.iter().flat_map(|(all, _)| all).map(|one| one.namespace).collect();
         let packets = self.read_counters(tick, &dropping, &mut vitals);
-        if let Some((tracer, (traced, span))) = self.tracer.as_mut().zip(traced) {
+        if let Some((tracer, (mut traced, span))) = self.tracer.as_mut().zip(traced) {
+            // A later table can have the route that the main one lacks.
+            let lacks_routes = |inode| self.namespaces.get(&inode).is_some_and(|known| known.lacks_routes);
+            traced.retain(|one| one.reason != LOOKUP_FAILED || lacks_routes(one.namespace));
             vitals.seen.add(Source::DropReasons);
             for (inode, mut drops) in tracer.sort(traced, span, &self.namespaces, &mut self.holders) {
                 drops.namespace = self.name(inode);

@@ -1,10 +1,9 @@
 //! Completes what the kernel's tracepoints saw: the functions that dropped, and the listeners that missed a packet.
 
 use std::collections::{BTreeMap, HashMap};
-use std::path::Path;
 use std::time::Duration;
 
-use ledger::collect::drops::{Asked, Sorter, Traced};
+use ledger::collect::drops::{Asked, Sorter, Traced, Way};
 use ledger::model::host_health::KernelDrops;
 use ledger::model::host_health::fault::FEWEST;
 use ledger::model::host_health::reasons::CONNTRACK_HOOK;
@@ -60,9 +59,15 @@ impl Tracer {
         }
     }
 
-    fn listener(&mut self, one: &Traced, folder: &Path, at: Time) -> Option<u64> {
+    fn listener(&mut self, one: &Traced, namespaces: &BTreeMap<u32, Namespace>, at: Time) -> Option<u64> {
         let port = one.local_port()?;
-        let key = (one.namespace, one.protocol);
+        let (inode, Namespace { folder, .. }) = match one.way {
+            Way::Passing => {
+                namespaces.iter().find(|(inode, other)| **inode != one.namespace && other.has_address(port.ip()))?
+            }
+            _ => namespaces.get_key_value(&one.namespace)?,
+        };
+        let key = (*inode, one.protocol);
         if one.packets >= FEWEST && self.listeners.get(&key).is_some_and(|(listed, _)| *listed != at) {
             self.listeners.remove(&key);
         }
@@ -89,7 +94,7 @@ impl Tracer {
             if one.reason == "NETFILTER_DROP" && !one.tracked && namespace.is_some_and(Namespace::has_full_conntrack) {
                 one.function = Some(CONNTRACK_HOOK.into());
             }
-            inodes.push(namespace.and_then(|namespace| self.listener(one, &namespace.folder, span.end)));
+            inodes.push(self.listener(one, namespaces, span.end));
         }
         holders.learn(inodes.iter().flatten().copied());
         for (one, inode) in traced.iter_mut().zip(inodes).filter_map(|(one, inode)| Some((one, inode?))) {

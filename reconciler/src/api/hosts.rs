@@ -230,7 +230,10 @@ pub(super) async fn hosts(api: Api, question: FleetQuestion) -> Result<Hosts, Re
         _ => asked::span_of_any_length(at, start, end, now)?,
     };
     let (cause, sources) = (cause.as_deref().map(cause_named).transpose()?, api.server.store.sources().await?);
-    let (members, all, provisional) = api.fleet(&sources, span).await?;
+    let (members, mut all, provisional) = api.fleet(&sources, span).await?;
+    if let Some(cause) = cause {
+        all.iter_mut().for_each(|host| host.narrow_to(cause));
+    }
     let facts = all.iter().flat_map(|host| [&host.facts, host.facts_for(cause)]);
     let mut keys: BTreeSet<&str> = facts.flat_map(|facts| facts.keys()).map(String::as_str).collect();
     keys.extend(["image", "kernel", "driver", "zone"]);

@@ -85,7 +85,7 @@ pub fn opening(answer: &Hosts) -> Vec<String> {
     let how_many = if affected == 0 { "None".into() } else { affected.to_string() };
     let mut lines = vec![format!("{how_many} of {checked} had {what}{risk}{}.", all_share(answer.shared.as_ref()))];
     lines.extend((no_data > 0).then(|| format!("No data for {}.", count(no_data, "other host"))));
-    if affected == 0 && !answer.not_checked.is_empty() {
+    if affected < total && !answer.not_checked.is_empty() {
         lines.push(format!("Not checked: {}.", answer.not_checked.join("; ")));
     }
     lines

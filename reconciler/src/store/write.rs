@@ -36,7 +36,8 @@ impl Arrival {
         // jsonb cannot hold a NUL.
         let facts = report.facts.iter().map(|(key, value)| (key.replace('\0', ""), value.replace('\0', ""))).collect();
         let sight = Sight::of(&report.vitals);
-        Self { span: report.span, run, sequence, is_eventful: report.vitals.is_eventful(), sight, facts, body }
+        let is_eventful = report.vitals.is_eventful() || report.has_no_link();
+        Self { span: report.span, run, sequence, is_eventful, sight, facts, body }
     }
 
     pub fn span(&self) -> Span {

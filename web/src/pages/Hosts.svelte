@@ -27,6 +27,7 @@
     ended_before: "it ended before",
     began_after: "it began after",
     agent_too_old: "its agent is too old",
+    not_checked: "its agent does not look for this",
     silent: "it did not report",
   };
 

@@ -3,6 +3,10 @@
 use super::{only, ticket};
 use crate::{assert_causes, assert_says};
 
+fn link(name: &str, flags: &str) -> String {
+    format!("2: {name}: <{flags}> mtu 1500\nRX: bytes packets errors dropped missed mcast\n680 4 0 0 0 0\n")
+}
+
 #[test]
 fn a_line_or_a_counter_leads_to_its_cause() {
     for (text, kind) in [
@@ -21,6 +25,12 @@ fn a_line_or_a_counter_leads_to_its_cause() {
         ("rx_packets: 800000\nrx_errors: 9000\nrx_length_errors: 9000\nrx_long_length_errors: 9000\n", "mtu_mismatch"),
         ("cpu=0 found=0 invalid=4 insert=0 insert_failed=700 drop=700 early_drop=0\n", "unexplained"),
         ("TcpOutSegs 100000 0.0\nTcpRetransSegs 9000 0.0\n", "unexplained"),
+        ("IpInReceives 1000 0.0\nIpInAddrErrors 200 0.0\n", "unexplained"),
+        (
+            "qdisc ingress ffff: parent ffff:fff1\n Sent 9000000 bytes 9000 pkt (dropped 3000, overlimits 0 requeues 0)\n",
+            "unexplained",
+        ),
+        (&link("eth0", "NO-CARRIER,BROADCAST,UP"), "link_flap"),
         ("link_down_events_phy: 90\n", "link_flap"),
     ] {
         let remedy = only(&[text], kind)["remedy"].to_string();
@@ -66,9 +76,26 @@ fn what_any_host_has_from_its_start_is_no_fault() {
     only(&[down], "link_flap");
     for text in [
         &[down, up].concat(),
+        &(link("eth0", "BROADCAST,UP,LOWER_UP") + &link("docker0", "NO-CARRIER,BROADCAST,UP")),
         "IpInReceives 100000 0.0\nIpOutNoRoutes 42 0.0\n",
         "TcpOutSegs 1000000 0.0\nTcpRetransSegs 9000 0.0\n",
     ] {
         assert_causes(&ticket(&[text]), &[]);
+    }
+}
+
+#[test]
+fn an_alarm_in_the_log_takes_the_all_clear_from_sound_counters() {
+    let sound = link("eth0", "BROADCAST,UP,LOWER_UP")
+        + "IpInReceives 9 0.0\nTcpInSegs 9 0.0\nUdpInDatagrams 0 0.0\nIpExtInOctets 900 0.0\n";
+    let ruled_out = |line: &str| ticket(&[&sound, &format!("[9.0] {line}\n")])["ruled_out"].to_string();
+    assert!(ruled_out("usb 1-1: new device").contains("rp_filter"));
+    assert!(!ruled_out("IPv4: martian source 192.0.2.1 from 198.51.100.7, on dev eth0").contains("rp_filter"));
+    for line in [
+        "IPv6: eth0: IPv6 duplicate address 2001:db8::9 used by 02:00:00:00:00:42 detected!",
+        "br0: received packet on bond0 with own address as source address (addr:02:00:00:00:00:42, vlan:0)",
+        "bond0: Warning: No 802.3ad response from the link partner for any adapters in the bond",
+    ] {
+        assert_eq!(ruled_out(line), "[]", "{line}");
     }
 }

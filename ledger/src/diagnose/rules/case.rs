@@ -126,6 +126,14 @@ impl Case {
         if window.overlap(Span::new(self.span.start - LEAD, self.span.end + LEAD)).is_none() {
             return;
         }
+        for interface in interfaces.iter().filter(|interface| interface.is_down()) {
+            let rises = vitals.nics.iter().filter(|nic| nic.name == interface.name).flat_map(|nic| &nic.rises);
+            let lost = rises.filter(|rise| rise.signal == Signal::LinkLost).map(|rise| rise.span.start).max();
+            if let Some(within) = Span::new(lost.unwrap_or(window.start).min(window.end), window.end).overlap(self.span)
+            {
+                self.down.entry(interface.name.clone()).or_default().add(within);
+            }
+        }
         vitals.clip(self.span);
         if vitals.watched.is_empty() {
             // What stalled just outside can explain what was lost inside, but gauges must be the span's own.
@@ -136,10 +144,6 @@ impl Case {
         self.vitals.rises.append(&mut vitals.rises);
         self.vitals.join(vitals);
         for interface in interfaces {
-            let is_down = interface.samples.last().is_some_and(|sample| sample.get(Field::Up) == Some(0));
-            if let Some(within) = window.overlap(self.span).filter(|_| is_down) {
-                self.down.entry(interface.name.clone()).or_default().add(within);
-            }
             self.usage.extend(interface.claims.iter().map(|claim| Usage {
                 interface: interface.name.clone(),
                 span: window,

@@ -66,6 +66,59 @@ fn lost_meanwhile<'a>(inquiry: &mut Inquiry<'a>, nic: &Nic, times: &Intervals) -
     Dropped::all(inquiry, |one| follows(one) && !times.within(one.span).is_zero())
 }
 
+/// A link that was down all along. Any host has spare ports, so it is a fault only if the host had no other, or tried to
+/// reach a neighbour on it.
+fn stayed_down<'a>(inquiry: &mut Inquiry<'a>, nic: &'a Nic, down: &Intervals) {
+    let (case, name) = (inquiry.case, nic.name.as_str());
+    let is_down_too = |other: &Nic| {
+        other.name == "lo"
+            || case
+                .down
+                .get(&other.name)
+                .is_some_and(|own| down.spans().iter().any(|span| !own.within(*span).is_zero()))
+    };
+    let is_cut_off = case.vitals.nics.iter().all(is_down_too);
+    let is_on_it = |one: &KernelDrops| one.meaning() == Meaning::NoNeighbour && one.interface.as_deref() == Some(name);
+    let mut lost = match is_cut_off {
+        true => lost_meanwhile(inquiry, nic, &down.widen(SLACK)),
+        false => Dropped::faults(inquiry, |one| is_on_it(one) && !down.within(one.span).is_zero()),
+    };
+    if !is_cut_off && lost.is_empty() {
+        return inquiry.notes.push(format!("{name} had no link"));
+    }
+    take_counted(inquiry, nic, &down.widen(SLACK), &mut lost);
+    let mut evidence = vec![Step::seen(down.hull().unwrap_or(case.span).start, format!("{name} had no link"))];
+    evidence.extend(lost.steps(case.basis, "meanwhile the kernel dropped", "packet"));
+    let far_end = case.port(name).map_or("the switch", |port| &port.port);
+    let cause = Cause {
+        summary: format!("{name} or its port on {far_end} is shut down, or the cable or an optic is out"),
+        effect: format!("{name}'s link was DOWN"),
+        interface: Some(name.into()),
+        loss: if lost.is_empty() { Loss::Possible } else { Loss::Seen },
+        dropped: lost.total(),
+        // The link has a finding of its own.
+        minor: true,
+        evidence,
+        remedy: format!(
+            "If `ip link show {}` lacks UP, set it up. If it says NO-CARRIER, check {far_end}, the cable and the optics.",
+            nic.typed_name()
+        ),
+        ..Cause::during(CauseKind::LinkFlap, down.spans().iter().copied())
+    };
+    lost.report(inquiry, cause);
+}
+
+/// Adds what the interface counted as dropped on the way out in `times`.
+fn take_counted<'a>(inquiry: &mut Inquiry<'a>, nic: &'a Nic, times: &Intervals, lost: &mut Dropped<'a>) {
+    let timed = inquiry.case.basis == Basis::Samples;
+    let is_of_the_link =
+        |rise: &Rise| matches!(rise.signal, Signal::DroppedOut | Signal::QdiscDropped | Signal::PeerDropped);
+    let own = inquiry
+        .losses
+        .take(Some(&nic.name), |rise| timed && is_of_the_link(rise) && !times.within(rise.span).is_zero());
+    lost.counted.extend((!own.0.is_empty()).then_some((nic.name.as_str(), own)));
+}
+
 pub fn find<'a>(inquiry: &mut Inquiry<'a>, nic: &'a Nic) {
     let case = inquiry.case;
     let name = nic.name.as_str();
@@ -108,22 +161,18 @@ pub fn find<'a>(inquiry: &mut Inquiry<'a>, nic: &'a Nic) {
     };
     let down = case.down.get(name).cloned().unwrap_or_default();
     if !is_a_fault {
-        let note = match flaps {
-            0 => (!down.is_empty() && resets == 0).then(|| format!("{name} had no link")),
-            _ => Some(format!("{name} lost its link {}, as it can when a host starts", count(flaps, "time"))),
-        };
-        return inquiry.notes.extend(note);
+        if !down.is_empty() && resets == 0 {
+            stayed_down(inquiry, nic, &down);
+        }
+        let note = || format!("{name} lost its link {}, as it can when a host starts", count(flaps, "time"));
+        return inquiry.notes.extend((flaps > 0).then(note));
     }
 
     let logged_spans = lines.iter().map(|line| Span::new(line.at - SLACK, line.at));
     let times: Intervals = counted.spans().chain(logged_spans).chain(down.spans().iter().copied()).collect();
     let around = times.widen(SLACK * 2);
     let mut lost = lost_meanwhile(inquiry, nic, &around);
-    let is_of_the_link =
-        |rise: &Rise| matches!(rise.signal, Signal::DroppedOut | Signal::QdiscDropped | Signal::PeerDropped);
-    let own =
-        inquiry.losses.take(Some(name), |rise| timed && is_of_the_link(rise) && !around.within(rise.span).is_zero());
-    lost.counted.extend((!own.0.is_empty()).then_some((name, own)));
+    take_counted(inquiry, nic, &around, &mut lost);
 
     let whole = times.hull().unwrap_or(case.span);
     let mut signs = vec![format!("{name} lost its link {}", count(flaps, "time"))];
@@ -146,7 +195,7 @@ pub fn find<'a>(inquiry: &mut Inquiry<'a>, nic: &'a Nic) {
         minor: flaps == 1,
         evidence,
         remedy: format!(
-            "Read the log of {far_end}, check the light levels (`ethtool -m {}`), and reseat or replace the cable and \
+            "Unless somebody set it down, read the log of {far_end}, check the light levels (`ethtool -m {}`), and reseat or replace the cable and \
              optics.",
             nic.typed_name()
         ),

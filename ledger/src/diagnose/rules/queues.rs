@@ -39,10 +39,8 @@ pub fn burst_step(nic: &Nic, burst: &Burst) -> Step {
     let rate = |rate| if burst.in_packets { format!("{} packets/s", number(rate)) } else { text::rate(Rate(rate)) };
     let load = nic.speed.filter(|_| !burst.in_packets && nic.driver != "veth");
     let load = load.map(|speed| format!(" ({} load)", percent(burst.mean as f64 / speed as f64))).unwrap_or_default();
-    let whose = burst
-        .owner
-        .as_ref()
-        .map(|owner| format!("; {} had at least {} of the peaks", describe(owner), permille(burst.share)));
+    let share = if burst.share >= 995 { "all".into() } else { format!("at least {}", permille(burst.share)) };
+    let whose = burst.owner.as_ref().map(|owner| format!("; {} had {share} of the peaks", describe(owner)));
     let text = format!(
         "{} {} {} over {}, in a second that averaged {}{load}{}",
         nic.name,
@@ -144,9 +142,14 @@ pub fn qdisc_cause(inquiry: &mut Inquiry, nic: &Nic, wanted: impl Fn(Span) -> bo
         evidence.push(Step { process: Some(sender.what()), ..Step::inferred(lost.span().start, text) });
         owner = Some(sender.clone());
     }
-    evidence.extend(lost.steps(case.basis, |signal| words(nic, signal)));
+    let is_netem = qdisc.starts_with("netem");
+    let counted = |signal| if is_netem { format!("{name}'s qdisc dropped them") } else { words(nic, signal) };
+    evidence.extend(lost.steps(case.basis, counted));
     let who = owner.as_ref().map_or("the host".into(), describe);
-    let on_purpose = if qdisc.starts_with("netem") { ", or netem is set to lose packets" } else { "" };
+    let (on_purpose, first) = match is_netem {
+        true => (", or netem is set to lose packets", "Remove netem if it is left from a test. "),
+        false => ("", ""),
+    };
     Some(Cause {
         summary: format!("{who} sent faster than {name}'s qdisc drains ({qdisc}){on_purpose}"),
         effect: format!("{name} DROPPED {} on the way out", lost.packets()),
@@ -155,7 +158,7 @@ pub fn qdisc_cause(inquiry: &mut Inquiry, nic: &Nic, wanted: impl Fn(Span) -> bo
         owner,
         evidence,
         remedy: format!(
-            "Pace the sender, or raise the qdisc's rate or length: see `tc -s qdisc show dev {}`.",
+            "{first}Pace the sender, or raise the qdisc's rate or length: see `tc -s qdisc show dev {}`.",
             nic.typed_name()
         ),
         ..Cause::during(CauseKind::QdiscDrop, lost.spans())

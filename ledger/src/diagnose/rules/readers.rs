@@ -73,6 +73,7 @@ fn cause(inquiry: &Inquiry, drops: &[&SocketDrops]) -> Option<Cause> {
         summary,
         effect: format!("a {socket}{port} DROPPED {}", count(dropped, unit)),
         dropped: Some(dropped),
+        spares_tcp: !worst.listener && kind == CauseKind::SlowReader,
         owner: worst.owner.clone(),
         evidence: throttle.into_iter().chain([step]).collect(),
         remedy,
@@ -96,9 +97,10 @@ pub fn find(inquiry: &mut Inquiry) {
     let named = total(readers.iter().filter(|((owner, _), _)| owner.is_some()).map(|(_, drops)| size(drops)));
     // A socket that closes takes its last second's count with it, which then has no name.
     let fewest = if inquiry.case.basis == Basis::Lifetime { FEWEST * 100 } else { FEWEST };
-    let is_fault = |drops: &Vec<&SocketDrops>| {
-        drops.iter().any(|drops| drops.worst >= fewest) && (drops[0].owner.is_some() || size(drops) > named)
-    };
+    // A thin stream counts once it has lost some in second after second.
+    let is_enough = |drops: &&SocketDrops| drops.worst >= fewest || drops.total >= fewest * 2;
+    let is_fault =
+        |drops: &Vec<&SocketDrops>| drops.iter().any(is_enough) && (drops[0].owner.is_some() || size(drops) > named);
     let (mut faults, mut rest): (Vec<_>, Vec<_>) = readers.into_values().partition(is_fault);
     faults.sort_by_key(|drops| std::cmp::Reverse(size(drops)));
     rest.extend(faults.drain(READERS_SHOWN.min(faults.len())..));
@@ -153,6 +155,17 @@ mod tests {
         let dropping = |&at| SocketDrops { span: span(at), total: 100, worst: 100, ..SocketDrops::default() };
         case.vitals.sockets = drops.iter().map(dropping).collect();
         diagnose(&case).causes.iter().map(|cause| (cause.cause, cause.core, cause.dropped)).collect()
+    }
+
+    #[test]
+    fn a_thin_stream_that_keeps_losing_is_a_slow_readers() {
+        let answer = |total| {
+            let span = Span::new(Time::from_secs(0), Time::from_secs(7));
+            let mut case = Case { span, ..Case::default() };
+            case.vitals.sockets = vec![SocketDrops { span, total, worst: 7, ..SocketDrops::default() }];
+            diagnose(&case).causes.iter().map(|cause| cause.cause).collect::<Vec<_>>()
+        };
+        assert_eq!([46, 8].map(answer), [vec![CauseKind::SlowReader], vec![]]);
     }
 
     #[test]

@@ -49,8 +49,9 @@ pub const STALLED: &str = "TCP_STALLED";
 pub const STALLED_LARGE: &str = "TCP_STALLED_ON_LARGE_SEGMENT";
 pub const UNANSWERED: &str = "TCP_SYN_UNANSWERED";
 pub const BLACK_HOLE: &str = "TCP_LARGE_SEGMENT_LOST";
-/// And for a program's lookup of a route that is not there, and for drops that found no room in its table.
+/// And for a program's lookup of a route that is not there or that rejects, and for drops that found no room in its table.
 pub const LOOKUP_FAILED: &str = "ROUTE_LOOKUP_FAILED";
+pub const ROUTE_REJECTED: &str = "ROUTE_REJECTED";
 pub const UNSORTED: &str = "TOO_MANY_KINDS";
 /// Stands for netfilter's drops of new connections while its table is full.
 pub const CONNTRACK_HOOK: &str = "nf_conntrack_in";
@@ -80,6 +81,7 @@ pub fn of_counter(name: &str) -> Option<Meaning> {
         "TcpExtTCPBacklogDrop" | "TcpExtTCPZeroWindowDrop" => SocketBusy,
         "conntrack insert_failed" | "TcpExtTCPReqQFullDrop" | "TcpExtPFMemallocDrop" => Other,
         "IpInHdrErrors" | "Ip6InHdrErrors" | "IpReasmFails" | "Ip6ReasmFails" | "IpExtInTruncatedPkts" => Other,
+        "IpInAddrErrors" | "Ip6InAddrErrors" => Other,
         "TcpExtTCPMD5Failure" | "TcpExtTCPMD5NotFound" | "TcpExtTCPMinTTLDrop" => Other,
         _ => return None,
     })
@@ -91,7 +93,7 @@ pub fn of_reason(name: &str) -> Meaning {
     match name {
         "NETFILTER_DROP" | "TC_INGRESS" | "TC_EGRESS" | "XDP" | "BPF_CGROUP_EGRESS" | "SECURITY_HOOK" => Filtered,
         "IP_RPFILTER" => ReversePath,
-        "IP_INNOROUTES" | "IP_OUTNOROUTES" | LOOKUP_FAILED => NoRoute,
+        "IP_INNOROUTES" | "IP_OUTNOROUTES" | LOOKUP_FAILED | ROUTE_REJECTED => NoRoute,
         "NEIGH_FAILED" | "NEIGH_QUEUEFULL" | "NEIGH_DEAD" => NoNeighbour,
         "NEIGH_CREATEFAIL" => NeighbourTableFull,
         "PKT_TOO_BIG" => TooBig,
@@ -119,7 +121,6 @@ pub fn of_reason(name: &str) -> Meaning {
         | "PACKET_SOCK_ERROR"
         | "SKB_UCOPY_FAULT"
         | "UNICAST_IN_L2_MULTICAST"
-        | "IP_INADDRERRORS"
         | "IP_NOPROTO"
         | "IPV6DISABLED"
         | "DUP_FRAG"
@@ -146,7 +147,7 @@ fn of_function(name: &str) -> Meaning {
         "__dev_forward_skb2" | "__dev_forward_skb" | "dev_forward_skb" => Meaning::TooBig,
         "ip_error" | "ip6_pkt_drop" | "dst_discard" | "dst_discard_out" => Meaning::NoRoute,
         CONNTRACK_HOOK => Meaning::Untracked,
-        "ipv4_link_failure" | "arp_error_report" | "ndisc_error_report" => Meaning::NoNeighbour,
+        "ipv4_link_failure" | "arp_error_report" | "ndisc_error_report" | "neigh_invalidate" => Meaning::NoNeighbour,
         // Sockets that close, copies for listeners, multicast that nobody joined, and TCP's strays.
         _ if is_in(&["purge", "destruct", "release", "kill", "packet_rcv", "raw", "_mc_", "mcast", "igmp"]) => {
             Meaning::Routine
@@ -158,6 +159,27 @@ fn of_function(name: &str) -> Meaning {
 
 pub fn of_traced(reason: &str, function: Option<&str>) -> Meaning {
     function.map_or_else(|| of_reason(reason), of_function)
+}
+
+/// What to look for, if it is an everyday reason or counter that has no cause of its own.
+pub fn advice(name: &str) -> Option<&'static str> {
+    Some(match name {
+        "IP_INADDRERRORS" | "IpInAddrErrors" | "Ip6InAddrErrors" => {
+            "They were for an address that is not this host's, and forwarding is off. If they are a container's or a \
+             guest's, set net.ipv4.ip_forward or net.ipv6.conf.all.forwarding to 1. Otherwise mend the sender's route."
+        }
+        "IP_INHDR" | "IpInHdrErrors" | "Ip6InHdrErrors" => {
+            "Their TTL ran out here, or their IP header was wrong. Look for a routing loop with traceroute."
+        }
+        "FRAG_REASM_TIMEOUT" | "IpReasmFails" | "Ip6ReasmFails" => {
+            "Some of their fragments never came. Look for a firewall on the path that drops fragments, or send \
+             smaller datagrams."
+        }
+        "VXLAN_VNI_NOT_FOUND" => "No VXLAN interface here has their VNI. Compare `ip -d link` at both ends.",
+        "XFRM_POLICY" => "An IPsec policy refused them. Compare `ip xfrm policy` at both ends.",
+        _ if name.contains("MD5") => "Their TCP MD5 signature was wrong or missing. Give both ends the same key.",
+        _ => return None,
+    })
 }
 
 impl KernelDrops {

@@ -166,6 +166,12 @@ impl<'a> Dropped<'a> {
             || self.drops.iter().any(|one| one.worst >= FEWEST && (one.wanted || one.share() >= SLIGHT))
     }
 
+    /// Whether all that the tracer saw of them is UDP.
+    fn spares_tcp(&self) -> bool {
+        let mut traced = self.drops.iter().filter(|one| one.traced).peekable();
+        self.counted.is_empty() && traced.peek().is_some() && traced.all(|one| one.protocol == 17)
+    }
+
     pub fn peers(&self) -> Vec<IpAddr> {
         ranked(&self.drops, |one| one.peer).into_iter().map(|(peer, _)| peer).take(PEERS_KEPT).collect()
     }
@@ -276,6 +282,7 @@ impl<'a> Dropped<'a> {
             dropped: self.total(),
             peers: self.peers(),
             minor: !self.is_grave(),
+            spares_tcp: self.spares_tcp(),
             owner: whose.cloned(),
             evidence: self.steps(basis, "the kernel dropped", "packet"),
             ..Cause::during(kind, self.spans())

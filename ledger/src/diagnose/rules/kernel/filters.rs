@@ -99,7 +99,7 @@ fn blocked(inquiry: &mut Inquiry, dropped: &Dropped) {
         [(only, _)] => describe(only),
         several => format!("{} programs", several.len()),
     };
-    let verb = if most.outbound { "sent" } else { "listens for" };
+    let verb = if most.outbound { "sent" } else { "was waiting for" };
     let cause = dropped.cause(CauseKind::FirewallDrop, inquiry.case.basis);
     let cause = Cause {
         summary: format!("{what}{} dropped what {who} {verb}", dropped.place()),

@@ -7,9 +7,9 @@ use super::dropped::Dropped;
 use crate::diagnose::diagnosis::{Cause, CauseKind, Step};
 use crate::model::host_health::drops::REPEATED;
 use crate::model::host_health::fault::Basis;
-use crate::model::host_health::reasons::Meaning;
+use crate::model::host_health::reasons::{Meaning, ROUTE_REJECTED};
 use crate::model::host_health::{Event, Signal, Table};
-use crate::model::text::{number, some_of};
+use crate::model::text::{count, number, some_of};
 
 /// For a command: the first of the peers, or a word in its place.
 fn example(peers: &[IpAddr]) -> String {
@@ -27,8 +27,11 @@ fn reverse_path(inquiry: &mut Inquiry) {
     // An agent has the counter, which is exact. The log has a line for any stray packet from the internet.
     let is_enough = |lines: u64| case.basis != Basis::Samples && lines >= REPEATED;
     let lines = case.vitals.log.iter().filter(|line| line.event == Event::Martian).map(|line| u64::from(line.lines));
-    if counted.is_empty() && !is_enough(lines.sum()) {
-        return;
+    let lines = lines.sum();
+    if counted.is_empty() && !is_enough(lines) {
+        let note =
+            || format!("the log tells of {} from a martian source, too few to be a fault", count(lines, "packet"));
+        return inquiry.notes.extend((lines > 0 && case.basis != Basis::Samples).then(note));
     }
     let dropped = counted.and_logged(case, Event::Martian);
     let mut cause = dropped.cause(CauseKind::ReversePath, case.basis);
@@ -67,8 +70,12 @@ fn no_route(inquiry: &mut Inquiry) {
     // A program that looks up a name probes for a route to each IPv6 address, and then uses IPv4.
     let may_be_probes =
         dropped.drops.iter().all(|one| one.reason == "Ip6OutNoRoutes" || one.peer.is_some_and(|peer| peer.is_ipv6()));
+    let why = match dropped.drops.iter().any(|one| one.reason == ROUTE_REJECTED) {
+        true => "a blackhole, prohibit or unreachable route refused what was sent",
+        false => "there was no route",
+    };
     let cause = Cause {
-        summary: format!("there was no route{} to {peers}", dropped.place()),
+        summary: format!("{why}{} to {peers}", dropped.place()),
         minor: cause.minor || may_be_probes,
         remedy: format!(
             "Check `ip route get {}`, and restore the route or whatever should have set it.",
@@ -108,7 +115,7 @@ fn neighbours(inquiry: &mut Inquiry) {
         let on = cause.interface.as_ref().map(|name| format!(" on {name}")).unwrap_or_default();
         cause.summary = format!("{} did not answer {asked}{on}", dropped.addresses().unwrap_or("a neighbour".into()));
         cause.remedy =
-            "Check that it is up, has that address and is in this VLAN. `ip neighbour` shows it as FAILED or \
+            "Check that the neighbour is up, has that address and is in this VLAN. `ip neighbour` shows it as FAILED or \
                         INCOMPLETE."
                 .into();
     }

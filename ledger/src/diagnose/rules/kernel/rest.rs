@@ -8,9 +8,12 @@ use super::super::{Inquiry, describe};
 use super::dropped::Dropped;
 use crate::diagnose::diagnosis::{Cause, CauseKind};
 use crate::model::host_health::fault::{Basis, FEWEST};
-use crate::model::host_health::reasons::Meaning;
+use crate::model::host_health::reasons::{self, Meaning};
 use crate::model::host_health::{Event, KernelDrops};
 use crate::model::text::{number, some_of};
+
+const LOOK_IT_UP: &str = "No rule knows this reason. The kernel's include/net/dropreason-core.h and \
+                          Documentation/networking/snmp_counter.rst say what each means.";
 
 fn is_on(drops: &KernelDrops, interface: &str) -> bool {
     drops.namespace.is_none() && drops.interface.as_deref() == Some(interface)
@@ -21,14 +24,17 @@ pub fn queues(inquiry: &mut Inquiry) {
     let case = inquiry.case;
     for nic in &case.vitals.nics {
         let traced = Dropped::all(inquiry, |one| one.meaning() == Meaning::QueueFull && is_on(one, &nic.name));
-        if inquiry
-            .chains
-            .iter()
-            .flatten()
-            .any(|cause| cause.cause == CauseKind::QdiscDrop && cause.interface.as_ref() == Some(&nic.name))
-        {
-            inquiry.hurt.extend(traced.lost());
+        let is_its_own =
+            |cause: &&Cause| cause.cause == CauseKind::QdiscDrop && cause.interface.as_ref() == Some(&nic.name);
+        let Some(counted) = inquiry.chains.iter().flatten().find(is_its_own) else { continue };
+        if traced.total() > counted.dropped {
+            let note = format!(
+                "{}'s qdisc counts an aggregate of segments as one packet, and its senders lost each",
+                nic.name
+            );
+            inquiry.notes.push(note);
         }
+        inquiry.hurt.extend(traced.lost());
     }
     let dropped = Dropped::faults(inquiry, |one| one.meaning() == Meaning::QueueFull);
     let Some(most) = dropped.drops.iter().max_by_key(|one| one.total) else { return };
@@ -74,6 +80,7 @@ pub fn by_name(inquiry: &mut Inquiry) {
             && !same.is_empty()
         {
             cause.summary = format!("unknown; the kernel's word for it is {}", names(&same));
+            cause.remedy = advice(&same).map_or(cause.remedy.clone(), String::from);
             cause.evidence.extend(same.steps(case.basis, "the kernel dropped", "packet"));
         } else if same.total() > cause.dropped.map(|dropped| dropped.saturating_mul(2)) {
             inquiry.drops.extend(same.drops);
@@ -93,9 +100,7 @@ pub fn by_name(inquiry: &mut Inquiry) {
     let cause = Cause {
         summary,
         minor: true,
-        remedy: "No rule knows this reason. The kernel's include/net/dropreason-core.h and \
-                 Documentation/networking/snmp_counter.rst say what each means."
-            .into(),
+        remedy: advice(&dropped).unwrap_or(LOOK_IT_UP).into(),
         ..dropped.cause(CauseKind::Unexplained, case.basis)
     };
     dropped.report(inquiry, cause);
@@ -113,6 +118,10 @@ fn counts(dropped: &Dropped) -> Vec<(String, u64)> {
     sums.into_iter().map(|((_, name), total)| (name, total)).collect()
 }
 
+fn advice(dropped: &Dropped) -> Option<&'static str> {
+    counts(dropped).first().and_then(|(name, _)| reasons::advice(name))
+}
+
 fn names(dropped: &Dropped) -> String {
     some_of(counts(dropped).into_iter().map(|(name, _)| name))
 }
@@ -121,9 +130,10 @@ pub fn note(inquiry: &mut Inquiry) {
     let filtered = Dropped::all(inquiry, |one| one.meaning() == Meaning::Filtered && !one.wanted);
     if !filtered.is_empty() {
         let packets = filtered.packets();
-        inquiry
-            .notes
-            .push(format!("the firewall dropped {packets}{} that no program here was waiting for", filtered.route()));
+        inquiry.notes.push(format!(
+            "the firewall dropped {packets}{}: scans, or what no program here was waiting for",
+            filtered.route()
+        ));
     }
     let unheard = Dropped::all(inquiry, |one| one.meaning() == Meaning::NoSocket);
     if unheard.total() >= Some(FEWEST) && inquiry.case.basis != Basis::Lifetime {

@@ -155,7 +155,7 @@ fn heavy_resending_is_harm_that_pages_nobody_unless_a_cause_accounts_for_it() {
     assert_eq!((kinds(&answer), answer.causes[0].minor), (vec![Unexplained], true));
     assert_eq!(answer.causes[0].effect, "TCP RESENT 5,000 segments");
     assert_eq!(kinds(&of(resent(1000))), []);
-    assert_eq!(kinds(&of([resent(5000), vec![traced("NETFILTER_DROP", 50, "mailer", 1)]].concat())), [FirewallDrop]);
+    assert_eq!(kinds(&of([resent(5000), vec![traced("NETFILTER_DROP", 5000, "mailer", 1)]].concat())), [FirewallDrop]);
 }
 
 #[test]
@@ -167,4 +167,21 @@ fn a_run_of_overdue_transmissions_keeps_its_longest_wait() {
     let mut run = overdue(1);
     [9, 2].into_iter().for_each(|wait| run.join(overdue(wait)));
     assert_eq!(run.log.iter().map(|line| (line.stuck.as_secs(), line.lines)).collect::<Vec<_>>(), [(9, 3)]);
+}
+
+#[test]
+fn a_few_filtered_packets_or_any_number_of_datagrams_account_for_no_outage_of_tcp() {
+    for (protocol, packets, explained) in [(6, 100, true), (6, 5, false), (17, 100, false)] {
+        let filtered = KernelDrops { protocol, ..traced("NETFILTER_DROP", packets, "mailer", 1) };
+        let all = kinds(&of(vec![filtered, counted("TcpExtTCPTimeouts", 80, 200)]));
+        assert_eq!((all.contains(&FirewallDrop), all.contains(&Unexplained)), (true, !explained));
+    }
+}
+
+#[test]
+fn a_black_hole_points_at_the_hosts_own_firewall_if_that_dropped_icmp() {
+    let icmp = KernelDrops { traced: true, protocol: 1, ..counted("NETFILTER_DROP", 10, 0) };
+    let large = traced(reasons::BLACK_HOLE, 2, "backup", 1);
+    let blames_it = |drops| of(drops).causes[0].remedy.contains("this host's firewall");
+    assert_eq!([vec![large.clone(), icmp], vec![large]].map(blames_it), [true, false]);
 }

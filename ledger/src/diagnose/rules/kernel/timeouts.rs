@@ -32,6 +32,8 @@ fn explains(cause: &Cause, timeouts: &KernelDrops, basis: Basis) -> bool {
     let is_in_time =
         basis != Basis::Samples || cause.times.spans().iter().any(|span| reach(span).overlap(timeouts.span).is_some());
     let is_theirs = match cause.cause {
+        // Each timeout takes at least one lost packet, of which a rule's first can go uncounted.
+        CauseKind::FirewallDrop if !timeouts.traced => cause.dropped >= Some(timeouts.total / 2),
         _ if !timeouts.traced => true,
         CauseKind::SlowReader | CauseKind::CpuThrottling => cause.owner.is_some() && cause.owner == timeouts.owner,
         // Their peers are a gateway, or only the first of many.
@@ -42,7 +44,7 @@ fn explains(cause: &Cause, timeouts: &KernelDrops, basis: Basis) -> bool {
                 || (cause.owner.is_some() && cause.owner == timeouts.owner)
         }
     };
-    cause.loss != Loss::None && is_in_time && is_theirs
+    cause.loss != Loss::None && !cause.spares_tcp && is_in_time && is_theirs
 }
 
 fn stalled(dropped: &Dropped) -> Vec<Hurt> {
@@ -76,16 +78,27 @@ fn black_hole(inquiry: &mut Inquiry) {
     dropped.drops.extend(Dropped::all(inquiry, to_the_same).drops);
     let to = dropped.addresses().unwrap_or("a peer".into());
     let mut cause = cause(&dropped, CauseKind::MtuMismatch, basis);
-    let text = "small segments got through, and the large ones did not; no ICMP came back to say what fits";
+    let text = "small segments got through and large ones did not, and TCP was not told what fits. A firewall that \
+                passes only handshakes looks the same";
     cause.evidence.extend(cause.start.map(|at| Step::inferred(at, text)));
+    let times = dropped.times().widen(SLACK * 3);
+    let is_icmp = |one: &KernelDrops| matches!(one.protocol, 1 | 58) && !one.outbound;
+    let icmp = Dropped::all(inquiry, |one| {
+        one.meaning() == Meaning::Filtered && is_icmp(one) && !times.within(one.span).is_zero()
+    });
+    cause.evidence.extend(icmp.steps(basis, "this host's firewall dropped", "packet"));
+    let first = match icmp.is_empty() {
+        true => "",
+        false => "Let ICMP's \"fragmentation needed\" and \"packet too big\" through this host's firewall. ",
+    };
     inquiry.hurt.extend(stalled(&dropped));
     inquiry.chains.push(vec![Cause {
-        summary: format!("the path to {to} loses large packets in silence: an MTU black hole"),
+        summary: format!("the path to {to} loses large packets in silence: most likely an MTU black hole"),
         effect: format!("TCP STALLED on its way{}", dropped.route()),
         // One peer that vanishes right after its handshake looks the same.
         minor: !dropped.drops.iter().any(|one| one.total >= FEWEST),
         remedy: format!(
-            "Find the size that passes with `ping -M do -s 1472 {}`, and mend the link with the smaller MTU or let its \
+            "{first}Find the size that passes with `ping -M do -s 1472 {}`, and mend the link with the smaller MTU or let its \
              ICMP through. Until then, set net.ipv4.tcp_mtu_probing to 1, or lower the route's mtu.",
             peers.first().map_or("ADDRESS".into(), IpAddr::to_string)
         ),

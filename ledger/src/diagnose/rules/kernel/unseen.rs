@@ -4,7 +4,7 @@ use super::super::Case;
 use crate::diagnose::diagnosis::{Cause, CauseKind};
 use crate::model::host_health::fault::{Basis, FEWEST};
 use crate::model::host_health::reasons::{Meaning, UNSORTED};
-use crate::model::host_health::{Signal, Source};
+use crate::model::host_health::{Event, Signal, Source};
 use crate::model::text::count;
 use crate::model::traffic::total;
 
@@ -25,6 +25,7 @@ pub fn ruled_out(case: &Case, causes: &[Cause], warnings: &[Cause]) -> Vec<Strin
     };
     let is_traced = saw(Source::DropReasons);
     let is_counted = saw(Source::StackCounters);
+    let has_martians = case.basis != Basis::Samples && vitals.log.iter().any(|line| line.event == Event::Martian);
     let rules = [
         (
             Kind::FirewallDrop,
@@ -33,7 +34,7 @@ pub fn ruled_out(case: &Case, causes: &[Cause], warnings: &[Cause]) -> Vec<Strin
             "firewall drops",
         ),
         (Kind::ConntrackFull, Untracked, saw(Source::Conntrack), "a full conntrack table"),
-        (Kind::ReversePath, ReversePath, is_counted, "rp_filter drops"),
+        (Kind::ReversePath, ReversePath, is_counted && !has_martians, "rp_filter drops"),
         (Kind::NoRoute, NoRoute, is_counted, "missing routes"),
         (Kind::NeighbourFailure, NoNeighbour, is_traced, "neighbour failures"),
         (Kind::BadChecksum, BadChecksum, is_counted, "bad checksums"),

@@ -68,6 +68,14 @@ static __always_inline u64 *drop_state_of(u32 key)
 	return bpf_map_lookup_elem(&drop_state, &key);
 }
 
+static __always_inline bool is_flooded(void)
+{
+	u64 *epoch = drop_state_of(DROPS_EPOCH);
+	u64 *used = drop_state_of(epoch ? *epoch & 1 : 0);
+
+	return used && *used >= ENTRIES_WITH_SOURCE;
+}
+
 static __always_inline bool add_to_sum(u32 table, u64 key, const struct drop_sum *drop)
 {
 	struct drop_sum *sum;
@@ -109,13 +117,16 @@ static __always_inline void book_drop(struct drop_sum *drop, struct net_device *
 	u64 kind = (u64)bpf_get_smp_processor_id() << 32 | (u32)drop->marks << 16 | drop->family << 8 | drop->protocol;
 	u64 bare = mix(mix(mix(seed, (u64)drop->reason << 32 | drop->netns), kind), drop->owner + drop->site + (index << 32));
 	u64 to = mix(mix(mix(bare, drop->dst.word[0]), drop->dst.word[1]), drop->dport);
-	u64 whole = mix(mix(mix(to, drop->src.word[0]), drop->src.word[1]), drop->sport);
+	bool is_crowded = *used >= (drop->owner ? ENTRIES_WITH_OWNED_SOURCE : ENTRIES_WITH_SOURCE);
+	u64 key = to;
 
-	if (add_to_sum(table, whole, drop))
-		return;
-	u64 key = whole;
-
-	if (*used >= (drop->owner ? ENTRIES_WITH_OWNED_SOURCE : ENTRIES_WITH_SOURCE)) {
+	// In a flood from many sources this lookup would nearly always fail.
+	if (drop->owner || !is_crowded) {
+		key = mix(mix(mix(to, drop->src.word[0]), drop->src.word[1]), drop->sport);
+		if (add_to_sum(table, key, drop))
+			return;
+	}
+	if (is_crowded) {
 		if (add_to_sum(table, key = to, drop))
 			return;
 		drop->marks |= MARK_NO_SOURCE;

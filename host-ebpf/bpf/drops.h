@@ -214,9 +214,13 @@ int reconcile_drop(u64 *arguments)
 
 	if (first >= (drop.family == V4 ? 224 : 255) || (skb->skb_iif && BPF_CORE_READ_BITFIELD(skb, pkt_type)))
 		drop.marks |= MARK_TO_ALL;
+	// A flood from many sources would miss the cache at each look in the table of flows. What needs no connection is
+	// then left to its listener's port.
+	bool is_for_a_listener = (drop.marks & (MARK_OPENING | MARK_SENT | MARK_PASSING)) == MARK_OPENING;
+
 	if (!skb->skb_iif && sk)
 		drop.owner = owner_of(sk);
-	else if (drop.dport)
+	else if (drop.dport && !(is_for_a_listener && is_flooded()))
 		drop.owner = owner_of_flow(&drop, skb);
 	// The source port tells connections apart, which matters only for those of this host.
 	if (!drop.owner && !(drop.marks & MARK_SENT))

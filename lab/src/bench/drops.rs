@@ -15,7 +15,7 @@ const LENGTH: Duration = Duration::from_secs(20);
 const MOST_NANOS: f64 = 150.0;
 /// Each send is cut into 64 datagrams on the cable, since a call for each would not reach a million a second.
 const FLOOD: &str =
-    "udp --connect 198.18.1.2:9000 --via addressed --size 1280 --segment 20 --send 900000000000 --for 60";
+    "udp --connect 198.18.1.2:9000 --via addressed --size 1280 --segment 20 --send 900000000000 --for 120";
 
 /// Its name, what is done to each datagram as it comes in, and more arguments for the senders.
 const FLOODS: [(&str, &str, &str); 3] = [
@@ -62,8 +62,8 @@ fn under_a_flood(kind: (&str, &str, &str), timing: f64) -> Result<f64> {
     let _flood = flood(&sandbox, kind)?;
     let (started, [runs_before, nanos_before]) = (Instant::now(), timed(agent.pid(), |one| one.traces));
     let mut sizes = Vec::new();
-    for _ in 0..2 {
-        pause(LENGTH / 2)?;
+    for _ in 0..4 {
+        pause(LENGTH)?;
         sizes.push(format!("{:.1}", memory().context("the agent ended")?));
     }
     let [runs, nanos] = timed(agent.pid(), |one| one.traces);
@@ -75,7 +75,7 @@ fn under_a_flood(kind: (&str, &str, &str), timing: f64) -> Result<f64> {
     println!("  {}: {rate:.0} drops a second, {:.0} ns each ({gross:.0} as timed)", kind.0, gross - timing);
     println!(
         "    process and maps: {idle:.1} MB before, then {} MB; a report has {}",
-        sizes.join(" and "),
+        sizes.join(", "),
         report.split('.').next().unwrap_or_default()
     );
     Ok(gross - timing)

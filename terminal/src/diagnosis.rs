@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::tz::TimeZone;
-use ledger::diagnose::diagnosis::{Cause, CauseKind, Certainty, Diagnosis, Step};
+use ledger::diagnose::diagnosis::{Cause, CauseKind, Certainty, Diagnosis, Step, chains};
 use ledger::diagnose::rules::describe;
 use ledger::model::host_health::fault::Basis;
 use ledger::model::text::{count, percent};
@@ -15,10 +15,6 @@ use crate::layout::{labelled, sentence, span};
 pub const MARGIN: usize = 11;
 /// The most chains with one root cause that the first lines tell of.
 const REPEATS: usize = 3;
-
-fn chains(causes: &[Cause]) -> impl Iterator<Item = &[Cause]> {
-    causes.split_inclusive(|cause| cause.leads_to.is_none())
-}
 
 /// Writes a diagnosis's times: with their dates, if its span has more than one day.
 #[derive(Clone, Copy)]

@@ -53,8 +53,8 @@ pub fn of(findings: &[Finding], span: Span, lasting: Duration) -> Vec<Exception>
         by_key.entry((finding.subject.key(), &finding.switches, &finding.links)).or_default().push(finding);
     }
     let exception = |all: Vec<&Finding>| {
-        let [now, then] = [span, before]
-            .map(|time| all.iter().copied().filter(|one| !one.spells.within(time).is_zero()).collect::<Vec<_>>());
+        let [now, then] =
+            [span, before].map(|time| all.iter().copied().filter(|one| one.spells.overlaps(time)).collect::<Vec<_>>());
         let size = |those: &[&Finding], time| {
             let hosts = those.iter().flat_map(|one| &one.hosts).collect::<BTreeSet<_>>().len();
             (those.iter().map(|one| one.spells.within(time).as_secs_f64()).sum::<f64>(), hosts)

@@ -184,6 +184,16 @@ pub struct Cause {
     pub spares_tcp: bool,
 }
 
+/// Each root cause, with what it led to.
+pub fn chains(causes: &[Cause]) -> impl Iterator<Item = &[Cause]> {
+    causes.split_inclusive(|cause| cause.leads_to.is_none())
+}
+
+/// The "what" of each "what: why".
+pub(super) fn without_reasons(blind: &[String]) -> Vec<String> {
+    blind.iter().filter_map(|line| line.split(": ").next()).map(String::from).collect()
+}
+
 impl Cause {
     pub(crate) fn new(cause: CauseKind, span: Span) -> Self {
         let (summary, effect, remedy, evidence) = Default::default();

@@ -6,7 +6,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::diagnosis::{Cause, CauseKind, Diagnosis, Loss};
+use super::diagnosis::{Cause, CauseKind, Diagnosis, Loss, without_reasons};
 use super::fleet_correlation::{Instance, Occurrence};
 use super::incidents::{quiet, runs};
 use super::rules::LEAD;
@@ -170,7 +170,7 @@ pub fn diagnosis(incidents: &[Incident], span: Span, watched: Watched, is_cabled
         coverage: Some(watched.coverage()),
         causes: incidents.iter().filter(|one| !one.warning).flat_map(chain).collect(),
         warnings: incidents.iter().filter(|one| one.warning).flat_map(chain).collect(),
-        not_checked: blind.iter().filter_map(|line| line.split(": ").next()).map(String::from).collect(),
+        not_checked: without_reasons(&blind),
         blind,
         ..Diagnosis::default()
     }

@@ -7,10 +7,10 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use super::diagnosis::{Cause, CauseKind, Diagnosis, Hurt, Loss};
+use super::diagnosis::{Cause, CauseKind, Diagnosis, Hurt, Loss, chains};
 use super::fleet_correlation::{self, Occurrence};
 use super::rules::{self, Case, LEAD};
-use crate::model::host_health::Facts;
+use crate::model::host_health::{Facts, LogLine};
 use crate::model::intervals::Intervals;
 use crate::model::owner::Owner;
 use crate::model::text::count;
@@ -48,10 +48,6 @@ pub(super) fn runs(times: &Intervals, quiet: Duration) -> Vec<Span> {
     runs.filter_map(|run| run.iter().copied().reduce(Span::hull)).collect()
 }
 
-fn chains(diagnosis: &Diagnosis) -> impl Iterator<Item = &[Cause]> {
-    diagnosis.causes.split_inclusive(|cause| cause.leads_to.is_none())
-}
-
 fn harm(chain: &[Cause]) -> Harm<'_> {
     let last = &chain[chain.len() - 1];
     let program = last.owner.as_ref().filter(|_| last.cause.is_a_programs());
@@ -71,7 +67,7 @@ fn moments(case: &Case, cause: &Cause) -> Vec<Span> {
             let rises = case.vitals.nics.iter().filter(|nic| is_own(&nic.name)).flat_map(|nic| &nic.rises);
             let counted = rises.filter(|rise| rise.signal.means_reset()).map(|rise| rise.span);
             let lines = case.vitals.log.iter().filter(|line| line.event.means_reset() && is_own(&line.interface));
-            let logged = lines.map(|line| Span::new(line.at - line.stuck.max(Duration::from_millis(1)), line.at));
+            let logged = lines.map(LogLine::span);
             counted.chain(logged).collect()
         }
         _ => cause.times.spans().to_vec(),
@@ -81,7 +77,7 @@ fn moments(case: &Case, cause: &Cause) -> Vec<Span> {
 /// Each harm of the whole span, with the separate times that it was done.
 fn harms<'a>(case: &Case, whole: &'a Diagnosis) -> Vec<(Harm<'a>, Vec<Span>)> {
     let mut all: Vec<(Harm, Intervals)> = Vec::new();
-    for chain in chains(whole) {
+    for chain in chains(&whole.causes) {
         let times = chain.iter().flat_map(|cause| moments(case, cause));
         match all.iter_mut().find(|(known, _)| *known == harm(chain)) {
             Some((_, known)) => known.extend(times),
@@ -97,11 +93,11 @@ fn harms<'a>(case: &Case, whole: &'a Diagnosis) -> Vec<(Harm<'a>, Vec<Span>)> {
 
 /// The chains that take the place of the whole span's, each with its harm's place.
 fn choose<'a>(whole: &'a Diagnosis, harms: &[(Harm, Vec<Span>)], parts: &'a [Part]) -> Vec<(usize, &'a [Cause])> {
-    let found = parts.iter().flat_map(|part| chains(&part.diagnosis).map(move |chain| (part, chain)));
+    let found = parts.iter().flat_map(|part| chains(&part.diagnosis.causes).map(move |chain| (part, chain)));
     let found = found.filter(|(part, _)| harms[part.harm].1.len() > 1);
     let (own, others): (Vec<_>, Vec<_>) = found.partition(|(part, chain)| harm(chain) == harms[part.harm].0);
     let mut chosen: Vec<(usize, &[Cause])> = own.into_iter().map(|(part, chain)| (part.harm, chain)).collect();
-    let unsplit = |place: usize| chains(whole).filter(move |chain| harm(chain) == harms[place].0);
+    let unsplit = |place: usize| chains(&whole.causes).filter(move |chain| harm(chain) == harms[place].0);
     let once = (0..harms.len()).filter(|&place| harms[place].1.len() < 2);
     chosen.extend(once.flat_map(|place| unsplit(place).map(move |chain| (place, chain))));
 
@@ -117,7 +113,7 @@ fn choose<'a>(whole: &'a Diagnosis, harms: &[(Harm, Vec<Span>)], parts: &'a [Par
         let is_new = !chosen.iter().any(repeats) && !harms.iter().any(has_its_own_parts);
         // What explains a timeout can lie before the part.
         let is_a_remnant = chain[0].cause == CauseKind::Unexplained
-            && chains(&part.diagnosis).any(|own| own[0].cause != CauseKind::Unexplained);
+            && chains(&part.diagnosis.causes).any(|own| own[0].cause != CauseKind::Unexplained);
         if is_new && !is_a_remnant && extent(chain).overlap(part.span).is_some() {
             chosen.push((part.harm, chain));
         }

@@ -40,7 +40,7 @@ pub fn marks<'a>(all: impl Iterator<Item = &'a KernelDrops>, drawn: &[&Rise]) ->
     for ((namespace, meaning), mut drops) in kinds {
         let twins = drawn.iter().filter(|rise| namespace.is_none() && Some(rise.signal) == twin(meaning));
         let shown: Intervals = twins.map(|rise| rise.span.widen(SLACK)).collect();
-        drops.retain(|one| shown.within(one.span).is_zero());
+        drops.retain(|one| !shown.overlaps(one.span));
         drops.sort_by_key(|one| one.span);
         let mut runs: Vec<(Span, Vec<&KernelDrops>)> = Vec::new();
         for one in drops {

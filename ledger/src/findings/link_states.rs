@@ -35,7 +35,7 @@ fn maybe_shut_down(
         return Intervals::default();
     }
     let earliest = watch.now - watch.pace.look + watch.pace.window * 2;
-    let is_old = |span: &&Span| span.start <= earliest || !shut_down.within(**span).is_zero();
+    let is_old = |span: &&Span| span.start <= earliest || shut_down.overlaps(**span);
     down.spans().iter().filter(is_old).copied().collect::<Intervals>().and(&silent.widen(watch.pace.fresh))
 }
 

@@ -78,6 +78,10 @@ impl Intervals {
         self.0.iter().map(|span| span.duration()).sum()
     }
 
+    pub fn overlaps(&self, span: Span) -> bool {
+        self.0.iter().any(|own| own.overlap(span).is_some())
+    }
+
     pub fn within(&self, span: Span) -> Duration {
         self.0.iter().filter_map(|own| own.overlap(span)).map(Span::duration).sum()
     }

@@ -1,6 +1,6 @@
 //! Adds to a diagnosis what only the text's reader knows.
 
-use ledger::diagnose::diagnosis::{Cause, CauseKind, Diagnosis};
+use ledger::diagnose::diagnosis::{Cause, CauseKind, Diagnosis, chains};
 
 use super::Unread;
 
@@ -27,8 +27,8 @@ pub fn of_both(mut between: Diagnosis, mut lifetime: Diagnosis, tools: &str) -> 
         let is_like = |new: &Cause| new.cause == old.cause || [new.cause, old.cause].contains(&CauseKind::Unexplained);
         between.causes.iter().any(|new| new.interface == old.interface && is_like(new))
     };
-    let chains = lifetime.causes.split_inclusive(|cause| cause.leads_to.is_none());
-    let more: Vec<Cause> = chains.filter(|chain| !chain.iter().any(is_told)).flatten().cloned().collect();
+    let more: Vec<Cause> =
+        chains(&lifetime.causes).filter(|chain| !chain.iter().any(is_told)).flatten().cloned().collect();
     if !more.is_empty() {
         between.ruled_out.retain(|quiet| lifetime.ruled_out.contains(quiet));
     }

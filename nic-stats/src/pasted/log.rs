@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use ledger::model::host_health::{Event, LogLine};
+use ledger::model::host_health::LogLine;
 use ledger::model::time::Time;
 use regex_lite::{Captures, Regex};
 
@@ -16,7 +16,7 @@ use crate::kernel_log::{Found, Reader};
 const MONTHS: &str = "JanFebMarAprMayJunJulAugSepOctNovDec";
 /// A line's stamp lies within this many bytes of its start.
 const PREFIX: usize = 80;
-/// A driver's lines about overdue packets are one complaint while they are this close.
+/// The watchdog's line and the driver's are one complaint if they are this close.
 const ONE_COMPLAINT: Duration = Duration::from_secs(10);
 
 /// A date and time in digits, one with the month's name, seconds since boot, and seconds since the line before.
@@ -160,16 +160,8 @@ pub fn together(logs: &[Log]) -> Vec<Found> {
 pub fn fold(lines: impl Iterator<Item = LogLine>) -> Vec<LogLine> {
     let mut folded: Vec<LogLine> = Vec::new();
     for line in lines {
-        let continues = |last: &&mut LogLine| {
-            line.event == Event::TxOverdue
-                && (last.event, &last.interface, last.queue) == (line.event, &line.interface, line.queue)
-                && last.at.distance(line.at) <= ONE_COMPLAINT
-        };
-        match folded.last_mut().filter(continues) {
-            Some(last) if line.stuck > last.stuck => {
-                *last = LogLine { lines: last.lines.saturating_add(line.lines), ..line }
-            }
-            Some(last) => last.lines = last.lines.saturating_add(line.lines),
+        match folded.last_mut().filter(|last| line.repeats(last)) {
+            Some(last) => last.take_in(line),
             None => folded.push(line),
         }
     }

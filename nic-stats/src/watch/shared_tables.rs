@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use ledger::model::host_health::{Level, Source, Table, Vitals, stack};
+use ledger::model::host_health::{Level, Table, Vitals, stack};
 use ledger::model::time::{Span, Time};
 
 use super::counters::Counters;
@@ -86,7 +86,6 @@ impl SharedTables {
     pub fn read(&mut self, tick: Tick, around: Around) -> Vitals {
         let is_due = self.every.is_due(tick.at, tick.urgent);
         let mut vitals = is_due.then(|| self.read_neighbours(tick.at, around)).flatten().unwrap_or_default();
-        vitals.seen = self.neighbours.iter().map(|_| Source::Neighbours).collect();
         vitals.levels.extend(self.tcp_memory(tick.at));
         vitals
     }

@@ -96,7 +96,7 @@ fn port_rises(samples: &[PortSample], limit: Limit, span: Span) -> Vec<Rise> {
     // A port drops what it has for a link that is down, which is no congestion.
     let changes = rises.iter().filter(|rise| rise.signal == Signal::LinkLost);
     let changing: Intervals = changes.map(|rise| rise.span.widen(super::losses::SLACK)).collect();
-    rises.retain(|rise| rise.signal != Signal::DroppedOut || changing.within(rise.span).is_zero());
+    rises.retain(|rise| rise.signal != Signal::DroppedOut || !changing.overlaps(rise.span));
     rises
 }
 
@@ -110,10 +110,7 @@ impl PortSide {
             used.interface == self.interface && used.tx.bytes / used.tx.frames.max(1) > u64::from(mtu) + HEADERS
         };
         let sending: Intervals = usage.iter().filter(is_too_long).map(|used| used.span).collect();
-        for rise in self
-            .rises
-            .iter_mut()
-            .filter(|rise| rise.signal == Signal::Corrupted && !sending.within(rise.span).is_zero())
+        for rise in self.rises.iter_mut().filter(|rise| rise.signal == Signal::Corrupted && sending.overlaps(rise.span))
         {
             rise.signal = Signal::Oversized;
         }

@@ -63,7 +63,7 @@ fn lost_meanwhile<'a>(inquiry: &mut Inquiry<'a>, nic: &Nic, times: &Intervals) -
         Meaning::TooBig => one.interface.as_ref() == Some(&nic.name) && one.function.is_some(),
         _ => false,
     };
-    Dropped::all(inquiry, |one| follows(one) && !times.within(one.span).is_zero())
+    Dropped::all(inquiry, |one| follows(one) && times.overlaps(one.span))
 }
 
 /// A link that was down all along. Any host has spare ports, so it is a fault only if the host had no other, or tried to
@@ -72,16 +72,13 @@ fn stayed_down<'a>(inquiry: &mut Inquiry<'a>, nic: &'a Nic, down: &Intervals) {
     let (case, name) = (inquiry.case, nic.name.as_str());
     let is_down_too = |other: &Nic| {
         other.name == "lo"
-            || case
-                .down
-                .get(&other.name)
-                .is_some_and(|own| down.spans().iter().any(|span| !own.within(*span).is_zero()))
+            || case.down.get(&other.name).is_some_and(|own| down.spans().iter().any(|span| own.overlaps(*span)))
     };
     let is_cut_off = case.vitals.nics.iter().all(is_down_too);
     let is_on_it = |one: &KernelDrops| one.meaning() == Meaning::NoNeighbour && one.interface.as_deref() == Some(name);
     let mut lost = match is_cut_off {
         true => lost_meanwhile(inquiry, nic, &down.widen(SLACK)),
-        false => Dropped::faults(inquiry, |one| is_on_it(one) && !down.within(one.span).is_zero()),
+        false => Dropped::faults(inquiry, |one| is_on_it(one) && down.overlaps(one.span)),
     };
     if !is_cut_off && lost.is_empty() {
         return inquiry.notes.push(format!("{name} had no link"));
@@ -113,9 +110,7 @@ fn take_counted<'a>(inquiry: &mut Inquiry<'a>, nic: &'a Nic, times: &Intervals, 
     let timed = inquiry.case.basis == Basis::Samples;
     let is_of_the_link =
         |rise: &Rise| matches!(rise.signal, Signal::DroppedOut | Signal::QdiscDropped | Signal::PeerDropped);
-    let own = inquiry
-        .losses
-        .take(Some(&nic.name), |rise| timed && is_of_the_link(rise) && !times.within(rise.span).is_zero());
+    let own = inquiry.losses.take(Some(&nic.name), |rise| timed && is_of_the_link(rise) && times.overlaps(rise.span));
     lost.counted.extend((!own.0.is_empty()).then_some((nic.name.as_str(), own)));
 }
 
@@ -141,7 +136,7 @@ pub fn find<'a>(inquiry: &mut Inquiry<'a>, nic: &'a Nic) {
     let of_a_reset = lost_meanwhile(inquiry, nic, &resetting);
     inquiry.hurt.extend(of_a_reset.lost());
 
-    let is_a_flap = |span: Span| resetting.within(span).is_zero();
+    let is_a_flap = |span: Span| !resetting.overlaps(span);
     let counted =
         Taken(nic.rises.iter().filter(|rise| rise.signal == Signal::LinkLost && is_a_flap(rise.span)).collect());
     let (mut lines, is_still_down) = logged(case, nic);

@@ -22,7 +22,7 @@ mod zombies;
 
 pub use case::{Case, LEAD, PortSide, Usage, incident_around};
 
-use super::diagnosis::{Cause, Diagnosis, Hurt};
+use super::diagnosis::{Cause, Diagnosis, Hurt, without_reasons};
 use crate::model::host_health::KernelDrops;
 use crate::model::host_health::fault::Basis;
 use crate::model::owner::Owner;
@@ -126,7 +126,7 @@ pub fn diagnose(case: &Case) -> Diagnosis {
             .iter()
             .flat_map(|rule| rule(case, &causes, &warnings))
             .collect(),
-        not_checked: blind.iter().filter_map(|line| line.split(": ").next()).map(String::from).collect(),
+        not_checked: without_reasons(&blind),
         blind,
         causes,
         warnings,

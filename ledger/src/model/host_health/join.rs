@@ -192,19 +192,12 @@ impl Run for Throttle {
 }
 
 impl Run for LogLine {
-    /// Only the line that a driver prints for every overdue packet.
     fn continues(&self, earlier: &Self) -> bool {
-        self.event == super::Event::TxOverdue
-            && (self.event, &self.interface, self.queue) == (earlier.event, &earlier.interface, earlier.queue)
-            && self.at.distance(earlier.at) <= Duration::from_secs(10)
+        self.repeats(earlier)
     }
 
     fn extend(&mut self, later: Self) {
-        let lines = self.lines.saturating_add(later.lines);
-        if later.stuck > self.stuck {
-            *self = later;
-        }
-        self.lines = lines;
+        self.take_in(later);
     }
 }
 

@@ -246,6 +246,29 @@ pub struct LogLine {
     pub lines: u32,
 }
 
+impl LogLine {
+    /// From when the poll or the core was stuck. It is never empty.
+    pub fn span(&self) -> Span {
+        Span::new(self.at - self.stuck.max(Duration::from_millis(1)), self.at)
+    }
+
+    /// Only the line that a driver prints for every overdue packet does.
+    pub fn repeats(&self, earlier: &Self) -> bool {
+        self.event == Event::TxOverdue
+            && (self.event, &self.interface, self.queue) == (earlier.event, &earlier.interface, earlier.queue)
+            && self.at.distance(earlier.at) <= Duration::from_secs(10)
+    }
+
+    /// The one with the longer wait stands for both.
+    pub fn take_in(&mut self, later: Self) {
+        let lines = self.lines.saturating_add(later.lines);
+        if later.stuck > self.stuck {
+            *self = later;
+        }
+        self.lines = lines;
+    }
+}
+
 impl Cgroups {
     /// How many more are dying than at the start of the span.
     pub fn growth(&self) -> u64 {
@@ -291,7 +314,7 @@ impl Vitals {
             .filter(|rise| fault::may_matter(rise) || rise.signal == Signal::LinkLost)
             .map(|rise| rise.span);
         let drops = self.drops.iter().filter(|drops| drops.may_matter()).map(|drops| drops.span);
-        let lines = self.log.iter().map(|line| Span::new(line.at - line.stuck.max(Duration::from_millis(1)), line.at));
+        let lines = self.log.iter().map(LogLine::span);
         rises.chain(lines).chain(drops).chain(self.sockets.iter().map(|drops| drops.span))
     }
 

@@ -111,7 +111,6 @@ numbered! {
         DropReasons = 10,
         /// The table of tracked connections, or that there is none.
         Conntrack = 11,
-        Neighbours = 12,
     }
 }
 

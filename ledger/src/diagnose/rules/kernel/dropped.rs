@@ -110,7 +110,7 @@ impl<'a> Dropped<'a> {
         let basis = inquiry.case.basis;
         let mut faults = Self::all(inquiry, |one| wanted(one) && is_fault(one, basis));
         let times = faults.times().widen(SLACK);
-        faults.drops.extend(Self::all(inquiry, |one| wanted(one) && !times.within(one.span).is_zero()).drops);
+        faults.drops.extend(Self::all(inquiry, |one| wanted(one) && times.overlaps(one.span)).drops);
         faults
     }
 

@@ -52,8 +52,7 @@ pub fn conntrack(inquiry: &mut Inquiry) {
     let crowded: Intervals =
         high().map(|level| level.at).chain(logged).map(|at| Span::new(at, at).widen(SLACK * 5)).collect();
     // The counter also rises for a few faults of one connection.
-    let lacked_room =
-        |one: &KernelDrops| one.traced || case.basis != Basis::Samples || !crowded.within(one.span).is_zero();
+    let lacked_room = |one: &KernelDrops| one.traced || case.basis != Basis::Samples || crowded.overlaps(one.span);
     let dropped = Dropped::faults(inquiry, |one| one.meaning() == Meaning::Untracked && lacked_room(one));
     let dropped = dropped.and_logged(case, Event::ConntrackFull);
     let evicted = Dropped::faults(inquiry, |one| one.meaning() == Meaning::Evicted);

@@ -42,7 +42,7 @@ fn of_tcp(inquiry: &mut Inquiry) {
     let pressed: Intervals = entered.spans().chain(moments).collect();
     // With no pressure, a segment that finds no room is only more than its own socket takes.
     let around = pressed.widen(SLACK * 5);
-    let is_for_pressure = |one: &KernelDrops| one.meaning() == Meaning::NoRoom && !around.within(one.span).is_zero();
+    let is_for_pressure = |one: &KernelDrops| one.meaning() == Meaning::NoRoom && around.overlaps(one.span);
     let is_enough = |one: &KernelDrops| case.basis != Basis::Lifetime || one.total >= 10;
     let dropped =
         Dropped::all(inquiry, |one| (is_for_pressure(one) || one.reason == "TcpExtTCPAbortOnMemory") && is_enough(one));

@@ -83,9 +83,8 @@ fn black_hole(inquiry: &mut Inquiry) {
     cause.evidence.extend(cause.start.map(|at| Step::inferred(at, text)));
     let times = dropped.times().widen(SLACK * 3);
     let is_icmp = |one: &KernelDrops| matches!(one.protocol, 1 | 58) && !one.outbound;
-    let icmp = Dropped::all(inquiry, |one| {
-        one.meaning() == Meaning::Filtered && is_icmp(one) && !times.within(one.span).is_zero()
-    });
+    let icmp =
+        Dropped::all(inquiry, |one| one.meaning() == Meaning::Filtered && is_icmp(one) && times.overlaps(one.span));
     cause.evidence.extend(icmp.steps(basis, "this host's firewall dropped", "packet"));
     let first = match icmp.is_empty() {
         true => "",

@@ -32,6 +32,8 @@ pub struct Health {
     pub missing: BTreeMap<Stream, Failure>,
     /// Why its routes cannot be read, if they were asked for.
     pub no_routes: Option<Failure>,
+    /// What it says that cannot be used as it stands, each with the fix.
+    pub warnings: Vec<String>,
 }
 
 #[derive(Debug, Default)]

@@ -228,6 +228,7 @@ pub async fn probe(options: &Options, json: bool) -> Result<()> {
         bail!("{address}: {}", seen.failure());
     }
     seen.failures.iter().for_each(|failure| tracing::warn!("{address}: {}", text::printable(&failure.to_string())));
+    seen.health.warnings.iter().for_each(|warning| tracing::warn!("{address}: {}", text::printable(warning)));
     if seen.is_full {
         tracing::warn!("stopped early, at the limit of {} samples", switch_clients::observe::MAX_SAMPLES);
     }

@@ -106,6 +106,7 @@ pub fn check(switch: &SwitchSource, seen: &Observed, timing: Timing) -> Checkup 
             let ((level, fix), said) = (loss(*stream), failure.cause());
             note("paths", (level, format!("it gives no {} ({said}); {fix}", stream.words())));
         }
+        health.warnings.iter().for_each(|warning| note("ports", (Level::Warning, warning.clone())));
         refresh(period, seen).into_iter().for_each(|found| note("refresh", found));
         if let Some(offset) = offset.map(f64::abs).filter(|&offset| offset > timing.clock_error.as_secs_f64()) {
             note(

@@ -91,6 +91,9 @@ struct BySnmp {
     snmp_privacy: Option<PrivProtocol>,
     #[arg(long, value_name = "FILE", requires = "snmp_user")]
     snmp_privacy_file: Option<PathBuf>,
+    /// The version 3 context, such as a VRF's [default: none]
+    #[arg(long, value_name = "NAME", value_parser = snmp::context, requires = "snmp_user", conflicts_with = "community_file")]
+    snmp_context: Option<String>,
 }
 
 impl Options {
@@ -105,6 +108,7 @@ impl Options {
                 name,
                 authentication: (snmp.snmp_auth.unwrap_or(AuthProtocol::Sha1), file),
                 privacy,
+                context: snmp.snmp_context.clone().unwrap_or_default(),
             });
         }
         let tls = Tls {

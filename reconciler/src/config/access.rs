@@ -13,7 +13,8 @@ use super::reader::Table;
 
 const TLS_KEYS: [&str; 5] = ["ca_file", "fingerprint", "cert_file", "key_file", "tls_name"];
 const LOGIN_KEYS: [&str; 3] = ["tls", "username", "password_file"];
-const V3_KEYS: [&str; 5] = ["snmp_user", "snmp_auth", "snmp_auth_file", "snmp_privacy", "snmp_privacy_file"];
+const V3_KEYS: [&str; 6] =
+    ["snmp_user", "snmp_auth", "snmp_auth_file", "snmp_privacy", "snmp_privacy_file", "snmp_context"];
 
 /// A default that does not apply to a switch is no mistake, but a key of its own is.
 fn refuse_unused(table: &Table, keys: &[&str], why: &str) {
@@ -52,11 +53,13 @@ fn by_snmp(table: &mut Table) -> snmp::Access {
     let authentication = table.text("snmp_auth", snmp::authentication).map_or(AuthProtocol::Sha1, |at| at.value);
     let cipher = table.text("snmp_privacy", snmp::privacy).map_or(PrivProtocol::Aes128, |at| at.value);
     let [password, key] = ["snmp_auth_file", "snmp_privacy_file"].map(|key| table.path(key));
+    let context = table.text("snmp_context", snmp::context);
     match user.filter(|_| table.own("community_file").is_none()) {
         Some(user) => snmp::Access::User {
             name: user.value,
             authentication: (authentication, password.unwrap_or_default()),
             privacy: key.map(|key| (cipher, key)),
+            context: context.map(|at| at.value).unwrap_or_default(),
         },
         None => snmp::Access::Community(community.unwrap_or_default()),
     }

@@ -27,8 +27,13 @@ const AFTER_A_FAILURE: Duration = Duration::from_mins(10);
 pub enum Access {
     /// Version 2c: the file that holds it.
     Community(PathBuf),
-    /// Version 3. Each protocol comes with the file of its password.
-    User { name: String, authentication: (AuthProtocol, PathBuf), privacy: Option<(PrivProtocol, PathBuf)> },
+    /// Version 3. Each protocol comes with the file of its password. The default context is empty.
+    User {
+        name: String,
+        authentication: (AuthProtocol, PathBuf),
+        privacy: Option<(PrivProtocol, PathBuf)>,
+        context: String,
+    },
 }
 
 pub fn authentication(text: &str) -> Result<AuthProtocol, String> {
@@ -44,11 +49,23 @@ pub fn privacy(text: &str) -> Result<PrivProtocol, String> {
     })
 }
 
+/// RFC 3411 allows a context's name 32 bytes.
+pub fn context(text: &str) -> Result<String, String> {
+    let name = text.trim();
+    if name.len() <= 32 && !name.contains(char::is_control) {
+        Ok(name.into())
+    } else {
+        Err(format!("{text:?} is not the name of an SNMP context, which is one line of at most 32 bytes"))
+    }
+}
+
 impl Access {
     fn credentials(&self) -> Result<Auth, Failure> {
         let (user, (protocol, file), privacy) = match self {
             Self::Community(file) => return Ok(Auth::v2c(secret(file)?)),
-            Self::User { name, authentication, privacy } => (UsmConfig::new(name.clone()), authentication, privacy),
+            Self::User { name, authentication, privacy, context } => {
+                (UsmConfig::new(name.clone()).context_name(context.clone()), authentication, privacy)
+            }
         };
         let user = match privacy {
             Some((cipher, key)) => user.auth_priv(*protocol, secret(file)?, *cipher, secret(key)?),

@@ -173,7 +173,8 @@ fn summarise(seen: &Observed) -> Vec<PortSummary> {
             speed_bps: state.get(Field::Speed),
             up: state.get(Field::Up).map(|up| up == 1),
             description: outlet.description,
-            lag: outlet.lag,
+            // An aggregate whose members are not known is marked with its own name.
+            lag: outlet.lag.filter(|lag| *lag != name),
             neighbours: outlet.neighbours,
             queues: queues.into_iter().map(queue).collect(),
             name,

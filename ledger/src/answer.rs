@@ -346,6 +346,9 @@ pub struct Direction {
     pub uncertainty_bytes: Option<u64>,
     /// Added to the agents' bytes for each frame, to match the port.
     pub framing_bytes: i32,
+    /// The least and the most that this may really be, if the switch's platforms differ. No verdict rests on the difference.
+    #[serde(default)]
+    pub framing_range: Option<[i32; 2]>,
     pub capacity_bps: Option<u64>,
     /// Shares of the capacity, counted on the wire.
     pub utilisation: Option<f64>,

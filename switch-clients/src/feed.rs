@@ -1,7 +1,7 @@
 //! What has come from one switch, shared between its connection and whoever reads it.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use ipnet::IpNet;
@@ -11,12 +11,14 @@ use ledger::model::time::Time;
 use ledger::topology::discovery::addresses::Tables;
 use tokio::sync::watch;
 
+use crate::aliases::Aliases;
 use crate::failure::Failure;
 use crate::fib::{Fib, NextHop};
 use crate::gather::Gatherer;
 use crate::neighbours::Neighbours;
 use crate::news::News;
 use crate::profile::{Profile, Stream};
+use crate::tunnel::Tunnels;
 
 #[derive(Clone, Debug, Default)]
 pub struct Health {
@@ -24,8 +26,12 @@ pub struct Health {
     pub detected: Option<&'static Profile>,
     /// Since when counters have come without a failure.
     pub streaming_since: Option<Time>,
+    /// How often they really come, once that has been seen by gNMI.
+    pub interval: Option<Duration>,
     /// It stands until counters come again.
     pub failure: Option<Failure>,
+    /// What the failure will be if no counter comes.
+    pub suspicion: Option<Failure>,
     /// How far the switch's clock is behind ours, in nanoseconds.
     pub clock_offset: Option<i64>,
     /// The streams other than the counters that have failed, and why.
@@ -42,6 +48,8 @@ pub struct Received {
     pub ports: Gatherer,
     pub fib: Fib,
     pub neighbours: Neighbours,
+    /// `None` unless its counters go by them.
+    aliases: Option<Aliases>,
 }
 
 /// Which of its forwarding tables a switch is asked for.
@@ -56,11 +64,25 @@ pub struct Wanted {
 impl Received {
     pub(crate) fn begin(&mut self, profile: &Profile, interval: Duration) {
         self.ports.omits_zeros = profile.omits_zeros;
-        self.ports.label_life = crate::target::seldom(interval) * 4 + Duration::from_secs(5);
+        self.ports.label_life = Duration::ZERO;
+        self.expect_labels_every(crate::target::seldom(interval));
+        self.aliases = profile.counts_by_alias.then(|| self.aliases.take().unwrap_or_default());
+    }
+
+    pub(crate) fn expect_labels_every(&mut self, interval: Duration) {
+        self.ports.label_life = self.ports.label_life.max(interval * 4 + Duration::from_secs(5));
+    }
+
+    pub(crate) fn set_interval(&mut self, interval: Duration) {
+        self.health.interval = Some(interval);
+        self.expect_labels_every(interval);
     }
 
     /// Says whether a port's bytes were among the news.
-    pub fn add(&mut self, news: Vec<News>, at: Time, arrived: Time) -> bool {
+    pub fn add(&mut self, mut news: Vec<News>, at: Time, arrived: Time) -> bool {
+        if let Some(aliases) = &mut self.aliases {
+            aliases.resolve(&mut news);
+        }
         let counted = self.ports.add(news, at, arrived);
         if counted && (self.health.failure.take().is_some() || self.health.streaming_since.is_none()) {
             self.health.streaming_since = Some(arrived);
@@ -94,9 +116,15 @@ impl Received {
 pub struct Feed {
     received: Mutex<Received>,
     pub wanted: watch::Sender<Wanted>,
+    pub(crate) tunnels: Arc<Tunnels>,
 }
 
 impl Feed {
+    /// For a switch that may dial in to one of `tunnels`.
+    pub fn by(tunnels: Arc<Tunnels>) -> Self {
+        Self { received: Mutex::default(), wanted: watch::Sender::default(), tunnels }
+    }
+
     pub fn lock(&self) -> MutexGuard<'_, Received> {
         self.received.lock().unwrap_or_else(PoisonError::into_inner)
     }

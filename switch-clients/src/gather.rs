@@ -44,6 +44,7 @@ struct Port {
     /// The queues' rises added up, so that a queue that comes or goes makes no jump.
     queue_drops: u64,
     description: Option<String>,
+    alias: Option<String>,
     /// These with when they were last heard of.
     lag: Option<(String, Time)>,
     neighbours: Vec<(String, Neighbour, Time)>,
@@ -161,6 +162,7 @@ impl Port {
         if let Some(description) = news.description {
             self.description = Some(description).filter(|text| !text.is_empty());
         }
+        self.alias = news.alias.or(self.alias.take());
         if let Some(lag) = news.lag {
             self.lag = Some((lag, self.heard)).filter(|(lag, _)| !lag.is_empty());
         }
@@ -216,7 +218,7 @@ impl Gatherer {
         let mut counted = false;
         for mut news in all {
             if self.ports.len() < MAX_PORTS || self.ports.contains_key(&news.name) {
-                counted |= news.sample.get(Field::InOctets).or(news.sample.get(Field::OutOctets)).is_some();
+                counted |= news.has_bytes();
                 let port = self.ports.entry(std::mem::take(&mut news.name)).or_default();
                 port.heard = arrived;
                 // A counter that has been seen is not zero when a message leaves it out.
@@ -271,6 +273,7 @@ impl Gatherer {
     pub fn outlets(&self) -> BTreeMap<String, Outlet> {
         let outlet = |port: &Port| Outlet {
             description: port.description.clone(),
+            alias: port.alias.clone(),
             lag: port.lag.clone().map(|(lag, _)| lag),
             neighbours: port.neighbours.iter().map(|(_, neighbour, _)| neighbour.clone()).collect(),
         };

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use ledger::model::port_sample::{Neighbour, PortSample};
+use ledger::model::port_sample::{Field, Neighbour, PortSample};
+
+use crate::profile::Stream;
 
 pub const DROP_PARTS: usize = 5;
 
@@ -26,6 +28,8 @@ pub struct News {
     /// The switch's uptime when the port last went down or came up, for switches that do not count those.
     pub last_change: Option<Duration>,
     pub description: Option<String>,
+    /// The vendor's name for it, if it has another.
+    pub alias: Option<String>,
     pub lag: Option<String>,
     /// The ids of neighbours that have left; `None` for all of them.
     pub departed: Vec<Option<String>>,
@@ -37,6 +41,27 @@ pub struct News {
 impl News {
     pub fn of(name: &str) -> Self {
         Self { name: tidy(name), ..Self::default() }
+    }
+
+    pub(crate) fn has_bytes(&self) -> bool {
+        self.sample.get(Field::InOctets).or(self.sample.get(Field::OutOctets)).is_some()
+    }
+
+    /// Of the port itself, not of its queues.
+    pub(crate) fn has_counters(&self) -> bool {
+        self.sample.fields().any(|(field, _)| field.is_counter()) || self.by_cast != [[None; 3]; 2]
+    }
+
+    pub(crate) fn tells_of(&self, stream: Stream) -> bool {
+        match stream {
+            Stream::Counters => self.has_bytes(),
+            Stream::State => self.sample.get(Field::Up).is_some() || self.alias.is_some(),
+            Stream::Speed => self.sample.get(Field::Speed).is_some(),
+            Stream::Description => self.description.is_some(),
+            Stream::Lag => self.lag.is_some(),
+            Stream::Lldp => !self.neighbours.is_empty(),
+            Stream::Queues => !self.queues.is_empty(),
+        }
     }
 
     /// Some switches send counters on any stream, asked or not. Only those of their own stream have a good time.

@@ -31,7 +31,16 @@ pub struct Observed {
 impl Observed {
     /// Why nothing came.
     pub fn failure(&self) -> Failure {
-        self.failures.last().cloned().unwrap_or(Failure::Silent(self.lasted.as_secs()))
+        let silent = || Failure::Silent(self.lasted.as_secs());
+        self.failures.last().cloned().or(self.health.suspicion.clone()).unwrap_or_else(silent)
+    }
+
+    /// Whether counters came, but none of them twice.
+    pub fn has_one_sample(&self) -> bool {
+        let count = |samples: &Vec<PortSample>, field| samples.iter().filter(|one| one.get(field).is_some()).count();
+        let each =
+            self.samples.values().flat_map(|own| [Field::InOctets, Field::OutOctets].map(|field| count(own, field)));
+        each.max() == Some(1)
     }
 
     pub fn stretches(&self, port: &str, field: Field) -> Vec<Stretch> {
@@ -42,9 +51,8 @@ impl Observed {
 }
 
 /// Until `end`, or a failure that would only come again.
-pub async fn observe(target: &Target, end: impl Future<Output = ()>) -> Observed {
-    let (feed, started, mut samples, mut failures) =
-        (Feed::default(), Instant::now(), BTreeMap::<_, Vec<_>>::new(), Vec::new());
+pub async fn observe(target: &Target, feed: Feed, end: impl Future<Output = ()>) -> Observed {
+    let (started, mut samples, mut failures) = (Instant::now(), BTreeMap::<_, Vec<_>>::new(), Vec::new());
     let (mut following, mut end, mut kept) = (std::pin::pin!(target.follow(&feed)), std::pin::pin!(end), 0);
     loop {
         let is_over = tokio::select! {

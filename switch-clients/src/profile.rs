@@ -5,10 +5,10 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use ledger::model::port_sample::Habits;
-use ledger::model::traffic::Framing;
+use ledger::model::traffic::{Framing, FramingDoubt};
 use serde::{Deserialize, Serialize};
 
-/// What is asked of a switch apart from the rest, so that a model that it lacks costs only its own data.
+/// What can be asked of a switch apart from the rest, so that a model that it lacks costs only its own data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Stream {
@@ -51,16 +51,22 @@ pub struct Profile {
     signs: Vec<String>,
     snmp_signs: Vec<String>,
     pub(crate) encodings: Vec<String>,
+    pub(crate) origins: Vec<String>,
+    pub(crate) shares_connection: bool,
+    pub(crate) counts_by_alias: bool,
+    pub(crate) has_tables: bool,
     shortest_interval_s: u64,
     cache_age_s: u64,
     snmp_cache_age_s: u64,
     pub(crate) timestamps: Timestamps,
     pub(crate) omits_zeros: bool,
     framing: i32,
+    framing_range: [i32; 2],
     padded: bool,
     wire_overhead: u32,
     nominal_speed: bool,
-    pub streams: BTreeMap<Stream, Vec<String>>,
+    /// Each has lists of paths, to be tried in turn.
+    pub streams: BTreeMap<Stream, Vec<Vec<String>>>,
 }
 
 fn overlay(base: &toml::Table, own: &toml::Table) -> toml::Table {
@@ -118,6 +124,10 @@ impl Profile {
         Habits {
             cache_age: Duration::from_secs(if by_snmp { self.snmp_cache_age_s } else { self.cache_age_s }),
             framing: Framing { per_frame: self.framing, padded: self.padded },
+            framing_doubt: FramingDoubt {
+                fewer: self.framing.abs_diff(self.framing_range[0]),
+                more: self.framing.abs_diff(self.framing_range[1]),
+            },
             wire_overhead: self.wire_overhead,
             nominal_speed: self.nominal_speed,
             shortest_interval: Duration::from_secs(if by_snmp { 0 } else { self.shortest_interval_s }),
@@ -133,6 +143,13 @@ mod tests {
     fn the_linux_profile_counts_as_a_hosts_interface_does_and_the_default_as_hardware_does() {
         assert_eq!(Profile::named("linux").unwrap().habits(false), Habits::LINUX);
         assert_eq!(Profile::standard().habits(false).framing, Framing { per_frame: 4, padded: true });
+    }
+
+    #[test]
+    fn each_profiles_framing_is_within_its_range() {
+        for Profile { name, framing, framing_range: [least, most], .. } in Profile::all() {
+            assert!((least..=most).contains(&framing), "{name}");
+        }
     }
 
     #[test]

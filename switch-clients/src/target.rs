@@ -12,6 +12,7 @@ use crate::failure::Failure;
 use crate::feed::Feed;
 use crate::fib::Fib;
 use crate::profile::Profile;
+use crate::tunnel::Identity;
 use crate::{gnmi, snmp};
 
 pub(crate) const RETRY: std::ops::Range<Duration> = Duration::from_millis(500)..Duration::from_secs(30);
@@ -24,7 +25,7 @@ pub enum Protocol {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Target {
-    /// `host:port`.
+    /// `host:port`, or for a switch that dials out, `tunnel` and what it is known by.
     pub address: String,
     pub protocol: Protocol,
     /// `None` to have it detected.
@@ -71,6 +72,11 @@ impl Target {
         matches!(self.protocol, Protocol::Snmp(_))
     }
 
+    /// What it is known by, if it dials out.
+    pub fn tunnel(&self) -> Option<&Identity> {
+        if let Protocol::Gnmi(access) = &self.protocol { access.tunnel.as_ref() } else { None }
+    }
+
     pub fn profile_or(&self, detected: Option<&'static Profile>) -> &'static Profile {
         self.profile.or(detected).unwrap_or(Profile::standard())
     }
@@ -82,14 +88,17 @@ impl Target {
 
     /// Reads its ports into `feed`, connecting again after every failure.
     pub async fn follow(&self, feed: &Feed) -> Infallible {
-        let (mut pause, mut clock) = (RETRY.start, gnmi::Clock::default());
+        let mut pause = RETRY.start;
+        let mut memory = gnmi::Memory::default();
         loop {
             let started = Instant::now();
             let Err(failure) = match &self.protocol {
-                Protocol::Gnmi(access) => Box::pin(gnmi::session(self, access, &mut clock, feed)).await,
+                Protocol::Gnmi(access) => Box::pin(gnmi::session(self, access, &mut memory, feed)).await,
                 Protocol::Snmp(access) => Box::pin(snmp::session(self, access, feed)).await,
             };
             pause = if started.elapsed() > RETRY.end { RETRY.start } else { pause };
+            // Waiting for a switch to dial in costs nothing.
+            pause = if matches!(failure, Failure::NoTunnel(_)) { Duration::ZERO } else { pause.max(RETRY.start) };
             feed.lock().health.failure = Some(failure);
             feed.lock().fib = Fib::default();
             tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;

@@ -59,7 +59,9 @@ pub fn of_port(path: &str, port: &str, counters: [u64; 4], speed: &str) -> Optio
     let own = format!("interfaces/interface[name={port}]");
     Some(match path.rsplit('/').next()? {
         "counters" => notification(&format!("{own}/state/counters"), LEAVES.into_iter().enumerate().map(count)),
-        "oper-status" => notification(&own, [("state/oper-status", text("UP")), ("state/mtu", Value::UintVal(9000))]),
+        "oper-status" => notification(&own, [("state/oper-status", text("UP"))]),
+        "admin-status" => notification(&own, [("state/admin-status", text("UP"))]),
+        "mtu" => notification(&own, [("state/mtu", Value::UintVal(9000))]),
         "port-speed" => notification(&own, [("ethernet/state/port-speed", text(speed))]),
         "description" => notification(&own, [("state/description", text(format!("rack 12, {port}")))]),
         _ => return None,

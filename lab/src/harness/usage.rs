@@ -96,7 +96,7 @@ pub fn cpu_of_family(pid: u32) -> Duration {
         .map_or(0, |stat| (stat.utime + stat.stime).saturating_add_signed(stat.cutime + stat.cstime));
     let children: Vec<String> = files(format!("/proc/{pid}/task"), "children").collect();
     let children = children.iter().flat_map(|all| all.split_whitespace()).flat_map(str::parse).map(cpu_of_family);
-    Duration::from_millis(ticks * 10) + children.sum()
+    Duration::from_millis(ticks * 10) + children.sum::<Duration>()
 }
 
 /// Each switch and each agent takes a socket, and the usual soft limit is 1,024.

@@ -387,7 +387,7 @@ impl Fleet {
             framing,
             wire_overhead: 0,
             nominal_speed: false,
-            shortest_interval: Duration::ZERO,
+            ..Habits::LINUX
         };
         let site = |(n, name): (u8, &str)| {
             let prefixes = ipnet::IpNet::new([198, 18 + n, 0, 0].into(), 16).into_iter().collect();

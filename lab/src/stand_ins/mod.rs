@@ -4,3 +4,4 @@ pub mod gnmi_target;
 pub mod pagerduty;
 pub mod replay;
 pub mod scripted;
+pub mod sonic;

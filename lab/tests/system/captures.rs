@@ -65,7 +65,7 @@ fn every_capture_gives_its_known_values_or_is_passed_over() -> Result<()> {
             &format!("probe --gnmi {} --tls off --for {time}s --json", target.await_line("listening on ")?),
         )?;
         if count == 0 {
-            assert_refused(&ended, 1, &["connected, but nothing came"]);
+            assert_refused(&ended, 1, &["sends updates, but with no port's byte counter"]);
             continue;
         }
         let probed: Value = serde_json::from_str(&ended.out).unwrap_or_else(|_| panic!("{file}: {ended:?}"));

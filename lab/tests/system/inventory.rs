@@ -1,8 +1,6 @@
 //! Reloading, detection and the doctor, on invented switches.
 
 use std::fs;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::Result;
 use gnmi_proto::Notification;
@@ -19,12 +17,11 @@ use crate::{during, reconcile};
 
 const DEFAULTS: &str = "include = ['switches/*.toml']\n[switch_defaults]\ntls = 'off'\nsite = 'ny'\n[[site]]\nname = 'ny'\n[[site]]\nname = 'chi'\n";
 
-/// An EOS switch with `neighbour` on Ethernet49/1, whose queue drops 10 packets a pass. It counts its connections.
-fn eos(neighbour: &'static str, connections: Arc<AtomicUsize>) -> Result<Scripted> {
+/// An EOS switch with `neighbour` on Ethernet49/1, whose queue drops 10 packets a pass.
+fn eos(neighbour: &'static str) -> Result<Scripted> {
     const PORT: &str = "interfaces/interface[name=Ethernet49/1]";
     Scripted::start("arista-intf-augments", None, move |_, path| {
         let passes: Passes = if path.ends_with("counters") {
-            connections.fetch_add(1, Ordering::Relaxed);
             let leaves = |pass| {
                 [("in-octets", 0), ("out-octets", pass * 100_000), ("out-pkts", pass * 100), ("out-discards", 0)]
             };
@@ -49,9 +46,8 @@ fn eos(neighbour: &'static str, connections: Arc<AtomicUsize>) -> Result<Scripte
 
 #[test]
 fn a_reload_adds_a_switch_without_touching_the_others_and_a_bad_one_changes_nothing() -> Result<()> {
-    let (sandbox, connections) = (Sandbox::new()?, Arc::new(AtomicUsize::new(0)));
-    let (ny, chi, folder) =
-        (eos("chi-sw", Arc::clone(&connections))?, eos("ny-sw", Arc::default())?, sandbox.folder.join("switches"));
+    let sandbox = Sandbox::new()?;
+    let (ny, chi, folder) = (eos("chi-sw")?, eos("ny-sw")?, sandbox.folder.join("switches"));
     fs::create_dir(&folder)?;
     fs::write(folder.join("ny.toml"), format!("[[switch]]\nname = 'ny-sw'\ngnmi = '{}'", ny.address))?;
     let mut server = Server::start(&sandbox, "127.0.0.1:0", DEFAULTS)?;
@@ -82,7 +78,7 @@ fn a_reload_adds_a_switch_without_touching_the_others_and_a_bad_one_changes_noth
         [&Value::Null, &json!("eos"), &json!(5.0), &json!(1)]
     );
     assert_eq!(
-        (&own["lacks"], connections.load(Ordering::Relaxed)),
+        (&own["lacks"], ny.calls().connections()),
         (&json!(["port state", "speeds", "descriptions", "LAG members"]), 1)
     );
 
@@ -106,10 +102,13 @@ fn a_reload_adds_a_switch_without_touching_the_others_and_a_bad_one_changes_noth
 #[test]
 fn the_doctor_finds_each_fault_and_gives_its_fix() -> Result<()> {
     let sandbox = Sandbox::new()?;
-    let (ny, chi) = (eos("chi-sw", Arc::default())?, eos("ny-sw", Arc::default())?);
-    let stale = counting("", None, |pass| vec![octets("Et1", pass / 3)])?;
+    let (ny, chi) = (eos("chi-sw")?, eos("ny-sw")?);
+    let stale = counting("", None, |pass| vec![octets("Et1", pass / 3 * 1_000_000)])?;
+    let idle = counting("", None, |pass| vec![octets("Et1", pass / 3 * 300)])?;
     let late = counting("", None, |pass| {
-        [octets("Et1", pass)].map(|own| Notification { timestamp: own.timestamp - 3_600_000_000_000, ..own }).into()
+        [octets("Et1", pass * 1_000_000)]
+            .map(|own| Notification { timestamp: own.timestamp - 3_600_000_000_000, ..own })
+            .into()
     })?;
     let (refusing, gone) = (
         Scripted::start("", None, |_, _| None)?,
@@ -119,6 +118,7 @@ fn the_doctor_finds_each_fault_and_gives_its_fix() -> Result<()> {
         ("ny-sw", &ny.address, ""),
         ("chi-sw", &chi.address, "profile = 'junos'"),
         ("stale", &stale.address, "profile = 'linux'"),
+        ("idle", &idle.address, "profile = 'linux'"),
         ("late", &late.address, ""),
         ("refusing", &refusing.address, ""),
         ("gone", &gone, ""),
@@ -139,6 +139,7 @@ fn the_doctor_finds_each_fault_and_gives_its_fix() -> Result<()> {
     let expected = [
         ("chi-sw", "profile", "answers like eos"),
         ("gone", "login", "cannot connect"),
+        ("idle", "refresh", "it was idle"),
         ("late", "clock", "3600 s off"),
         ("late", "links", "no such port; did you mean Et1?"),
         ("late", "paths", "enable LLDP"),

@@ -116,6 +116,9 @@ fn each_profile_is_detected_and_asks_in_its_own_way() -> Result<()> {
                 list.encoding(),
                 first.sample_interval / 1_000_000_000
             );
+            if names == "PORT_TABLE" {
+                return Some(Box::new(|_| Vec::new()));
+            }
             (said.trim() == asked)
                 .then(|| Box::new(move |_| vec![notification("", [(path, JsonIetfVal(value.into()))])]) as Passes)
         })?;
@@ -158,7 +161,7 @@ fn a_large_message_is_read_and_one_too_large_or_a_switch_with_nothing_to_say_cos
         };
         let is_so = all[0]["state"] == "reporting"
             && fails(1, "larger than the limit of 32 MiB")
-            && fails(2, "nothing came for 8 s");
+            && fails(2, "sends updates, but with no port's byte counter");
         Ok((is_so && all[3]["state"] == "reporting" && all[3]["lacks"] == json!(["LLDP"])).then_some(()))
     })?;
     assert!(!server.process.log().contains("a at "), "{}", server.process.log());

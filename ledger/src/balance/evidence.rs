@@ -6,11 +6,11 @@ use super::bounds::{Bounds, Evidence, Judged};
 use super::envelope::Envelope;
 use crate::attribute::link_claims::Crossing;
 use crate::attribute::notes::Note;
-use crate::measure::link::{Counter, Measurement, Member};
+use crate::measure::link::{Counter, Measurement, Member, Part};
 use crate::measure::meter::Meter;
 use crate::model::port_sample::Field;
 use crate::model::time::{Span, Time};
-use crate::model::traffic::{Framing, Rate};
+use crate::model::traffic::{Framing, FramingDoubt, Rate, Traffic};
 use crate::samples::books::Books;
 use crate::topology::{Bundle, End, PortRole};
 
@@ -66,12 +66,21 @@ impl Claimed<'_> {
         // On the link itself: after the sending port's counter, and before the receiving one's.
         let damaged = dropped(1 - from, &[Field::InErrors]);
         // A port that counts frames otherwise than the claims do can differ from them by that much either way.
-        let differences = counter.parts.iter().map(|part| part.framing.per_frame.abs_diff(self.framing.per_frame));
-        let difference = u64::from(differences.max().unwrap_or(0));
-        let frames = crossing.raw.iter().filter(|_| difference > 0);
-        let misframed = frames.map(|(window, raw)| (*window, raw.frames.saturating_mul(difference)));
-        let mut after: Vec<(Span, u64)> = crossing.unsure.iter().copied().chain(misframed).collect();
-        let mut before = after.clone();
+        // So can one whose framing is not sure, and then its padding is not either.
+        let misframed = |doubt: fn(FramingDoubt) -> u32, pads_otherwise: bool| -> Vec<(Span, u64)> {
+            let of_part = |part: &Part| {
+                part.habits.framing.per_frame.abs_diff(self.framing.per_frame) + doubt(part.habits.framing_doubt)
+            };
+            let per_frame = u64::from(counter.parts.iter().map(of_part).max().unwrap_or(0));
+            let is_unsure = counter.parts.iter().any(|part| doubt(part.habits.framing_doubt) > 0);
+            let padding = |raw: &Traffic| if is_unsure && pads_otherwise { raw.padding } else { 0 };
+            let frames = crossing.raw.iter().filter(|_| per_frame > 0);
+            let bytes = frames
+                .map(|(window, raw)| (*window, raw.frames.saturating_mul(per_frame).saturating_add(padding(raw))));
+            crossing.unsure.iter().copied().chain(bytes).collect()
+        };
+        let mut after = misframed(|doubt| doubt.more, !self.framing.padded);
+        let mut before = misframed(|doubt| doubt.fewer, self.framing.padded);
         // A drop after the link hides bytes only from a receiver's agent, and one before it only misleads a sender's.
         let mut unseen = None;
         if crossing.has_receivers {

@@ -13,7 +13,7 @@ use crate::answer::{Proof, Transit};
 use crate::measure::link::{Measuring, Member};
 use crate::model::port_sample::Field;
 use crate::model::time::{Span, Time};
-use crate::model::traffic::{Rate, clamp, signed};
+use crate::model::traffic::{FramingDoubt, Rate, clamp, signed};
 use crate::samples::books::Timing;
 use crate::topology::End;
 
@@ -43,7 +43,7 @@ impl Shortfall {
 pub struct TransitLoss {
     bytes: Shortfall,
     frames: Option<Shortfall>,
-    /// How many more bytes the sender counts than the receiver for the frames that arrived; `None` if they count alike.
+    /// How many more bytes the sender counts than the receiver for the frames that arrived; `None` if they surely count alike.
     reframed: Option<i64>,
 }
 
@@ -153,12 +153,14 @@ impl<'a> BothEnds<'a> {
         let parts = self.sender.over(Span::new(span.start - self.clock_error, span.end - self.clock_error));
         let span = parts.first()?.span.hull(parts.last()?.span);
         let [sender, receiver] = [self.from, 1 - self.from].map(|end| &self.member.meters[end]);
-        let per_frame = sender.framing(self.member.link).per_frame - receiver.framing(self.member.link).per_frame;
+        let [near, far] = [sender, receiver].map(|end| end.habits_on(self.member.link));
+        let per_frame = near.framing.per_frame - far.framing.per_frame;
+        let is_sure = [near, far].iter().all(|end| end.framing_doubt == FramingDoubt::default());
         let arrived = || i128::from(receiver.rise(Field::InPackets, &[span]).unwrap_or(0));
         Some(TransitLoss {
             bytes: self.shortfall([Field::OutOctets, Field::InOctets], span)?,
             frames: self.shortfall([Field::OutPackets, Field::InPackets], span),
-            reframed: (per_frame != 0).then(|| signed(i128::from(per_frame) * arrived())),
+            reframed: (per_frame != 0 || !is_sure).then(|| signed(i128::from(per_frame) * arrived())),
         })
     }
 }

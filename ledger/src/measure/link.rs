@@ -10,7 +10,7 @@ use super::meter::Meter;
 use crate::model::counters::{Reading, Stretch};
 use crate::model::port_sample::{Field, Habits};
 use crate::model::time::{Span, Time, share_by};
-use crate::model::traffic::{Framing, Rate, scale, total};
+use crate::model::traffic::{Rate, scale, total};
 use crate::samples::books::{Books, MAX_WINDOW, Timing};
 use crate::topology::{End, Link};
 
@@ -31,7 +31,8 @@ pub struct Part<'a> {
     pub meter: &'a Meter<'a>,
     /// Whether the meter is at the sending end.
     pub sending: bool,
-    pub framing: Framing,
+    /// The meter's, on this link.
+    pub habits: Habits,
     stretches: &'a [Stretch],
 }
 
@@ -39,7 +40,7 @@ impl<'a> Part<'a> {
     fn of(member: &'a Member<'a>, from: usize, sending: bool) -> Self {
         let meter = &member.meters[if sending { from } else { 1 - from }];
         let stretches = meter.stretches(if sending { Field::OutOctets } else { Field::InOctets });
-        Self { meter, sending, framing: meter.framing(member.link), stretches }
+        Self { meter, sending, habits: meter.habits_on(member.link), stretches }
     }
 
     /// The reading that stands for the instant `at`, with the number of its stretch.
@@ -96,7 +97,7 @@ impl<'a> Counter<'a> {
     /// Those of the first member, with the oldest cache of any.
     pub fn habits(&self) -> Habits {
         let cache_age = self.parts.iter().map(|part| part.meter.habits.cache_age).max().unwrap_or_default();
-        Habits { cache_age, framing: self.parts[0].framing, ..self.parts[0].meter.habits }
+        Habits { cache_age, ..self.parts[0].habits }
     }
 
     pub fn ceiling(&self) -> Rate {

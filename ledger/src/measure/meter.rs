@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::model::counters::{self, Limit, Stretch};
 use crate::model::port_sample::{Field, Habits, PortSample, latest};
 use crate::model::time::Span;
-use crate::model::traffic::{Framing, Rate, total};
+use crate::model::traffic::{Rate, total};
 use crate::samples::books::{Books, MAX_WINDOW};
 use crate::samples::margins::NIC_CACHE_AGE;
 use crate::topology::{End, Link};
@@ -54,12 +54,8 @@ impl<'a> Meter<'a> {
     }
 
     /// How this end counts the frames of `link`.
-    pub fn framing(&self, link: &Link) -> Framing {
-        let per_frame = match self.end {
-            End::Switch(_) => link.framing.unwrap_or(self.habits.framing.per_frame) + link.encapsulation,
-            _ => self.habits.framing.per_frame,
-        };
-        Framing { per_frame, ..self.habits.framing }
+    pub fn habits_on(&self, link: &Link) -> Habits {
+        if matches!(self.end, End::Switch(_)) { link.as_counted_with(self.habits) } else { self.habits }
     }
 
     pub fn stretches(&self, field: Field) -> &[Stretch] {

@@ -132,9 +132,11 @@ pub fn of_field(samples: &[PortSample], field: Field, limit: Limit) -> Vec<Stret
     std::cmp::max_by_key(stretches(readings(samples, Field::QueueDrops), limit), own, |all| known_rise(all))
 }
 
-/// The usual time between two changes of a counter, of which there must be three. Its cache is no older than that.
+/// The usual time between two changes of a busy byte counter, of which there must be three. Its cache is no older than that.
 pub fn refresh_period(stretch: &Stretch) -> Option<Duration> {
-    let changes: Vec<Time> = stretch.steps().filter(|(_, rise)| *rise > 0).map(|(step, _)| step.end).collect();
+    // An idle port's counter moves too, but only when LLDP, LACP or spanning tree sends a frame.
+    const CHATTER: u64 = 3000;
+    let changes: Vec<Time> = stretch.steps().filter(|(_, rise)| *rise > CHATTER).map(|(step, _)| step.end).collect();
     let gaps = u32::try_from(changes.len().checked_sub(1)?).ok().filter(|&gaps| gaps >= 2)?;
     Some(changes.last()?.since(changes[0]) / gaps)
 }
@@ -276,11 +278,12 @@ mod tests {
     #[test]
     fn stair_steps_give_the_caches_period() {
         let period = |values: &[u64]| {
-            let readings = values.iter().zip(0..).map(|(&raw, n)| Reading { at: Time::from_secs(n), raw });
+            let readings = values.iter().zip(0..).map(|(&raw, n)| Reading { at: Time::from_secs(n), raw: raw * 100 });
             refresh_period(&Stretch(readings.collect()))
         };
-        assert_eq!(period(&[0, 0, 3, 3, 3, 6, 6, 6, 9, 9]), Some(Duration::from_secs(3)));
-        assert_eq!(period(&[0, 0, 3, 3, 3, 6]), None);
+        assert_eq!(period(&[0, 0, 300, 300, 300, 600, 600, 600, 900, 900]), Some(Duration::from_secs(3)));
+        assert_eq!(period(&[0, 0, 300, 300, 300, 600]), None);
+        assert_eq!(period(&[0, 0, 3, 3, 3, 6, 6, 6, 9, 9]), None, "an idle port's LLDP is no cache");
     }
 
     #[test]

@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::time::{Span, Time};
-use super::traffic::{Framing, Rate};
+use super::traffic::{Framing, FramingDoubt, Rate};
 
 /// The state of a port that is administratively down.
 pub const SHUT_DOWN: u64 = 2;
@@ -159,6 +159,8 @@ pub struct Habits {
     /// How much older than its timestamp a counter can be.
     pub cache_age: Duration,
     pub framing: Framing,
+    #[serde(default)]
+    pub framing_doubt: FramingDoubt,
     /// Bytes that each frame takes on the wire beyond what is counted: preamble and gap.
     pub wire_overhead: u32,
     /// Whether the port's speed is only a label, as on a veth, and traffic can exceed it.
@@ -173,10 +175,25 @@ impl Habits {
     pub const LINUX: Self = Self {
         cache_age: Duration::ZERO,
         framing: Framing { per_frame: 0, padded: false },
+        framing_doubt: FramingDoubt { fewer: 0, more: 0 },
         wire_overhead: 0,
         nominal_speed: true,
         shortest_interval: Duration::ZERO,
     };
+
+    /// For a switch that is known to count so many bytes a frame beyond the agents'.
+    pub fn counting(self, per_frame: i32) -> Self {
+        let FramingDoubt { fewer, more } = self.framing_doubt;
+        // Within its platforms' range, what it counts more is not on the wire as well. The rest may be encapsulation.
+        let counted = (per_frame - self.framing.per_frame).clamp(-fewer.cast_signed(), more.cast_signed());
+        Self {
+            // A counter that holds the FCS is the MAC's, which sees the padding.
+            framing: Framing { per_frame, padded: self.framing.padded || (counted > 0 && per_frame >= 4) },
+            framing_doubt: FramingDoubt::default(),
+            wire_overhead: self.wire_overhead.saturating_add_signed(-counted),
+            ..self
+        }
+    }
 
     /// The rate that a port of this speed cannot exceed.
     pub fn ceiling(self, speed: Option<Rate>) -> Rate {

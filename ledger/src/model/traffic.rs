@@ -62,6 +62,21 @@ pub struct Framing {
     pub padded: bool,
 }
 
+/// How many bytes a frame a counter may hold fewer or more than its framing says. A maker's platforms can count
+/// differently with nothing to tell them apart.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FramingDoubt {
+    pub fewer: u32,
+    pub more: u32,
+}
+
+impl FramingDoubt {
+    /// The least and the most bytes a frame. `None` if there is no doubt.
+    pub fn around(self, per_frame: i32) -> Option<[i32; 2]> {
+        (self != Self::default()).then(|| [per_frame - self.fewer.cast_signed(), per_frame + self.more.cast_signed()])
+    }
+}
+
 impl Framing {
     /// What a counter with this framing shows for `traffic`.
     pub fn bytes(self, traffic: Traffic) -> u64 {

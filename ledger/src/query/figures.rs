@@ -227,6 +227,14 @@ impl Asked<'_> {
         self.timing.reach(switches.map(|switch| switch.habits.shortest_interval).max().unwrap_or_default())
     }
 
+    /// Of the first of the measuring `ports` whose framing is in doubt.
+    fn framing_range(&self, ports: &[&str], per_frame: i32) -> Option<[i32; 2]> {
+        let ends = self.bundle.members.iter().flat_map(|link| link.switch_ports().map(move |port| (link, port)));
+        ends.filter(|(_, port)| ports.contains(&port.to_string().as_str())).find_map(|(link, port)| {
+            link.as_counted_with(self.topology.switches.get(&port.device)?.habits).framing_doubt.around(per_frame)
+        })
+    }
+
     fn unmeasured(&self, usage: &Usage, asked: Span) -> Vec<Span> {
         let Some(inside) = usage.span() else { return vec![asked] };
         let latest = self.timing.horizon(self.now) - self.timing.clock_error;
@@ -317,6 +325,7 @@ impl Asked<'_> {
             direction.measured_bytes = Some(way.usage.bytes);
             direction.measured_frames = way.usage.frames;
             direction.framing_bytes = way.framing.0;
+            direction.framing_range = self.framing_range(&ports, way.framing.0);
             direction.not_seen.extend(direction.utilisation.is_none().then(|| reasons::NO_CAPACITY.into()));
             set_balance(&mut direction, way, &judgement);
             direction.suggestion = self.suggestion(&direction, way, &judgement);

@@ -110,6 +110,13 @@ pub struct Link {
 }
 
 impl Link {
+    /// How a switch with those habits counts this link's frames.
+    pub fn as_counted_with(&self, habits: Habits) -> Habits {
+        let mut habits = self.framing.map_or(habits, |per_frame| habits.counting(per_frame));
+        habits.framing.per_frame += self.encapsulation;
+        habits
+    }
+
     /// A port that no configured link has.
     pub fn loose(end: End) -> Self {
         Self { name: end.to_string(), ends: [end, End::Unknown], ..Self::default() }

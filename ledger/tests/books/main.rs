@@ -2,6 +2,7 @@
 
 mod discovery;
 mod fabrics;
+mod framing;
 mod harm;
 mod history;
 mod incidents;

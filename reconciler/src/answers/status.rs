@@ -58,6 +58,15 @@ pub struct SwitchStatus {
     /// By its profile: how old its counters can be, and the bytes a frame that they hold beyond the agents'.
     pub cache_age_seconds: f64,
     pub framing_bytes: i32,
+    /// The least and the most that `framing_bytes` may really be, if its platforms differ.
+    #[serde(default)]
+    pub framing_range: Option<[i32; 2]>,
+    /// How often it sends its counters, if that is less often than the window.
+    #[serde(default)]
+    pub interval_seconds: Option<f64>,
+    /// What it says that cannot be used as it stands, each with the fix.
+    #[serde(default)]
+    pub warnings: Vec<String>,
     /// `gnmi` or `snmp`.
     #[serde(default)]
     pub protocol: String,
@@ -139,6 +148,9 @@ pub struct Status {
     /// The links that the cabling, or the lack of a route, leaves without a verdict, each with the fix; at most 1,000.
     #[serde(default)]
     pub unjudged: Vec<String>,
+    /// What dialled in to `tunnel_listen` in the last ten minutes and was turned away, each with the fix; at most 100.
+    #[serde(default)]
+    pub refused_tunnels: Vec<String>,
     /// The links that only LLDP tells of.
     #[serde(default)]
     pub discovered_links: usize,

@@ -171,11 +171,18 @@ pub async fn gather(server: &Server) -> anyhow::Result<Status> {
     let (config, sources, now) = (&server.config, server.sources().await?, now());
     let switches = switches(config, &sources).map(|(switch, source)| {
         let (detected, feed) = (server.detected(&switch.name), server.feeds.borrow().get(&switch.name).cloned());
-        let (habits, received) = (switch.target.habits(detected), feed.as_ref().map(|feed| feed.lock()));
+        let (habits, received) = (
+            server.topology.switches.get(&switch.name).map_or_else(|| switch.habits(detected), |own| own.habits),
+            feed.as_ref().map(|feed| feed.lock()),
+        );
         let received = received.filter(|received| received.health.streaming_since.is_some());
         SwitchStatus {
             cache_age_seconds: habits.cache_age.as_secs_f64(),
             framing_bytes: habits.framing.per_frame,
+            framing_range: habits.framing_doubt.around(habits.framing.per_frame),
+            interval_seconds: (habits.shortest_interval > config.timing.window)
+                .then_some(habits.shortest_interval.as_secs_f64()),
+            warnings: received.as_ref().map(|received| received.health.warnings.clone()).unwrap_or_default(),
             heard: heard(server, &switch.name, source, now),
             site: config.topology.switches[&switch.name].site.clone(),
             address: switch.target.address.clone(),
@@ -214,6 +221,7 @@ pub async fn gather(server: &Server) -> anyhow::Result<Status> {
         disagreements,
         route_problems: route_problems(server, &sources, now).await?,
         unjudged: unjudged(server),
+        refused_tunnels: server.tunnels.refusals(),
         discovered_links: server.topology.links().iter().filter(|link| link.discovered).count(),
         services: config.services.iter().map(|own| service(server, &own.name)).collect(),
         stray_points: server.services.of(""),

@@ -10,6 +10,7 @@ use ledger::model::port_sample::{Field, Neighbour, latest};
 use ledger::model::text::{self, fit};
 use ledger::model::traffic::{Rate, total};
 use serde::Serialize;
+use switch_clients::feed::Feed;
 use switch_clients::gnmi::{self, Fingerprint, Login, Tls, Trust};
 use switch_clients::observe::{Observed, observe};
 use switch_clients::profile::Profile;
@@ -121,7 +122,7 @@ impl Options {
             .clone()
             .zip(gnmi.password_file.clone())
             .map(|(username, password_file)| Login { username, password_file });
-        Protocol::Gnmi(gnmi::Access { tls: (gnmi.tls != Some(TlsMode::Off)).then_some(tls), login })
+        Protocol::Gnmi(gnmi::Access { tls: (gnmi.tls != Some(TlsMode::Off)).then_some(tls), login, tunnel: None })
     }
 }
 
@@ -227,13 +228,18 @@ pub async fn probe(options: &Options, json: bool) -> Result<()> {
         interval: options.interval,
     };
     let end = tokio::time::timeout(options.duration, terminal::stop_signal()?);
-    let seen = observe(&target, async { _ = end.await }).await;
+    let seen = observe(&target, Feed::default(), async { _ = end.await }).await;
     let (ports, profile) = (summarise(&seen), &target.profile_or(seen.health.detected).name);
     if ports.is_empty() {
         bail!("{address}: {}", seen.failure());
     }
     seen.failures.iter().for_each(|failure| tracing::warn!("{address}: {}", text::printable(&failure.to_string())));
     seen.health.warnings.iter().for_each(|warning| tracing::warn!("{address}: {}", text::printable(warning)));
+    if seen.has_one_sample() {
+        tracing::warn!(
+            "{address}: only one sample came, so its traffic is unknown; it may sample every 30 or 60 s: try --for 70s"
+        );
+    }
     if seen.is_full {
         tracing::warn!("stopped early, at the limit of {} samples", switch_clients::observe::MAX_SAMPLES);
     }

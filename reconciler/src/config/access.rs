@@ -6,6 +6,7 @@ use switch_clients::gnmi::{self, Fingerprint, Login, Tls, Trust};
 use switch_clients::profile::Profile;
 use switch_clients::snmp::{self, AuthProtocol, PrivProtocol};
 use switch_clients::target::{Protocol, Target, check_address};
+use switch_clients::tunnel::Identity;
 use terminal::units;
 
 use super::names::label;
@@ -45,6 +46,7 @@ fn by_gnmi(table: &mut Table) -> gnmi::Access {
     gnmi::Access {
         tls: verify.is_none_or(|verify| verify.value).then_some(tls),
         login: login.map(|(username, password_file)| Login { username: username.value, password_file }),
+        tunnel: None,
     }
 }
 
@@ -116,15 +118,24 @@ pub fn check_defaults(table: &mut Table) {
 pub fn target(table: &mut Table, interval: Duration) -> Target {
     let [by_grpc, by_udp] =
         ["gnmi", "snmp"].map(|key| table.text(key, |text| check_address(text.trim())).map(|at| at.value));
+    let tunnel = table.text("tunnel", Identity::parse).map(|at| at.value);
+    let by_tunnel = tunnel.as_ref().map(|identity| format!("tunnel {identity}"));
     let (gnmi, snmp, (profile, cache_age)) = (by_gnmi(table), by_snmp(table), habits(table));
     let protocol = if table.own("snmp").is_some() {
-        refuse_unused(table, &["gnmi"], "it has snmp too");
+        refuse_unused(table, &["gnmi", "tunnel"], "it has snmp too");
         check_snmp(table, &snmp);
         Protocol::Snmp(snmp)
+    } else if table.own("tunnel").is_some() {
+        refuse_unused(table, &["gnmi"], "it has a tunnel too");
+        check_gnmi(table, &gnmi);
+        // No password is sent before the tunnel's own certificate has been checked.
+        let within =
+            |tls: Tls| if tls.trust == Trust::Authority(None) { Tls { trust: Trust::Anyone, ..tls } } else { tls };
+        Protocol::Gnmi(gnmi::Access { tls: gnmi.tls.map(within), login: gnmi.login, tunnel })
     } else {
         table.require("gnmi", "\"198.18.0.11:6030\", or else snmp");
         check_gnmi(table, &gnmi);
         Protocol::Gnmi(gnmi)
     };
-    Target { address: by_udp.or(by_grpc).unwrap_or_default(), protocol, profile, cache_age, interval }
+    Target { address: by_udp.or(by_tunnel).or(by_grpc).unwrap_or_default(), protocol, profile, cache_age, interval }
 }

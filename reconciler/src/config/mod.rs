@@ -17,23 +17,26 @@ pub mod telling;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use ledger::attribute::grouping::Teams;
+use ledger::model::port_sample::Habits;
 use ledger::samples::books::Timing;
 use ledger::topology::history::Dated;
 use ledger::topology::{Entry, Topology};
 use serde::Serialize;
+use switch_clients::profile::Profile;
 use switch_clients::target::Target;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct AgentTls {
     pub cert_file: PathBuf,
     pub key_file: PathBuf,
-    /// In place of enrolling, an agent may show a certificate for its name from this authority.
+    /// An agent, in place of enrolling, or a switch may show a certificate for its name from this authority.
     pub client_ca_file: Option<PathBuf>,
 }
 
@@ -57,11 +60,26 @@ impl AgentListen {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TunnelListen {
+    pub address: SocketAddr,
+    pub tls: AgentTls,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SwitchSource {
     pub name: String,
     pub target: Target,
     /// Whether it may be asked for its routes, and its ARP and MAC tables.
     pub read_tables: bool,
+    /// Bytes a frame that it counts beyond the agents', in place of its profile's.
+    pub framing: Option<i32>,
+}
+
+impl SwitchSource {
+    pub fn habits(&self, detected: Option<&'static Profile>) -> Habits {
+        let habits = self.target.habits(detected);
+        self.framing.map_or(habits, |per_frame| habits.counting(per_frame))
+    }
 }
 
 pub struct Config {
@@ -70,6 +88,7 @@ pub struct Config {
     pub logins: logins::Logins,
     pub agent_listen: AgentListen,
     pub service_listen: Option<(SocketAddr, Option<Identity>)>,
+    pub tunnel_listen: Option<TunnelListen>,
     pub database_url: Option<String>,
     /// The bytes that the database may take, where its disk cannot be seen.
     pub database_size: Option<u64>,
@@ -113,6 +132,11 @@ impl Config {
     pub fn load(path: &Path) -> anyhow::Result<Self> {
         let (sources, mistakes) = sources::read(path)?;
         Ok(if mistakes.is_empty() { Self::parse(&sources) } else { Err(Mistakes(mistakes)) }?)
+    }
+
+    /// What the switches that dial out are known by.
+    pub fn tunnels(&self) -> BTreeSet<switch_clients::tunnel::Identity> {
+        self.switches.iter().filter_map(|switch| switch.target.tunnel().cloned()).collect()
     }
 
     /// Takes in what `table` says, from the time that it gives.

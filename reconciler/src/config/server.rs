@@ -9,7 +9,7 @@ use sqlx::postgres::PgConnectOptions;
 use terminal::units;
 
 use super::reader::Table;
-use super::{AgentListen, AgentTls, Config, Identity};
+use super::{AgentListen, AgentTls, Config, Identity, TunnelListen};
 
 fn address(text: &str) -> Result<SocketAddr, String> {
     let numeric = text.strip_prefix("localhost:").map_or_else(|| text.to_owned(), |port| format!("127.0.0.1:{port}"));
@@ -25,14 +25,14 @@ pub fn between(top: &mut Table, key: &'static str, least: &str, most: &str) -> O
     top.text(key, parse).map(|at| at.value)
 }
 
-fn agent_tls(top: &mut Table) -> Option<AgentTls> {
-    let mut section = top.section("agent_tls")?;
+fn tls_with_clients(top: &mut Table, key: &'static str) -> Option<AgentTls> {
+    let mut section = top.section(key)?;
     let Identity { cert_file, key_file } = files(&mut section);
     Some(AgentTls { cert_file, key_file, client_ca_file: section.path("client_ca_file") })
 }
 
 fn agent_listen(top: &mut Table, listen: SocketAddr) -> AgentListen {
-    let tls = agent_tls(top);
+    let tls = tls_with_clients(top, "agent_tls");
     let parse = |text: &str| match text.strip_prefix("unix:") {
         Some(_) if tls.is_some() => Err("a Unix socket takes no [agent_tls]; its file mode guards it".into()),
         Some(path) if path.starts_with('/') && path.len() < 108 => Ok(AgentListen::Unix(path.into())),
@@ -68,6 +68,16 @@ fn service_listen(top: &mut Table) -> Option<(SocketAddr, Option<Identity>)> {
     Some((top.text("service_listen", parse)?.value, identity))
 }
 
+fn tunnel_listen(top: &mut Table) -> Option<TunnelListen> {
+    let tls = tls_with_clients(top, "tunnel_tls");
+    let parse = |text: &str| {
+        let without =
+            "a switch is known by its certificate, so this needs TLS; add [tunnel_tls] with cert_file and key_file";
+        Ok(TunnelListen { address: address(text)?, tls: tls.clone().ok_or(without)? })
+    };
+    Some(top.text("tunnel_listen", parse)?.value)
+}
+
 /// A configuration with no network in it yet.
 pub fn read(top: &mut Table) -> Config {
     let (tls, logins) = (identity(top, "tls"), super::logins::read(top));
@@ -98,6 +108,7 @@ pub fn read(top: &mut Table) -> Config {
         logins,
         agent_listen: agent_listen(top, listen),
         service_listen: service_listen(top),
+        tunnel_listen: tunnel_listen(top),
         services: Vec::new(),
         database_url: top.text("database_url", database).map(|at| at.value),
         database_size: top.text("database_size", size).map(|at| at.value),

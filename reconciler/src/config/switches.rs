@@ -4,16 +4,38 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use ledger::topology::{Entry, Port, PortRole, PortUse, Switch};
+use switch_clients::target::Target;
+use switch_clients::tunnel::Identity;
 
 use super::names::{Once, label, name, one_of};
 use super::reader::Table;
 use super::{Config, SwitchSource, access};
 
+fn framing(table: &mut Table) -> Option<i32> {
+    table.integer("framing", -14..=200)
+}
+
+fn check_tunnel(table: &Table, target: &Target, config: &Config, earlier: &mut Once<String>) {
+    let Some((identity, line)) = target.tunnel().zip(table.own("tunnel")) else { return };
+    earlier.add_as(table.file, &format!("the tunnel {identity}"), identity.to_string(), line);
+    match (&config.tunnel_listen, identity) {
+        (None, _) => table.file.refuse(line, "tunnel: nothing listens for it; set tunnel_listen and [tunnel_tls]"),
+        (Some(listen), Identity::Name(_)) if listen.tls.client_ca_file.is_none() => table.file.refuse(
+            line,
+            "tunnel: a name needs an authority that vouches for it; set client_ca_file in [tunnel_tls], or write the \
+             certificate's SHA-256 here",
+        ),
+        _ => {}
+    }
+}
+
 pub fn read(top: &mut Table, config: &mut Config) -> BTreeMap<String, Switch> {
     let (mut names, mut switches, mut defaults) = (Once::default(), BTreeMap::new(), top.section("switch_defaults"));
+    let mut tunnels = Once::default();
     if let Some(defaults) = &mut defaults {
         defaults.text("site", |text| one_of("site", &config.sites, text));
         defaults.flag("read_tables");
+        framing(defaults);
         access::check_defaults(defaults);
     }
     for mut table in top.sections("switch") {
@@ -24,11 +46,13 @@ pub fn read(top: &mut Table, config: &mut Config) -> BTreeMap<String, Switch> {
         let site =
             table.text("site", |text| one_of("site", &config.sites, text)).map(|at| at.value).unwrap_or_default();
         let target = access::target(&mut table, config.timing.window);
-        let switch = Switch { site, habits: target.habits(None) };
-        config.add(&mut table, Entry::Switch(name.clone(), switch.clone()));
-        switches.insert(name.clone(), switch);
+        check_tunnel(&table, &target, config, &mut tunnels);
         let read_tables = table.flag("read_tables") || !table.has("read_tables");
-        config.switches.push(SwitchSource { name, target, read_tables });
+        let source = SwitchSource { name: name.clone(), target, read_tables, framing: framing(&mut table) };
+        let switch = Switch { site, habits: source.habits(None) };
+        config.add(&mut table, Entry::Switch(name.clone(), switch.clone()));
+        switches.insert(name, switch);
+        config.switches.push(source);
     }
     switches
 }

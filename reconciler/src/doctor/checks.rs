@@ -37,7 +37,7 @@ pub struct Note {
     pub text: String,
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, Default, Serialize)]
 pub struct Checkup {
     pub name: String,
     address: String,
@@ -58,17 +58,21 @@ impl Checkup {
 }
 
 fn refresh(period: Option<Duration>, seen: &Observed) -> Option<(Level, String)> {
-    let (assumed, asked) = (seen.habits.cache_age, seen.habits.shortest_interval.max(Duration::from_secs(1)));
+    let assumed = seen.habits.cache_age;
+    let asked = seen.habits.shortest_interval.max(seen.health.interval.unwrap_or_default()).max(Duration::from_secs(1));
     let Some(period) = period else {
-        return Some((
-            Level::Ok,
-            "no counter changed three times, so its refresh period is unknown; try a longer --for".into(),
-        ));
+        let why = if seen.has_one_sample() {
+            "only one sample came, so it may sample every 30 or 60 s; to see that, try --for 3m"
+        } else {
+            "it was idle, or no counter changed three times, so its refresh period is unknown; try a longer --for while it \
+             carries traffic"
+        };
+        return Some((Level::Ok, why.into()));
     };
     let safe = (period + asked).as_secs() + 1;
     if period > assumed + asked * 3 / 2 {
         let text = format!(
-            "its counters change only about every {} s, and are taken to be at most {} s old; unless it is idle, set cache_age = \"{safe}s\", or there may be false gaps",
+            "its counters change only about every {} s, and are taken to be at most {} s old; unless its traffic comes in such bursts, set cache_age = \"{safe}s\", or there may be false gaps",
             period.as_secs_f64().round(),
             assumed.as_secs()
         );
@@ -85,6 +89,17 @@ fn loss(stream: Stream) -> (Level, &'static str) {
         Stream::Speed => (Level::Warning, "give its links a capacity"),
         Stream::Queues => (Level::Ok, "drops are then those that the port counts"),
         _ => (Level::Ok, "the books do without"),
+    }
+}
+
+/// For a switch that was not tried.
+pub fn unchecked(switch: &SwitchSource, text: String) -> Checkup {
+    Checkup {
+        name: switch.name.clone(),
+        address: switch.target.address.clone(),
+        profile: switch.target.profile.map_or("unknown", |profile| &profile.name).into(),
+        notes: vec![Note { check: "login", level: Level::Warning, text }],
+        ..Checkup::default()
     }
 }
 
@@ -107,6 +122,10 @@ pub fn check(switch: &SwitchSource, seen: &Observed, timing: Timing) -> Checkup 
             note("paths", (level, format!("it gives no {} ({said}); {fix}", stream.words())));
         }
         health.warnings.iter().for_each(|warning| note("ports", (Level::Warning, warning.clone())));
+        if let Some(interval) = health.interval.filter(|&interval| interval > timing.window) {
+            let text = format!("it samples only every {} s, so its links' figures come no finer", interval.as_secs());
+            note("interval", (Level::Ok, text));
+        }
         refresh(period, seen).into_iter().for_each(|found| note("refresh", found));
         if let Some(offset) = offset.map(f64::abs).filter(|&offset| offset > timing.clock_error.as_secs_f64()) {
             note(

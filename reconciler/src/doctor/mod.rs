@@ -3,6 +3,7 @@
 mod checks;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -12,12 +13,15 @@ use indicatif::{ProgressBar, ProgressStyle};
 use ledger::model::text::{self, count, fit};
 use ledger::topology::discovery::{Agents, Heard, Outlets};
 use serde::Serialize;
+use switch_clients::feed::Feed;
 use switch_clients::observe::observe;
 use switch_clients::target::Target;
+use switch_clients::tunnel::Tunnels;
 use terminal::layout::{labelled, sentence};
 use terminal::{BadInput, print, print_json, units};
 
 use crate::config::{Config, SwitchSource};
+use crate::server::tunnel;
 use checks::{Checkup, Level, Note};
 
 const AT_ONCE: usize = 150;
@@ -67,7 +71,7 @@ fn render(Findings { database, switches, .. }: &Findings) -> String {
             .chain(figures.map(unknown))
             .collect()
     }));
-    let working = switches.iter().filter(|one| one.level() != Level::Failed).count();
+    let working = switches.iter().filter(|one| one.ports.is_some()).count();
     let mut parts = vec![sentence(&format!(
         "{working} of {} switches can be read. The database: {}.",
         switches.len(),
@@ -87,6 +91,16 @@ fn render(Findings { database, switches, .. }: &Findings) -> String {
     parts.join("\n")
 }
 
+/// In the server's place, if any of the switches dials in.
+fn listen_for_tunnels(config: &Config, chosen: &[&SwitchSource], tunnels: &Arc<Tunnels>) -> Result<()> {
+    let is_needed = chosen.iter().any(|switch| switch.target.tunnel().is_some());
+    if let Some(listen) = config.tunnel_listen.as_ref().filter(|_| is_needed) {
+        tunnels.expect(Some(config.tunnels()));
+        tokio::spawn(tunnel::Listener::bind(listen)?.serve(Arc::clone(tunnels)));
+    }
+    Ok(())
+}
+
 pub async fn doctor(options: &Options, json: bool) -> Result<()> {
     let config = Config::load(&options.config)?;
     if let Some(name) = options.switches.iter().find(|name| !config.topology.switches.contains_key(*name)) {
@@ -104,17 +118,26 @@ pub async fn doctor(options: &Options, json: bool) -> Result<()> {
     if progress.is_hidden() && !chosen.is_empty() {
         eprintln!("Watching the switches for {} each, {AT_ONCE} at a time.", text::duration(options.duration));
     }
+    let tunnels = Arc::new(Tunnels::default());
+    let listening = listen_for_tunnels(&config, &chosen, &tunnels);
     let examine = async |switch: &SwitchSource| {
+        if let (Some(_), Err(why)) = (switch.target.tunnel(), &listening) {
+            let text = format!(
+                "not checked, since it dials in and doctor {why:#}. If the server is running, ask `reconcile status`"
+            );
+            return (checks::unchecked(switch, text), None);
+        }
         let target = Target { interval: switch.target.interval.min(Duration::from_secs(1)), ..switch.target.clone() };
-        let seen = observe(&target, tokio::time::sleep(options.duration)).await;
+        let seen = observe(&target, Feed::by(Arc::clone(&tunnels)), tokio::time::sleep(options.duration)).await;
         progress.inc(1);
-        (checks::check(switch, &seen, config.timing), seen.ports.outlets())
+        (checks::check(switch, &seen, config.timing), Some(seen.ports.outlets()))
     };
     let (examined, database): (Vec<_>, _) =
         tokio::join!(stream::iter(chosen).map(examine).buffer_unordered(AT_ONCE).collect(), database(&config));
     progress.finish_and_clear();
-    let (mut switches, outlets): (Vec<Checkup>, Outlets) =
-        examined.into_iter().map(|(one, ports)| (one.clone(), (one.name, ports))).unzip();
+    let outlets: Outlets =
+        examined.iter().filter_map(|(one, ports)| Some((one.name.clone(), ports.clone()?))).collect();
+    let mut switches: Vec<Checkup> = examined.into_iter().map(|(one, _)| one).collect();
     switches.sort_by(|a, b| a.name.cmp(&b.name));
     for found in Heard::new(&outlets, &Agents::new()).disagreements(&config.topology) {
         let (switch, port) = found.port.split_once(':').unwrap_or_default();

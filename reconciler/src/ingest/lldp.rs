@@ -31,14 +31,15 @@ pub async fn learn(server: &Arc<Server>, locator: &Arc<Mutex<Locator>>, is_new: 
     let (feeds, mut outlets) = (server.feeds.borrow().clone(), Outlets::new());
     let mut tables = BTreeMap::new();
     for (name, feed) in feeds.clone() {
-        let (detected, is_settled, ports) = {
+        let (detected, interval, is_settled, ports) = {
             let mut received = feed.lock();
             tables.insert(name.clone(), received.tables(now()));
-            (received.health.detected, received.is_settled(now()), received.ports.outlets())
+            (received.health.detected, received.health.interval, received.is_settled(now()), received.ports.outlets())
         };
         let old = server.traits.get(&name).cloned().unwrap_or_default();
         let mut new = Traits {
             profile: detected.map(|profile| profile.name.clone()).or(old.profile.clone()),
+            interval: interval.or(old.interval).filter(|&interval| interval > server.config.timing.window),
             lags: if is_settled { Default::default() } else { old.lags.clone() },
         };
         new.lags.extend(ports.iter().filter_map(|(port, outlet)| Some((port.clone(), outlet.lag.clone()?))));

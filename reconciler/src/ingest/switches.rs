@@ -132,9 +132,10 @@ pub async fn keep_collecting(mut live: Live, stopping: Stopping) -> Result<()> {
     loop {
         let is_reading = *leading.borrow_and_update() && !live.now().config.simulated;
         let (server, mut before) = (live.now(), std::mem::take(&mut running));
+        server.tunnels.expect(is_reading.then(|| server.config.tunnels()));
         for switch in server.config.switches.iter().filter(|_| is_reading) {
             let kept = before.remove(&switch.name).filter(|(old, ..)| old == switch).unwrap_or_else(|| {
-                let (feed, (stop, stopped)) = (Arc::default(), oneshot::channel());
+                let (feed, (stop, stopped)) = (Arc::new(Feed::by(Arc::clone(&server.tunnels))), oneshot::channel());
                 tasks.spawn(collect((live.clone(), Arc::clone(&queue)), switch.clone(), Arc::clone(&feed), stopped));
                 (switch.clone(), feed, stop)
             });

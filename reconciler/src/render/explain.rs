@@ -284,7 +284,13 @@ fn caveats(answer: &Explanation, both: [&Direction; 2], zone: &TimeZone) -> Stri
     if both[0].baseline == Some(Baseline::JustBefore) && !both[0].claims.is_empty() {
         out += &sentence("USUAL is the minutes just before: there is no earlier day to compare with.");
     }
-    if both[0].framing_bytes != 0 {
+    if let Some((way, [least, most])) = both.iter().find_map(|way| Some((way, way.framing_range?))) {
+        out += &sentence(&format!(
+            "Claims include {:+} B a frame. This kind of switch counts from {least:+} to {most:+}, so a difference within that \
+             is no gap and no overclaim. If you know which, set framing in its [[switch]].",
+            way.framing_bytes
+        ));
+    } else if both[0].framing_bytes != 0 {
         out += &sentence(&format!("Claims include {:+} B a frame, as the port counts.", both[0].framing_bytes));
     }
     out

@@ -160,12 +160,17 @@ pub fn status(status: &Status) -> String {
         problems.extend(
             switch.error.iter().map(|error| (switch.heard.name.as_str(), format!("{}: {error}", switch.address))),
         );
+        problems.extend(switch.warnings.iter().map(|warning| (switch.heard.name.as_str(), warning.clone())));
     }
     parts.extend((rows.len() > 1).then(|| table(&rows, &[2, 3, 4])));
     parts.extend(
         (status.discovered_links > 0)
             .then(|| sentence(&format!("LLDP has added {}.", text::count(status.discovered_links, "link")))),
     );
+    let slow =
+        status.switches.iter().filter_map(|one| Some(format!("{} every {} s", one.heard.name, one.interval_seconds?)));
+    let slow = Some(text::some_of(&Vec::from_iter(slow))).filter(|list| !list.is_empty());
+    parts.extend(slow.map(|list| sentence(&format!("Counters come less often than the window: {list}."))));
     let routers = status.switches.iter().filter(|switch| switch.routes.is_some()).map(|switch| &switch.heard.name);
     let read = Some(text::some_of(routers))
         .filter(|names| !names.is_empty())
@@ -181,6 +186,7 @@ pub fn status(status: &Status) -> String {
     parts.extend(read.into_iter().chain(unread.take(5)).map(|line| sentence(&line)).reduce(|a, b| a + &b));
     problems.extend(status.disagreements.iter().map(|one| (one.port.as_str(), one.what.clone())));
     problems.extend(status.route_problems.iter().map(|what| ("routes", what.clone())));
+    problems.extend(status.refused_tunnels.iter().map(|what| ("tunnels", what.clone())));
     problems.extend(status.unjudged.iter().map(|what| ("links", what.clone())));
     let mut rows = heading(&["AGENT", "STATE", "LAST SEEN", "SPOOLED", "CPU", "MEMORY", "VERSION", "HOOKS"]);
     for agent in &status.agents {

@@ -49,7 +49,13 @@ pub fn show(direction: &Direction, zone: &TimeZone) -> String {
                 "  a counter up to {} s old, and clocks {:.3} s apart",
                 working.cache_age_seconds, working.clock_error_seconds
             ),
-            format!("  up to {} B dropped after the link, and {} B before it", excuses[0], excuses[1]),
+            match direction.framing_range {
+                None => format!("  up to {} B dropped after the link, and {} B before it", excuses[0], excuses[1]),
+                Some(_) => format!(
+                    "  up to {} B more and {} B less, by drops and the switch's framing",
+                    excuses[0], excuses[1]
+                ),
+            },
             format!(
                 "A gap must also pass {} B that are late, unplaced or perhaps dropped, and a tolerance of {}.",
                 excuses[2],

@@ -15,7 +15,7 @@ use tokio::net::{TcpListener, TcpSocket, UnixListener, UnixSocket, UnixStream};
 use tokio::task::JoinSet;
 
 use super::connection::{self, Stream, Terms};
-use super::socket_owner;
+use super::{socket_owner, tunnel};
 use crate::config::{AgentListen, AgentTls, Config, Identity};
 use crate::state::Stopping;
 use crate::state::tls::{Files, Tls};
@@ -27,6 +27,7 @@ pub struct Sockets {
     pub api: Listener,
     pub agents: Listener,
     pub services: Option<Listener>,
+    pub tunnels: Option<tunnel::Listener>,
 }
 
 pub struct Listener {
@@ -51,7 +52,7 @@ impl Drop for SocketFile {
     }
 }
 
-fn tcp(address: SocketAddr, key: &str) -> Result<TcpListener> {
+pub(super) fn tcp(address: SocketAddr, key: &str) -> Result<TcpListener> {
     let listen = || {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;
@@ -75,29 +76,34 @@ async fn unix(path: &Path) -> std::io::Result<UnixListener> {
 }
 
 fn web_files(Identity { cert_file, key_file }: Identity) -> Files {
-    Files { cert_file, key_file, client_ca_file: None }
+    Files { cert_file, key_file, client_ca_file: None, takes_any_client: false }
 }
 
-fn agent_files(AgentTls { cert_file, key_file, client_ca_file }: AgentTls) -> Files {
-    Files { cert_file, key_file, client_ca_file }
+pub(super) fn files_with_clients(AgentTls { cert_file, key_file, client_ca_file }: AgentTls) -> Files {
+    Files { cert_file, key_file, client_ca_file, takes_any_client: false }
 }
 
 impl Sockets {
     pub async fn bind(config: &Config) -> Result<Self> {
         let api = Listener::on_tcp(config.listen, "listen", config.tls.clone().map(web_files))?;
         let mut agents = match &config.agent_listen {
-            AgentListen::Tcp(address, tls) => Listener::on_tcp(*address, "agent_listen", tls.clone().map(agent_files))?,
+            AgentListen::Tcp(address, tls) => {
+                Listener::on_tcp(*address, "agent_listen", tls.clone().map(files_with_clients))?
+            }
             AgentListen::Unix(path) => Listener::on_unix(path).await?,
         };
         agents.http = agents.http.http2_only();
         agents.http.http2().max_concurrent_streams(4);
         let services = config.service_listen.clone();
         let services = services.map(|(address, tls)| Listener::on_tcp(address, "service_listen", tls.map(web_files)));
-        Ok(Self { api, agents, services: services.transpose()? })
+        let tunnels = config.tunnel_listen.as_ref().map(tunnel::Listener::bind);
+        Ok(Self { api, agents, services: services.transpose()?, tunnels: tunnels.transpose()? })
     }
 
     pub fn tls(&self) -> Vec<Arc<Tls>> {
-        [&self.api, &self.agents].into_iter().chain(&self.services).filter_map(|one| one.tls.clone()).collect()
+        let listeners = [&self.api, &self.agents].into_iter().chain(&self.services);
+        let of_tunnels = self.tunnels.iter().map(|one| Arc::clone(&one.tls));
+        listeners.filter_map(|one| one.tls.clone()).chain(of_tunnels).collect()
     }
 }
 

@@ -6,6 +6,7 @@ mod lead;
 mod listen;
 mod reload;
 mod socket_owner;
+pub mod tunnel;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -73,6 +74,7 @@ async fn run(
         reload_error,
         disagreements,
         feeds,
+        tunnels: Arc::default(),
         services,
         posted,
         summarising: Mutex::default(),
@@ -99,6 +101,18 @@ async fn run(
     if let Some(listener) = sockets.services {
         tracing::info!("services can report to {}", listener.url);
         parts.spawn(listener.serve(api::services_router(live.clone()), stopping.clone()));
+    }
+    if let Some(listener) = sockets.tunnels {
+        tracing::info!("switches can dial in to {}", listener.address()?);
+        let serving = listener.serve(Arc::clone(&live.now().tunnels));
+        let stop = stopping.clone().begun();
+        let until_stopped = async {
+            tokio::select! {
+                never = serving => match never {},
+                () = stop => Ok(()),
+            }
+        };
+        parts.spawn_on(until_stopped, inflow);
     }
     parts.spawn(sockets.api.serve(api::router(live.clone()), stopping));
     tracing::info!("listening on {address}, and for agents on {}", live.now().agent_url);

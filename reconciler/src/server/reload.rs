@@ -48,9 +48,10 @@ impl Server {
             .iter_mut()
             .filter_map(|dated| if let Entry::Switch(_, switch) = &mut dated.entry { Some(switch) } else { None });
         for (switch, source) in switches.zip(&config.switches) {
-            switch.habits = source
-                .target
-                .habits(traits.get(&source.name).and_then(|own| Profile::named(own.profile.as_ref()?).ok()));
+            let own = traits.get(&source.name);
+            switch.habits = source.habits(own.and_then(|own| Profile::named(own.profile.as_ref()?).ok()));
+            let seen = own.and_then(|own| own.interval).filter(|_| !source.target.is_snmp());
+            switch.habits.shortest_interval = switch.habits.shortest_interval.max(seen.unwrap_or_default());
         }
         let lags = traits.iter().flat_map(|(device, own)| {
             own.lags.iter().map(|(member, lag)| {
@@ -85,6 +86,7 @@ async fn reload(server: &Server, path: &Path, address: &str) -> Result<Arc<Serve
         ("listen and [tls]", (new.listen, &new.tls) == (old.listen, &old.tls)),
         ("agent_listen and [agent_tls]", new.agent_listen == old.agent_listen),
         ("service_listen and [service_tls]", new.service_listen == old.service_listen),
+        ("tunnel_listen and [tunnel_tls]", new.tunnel_listen == old.tunnel_listen),
         ("database_url", new.database_url == old.database_url),
         ("simulated", new.simulated == old.simulated),
     ];

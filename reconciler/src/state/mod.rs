@@ -21,6 +21,7 @@ use ledger::topology::Topology;
 use ledger::topology::discovery::Disagreement;
 use ledger::topology::history::History;
 use switch_clients::feed::Feed;
+use switch_clients::tunnel::Tunnels;
 use terminal::now;
 use tokio::runtime::Handle;
 use tokio::sync::watch::{Receiver, Sender};
@@ -54,6 +55,7 @@ pub struct Lasting {
     pub disagreements: Sender<Vec<Disagreement>>,
     /// By the switch's name.
     pub feeds: Sender<BTreeMap<String, Arc<Feed>>>,
+    pub tunnels: Arc<Tunnels>,
     pub services: services::Tallies,
     /// Something has been put in the outbox.
     pub posted: Notify,

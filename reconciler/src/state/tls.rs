@@ -10,7 +10,9 @@ use ledger::model::text::printable;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
+use rustls::server::danger::ClientCertVerifier;
 use rustls::{RootCertStore, ServerConfig};
+use switch_clients::tunnel::AnyCertificate;
 use terminal::now;
 use tokio::sync::watch::Sender;
 use tokio_rustls::TlsAcceptor;
@@ -24,6 +26,8 @@ pub struct Files {
     pub key_file: PathBuf,
     /// Whose certificates clients may show.
     pub client_ca_file: Option<PathBuf>,
+    /// The listener judges a client's certificate itself, after the handshake.
+    pub takes_any_client: bool,
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -37,6 +41,7 @@ struct InForce {
     contents: Contents,
     acceptor: TlsAcceptor,
     validity: Validity,
+    client_authority: Option<Arc<dyn ClientCertVerifier>>,
 }
 
 /// Of one listener.
@@ -80,13 +85,18 @@ impl Files {
             .with_context(|| format!("cannot read the dates in {cert_file}"))?;
         let validity =
             Validity { from: own.validity().not_before.timestamp(), until: own.validity().not_after.timestamp() };
-        let clients = match self.client_ca_file.as_ref().zip(contents.authorities.as_ref()) {
+        let client_authority = match self.client_ca_file.as_ref().zip(contents.authorities.as_ref()) {
             Some((path, pem)) => {
                 let mut roots = RootCertStore::empty();
                 roots.add_parsable_certificates(certificates(pem, path)?);
                 let verifier = WebPkiClientVerifier::builder(roots.into()).allow_unauthenticated().build();
-                verifier.with_context(|| format!("cannot use {}", path.display()))?
+                Some(verifier.with_context(|| format!("cannot use {}", path.display()))?)
             }
+            None => None,
+        };
+        let clients = match &client_authority {
+            _ if self.takes_any_client => Arc::new(AnyCertificate),
+            Some(authority) => Arc::clone(authority),
             None => WebPkiClientVerifier::no_client_auth(),
         };
         let mut config = match ServerConfig::builder().with_client_cert_verifier(clients).with_single_cert(chain, key) {
@@ -96,7 +106,7 @@ impl Files {
             config => config.with_context(|| format!("cannot use {cert_file} with its key"))?,
         };
         config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
-        Ok(InForce { contents, acceptor: Arc::new(config).into(), validity })
+        Ok(InForce { contents, acceptor: Arc::new(config).into(), validity, client_authority })
     }
 }
 
@@ -108,6 +118,11 @@ impl Tls {
 
     pub fn acceptor(&self) -> TlsAcceptor {
         self.in_force.borrow().acceptor.clone()
+    }
+
+    /// That of `client_ca_file`.
+    pub fn client_authority(&self) -> Option<Arc<dyn ClientCertVerifier>> {
+        self.in_force.borrow().client_authority.clone()
     }
 
     fn adopt(&self, contents: Contents) -> Result<()> {

@@ -1,6 +1,7 @@
 //! What the switches have said of themselves and of their neighbours.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use ledger::topology::discovery::Cable;
@@ -10,6 +11,8 @@ use super::Store;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Traits {
     pub profile: Option<String>,
+    /// How often it has been seen to send its counters, if that is less often than the window.
+    pub interval: Option<Duration>,
     /// Each member's aggregate.
     pub lags: BTreeMap<String, String>,
 }
@@ -34,21 +37,24 @@ impl Store {
     }
 
     pub async fn traits(&self) -> Result<BTreeMap<String, Traits>> {
-        let select = sqlx::query_as::<_, (String, Option<String>, String)>(
-            "SELECT name, profile, lags::text FROM switch_traits",
+        let select = sqlx::query_as::<_, (String, Option<String>, String, Option<i32>)>(
+            "SELECT name, profile, lags::text, interval_ms FROM switch_traits",
         );
-        let traits = |(name, profile, lags): (String, _, String)| {
-            Ok((name, Traits { profile, lags: serde_json::from_str(&lags)? }))
+        let traits = |(name, profile, lags, interval): (String, _, String, Option<i32>)| {
+            let interval = interval.map(|millis| Duration::from_millis(millis.unsigned_abs().into()));
+            Ok((name, Traits { profile, interval, lags: serde_json::from_str(&lags)? }))
         };
         select.fetch_all(&self.pool).await?.into_iter().map(traits).collect()
     }
 
     pub async fn set_traits(&self, switch: &str, traits: &Traits) -> Result<()> {
-        let upsert = "INSERT INTO switch_traits VALUES ($1, $2, $3::jsonb) ON CONFLICT (name) DO UPDATE SET profile = $2, lags = $3::jsonb";
+        let upsert = "INSERT INTO switch_traits VALUES ($1, $2, $3::jsonb, $4)
+            ON CONFLICT (name) DO UPDATE SET profile = $2, lags = $3::jsonb, interval_ms = $4";
         sqlx::query(upsert)
             .bind(switch)
             .bind(&traits.profile)
             .bind(serde_json::to_string(&traits.lags)?)
+            .bind(traits.interval.map(|interval| i32::try_from(interval.as_millis())).transpose()?)
             .execute(&self.pool)
             .await?;
         Ok(())

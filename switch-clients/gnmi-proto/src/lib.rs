@@ -5,6 +5,12 @@ mod generated {
     tonic::include_proto!("gnmi");
 }
 
+/// The gRPC tunnel, by which a switch dials out.
+#[allow(clippy::all, clippy::cast_possible_truncation)]
+pub mod tunnel {
+    tonic::include_proto!("grpctunnel");
+}
+
 pub use generated::*;
 use tonic::client::Grpc;
 use tonic::codegen::http::uri::PathAndQuery;

@@ -37,6 +37,11 @@ impl Clock {
         (self.timestamps, self.interval, self.began) = (timestamps, interval, None);
     }
 
+    /// The switch has turned out to sample this often.
+    pub fn set_interval(&mut self, interval: Duration) {
+        self.interval = interval;
+    }
+
     fn least(&self) -> Option<i64> {
         self.least.iter().flatten().copied().min()
     }

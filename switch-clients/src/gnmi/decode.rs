@@ -183,6 +183,7 @@ impl Found {
                 news.sample.set(Field::Speed, value.number().filter(|&speed| speed > 0)?.checked_mul(1_000_000)?)
             }
             Leaf::Description => news.description = Some(tidy(&value.text())),
+            Leaf::Alias => news.alias = Some(tidy(&value.text())).filter(|alias| !alias.is_empty()),
             Leaf::Lag => news.lag = Some(tidy(&value.text())),
             Leaf::Member => news.lag = Some(tidy(&place.key(Role::Lag)?)),
             Leaf::Neighbour(part) => {

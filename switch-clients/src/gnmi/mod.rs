@@ -1,16 +1,24 @@
 //! gNMI Subscribe, on the models that `leaves.toml` lists.
 
+mod caller;
 mod clock;
 mod connect;
 pub mod decode;
+mod details;
+mod dial;
+mod forwarding;
 mod model;
-mod pin;
+mod pace;
 mod scalar;
 mod session;
 mod tables;
+mod tls;
 mod tree;
+mod ways;
 
 pub use clock::Clock;
-pub use connect::{Access, Login, Tls, Trust};
-pub use pin::Fingerprint;
-pub(crate) use session::session;
+pub use connect::{Access, Login};
+pub(crate) use session::{Memory, session};
+pub use tls::{Tls, Trust};
+
+pub use crate::certificate::Fingerprint;

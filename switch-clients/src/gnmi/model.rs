@@ -20,6 +20,7 @@ pub enum Leaf {
     /// Of a port whose path has no key.
     Name,
     Description,
+    Alias,
     Lag,
     /// Whatever its value, the port in its path is a member of the aggregate in its path.
     Member,
@@ -49,6 +50,7 @@ impl Leaf {
             "megabits" => Self::Megabits,
             "name" => Self::Name,
             "description" => Self::Description,
+            "alias" => Self::Alias,
             "lag" => Self::Lag,
             "member" => Self::Member,
             "queue_octets" => Self::QueueOctets,

@@ -84,7 +84,9 @@ impl<'a> Scalar<'a> {
     pub fn up(&self) -> Option<u64> {
         match self.word().as_str() {
             "UP" | "LINK_UP" => Some(1),
-            "DOWN" | "LINK_DOWN" | "LOWER_LAYER_DOWN" | "NOT_PRESENT" | "DORMANT" | "TESTING" | "GHOST" => Some(0),
+            "DOWN" | "LINK_DOWN" | "LOWER_LAYER_DOWN" | "NOT_PRESENT" | "DORMANT" | "TESTING" => Some(0),
+            // SR OS
+            "GHOST" | "FAILED" | "DIAGNOSING" => Some(0),
             _ => None,
         }
     }
@@ -97,11 +99,14 @@ impl<'a> Scalar<'a> {
         }
     }
 
-    /// `SPEED_100GB`, `SPEED_2500MB` or `100G`, in bits a second.
+    /// `SPEED_100GB`, `SPEED_2500MB`, `100G`, or EOS's `SPEED_1P6TB_8LANE` and `SPEED_HG_42GB`, in bits a second.
     pub fn speed(&self) -> Option<u64> {
         let word = self.word();
-        let size = word.trim_start_matches("SPEED_").trim_end_matches('B');
+        let size = word.trim_start_matches("SPEED_").trim_start_matches("HG_").split('_').next()?.trim_end_matches('B');
         let units = [('M', 1_000_000), ('G', 1_000_000_000), ('T', 1_000_000_000_000)];
-        units.into_iter().find_map(|(letter, unit)| size.strip_suffix(letter)?.parse::<u64>().ok()?.checked_mul(unit))
+        let (number, unit) = units.into_iter().find_map(|(letter, unit)| Some((size.strip_suffix(letter)?, unit)))?;
+        let (whole, tenths) = number.split_once(['P', '.']).unwrap_or((number, "0"));
+        let tenths = tenths.parse::<u64>().ok().filter(|_| tenths.len() == 1)?;
+        whole.parse::<u64>().ok()?.checked_mul(unit)?.checked_add(tenths * (unit / 10))
     }
 }

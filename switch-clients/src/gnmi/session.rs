@@ -1,270 +1,279 @@
-//! One connection to a switch, with its subscriptions.
+//! One connection to a switch: finds a way to ask for its counters that it accepts, and keeps them coming.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
-use std::error::Error;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use futures_util::future::join_all;
-use futures_util::{StreamExt, stream};
-use gnmi_proto::g_nmi_client::GNmiClient;
-use gnmi_proto::subscribe_outline::Response;
-use gnmi_proto::subscribe_request::Request;
-use gnmi_proto::{
-    CapabilityRequest, CapabilityResponse, Encoding, Path, SubscribeRequest, Subscription, SubscriptionList,
-    SubscriptionMode,
-};
-use ipnet::IpNet;
+use gnmi_proto::Encoding;
 use prost::bytes::Bytes;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
-use tonic::client::Grpc;
-use tonic::metadata::MetadataMap;
-use tonic::transport::Channel;
-use tonic::{Code, Status};
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+use super::caller::{Caller, Reply, damaged};
 use super::decode::Notification;
-use super::{Access, Clock, tables};
-use crate::failure::{Failure, root_cause};
+use super::details::Details;
+use super::dial::Route;
+use super::forwarding::Forwarding;
+use super::pace::Pace;
+use super::ways::{self, PROMPT, Part, SLOWEST, Way};
+use super::{Access, Clock, tree};
+use crate::failure::Failure;
 use crate::feed::Feed;
-use crate::fib::Fib;
 use crate::news::News;
 use crate::now;
 use crate::profile::{Profile, Stream};
-use crate::target::{RETRY, Target, seldom};
+use crate::target::Target;
 
-/// A whole chassis can come in one notification; gRPC's usual 4 MiB is too little.
-const MAX_MESSAGE: usize = 32 << 20;
-/// A stream of labels may rightly have nothing to say. One that was refused is asked for again after this long too.
-const LONG: Duration = Duration::from_hours(1);
-/// Whoever turns the AFT on, as `status` advises, should soon see that it worked.
-const ROUTES_AGAIN: Duration = Duration::from_mins(2);
-/// A table may not change for months. If the connection is lost, the counters' stream shows that.
-const NO_END: Duration = Duration::from_hours(365 * 24);
+const SLACK: Duration = Duration::from_secs(5);
+/// Each try may be a login in the switch's log, so after all have failed only the best is tried for this long.
+const SEARCH_AGAIN: Duration = Duration::from_mins(5);
 
-fn damaged() -> Failure {
-    Failure::Ended("the switch sent a notification that is not protobuf".into())
+/// What is kept from one connection to the next.
+#[derive(Debug, Default)]
+pub struct Memory {
+    clock: Clock,
+    /// The way that last gave counters.
+    way: Option<Way>,
+    /// The same for each other stream.
+    parts: Mutex<BTreeMap<Stream, Part>>,
+    searched_in_vain: Option<Instant>,
 }
 
-fn whole(bytes: Bytes) -> Result<gnmi_proto::Notification, Failure> {
-    prost::Message::decode(bytes).map_err(|_| damaged())
+/// What has come by the counters' subscription.
+struct Progress {
+    pace: Pace,
+    /// When a byte counter last came.
+    counted: Option<Instant>,
+    heard: BTreeSet<Stream>,
 }
 
-impl From<Status> for Failure {
-    fn from(status: Status) -> Self {
-        let message = status.source().map_or_else(|| ledger::model::text::fit(status.message(), 200), root_cause);
-        match status.code() {
-            Code::Unauthenticated | Code::PermissionDenied => Self::Login(message),
-            Code::InvalidArgument | Code::Unimplemented | Code::NotFound => Self::Refused(message),
-            Code::OutOfRange if message.contains("too large") => Self::TooLarge,
-            _ => Self::Ended(message),
+enum Ending {
+    Failed(Failure),
+    /// This way gives counters while the one in use gives none.
+    Outdone(Way),
+}
+
+/// One subscription to the counters, with whatever else it carries.
+struct Attempt<'a> {
+    caller: &'a Caller<'a>,
+    feed: &'a Feed,
+    profile: &'static Profile,
+    way: Way,
+    riders: Vec<Part>,
+    progress: Mutex<Progress>,
+    counting: Notify,
+    synced: Notify,
+}
+
+impl Attempt<'_> {
+    fn progress(&self) -> MutexGuard<'_, Progress> {
+        self.progress.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn take_in(&self, bytes: &Bytes, clock: &mut Clock) -> Result<(), Failure> {
+        let notification = Notification::read(bytes).ok_or_else(damaged)?;
+        let news = notification.news();
+        let (mut progress, mut feed) = (self.progress(), self.feed.lock());
+        for part in &self.riders {
+            if news.iter().any(|news| news.tells_of(part.stream)) {
+                progress.heard.insert(part.stream);
+            }
+        }
+        if let Some(port) = news.iter().filter(|news| news.has_bytes()).min_by_key(|news| &news.name) {
+            let at = Instant::now();
+            if progress.counted.replace(at).is_none() {
+                self.counting.notify_one();
+            }
+            if let Some(interval) = progress.pace.note(&port.name, at).then(|| progress.pace.interval()).flatten() {
+                clock.set_interval(interval);
+                feed.set_interval(interval);
+            }
+        } else if progress.counted.is_none() && !matches!(feed.health.suspicion, Some(Failure::NoBytes(Some(_)))) {
+            let example = news.is_empty().then(|| tree::first_path(bytes.clone())).flatten();
+            feed.health.suspicion = Some(Failure::NoBytes(example));
+        }
+        // The timestamp of anything else may be when it last changed.
+        let arrived = now();
+        let is_timed = news.iter().any(News::has_counters);
+        let at = if is_timed { clock.place(notification.timestamp, arrived) } else { arrived };
+        feed.health.clock_offset = clock.offset();
+        feed.add(news, at, arrived);
+        Ok(())
+    }
+
+    async fn stream(&self, clock: &mut Clock) -> Result<Infallible, Failure> {
+        let parts = [&[self.way.counters], &self.riders[..]].concat();
+        let mut subscription = self.caller.subscribe(self.way.dialect.list_of(&parts)).await?;
+        loop {
+            match subscription.next().await? {
+                Reply::Update(bytes) => self.take_in(&bytes, clock)?,
+                Reply::Synced => self.synced.notify_one(),
+            }
         }
     }
-}
 
-/// A profile's `[TARGET] ORIGIN:PATH`, as a prefix and a path.
-pub(super) fn asked(text: &str) -> (Option<Path>, Path) {
-    let (target, text) = text
-        .strip_prefix('[')
-        .and_then(|rest| rest.split_once("] "))
-        .map_or((None, text), |(target, rest)| (Some(target), rest));
-    let (origin, text) = text.split_once(':').unwrap_or(("", text));
-    (
-        target.map(|target| Path { target: target.into(), ..Path::default() }),
-        Path { origin: origin.into(), ..Path::of(text) },
-    )
-}
-
-struct Caller {
-    channel: Channel,
-    metadata: MetadataMap,
-}
-
-impl Caller {
-    fn request<T>(&self, message: T) -> tonic::Request<T> {
-        tonic::Request::from_parts(self.metadata.clone(), tonic::Extensions::default(), message)
+    /// Ends when counters are overdue. Until it is known how often they come, a switch that still answers is waited for.
+    async fn watch(&self) -> Failure {
+        let started = Instant::now();
+        let latest = || self.progress().counted.unwrap_or(started);
+        loop {
+            let interval = self.progress().pace.interval();
+            let patience = interval.unwrap_or(self.way.counters.interval) * 3 + SLACK;
+            let since = latest();
+            sleep_until(since + patience).await;
+            if latest() != since {
+                continue;
+            }
+            let failure = |waited: Duration| match self.progress().counted {
+                Some(_) => Failure::Stalled(waited.as_secs()),
+                None => self.feed.lock().health.suspicion.clone().unwrap_or(Failure::Silent(waited.as_secs())),
+            };
+            if interval.is_some() || !Box::pin(self.caller.answers()).await {
+                return failure(patience);
+            }
+            if self.progress().counted.is_none() {
+                let failure = failure(patience);
+                self.feed.lock().health.failure = Some(failure);
+            }
+            let longest = patience.max(SLOWEST + SLACK);
+            sleep_until(since + longest).await;
+            if latest() == since {
+                return failure(longest);
+            }
+        }
     }
 
-    fn without_password(&self, failure: Failure) -> Failure {
-        failure.hiding(self.metadata.get("password").and_then(|value| value.to_str().ok()).unwrap_or_default())
+    async fn gives_counters(&self, way: Way) -> bool {
+        let first = async {
+            let mut subscription = self.caller.subscribe(way.dialect.list_of(&[way.counters])).await.ok()?;
+            loop {
+                if let Reply::Update(bytes) = subscription.next().await.ok()?
+                    && Notification::read(&bytes)?.news().iter().any(News::has_bytes)
+                {
+                    return Some(());
+                }
+            }
+        };
+        timeout(PROMPT + way.counters.interval.min(SLACK), first).await.ok().flatten().is_some()
     }
 
-    /// `None` from a switch that will not say.
-    async fn capabilities(&self, is_tls: bool) -> Result<Option<CapabilityResponse>, Failure> {
-        let mut client = GNmiClient::new(self.channel.clone()).max_decoding_message_size(MAX_MESSAGE);
-        match timeout(Duration::from_secs(10), client.capabilities(self.request(CapabilityRequest {}))).await {
-            Ok(Ok(reply)) => Ok(Some(reply.into_inner())),
-            // Each further call would count as one more failed login.
-            Ok(Err(status)) if status.code() == Code::Unauthenticated => Err(self.without_password(status.into())),
-            // In TLS 1.3 a client learns only at its first call that its certificate, or its lack of one, was refused.
-            Ok(Err(status)) if is_tls && status.source().is_some() => Err(Failure::Ended(format!(
-                "at once: {}; if it wants a client certificate, set cert_file and key_file",
-                Failure::from(status).cause()
-            ))),
-            _ => Ok(None),
+    /// Some switches refuse by saying nothing. Ends if another way gives counters before this one has.
+    async fn find_better(&self, others: &[Way]) -> Way {
+        sleep(PROMPT).await;
+        let alone = (!self.riders.is_empty()).then_some(&self.way);
+        for &way in alone.into_iter().chain(others).filter(|way| way.counters.interval == self.way.counters.interval) {
+            if self.gives_counters(way).await {
+                return way;
+            }
+        }
+        std::future::pending().await
+    }
+
+    /// Asks for the rest once counters come, so that a way that fails costs the switch one call.
+    async fn go_on(&self, others: &[Way], details: &Details<'_>) -> Way {
+        tokio::select! {
+            biased;
+            () = self.counting.notified() => {}
+            better = Box::pin(self.find_better(others)) => return better,
+        }
+        let rest = async {
+            timeout(PROMPT, self.synced.notified()).await.ok();
+            details.keep_coming(&self.riders, |stream| self.progress().heard.contains(&stream)).await
+        };
+        let Self { caller, feed, profile, way, .. } = *self;
+        let forwarding = Forwarding { caller, feed, profile, dialect: way.dialect, interval: way.counters.interval };
+        tokio::select! {
+            never = rest => match never {},
+            never = forwarding.keep_coming() => match never {},
         }
     }
 }
 
 struct Session<'a> {
-    caller: Caller,
-    profile: &'static Profile,
-    encoding: Encoding,
-    interval: Duration,
+    caller: &'a Caller<'a>,
     feed: &'a Feed,
+    profile: &'static Profile,
+    memory: &'a mut Memory,
 }
 
 impl Session<'_> {
-    /// Hands over each notification, and `None` once all has been sent a first time. That goes on until the stream
-    /// fails, or `each` has found nothing of use for `patience`. Without an `interval`, changes are asked for.
-    async fn subscribe(
-        &self,
-        paths: &[impl AsRef<str>],
-        interval: Option<Duration>,
-        patience: Duration,
-        mut each: impl FnMut(Option<Bytes>) -> Result<bool, Failure>,
-    ) -> Result<Infallible, Failure> {
-        let (mut prefixes, paths): (Vec<_>, Vec<_>) = paths.iter().map(|text| asked(text.as_ref())).unzip();
-        let subscription = |path: Path| Subscription {
-            path: Some(path),
-            mode: interval.map_or(SubscriptionMode::OnChange, |_| SubscriptionMode::Sample).into(),
-            sample_interval: u64::try_from(interval.unwrap_or_default().as_nanos()).unwrap_or(u64::MAX),
-            ..Subscription::default()
+    /// Returns also whether counters came.
+    async fn attempt(&mut self, way: Way, with_riders: bool, others: &[Way]) -> (Ending, bool) {
+        let Self { caller, feed, profile, .. } = *self;
+        let Memory { clock, parts, .. } = &mut *self.memory;
+        let details = Details { caller, feed, profile, way, parts };
+        clock.expect(profile.timestamps, way.counters.interval);
+        feed.lock().begin(profile, way.counters.interval);
+        feed.lock().health.suspicion = None;
+        if let Err(failure) = Box::pin(details.learn_aliases()).await {
+            return (Ending::Failed(failure), false);
+        }
+        let progress = Progress { pace: Pace::new(way.counters.interval), counted: None, heard: BTreeSet::new() };
+        let attempt = Attempt {
+            caller,
+            feed,
+            profile,
+            way,
+            riders: if with_riders { details.riders() } else { Vec::new() },
+            progress: Mutex::new(progress),
+            counting: Notify::new(),
+            synced: Notify::new(),
         };
-        let (prefix, subscription) = (prefixes.pop().flatten(), paths.into_iter().map(subscription).collect());
-        let list =
-            SubscriptionList { prefix, subscription, encoding: self.encoding.into(), ..SubscriptionList::default() };
-        // Some targets end the subscription if our side of the stream closes.
-        let requests =
-            stream::iter([SubscribeRequest { request: Some(Request::Subscribe(list)) }]).chain(stream::pending());
-        let client = Grpc::new(self.caller.channel.clone()).max_decoding_message_size(MAX_MESSAGE);
-        let subscribing = Box::pin(gnmi_proto::subscribe(client, self.caller.request(requests)));
-        let silent = |_| Failure::Silent(patience.as_secs());
-        let mut deadline = Instant::now() + patience;
-        let mut responses = timeout_at(deadline, subscribing).await.map_err(silent)??;
+        let ending = tokio::select! {
+            biased;
+            Err(failure) = attempt.stream(clock) => Ending::Failed(failure),
+            failure = attempt.watch() => Ending::Failed(failure),
+            better = attempt.go_on(others, &details) => Ending::Outdone(better),
+        };
+        let has_counted = attempt.progress().counted.is_some();
+        if has_counted {
+            self.memory.way = Some(way);
+            self.memory.searched_in_vain = None;
+        }
+        (ending, has_counted)
+    }
+
+    /// All in one subscription, and else the counters by themselves in each way until one is accepted.
+    async fn run(&mut self, mut ways: Vec<Way>) -> Failure {
+        ways.sort_by_key(|way| Some(*way) != self.memory.way);
+        let is_searching = self.memory.searched_in_vain.is_none_or(|at| at.elapsed() > SEARCH_AGAIN);
+        ways.truncate(if is_searching { ways.len() } else { 1 });
+        let mut with_riders = true;
+        let mut first_refusal = None;
+        let mut place = 0;
         loop {
-            match timeout_at(deadline, responses.message()).await.map_err(silent)??.map(|message| message.response) {
-                None => return Err(Failure::Ended("the switch closed it".into())),
-                Some(Some(Response::Error(error))) => {
-                    return Err(Failure::Refused(ledger::model::text::fit(&error.message, 200)));
-                }
-                Some(Some(Response::Update(bytes))) => {
-                    if each(Some(bytes))? {
-                        deadline = Instant::now() + patience;
+            let started = Instant::now();
+            let (ending, has_counted) = self.attempt(ways[place], with_riders, &ways[place + 1..]).await;
+            let had_riders = std::mem::take(&mut with_riders);
+            match ending {
+                Ending::Outdone(better) => place = ways.iter().position(|way| *way == better).unwrap_or(place),
+                Ending::Failed(failure) if !failure.is_of_the_subscription() => return failure,
+                // A path can be refused after the first counters have come, but not long after.
+                Ending::Failed(failure) if had_riders && (failure.is_lasting() || started.elapsed() < SLOWEST) => {}
+                Ending::Failed(failure) if has_counted || !failure.may_be_a_refusal() => return failure,
+                Ending::Failed(failure) => {
+                    let first = first_refusal.get_or_insert(failure);
+                    place += 1;
+                    if place == ways.len() {
+                        self.memory.searched_in_vain = is_searching.then(Instant::now).or(self.memory.searched_in_vain);
+                        return first.clone();
                     }
                 }
-                Some(Some(Response::SyncResponse(_))) => _ = each(None)?,
-                Some(None) => {}
             }
-            // Messages that are already here come without a wait, and a flood of them must not hold up other switches.
-            tokio::task::consume_budget().await;
-        }
-    }
-
-    /// One of the profile's.
-    async fn stream(
-        &self,
-        stream: Stream,
-        patience: Duration,
-        mut each: impl FnMut(&Notification) -> bool,
-    ) -> Result<Infallible, Failure> {
-        let is_brisk = matches!(stream, Stream::Counters | Stream::State | Stream::Queues);
-        let interval = if is_brisk { self.interval } else { seldom(self.interval) };
-        let each = |bytes: Option<Bytes>| {
-            bytes.map_or(Ok(false), |bytes| Ok(each(&Notification::read(&bytes).ok_or_else(damaged)?)))
-        };
-        self.subscribe(&self.profile.streams[&stream], Some(interval), patience, each).await
-    }
-
-    async fn routes(&self, prefixes: &[IpNet]) -> Infallible {
-        loop {
-            let mut pause = ROUTES_AGAIN;
-            for paths in tables::route_subscriptions() {
-                self.feed.lock().fib = Fib::for_prefixes(prefixes);
-                let each = |bytes: Option<Bytes>| {
-                    let notification = bytes.map(whole).transpose()?;
-                    let mut feed = self.feed.lock();
-                    feed.health.no_routes = None;
-                    match notification {
-                        Some(notification) => tables::add_routes(&mut feed.fib, notification),
-                        None => feed.fib.is_sent = true,
-                    }
-                    Ok(true)
-                };
-                let Err(failure) = self.subscribe(&paths, None, NO_END, each).await;
-                let is_refused = matches!(failure, Failure::Refused(_));
-                pause = if failure.is_lasting() { ROUTES_AGAIN } else { RETRY.end };
-                let mut feed = self.feed.lock();
-                feed.health.no_routes = Some(self.caller.without_password(failure));
-                feed.fib = Fib::default();
-                if !is_refused {
-                    break;
-                }
-            }
-            sleep(pause).await;
-        }
-    }
-
-    /// Until the switch refuses them.
-    async fn neighbours_at(&self, paths: &[&str]) {
-        let each = |bytes: Option<Bytes>| {
-            let Some(notification) = bytes.map(whole).transpose()? else { return Ok(true) };
-            tables::add_neighbours(&mut self.feed.lock().neighbours, notification, now());
-            Ok(true)
-        };
-        while self
-            .subscribe(paths, Some(seldom(self.interval)), NO_END, each)
-            .await
-            .is_err_and(|failure| !failure.is_lasting())
-        {
-            sleep(RETRY.end).await;
-        }
-    }
-
-    /// In one subscription, or else each table that it has in one of its own.
-    async fn neighbours(&self) -> Infallible {
-        loop {
-            self.neighbours_at(&tables::NEIGHBOUR_PATHS).await;
-            join_all(tables::NEIGHBOUR_PATHS.chunks(1).map(|one| self.neighbours_at(one))).await;
-            sleep(LONG).await;
-        }
-    }
-
-    /// Those that are wanted, anew whenever that changes.
-    async fn tables(&self) -> Infallible {
-        let mut changes = self.feed.wanted.subscribe();
-        loop {
-            let wanted = changes.borrow_and_update().clone();
-            self.feed.lock().fib = Fib::default();
-            tokio::select! {
-                Ok(()) = changes.changed() => {}
-                never = Box::pin(self.routes(&wanted.prefixes)), if !wanted.prefixes.is_empty() => return never,
-                never = Box::pin(self.neighbours()), if wanted.neighbours => return never,
-            }
-        }
-    }
-
-    /// Its loss must not cost the counters.
-    async fn detail(&self, stream: Stream) {
-        loop {
-            let each = |notification: &Notification| {
-                let (mut news, mut feed, arrived) = (notification.news(), self.feed.lock(), now());
-                news.iter_mut().for_each(News::forget_counters);
-                feed.health.missing.remove(&stream);
-                feed.add(news, arrived, arrived);
-                true
-            };
-            let Err(failure) = self.stream(stream, LONG, each).await;
-            let pause = if failure.is_lasting() { LONG } else { RETRY.end };
-            if !matches!(failure, Failure::Silent(_)) {
-                self.feed.lock().health.missing.insert(stream, self.caller.without_password(failure));
-            }
-            sleep(pause).await;
         }
     }
 }
 
-pub async fn session(target: &Target, access: &Access, clock: &mut Clock, feed: &Feed) -> Result<Infallible, Failure> {
-    let caller = Caller { metadata: access.metadata()?, channel: access.connect(&target.address).await? };
-    let (detected, offered): (_, Vec<Encoding>) = match caller.capabilities(access.tls.is_some()).await? {
+pub async fn session(
+    target: &Target,
+    access: &Access,
+    memory: &mut Memory,
+    feed: &Feed,
+) -> Result<Infallible, Failure> {
+    let tunnel = access.tunnel.as_ref().map(|switch| Route::Tunnel(&feed.tunnels, switch));
+    let mut caller = Box::pin(Caller::connect(access, tunnel.unwrap_or(Route::Direct(&target.address)))).await?;
+    let (detected, offered): (_, Vec<Encoding>) = match Box::pin(caller.capabilities()).await? {
         Some(offer) => {
             let models: String =
                 offer.supported_models.iter().map(|model| format!("{} {}\n", model.name, model.organization)).collect();
@@ -272,30 +281,14 @@ pub async fn session(target: &Target, access: &Access, clock: &mut Clock, feed: 
         }
         None => (feed.lock().health.detected, Vec::new()),
     };
-    let (profile, interval) =
-        (target.profile_or(detected), target.interval.max(target.habits(detected).shortest_interval));
-    // All must take JSON.
-    let encoding =
-        profile.encodings.iter().filter_map(|name| Encoding::from_str_name(name)).find(|own| offered.contains(own));
-    let session = Session { caller, profile, encoding: encoding.unwrap_or(Encoding::Json), interval, feed };
-    clock.expect(profile.timestamps, interval);
     feed.lock().health.detected = detected;
-    feed.lock().begin(profile, interval);
-    let counters = session.stream(Stream::Counters, interval * 3 + Duration::from_secs(5), |notification| {
-        let (news, arrived) = (notification.news(), now());
-        let (at, mut feed) = (clock.place(notification.timestamp, arrived), feed.lock());
-        feed.health.clock_offset = clock.offset();
-        feed.add(news, at, arrived)
-    });
-    let details = profile.streams.iter().filter(|(stream, paths)| **stream != Stream::Counters && !paths.is_empty());
-    let details = async {
-        join_all(details.map(|(&stream, _)| session.detail(stream))).await;
-        std::future::pending::<Infallible>().await
-    };
+    let profile = target.profile_or(detected);
+    caller.shares_connection = detected.into_iter().chain([profile]).all(|profile| profile.shares_connection);
+    let ways = ways::for_counters(profile, &offered, target.interval.max(target.habits(detected).shortest_interval));
+    let mut session = Session { caller: &caller, feed, profile, memory };
+    let Some(switch) = &access.tunnel else { return Err(session.run(ways).await) };
     tokio::select! {
-        biased;
-        ended = counters => ended.map_err(|failure| session.caller.without_password(failure)),
-        never = details => match never {},
-        never = session.tables() => match never {},
+        failure = session.run(ways) => Err(failure),
+        failure = feed.tunnels.doubt(switch) => Err(failure),
     }
 }

@@ -1,6 +1,9 @@
 //! A notification as a list of leaves with their whole paths, however it was encoded.
 
 use gnmi_proto::{Key, Notification, PathElem};
+use ledger::model::text::fit;
+use prost::Message;
+use prost::bytes::Bytes;
 use serde_json::Value as Json;
 
 use super::model::is_named;
@@ -58,6 +61,15 @@ fn json(path: &mut Vec<PathElem>, value: &Json, each: &mut impl FnMut(Trail, Cha
         Json::Bool(truth) => each(Trail(path), Change::Leaf(Scalar::of_truth(*truth))),
         scalar => Scalar::of(scalar).into_iter().for_each(|value| each(Trail(path), Change::Leaf(value))),
     }
+}
+
+/// Of its first update, without keys, for people to read.
+pub fn first_path(bytes: Bytes) -> Option<String> {
+    let notification = Notification::decode(bytes).ok()?;
+    let own = notification.update.into_iter().next()?.path.unwrap_or_default().elem;
+    let whole = notification.prefix.unwrap_or_default().elem.into_iter().chain(own);
+    let path: String = whole.map(|element| format!("/{}", String::from_utf8_lossy(&element.name))).collect();
+    Some(fit(&path, 120)).filter(|path| !path.is_empty())
 }
 
 /// Its deletes come first, as gNMI has it.

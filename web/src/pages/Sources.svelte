@@ -115,6 +115,8 @@
           </dd>{/if}
         {#each status.route_problems as problem (problem)}<dt>Routes</dt>
           <dd>{problem}</dd>{/each}
+        {#each status.refused_tunnels as problem (problem)}<dt>Tunnels</dt>
+          <dd>{problem}</dd>{/each}
         {#each status.unjudged.slice(0, 20) as problem (problem)}<dt>No verdict</dt>
           <dd>{problem}</dd>{/each}
       </dl>
@@ -144,6 +146,7 @@
               <td>
                 <a class="whole" href={place.to("links", undefined, { text: `${one.name}:` })}>{one.name}</a>
                 {#if one.error}<div class="critical">{one.address}: {one.error}</div>{/if}
+                {#each one.warnings as warning, at (at)}<div><Badge state="warning" /> {warning}</div>{/each}
               </td>
               {@render heard(one)}
               <td>{one.site}</td>
@@ -152,11 +155,12 @@
               <td>
                 {one.profile}{one.protocol === "snmp" ? ", by SNMP" : ""}
                 {#if one.lacks.length}<div class="faint">gives no {one.lacks.join(", ")}</div>{/if}
+                {#if one.interval_seconds}<div class="faint">samples every {duration(one.interval_seconds)}</div>{/if}
                 {#if one.routes !== null}<div class="faint">gives its routes</div>{/if}
                 {#if one.routes_error}<div class="faint">gives no routes: {one.routes_error}</div>{/if}
               </td>
               <td class="number">{duration(one.cache_age_seconds)} old</td>
-              <td class="number">{one.framing_bytes} B</td>
+              <td class="number">{one.framing_range?.join(" to ") ?? one.framing_bytes} B</td>
             </tr>
           {/each}
         </Table>

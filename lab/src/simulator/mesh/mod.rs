@@ -176,7 +176,7 @@ impl Mesh {
             framing: Framing { per_frame: FRAMING.cast_signed(), padded: false },
             wire_overhead: 0,
             nominal_speed: false,
-            shortest_interval: Duration::ZERO,
+            ..Habits::LINUX
         };
         let site_of = |node: usize| self.sites[usize::from(self.nodes[node].site)].clone();
         let site = |(number, name): (u8, &String)| Entry::Site {

@@ -99,6 +99,12 @@ impl<'a> Matcher<'a> {
             // Junos may speak for a port from its unit 0.
             port_names::find(port_names::parent(name).unwrap_or(name), ports.keys().map(String::as_str))
         };
+        // SONiC speaks for a port by its vendor alias, which may be the name of another.
+        let aliased = || {
+            let wanted = neighbour.port.as_ref()?;
+            only(ports.iter().filter(|(_, outlet)| outlet.alias.as_ref() == Some(wanted)))
+                .map(|(name, _)| name.as_str())
+        };
         let described = || {
             let wanted = neighbour.port_description.as_ref()?;
             only(ports.iter().filter(|(_, outlet)| outlet.description.as_ref() == Some(wanted)))
@@ -106,8 +112,8 @@ impl<'a> Matcher<'a> {
         };
         // An id may be an index, or cut short. Two switches that each hear the other on one port need none.
         let mutual = || only(self.facing(&at.device, switch)).and(only(self.facing(switch, &at.device)));
-        let name =
-            named(&neighbour.port).or_else(described).or_else(mutual).or_else(|| named(&neighbour.port_description))?;
+        let by_id = aliased().or_else(|| named(&neighbour.port));
+        let name = by_id.or_else(described).or_else(mutual).or_else(|| named(&neighbour.port_description))?;
         Some(End::Switch(Port { device: switch.into(), name: name.into() }))
     }
 

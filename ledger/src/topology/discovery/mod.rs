@@ -22,6 +22,8 @@ use crate::model::time::Time;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Outlet {
     pub description: Option<String>,
+    /// Another name, by which it speaks LLDP.
+    pub alias: Option<String>,
     pub lag: Option<String>,
     pub neighbours: Vec<Neighbour>,
 }

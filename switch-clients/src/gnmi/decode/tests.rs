@@ -173,10 +173,10 @@ fn each_makers_own_model_gives_counters_state_members_and_neighbours() {
 #[test]
 fn every_path_that_a_profile_asks_for_leads_to_leaves_that_are_understood() {
     for (profile, text) in
-        Profile::all().iter().flat_map(|own| own.streams.values().flatten().map(move |text| (own, text)))
+        Profile::all().iter().flat_map(|own| own.streams.values().flatten().flatten().map(move |text| (own, text)))
     {
-        let (_, path) = crate::gnmi::session::asked(text);
-        let bytes = path.encode_to_vec();
+        let dialect = crate::gnmi::ways::Dialect { encoding: gnmi_proto::Encoding::Proto, origin: "" };
+        let bytes = dialect.list([(text.as_str(), None)]).subscription.remove(0).path.unwrap().encode_to_vec();
         let place = Place { node: &ROOT, keys: Default::default() }.along(&bytes);
         assert!(place.is_some_and(|place| place.node.has(|_| true)), "{}: {text}", profile.name);
     }

@@ -15,11 +15,22 @@ const KINDS: [(&str, &[&str]); 12] = [
     ("bundleether", &["be"]),
     ("vlan", &["vl"]),
 ];
-const AGGREGATES: [&str; 9] =
-    ["portchannel", "bundleether", "ae", "bond", "lag", "ethtrunk", "trk", "bridgeaggregation", "reth"];
-const VIRTUAL: [&str; 14] = [
+const AGGREGATES: [&str; 10] = [
+    "portchannel",
+    "bundleether",
+    "ae",
+    "bond",
+    "lag",
+    "ethtrunk",
+    "trk",
+    "bridgeaggregation",
+    "routeaggregation",
+    "reth",
+];
+const VIRTUAL: [&str; 15] = [
     "vlan",
     "vlanif",
+    "vlaninterface",
     "defaultvlan",
     "irb",
     "bvi",
@@ -144,8 +155,19 @@ mod tests {
 
     #[test]
     fn aggregates_subinterfaces_and_vlans_are_logical() {
-        let logical =
-            ["Po1", "ae0", "Bundle-Ether10", "Eth-Trunk5.1234", "xe-0/0/1.0", "swp1.10", "Vlan50", "lo", "bond0"];
+        let logical = [
+            "Po1",
+            "ae0",
+            "Bundle-Ether10",
+            "Eth-Trunk5.1234",
+            "xe-0/0/1.0",
+            "swp1.10",
+            "Vlan50",
+            "lo",
+            "bond0",
+            "Route-Aggregation2",
+            "Vlan-interface1",
+        ];
         assert_eq!(logical.iter().find(|name| !is_logical(name)), None);
         assert_eq!(
             ["Ethernet1", "xe-0/0/0:0", "1/1/c1/1", "17", "1.1", "swp1s0"].iter().find(|name| is_logical(name)),

@@ -116,7 +116,7 @@ pub struct Labels {
     /// The system name of its LLDP neighbour.
     pub neighbour: Option<String>,
     pub description: Option<String>,
-    /// The aggregate that it is a member of.
+    /// The aggregate that it is a member of. An aggregate that nothing else marks as one has its own name here.
     pub lag: Option<String>,
     /// Those that the ARP and MAC tables show on it, in order, unless it leads to another switch.
     pub addresses: Vec<IpAddr>,

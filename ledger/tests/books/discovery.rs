@@ -161,6 +161,21 @@ fn members_are_not_added_to_their_aggregate_nor_a_port_to_its_subinterface() {
 }
 
 #[test]
+fn an_aggregate_of_any_name_is_no_second_link_beside_its_member_and_no_member_of_itself() {
+    let mut fabric = Fabric::new(&[]);
+    fabric.outlets.get_mut("ny").unwrap().insert("to-chi".into(), Default::default());
+    fabric.outlet("ny:Ethernet1").lag = Some("to-chi".into());
+    fabric.hears("ny:Ethernet1", &[["chi", "Et1", ""]]).hears("ny:to-chi", &[["chi", "Et1", ""]]);
+    assert_eq!(fabric.look().0, ["ny:Ethernet1 chi:Ethernet1"]);
+
+    let mut fabric = Fabric::new(&[["ny:to-chi", "chi:Po1"]]);
+    fabric.outlets.get_mut("ny").unwrap().insert("to-chi".into(), Default::default());
+    fabric.outlet("ny:to-chi").lag = Some("to-chi".into());
+    without_members(&mut fabric.history.versions[0].entries, &BTreeMap::from([(port("ny:to-chi"), port("ny:to-chi"))]));
+    assert_eq!(fabric.look(), (vec!["ny:to-chi chi:Po1".into()], vec![]));
+}
+
+#[test]
 fn samples_reach_a_link_under_any_spelling_and_count_once_towards_coverage() {
     let topology = Fabric::new(&[["ny:et49/1", "chi:Eth49/1"]]).history.at(Time::default());
     let mut books = Books::new(&topology, Timing::default(), Time::from_secs(1000));
@@ -177,6 +192,7 @@ fn samples_reach_a_link_under_any_spelling_and_count_once_towards_coverage() {
             ("Ethernet49/1", None),
             ("Ethernet1", Some("filer")),
             ("filer", None),
+            ("no-known-members", Some("no-known-members")),
             ("Ethernet1.5", None),
             ("Vlan5", None),
         ];

@@ -132,8 +132,12 @@ impl<'a> Matcher<'a> {
     pub fn all(&self) -> BTreeMap<Port, Far> {
         let mut all = BTreeMap::new();
         for (device, ports) in self.outlets {
+            let hearing = ports.iter().filter(|(_, outlet)| !outlet.neighbours.is_empty());
+            // An aggregate can have any name, and may repeat what its members hear.
+            let aggregates: BTreeSet<&String> =
+                hearing.clone().filter_map(|(name, outlet)| outlet.lag.as_ref().filter(|lag| *lag != name)).collect();
             for (name, outlet) in
-                ports.iter().filter(|(name, outlet)| !outlet.neighbours.is_empty() && !port_names::is_logical(name))
+                hearing.filter(|(name, _)| !port_names::is_logical(name) && !aggregates.contains(name))
             {
                 let at = Port { device: device.clone(), name: name.clone() };
                 let far = self.far(&at, &outlet.neighbours);

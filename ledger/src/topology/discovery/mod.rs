@@ -133,7 +133,8 @@ impl<'a> Heard<'a> {
     }
 
     fn lag(&self, port: &Port) -> Option<Port> {
-        Some(Port { name: self.outlets.get(&port.device)?.get(&port.name)?.lag.clone()?, device: port.device.clone() })
+        let name = self.outlets.get(&port.device)?.get(&port.name)?.lag.clone().filter(|lag| *lag != port.name)?;
+        Some(Port { name, device: port.device.clone() })
     }
 
     /// What is new since the `known` cables.
@@ -227,7 +228,10 @@ pub fn without_members(entries: &mut Vec<Dated>, lags: &BTreeMap<Port, Port>) {
         if let Entry::Link(link) = &dated.entry { link.switch_ports().map(Port::key).collect() } else { Vec::new() }
     };
     let linked: BTreeSet<Port> = entries.iter().flat_map(link).collect();
-    let members: BTreeSet<Port> =
-        lags.iter().filter(|(_, lag)| linked.contains(&lag.key())).map(|(member, _)| member.key()).collect();
+    let members: BTreeSet<Port> = lags
+        .iter()
+        .filter(|(member, lag)| member != lag && linked.contains(&lag.key()))
+        .map(|(member, _)| member.key())
+        .collect();
     entries.retain(|dated| !link(dated).iter().any(|port| members.contains(port)));
 }

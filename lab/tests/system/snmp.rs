@@ -22,6 +22,7 @@ fn file(sandbox: &Sandbox, name: &str, text: &str) -> Result<String> {
     Ok(sandbox.folder.join(name).display().to_string())
 }
 
+/// A walk's name is its community, and its context for the user `reader`.
 fn simulator(sandbox: &Sandbox, data: &Path) -> Result<Running> {
     let cache = sandbox.folder.join("cache");
     let launch = sandbox
@@ -29,6 +30,7 @@ fn simulator(sandbox: &Sandbox, data: &Path) -> Result<Running> {
         .on("b")
         .env("SNMPSIM_ALLOW_ROOT", "true");
     let mut running = launch
+        .args("--v3-user=reader --v3-auth-key=authpass1 --v3-auth-proto=SHA")
         .args("--agent-udpv4-endpoint=127.0.0.1:1161 --data-dir")
         .arg(data)
         .arg("--cache-dir")
@@ -96,6 +98,38 @@ fn every_public_walk_gives_its_ports_members_and_neighbours() -> Result<()> {
             assert_eq!(port(&probed, name).pointer(key), Some(&value), "{walk}: {name}{key}");
         }
     }
+    Ok(())
+}
+
+#[test]
+fn odd_numbers_and_names_are_placed_or_told_by_a_probe_and_a_context_chooses_the_walk() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    sandbox.add_node("b")?;
+    let _simulator = simulator(&sandbox, Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../fixtures/snmp")))?;
+    let user = format!("--snmp-user reader --snmp-auth-file {}", file(&sandbox, "password", "authpass1")?);
+    let start =
+        |walk: &str| probing(&sandbox, &format!("{user} --snmp-context {walk} --interval 1m --for 6s"))?.start();
+    let [lldp, aggregate, names] = ["lldp-local-port", "aggregate-by-type", "duplicate-names"].map(start);
+    let end = |probe: Result<Running>| {
+        let ended = probe?.end()?;
+        assert!(ended.status.success(), "{ended:?}");
+        anyhow::Ok((serde_json::from_str::<Value>(&ended.out)?, ended.err))
+    };
+
+    let (probed, told) = end(lldp)?;
+    let peers = ["1/1", "GigabitEthernet 1/2"].map(|name| &port(&probed, name)["neighbours"][0]["system"]);
+    assert_eq!(peers, ["peer-a", "peer-b"]);
+    assert!(told.contains("1 of 3 LLDP neighbours could not be placed (peer-c)"), "{told}");
+
+    let (probed, told) = end(aggregate)?;
+    let lags = ["1/1", "1/2", "to-core", "spare"].map(|name| port(&probed, name)["lag"].as_str());
+    assert_eq!(lags, [Some("to-core"), Some("to-core"), None, None]);
+    assert_eq!(told, "");
+
+    let (probed, told) = end(names)?;
+    let counters = ["Ethernet 0/1", "Ethernet 0/1#11"].map(|name| &port(&probed, name)["in_octets"]);
+    assert_eq!(counters, ["5000000", "0"]);
+    assert!(told.contains("ports share 1 name") && told.contains("ifIndex 11 as"), "{told}");
     Ok(())
 }
 
@@ -216,12 +250,46 @@ fn a_real_snmpd_gives_the_kernels_counters_by_v2c_and_v3() -> Result<()> {
         let own = port(&probed, "Ethernet1");
         assert_eq!([&own["in_octets"], &own["in_bytes"], &own["up"]], [&json!("1242000"), &json!(0), &json!(true)]);
     }
-    assert_refused(&probing(&sandbox, &v3("wrongpass")?)?.start()?.end()?, 1, &["passwords"]);
-    assert_refused(&probing(&sandbox, &v3("authpass1")?.replace("reader", "nobody"))?.start()?.end()?, 1, &["user"]);
-    let refused =
-        probing(&sandbox, &format!("--community-file {}", file(&sandbox, "wrong", "s3cret")?))?.start()?.end()?;
-    assert_refused(&refused, 1, &["no answer", "community"]);
-    assert!(!refused.err.contains("s3cret"));
+    Ok(())
+}
+
+#[test]
+fn each_way_that_a_real_snmpd_turns_us_away_gets_its_own_fix() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    sandbox.add_node("b")?;
+    let _snmpd = snmpd(&sandbox, "createUser plain SHA-256 authpass1\nrouser plain auth")?;
+    for secret in ["authpass1", "privpass1", "s3cret-wrong", "s3cret"] {
+        file(&sandbox, &secret.replace("s3cret", "bad"), secret)?;
+    }
+    let right = "--snmp 127.0.0.1:1161 --snmp-user reader --snmp-auth sha256 --snmp-auth-file @authpass1 --snmp-privacy-file @privpass1";
+    let community = "--snmp 127.0.0.1:1161 --community-file @bad";
+    let cases = [
+        (right.replace("reader", "nobody"), "no such SNMP user"),
+        (right.replace("@authpass1", "@bad-wrong"), "authentication password or hash is wrong"),
+        (right.replace("sha256", "sha"), "authentication password or hash is wrong"),
+        (right.replace("@authpass1", "@bad"), "bad is too short"),
+        (right.replace("@privpass1", "@bad-wrong"), "privacy password or cipher is wrong"),
+        (format!("{right} --snmp-privacy aes256-cisco"), "privacy password or cipher is wrong"),
+        (right.replace("reader", "plain"), "another security level"),
+        (right.replace(" --snmp-privacy-file @privpass1", ""), "is authPriv, set snmp_privacy_file"),
+        (format!("{right} --snmp-context blue"), "no such SNMP context"),
+        (right.replace(":1161", ":1162"), "UDP port is closed"),
+        (community.into(), "an SNMP agent is there, but gave no answer to this community"),
+        (community.replace(":1161", ":1162"), "UDP port is closed"),
+        (community.replace("127.0.0.1", "switch.invalid"), "host name is not known"),
+        (community.replace("127.0.0.1", "198.18.7.7"), "this host's routes"),
+    ];
+    // Together, since several wait for an answer that never comes.
+    let mut probes = Vec::new();
+    for (arguments, _) in &cases {
+        let arguments = arguments.replace('@', &format!("{}/", sandbox.folder.display()));
+        probes.push(sandbox.launch(binary("reconcile")?).on("b").args("probe --for 30s").args(&arguments).start()?);
+    }
+    for (mut probe, (_, fix)) in probes.into_iter().zip(cases) {
+        let refused = probe.end()?;
+        assert_refused(&refused, 1, &[fix]);
+        assert!(!refused.err.contains("s3cret"));
+    }
     Ok(())
 }
 

@@ -7,7 +7,8 @@ use async_snmp::UdpClient;
 use ipnet::IpNet;
 use ledger::model::port_sample::Mac;
 
-use super::tables::{Cell, Datum, Table};
+use super::names::Names;
+use super::tables::{BRIDGE_PORTS, Cell, Datum, Table};
 use super::walk::walk_each;
 use crate::failure::Failure;
 use crate::feed::Feed;
@@ -19,9 +20,8 @@ const ROUTES: &[u32] = &[1, 3, 6, 1, 2, 1, 4, 24, 7, 1, 7];
 /// ipNetToPhysicalPhysAddress, and the older ipNetToMediaPhysAddress.
 const NEIGHBOURS: &[u32] = &[1, 3, 6, 1, 2, 1, 4, 35, 1, 4];
 const ARP: &[u32] = &[1, 3, 6, 1, 2, 1, 4, 22, 1, 2];
-/// dot1qTpFdbPort and dot1dTpFdbPort, whose values are a bridge's ports; and dot1dBasePortIfIndex, which names those.
+/// dot1qTpFdbPort and dot1dTpFdbPort, whose values are a bridge's ports.
 const MACS: [&[u32]; 2] = [&[1, 3, 6, 1, 2, 1, 17, 7, 1, 2, 2, 1, 2], &[1, 3, 6, 1, 2, 1, 17, 4, 3, 1, 2]];
-const BRIDGE_PORTS: &[u32] = &[1, 3, 6, 1, 2, 1, 17, 1, 4, 1, 2];
 
 fn bytes<const N: usize>(arcs: &[u32]) -> Option<[u8; N]> {
     arcs.iter().map(|&arc| u8::try_from(arc).ok()).collect::<Option<Vec<u8>>>()?.try_into().ok()
@@ -64,7 +64,7 @@ fn subtrees(prefixes: &[IpNet]) -> Vec<Vec<u32>> {
 
 /// `None` if it has no such table.
 pub async fn routes(client: &UdpClient, ports: &Table, prefixes: &[IpNet]) -> Result<Option<Fib>, Failure> {
-    let (names, subtrees) = (ports.names(), subtrees(prefixes));
+    let (names, subtrees) = (Names::of(ports).ports, subtrees(prefixes));
     let (mut fib, mut rows) = (Fib::for_prefixes(prefixes), 0);
     let each = |place: usize, index: &[u32], Cell { datum, .. }| {
         let index = [&subtrees[place][ROUTES.len()..], index].concat();
@@ -85,7 +85,7 @@ pub async fn read_neighbours(client: &UdpClient, ports: &Table, feed: &Feed) -> 
     walk_each(client, &columns, |place, index, cell| rows[place].push((index.into(), cell.datum))).await?;
     let [neighbours, arp, in_vlans, in_all, bridge_ports] = rows;
     let number = |datum: &Datum| if let Datum::Number(number) = datum { u32::try_from(*number).ok() } else { None };
-    let names = ports.names();
+    let names = Names::of(ports).ports;
     let bridge_ports: BTreeMap<u32, &String> =
         bridge_ports.iter().filter_map(|(index, datum)| Some((*index.first()?, names.get(&number(datum)?)?))).collect();
     let neighbours =

@@ -1,14 +1,20 @@
 //! SNMP v2c and v3: IF-MIB, LLDP-MIB, LAG membership and the forwarding tables, by bulk walk. Nothing is ever set.
 
+mod aggregates;
+mod connect;
 mod forwarding;
+mod lldp;
+mod names;
 pub mod tables;
+#[cfg(test)]
+mod tests;
 mod walk;
 
 use std::convert::Infallible;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use async_snmp::{Auth, Client, Retry, UdpClient, UsmConfig};
+use async_snmp::UdpClient;
 pub use async_snmp::{AuthProtocol, PrivProtocol};
 use tokio::time::{Instant, MissedTickBehavior};
 
@@ -16,7 +22,8 @@ use crate::failure::Failure;
 use crate::feed::Feed;
 use crate::now;
 use crate::profile::{Profile, Stream};
-use crate::target::{Target, secret, seldom};
+use crate::target::{Target, seldom};
+use names::{Holders, Names};
 use tables::Table;
 use walk::walk;
 
@@ -59,22 +66,6 @@ pub fn context(text: &str) -> Result<String, String> {
     }
 }
 
-impl Access {
-    fn credentials(&self) -> Result<Auth, Failure> {
-        let (user, (protocol, file), privacy) = match self {
-            Self::Community(file) => return Ok(Auth::v2c(secret(file)?)),
-            Self::User { name, authentication, privacy, context } => {
-                (UsmConfig::new(name.clone()).context_name(context.clone()), authentication, privacy)
-            }
-        };
-        let user = match privacy {
-            Some((cipher, key)) => user.auth_priv(*protocol, secret(file)?, *cipher, secret(key)?),
-            None => user.auth(*protocol, secret(file)?),
-        };
-        user.map(Auth::from).map_err(|error| Failure::Settings(format!("the SNMP passwords cannot be used: {error}")))
-    }
-}
-
 /// Returns false if the switch did not answer.
 async fn read_tables(client: &UdpClient, ports: &Table, feed: &Feed) -> bool {
     let wanted = feed.wanted.borrow().clone();
@@ -90,23 +81,31 @@ async fn read_tables(client: &UdpClient, ports: &Table, feed: &Feed) -> bool {
     has_answered
 }
 
+/// Nothing unless all of it was read, since a part could put a neighbour on the wrong port.
+async fn read_lldp(client: &UdpClient) -> Result<Table, Failure> {
+    let mut table = walk(client, &tables::NEIGHBOURS).await?;
+    if tables::NEIGHBOURS.iter().any(|column| table.rows(column).next().is_some()) {
+        table.extend(&walk(client, &tables::LOCAL_PORTS).await?);
+    }
+    Ok(table)
+}
+
 pub(crate) async fn session(target: &Target, access: &Access, feed: &Feed) -> Result<Infallible, Failure> {
-    let builder =
-        Client::builder(target.address.as_str(), access.credentials()?).request_timeout(Duration::from_secs(2));
-    let client = builder.retry(Retry::fixed(1, Duration::ZERO).unwrap_or_else(|_| Retry::none())).connect().await?;
+    feed.lock().health.warnings.clear();
+    let client = connect::open(&target.address, access).await?;
     let description = walk(&client, &[tables::SYSTEM_DESCRIPTION]).await?;
     let detected = Some(Profile::of_snmp_description(&tables::system(&description)));
     feed.lock().health.detected = detected;
     feed.lock().begin(Profile::standard(), target.interval);
-    let optional = async |stream, columns: &[&'static [u32]]| {
-        let walked = walk(&client, columns).await;
+    let optional = |stream, walked: Result<Table, Failure>| {
         let missing = &mut feed.lock().health.missing;
         missing.remove(&stream);
-        walked.map_err(|failure| missing.insert(stream, failure)).unwrap_or_default()
+        walked.map_err(|failure| missing.insert(stream, failure)).ok()
     };
     // The two take turns, since many agents answer one request at a time.
     let (mut ticks, mut labelled, mut labels) =
         (tokio::time::interval(target.interval), None::<Instant>, Table::default());
+    let mut holders = Holders::new();
     let mut tables_due = Instant::now();
     ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
     loop {
@@ -114,9 +113,13 @@ pub(crate) async fn session(target: &Target, access: &Access, feed: &Feed) -> Re
         let mut table = walk(&client, &tables::COUNTERS).await?;
         let is_due = labelled.is_none_or(|at| at.elapsed() + target.interval / 2 >= seldom(target.interval));
         if is_due {
-            (labelled, labels) = (Some(Instant::now()), optional(Stream::Description, &tables::DESCRIPTIONS).await);
+            labelled = Some(Instant::now());
+            // Some ports are named by these, so one failure must not rename them.
+            labels = optional(Stream::Description, walk(&client, &tables::DESCRIPTIONS).await).unwrap_or(labels);
         }
         table.extend(&labels);
+        table.holders = holders;
+        holders = Names::of(&table).holders;
         let mut counted = false;
         for (at, news) in tables::counters(&table) {
             counted |= feed.lock().add(vec![news], at, now());
@@ -124,10 +127,11 @@ pub(crate) async fn session(target: &Target, access: &Access, feed: &Feed) -> Re
         if !counted {
             return Err(Failure::NoCounters);
         } else if is_due {
-            table.extend(&optional(Stream::Lag, &tables::AGGREGATES).await);
-            table.extend(&optional(Stream::Lldp, &tables::LOCAL_PORTS).await);
-            table.extend(&optional(Stream::Lldp, &tables::NEIGHBOURS).await);
-            feed.lock().add(tables::labels(&table), now(), now());
+            table.extend(&optional(Stream::Lag, walk(&client, &tables::AGGREGATES).await).unwrap_or_default());
+            table.extend(&optional(Stream::Lldp, read_lldp(&client).await).unwrap_or_default());
+            let (news, warnings) = tables::labels_and_warnings(&table);
+            feed.lock().add(news, now(), now());
+            feed.lock().health.warnings = warnings;
             if Instant::now() >= tables_due && !read_tables(&client, &table, feed).await {
                 tables_due = Instant::now() + AFTER_A_FAILURE;
             }

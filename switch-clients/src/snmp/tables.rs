@@ -1,16 +1,17 @@
 //! SNMP's tables to news of ports. A port is known by its name, since its index can change.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ledger::model::port_names;
-use ledger::model::port_sample::{Field, Neighbour, mac};
+use ledger::model::port_sample::Field;
 use ledger::model::time::Time;
-use ledger::only;
 
+use super::aggregates::Aggregates;
+use super::lldp::Placed;
+use super::names::{Holders, Names};
 use crate::news::{News, tidy};
 
-type Column = &'static [u32];
+pub(super) type Column = &'static [u32];
 
 macro_rules! column {
     (interface $number:literal) => {
@@ -28,9 +29,9 @@ macro_rules! column {
 }
 
 pub const SYSTEM_DESCRIPTION: Column = &[1, 3, 6, 1, 2, 1, 1, 1];
-const NAME: Column = column!(extension 1);
+pub(super) const NAME: Column = column!(extension 1);
 /// In and out. Only 64-bit counters will do: 32 bits wrap in 3.4 s at 10 Gb/s.
-const OCTETS: [Column; 2] = [column!(extension 6), column!(extension 10)];
+pub(super) const OCTETS: [Column; 2] = [column!(extension 6), column!(extension 10)];
 const CASTS: [[Column; 3]; 2] = [
     [column!(extension 7), column!(extension 8), column!(extension 9)],
     [column!(extension 11), column!(extension 12), column!(extension 13)],
@@ -47,12 +48,17 @@ const STATUS: Column = column!(interface 8);
 const ADMIN_STATUS: Column = column!(interface 7);
 /// In hundredths of a second.
 const LAST_CHANGE: Column = column!(interface 9);
-const LONG_NAME: Column = column!(interface 2);
-const ADDRESS: Column = column!(interface 6);
-const ALIAS: Column = column!(extension 18);
+pub(super) const LONG_NAME: Column = column!(interface 2);
+pub(super) const ADDRESS: Column = column!(interface 6);
+pub(super) const ALIAS: Column = column!(extension 18);
+pub(super) const TYPE: Column = column!(interface 3);
+/// ifConnectorPresent: 1 if a cable can be plugged into it.
+pub(super) const CONNECTOR: Column = column!(extension 17);
+/// dot1dBasePortIfIndex: the interface of each of a bridge's ports.
+pub(super) const BRIDGE_PORTS: Column = &[1, 3, 6, 1, 2, 1, 17, 1, 4, 1, 2];
 /// dot3adAggPortAttachedAggID, and ifStackStatus, whose index is the higher and the lower interface.
-const ATTACHED_TO: Column = &[1, 2, 840, 10006, 300, 43, 1, 2, 1, 1, 13];
-const STACK: Column = &[1, 3, 6, 1, 2, 1, 31, 1, 2, 1, 3];
+pub(super) const ATTACHED_TO: Column = &[1, 2, 840, 10006, 300, 43, 1, 2, 1, 1, 13];
+pub(super) const STACK: Column = &[1, 3, 6, 1, 2, 1, 31, 1, 2, 1, 3];
 
 pub const COUNTERS: [Column; 18] = [
     NAME,
@@ -74,10 +80,10 @@ pub const COUNTERS: [Column; 18] = [
     ADMIN_STATUS,
     LAST_CHANGE,
 ];
-pub const DESCRIPTIONS: [Column; 3] = [LONG_NAME, ADDRESS, ALIAS];
+pub const DESCRIPTIONS: [Column; 5] = [LONG_NAME, ADDRESS, ALIAS, TYPE, CONNECTOR];
 pub const AGGREGATES: [Column; 2] = [ATTACHED_TO, STACK];
-/// Id and description.
-pub const LOCAL_PORTS: [Column; 2] = [column!(local 3), column!(local 4)];
+/// The kind of id, the id and the description of LLDP's own ports, and the bridge's ports.
+pub const LOCAL_PORTS: [Column; 4] = [column!(local 2), column!(local 3), column!(local 4), BRIDGE_PORTS];
 /// The kind of chassis id and the id, the same of the port, its description, and the system's name.
 pub const NEIGHBOURS: [Column; 6] =
     [column!(remote 4), column!(remote 5), column!(remote 6), column!(remote 7), column!(remote 8), column!(remote 9)];
@@ -96,26 +102,30 @@ pub struct Cell {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Table(BTreeMap<Column, BTreeMap<Vec<u32>, Cell>>);
+pub struct Table {
+    columns: BTreeMap<Column, BTreeMap<Vec<u32>, Cell>>,
+    /// From the poll before.
+    pub(super) holders: Holders,
+}
 
 impl Table {
     pub fn insert(&mut self, column: Column, index: Vec<u32>, cell: Cell) {
-        self.0.entry(column).or_default().insert(index, cell);
+        self.columns.entry(column).or_default().insert(index, cell);
     }
 
     pub(super) fn extend(&mut self, other: &Self) {
-        self.0.extend(other.0.clone());
+        self.columns.extend(other.columns.clone());
     }
 
-    fn rows(&self, column: Column) -> impl Iterator<Item = &[u32]> {
-        self.0.get(column).into_iter().flat_map(BTreeMap::keys).map(Vec::as_slice)
+    pub(super) fn rows(&self, column: Column) -> impl Iterator<Item = &[u32]> {
+        self.columns.get(column).into_iter().flat_map(BTreeMap::keys).map(Vec::as_slice)
     }
 
     fn cell(&self, column: Column, index: &[u32]) -> Option<&Cell> {
-        self.0.get(column)?.get(index)
+        self.columns.get(column)?.get(index)
     }
 
-    fn number(&self, column: Column, index: &[u32]) -> Option<u64> {
+    pub(super) fn number(&self, column: Column, index: &[u32]) -> Option<u64> {
         if let Datum::Wide(number) | Datum::Number(number) = self.cell(column, index)?.datum {
             Some(number)
         } else {
@@ -123,59 +133,37 @@ impl Table {
         }
     }
 
-    fn wide(&self, column: Column, index: &[u32]) -> Option<u64> {
+    pub(super) fn wide(&self, column: Column, index: &[u32]) -> Option<u64> {
         if let Datum::Wide(number) = self.cell(column, index)?.datum { Some(number) } else { None }
     }
 
-    fn bytes(&self, column: Column, index: &[u32]) -> Option<&[u8]> {
+    pub(super) fn bytes(&self, column: Column, index: &[u32]) -> Option<&[u8]> {
         if let Datum::Bytes(bytes) = &self.cell(column, index)?.datum { Some(bytes) } else { None }
     }
 
-    fn text(&self, column: Column, index: &[u32]) -> Option<String> {
+    pub(super) fn text(&self, column: Column, index: &[u32]) -> Option<String> {
         Some(tidy(&String::from_utf8_lossy(self.bytes(column, index)?))).filter(|text| !text.is_empty())
     }
 
     /// As text, which for six raw bytes that `is_mac` is their hex.
-    fn id(&self, column: Column, index: &[u32], is_mac: bool) -> Option<String> {
+    pub(super) fn id(&self, column: Column, index: &[u32], is_mac: bool) -> Option<String> {
         let raw = self.bytes(column, index).filter(|bytes| is_mac && bytes.len() == 6);
         raw.map(|bytes| bytes.iter().map(|byte| format!("{byte:02x}")).collect::<Vec<_>>().join(":"))
             .or_else(|| self.text(column, index))
     }
 
-    /// Each port's name, by its index. Two ports with one name go by their long names, or else are left out.
-    pub(super) fn names(&self) -> BTreeMap<u32, String> {
-        let indexes = self.rows(OCTETS[0]).chain(self.rows(OCTETS[1])).filter_map(|index| only(index).copied());
-        let mut names: BTreeMap<u32, Option<String>> =
-            indexes.map(|index| (index, self.text(NAME, &[index]))).collect();
-        for is_last_try in [false, true] {
-            let mut uses: HashMap<Option<String>, usize> = HashMap::new();
-            names.values().for_each(|name| *uses.entry(name.clone()).or_default() += 1);
-            for (&index, name) in names.iter_mut().filter(|(_, name)| name.is_none() || uses[&**name] > 1) {
-                *name = self.text(LONG_NAME, &[index]).filter(|_| !is_last_try);
-            }
-        }
-        names.into_iter().filter_map(|(index, name)| Some((index, name?))).take(crate::gather::MAX_PORTS).collect()
+    /// The rows of a column that one number indexes.
+    pub(super) fn indexes(&self, column: Column) -> impl Iterator<Item = u32> {
+        self.rows(column).filter_map(|row| ledger::only(row).copied())
     }
 
-    /// The interface that LLDP knows by this number, which may be its index, or that of a bridge's port, or neither.
-    fn local_port(&self, names: &BTreeMap<u32, String>, number: u32) -> Option<u32> {
-        let [id, description] = LOCAL_PORTS.map(|column| self.text(column, &[number]));
-        let named = |text: &Option<String>| {
-            let name = port_names::find(text.as_deref()?, names.values().map(String::as_str))?;
-            names.iter().find(|(_, own)| *own == name).map(|(&index, _)| index)
-        };
-        let is_described = [ALIAS, LONG_NAME, NAME]
-            .iter()
-            .any(|column| description.is_some() && self.text(column, &[number]) == description);
-        let by_index = Some(number).filter(|number| {
-            names.contains_key(number)
-                && (is_described || id == Some(number.to_string()) || (id.is_none() && description.is_none()))
-        });
-        let by_mac = || {
-            let wanted = mac(&self.id(LOCAL_PORTS[0], &[number], true)?)?;
-            only(names.keys().copied().filter(|&index| self.bytes(ADDRESS, &[index]) == Some(&wanted)))
-        };
-        named(&id).or_else(by_mac).or(by_index).or_else(|| named(&description))
+    /// The interface that a cell points to.
+    pub(super) fn pointer(&self, column: Column, index: u32) -> Option<u32> {
+        self.number(column, &[index])?.try_into().ok()
+    }
+
+    pub(super) fn is_up(&self, index: u32) -> bool {
+        self.number(STATUS, &[index]) == Some(1)
     }
 }
 
@@ -206,46 +194,30 @@ pub fn counters(table: &Table) -> Vec<(Time, News)> {
         news.by_cast = CASTS.map(|columns| columns.map(|column| table.wide(column, index)));
         Some((OCTETS.iter().find_map(|column| table.cell(column, index))?.at, news))
     };
-    table.names().into_iter().filter_map(port).collect()
+    Names::of(table).ports.into_iter().filter_map(port).collect()
 }
 
 /// Each port's description, aggregate and neighbours.
 pub fn labels(table: &Table) -> Vec<News> {
-    let names = table.names();
-    let mut stacked: HashMap<u32, &String> = HashMap::new();
-    for row in table.rows(STACK) {
-        let &[higher, lower] = row else { continue };
-        stacked.extend(names.get(&higher).filter(|name| port_names::is_aggregate(name)).map(|name| (lower, name)));
-    }
+    labels_and_warnings(table).0
+}
+
+pub(super) fn labels_and_warnings(table: &Table) -> (Vec<News>, Vec<String>) {
+    let names = Names::of(table);
+    let aggregates = Aggregates::of(table, &names);
+    let mut placed = Placed::of(table, &names);
     let port = |(&index, name): (&u32, &String)| {
-        let attached = table.number(ATTACHED_TO, &[index]).and_then(|to| names.get(&to.try_into().ok()?));
-        let lag = attached.filter(|&lag| lag != name).or(stacked.get(&index).copied()).cloned();
-        let description = table.bytes(ALIAS, &[index]).map(|_| table.text(ALIAS, &[index]).unwrap_or_default());
-        (index, News { description, lag, ..News::of(name) })
+        let neighbours = placed.neighbours.remove(&index).unwrap_or_default();
+        News {
+            description: table.bytes(ALIAS, &[index]).map(|_| table.text(ALIAS, &[index]).unwrap_or_default()),
+            lag: aggregates.labels.get(&index).cloned(),
+            departed: if neighbours.is_empty() { Vec::new() } else { vec![None] },
+            neighbours,
+            ..News::of(name)
+        }
     };
-    let (mut ports, mut local): (BTreeMap<u32, News>, HashMap<u32, Option<u32>>) =
-        (names.iter().map(port).collect(), HashMap::new());
-    let [chassis_kind, chassis, port_kind, port, port_description, system] = NEIGHBOURS;
-    for row in table.rows(chassis).take(crate::gather::MAX_PORTS) {
-        // The first is a time mark, which some switches leave out.
-        let &[.., number, id] = row else { continue };
-        let Some(news) = local
-            .entry(number)
-            .or_insert_with(|| table.local_port(&names, number))
-            .and_then(|index| ports.get_mut(&index))
-        else {
-            continue;
-        };
-        let neighbour = Neighbour {
-            system: table.text(system, row),
-            chassis: table.id(chassis, row, table.number(chassis_kind, row) == Some(4)),
-            port: table.id(port, row, table.number(port_kind, row) == Some(3)),
-            port_description: table.text(port_description, row),
-        };
-        news.departed = vec![None];
-        news.neighbours.push((id.to_string(), neighbour));
-    }
-    ports.into_values().collect()
+    let news = names.ports.iter().map(port).collect();
+    (news, [names.warnings, aggregates.warnings, placed.warnings].concat())
 }
 
 #[cfg(test)]

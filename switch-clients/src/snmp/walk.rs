@@ -1,6 +1,6 @@
 //! Walks several columns side by side, so that a row's cells are read at one time.
 
-use async_snmp::{Error, ErrorKind, ErrorStatus, Oid, UdpClient, Value};
+use async_snmp::{Error, ErrorStatus, Oid, UdpClient, Value};
 
 use super::tables::{Cell, Datum, Table};
 use crate::failure::Failure;
@@ -10,16 +10,6 @@ use crate::now;
 const BATCH: usize = 56;
 /// More than this, in one column, is an agent that runs on for ever.
 const MAX_ROWS: usize = 8 * crate::gather::MAX_PORTS;
-
-impl From<Box<Error>> for Failure {
-    fn from(error: Box<Error>) -> Self {
-        let said = ledger::model::text::fit(&error.to_string(), 200);
-        match error.kind() {
-            ErrorKind::Auth | ErrorKind::Report => Self::Login(said),
-            _ => Self::NoAnswer(said),
-        }
-    }
-}
 
 fn datum(value: &Value) -> Option<Datum> {
     match value {
@@ -52,7 +42,10 @@ pub async fn walk_each(
             // net-snmp gives a general error for an answer that is too large once it is encrypted.
             Err(error)
                 if batch > 1
-                    && matches!(*error, Error::Snmp { status: ErrorStatus::TooBig | ErrorStatus::GenErr, .. }) =>
+                    && matches!(
+                        error.exchange_source(),
+                        Error::Snmp { status: ErrorStatus::TooBig | ErrorStatus::GenErr, .. }
+                    ) =>
             {
                 Vec::new()
             }

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use ledger::balance::encapsulation::KNOWN;
-use ledger::model::text::printable;
+use ledger::model::text::{self, printable};
+use ledger::model::traffic::Rate;
 use ledger::topology::routes::Map;
 use ledger::topology::{End, Entry, Link, Port, Route, Switch, Topology};
 use terminal::units;
@@ -78,14 +79,23 @@ fn encapsulation(text: &str) -> Result<i32, String> {
     text.split('+').take(8).map(size).sum()
 }
 
+fn capacity(table: &mut Table) -> Option<Rate> {
+    let At { value: (rate, doubt), line } =
+        table.text("capacity", |text| Ok((units::rate(text)?, units::doubt_of_rate(text))))?;
+    if let Some(doubt) = doubt {
+        table.file.warn(line, format!("capacity: it is taken as {}, but {doubt}", text::rate(rate)));
+    }
+    Some(rate)
+}
+
 /// The links, each with its line.
 pub fn read(top: &mut Table, config: &mut Config, switches: &BTreeMap<String, Switch>) -> Vec<At<Link>> {
     let (mut names, mut ports, mut links) = (Once::default(), Once::default(), Vec::new());
     for mut table in top.sections("link") {
         let name = name(&mut table, "the link", &mut names);
         let ends = ends(&mut table, &config.sites, switches, &mut ports);
-        let (capacity, framing) =
-            (table.text("capacity", units::rate).map(|at| at.value), table.integer("framing", -14..=200));
+        let capacity = capacity(&mut table);
+        let framing = table.integer("framing", -14..=200);
         let encapsulation = table.text("encapsulation", encapsulation).map_or(0, |at| at.value);
         let (bundle, circuit) =
             (table.text("bundle", well_formed).map(|at| at.value), table.text("circuit", label).map(|at| at.value));

@@ -5,6 +5,7 @@ mod api;
 mod cli;
 mod config;
 mod doctor;
+mod fetching;
 mod import;
 mod ingest;
 mod jobs;

@@ -220,3 +220,36 @@ fn a_token_writes_only_its_own_figures_bad_rows_are_named_and_a_flood_of_names_i
     assert_eq!(counts, [[6000, 0, 1000], [1, 1, 0]]);
     Ok(())
 }
+
+#[test]
+fn a_scrape_takes_a_histograms_sum_through_a_redirect_and_any_other_page_is_a_problem() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
+    let _pages = sandbox.peer("pages.py")?.arg(port.to_string()).ready()?;
+    let service = |metric: &str, paths: &[&str]| {
+        let scrape = |path: &&str| format!("[[service.scrape]]\nurl = 'http://127.0.0.1:{port}/{path}'\nhost = 'h'\n");
+        let scrapes: String = paths.iter().map(scrape).collect();
+        format!(
+            "[[service]]\nname = '{metric}'\nuid = 1\n[[service.metric]]\nname = '{metric}'\ndirection = 'in'\n{scrapes}"
+        )
+    };
+    let services = [
+        service("served_bytes", &["metrics"]),
+        service("fetched_bytes", &["away", "loop", "login", "empty", "metrics/"]),
+        service("cached_bytes", &["metrics/"]),
+    ];
+    let server = Server::start(&sandbox, "127.0.0.1:0", &services.concat())?;
+    let services = until("each page to be scraped", || {
+        let all = server.json("status")?["services"].clone();
+        let counts = [&all[0]["accepted"], &all[1]["accepted"], &all[2]["refused"]].map(number);
+        Ok((!counts.contains(&0) && all[1]["problems"].as_array().is_some_and(|own| own.len() == 4)).then_some(all))
+    })?;
+    assert_eq!(services[0]["problems"], json!([]));
+    let elsewhere =
+        format!("h (scrape 1) cannot be scraped: it redirects to http://localhost:{port}/metrics/; set url");
+    for (place, words) in [&elsewhere, "/loop;", "not in Prometheus's format", "is empty"].iter().enumerate() {
+        assert!(services[1]["problems"][place].as_str().unwrap().contains(words), "{services:#}");
+    }
+    assert!(services[2]["accepted"] == 0 && services[2]["problems"].to_string().contains("gauge"), "{services:#}");
+    Ok(())
+}

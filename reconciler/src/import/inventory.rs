@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
-use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
 use ledger::model::text::printable;
 use ledger::topology::Port;
-use switch_clients::target::check_address;
 use toml::Value;
 
+use super::notes::Notes;
+use super::prefixes::{Owners, around, own_parts};
 use crate::config::sources::Source;
 
 /// Keys of the configuration, with their values.
@@ -21,25 +21,18 @@ pub struct Inventory {
     sites: BTreeMap<String, BTreeSet<IpNet>>,
     switches: BTreeMap<String, Keys>,
     links: BTreeMap<[String; 2], Keys>,
-    /// Each port that is in a link, by its key, with that link's other end.
-    linked: BTreeMap<Port, String>,
+    /// Each port that is in a link, by its key, with that link's ends.
+    linked: BTreeMap<Port, [String; 2]>,
     /// What the configuration has already.
     known_sites: Vec<String>,
     known_switches: Vec<String>,
     known_ports: BTreeSet<Port>,
-    /// Each with what it is about.
-    notes: BTreeMap<String, Vec<String>>,
-}
-
-/// `host`, with `port` if it has none. A prefix's length is dropped.
-pub fn address(host: &str, port: Option<u16>) -> Result<String, String> {
-    let ip = host.parse::<IpNet>().map(|net| net.addr()).or(host.parse::<IpAddr>());
-    let whole = match (ip, port) {
-        (Ok(ip), Some(port)) => SocketAddr::new(ip, port).to_string(),
-        (Err(_), Some(port)) if !host.contains(':') || host.ends_with(']') => format!("{host}:{port}"),
-        _ => host.into(),
-    };
-    check_address(&whole)
+    known_prefixes: Owners,
+    known_subnets: BTreeSet<IpNet>,
+    known_defaults: Vec<String>,
+    /// Whether something was left out only because the configuration has it.
+    met_the_known: bool,
+    pub notes: Notes,
 }
 
 /// A name that the configuration allows, made of any text.
@@ -52,16 +45,38 @@ fn key_of(end: &str) -> Option<Port> {
     Port::parse(end).map(|port| port.key())
 }
 
+/// For a link that is given twice.
+fn merge(first: &mut Keys, again: Keys) -> Result<(), String> {
+    for (key, value) in again {
+        match first.iter().find(|(known, _)| *known == key) {
+            Some((_, known)) if *known != value => {
+                return Err(format!("the link has been given already, with the {key} {known}"));
+            }
+            Some(_) => {}
+            None => first.push((key, value)),
+        }
+    }
+    Ok(())
+}
+
 impl Inventory {
     pub fn beside(configuration: &[Source], default_site: Option<String>) -> Self {
         let tables: Vec<toml::Table> = configuration.iter().filter_map(|source| source.text.parse().ok()).collect();
-        let values = |section: &'static str, key: &'static str| {
-            tables
-                .iter()
-                .filter_map(move |table| table.get(section)?.as_array())
-                .flatten()
-                .filter_map(move |entry| entry.get(key))
-        };
+        let entries =
+            |section: &'static str| tables.iter().filter_map(move |table| table.get(section)?.as_array()).flatten();
+        let values = |section, key: &'static str| entries(section).filter_map(move |entry| entry.get(key));
+        let prefix = |value: &Value| value.as_str()?.trim().parse::<IpNet>().ok();
+        let mut known_prefixes = Owners::new();
+        for site in entries("site") {
+            let listed = ["prefixes", "translated"].into_iter().filter_map(|key| site.get(key)?.as_array()).flatten();
+            for prefix in listed.filter_map(prefix) {
+                known_prefixes
+                    .entry(prefix)
+                    .or_default()
+                    .extend(site.get("name").and_then(Value::as_str).map(String::from));
+            }
+        }
+        let defaults = tables.iter().filter_map(|table| table.get("switch_defaults")?.as_table());
         let names = |section| values(section, "name").filter_map(Value::as_str).map(String::from).collect();
         let ends = values("link", "ends").filter_map(Value::as_array).flatten().filter_map(|end| key_of(end.as_str()?));
         Self {
@@ -69,17 +84,34 @@ impl Inventory {
             known_sites: names("site"),
             known_switches: names("switch"),
             known_ports: ends.collect(),
+            known_prefixes,
+            known_subnets: values("subnet", "prefix").filter_map(prefix).collect(),
+            known_defaults: defaults.flat_map(|table| table.keys().cloned()).collect(),
             ..Self::default()
         }
     }
 
     pub fn note(&mut self, about: &str, what: &str) {
-        let all = self.notes.entry(what.into()).or_default();
-        all.extend((!all.iter().any(|known| known == about)).then(|| about.into()));
+        self.notes.add(about, what);
     }
 
-    pub fn notes(&self) -> Vec<String> {
-        self.notes.iter().map(|(what, about)| format!("{}: {what}", ledger::model::text::some_of(about))).collect()
+    /// Whether the configuration's `[switch_defaults]` has this key.
+    pub fn has_default(&self, key: &str) -> bool {
+        self.known_defaults.iter().any(|known| known == key)
+    }
+
+    pub fn knows_switches(&self) -> bool {
+        !self.known_switches.is_empty()
+    }
+
+    pub fn found_nothing(&self) -> bool {
+        self.switches.is_empty() && self.links.is_empty() && !self.met_the_known
+    }
+
+    /// Here or in the configuration.
+    pub fn has_site(&self, text: &str) -> bool {
+        let name = self.site_name(text);
+        self.sites.contains_key(&name) || self.known_sites.contains(&name)
     }
 
     fn site_name(&self, text: &str) -> String {
@@ -87,9 +119,33 @@ impl Inventory {
         self.known_sites.iter().find(|known| known.eq_ignore_ascii_case(&name)).cloned().unwrap_or(name.to_lowercase())
     }
 
-    /// Only a site that has a switch takes it.
-    pub fn add_prefix(&mut self, site: &str, prefix: IpNet) {
-        self.sites.entry(self.site_name(site)).and_modify(|prefixes| _ = prefixes.insert(prefix.trunc()));
+    /// All at once, after the switches. Only a new site that has a switch takes any.
+    pub fn add_prefixes(&mut self, found: &[(String, IpNet)]) {
+        let found: Vec<_> = found.iter().map(|(site, prefix)| (self.site_name(site), prefix.trunc())).collect();
+        let mut owners = self.known_prefixes.clone();
+        found.iter().for_each(|(site, prefix)| _ = owners.entry(*prefix).or_default().insert(site.clone()));
+        for (site, prefix) in found {
+            let configured = around(prefix).find_map(|wider| self.known_prefixes.get(&wider));
+            let is_stretched = around(prefix).any(|wider| self.known_subnets.contains(&wider));
+            let note = match (configured, self.sites.get_mut(&site)) {
+                _ if is_stretched || configured.is_some_and(|sites| sites.contains(&site)) => continue,
+                (Some(_), _) => "left out, since the configuration gives it to another site",
+                _ if self.known_sites.contains(&site) => "left out, since the configuration has its site, without it",
+                (_, None) => "left out, since no switch was taken from its site",
+                _ if owners[&prefix].len() > 1 => {
+                    "left out, since several sites have it; if they share it, add a [[subnet]]"
+                }
+                (_, Some(own)) => {
+                    let parts = own_parts(&owners, &site, prefix);
+                    own.extend(&parts);
+                    if parts == [prefix] {
+                        continue;
+                    }
+                    "taken without the parts that other sites have"
+                }
+            };
+            self.note(&prefix.to_string(), note);
+        }
     }
 
     /// As it is spelt here or in the configuration.
@@ -106,7 +162,10 @@ impl Inventory {
         wire::check_name(&site).map_err(|why| format!("the site of {name}: {why}"))?;
         let keys = [vec![("site", site.clone())], keys].concat();
         match self.switch(name).map(|known| self.switches.get(known)) {
-            Some(None) => self.note(name, "left out, since the configuration has it"),
+            Some(None) => {
+                self.met_the_known = true;
+                self.note(name, "left out, since the configuration has it");
+            }
             Some(Some(first)) if *first == keys => {}
             Some(Some(_)) => return Err(format!("the switch {name} has been given already, with other values")),
             None => {
@@ -138,17 +197,24 @@ impl Inventory {
                     .into(),
             );
         } else if ports.iter().flatten().any(|port| self.known_ports.contains(port)) {
+            self.met_the_known = true;
             self.note(&ends[0], "left out, since the configuration has a link there");
             return Ok(());
         }
+        let identity = |ends: &[String; 2]| BTreeSet::from(ends.clone().map(|end| key_of(&end).ok_or(end)));
         for side in 0..2 {
             match ports[side].as_ref().and_then(|port| self.linked.get(port)) {
-                Some(other) if key_of(other) == ports[1 - side] => return Ok(()),
-                Some(other) => return Err(format!("{} is already in a link to {other}", ends[side])),
+                Some(first) if identity(first) == identity(&ends) => {
+                    return merge(self.links.entry(first.clone()).or_default(), keys);
+                }
+                Some([a, b]) => {
+                    let other = if key_of(a) == ports[side] { b } else { a };
+                    return Err(format!("{} is already in a link to {other}", ends[side]));
+                }
                 None => {}
             }
         }
-        self.linked.extend([0, 1].into_iter().filter_map(|side| Some((ports[side].clone()?, ends[1 - side].clone()))));
+        self.linked.extend(ports.into_iter().flatten().map(|port| (port, ends.clone())));
         self.links.insert(ends, keys);
         Ok(())
     }

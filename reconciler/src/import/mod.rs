@@ -1,12 +1,18 @@
 //! `reconcile import`: another inventory, written as configuration.
 
 mod containerlab;
+mod document;
 mod gnmic;
 mod inventory;
 mod netbox;
+mod notes;
+mod prefixes;
+mod reach;
+mod roles;
 mod sheet;
 #[cfg(test)]
 mod tests;
+mod variables;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -16,9 +22,10 @@ use clap::{Args, Subcommand};
 use ledger::model::text::{count, printable};
 use terminal::{BadInput, print, print_json};
 
+use crate::config::Config;
 use crate::config::sources::{self, Source};
-use crate::config::{Config, Mistake, Mistakes};
 use inventory::Inventory;
+use roles::Roles;
 
 #[derive(Args)]
 pub struct Options {
@@ -43,23 +50,16 @@ enum From {
     Gnmic { file: PathBuf },
     /// A containerlab topology
     Containerlab { file: PathBuf },
-    /// A table of switches or of links, with a heading for each column
-    Csv { file: PathBuf },
+    /// A table of switches or of links, with a heading for each column; or NetBox's export of devices or cables
+    Csv {
+        file: PathBuf,
+        #[command(flatten)]
+        roles: Roles,
+    },
 }
 
 const MARK: &str = "# Written by `reconcile import`, which replaces it when it is run again.\n";
-
-fn yaml(source: &Source) -> Result<serde_json::Value, Mistakes> {
-    serde_saphyr::from_str(&source.text).map_err(|error| {
-        let line = error.location().and_then(|place| place.line().try_into().ok()).unwrap_or(1);
-        // The parser's own words may quote the line, and a password with it.
-        Mistakes(vec![Mistake {
-            file: source.path.display().to_string(),
-            line,
-            cause: "this is not valid YAML, or repeats a key".into(),
-        }])
-    })
-}
+const MAX_TO_DO: usize = 20;
 
 /// All at once, so that a reload never finds half of it.
 fn write(path: &Path, text: &str) -> Result<()> {
@@ -76,36 +76,61 @@ fn write(path: &Path, text: &str) -> Result<()> {
     written.and_then(|()| std::fs::rename(&temporary, path)).with_context(|| format!("cannot write {}", path.display()))
 }
 
+/// An empty result would replace an earlier one, and take its switches out of the configuration.
+fn refuse_nothing(inventory: &Inventory) -> Result<(), BadInput> {
+    if !inventory.found_nothing() {
+        return Ok(());
+    }
+    let causes: String = inventory.notes.lines().iter().map(|note| format!("\n  {}", printable(note))).collect();
+    Err(BadInput(format!("no switch and no link was found, so nothing is written{causes}")))
+}
+
+/// The mistakes in the configuration with the result, one of each kind.
+fn still_to_do(all: &[Source]) -> Vec<String> {
+    let mut mistakes = Config::parse(all).err().map(|mistakes| mistakes.0).unwrap_or_default();
+    let mut causes = std::collections::BTreeSet::new();
+    mistakes.retain(|one| causes.insert(one.cause.clone()));
+    let more = mistakes.len().saturating_sub(MAX_TO_DO);
+    let rest = (more > 0).then(|| format!("{more} more, which `reconcile check` lists"));
+    let listed = mistakes.iter().take(MAX_TO_DO).map(ToString::to_string);
+    listed.chain(rest).map(|one| format!("still to do: {one}")).collect()
+}
+
 pub async fn import(options: &Options, json: bool) -> Result<()> {
     let mut base = options.config.as_deref().map(sources::read).transpose()?.map(|(all, _)| all).unwrap_or_default();
     let replaced = options.output.as_ref().and_then(|path| path.canonicalize().ok());
     base.retain(|source| replaced.is_none() || source.path.canonicalize().ok() != replaced);
     let mut inventory = Inventory::beside(&base, options.site.clone());
     let read = |path: &PathBuf| sources::read_text(path).map(|text| Source { path: path.clone(), text });
+    let environment = |name: &str| std::env::var(name).ok();
     match &options.from {
         From::Netbox(netbox) => netbox::read(netbox, &mut inventory).await?,
-        From::Gnmic { file } => gnmic::read(&read(file)?, &mut inventory)?,
-        From::Containerlab { file } => containerlab::read(&read(file)?, &mut inventory)?,
-        From::Csv { file } => sheet::read(&read(file)?, &mut inventory)?,
+        From::Gnmic { file } => gnmic::read(&read(file)?, &environment, &mut inventory)?,
+        From::Containerlab { file } => containerlab::read(&read(file)?, &environment, &mut inventory)?,
+        From::Csv { file, roles } => sheet::read(&read(file)?, roles, &mut inventory)?,
     }
+    refuse_nothing(&inventory)?;
     inventory.note_bare_sites();
-    let (text, [sites, switches, links], mut notes) =
-        (MARK.to_owned() + &inventory.toml(), inventory.counts(), inventory.notes());
+    let text = MARK.to_owned() + &inventory.toml();
+    let [sites, switches, links] = inventory.counts();
+    let mut notes = inventory.notes.lines();
     // Links alone cannot be checked without their switches.
     if !base.is_empty() || switches > 0 {
         base.push(Source { path: options.output.clone().unwrap_or("the result".into()), text: text.clone() });
-        let mistakes = Config::parse(&base).err().map(|mistakes| mistakes.0).unwrap_or_default();
-        let mut causes = std::collections::BTreeSet::new();
-        notes.extend(
-            mistakes.iter().filter(|one| causes.insert(&one.cause)).take(20).map(|one| format!("still to do: {one}")),
-        );
+        notes.extend(still_to_do(&base));
     }
     options.output.iter().try_for_each(|path| write(path, &text))?;
     if json {
-        return print_json(
-            &serde_json::json!({ "sites": sites, "switches": switches, "links": links, "notes": notes, "toml": text }),
-        );
+        return print_json(&serde_json::json!({
+            "sites": sites,
+            "switches": switches,
+            "links": links,
+            "notes": notes,
+            "notes_in_full": inventory.notes.in_full(),
+            "toml": text,
+        }));
     }
+    notes.extend(inventory.notes.are_cut_short().then(|| "--json lists all that each note is about".into()));
     notes.iter().for_each(|note| eprintln!("note: {}", printable(note)));
     eprintln!(
         "{}, {switches} {} and {}.",

@@ -1,8 +1,9 @@
 //! Backups, which are PostgreSQL's own dumps in its custom format.
 
 use std::fs::{self, File};
+use std::io::Read;
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Stdio;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -13,7 +14,7 @@ use tokio::process::Command;
 
 use super::clear_keys::clear_keys;
 use super::private::{self, Private};
-use super::{MIGRATIONS, connect};
+use super::{MIGRATIONS, connect, programs};
 
 /// A database as PostgreSQL's own programs reach it.
 pub struct Database {
@@ -67,17 +68,18 @@ impl Database {
         }
     }
 
-    /// A program of the database's own version, so that what it writes can be read back into that.
-    async fn program(&self, name: &str) -> Result<Command> {
-        let version = connect(&self.options).await?.server_version_num().map(|number| number / 10_000);
-        let own = version.map(|version| PathBuf::from(format!("/usr/lib/postgresql/{version}/bin/{name}")));
-        let beside = private::binaries(version).ok().map(|folder| folder.join(name));
-        let mut command = Command::new(own.into_iter().chain(beside).find(|path| path.exists()).unwrap_or(name.into()));
+    async fn version(&self) -> Result<u32> {
+        let number = connect(&self.options).await?.server_version_num();
+        Ok(number.context("the database does not say its version")? / 10_000)
+    }
+
+    fn command(&self, program: &Path) -> Command {
+        let mut command = Command::new(program);
         command
             .arg("--no-password")
             .envs(self.password.iter().map(|password| ("PGPASSWORD", password)))
             .kill_on_drop(true);
-        Ok(command)
+        command
     }
 
     /// Whether it has routing keys as an earlier release left them.
@@ -91,10 +93,10 @@ impl Database {
         if path.symlink_metadata().is_ok() {
             return Err(BadInput(format!("{} is there already; name a new file", path.display())).into());
         }
+        let mut dump = self.command(&programs::find("pg_dump", self.version().await?, "the database")?);
         fs::remove_file(&draft).ok();
         let file = File::options().write(true).create_new(true).mode(0o600).open(&draft);
         let file = file.map_err(|error| BadInput(format!("cannot write {}: {error}", draft.display())))?;
-        let mut dump = self.program("pg_dump").await?;
         // Nearly all of it is compressed already.
         dump.args(["--format=custom", "--compress=1", "--no-owner", "--no-privileges", "--dbname", &self.url]);
         // A restore must not bring back a login that has ended since.
@@ -108,7 +110,14 @@ impl Database {
     /// Into an empty database, and all of it or nothing.
     pub async fn restore(&self, path: &Path) -> Result<()> {
         let open = || File::open(path).map_err(|error| BadInput(format!("cannot read {}: {error}", path.display())));
-        let mut list = self.program("pg_restore").await?;
+        let version = self.version().await?;
+        let mut header = Vec::new();
+        open()?.take(7).read_to_end(&mut header).ok();
+        let program = match programs::reader_of(&header).filter(|needed| *needed > version) {
+            Some(needed) => programs::find("pg_restore", needed, "the backup's format")?,
+            None => programs::find("pg_restore", version, "the database")?,
+        };
+        let mut list = self.command(&program);
         let listed = run(list
             .args(["--data-only", "--table=_sqlx_migrations", "--file=-"])
             .stdin(open()?)
@@ -126,9 +135,15 @@ impl Database {
         if tables.fetch_one(&mut connect(&self.options).await?).await? > 0 {
             bail!("the database is not empty, and was left as it is; restore into a new --data-dir or a new database");
         }
-        let mut restore = self.program("pg_restore").await?;
+        let mut restore = self.command(&program);
         restore.args(["--single-transaction", "--no-owner", "--no-privileges", "--dbname", &self.url]);
-        run(restore.stdin(open()?).stdout(Stdio::null())).await.context("nothing was restored").map(drop)
+        let failed = || match programs::version_of(&program).filter(|used| *used > version) {
+            Some(used) => format!(
+                "nothing was restored; pg_restore {used} had to be used, so restore into PostgreSQL {used}, and not {version}"
+            ),
+            None => "nothing was restored".into(),
+        };
+        run(restore.stdin(open()?).stdout(Stdio::null())).await.with_context(failed).map(drop)
     }
 }
 

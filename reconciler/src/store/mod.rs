@@ -5,6 +5,7 @@ mod audit;
 pub mod backup;
 mod causes;
 mod clear_keys;
+mod connect;
 pub mod due;
 mod findings;
 mod inventory;
@@ -15,6 +16,7 @@ mod owners;
 pub mod packing;
 mod partitions;
 pub mod private;
+mod programs;
 mod read;
 pub mod records;
 mod reports;
@@ -39,16 +41,17 @@ mod write;
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use ledger::model::time::Time;
 use sqlx::migrate::{MigrateError, Migrator};
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
-use sqlx::{Connection, PgConnection, PgPool};
+use sqlx::{Connection, PgPool};
 use tokio::sync::Mutex;
 
 pub use access::{Credential, JoinToken};
 pub use audit::Deed;
 pub use causes::{Due, FactHistory};
+use connect::connect;
 pub use findings::{Answers, Desk, Which};
 pub use inventory::Traits;
 pub use outbox::{Delivery, Letter, Outcome, Taken};
@@ -64,26 +67,12 @@ pub use write::{Arrival, ClockFault, HostUpload};
 
 static MIGRATIONS: Migrator = sqlx::migrate!("../migrations");
 
-const OLDEST_POSTGRES: u32 = 150_000;
-
 pub struct Store {
     pool: PgPool,
     /// The hours that are known to have partitions.
     hours: Mutex<HashSet<Time>>,
     /// The ids of the hosts that have reported here on that day. One changes only after a year of silence.
     hosts: Mutex<(Time, HashMap<String, i32>)>,
-}
-
-async fn connect(options: &PgConnectOptions) -> Result<PgConnection> {
-    let place = format!("{}:{}", options.get_host(), options.get_port());
-    let connected = tokio::time::timeout(Duration::from_secs(10), PgConnection::connect_with(options)).await;
-    let first = connected.map_err(|_| "no answer in 10 s".to_owned()).and_then(|c| c.map_err(|e| e.to_string())).map_err(|cause| {
-            anyhow!("cannot connect to PostgreSQL at {place} ({cause}); check database_url, or remove it for a private database")
-        })?;
-    if first.server_version_num().is_some_and(|version| version < OLDEST_POSTGRES) {
-        bail!("the PostgreSQL at {place} is too old; use version 15 or later");
-    }
-    Ok(first)
 }
 
 /// Whether a server could use this database. It changes nothing.
@@ -115,11 +104,8 @@ impl Lock {
 impl Store {
     /// Connects, and brings the schema up to date.
     pub async fn open(options: PgConnectOptions) -> Result<Self> {
-        // Agents delete what is acknowledged, so a commit must be on disk whatever the database's default.
-        // A server that hangs must not hold its locks for ever, and no query here is worth compiling.
-        let settings = [("synchronous_commit", "on"), ("idle_in_transaction_session_timeout", "120s"), ("jit", "off")];
-        let options = options.application_name("reconcile").options(settings);
         let mut first = connect(&options).await?;
+        connect::settle(&mut first).await?;
         match MIGRATIONS.run(&mut first).await {
             Err(MigrateError::VersionMissing(_)) => {
                 bail!("the database was written by a newer release; upgrade reconcile")
@@ -132,7 +118,9 @@ impl Store {
             connection.shrink_buffers();
             Box::pin(async { Ok(true) })
         });
-        let pool = pool.max_connections(20).acquire_timeout(Duration::from_secs(5)).connect_lazy_with(options);
+        let pool = pool.after_connect(|connection, _| Box::pin(connect::settle(connection)));
+        let pool = pool.max_connections(connect::POOLED).acquire_timeout(Duration::from_secs(5));
+        let pool = pool.connect_lazy_with(connect::plain(&options));
         let store = Self { pool, hours: Mutex::default(), hosts: Mutex::default() };
         store.convert_rollups().await.context("cannot bring the database's history up to date")?;
         Ok(store)

@@ -20,6 +20,8 @@ use sqlx::{Connection, PgConnection};
 use tokio::process::{Child, Command};
 use tokio::time::{sleep, timeout};
 
+use super::programs;
+
 const ROLE: &str = "reconcile";
 const PORT: u16 = 5432;
 /// A failed statement is not logged, since it may hold a fleet's reports. The WAL grows that far only under load.
@@ -45,16 +47,9 @@ pub fn is_installed() -> Result<()> {
 
 /// The folder with PostgreSQL's server programs: of version `wanted` if there are data already, or else the newest.
 pub(super) fn binaries(wanted: Option<u32>) -> Result<PathBuf> {
-    let packaged = ["/usr/lib/postgresql", "/usr"]
-        .into_iter()
-        .flat_map(|parent| fs::read_dir(parent).into_iter().flatten().flatten());
-    let on_path = std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect::<Vec<_>>();
-    let folders = packaged.map(|entry| entry.path().join("bin")).chain(on_path);
-    let versioned = folders.filter_map(|folder| {
+    let versioned = programs::folders().filter_map(|folder| {
         let folder = folder.join("initdb").canonicalize().ok()?.parent()?.to_owned();
-        let said = std::process::Command::new(folder.join("postgres")).arg("--version").output().ok()?.stdout;
-        let said = String::from_utf8_lossy(&said);
-        Some((said.split(|c: char| !c.is_ascii_digit()).find_map(|digits| digits.parse::<u32>().ok())?, folder))
+        Some((programs::version_of(&folder.join("postgres"))?, folder))
     });
     let usable = versioned.filter(|&(version, _)| wanted.map_or(version >= 15, |wanted| version == wanted));
     usable.max_by_key(|&(version, _)| version).map(|(_, folder)| folder).ok_or_else(|| match wanted {

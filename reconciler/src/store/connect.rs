@@ -1,0 +1,71 @@
+//! Connections to PostgreSQL, direct or through a pooler that keeps sessions.
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail};
+use sqlx::postgres::PgConnectOptions;
+use sqlx::{Connection, PgConnection, Row};
+use tokio::time::timeout;
+
+const OLDEST_POSTGRES: u32 = 150_000;
+const PATIENCE: Duration = Duration::from_secs(10);
+/// With one for the lead, one for expiry and two for a backup, this fits PgBouncer's default pool of 20.
+pub const POOLED: u32 = 16;
+
+/// A pooler refuses a connection that begins with a setting that it does not know, so only its name is sent.
+pub fn plain(options: &PgConnectOptions) -> PgConnectOptions {
+    options.clone().application_name("reconcile").extra_float_digits(None)
+}
+
+/// Agents delete what is acknowledged, so a commit must be on disk whatever the database's default.
+/// A server that hangs must not hold its locks for ever, and no query here is worth compiling.
+pub async fn settle(connection: &mut PgConnection) -> sqlx::Result<()> {
+    let settings = "SET synchronous_commit = on; SET idle_in_transaction_session_timeout = '120s'; SET jit = off;
+                    SET extra_float_digits = 2";
+    sqlx::raw_sql(settings).execute(connection).await.map(drop)
+}
+
+/// It prepares nothing and sets nothing, so it leaves no trace in a session that others share.
+async fn backend(connection: &mut PgConnection) -> sqlx::Result<i32> {
+    sqlx::raw_sql("SELECT pg_backend_pid()").fetch_one(connection).await?.try_get(0)
+}
+
+/// A pooler that lends a session for one transaction gives either the same to two clients, or several to one.
+async fn keeps_sessions(first: &mut PgConnection, options: &PgConnectOptions) -> sqlx::Result<bool> {
+    let mut second = PgConnection::connect_with(options).await?;
+    let own = backend(first).await?;
+    let mut is_kept = true;
+    for _ in 0..3 {
+        is_kept &= backend(first).await? == own && backend(&mut second).await? != own;
+    }
+    second.close().await.ok();
+    Ok(is_kept)
+}
+
+/// One connection, to a database that is fit for use.
+pub async fn connect(options: &PgConnectOptions) -> Result<PgConnection> {
+    let options = plain(options);
+    let place = format!("{}:{}", options.get_host(), options.get_port());
+    let failed = |cause: String| {
+        anyhow!(
+            "cannot connect to PostgreSQL at {place} ({cause}); check database_url, or remove it for a private database"
+        )
+    };
+    let connected = timeout(PATIENCE, PgConnection::connect_with(&options)).await;
+    let mut first = connected.map_err(|_| failed("no answer in 10 s".into()))?.map_err(|e| failed(e.to_string()))?;
+    if first.server_version_num().is_some_and(|version| version < OLDEST_POSTGRES) {
+        bail!("the PostgreSQL at {place} is too old; use version 15 or later");
+    }
+    match timeout(PATIENCE, keeps_sessions(&mut first, &options)).await {
+        Ok(Ok(true)) => Ok(first),
+        Ok(Ok(false)) => bail!(
+            "the pooler at {place} shares a session among its clients, so locks would not hold and two servers could \
+             both lead; set pool_mode = session for this database, or put PostgreSQL's own address in database_url"
+        ),
+        Ok(Err(error)) => Err(failed(error.to_string())),
+        Err(_) => bail!(
+            "the database at {place} let us in, but did not answer on two connections in 10 s; if it is a pooler, \
+             check that it reaches PostgreSQL, and give it a pool_size of 20 for each server"
+        ),
+    }
+}

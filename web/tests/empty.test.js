@@ -24,6 +24,24 @@ test("each page of an empty installation says what to do, and none claims to be 
   }
 });
 
+test("with TLS the first agent's commands make a join token, and use the name that the browser did", async () => {
+  const page = await open(browser);
+  const first_agent = {
+    on_server: ["sudo reconcile join-token --server https://0.0.0.0:8470 > join.token", "sudo cp /x/ca.pem ."],
+    on_host: "sudo reconcile-agent run --server https://0.0.0.0:8471 --join-token-file join.token",
+    needs_own_trust: false,
+  };
+  await page.route("**/api/**/overview*", async (route) => {
+    await route.fulfill({ json: { ...(await (await route.fetch()).json()), first_agent } });
+  });
+  await visit(page, "/");
+  assert.match(
+    await page.innerText("main"),
+    /join-token --server https:\/\/127.0.0.1:8470 .*sudo cp.*both files.*run --server https:\/\/127.0.0.1:8471 /s,
+  );
+  await page.unrouteAll({ behavior: "ignoreErrors" });
+});
+
 test("a server that stops answering is said to have, and the page recovers by itself", async () => {
   const page = await open(browser);
   await page.route("**/api/**", (route) => route.abort());

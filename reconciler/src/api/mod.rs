@@ -7,6 +7,7 @@ mod changes;
 mod dashboard;
 pub mod export;
 pub mod findings;
+mod first_agent;
 mod guard;
 pub mod hosts;
 mod links;

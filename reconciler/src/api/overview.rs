@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use terminal::now;
 
 use super::books::{MOST_REPORTS, measured};
+use super::first_agent::FirstAgent;
 use super::routes::Nothing;
 use super::status;
 use super::{Api, Refusal, asked};
@@ -47,6 +48,8 @@ pub struct Overview {
     sites: Vec<String>,
     has_teams: bool,
     agent_url: String,
+    /// Null once there is one.
+    first_agent: Option<FirstAgent>,
     switches: Attendance,
     agents: Attendance,
     /// The span that `wan` is of.
@@ -162,6 +165,7 @@ pub async fn overview(api: Api, _: Nothing) -> Result<Overview, Refusal> {
         sites: config.sites.clone(),
         has_teams: !config.teams.is_empty(),
         agent_url: server.agent_url.clone(),
+        first_agent: status::agents(config, &sources, now).next().is_none().then(|| FirstAgent::of(server)),
         switches: attendance(
             status::switches(config, &sources).map(|(switch, source)| status::heard(server, &switch.name, source, now)),
         ),

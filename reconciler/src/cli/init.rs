@@ -11,10 +11,14 @@ use rustls::pki_types::ServerName;
 use serde_json::json;
 use terminal::{BadInput, print, print_json};
 
+use super::init_addresses::{Addresses, Place};
 use crate::config::logins::Role;
 
 /// The packages install it too.
 const TEMPLATE: &str = include_str!("reconcile.toml");
+const USUAL_URL: &str = "http://127.0.0.1:8470";
+const LOW_PORT: &str = "A port below 1024 needs a capability. First run `systemctl edit reconcile`, and add:\n  [Service]\n  \
+                        CapabilityBoundingSet=CAP_NET_BIND_SERVICE\n  AmbientCapabilities=CAP_NET_BIND_SERVICE\n";
 const TLS: &str = "\n[tls]\ncert_file = \"server.pem\"\nkey_file = \"server.key\"\n\
                    \n[agent_tls]\ncert_file = \"server.pem\"\nkey_file = \"server.key\"\n";
 
@@ -27,6 +31,13 @@ pub struct Options {
     /// TLS and a login; without it, on loopback
     #[arg(long = "name", value_name = "HOST")]
     names: Vec<String>,
+    /// The address, the port or both of the dashboard and the API. An address off loopback brings TLS and a login
+    /// [default port: 8470]
+    #[arg(long, value_name = "ADDRESS:PORT", value_parser = Place::parse)]
+    listen: Option<Place>,
+    /// The same for agents [default port: 8471]
+    #[arg(long, value_name = "ADDRESS:PORT", value_parser = Place::parse)]
+    agent_listen: Option<Place>,
 }
 
 fn valid(mut params: CertificateParams, name: &str, years: i16) -> CertificateParams {
@@ -59,7 +70,7 @@ fn write(path: &Path, text: &str, mode: u32, group: u32) -> std::io::Result<()> 
     file.write_all(text.as_bytes()).and_then(|()| file.sync_all())
 }
 
-pub fn init(Options { dir, names }: &Options, as_json: bool) -> Result<()> {
+pub fn init(Options { dir, names, listen, agent_listen }: &Options, as_json: bool) -> Result<()> {
     let dir = dir
         .clone()
         .unwrap_or_else(|| if nix::unistd::Uid::effective().is_root() { "/etc/reconcile" } else { "." }.into());
@@ -68,21 +79,24 @@ pub fn init(Options { dir, names }: &Options, as_json: bool) -> Result<()> {
             BadInput(format!("\"{name}\" is no host's name or address; write it without a scheme or a port")).into()
         );
     }
+    let addresses = Addresses::choose(names, listen.unwrap_or_default(), agent_listen.unwrap_or_default())?;
     let own = nix::unistd::gethostname()?.into_string().ok().filter(|name| ServerName::try_from(name.as_str()).is_ok());
-    let all = names.iter().cloned().chain(own).chain(["localhost", "127.0.0.1", "::1"].map(String::from));
+    let all = addresses.names.iter().cloned().chain(own).chain(["localhost", "127.0.0.1", "::1"].map(String::from));
     let ([ca, ca_key, certificate, key], (token, lines)) =
         (certify(all.collect())?, super::access::login("admin", Role::Operator, None));
-    let host = names.first().map(|name| if name.contains(':') { format!("[{name}]") } else { name.clone() });
-    let url = host.as_ref().map_or("http://127.0.0.1:8470".into(), |host| format!("https://{host}:8470"));
-    let configuration = if host.is_some() {
-        let any = if names.iter().any(|name| name.contains(':')) { "\"[::]:" } else { "\"0.0.0.0:" };
-        let public = TEMPLATE.replace("\"127.0.0.1:", any);
-        public.replace("# public_url = \"https://reconcile.example.com:8470\"", &format!("public_url = \"{url}\""))
+    let url = addresses.url();
+    let agents_url = addresses.agents_url();
+    let is_public = !addresses.names.is_empty();
+    let template = TEMPLATE
+        .replace("\nlisten = \"127.0.0.1:8470\"", &format!("\nlisten = \"{}\"", addresses.listen))
+        .replace("agent_listen = \"127.0.0.1:8471\"", &format!("agent_listen = \"{}\"", addresses.agent_listen));
+    let configuration = if is_public {
+        template.replace("# public_url = \"https://reconcile.example.com:8470\"", &format!("public_url = \"{url}\""))
             + TLS
             + "\n"
             + &lines
     } else {
-        TEMPLATE.to_owned()
+        template
             + "\n# For other machines."
             + &TLS.replace('\n', "\n# ").replace("# \n", "#\n")
             + "`reconcile token NAME` makes a login.\n"
@@ -93,7 +107,7 @@ pub fn init(Options { dir, names }: &Options, as_json: bool) -> Result<()> {
         ("server.pem", certificate, 0o644),
         ("server.key", key, 0o640),
     ];
-    files.extend(host.is_some().then(|| ("admin.token", token + "\n", 0o600)));
+    files.extend(is_public.then(|| ("admin.token", token + "\n", 0o600)));
     files.push(("reconcile.toml", configuration, 0o640));
     let is_taken = |path: &PathBuf| {
         path.symlink_metadata().is_ok() && !fs::read_to_string(path).is_ok_and(|text| text == TEMPLATE)
@@ -112,18 +126,28 @@ pub fn init(Options { dir, names }: &Options, as_json: bool) -> Result<()> {
     written.with_context(|| format!("cannot write to {}; pass another --dir", dir.display()))?;
     let (names, dir): (Vec<&str>, _) = (files.iter().map(|(name, ..)| *name).collect(), dir.display());
     if as_json {
-        return print_json(&json!({ "dir": dir.to_string(), "files": names, "url": url }));
+        return print_json(&json!({ "dir": dir.to_string(), "files": names, "url": url, "agent_url": agents_url }));
     }
-    let next = host.map_or("and an agent on this machine:\n  sudo reconcile-agent run --server http://127.0.0.1:8471\n\
-        Only root and the server's user and group are let in. With the package, add yourself by:\n  sudo adduser $USER reconcile".into(), |host| {
+    let next = if is_public {
         format!(
-            "make a join token:\n  export RECONCILE_SERVER={url} RECONCILE_CA_FILE={dir}/ca.pem RECONCILE_TOKEN_FILE={dir}/admin.token\n  \
-             reconcile join-token > join.token\nand on each host, with that file and ca.pem:\n  \
-             sudo reconcile-agent run --server https://{host}:8471 --ca-file ca.pem --join-token-file join.token"
+            "make a join token:\n  sudo reconcile join-token --server {url} --server-ca-file {dir}/ca.pem --server-token-file {dir}/admin.token > join.token\nand on each host, with that file and ca.pem:\n  \
+             sudo reconcile-agent run --server {agents_url} --ca-file ca.pem --join-token-file join.token"
         )
-    });
+    } else {
+        let find = if url == USUAL_URL {
+            String::new()
+        } else {
+            format!("\nThe command finds it by:\n  export RECONCILE_SERVER={url}")
+        };
+        format!(
+            "and an agent on this machine:\n  sudo reconcile-agent run --server {agents_url}\n\
+             Only root and the server's user and group are let in. With the package, add yourself by:\n  sudo adduser $USER reconcile{find}"
+        )
+    };
+    let ports = [addresses.listen.port(), addresses.agent_listen.port()];
+    let low = if ports.iter().any(|port| *port < 1024) { LOW_PORT } else { "" };
     print(&format!(
-        "Wrote {} in {dir}.\n\nStart the server, by `systemctl restart reconcile` or:\n  reconcile serve --config {dir}/reconcile.toml\n{next}\nThe dashboard is at {url}.\n",
+        "Wrote {} in {dir}.\n\nStart the server, by `systemctl restart reconcile` or:\n  reconcile serve --config {dir}/reconcile.toml\n{next}\nThe dashboard is at {url}.\n{low}",
         names.join(", ")
     ))
 }

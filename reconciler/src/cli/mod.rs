@@ -5,6 +5,7 @@ mod backup;
 mod check;
 mod client;
 mod init;
+mod init_addresses;
 mod probe;
 mod telling;
 mod when;

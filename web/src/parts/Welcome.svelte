@@ -3,6 +3,8 @@
   import type { Api } from "../lib/api";
 
   const { overview }: { overview: Api["Overview"] } = $props();
+  /** A server that listens on every address may not know its own name. */
+  const reachable = (command: string) => command.replace(/\/\/(0\.0\.0\.0|\[::\]):/g, `//${location.hostname}:`);
   const PROBE = "reconcile probe --gnmi SWITCH:6030 --username reconcile --password-file switch.password";
   const CONFIGURATION = `[[site]]
 name = "ny"
@@ -19,13 +21,23 @@ password_file = "switch.password"
 ends = ["ny-sw:Ethernet1", "HOST:eth0"]`;
 </script>
 
-{#if !overview.agents.total}
+{#if overview.first_agent}
+  {@const { on_server, on_host, needs_own_trust } = overview.first_agent}
   <section class="card">
     <h2>Add the first agent</h2>
-    <p>An agent says whose bytes a host moved, and why it drops packets. It needs no switch. On this machine:</p>
-    <pre>sudo reconcile-agent run --server {overview.agent_url}</pre>
+    <p>An agent says whose bytes a host moved, and why it drops packets. It needs no switch. On the server:</p>
+    {#if on_server.length}
+      <pre>{reachable(on_server.join("\n"))}</pre>
+      <p>Then in that folder, or on another host with a copy of {needs_own_trust ? "that file" : "both files"}:</p>
+    {/if}
+    <pre>{reachable(on_host)}</pre>
     <p class="faint">
-      It shows here within a window. For other hosts it needs TLS and a join token; see docs/setup.md.
+      It shows here within a window.
+      {#if !on_server.length}
+        For other hosts it needs TLS and a join token; see docs/setup.md.
+      {:else if needs_own_trust}
+        If the host does not trust the server's certificate, add <code>--ca-file</code> with its authority.
+      {/if}
     </p>
   </section>
 {/if}

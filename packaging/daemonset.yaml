@@ -24,7 +24,7 @@ spec:
       containers:
         - name: agent
           image: reconcile-agent:0.1.0
-          args: ["run", "--name", "$(NODE)", "--cgroup", "/sys/fs/cgroup"]
+          args: ["run", "--name", "$(NODE)", "--host-root", "/host"]
           env:
             - { name: NODE, valueFrom: { fieldRef: { fieldPath: spec.nodeName } } }
             - { name: RECONCILE_AGENT_SERVER, value: "https://reconcile.example.com:8471" }
@@ -34,23 +34,22 @@ spec:
             requests: { cpu: 20m, memory: 64Mi }
             limits: { memory: 256Mi }
           securityContext:
-            allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             # The runtimes' default profile keeps a container from reading other processes' sockets.
             appArmorProfile: { type: Unconfined }
             capabilities:
               drop: [ALL]
-              add: [BPF, PERFMON, NET_ADMIN, SYSLOG, SYS_PTRACE, DAC_READ_SEARCH]
+              # The agent gives up the last two as it starts, and then forbids itself new privileges. Kubernetes does not
+              # promise allowPrivilegeEscalation: false beside SYS_ADMIN.
+              add: [BPF, PERFMON, NET_ADMIN, SYSLOG, SYS_PTRACE, DAC_READ_SEARCH, SYS_ADMIN, SETPCAP]
           volumeMounts:
             - { name: secret, mountPath: /etc/reconcile-agent, readOnly: true }
             - { name: state, mountPath: /var/lib/reconcile-agent }
             - { name: cgroups, mountPath: /sys/fs/cgroup, readOnly: true }
-            - { name: accounts, mountPath: /etc/passwd, readOnly: true }
-            # The names of their folders are those of the pods.
-            - { name: logs, mountPath: /var/log, readOnly: true }
+            # The node's image, accounts and pods' names, and the parts of /proc and /sys that a container lacks.
+            - { name: node, mountPath: /host, readOnly: true, mountPropagation: HostToContainer }
       volumes:
         - { name: secret, secret: { secretName: reconcile-agent, defaultMode: 256 } }
         - { name: state, hostPath: { path: /var/lib/reconcile-agent, type: DirectoryOrCreate } }
         - { name: cgroups, hostPath: { path: /sys/fs/cgroup, type: Directory } }
-        - { name: accounts, hostPath: { path: /etc/passwd, type: File } }
-        - { name: logs, hostPath: { path: /var/log, type: Directory } }
+        - { name: node, hostPath: { path: /, type: Directory } }

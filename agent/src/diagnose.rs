@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
+use host_ebpf::HostRoot;
 use jiff::tz::TimeZone;
 use ledger::diagnose::diagnosis::Diagnosis;
 use ledger::diagnose::rules::{self, Case};
 use ledger::model::time::Span;
 use nic_stats::ethtool::Ethtool;
 use nic_stats::pasted::{self, Pasted, Text};
-use nic_stats::watch::{Watched, facts};
+use nic_stats::watch::Watched;
 use terminal::{BadInput, now, print, print_json, units};
 use tokio::time::{Instant, sleep_until};
 
@@ -96,23 +97,24 @@ fn history(ethtool: &Ethtool, interface: &Watched) -> Option<String> {
     (!effects.is_empty()).then(|| format!("earlier, by the totals since the driver was loaded: {}", effects.join("; ")))
 }
 
-async fn live(options: &Options) -> Result<Case> {
+async fn live(options: &Options) -> Result<Diagnosis> {
     let length = options.duration.unwrap_or(USUAL);
     if !(STEP..=LONGEST).contains(&length) {
         return Err(BadInput("--for is from 1s to 1h; to watch for longer, use `reconcile-agent run`".into()).into());
     }
+    let stacks = crate::startup::begin(&options.counting, true)?;
     let mut stop = std::pin::pin!(terminal::stop_signal()?);
     let mut sampler = Sampler::start(&options.counting, false).await?;
     let (ethtool, watched) = (Ethtool::open()?, sampler.watched());
     let notes = watched.iter().filter_map(|interface| history(&ethtool, interface)).collect();
     let start = now();
-    let watch = Watch::start(&options.counting, &mut sampler).await?;
+    let watch = Watch::start(&options.counting, stacks, &mut sampler).await?;
     if std::io::stderr().is_terminal() {
         eprintln!("Watching for {}; Ctrl-C ends it sooner.", ledger::model::text::duration(length));
     } else {
         eprintln!("ready");
     }
-    let facts = facts::read("/".as_ref(), &watched);
+    let facts = options.counting.facts(&watched);
     let (mut case, end) = (
         Case { span: Span::new(start, start + LONGEST * 2), facts, notes, ..Case::default() },
         Instant::now() + length,
@@ -140,7 +142,11 @@ async fn live(options: &Options) -> Result<Case> {
         if last {
             let watched = case.vitals.watched.iter().copied().reduce(Span::hull).unwrap_or(Span::new(start, ended));
             case.span = Span::new(watched.start, watched.end.max(ended));
-            return Ok(case);
+            let mut diagnosis = rules::diagnose(&case);
+            for unseen in &watch.unseen {
+                diagnosis.blind.iter_mut().for_each(|line| unseen.explain(line));
+            }
+            return Ok(diagnosis);
         }
     }
 }
@@ -150,11 +156,17 @@ pub async fn diagnose(options: Options, json: bool) -> Result<()> {
     let diagnosis = match (is_pasted, &options.driver) {
         (true, _) => from_text(&options)?,
         (false, Some(_)) => return Err(BadInput("--driver is for pasted text; add --ethtool or a file".into()).into()),
-        (false, None) => rules::diagnose(&live(&options).await?),
+        (false, None) => live(&options).await?,
     };
     if json {
         return print_json(&diagnosis);
     }
     let host = if is_pasted { String::new() } else { nix::unistd::gethostname()?.to_string_lossy().into_owned() };
-    print(&terminal::diagnosis::render(&host, &diagnosis, &TimeZone::system()))
+    print(&terminal::diagnosis::render(&host, &diagnosis, &time_zone(&options.counting.host())))
+}
+
+fn time_zone(host: &HostRoot) -> TimeZone {
+    let is_hosts = host.is_elsewhere() && std::env::var_os("TZ").is_none();
+    let hosts = is_hosts.then(|| TimeZone::tzif("localtime", &host.read("etc/localtime")?).ok());
+    hosts.flatten().unwrap_or_else(TimeZone::system)
 }

@@ -11,8 +11,10 @@ mod preview;
 mod run;
 mod sampler;
 mod spool;
+mod startup;
 mod state;
 mod top;
+mod unseen;
 mod upload;
 mod watch;
 
@@ -20,7 +22,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Args, CommandFactory, Parser, Subcommand, value_parser};
-use host_ebpf::HookName;
+use host_ebpf::{HookName, HostRoot};
+use ledger::model::host_health::Facts;
+use nic_stats::watch::{Watched, facts};
 use terminal::BadInput;
 
 #[derive(Parser)]
@@ -84,6 +88,33 @@ struct Counting {
     /// Attach as clsact filters even if the kernel has tcx
     #[arg(long)]
     clsact: bool,
+    /// In a container: where the host's / is mounted, for its image, users, pods, interrupts and cgroups
+    #[arg(long, value_name = "DIR", env = "RECONCILE_HOST_ROOT")]
+    host_root: Option<PathBuf>,
+    /// Do not give up CAP_SYS_ADMIN after starting, as any agent but plain root's does; it times the BPF programs
+    #[arg(long)]
+    keep_sys_admin: bool,
+}
+
+impl Counting {
+    fn host(&self) -> HostRoot {
+        let absolute = |folder: &PathBuf| std::path::absolute(folder).unwrap_or_else(|_| folder.clone());
+        self.host_root.as_ref().map(absolute).map_or_else(HostRoot::default, HostRoot::at)
+    }
+
+    /// Where `proc` and `sys` are whole. A container's runtime hides parts of its own, such as /proc/interrupts.
+    fn kernel_root(&self) -> PathBuf {
+        let host = self.host();
+        let is_whole = ["proc/stat", "sys/class"].iter().all(|path| host.folder().join(path).exists());
+        if is_whole { host.folder().into() } else { "/".into() }
+    }
+
+    fn facts(&self, interfaces: &[Watched]) -> Facts {
+        let host = self.host();
+        let kernel = HostRoot::at(self.kernel_root());
+        let is_kernels = |path: &str| path.starts_with("proc/") || path.starts_with("sys/");
+        facts::from_files(|path| if is_kernels(path) { kernel.text(path) } else { host.text(path) }, interfaces)
+    }
 }
 
 fn runtime() -> std::io::Result<tokio::runtime::Runtime> {

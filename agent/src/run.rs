@@ -17,7 +17,7 @@ use ledger::model::owner::Kind;
 use ledger::model::prefixes::PeerMap;
 use ledger::model::text::{NAME_LIMIT, printable};
 use ledger::model::time::Span;
-use nic_stats::watch::{Watched, facts};
+use nic_stats::watch::Watched;
 use terminal::{BadInput, now};
 use tokio::sync::{mpsc, watch};
 use tokio::time::sleep;
@@ -27,7 +27,9 @@ use crate::courier::{Courier, Guidance, Sampled};
 use crate::credential::Credential;
 use crate::sampler::{Sampler, Window};
 use crate::spool::Spool;
+use crate::startup::{self, Stacks};
 use crate::state::State;
+use crate::unseen::Unseen;
 use crate::upload::{self, Server};
 use crate::watch::Watch;
 use crate::{Counting, cost, interface};
@@ -85,11 +87,11 @@ struct Introduction {
 }
 
 impl Introduction {
-    fn facts(&mut self, watched: Vec<Watched>, labels: &[(String, String)]) -> Facts {
+    fn facts(&mut self, watched: Vec<Watched>, options: &Reporting) -> Facts {
         if self.said.as_ref().is_some_and(|(of, at)| *of == watched && at.elapsed() < Duration::from_secs(3600)) {
             return Facts::new();
         }
-        let facts = facts::read("/".as_ref(), &watched).into_iter().chain(labels.iter().cloned()).collect();
+        let facts = options.counting.facts(&watched).into_iter().chain(options.labels.iter().cloned()).collect();
         self.said = Some((watched, Instant::now()));
         facts
     }
@@ -136,6 +138,7 @@ fn report_of(window: Window, map: Option<&PeerMap>, asking: &mut Asking) -> Host
 /// Until a signal, or until nobody takes the reports. Without a `state`, time down is not booked.
 pub async fn sample(
     options: &Reporting,
+    stacks: Stacks,
     state: Option<&State>,
     mut guidance: watch::Receiver<Guidance>,
     out: mpsc::Sender<Sampled>,
@@ -143,7 +146,10 @@ pub async fn sample(
     let mut stop = std::pin::pin!(terminal::stop_signal()?);
     let mut sampler = Sampler::start(&options.counting, false).await?;
     sampler.warn();
-    let (watch, mut introduction) = (Watch::start(&options.counting, &mut sampler).await?, Introduction::default());
+    let watch = Watch::start(&options.counting, stacks, &mut sampler).await?;
+    let unseen: Vec<_> = watch.unseen.iter().map(Unseen::hook).collect();
+    unseen.iter().for_each(|hook| tracing::warn!("{}: {}", hook.name, hook.detail));
+    let mut introduction = Introduction::default();
     tracing::info!("watching for drops and stalls");
     tracing::info!(
         "counting on {}",
@@ -182,13 +188,13 @@ pub async fn sample(
         }
         let window = sampler.close((!early).then_some(edge)).await?;
         watch.follow(sampler.watched());
-        let hooks = window.hooks.iter().map(wire::host::encode_hook).collect();
+        let hooks = window.hooks.iter().chain(&unseen).map(wire::host::encode_hook).collect();
         let report = report_of(window, guidance.borrow().as_ref().map(|(map, _)| map), &mut asking);
         state.inspect(|state| state.save_counters(sampler.opened(), sampler.samples()));
         let asked = asking.question().map(wire::addresses::encode).collect();
         let status =
             AgentStatus { hooks, asked, cost: Some(meter.read(sampler.accountant())), ..AgentStatus::default() };
-        let (vitals, facts) = (watch.take(), introduction.facts(sampler.watched(), &options.labels));
+        let (vitals, facts) = (watch.take(), introduction.facts(sampler.watched(), options));
         out.send((pack(HostReport { last, vitals, facts, ..report }), status)).await?;
         if last {
             return Ok(());
@@ -197,6 +203,10 @@ pub async fn sample(
 }
 
 impl Reporting {
+    pub fn begin(&self) -> Result<Stacks> {
+        startup::begin(&self.counting, true)
+    }
+
     /// Checks the options too.
     pub fn host(&self) -> Result<String> {
         if self.labels.len() > MAX_LABELS {
@@ -213,6 +223,7 @@ impl Reporting {
 }
 
 pub async fn run(options: Options) -> Result<()> {
+    let stacks = options.reporting.begin()?;
     let (host, server) = (options.reporting.host()?, Server::new(&options.upload)?);
     let state = Arc::new(State::open(&options.state_dir)?);
     let spool = Spool::open(&state.spool_folder(), options.spool_size * 1_000_000).context("cannot open the spool")?;
@@ -221,8 +232,9 @@ pub async fn run(options: Options) -> Result<()> {
     let mut courier = Courier::new(host, (server, credential), spool, Arc::clone(&state), guidance);
     let (out, sampled) = mpsc::channel(360);
     let url = options.upload.server.clone();
-    let sampling =
-        std::thread::spawn(move || crate::runtime()?.block_on(sample(&options.reporting, Some(&state), guided, out)));
+    let sampling = std::thread::spawn(move || {
+        crate::runtime()?.block_on(sample(&options.reporting, stacks, Some(&state), guided, out))
+    });
     courier.run(&url, sampled).await;
     sampling.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }

@@ -85,6 +85,7 @@ impl Sampler {
         }
         let settings = Settings {
             cgroup: options.cgroup.clone(),
+            host: options.host(),
             off: options.without.clone(),
             flow_entries: options.flow_entries,
             count_entries: options.count_entries,

@@ -5,20 +5,22 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
+use caps::Capability;
 use host_ebpf::Names;
 use ledger::collect::drops::Asked;
 use ledger::model::host_health::Vitals;
 use ledger::model::host_health::journal::Journal;
 use ledger::model::time::Time;
 use nic_stats::watch::devices::Live;
-use nic_stats::watch::stacks::{Profiler, Stacks};
+use nic_stats::watch::stacks::Stacks;
 use nic_stats::watch::{self, DropReader, PeakReader, Setup, Tick, Watched, Watcher, lock};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use terminal::now;
 use tokio::sync::{Notify, oneshot};
 
 use crate::Counting;
 use crate::sampler::Sampler;
+use crate::startup;
+use crate::unseen::Unseen;
 
 const SECOND: Duration = Duration::from_secs(1);
 /// How long before each whole second the watchers look, so that a window that ends on it has what they saw. The last
@@ -45,6 +47,7 @@ pub struct Watch {
     shared: Arc<Shared>,
     /// Each asks one watcher to look now, and to say when it has.
     requests: Vec<mpsc::Sender<oneshot::Sender<()>>>,
+    pub unseen: Vec<Unseen>,
 }
 
 fn keep_looking(
@@ -71,15 +74,15 @@ fn keep_looking(
 
 impl Watch {
     /// Returns once the first readings are taken.
-    pub async fn start(options: &Counting, sampler: &mut Sampler) -> Result<Self> {
-        // A few files are held open for each core.
-        getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most)).ok();
-        let profiler = (!options.no_stacks)
-            .then(Profiler::start)
-            .and_then(|started| started.inspect_err(|error| tracing::debug!("cannot sample stacks: {error}")).ok());
-        let names = Names::of_this_host();
+    pub async fn start(options: &Counting, stacks: startup::Stacks, sampler: &mut Sampler) -> Result<Self> {
+        let mut unseen = Vec::new();
+        let profiler = stacks.map_err(|why| unseen.extend(why.map(Unseen::stacks))).ok();
+        if let Err(error) = watch::check_log(options.kernel_root()) {
+            unseen.push(Unseen::log(&error, startup::has(Capability::CAP_SYSLOG)));
+        }
+        let names = Names::of(options.host());
         let watchers = watch::watchers(Setup {
-            root: "/".into(),
+            root: options.kernel_root(),
             cgroup: options.cgroup.clone(),
             devices: Box::new(Live::open()?),
             stacks: profiler.map(|profiler| Box::new(profiler) as Box<dyn Stacks>),
@@ -91,7 +94,7 @@ impl Watch {
                 .map(|mut drops| Box::new(move |asked: &Asked| drops.read(asked).ok()) as DropReader),
             namer: Arc::new(move |pid| names.of_process(pid)),
         });
-        let mut watch = Self { shared: Arc::default(), requests: Vec::new() };
+        let mut watch = Self { shared: Arc::default(), requests: Vec::new(), unseen };
         watch.follow(sampler.watched());
         for (place, watcher) in watchers.into_iter().enumerate() {
             let (shared, (ask, asked)) = (Arc::clone(&watch.shared), mpsc::channel());

@@ -35,6 +35,7 @@ const MAX_INHERITED: usize = 1 << 20;
 pub struct Settings {
     /// The processes to name. Default: all.
     pub cgroup: Option<PathBuf>,
+    pub host: crate::HostRoot,
     pub off: Vec<HookName>,
     /// Flows whose owner is remembered for the receive direction.
     pub flow_entries: u32,
@@ -162,12 +163,12 @@ impl Accountant {
         }
         let attach = |hook: HookName, ebpf: &mut Ebpf| match &cgroup {
             _ if settings.off.contains(&hook) => hook.off(),
-            Ok(cgroup) => hook.attach(ebpf, &btf, cgroup),
+            Ok(cgroup) => hook.attach(ebpf, &btf, cgroup, &settings.host),
             Err(missing) => hook.failed(missing),
         };
         // New sockets are tagged from here on, and the older ones are listed before any packet asks about them.
         let mut cgroup_hooks = vec![attach(HookName::Sockets, &mut ebpf)];
-        let names = Names::of_this_host();
+        let names = Names::of(settings.host.clone());
         if let Ok(folder) = &folder {
             inherit(&mut ebpf, &names, folder);
         }

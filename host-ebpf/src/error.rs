@@ -5,10 +5,25 @@ use std::io;
 use std::path::PathBuf;
 
 use aya::programs::ProgramError;
+use caps::{CapSet, Capability};
+
+/// Asks only for what this thread lacks.
+fn remedy() -> String {
+    let needed = [Capability::CAP_BPF, Capability::CAP_PERFMON, Capability::CAP_NET_ADMIN];
+    let lacks = |one: &&Capability| !caps::has_cap(None, CapSet::Effective, **one).unwrap_or(false);
+    let lacking: Vec<String> = needed.iter().filter(lacks).map(Capability::to_string).collect();
+    match lacking.split_last() {
+        None => "no capability is lacking, so allow it in the seccomp filter or the security module, and run it in \
+                 the host's user namespace"
+            .into(),
+        Some((only, [])) => format!("grant {only}"),
+        Some((last, rest)) => format!("run as root, or grant {} and {last}", rest.join(", ")),
+    }
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("not permitted to use BPF; run as root, or grant CAP_BPF, CAP_PERFMON and CAP_NET_ADMIN")]
+    #[error("not permitted to use BPF; {}", remedy())]
     Privilege,
     #[error("this kernel has no BTF at /sys/kernel/btf/vmlinux; use one built with CONFIG_DEBUG_INFO_BTF")]
     NoBtf,

@@ -1,13 +1,13 @@
 //! The hooks, and the attaching of those that belong to a cgroup.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::str::FromStr;
 
 use aya::programs::{CgroupAttachMode, CgroupSkbAttachType, Program, ProgramError};
 use aya::{Btf, Ebpf};
 use ledger::model::host_sample::{Hook, HookState};
 
-use crate::Error;
+use crate::{Error, HostRoot};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum HookName {
@@ -75,7 +75,7 @@ impl HookName {
     }
 
     /// Attaches beside whatever else is on the cgroup. The links end with the process.
-    pub(crate) fn attach(self, ebpf: &mut Ebpf, btf: &Btf, cgroup: &File) -> Hook {
+    pub(crate) fn attach(self, ebpf: &mut Ebpf, btf: &Btf, cgroup: &File, host: &HostRoot) -> Hook {
         // On a cgroup, links always share; asking for that explicitly is refused.
         let mode = CgroupAttachMode::Single;
         let side = if self == Self::Senders { CgroupSkbAttachType::Egress } else { CgroupSkbAttachType::Ingress };
@@ -92,7 +92,7 @@ impl HookName {
             }
             _ => Err(ProgramError::UnexpectedProgramType),
         };
-        if self == Self::Readers && has_security_module() && attach(&"reconcile_read").is_ok() {
+        if self == Self::Readers && has_security_module(host) && attach(&"reconcile_read").is_ok() {
             return self.active("cgroup, on every read");
         }
         match self.programs().iter().try_for_each(attach) {
@@ -104,9 +104,8 @@ impl HookName {
 }
 
 /// Without the BPF security module its programs attach but never run.
-fn has_security_module() -> bool {
-    fs::read_to_string("/sys/kernel/security/lsm")
-        .is_ok_and(|list| list.trim().split(',').any(|module| module == "bpf"))
+fn has_security_module(host: &HostRoot) -> bool {
+    host.text("sys/kernel/security/lsm").is_some_and(|list| list.trim().split(',').any(|module| module == "bpf"))
 }
 
 impl FromStr for HookName {

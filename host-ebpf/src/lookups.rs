@@ -1,12 +1,12 @@
 //! Turns the ids in a cgroup's path into the names that people use, from files on the host. No daemon is asked.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use ledger::model::text::bounded;
 
-use crate::cgroup;
+use crate::{HostRoot, cgroup};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Question {
@@ -17,7 +17,9 @@ pub enum Question {
 }
 
 pub struct Lookups {
+    /// Where `proc` is.
     pub root: PathBuf,
+    pub files: HostRoot,
     pub cgroups: PathBuf,
 }
 
@@ -37,7 +39,7 @@ impl Lookups {
 
     /// The kubelet keeps a folder NAMESPACE_NAME_UID for each pod's logs.
     fn pod(&self, uid: &str) -> Option<String> {
-        entries(&self.root.join("var/log/pods")).find_map(|folder| match folder.split('_').collect::<Vec<_>>()[..] {
+        self.files.entries("var/log/pods").iter().find_map(|folder| match folder.split('_').collect::<Vec<_>>()[..] {
             [namespace, name, found] if found.replace('-', "") == uid.replace('-', "") => {
                 Some(format!("{namespace}/{name}"))
             }
@@ -48,7 +50,9 @@ impl Lookups {
     /// And a link POD_NAMESPACE_CONTAINER-ID.log for each container's.
     fn container_in_pod(&self, id: &str) -> Option<String> {
         let ending = format!("-{id}.log");
-        entries(&self.root.join("var/log/containers"))
+        self.files
+            .entries("var/log/containers")
+            .iter()
             .find_map(|link| link.strip_suffix(&ending)?.rsplit('_').next().map(String::from))
     }
 
@@ -58,7 +62,7 @@ impl Lookups {
         struct Config {
             name: String,
         }
-        let file = File::open(self.root.join("var/lib/docker/containers").join(id).join("config.v2.json")).ok()?;
+        let file = self.files.open(&format!("var/lib/docker/containers/{id}/config.v2.json")).ok()?;
         let config: Config = serde_json::from_reader(BufReader::new(file.take(1 << 20))).ok()?;
         Some(config.name.trim_start_matches('/').into())
     }
@@ -91,7 +95,8 @@ mod tests {
             fs::create_dir_all(root.path().join(path).parent().unwrap()).unwrap();
             fs::write(root.path().join(path), text).unwrap();
         }
-        let lookups = Lookups { root: root.path().into(), cgroups: root.path().join("cg") };
+        let files = HostRoot::at(root.path().into());
+        let lookups = Lookups { root: root.path().into(), files, cgroups: root.path().join("cg") };
         for (question, name) in [
             (Question::Pod("aa11".into()), Some("research/train-7f9c")),
             (Question::Container("c1".into()), Some("main-worker")),

@@ -10,8 +10,9 @@ use ledger::collect::naming::program::{self, Seen};
 use ledger::collect::naming::workload::{Job, Workload};
 use ledger::model::owner::{Kind, Owner};
 use ledger::model::text::bounded;
-use nix::unistd::{Pid, Uid, User};
+use nix::unistd::Pid;
 
+use crate::HostRoot;
 use crate::directory::{Directory, lock};
 use crate::layout::{self, Who};
 use crate::lookups::{Lookups, Question};
@@ -114,18 +115,22 @@ fn text(bytes: &[u8]) -> std::borrow::Cow<'_, str> {
 }
 
 impl Names {
-    pub fn of_this_host() -> Self {
-        Self::under("/".into())
+    pub fn of(host: HostRoot) -> Self {
+        Self::new("/".into(), host.clone(), host)
     }
 
     /// For the host whose `/proc` and `/var` are under `root`.
     pub fn under(root: PathBuf) -> Self {
+        Self::new(root.clone(), HostRoot::at(root), HostRoot::default())
+    }
+
+    fn new(root: PathBuf, files: HostRoot, accounts: HostRoot) -> Self {
         let hybrid = crate::cgroup::open(crate::cgroup::USUAL_MOUNT.as_ref()).is_err();
-        let lookups = Lookups { root: root.clone(), cgroups: crate::cgroup::root().unwrap_or_default() };
+        let lookups = Lookups { root: root.clone(), files, cgroups: crate::cgroup::root().unwrap_or_default() };
         let (by_number, sketches, per_user) = Default::default();
         Self {
             processes: Mutex::new(Processes { by_number, sketches, per_user, tidied: Instant::now() }),
-            users: Directory::new(|&uid| User::from_uid(Uid::from_raw(uid)).ok()?.map(|user| bounded(&user.name))),
+            users: Directory::new(move |&uid| accounts.user(uid).as_deref().map(bounded)),
             workloads: Directory::new(move |question| lookups.answer(question)),
             hybrid,
             root,

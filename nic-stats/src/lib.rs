@@ -14,6 +14,8 @@ pub mod watch;
 pub enum Error {
     #[error("rtnetlink failed: {0}")]
     Netlink(#[from] rtnetlink::Error),
+    #[error("mapping a buffer of samples failed: {0}")]
+    Map(std::io::Error),
     #[error("{call} failed: {cause}")]
     Call { call: String, cause: std::io::Error },
 }

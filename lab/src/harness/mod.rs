@@ -1,5 +1,6 @@
 //! Starts, follows and removes what a lab makes.
 
+pub mod capabilities;
 pub mod http;
 pub mod process;
 pub mod product;

@@ -3,6 +3,7 @@
 //! The ignored tests need kernel modules or habits that not every machine has; `make test-kernels` runs them.
 
 mod cgroups;
+mod daemonset;
 mod drops;
 mod hooks;
 mod interfaces;

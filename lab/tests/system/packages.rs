@@ -5,6 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
+use lab::harness::capabilities::check_given_up;
 use lab::harness::sandbox::{Sandbox, binary};
 use lab::harness::waiting::until;
 use serde_json::Value;
@@ -55,6 +56,10 @@ fn the_unpacked_packages_do_the_main_job() -> Result<()> {
     for name in ["reconcile", "reconcile-agent"] {
         let unit = fs::read_to_string(root.join(format!("lib/systemd/system/{name}.service")))?;
         assert!(unit.contains(&format!("ExecStart=/usr/bin/{name} ")));
+        let copyright = fs::read_to_string(root.join(format!("usr/share/doc/{name}/copyright")))?;
+        for words in ["Permission is hereby granted, free of charge", "END OF TERMS AND CONDITIONS"] {
+            assert!(copyright.contains(words), "{name} lacks a licence's text");
+        }
         for path in [
             "man/man1/NAME.1.gz",
             "bash-completion/completions/NAME",
@@ -65,6 +70,37 @@ fn the_unpacked_packages_do_the_main_job() -> Result<()> {
         }
     }
     the_main_job(&sandbox, &root.join("usr/bin"), &root.join("etc/reconcile"))
+}
+
+#[test]
+fn with_the_units_capabilities_the_agent_gives_up_sys_admin_and_with_fewer_asks_only_for_what_it_lacks() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    pair(&sandbox)?;
+    let program = sandbox.folder.join("reconcile-agent");
+    sandbox.launch("install").arg(binary("reconcile-agent")?).arg(&program).start()?.finish()?;
+    let start = |granted: &str, command: &str| {
+        let granted = granted.to_lowercase().replace("cap_", "+").replace(' ', ",");
+        let sets = format!("--inh-caps {granted} --ambient-caps {granted} --bounding-set -all,{granted}");
+        let launch = sandbox.launch("setpriv").on("a").args("--reuid 990 --regid 990 --clear-groups").args(&sets);
+        launch.arg(&program).args(command).args("--interface eth0 --cgroup").arg(sandbox.cgroup.join("a")).start()
+    };
+    let unit = include_str!("../../../packaging/reconcile-agent.service");
+    let units = unit.lines().find_map(|line| line.strip_prefix("AmbientCapabilities=")).unwrap();
+    for (more, is_kept) in [("", false), ("--keep-sys-admin", true)] {
+        let mut agent = start(units, &format!("preview --for 300d {more}"))?;
+        agent.await_line("counting on")?;
+        assert_eq!(check_given_up(agent.pid()).is_err(), is_kept);
+        assert!(!agent.log().contains("WARN"), "{}", agent.log());
+    }
+
+    let refused = start("CAP_PERFMON CAP_NET_ADMIN", "top --for 1s")?.end()?;
+    assert!(refused.err.contains("CAP_BPF") && refused.err.matches("CAP_").count() == 1, "{refused:?}");
+    let answer: Value = start("CAP_SYSLOG", "diagnose --json --for 1s")?.json()?;
+    let paranoid: i32 = fs::read_to_string("/proc/sys/kernel/perf_event_paranoid")?.trim().parse()?;
+    let lacking = if paranoid > 2 { "CAP_SYS_ADMIN" } else { "CAP_PERFMON" };
+    let blind = answer["blind"].to_string();
+    assert!(!blind.contains("CAP_SYSLOG") && (paranoid < 1 || blind.contains(lacking)), "{blind}");
+    Ok(())
 }
 
 #[test]

@@ -48,13 +48,15 @@ impl Mounts {
                 [_, folder, found, options, ..]
                     if found == kind && option.is_none_or(|wanted| options.split(',').any(|o| o == wanted)) =>
                 {
-                    Some(root.path(folder))
+                    Some(root.within(folder.as_ref()))
                 }
                 _ => None,
             })
         };
         let v2 = mounted("cgroup2", None).map(|mount| {
-            let top = scope.and_then(|scope| scope.canonicalize().ok()).filter(|scope| scope.starts_with(&mount));
+            let top = scope
+                .and_then(|scope| Some(root.within(&scope.canonicalize().ok()?)))
+                .filter(|scope| scope.starts_with(&mount));
             Hierarchy { top: top.unwrap_or(mount.clone()), mount, is_v2: true }
         });
         let with = |controller: &str| {

@@ -13,22 +13,26 @@ fn setting(text: &str, key: &str) -> Option<String> {
 }
 
 /// From what cloud-init wrote down at boot.
-fn from_cloud_init(root: &Root) -> (Option<String>, Option<String>) {
-    let data: serde_json::Value = root
-        .read("run/cloud-init/instance-data.json")
-        .and_then(|text| serde_json::from_str(&text).ok())
-        .unwrap_or_default();
+fn from_cloud_init(file: impl Fn(&str) -> Option<String>) -> (Option<String>, Option<String>) {
+    let data: serde_json::Value =
+        file("run/cloud-init/instance-data.json").and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default();
     let text = |pointer| data.pointer(pointer)?.as_str().map(String::from);
     (text("/ds/meta-data/ami-id"), text("/v1/availability_zone"))
 }
 
 pub fn read(root: &Path, interfaces: &[Watched]) -> Facts {
     let root = Root::new(root.into());
-    let line = |path| root.read(path).map(|text| text.trim().to_owned());
-    let (release, kernel) = (root.read("etc/os-release").unwrap_or_default(), line("proc/sys/kernel/osrelease"));
+    from_files(|path| root.read(path), interfaces)
+}
+
+/// `file` gives the text at a path from the host's root.
+pub fn from_files(file: impl Fn(&str) -> Option<String>, interfaces: &[Watched]) -> Facts {
+    let line = |path| file(path).map(|text| text.trim().to_owned());
+    let release = file("etc/os-release").or_else(|| file("usr/lib/os-release")).unwrap_or_default();
+    let kernel = line("proc/sys/kernel/osrelease");
     let built = setting(&release, "IMAGE_ID")
         .map(|id| [Some(id), setting(&release, "IMAGE_VERSION")].into_iter().flatten().collect::<Vec<_>>().join("-"));
-    let (machine_image, zone) = from_cloud_init(&root);
+    let (machine_image, zone) = from_cloud_init(&file);
     // A driver of the kernel's own tree has the kernel's version.
     let mut drivers: Vec<String> = interfaces
         .iter()
@@ -41,7 +45,7 @@ pub fn read(root: &Path, interfaces: &[Watched]) -> Facts {
         .collect();
     drivers.sort();
     drivers.dedup();
-    let cores = super::cores::parse_stat(&root.read("proc/stat").unwrap_or_default()).len();
+    let cores = super::cores::parse_stat(&file("proc/stat").unwrap_or_default()).len();
     let facts = [
         ("image", built.or(machine_image).or_else(|| setting(&release, "PRETTY_NAME"))),
         ("kernel", kernel),

@@ -5,6 +5,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use nix::sys::statfs::{PROC_SUPER_MAGIC, statfs};
 use procfs_core::FromRead;
 use procfs_core::process::Stat;
 
@@ -29,6 +30,16 @@ impl Root {
 
     pub fn path(&self, path: &str) -> PathBuf {
         self.0.join(path.trim_start_matches('/'))
+    }
+
+    /// For a path as this process has it, which in a container may lead into the root already.
+    pub fn within(&self, path: &Path) -> PathBuf {
+        if path.starts_with(&*self.0) { path.into() } else { self.0.join(path.strip_prefix("/").unwrap_or(path)) }
+    }
+
+    /// Whether it is the running kernel's, and not a folder of recorded files.
+    pub fn is_live(&self) -> bool {
+        statfs(&self.path("proc")).is_ok_and(|found| found.filesystem_type() == PROC_SUPER_MAGIC)
     }
 
     pub fn read(&self, path: &str) -> Option<String> {

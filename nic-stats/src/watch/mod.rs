@@ -24,6 +24,7 @@ mod sockets;
 mod stack;
 pub mod stacks;
 mod symbols;
+mod syslog;
 mod throttling;
 mod tracer;
 mod zombies;
@@ -136,6 +137,11 @@ impl Watcher for Workloads {
         lock(journal).add(vitals);
         false
     }
+}
+
+/// Whether the watchers under `root` can read the kernel's log.
+pub fn check_log(root: PathBuf) -> std::io::Result<()> {
+    log::Feed::open(&Root::new(root)).map(drop)
 }
 
 /// In the order in which they are to be run, when they are run together.

@@ -44,10 +44,10 @@ impl Profiler {
                 .sample(SampleFlag::TID | SampleFlag::TIME | SampleFlag::CALLCHAIN | SampleFlag::WEIGHT)
                 .sample_max_stack(DEPTH);
             builder.sample_period(1_000_000_000 / HERTZ).clockid(Clock::REALTIME).enabled(true);
-            Ok((core, builder.build()?.sampled(RING_BYTES)?))
+            let counter = builder.build().map_err(|cause| Error::Call { call: "perf_event_open".into(), cause })?;
+            Ok((core, counter.sampled(RING_BYTES).map_err(Error::Map)?))
         };
-        let samplers = cores.into_keys().map(on).collect::<Result<_, _>>();
-        samplers.map(Self).map_err(|cause| Error::Call { call: "perf_event_open".into(), cause })
+        cores.into_keys().map(on).collect::<Result<_, _>>().map(Self)
     }
 }
 

@@ -37,9 +37,10 @@ test-kernels:
 	lab/kernels/run
 
 test-install:
-	@scripts/install test
+	@scripts/install guest
 	cargo build --workspace --bins --tests --locked
 	cargo test --workspace --locked $(AS_ROOT) --test system -- --ignored packages::
+	lab/install/run
 
 chaos:
 	@scripts/install test
@@ -67,7 +68,7 @@ lint:
 	cargo build --workspace --bins --tests --locked
 	$(TARGET)/debug/reconcile openapi > web/generated/openapi.json
 	cd web && npm run --silent types && npm run --silent lint
-	shellcheck .ci/run scripts/* lab/kernels/* packaging/postinst packaging/prerm
+	shellcheck .ci/run scripts/* lab/kernels/* lab/install/* packaging/post* packaging/prerm
 	target/venv/bin/ruff check lab/peers
 	target/venv/bin/ruff format --check lab/peers
 	target/venv/bin/mypy --strict --ignore-missing-imports --cache-dir target/mypy lab/peers

@@ -3,6 +3,7 @@
   import type { Api } from "../lib/api";
 
   const { overview }: { overview: Api["Overview"] } = $props();
+  const first = $derived(overview.first_agent);
   /** A server that listens on every address may not know its own name. */
   const reachable = (command: string) => command.replace(/\/\/(0\.0\.0\.0|\[::\]):/g, `//${location.hostname}:`);
   const PROBE = "reconcile probe --gnmi SWITCH:6030 --username reconcile --password-file switch.password";
@@ -21,21 +22,22 @@ password_file = "switch.password"
 ends = ["ny-sw:Ethernet1", "HOST:eth0"]`;
 </script>
 
-{#if overview.first_agent}
-  {@const { on_server, on_host, needs_own_trust } = overview.first_agent}
+{#if first}
   <section class="card">
     <h2>Add the first agent</h2>
     <p>An agent says whose bytes a host moved, and why it drops packets. It needs no switch. On the server:</p>
-    {#if on_server.length}
-      <pre>{reachable(on_server.join("\n"))}</pre>
-      <p>Then in that folder, or on another host with a copy of {needs_own_trust ? "that file" : "both files"}:</p>
+    {#if first.on_server.length}
+      <pre>{reachable(first.on_server.join("\n"))}</pre>
+      <p>
+        Then in that folder, or on another host with a copy of {first.needs_own_trust ? "that file" : "both files"}:
+      </p>
     {/if}
-    <pre>{reachable(on_host)}</pre>
+    <pre>{reachable(first.on_host)}</pre>
     <p class="faint">
       It shows here within a window.
-      {#if !on_server.length}
+      {#if !first.on_server.length}
         For other hosts it needs TLS and a join token; see docs/setup.md.
-      {:else if needs_own_trust}
+      {:else if first.needs_own_trust}
         If the host does not trust the server's certificate, add <code>--ca-file</code> with its authority.
       {/if}
     </p>

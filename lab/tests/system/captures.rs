@@ -69,7 +69,11 @@ fn every_capture_gives_its_known_values_or_is_passed_over() -> Result<()> {
             continue;
         }
         let probed: Value = serde_json::from_str(&ended.out).unwrap_or_else(|_| panic!("{file}: {ended:?}"));
-        assert_eq!((probed["ports"].as_array().unwrap().len(), ended.err.as_str()), (count, ""), "{file}");
+        let ports = probed["ports"].as_array().unwrap();
+        let is_read_once = ports.iter().any(|port| !port["in_octets"].is_null() || !port["out_octets"].is_null())
+            && ports.iter().all(|port| port["in_bytes"].is_null() && port["out_bytes"].is_null());
+        let warnings: Vec<bool> = ended.err.lines().map(|line| line.contains("only one sample came")).collect();
+        assert_eq!((ports.len(), warnings), (count, Vec::from_iter(is_read_once.then_some(true))), "{file}");
         assert_eq!(probed["profile"], if capabilities.is_some() { "eos" } else { "openconfig" });
         for (key, value) in expected.as_object().unwrap() {
             assert_eq!(port(&probed, name).pointer(key).unwrap_or(&port(&probed, name)[key]), value, "{file}: {key}");

@@ -95,7 +95,7 @@ fn sonic_is_read_by_its_ports_names_with_one_subscription_on_each_connection() -
         let answer = server.json(&format!("explain ny:Ethernet0 {span}"))?;
         let members = answer["directions"][0]["members"].as_array().cloned().unwrap_or_default();
         let is_it = |one: &Value| {
-            one.to_string().matches(":Ethernet0").count() >= 2 && one["bytes"].as_u64() >= Some(1_000_000)
+            one.to_string().matches(":Ethernet0").count() >= 2 && one["measured_bytes"].as_u64() >= Some(1_000_000)
         };
         Ok(members.iter().any(is_it).then_some(()))
     })?;

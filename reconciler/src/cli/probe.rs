@@ -235,9 +235,9 @@ pub async fn probe(options: &Options, json: bool) -> Result<()> {
     }
     seen.failures.iter().for_each(|failure| tracing::warn!("{address}: {}", text::printable(&failure.to_string())));
     seen.health.warnings.iter().for_each(|warning| tracing::warn!("{address}: {}", text::printable(warning)));
-    if seen.has_one_sample() {
+    if seen.has_one_sample() && options.duration > options.interval {
         tracing::warn!(
-            "{address}: only one sample came, so its traffic is unknown; it may sample every 30 or 60 s: try --for 70s"
+            "{address}: only one sample came, so its traffic is unknown; some switches take 60 s for one: try --for 70s"
         );
     }
     if seen.is_full {

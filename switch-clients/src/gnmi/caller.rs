@@ -1,5 +1,6 @@
 //! Calls to one switch.
 
+use std::convert::Infallible;
 use std::error::Error;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
@@ -11,6 +12,7 @@ use gnmi_proto::subscribe_request::Request;
 use gnmi_proto::{CapabilityRequest, CapabilityResponse, SubscribeOutline, SubscribeRequest, SubscriptionList};
 use ledger::model::text::{fit, hide};
 use prost::bytes::Bytes;
+use tokio::sync::oneshot;
 use tokio::time::timeout;
 use tonic::client::Grpc;
 use tonic::metadata::MetadataMap;
@@ -47,6 +49,8 @@ pub struct Caller<'a> {
 pub struct Subscription<'a> {
     caller: &'a Caller<'a>,
     replies: Streaming<SubscribeOutline>,
+    /// The call is cancelled only once both its directions are let go, and until then it counts towards the switch's limit.
+    _keeps_requests_open: oneshot::Sender<Infallible>,
 }
 
 impl Subscription<'_> {
@@ -155,9 +159,11 @@ impl<'a> Caller<'a> {
     pub async fn subscribe(&'a self, list: SubscriptionList) -> Result<Subscription<'a>, Failure> {
         // Some targets end the subscription if our side of the stream closes.
         let first = SubscribeRequest { request: Some(Request::Subscribe(list)) };
-        let requests = self.request(stream::iter([first]).chain(stream::pending()));
+        let (keeper, dropped) = oneshot::channel();
+        let requests = self.request(stream::iter([first]).chain(stream::pending().take_until(dropped)));
         let client = Grpc::new(self.channel().await?).max_decoding_message_size(MAX_MESSAGE);
         let replies = Box::pin(gnmi_proto::subscribe(client, requests)).await;
-        Ok(Subscription { caller: self, replies: replies.map_err(|status| self.failure(&status))? })
+        let replies = replies.map_err(|status| self.failure(&status))?;
+        Ok(Subscription { caller: self, replies, _keeps_requests_open: keeper })
     }
 }

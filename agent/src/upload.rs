@@ -117,13 +117,29 @@ pub struct Failure {
     pub is_denial: bool,
 }
 
+/// For a failure to connect, by rustls's words for it.
+fn fix_for(cause: &str) -> &'static str {
+    let fixes = [
+        ("not valid for name", "give --server a name that the certificate has"),
+        ("expired", "check this host's clock, and renew the server's certificate"),
+        ("not valid yet", "check this host's clock"),
+        ("invalid peer certificate", "give --ca-file, or RECONCILE_CA_FILE, a copy of this server's ca.pem"),
+        ("corrupt message", "this port has no TLS; give the server [agent_tls]"),
+    ];
+    let known = fixes.into_iter().find(|(sign, _)| cause.contains(sign));
+    known.map_or("check that `reconcile serve` has this address as agent_listen", |(_, fix)| fix)
+}
+
 impl From<Status> for Failure {
     fn from(status: Status) -> Self {
         let cause = std::iter::successors(std::error::Error::source(&status), |cause| cause.source()).last();
-        let cause = cause.map_or_else(
-            || status.message().to_owned(),
-            |cause| format!("{cause}; check that `reconcile serve` has this address as agent_listen"),
-        );
+        let cause = match cause.map(ToString::to_string) {
+            Some(cause) => format!("{cause}; {}", fix_for(&cause)),
+            None if status.message().contains("HTTP status code") => {
+                format!("{}; this may be the dashboard's port: give --server that of agent_listen", status.message())
+            }
+            None => status.message().to_owned(),
+        };
         Self { cause, is_denial: matches!(status.code(), Code::Unauthenticated | Code::PermissionDenied) }
     }
 }

@@ -39,7 +39,7 @@ pub enum Failure {
     /// With the path of an update.
     #[error(
         "it sends updates, but with no port's byte counter in them{}; enable the OpenConfig interfaces model, or set its \
-         profile",
+         profile. On SONiC, run `counterpoll port enable`",
         .0.as_ref().map(|path| format!(" (one was {path})")).unwrap_or_default()
     )]
     NoBytes(Option<String>),

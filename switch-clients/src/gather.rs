@@ -22,6 +22,9 @@ const MAX_SAMPLES: usize = 64;
 const ONE_INSTANT: Duration = Duration::from_millis(5);
 /// The time of a port's last change may move by this much between readings with no new one.
 const ROUNDING: Duration = Duration::from_secs(1);
+const BYTES: [Field; 2] = [Field::InOctets, Field::OutOctets];
+/// LLDP alone moves a port's counters several times in this long.
+const FROZEN: Duration = Duration::from_mins(3);
 /// A port that is not heard of for this long is forgotten.
 const MEMORY: Duration = Duration::from_hours(1);
 /// Labels are stored this often, and when they change.
@@ -49,6 +52,10 @@ struct Port {
     lag: Option<(String, Time)>,
     neighbours: Vec<(String, Neighbour, Time)>,
     addresses: Vec<IpAddr>,
+    /// The latest of bytes in and out.
+    bytes: [Option<Reading>; 2],
+    /// Its timestamps have gone back or stand still, so its readings are timed by their arrival.
+    is_mistimed: bool,
     heard: Time,
     /// What was last in a report, and when.
     labelled: Option<(Labels, Time)>,
@@ -139,7 +146,22 @@ impl Port {
         self.last_change.insert((last_change, count + more)).1
     }
 
-    fn add(&mut self, news: News, at: Time, omits_zeros: bool) {
+    /// When a sample was read. A counter cannot have been higher at an earlier time, as it seems once a clock is set back.
+    fn time_of(&mut self, sample: &PortSample, stamped: Time) -> Time {
+        let new = BYTES.map(|field| sample.get(field));
+        let is_impossible = |(new, last): (Option<u64>, Option<Reading>)| {
+            let (raw, last) = new.zip(last)?;
+            Some((stamped < last.at && raw >= last.raw) || (stamped == last.at && raw > last.raw))
+        };
+        let judged = new.into_iter().zip(self.bytes).filter_map(is_impossible).reduce(|one, other| one || other);
+        self.is_mistimed = judged.unwrap_or(self.is_mistimed);
+        let at = if self.is_mistimed { self.heard.max(stamped) } else { stamped };
+        self.bytes = [0, 1].map(|side| new[side].map(|raw| Reading { at, raw }).or(self.bytes[side]));
+        at
+    }
+
+    fn add(&mut self, news: News, stamped: Time, omits_zeros: bool) {
+        let at = self.time_of(&news.sample, stamped);
         let (mut sample, was_up) = (PortSample::new(at), self.state.get(Field::Up) == Some(1));
         for (field, value) in news.sample.fields() {
             if field.is_counter() { sample.set(field, value) } else { self.state.set(field, value) }
@@ -210,6 +232,8 @@ pub struct Gatherer {
     pub(crate) omits_zeros: bool,
     /// A port, a neighbour or an aggregate that has not been mentioned for this long, while counters came, is gone.
     pub(crate) label_life: Duration,
+    /// When a byte counter of any port last changed.
+    moved: Time,
 }
 
 impl Gatherer {
@@ -224,7 +248,10 @@ impl Gatherer {
                 // A counter that has been seen is not zero when a message leaves it out.
                 let seen = news.sample.fields().filter(|(field, _)| self.omits_zeros && field.is_counter());
                 seen.for_each(|(field, value)| port.state.set(field, value));
+                let raw = |port: &Port| port.bytes.map(|reading| reading.map(|reading| reading.raw));
+                let before = raw(port);
                 port.add(news, at, self.omits_zeros);
+                self.moved = if raw(port) == before { self.moved } else { arrived };
             }
         }
         counted
@@ -280,6 +307,26 @@ impl Gatherer {
         let latest = self.ports.values().map(|port| port.heard).max().unwrap_or_default();
         let present = self.ports.iter().filter(|(_, port)| latest.since(port.heard) <= self.label_life);
         present.map(|(name, port)| (name.clone(), outlet(port))).collect()
+    }
+
+    /// What is wrong with its byte counters as a whole, with the fix.
+    pub fn warning(&self) -> Option<String> {
+        let latest = [0, 1].map(|side| self.ports.values().filter_map(|port| Some(port.bytes[side]?.at)).max());
+        let newest = latest.into_iter().max()??;
+        let is_lacking = |side: &usize| !self.omits_zeros && latest[*side].is_none_or(|at| newest.since(at) > FROZEN);
+        if let Some(side) = (0..2).find(is_lacking) {
+            let way = ["in", "out"][side];
+            return Some(format!(
+                "no port gives its bytes {way}, so that way is measured only at a link's other end; check that its \
+                 {way}-octets are in this user's view, and its profile"
+            ));
+        }
+        let is_cabled = |port: &Port| port.bytes != [None; 2] && !port.neighbours.is_empty();
+        (newest.since(self.moved) > FROZEN && self.ports.values().any(|port| is_cabled(port))).then(|| {
+            "its byte counters have all stood still for minutes, though LLDP comes in, so its links look idle; check that \
+             it still polls its counters"
+                .into()
+        })
     }
 
     pub fn neighbour_count(&self) -> usize {

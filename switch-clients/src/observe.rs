@@ -25,14 +25,14 @@ pub struct Observed {
     /// Each port's, in order of time.
     pub samples: BTreeMap<String, Vec<PortSample>>,
     pub is_full: bool,
-    lasted: Duration,
+    /// The failure if nothing at all came.
+    silence: Failure,
 }
 
 impl Observed {
     /// Why nothing came.
     pub fn failure(&self) -> Failure {
-        let silent = || Failure::Silent(self.lasted.as_secs());
-        self.failures.last().cloned().or(self.health.suspicion.clone()).unwrap_or_else(silent)
+        self.failures.last().or(self.health.suspicion.as_ref()).unwrap_or(&self.silence).clone()
     }
 
     /// Whether counters came, but none of them twice.
@@ -72,7 +72,10 @@ pub async fn observe(target: &Target, feed: Feed, end: impl Future<Output = ()>)
             samples.values_mut().for_each(|samples| samples.sort_by_key(|sample| sample.at));
             let (health, ports) = (received.health.clone(), std::mem::take(&mut received.ports));
             let (habits, is_full) = (target.habits(health.detected), kept >= MAX_SAMPLES);
-            return Observed { health, habits, failures, ports, samples, is_full, lasted: started.elapsed() };
+            let seconds = started.elapsed().as_secs();
+            let silence =
+                if target.is_snmp() { Failure::NoAnswer(format!("in {seconds} s")) } else { Failure::Silent(seconds) };
+            return Observed { health, habits, failures, ports, samples, is_full, silence };
         }
     }
 }

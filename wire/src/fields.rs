@@ -27,6 +27,18 @@ fn take<'a>(bytes: &mut &'a [u8], length: u64) -> Result<&'a [u8], Damaged> {
 
 #[inline]
 fn field<'a>(bytes: &mut &'a [u8]) -> Result<(u64, Value<'a>), Damaged> {
+    // Nearly all of a path is short texts and messages, whose key and length are a byte each.
+    if let [key @ 8..0x80, length @ ..0x80, rest @ ..] = *bytes
+        && key & 7 == 2
+        && let Some((value, after)) = rest.split_at_checked((*length).into())
+    {
+        *bytes = after;
+        return Ok(((key >> 3).into(), Value::Bytes(value)));
+    }
+    any_field(bytes)
+}
+
+fn any_field<'a>(bytes: &mut &'a [u8]) -> Result<(u64, Value<'a>), Damaged> {
     let little_endian = |bytes: &[u8]| bytes.iter().rev().fold(0, |number, &byte| number << 8 | u64::from(byte));
     let key = varint(bytes)?;
     let value = match key & 7 {

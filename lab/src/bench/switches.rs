@@ -115,6 +115,8 @@ pub fn decoding() -> Result<()> {
 }
 
 pub fn collect(address: &str, switches: usize) -> Result<()> {
+    // As in the server.
+    nix::sys::prctl::set_thp_disable(true)?;
     let target = Target {
         address: address.into(),
         protocol: Protocol::Gnmi(Access::default()),

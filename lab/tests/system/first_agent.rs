@@ -40,7 +40,14 @@ fn on_a_tls_installation_with_ports_of_its_own_the_dashboards_commands_enrol_an_
     let on_host = steps["on_host"].as_str().context("no command")?;
     assert!(said.out.contains(&on_server[0]) && said.out.contains(on_host), "{steps:#} are not in {}", said.out);
     typed(&sandbox, &on_server.join("\n"))?.finish()?;
-    let mut agent =
-        typed(&sandbox, &format!("{on_host} --counters-only --no-stacks --interface lo --state-dir state"))?;
-    agent.await_line("reporting to https://198.18.0.1:9444").map(drop)
+    for (command, said) in [
+        (on_host.replace(" --ca-file ca.pem", ""), "a copy of this server's ca.pem"),
+        (on_host.replace("198.18.0.1", "127.0.0.2"), "a name that the certificate has"),
+        (on_host.replace("9444", "9443"), "the dashboard's port"),
+        (on_host.into(), "reporting to https://198.18.0.1:9444"),
+    ] {
+        let command = command.replace("sudo", "exec") + " --counters-only --no-stacks --interface lo --state-dir state";
+        typed(&sandbox, &command)?.await_line(said)?;
+    }
+    Ok(())
 }

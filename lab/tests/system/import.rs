@@ -49,7 +49,7 @@ fn netbox_becomes_a_configuration_that_passes_the_check_with_either_token_and_ca
     let mut scene = Scene::new()?;
     let first = scene.import(TOKENS[0], "-o @/imported.toml")?;
     let written = scene.read("imported.toml");
-    insta::assert_snapshot!(format!("{}{written}", first.err));
+    insta::assert_snapshot!(first.err.replace(&format!("{}/", scene.sandbox.folder.display()), "") + &written);
     assert!(scene.run("check --config @/main.toml")?.out.contains("4 sites, 4 switches, 8 links"));
     assert!(scene.import(TOKENS[1], "-o @/imported.toml")?.status.success());
 

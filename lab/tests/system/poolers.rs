@@ -88,6 +88,35 @@ fn a_pooler_that_shares_sessions_is_refused_with_its_fix() -> Result<()> {
 }
 
 #[test]
+fn a_server_stops_with_the_fix_when_its_pooler_begins_to_share_sessions() -> Result<()> {
+    let (home, own) = (Sandbox::new()?, Sandbox::new()?);
+    let (_postgres, _) = database(&home)?;
+    let mut pooler = pgbouncer(&home, "pooler", "")?;
+    let mut server = Server::start(&own, "127.0.0.1:0", &through(&home, "pooler", "session"))?;
+    let settings = home.folder.join("pooler/ini");
+    fs::write(&settings, fs::read_to_string(&settings)?.replace("pool_mode=session", "pool_mode=transaction"))?;
+    pooler.signal(Signal::SIGHUP)?;
+    let ended = server.process.end()?;
+    assert!(ended.status.code() == Some(1) && ended.err.contains("set pool_mode = session"), "{ended:?}");
+    Ok(())
+}
+
+#[test]
+fn a_database_that_is_not_ours_is_not_backed_up_and_one_that_takes_no_tables_gives_the_grant() -> Result<()> {
+    let home = Sandbox::new()?;
+    let (_postgres, _) = database(&home)?;
+    psql(&home, "CREATE DATABASE other")?;
+    psql(&home, "CREATE USER guest")?;
+    let (folder, socket) = (home.folder.display(), Server::data_dir(&home).join("postgres"));
+    let url = format!("database_url = 'postgres://guest@localhost/other?host={}'\n", socket.display());
+    fs::write(home.folder.join("other.toml"), Server::configuration(&home, "127.0.0.1:0", &url))?;
+    let run = |command: &str| reconcile(&home, &format!("{command} --config {folder}/other.toml"));
+    assert_refused(&run(&format!("backup {folder}/dump"))?, 1, &["nothing to back up"]);
+    assert_refused(&run("serve")?, 1, &["GRANT CREATE ON SCHEMA public TO guest"]);
+    Ok(())
+}
+
+#[test]
 fn programs_that_are_too_old_for_the_database_or_the_backup_give_the_package_to_install() -> Result<()> {
     let home = Sandbox::new()?;
     let (_postgres, url) = database(&home)?;
@@ -108,6 +137,8 @@ fn programs_that_are_too_old_for_the_database_or_the_backup_give_the_package_to_
     let install = format!("apt-get install postgresql-client-{version}");
     assert_refused(&run(format!("backup {folder}/dump"))?, 1, &["the newest pg_dump here is 14", &install]);
     assert!(!home.folder.join("dump.part").exists());
+    let doctor = run("doctor".into())?.out.replace('\n', " ");
+    assert!(doctor.contains("but not backed up"), "{doctor}");
     assert_refused(
         &run(format!("restore {folder}/newer"))?,
         1,

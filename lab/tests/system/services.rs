@@ -229,9 +229,9 @@ fn a_scrape_takes_a_histograms_sum_through_a_redirect_and_any_other_page_is_a_pr
     let service = |metric: &str, paths: &[&str]| {
         let scrape = |path: &&str| format!("[[service.scrape]]\nurl = 'http://127.0.0.1:{port}/{path}'\nhost = 'h'\n");
         let scrapes: String = paths.iter().map(scrape).collect();
-        format!(
-            "[[service]]\nname = '{metric}'\nuid = 1\n[[service.metric]]\nname = '{metric}'\ndirection = 'in'\n{scrapes}"
-        )
+        let names = if metric == "served_bytes" { "dataset = 'wheels'" } else { "" };
+        let mapping = format!("[[service.metric]]\nname = '{metric}'\ndirection = 'in'\n{names}");
+        format!("[[service]]\nname = '{metric}'\nuid = 1\n{mapping}\n{scrapes}")
     };
     let services = [
         service("served_bytes", &["metrics"]),
@@ -242,12 +242,14 @@ fn a_scrape_takes_a_histograms_sum_through_a_redirect_and_any_other_page_is_a_pr
     let services = until("each page to be scraped", || {
         let all = server.json("status")?["services"].clone();
         let counts = [&all[0]["accepted"], &all[1]["accepted"], &all[2]["refused"]].map(number);
-        Ok((!counts.contains(&0) && all[1]["problems"].as_array().is_some_and(|own| own.len() == 4)).then_some(all))
+        Ok((!counts.contains(&0) && all[1]["problems"].as_array().is_some_and(|own| own.len() == 5)).then_some(all))
     })?;
     assert_eq!(services[0]["problems"], json!([]));
     let elsewhere =
         format!("h (scrape 1) cannot be scraped: it redirects to http://localhost:{port}/metrics/; set url");
-    for (place, words) in [&elsewhere, "/loop;", "not in Prometheus's format", "is empty"].iter().enumerate() {
+    for (place, words) in
+        [&elsewhere, "/loop;", "not in Prometheus's format", "is empty", "names a user"].iter().enumerate()
+    {
         assert!(services[1]["problems"][place].as_str().unwrap().contains(words), "{services:#}");
     }
     assert!(services[2]["accepted"] == 0 && services[2]["problems"].to_string().contains("gauge"), "{services:#}");

@@ -97,6 +97,7 @@ fn a_switch_is_known_by_its_certificate_and_never_by_the_name_that_it_gives() ->
     let mut impostor = dialler.dial("forged", "leaf1", &target.address)?;
     let pinned = fingerprint(&forged)?;
     let status = await_words(&server, &format!("set tunnel = \\\"sha256:{pinned}"))?;
+    assert_eq!(status["refused_tunnels"].as_array().unwrap().len(), 2, "both are from one address");
     assert!(status["switches"][0]["ports"].is_null() && target.calls().asked.is_empty(), "{status}");
 
     server.reload(&with(&pinned))?;
@@ -108,10 +109,14 @@ fn a_switch_is_known_by_its_certificate_and_never_by_the_name_that_it_gives() ->
     await_words(&server, "no trusted authority signed it")?;
     until("its subscription to end", || Ok((target.calls().open == 0).then_some(())))?;
     drop(impostor);
-    let twins = ["leaf1", "leaf2"].map(|name| dialler.dial("leaf1", name, &target.address));
-    await_words(&server, "several gNMI targets have dialled in with its certificate (leaf1, leaf2)")?;
-    until("neither to be read", || Ok((target.calls().open == 0).then_some(())))?;
-    twins.into_iter().try_for_each(|twin| twin.map(drop))
+    let _own = dialler.dial("leaf1", "leaf1", &target.address)?;
+    for name in ["leaf2", "leaf1"] {
+        until("it to be read", || Ok((target.calls().open > 0).then_some(())))?;
+        let _twin = dialler.dial("leaf1", name, &target.address)?;
+        await_words(&server, &format!("several gNMI targets have dialled in with its certificate (leaf1, {name})"))?;
+        until("neither to be read", || Ok((target.calls().open == 0).then_some(())))?;
+    }
+    Ok(())
 }
 
 #[test]

@@ -153,14 +153,12 @@ pub struct SwitchReport {
     pub routes: Option<RouteTable>,
 }
 
-/// How a kind of device counts.
+/// How a kind of device counts. Records store its fields by their order, so a new one goes last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Habits {
     /// How much older than its timestamp a counter can be.
     pub cache_age: Duration,
     pub framing: Framing,
-    #[serde(default)]
-    pub framing_doubt: FramingDoubt,
     /// Bytes that each frame takes on the wire beyond what is counted: preamble and gap.
     pub wire_overhead: u32,
     /// Whether the port's speed is only a label, as on a veth, and traffic can exceed it.
@@ -168,6 +166,8 @@ pub struct Habits {
     /// It gives samples no more often than this, whatever the window.
     #[serde(default)]
     pub shortest_interval: Duration,
+    #[serde(default)]
+    pub framing_doubt: FramingDoubt,
 }
 
 impl Habits {

@@ -178,6 +178,8 @@ pub struct Tally {
     pub refused: u64,
     /// Accepted without their names.
     pub folded: u64,
+    /// Those that came with no user, job or dataset.
+    pub nameless: u64,
     pub last_heard: Option<Time>,
     pub last_refusal: Option<String>,
     /// By host.

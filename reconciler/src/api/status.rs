@@ -49,6 +49,8 @@ fn service(server: &Server, name: &str) -> ServiceStatus {
         }),
         (points.accepted == 0 && points.unmapped > 0)
             .then(|| "none of its metrics is mapped; check the name in its [[service.metric]]".into()),
+        (points.accepted > 0 && points.nameless == points.accepted)
+            .then(|| "no figure of it names a user, job or dataset; check the labels in its [[service.metric]]".into()),
     ];
     ServiceStatus { name: name.into(), problems: scrapes.chain(others.into_iter().flatten()).collect(), points }
 }
@@ -182,7 +184,10 @@ pub async fn gather(server: &Server) -> anyhow::Result<Status> {
             framing_range: habits.framing_doubt.around(habits.framing.per_frame),
             interval_seconds: (habits.shortest_interval > config.timing.window)
                 .then_some(habits.shortest_interval.as_secs_f64()),
-            warnings: received.as_ref().map(|received| received.health.warnings.clone()).unwrap_or_default(),
+            warnings: received
+                .iter()
+                .flat_map(|received| received.health.warnings.iter().cloned().chain(received.ports.warning()))
+                .collect(),
             heard: heard(server, &switch.name, source, now),
             site: config.topology.switches[&switch.name].site.clone(),
             address: switch.target.address.clone(),

@@ -13,6 +13,12 @@ use super::Config;
 use super::names::{Once, label, name, one_of, well_formed};
 use super::reader::{At, File, Table};
 
+/// One slip apart, or the same but that one has its domain.
+fn is_like(one: &str, other: &str) -> bool {
+    let is_short_for = |short: &str, long: &str| long.split_once('.').is_some_and(|(first, _)| first == short);
+    strsim::osa_distance(one, other) <= 1 || is_short_for(one, other) || is_short_for(other, one)
+}
+
 fn end(text: &str, sites: &[String], switches: &BTreeMap<String, Switch>) -> Result<End, String> {
     if !text.contains(':') {
         return one_of("site", sites, text)
@@ -52,9 +58,7 @@ fn ends(
             (None, _) => {}
         }
         if let End::Host(Port { device, .. }) = end {
-            let like = switches
-                .keys()
-                .find(|switch| strsim::osa_distance(&switch.to_lowercase(), &device.to_lowercase()) <= 1);
+            let like = switches.keys().find(|switch| is_like(&switch.to_lowercase(), &device.to_lowercase()));
             like_a_switch = like
                 .map(|switch| format!("{device} is taken for a host; did you mean the switch {switch}?"))
                 .or(like_a_switch);

@@ -6,6 +6,7 @@ use ledger::model::counters::refresh_period;
 use ledger::model::port_sample::Field;
 use ledger::samples::books::Timing;
 use serde::Serialize;
+use switch_clients::failure::Failure;
 use switch_clients::observe::Observed;
 use switch_clients::profile::Stream;
 
@@ -117,11 +118,19 @@ pub fn check(switch: &SwitchSource, seen: &Observed, timing: Timing) -> Checkup 
         seen.failures
             .iter()
             .for_each(|failure| note("login", (Level::Warning, format!("it had to be connected to again: {failure}"))));
-        for (stream, failure) in &health.missing {
+        let (crowded_out, refused): (Vec<_>, Vec<_>) =
+            health.missing.iter().partition(|(_, failure)| matches!(failure, Failure::Busy(_)));
+        if let Some((_, failure)) = crowded_out.first() {
+            let streams: Vec<&str> = crowded_out.iter().map(|(stream, _)| stream.words()).collect();
+            note("paths", (Level::Warning, format!("it gives no {}, since {failure}", streams.join(", "))));
+        }
+        for (stream, failure) in refused {
             let ((level, fix), said) = (loss(*stream), failure.cause());
             note("paths", (level, format!("it gives no {} ({said}); {fix}", stream.words())));
         }
-        health.warnings.iter().for_each(|warning| note("ports", (Level::Warning, warning.clone())));
+        for warning in health.warnings.iter().cloned().chain(seen.ports.warning()) {
+            note("ports", (Level::Warning, warning));
+        }
         if let Some(interval) = health.interval.filter(|&interval| interval > timing.window) {
             let text = format!("it samples only every {} s, so its links' figures come no finer", interval.as_secs());
             note("interval", (Level::Ok, text));

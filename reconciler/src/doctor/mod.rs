@@ -46,12 +46,19 @@ struct Findings {
 }
 
 async fn database(config: &Config) -> Note {
-    let examined = match &config.database_url {
-        Some(url) => async { crate::store::examine(&url.parse()?).await }.await.map(|()| "it can be used"),
-        None => crate::store::private::is_installed().map(|()| "a private PostgreSQL can be run"),
+    let examined = async {
+        let Some(url) = &config.database_url else {
+            return crate::store::private::is_installed()
+                .map(|()| (Level::Ok, "a private PostgreSQL can be run".into()));
+        };
+        let options = url.parse()?;
+        crate::store::examine(&options).await?;
+        Ok(match crate::store::check_backups(&options).await {
+            Ok(()) => (Level::Ok, "it can be used".into()),
+            Err(error) => (Level::Warning, format!("it can be used, but not backed up: {error:#}")),
+        })
     };
-    let (level, text) =
-        examined.map_or_else(|error| (Level::Failed, format!("{error:#}")), |fine| (Level::Ok, fine.into()));
+    let (level, text) = examined.await.unwrap_or_else(|error| (Level::Failed, format!("{error:#}")));
     Note { check: "database", level, text }
 }
 

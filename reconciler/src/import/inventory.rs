@@ -234,6 +234,19 @@ impl Inventory {
         });
     }
 
+    /// Both would be given the counters of one.
+    pub fn note_shared_addresses(&mut self) {
+        let mut at: BTreeMap<&String, Vec<&String>> = BTreeMap::new();
+        for (name, keys) in &self.switches {
+            let addresses = keys.iter().filter(|(key, _)| ["gnmi", "snmp"].contains(key));
+            addresses.for_each(|(_, address)| at.entry(address).or_default().push(name));
+        }
+        for (address, names) in at.into_iter().filter(|(_, names)| names.len() > 1) {
+            let note = format!("they have one address, {address}, so all would show one switch's ports; correct that");
+            names.into_iter().for_each(|name| self.notes.add(name, &note));
+        }
+    }
+
     pub fn counts(&self) -> [usize; 3] {
         [self.new_sites().count(), self.switches.len(), self.links.len()]
     }

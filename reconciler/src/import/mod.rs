@@ -85,9 +85,27 @@ fn refuse_nothing(inventory: &Inventory) -> Result<(), BadInput> {
     Err(BadInput(format!("no switch and no link was found, so nothing is written{causes}")))
 }
 
-/// The mistakes in the configuration with the result, one of each kind.
+/// A table has either switches or links, and is imported to a file of its own.
+fn refuse_other_kind(path: &Path, old: &str, new: &str) -> Result<(), BadInput> {
+    let has = |text: &str, kind: &str| text.lines().any(|line| line == format!("[[{kind}]]"));
+    for (lost, kept, words) in [("switch", "link", "switches"), ("link", "switch", "links")] {
+        if has(old, lost) && !has(new, lost) && has(new, kept) {
+            let path = path.display();
+            return Err(BadInput(format!(
+                "{path} has {words}, which this would remove; name another file, or delete it"
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// The mistakes in the configuration with the result, which is last, or else the result's warnings; one of each kind.
 fn still_to_do(all: &[Source]) -> Vec<String> {
-    let mut mistakes = Config::parse(all).err().map(|mistakes| mistakes.0).unwrap_or_default();
+    let result = all.last().map(|source| source.path.display().to_string());
+    let mut mistakes = match Config::parse(all) {
+        Ok(config) => config.warnings.into_iter().filter(|one| Some(&one.file) == result.as_ref()).collect(),
+        Err(mistakes) => mistakes.0,
+    };
     let mut causes = std::collections::BTreeSet::new();
     mistakes.retain(|one| causes.insert(one.cause.clone()));
     let more = mistakes.len().saturating_sub(MAX_TO_DO);
@@ -111,7 +129,11 @@ pub async fn import(options: &Options, json: bool) -> Result<()> {
     }
     refuse_nothing(&inventory)?;
     inventory.note_bare_sites();
+    inventory.note_shared_addresses();
     let text = MARK.to_owned() + &inventory.toml();
+    if let (From::Csv { .. }, Some(path)) = (&options.from, &replaced) {
+        refuse_other_kind(path, &sources::read_text(path).unwrap_or_default(), &text)?;
+    }
     let [sites, switches, links] = inventory.counts();
     let mut notes = inventory.notes.lines();
     // Links alone cannot be checked without their switches.

@@ -8,6 +8,8 @@ use switch_clients::target::check_address;
 
 pub const SNMP_PORT: u16 = 161;
 pub const BY_SNMP: &str = "to be read by SNMP, since its platform has no profile";
+/// What people write where there is no address.
+const PLACEHOLDERS: [&str; 7] = ["tbd", "tba", "tbc", "dhcp", "none", "unknown", "na"];
 
 /// `host`, with `port` if it has none. A prefix's length is dropped.
 pub fn address(host: &str, port: Option<u16>) -> Result<String, String> {
@@ -26,6 +28,7 @@ pub fn address(host: &str, port: Option<u16>) -> Result<String, String> {
     // A URI's host may hold more than a name does, such as a variable or what a spreadsheet made of an address.
     let name = whole.rsplit_once(':').map_or("", |(name, _)| name);
     let is_name = wire::check_name(name).is_ok() && name.contains(char::is_alphabetic);
+    let is_name = is_name && !PLACEHOLDERS.contains(&name.to_lowercase().as_str());
     if !is_name && !name.starts_with('[') && name.parse::<IpAddr>().is_err() {
         return Err(format!("\"{host}\" is neither an IP address nor a host's name"));
     }

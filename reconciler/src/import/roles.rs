@@ -5,6 +5,8 @@ use clap::Args;
 use super::inventory::slug;
 
 const USUAL: [&str; 7] = ["switch", "router", "leaf", "spine", "tor", "core", "border"];
+/// A switch of these kinds carries no packets.
+const OTHER_KINDS: [&str; 5] = ["kvm", "console", "power", "pdu", "transfer"];
 pub const OTHER_ROLE: &str = "devices in this role are left out; for switches, name each of their roles with --role";
 
 #[derive(Args, Default)]
@@ -21,8 +23,9 @@ impl Roles {
         let is_usual = |word: &str| {
             USUAL.iter().any(|usual| word.strip_prefix(usual).is_some_and(|rest| ["", "s", "es"].contains(&rest)))
         };
+        let words = || role.split(['-', '_']);
         match &self.named[..] {
-            [] => role.split(['-', '_']).any(is_usual),
+            [] => words().any(is_usual) && !words().any(|word| OTHER_KINDS.contains(&word)),
             named => named.iter().any(|wanted| slug(wanted).to_lowercase() == role),
         }
     }

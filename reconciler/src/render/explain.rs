@@ -159,8 +159,15 @@ pub fn opening(answer: &Explanation, both: [&Direction; 2], zone: &TimeZone, now
         _ => lines
             .extend(unknown.iter().map(|direction| format!("{} is UNKNOWN: {}.", direction.way(), direction.reason))),
     }
-    if lines.is_empty() {
-        lines.push(all_is_well(both));
+    let stopped = |direction: &&Direction| {
+        let hole = direction.unmeasured.last().filter(|hole| hole.start >= direction.end)?;
+        let [start, end] = [hole.start, hole.end].map(|at| moment(at, direction, zone));
+        direction.measured_bytes.map(|_| format!("NOT MEASURED from {start} to {end}."))
+    };
+    match both.iter().find_map(stopped) {
+        Some(stopped) if lines.is_empty() => lines.push(format!("{stopped} Before that, {}", all_is_well(both))),
+        None if lines.is_empty() => lines.push(all_is_well(both)),
+        stopped => lines.extend(stopped),
     }
     lines[0] = format!("{}  {}", answer.link, lines[0]);
     lines.extend(detours::sentences(both));

@@ -205,7 +205,7 @@ pub fn status(status: &Status) -> String {
     parts.push(if rows.len() > 1 {
         table(&rows, &[2, 3, 4, 5])
     } else {
-        sentence("No agent has reported. On each host: reconcile-agent run --server URL")
+        sentence("No agent has reported. The dashboard's first page has the commands that start one.")
     });
     let ago = |at| format!("{} ago", text::duration(status.now.since(at)));
     let mut rows = heading(&["SERVICE", "LAST SEEN", "POINTS", "UNMAPPED", "REFUSED", "FOLDED"]);

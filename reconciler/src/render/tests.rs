@@ -117,6 +117,14 @@ fn a_healthy_link_says_so_in_one_line() {
 }
 
 #[test]
+fn a_link_that_is_no_longer_measured_says_that_first() {
+    let end = SPAN.start + std::time::Duration::from_mins(6);
+    let cut_short = Direction { end, unmeasured: vec![Span::new(end, SPAN.end)], ..direction("ny", "chi", vec![], 0) };
+    let text = shown(cut_short, &[]);
+    assert!(text.starts_with("ny-chi  NOT MEASURED from 02:57:00 to 03:07:00. Before that, OK both ways."), "{text}");
+}
+
+#[test]
 fn unmeasured_claims_are_called_unchecked() {
     let known = direction("ny", "chi", vec![row("u1001", "rsync", None, 948 * GB)], 0);
     let Direction { from, to, start, end, seconds, claimed_bytes, claims, .. } = known;

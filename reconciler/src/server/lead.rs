@@ -3,10 +3,11 @@
 
 use std::time::Duration;
 
-use sqlx::{Connection, PgConnection};
+use anyhow::Result;
 use tokio::time::{sleep, timeout};
 
 use crate::state::{Lasting, Live};
+use crate::store::Lead;
 
 const BEAT: Duration = Duration::from_secs(1);
 
@@ -16,31 +17,31 @@ impl Lasting {
     }
 
     /// While the database is away nobody else can lead either, so things stay as they are.
-    pub(super) async fn stand(&self) -> Option<PgConnection> {
-        let lock = timeout(BEAT * 10, self.store.try_to_lead()).await.ok()?.ok()?;
+    pub(super) async fn stand(&self) -> Result<Option<Lead>> {
+        let lock = timeout(BEAT * 10, self.store.try_to_lead()).await??;
         let changed = self.leading.send_if_modified(|leading| std::mem::replace(leading, lock.is_some()) != *leading);
         if changed {
             tracing::info!("{}", if lock.is_some() { "this server leads" } else { "another server leads now" });
         }
-        lock
+        Ok(lock)
     }
 }
 
-pub async fn keep_standing(live: &Live, mut lock: Option<PgConnection>) {
+/// Ends if the database is no longer safe to use.
+pub async fn keep_standing(live: &Live, mut lock: Option<Lead>) -> Result<()> {
     loop {
         sleep(BEAT).await;
-        let is_held = match &mut lock {
-            // A ping would not count as use of the session.
-            Some(connection) => {
-                matches!(timeout(BEAT * 15, sqlx::query("SELECT").execute(connection)).await, Ok(Ok(_)))
+        if let Some(mut lead) = lock.take() {
+            if timeout(BEAT * 15, lead.is_held()).await.unwrap_or(false) {
+                lock = Some(lead);
+                continue;
             }
-            None => false,
-        };
-        if !is_held {
-            if let Some(connection) = lock.take() {
-                timeout(BEAT, connection.close()).await.ok();
-            }
-            lock = live.now().stand().await;
+            timeout(BEAT, lead.give_up()).await.ok();
+            live.now().store.check_pooler().await?;
+        }
+        match live.now().stand().await {
+            Ok(taken) => lock = taken,
+            Err(_) => live.now().store.check_pooler().await?,
         }
     }
 }

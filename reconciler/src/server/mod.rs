@@ -87,7 +87,7 @@ async fn run(
         agent_url: sockets.agents.url.clone(),
         tls: sockets.tls(),
     };
-    let lock = lasting.stand().await;
+    let lock = lasting.stand().await.unwrap_or(None);
     let (publish, live) = channel(Server::adopt(Arc::new(lasting), reload::reachable_at(config, &address)).await?);
     let ((announce_stop, stopping), live) = (channel(false), Live(live));
     let (stopping, (publish_map, map)) =
@@ -130,7 +130,7 @@ async fn run(
     let outcome = tokio::select! {
         () = stop => Ok(()),
         () = reload::keep_current(&path, &address, hangups, &publish) => Ok(()),
-        () = lead::keep_standing(&live, lock) => Ok(()),
+        unsafe_to_use = lead::keep_standing(&live, lock) => unsafe_to_use,
         () = lead::while_leading(&live, lead) => Ok(()),
         () = gate::keep_current(&live) => Ok(()),
         () = tls::keep_current(live.now().tls.clone()) => Ok(()),

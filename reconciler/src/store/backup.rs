@@ -27,6 +27,12 @@ pub struct Database {
     _folder: Option<File>,
 }
 
+/// Its major version.
+pub(super) async fn version(options: &PgConnectOptions) -> Result<u32> {
+    let number = connect(options).await?.server_version_num();
+    Ok(number.context("the database does not say its version")? / 10_000)
+}
+
 impl Database {
     pub async fn open(url: Option<&str>, data_dir: &Path, must_exist: bool) -> Result<Self> {
         if let Some(text) = url {
@@ -68,11 +74,6 @@ impl Database {
         }
     }
 
-    async fn version(&self) -> Result<u32> {
-        let number = connect(&self.options).await?.server_version_num();
-        Ok(number.context("the database does not say its version")? / 10_000)
-    }
-
     fn command(&self, program: &Path) -> Command {
         let mut command = Command::new(program);
         command
@@ -93,7 +94,10 @@ impl Database {
         if path.symlink_metadata().is_ok() {
             return Err(BadInput(format!("{} is there already; name a new file", path.display())).into());
         }
-        let mut dump = self.command(&programs::find("pg_dump", self.version().await?, "the database")?);
+        let mut dump = self.command(&programs::find("pg_dump", version(&self.options).await?, "the database")?);
+        let is_ours = sqlx::query_scalar::<_, bool>("SELECT to_regclass('_sqlx_migrations') IS NOT NULL");
+        let is_ours = is_ours.fetch_one(&mut connect(&self.options).await?).await?;
+        ensure!(is_ours, "no server has used this database, so there is nothing to back up; check database_url");
         fs::remove_file(&draft).ok();
         let file = File::options().write(true).create_new(true).mode(0o600).open(&draft);
         let file = file.map_err(|error| BadInput(format!("cannot write {}: {error}", draft.display())))?;
@@ -110,7 +114,7 @@ impl Database {
     /// Into an empty database, and all of it or nothing.
     pub async fn restore(&self, path: &Path) -> Result<()> {
         let open = || File::open(path).map_err(|error| BadInput(format!("cannot read {}: {error}", path.display())));
-        let version = self.version().await?;
+        let version = version(&self.options).await?;
         let mut header = Vec::new();
         open()?.take(7).read_to_end(&mut header).ok();
         let program = match programs::reader_of(&header).filter(|needed| *needed > version) {
@@ -135,6 +139,7 @@ impl Database {
         if tables.fetch_one(&mut connect(&self.options).await?).await? > 0 {
             bail!("the database is not empty, and was left as it is; restore into a new --data-dir or a new database");
         }
+        super::examine(&self.options).await.context("the database cannot be used")?;
         let mut restore = self.command(&program);
         restore.args(["--single-transaction", "--no-owner", "--no-privileges", "--dbname", &self.url]);
         let failed = || match programs::version_of(&program).filter(|used| *used > version) {

@@ -12,6 +12,13 @@ const PATIENCE: Duration = Duration::from_secs(10);
 /// With one for the lead, one for expiry and two for a backup, this fits PgBouncer's default pool of 20.
 pub const POOLED: u32 = 16;
 
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the pooler at {0} shares a session among its clients, so locks would not hold and two servers could both lead; set \
+     pool_mode = session for this database, or put PostgreSQL's own address in database_url"
+)]
+pub struct SharedSessions(String);
+
 /// A pooler refuses a connection that begins with a setting that it does not know, so only its name is sent.
 pub fn plain(options: &PgConnectOptions) -> PgConnectOptions {
     options.clone().application_name("reconcile").extra_float_digits(None)
@@ -26,7 +33,7 @@ pub async fn settle(connection: &mut PgConnection) -> sqlx::Result<()> {
 }
 
 /// It prepares nothing and sets nothing, so it leaves no trace in a session that others share.
-async fn backend(connection: &mut PgConnection) -> sqlx::Result<i32> {
+pub async fn backend(connection: &mut PgConnection) -> sqlx::Result<i32> {
     sqlx::raw_sql("SELECT pg_backend_pid()").fetch_one(connection).await?.try_get(0)
 }
 
@@ -58,10 +65,7 @@ pub async fn connect(options: &PgConnectOptions) -> Result<PgConnection> {
     }
     match timeout(PATIENCE, keeps_sessions(&mut first, &options)).await {
         Ok(Ok(true)) => Ok(first),
-        Ok(Ok(false)) => bail!(
-            "the pooler at {place} shares a session among its clients, so locks would not hold and two servers could \
-             both lead; set pool_mode = session for this database, or put PostgreSQL's own address in database_url"
-        ),
+        Ok(Ok(false)) => Err(SharedSessions(place).into()),
         Ok(Err(error)) => Err(failed(error.to_string())),
         Err(_) => bail!(
             "the database at {place} let us in, but did not answer on two connections in 10 s; if it is a pooler, \

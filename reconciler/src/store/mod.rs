@@ -54,6 +54,7 @@ pub use causes::{Due, FactHistory};
 use connect::connect;
 pub use findings::{Answers, Desk, Which};
 pub use inventory::Traits;
+pub use lead::Lead;
 pub use outbox::{Delivery, Letter, Outcome, Taken};
 pub use read::{MAX_BYTES, Packed, Reach, Source, TooMuch, UNASKED, roster};
 pub use reports::Edition;
@@ -84,6 +85,11 @@ pub async fn examine(options: &PgConnectOptions) -> Result<()> {
     Ok(())
 }
 
+/// Whether a backup of it could be made here.
+pub async fn check_backups(options: &PgConnectOptions) -> Result<()> {
+    programs::find("pg_dump", backup::version(options).await?, "it").map(drop)
+}
+
 /// Advisory locks, so that several servers take turns.
 #[derive(Clone, Copy)]
 enum Lock {
@@ -110,7 +116,11 @@ impl Store {
             Err(MigrateError::VersionMissing(_)) => {
                 bail!("the database was written by a newer release; upgrade reconcile")
             }
-            done => done.context("cannot bring the database's schema up to date")?,
+            Err(error) => {
+                let cause = examine(&options).await.err().unwrap_or(error.into());
+                return Err(cause.context("cannot bring the database's schema up to date"));
+            }
+            Ok(()) => {}
         }
         first.close().await.ok();
         // A connection would otherwise keep buffers as large as the most that it ever sent or read.

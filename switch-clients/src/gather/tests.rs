@@ -118,3 +118,42 @@ fn a_port_that_the_switch_no_longer_tells_of_is_gone() {
     };
     assert_eq!([ports_at(50), ports_at(200)], [&["Et1", "Et1/1"][..], &["Et1/1"]]);
 }
+
+#[test]
+fn a_clock_that_is_set_back_or_stands_still_gives_way_to_the_time_of_arrival() {
+    let placed = |stamps: [i64; 4]| {
+        let mut gatherer = Gatherer::default();
+        for (arrived, stamp) in [100, 110, 120, 130].into_iter().zip(stamps) {
+            for field in [Field::InOctets, Field::InPackets] {
+                let news = vec![leaf(field, u64::try_from(arrived).unwrap())];
+                gatherer.add(news, Time::from_secs(stamp), Time::from_secs(arrived));
+            }
+        }
+        let samples = gatherer.take(Span::default()).ports.remove(0).samples;
+        assert!(samples.is_sorted_by_key(|sample| sample.get(Field::InOctets)));
+        assert!(samples.iter().all(|sample| sample.get(Field::InOctets) == sample.get(Field::InPackets)));
+        samples.iter().map(|sample| sample.at.nanos() / 1_000_000_000).collect::<Vec<_>>()
+    };
+    assert_eq!(placed([99, 109, 99, 109]), [99, 109, 120, 130]);
+    assert_eq!(placed([99, 99, 99, 129]), [99, 110, 120, 129]);
+    assert_eq!(placed([99, 103, 104, 129]), [99, 103, 104, 129]);
+}
+
+#[test]
+fn byte_counters_that_lack_a_direction_or_all_stand_still_are_warned_of() {
+    let mut gatherer = Gatherer::default();
+    add(&mut gatherer, 0, leaf(Field::InOctets, 5));
+    assert!(gatherer.warning().is_some_and(|warning| warning.starts_with("no port gives its bytes out")));
+    let both = |bytes| {
+        let sample = PortSample::default().with(Field::InOctets, bytes).with(Field::OutOctets, 1);
+        News { sample, ..News::of("Et1") }
+    };
+    add(&mut gatherer, 1, both(5));
+    add(&mut gatherer, 200, both(5));
+    assert_eq!(gatherer.warning(), None);
+    let neighbour = Neighbour { system: Some("core".into()), ..Neighbour::default() };
+    add(&mut gatherer, 201, News { neighbours: vec![("1".into(), neighbour)], ..both(5) });
+    assert!(gatherer.warning().is_some_and(|warning| warning.contains("stood still")));
+    add(&mut gatherer, 202, both(6));
+    assert_eq!(gatherer.warning(), None);
+}

@@ -20,6 +20,7 @@ use tonic::transport::Channel;
 use tonic::{Code, Status, Streaming};
 
 use super::Access;
+use super::connect::web_server;
 use super::dial::{PATIENCE, Route};
 use crate::failure::{Failure, root_cause};
 
@@ -103,6 +104,12 @@ impl<'a> Caller<'a> {
         }
         let words = self.quote(Some(status.message()).filter(|said| !said.is_empty()).unwrap_or("it gave no reason"));
         match status.code() {
+            // The first is tonic's, and the others are SONiC's. Only their words tell them.
+            _ if words.contains("mapped from HTTP status code 4") => web_server(),
+            _ if words.contains("does not have access") => Failure::Forbidden(words),
+            _ if words.contains("Empty target data") => {
+                Failure::Settings(format!("it answers as SONiC does ({words}); set profile = \"sonic\""))
+            }
             Code::Unauthenticated if self.access.login.is_none() => Failure::NoLogin(words),
             Code::Unauthenticated => Failure::Login(words),
             Code::PermissionDenied => Failure::Forbidden(words),

@@ -31,10 +31,14 @@ fn unreachable(why: &str) -> Failure {
     Failure::Unreachable(why.into())
 }
 
+pub fn web_server() -> Failure {
+    unreachable("this port is a web server's; give the switch's gNMI port")
+}
+
 fn wrong_service(speaks: Speaks) -> Option<Failure> {
     match speaks {
         Speaks::Ssh => Some(unreachable("this port is for SSH or NETCONF; give the switch's gNMI port")),
-        Speaks::Http1 => Some(unreachable("this port is a web server's; give the switch's gNMI port")),
+        Speaks::Http1 => Some(web_server()),
         Speaks::Http2 | Speaks::Other => None,
     }
 }

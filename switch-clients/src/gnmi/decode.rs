@@ -292,10 +292,10 @@ impl<'a> Notification<'a> {
         found.names.dedup();
         let name = ledger::only(found.names).unwrap_or_default();
         found.ports.retain_mut(|news| {
-            if news.name.is_empty() {
-                news.name.clone_from(&name);
-            }
-            !news.name.is_empty() && *news != News { name: news.name.clone(), ..News::default() }
+            let own = std::mem::take(&mut news.name);
+            let says_something = *news != News::default();
+            news.name = if own.is_empty() { name.clone() } else { own };
+            says_something && !news.name.is_empty()
         });
         found.ports
     }

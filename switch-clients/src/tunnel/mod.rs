@@ -8,6 +8,7 @@ use std::net::IpAddr;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use futures_util::future::join_all;
 use gnmi_proto::tunnel::register_op::Registration;
 use gnmi_proto::tunnel::{RegisterOp, Session};
 pub use identity::{AnyCertificate, Identity, Visitor};
@@ -21,7 +22,7 @@ use crate::failure::Failure;
 
 /// For a switch to dial in before that is told, and for it to open a session.
 const PATIENCE: Duration = Duration::from_secs(5);
-/// So many addresses' refusals are kept, for so long.
+/// So many refusals are kept, for so long.
 const MAX_REFUSALS: usize = 100;
 const REFUSAL_LIFE: Duration = Duration::from_mins(10);
 
@@ -37,6 +38,8 @@ struct Offer {
     name: String,
     kind: String,
     replies: Replies,
+    /// Whether it has been tried together with the switch's other offers.
+    is_tried: bool,
 }
 
 #[derive(Default)]
@@ -53,7 +56,8 @@ pub struct Tunnels {
     /// Oldest first.
     offers: watch::Sender<BTreeMap<Identity, Vec<Offer>>>,
     sessions: Mutex<Sessions>,
-    refusals: Mutex<BTreeMap<IpAddr, (String, Instant)>>,
+    /// Switches behind NAT share an address.
+    refusals: Mutex<BTreeMap<(IpAddr, String), Instant>>,
 }
 
 impl std::fmt::Debug for Tunnels {
@@ -67,15 +71,18 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 /// If several devices have one certificate, none of them is surely the switch.
+fn several(offers: &[Offer]) -> Failure {
+    let mut names: Vec<String> = offers.iter().map(|offer| fit(&offer.name, 64)).collect();
+    names.sort();
+    Failure::Settings(format!(
+        "several gNMI targets have dialled in with its certificate ({}); give each switch a certificate of its own, and one \
+         tunnel to this server with one target",
+        some_of(&names)
+    ))
+}
+
 fn twins(offers: &[Offer]) -> Option<Failure> {
-    let names: BTreeSet<String> = offers.iter().map(|offer| fit(&offer.name, 64)).collect();
-    (names.len() > 1).then(|| {
-        Failure::Settings(format!(
-            "several gNMI targets have dialled in with its certificate ({}); give each switch a certificate of its own, \
-             and its tunnel one target",
-            some_of(&Vec::from_iter(names))
-        ))
-    })
+    offers.iter().any(|offer| offer.name != offers[0].name).then(|| several(offers))
 }
 
 impl Tunnels {
@@ -86,22 +93,20 @@ impl Tunnels {
 
     /// Notes why something at `address` was not let in, with the fix.
     pub fn refuse(&self, address: IpAddr, why: &str) {
-        let why = printable(why);
+        let refusal = (address, printable(why));
         let mut refusals = lock(&self.refusals);
-        refusals.retain(|_, (_, at)| at.elapsed() < REFUSAL_LIFE);
-        if refusals.len() < MAX_REFUSALS || refusals.contains_key(&address) {
-            let old = refusals.insert(address, (why.clone(), Instant::now()));
-            if old.is_none() {
-                tracing::warn!("a tunnel from {address} was refused: {why}");
-            }
+        refusals.retain(|_, at| at.elapsed() < REFUSAL_LIFE);
+        let has_room = refusals.len() < MAX_REFUSALS || refusals.contains_key(&refusal);
+        if has_room && refusals.insert(refusal.clone(), Instant::now()).is_none() {
+            tracing::warn!("a tunnel from {address} was refused: {}", refusal.1);
         }
     }
 
-    /// The latest for each address that has not been let in since.
+    /// Of each address that has not been let in since.
     pub fn refusals(&self) -> Vec<String> {
         let refusals = lock(&self.refusals);
-        let recent = refusals.iter().filter(|(_, (_, at))| at.elapsed() < REFUSAL_LIFE);
-        recent.map(|(address, (why, _))| format!("a tunnel from {address} was refused: {why}")).collect()
+        let recent = refusals.iter().filter(|(_, at)| at.elapsed() < REFUSAL_LIFE);
+        recent.map(|((address, why), _)| format!("a tunnel from {address} was refused: {why}")).collect()
     }
 
     /// Which switch it is.
@@ -118,15 +123,16 @@ impl Tunnels {
             }
         };
         self.refuse(visitor.address, &why);
-        Err(tonic::Status::permission_denied("this certificate is of no configured switch; see `reconcile status`"))
+        Err(tonic::Status::permission_denied("this certificate is not accepted; `reconcile status` says why"))
     }
 
     /// Ends when what comes by the tunnel is no longer surely from `switch`.
     pub(crate) async fn doubt(&self, switch: &Identity) -> Failure {
         let mut offers = self.offers.subscribe();
         loop {
-            if let Some(failure) = offers.borrow_and_update().get(switch).and_then(|own| twins(own)) {
-                return failure;
+            if let Some(own) = offers.borrow_and_update().get(switch).filter(|own| own.iter().any(|one| !one.is_tried))
+            {
+                return twins(own).unwrap_or(Failure::Lost("it has dialled in again".into()));
             }
             offers.changed().await.ok();
         }
@@ -137,23 +143,38 @@ impl Tunnels {
         self.expected.borrow().as_ref().is_some_and(|all| visitor.identities().any(|own| all.contains(&own)))
     }
 
-    async fn offer_of(&self, switch: &Identity) -> Result<Offer, Failure> {
-        let mut offers = self.offers.subscribe();
-        let own = timeout(PATIENCE, offers.wait_for(|all| all.contains_key(switch))).await;
-        let own = own.ok().and_then(|all| all.ok()?.get(switch).cloned()).unwrap_or_default();
-        twins(&own).map_or(Ok(()), Err)?;
-        // One that has connected anew may not have closed its last connection.
-        own.last().cloned().ok_or_else(|| {
-            Failure::NoTunnel(
-                "point its gRPC tunnel at tunnel_listen, with TLS, its certificate and a target of type GNMI_GNOI"
-                    .into(),
-            )
-        })
+    async fn offers_of(&self, switch: &Identity) -> Vec<Offer> {
+        timeout(PATIENCE, self.offers.subscribe().wait_for(|all| all.contains_key(switch))).await.ok();
+        let mut own = Vec::new();
+        self.offers.send_if_modified(|all| {
+            for offer in all.get_mut(switch).into_iter().flatten() {
+                offer.is_tried = true;
+                own.push(offer.clone());
+            }
+            false
+        });
+        own
     }
 
-    /// A connection to its gNMI server.
+    /// A connection to its gNMI server. A switch that has dialled in anew may not have closed its last tunnel, but only
+    /// one of the two then answers.
     pub(crate) async fn open(&self, switch: &Identity) -> Result<DuplexStream, Failure> {
-        let offer = self.offer_of(switch).await?;
+        let offers = self.offers_of(switch).await;
+        twins(&offers).map_or(Ok(()), Err)?;
+        let mut sessions = join_all(offers.iter().map(|offer| self.open_by(offer.clone(), switch))).await;
+        sessions.sort_by_key(Result::is_ok);
+        match (sessions.pop(), sessions.pop()) {
+            (_, Some(Ok(_))) => Err(several(&offers)),
+            (Some(session), _) => session,
+            (None, _) => Err(Failure::NoTunnel(
+                "point its gRPC tunnel at tunnel_listen, with TLS, its certificate and a target of type GNMI_GNOI, and \
+                 see whether `reconcile status` lists it as refused"
+                    .into(),
+            )),
+        }
+    }
+
+    async fn open_by(&self, offer: Offer, switch: &Identity) -> Result<DuplexStream, Failure> {
         let (opening, opened) = oneshot::channel();
         let tag = {
             let mut sessions = lock(&self.sessions);

@@ -67,10 +67,14 @@ impl Call {
             self.withdraw(|offer| offer.name == target.target);
         }
         if is_gnmi && target.op() == Op::Add {
-            let name = target.target.clone();
-            let offer =
-                Offer { call: self.number, name, kind: target.target_type.clone(), replies: self.replies.clone() };
-            lock(&self.tunnels.refusals).remove(&self.visitor.address);
+            let offer = Offer {
+                call: self.number,
+                name: target.target.clone(),
+                kind: target.target_type.clone(),
+                replies: self.replies.clone(),
+                is_tried: false,
+            };
+            lock(&self.tunnels.refusals).retain(|(address, _), _| *address != self.visitor.address);
             self.tunnels.offers.send_modify(|all| {
                 let own = all.entry(self.switch.clone()).or_default();
                 own.drain(..usize::from(own.len() == MAX_OFFERS));

@@ -2,6 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
+use ledger::model::port_names;
+
 use super::{Columns, Row, Shape};
 use crate::import::inventory::{Inventory, slug};
 use crate::import::reach::{BY_SNMP, SNMP_PORT, address, profile_of};
@@ -42,7 +44,9 @@ pub const CONNECTIONS: Columns = &[
     ("management_only", &[]),
 ];
 /// How ports start that are likely no interfaces.
-const PASSIVE: [&str; 8] = ["front", "rear", "port", "con", "ps", "power", "outlet", "inlet"];
+const PASSIVE: [&str; 7] = ["front", "rear", "port", "ps", "power", "outlet", "inlet"];
+/// The same for those that are for management, by their keys. Only the export of interfaces says which they are.
+const MANAGING: [&str; 7] = ["management", "mgmteth", "fxp", "vme", "oob", "con", "aux"];
 
 /// The columns that an export needs and lacks, as NetBox's usual view does.
 pub fn missing(shape: Shape, known: &[Option<&str>]) -> Option<String> {
@@ -96,13 +100,38 @@ pub struct Cabling<'a> {
     managing: HashSet<End<'a>>,
 }
 
-fn is_several(port: &str) -> bool {
-    port.contains(',')
+/// A comma within a label's brackets parts nothing.
+fn is_several(ports: &str) -> bool {
+    let is_outside = |before: &str| before.matches('(').count() <= before.matches(')').count();
+    ports.match_indices(',').any(|(at, _)| is_outside(&ports[..at]))
 }
 
-fn ends<'a>(row: &Row<'a>) -> Option<[End<'a>; 2]> {
+/// NetBox writes a port's label, and a device's asset tag, in brackets after its name.
+fn bare(text: &str) -> &str {
+    text.split_once(" (").filter(|_| text.ends_with(')') && !is_several(text)).map_or(text, |(name, _)| name)
+}
+
+fn ends_as_written<'a>(row: &Row<'a>) -> Option<[End<'a>; 2]> {
     let connected = row.get("connection").and_then(|text| text.split_once(" > "));
     Some([row.get("a").zip(row.get("a_port"))?, connected.or(row.get("b").zip(row.get("b_port")))?])
+}
+
+fn bare_end<'a>((device, port): End<'a>) -> End<'a> {
+    (bare(device), bare(port))
+}
+
+/// The brackets may also be a part of the name.
+fn device_name(written: &str, inventory: &mut Inventory) -> String {
+    if bare(written) == written || inventory.switch(&slug(written)).is_some() {
+        return slug(written);
+    }
+    inventory.note(written, "what is in brackets is taken for its asset tag");
+    slug(bare(written))
+}
+
+fn is_for_management(port: &str) -> bool {
+    let key = port_names::key(port);
+    MANAGING.iter().any(|start| key.starts_with(start))
 }
 
 impl<'a> Cabling<'a> {
@@ -112,9 +141,9 @@ impl<'a> Cabling<'a> {
             for (device, site) in
                 [("a", "a_site"), ("b", "b_site")].iter().filter_map(|own| row.get(own.0).zip(row.get(own.1)))
             {
-                cabling.sites.entry(device).or_default().insert(slug(site).to_lowercase());
+                cabling.sites.entry(bare(device)).or_default().insert(slug(site).to_lowercase());
             }
-            let Some([near, far]) = ends(row) else { continue };
+            let Some([near, far]) = ends_as_written(row).map(|ends| ends.map(bare_end)) else { continue };
             cabling.broken_out.extend(is_several(far.1).then_some(near));
             let is_managing = row.get("management_only").is_some_and(|own| own.eq_ignore_ascii_case("true"));
             cabling.managing.extend(is_managing.then_some(near));
@@ -124,8 +153,9 @@ impl<'a> Cabling<'a> {
 
     fn link(&self, row: &Row<'a>, inventory: &mut Inventory) -> Result<(), String> {
         row.out_of_service().map_or(Ok(()), Err)?;
-        let ends = ends(row).ok_or("it does not end at two devices; `import netbox` follows circuits")?;
-        let devices = ends.map(|(device, _)| slug(device));
+        let written = ends_as_written(row).ok_or("it does not end at two devices; `import netbox` follows circuits")?;
+        let ends = written.map(bare_end);
+        let devices = written.map(|(device, _)| device_name(device, inventory));
         let types = ["a_type", "b_type"].map(|column| row.get(column));
         let are_interfaces = row.get("connection").is_some() || types.iter().all(Option::is_some);
         let looks_passive = |(_, port): &End| {
@@ -137,14 +167,14 @@ impl<'a> Cabling<'a> {
             "a cable on its path is not connected"
         } else if ends.iter().any(|end| is_several(end.1) || self.broken_out.contains(end)) {
             "its cable breaks out to several ports"
-        } else if ends.iter().any(|end| self.managing.contains(end)) {
+        } else if ends.iter().any(|end| self.managing.contains(end) || is_for_management(end.1)) {
             "its cable is for management"
         } else if ends.iter().any(|(device, _)| self.sites.get(device).is_some_and(|sites| sites.len() > 1)) {
             "devices in several sites have its device's name"
         } else if inventory.knows_switches() && devices.iter().any(|device| inventory.switch(device).is_none()) {
             "it does not join two of the configuration's switches; `import netbox` follows panels and stacks"
         } else if !inventory.knows_switches() && !are_interfaces && ends.iter().any(looks_passive) {
-            "it may end at a patch panel, a console or a power supply; pass --config, which names the switches"
+            "it may end at a patch panel or a power supply; pass --config, which names the switches"
         } else {
             return inventory.add_link([0, 1].map(|side| (devices[side].as_str(), Some(ends[side].1))), Vec::new());
         };

@@ -34,10 +34,27 @@ fn rate(text: &str, unit: &str) -> Result<String, String> {
     units::rate(&whole).map(|rate| capacity(rate.0))
 }
 
-/// A spreadsheet takes the port 1/2 for a date, and saves it as 2-Jan.
+/// A spreadsheet takes the ports 1/2 and 1/1/1 for dates, and saves them as 2-Jan, 1/1/2001 or the days since 1900.
+fn is_a_date(port: &str) -> bool {
+    let numbers: Option<Vec<u32>> = port.split(['/', '-', '.']).map(|part| part.parse().ok()).collect();
+    matches!(numbers.as_deref(), Some([36_526..=73_050] | [_, _, 1930..=2099] | [1930..=2099, _, _]))
+        || port.split(['-', ' ']).any(|word| MONTHS.contains(&word.to_lowercase().as_str()))
+}
+
+/// Such as Ethernet7-8. Some ports are named so.
+fn may_be_a_range(port: &str) -> bool {
+    let bounds = port.rsplit_once('-').and_then(|(start, last)| {
+        let first = start.rsplit(|c: char| !c.is_ascii_digit()).next()?;
+        Some((first.parse::<u32>().ok()?, last.parse::<u32>().ok()?))
+    });
+    bounds.is_some_and(|(first, last)| first < last)
+}
+
 fn check_port(port: &str) -> Result<&str, String> {
-    if port.split(['-', ' ']).any(|word| MONTHS.contains(&word.to_lowercase().as_str())) {
+    if is_a_date(port) {
         return Err(format!("the port \"{port}\" has been made a date; format its column as text, and type it again"));
+    } else if port.contains([',', ';', '&', '+']) {
+        return Err(format!("\"{port}\" is several ports; give each cable a row, and them all one bundle"));
     }
     Ok(port.strip_suffix(".0").filter(|number| number.parse::<u32>().is_ok()).unwrap_or(port))
 }
@@ -63,6 +80,8 @@ pub fn add(row: &Row, unit: &str, inventory: &mut Inventory) -> Result<(), Strin
     for (name, port) in ends {
         if port.is_none() && !inventory.has_site(name) {
             inventory.note(name, "taken for a site, since it has no port");
+        } else if let Some(port) = port.filter(|port| may_be_a_range(port)) {
+            inventory.note(&format!("{name}:{port}"), "taken for one port; if it is a range, give each cable a row");
         }
     }
     Ok(())

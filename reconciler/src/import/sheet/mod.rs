@@ -20,9 +20,23 @@ type Columns = &'static [(&'static str, &'static [&'static str])];
 const SHAPES: &str =
     "no row has the headings; for switches they are name, site and one of gnmi, snmp and address; for links a and b";
 const MAX_MISTAKES: usize = 50;
-/// NetBox's words for a device or a cable that carries nothing.
-const OUT_OF_SERVICE: [&str; 7] =
-    ["offline", "planned", "staged", "failed", "inventory", "decommissioning", "decommissioned"];
+/// How NetBox's and people's words start for a device or a cable that carries nothing.
+const OUT_OF_SERVICE: [&str; 12] = [
+    "offline",
+    "planned",
+    "staged",
+    "failed",
+    "inventory",
+    "decom",
+    "retired",
+    "inactive",
+    "disabled",
+    "cancel",
+    "removed",
+    "spare",
+];
+const IN_SERVICE: [&str; 9] =
+    ["active", "connected", "up", "live", "online", "production", "in service", "enabled", "ok"];
 
 #[derive(Clone, Copy, PartialEq)]
 enum Shape {
@@ -51,7 +65,12 @@ impl<'a> Row<'a> {
 
     fn out_of_service(&self) -> Option<String> {
         let status = self.get("status")?.to_lowercase();
-        OUT_OF_SERVICE.contains(&status.as_str()).then(|| format!("its status is {status}"))
+        OUT_OF_SERVICE.iter().any(|start| status.starts_with(start)).then(|| format!("its status is {status}"))
+    }
+
+    fn unknown_status(&self) -> Option<String> {
+        let status = self.get("status")?.to_lowercase();
+        (self.out_of_service().is_none() && !IN_SERVICE.contains(&status.as_str())).then_some(status)
     }
 }
 
@@ -170,6 +189,9 @@ pub fn read(source: &Source, roles: &Roles, inventory: &mut Inventory) -> Result
     mistakes.extend(lines.is_empty().then(|| mistake(first, "there is no row under the headings".into())));
     let cabling = exports::Cabling::of(&sound);
     for row in &sound {
+        if let Some(status) = row.unknown_status() {
+            inventory.note(&format!("line {}", row.line), &format!("the status \"{status}\" is taken for in service"));
+        }
         let added = match shape {
             Shape::Switches => switches::add(row, inventory),
             Shape::Links => links::add(row, unit, inventory),

@@ -25,6 +25,33 @@ fn without_a_configuration_only_what_joins_two_interfaces_is_a_link() {
 }
 
 #[test]
+fn labels_and_asset_tags_are_no_part_of_a_name_and_cables_for_management_are_no_links() {
+    let switches = ["a", "b", "b-old"].map(|name| format!("[[switch]]\nname = '{name}'\n")).concat();
+    let connections = "Device,Interface,Connection\n\
+        a (A-1),Et1,\"b > Et1 (to a, rack 4)\"\n\
+        b,Et1,a (A-1) > Et1 (uplink)\n\
+        a (A-1),Et2,b (old) > Et2\n\
+        a (A-1),Et3,\"b > Et3 (x), b > Et4 (y)\"\n\
+        a (A-1),Ma1,b > Et9";
+    let cables = "Termination A,Termination B,Device A,Device B\n\
+        Et1 (uplink),\"Et1 (to a, rack 4)\",a (A-1),b\nEt2,Et2,a (A-1),b (old)\nConsole,Aux,a (A-1),b";
+    for text in [connections, cables] {
+        let result = imported_beside(&switches, CSV, text).unwrap();
+        let ends: Vec<&str> = result.lines().filter_map(|line| line.strip_prefix("ends = ")).collect();
+        assert_eq!(ends, [r#"["a:Et1", "b:Et1"]"#, r#"["a:Et2", "b-old:Et2"]"#]);
+        assert_has(&result, &["is for management", "a (A-1): what is in brackets"]);
+    }
+}
+
+#[test]
+fn a_switch_for_screens_or_power_is_no_switch() {
+    assert_eq!(
+        ["KVM Switch", "transfer-switch", "Access Switch"].map(|role| Roles::default().have(role)),
+        [false, false, true]
+    );
+}
+
+#[test]
 fn an_export_that_lacks_a_column_says_which() {
     for (text, cause) in [
         (

@@ -130,6 +130,11 @@ fn what_a_spreadsheet_or_a_slip_would_lose_is_named() {
         ("a,b,capacity\nx:1,y:1,10G\ny:1,x:1,1G", "file:3: the link has been given already, with the capacity 10G"),
         ("a,b,circuit\nx:1,y:1,\"W\n1\"", "file:2: a cell holds a line break"),
         ("switch a,port a,b\nx,02-Jan,y:1", "has been made a date"),
+        ("switch a,port a,b\nx,1/1/2001,y:1", "has been made a date"),
+        ("switch a,port a,b\nx,45658,y:1", "has been made a date"),
+        ("switch a,port a,b\nx,\"Et9, Et10\",y:1", "is several ports"),
+        ("name,site,ip,platform\nx,ny,TBD,EOS", "neither an IP address nor"),
+        ("name,site,gnmi,status\nx,ny,x:1,Retired", "x: left out, since its status is retired"),
         ("name,site,gnmi\nx,ny,198.180.11:6030", "neither an IP address nor"),
         ("name,site,ip,platform\nx,ny,198.18.0.1,SonicOS", "\"SonicOS\" has no profile"),
         ("a,b,status\n#x:1,y:1\nx:2,y:2,Planned", "line 2: left out, since it starts with #"),
@@ -139,6 +144,33 @@ fn what_a_spreadsheet_or_a_slip_would_lose_is_named() {
         assert_has(&imported(CSV, text, None).unwrap_err(), &[cause]);
     }
     assert_has(&imported(CSV, "a,b,capacity\nx:1,y:1\ny:1,x:1,1G", None).unwrap(), &["capacity = \"1G\""]);
+}
+
+#[test]
+fn what_is_taken_on_trust_is_noted() {
+    let links = imported(CSV, "a,b,status\nx:Et7-8,y:e1-1,down\nx:Et9,y:ge-0/0/1,Up", None).unwrap();
+    let notes: Vec<&str> = links.lines().filter(|line| line.starts_with('#')).collect();
+    assert!(notes.len() == 2 && notes[0].starts_with("# x:Et7-8: taken for one port"), "{notes:?}");
+    assert_eq!(notes[1], "# line 2: the status \"down\" is taken for in service");
+
+    let mut inventory = Inventory::default();
+    CSV(&source("name,site,gnmi\na,ny,s:1\nb,ny,s:2\nc,ny,s:1"), &|_| None, &mut inventory).unwrap();
+    inventory.note_shared_addresses();
+    assert!(matches!(&inventory.notes.lines()[..], [only] if only.starts_with("a, c: they have one address, s:1")));
+
+    let own = source("[[site]]\nname = 'ny'\n[[switch]]\nname = 'sw'\nsite = 'ny'\ngnmi = 'a:1'");
+    let result = Source { path: "result".into(), text: "[[link]]\nends = ['sw:1', 'sw.example.com:2']".into() };
+    assert_has(&still_to_do(&[own, result]).concat(), &["result:2", "did you mean the switch sw?"]);
+}
+
+#[test]
+fn a_table_of_links_does_not_replace_one_of_switches() {
+    let [switches, links] = [SWITCHES, LINKS].map(|text| imported(CSV, text, None).unwrap());
+    let pairs = [(&switches, &links), (&links, &switches), (&links, &links), (&switches, &String::new())];
+    assert_eq!(
+        pairs.map(|(old, new)| refuse_other_kind("file".as_ref(), old, new).is_ok()),
+        [false, false, true, true]
+    );
 }
 
 #[test]

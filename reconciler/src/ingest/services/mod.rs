@@ -136,13 +136,16 @@ impl<'a> Intake<'a> {
             return Err(format!("there is no site \"{site}\""));
         }
         wire::check_name(&labels.host).map_err(|why| format!("its host: {why}"))?;
+        let is_nameless = [&labels.user, &labels.job, &labels.dataset].iter().all(|name| name.is_none());
         let (batch, places) = self.batches.entry((service, span.end.floor(SLOT))).or_default();
         let labels = *places.entry(labels).or_insert_with_key(|labels| {
             batch.labels.push(labels.clone());
             batch.labels.len() - 1
         });
         batch.points.push(Point { labels, ..point });
-        self.tallies.entry(service).or_default().accepted += 1;
+        let tally = self.tallies.entry(service).or_default();
+        tally.accepted += 1;
+        tally.nameless += u64::from(is_nameless);
         Ok(())
     }
 
@@ -184,6 +187,7 @@ impl<'a> Intake<'a> {
             tally.unmapped += new.unmapped;
             tally.refused += new.refused;
             tally.folded += new.folded;
+            tally.nameless += new.nameless;
             tally.last_heard = (new.accepted > 0).then_some(self.now).or(tally.last_heard);
             tally.last_refusal = new.last_refusal.or(tally.last_refusal.take());
         }

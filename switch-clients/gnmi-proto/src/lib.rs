@@ -12,21 +12,6 @@ pub mod tunnel {
 }
 
 pub use generated::*;
-use tonic::client::Grpc;
-use tonic::codegen::http::uri::PathAndQuery;
-use tonic::codegen::tokio_stream::Stream;
-use tonic::transport::Channel;
-use tonic::{Request, Status, Streaming};
-
-/// Calls Subscribe, and leaves each notification as it came.
-pub async fn subscribe(
-    mut client: Grpc<Channel>,
-    requests: Request<impl Stream<Item = SubscribeRequest> + Send + 'static>,
-) -> Result<Streaming<SubscribeOutline>, Status> {
-    client.ready().await.map_err(|error| Status::from_error(error.into()))?;
-    let path = PathAndQuery::from_static("/gnmi.gNMI/Subscribe");
-    Ok(client.streaming(requests, path, tonic_prost::ProstCodec::default()).await?.into_inner())
-}
 
 /// Splits a path's string form into elements. A slash within a key's brackets is a part of the key.
 pub fn elements(mut text: &str) -> Vec<PathElem> {

@@ -14,7 +14,6 @@ use ledger::model::text::{fit, hide};
 use prost::bytes::Bytes;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
-use tonic::client::Grpc;
 use tonic::metadata::MetadataMap;
 use tonic::transport::Channel;
 use tonic::{Code, Status, Streaming};
@@ -22,10 +21,8 @@ use tonic::{Code, Status, Streaming};
 use super::Access;
 use super::connect::web_server;
 use super::dial::{PATIENCE, Route};
+use super::subscribe::{MAX_MESSAGE, subscribe};
 use crate::failure::{Failure, root_cause};
-
-/// A whole chassis can come in one notification; gRPC's usual 4 MiB is too little.
-const MAX_MESSAGE: usize = 32 << 20;
 
 pub enum Reply {
     /// A notification, as it came.
@@ -168,8 +165,7 @@ impl<'a> Caller<'a> {
         let first = SubscribeRequest { request: Some(Request::Subscribe(list)) };
         let (keeper, dropped) = oneshot::channel();
         let requests = self.request(stream::iter([first]).chain(stream::pending().take_until(dropped)));
-        let client = Grpc::new(self.channel().await?).max_decoding_message_size(MAX_MESSAGE);
-        let replies = Box::pin(gnmi_proto::subscribe(client, requests)).await;
+        let replies = Box::pin(subscribe(self.channel().await?, requests)).await;
         let replies = replies.map_err(|status| self.failure(&status))?;
         Ok(Subscription { caller: self, replies, _keeps_requests_open: keeper })
     }

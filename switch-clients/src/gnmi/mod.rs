@@ -11,6 +11,7 @@ mod model;
 mod pace;
 mod scalar;
 mod session;
+mod subscribe;
 mod tables;
 mod tls;
 mod tree;

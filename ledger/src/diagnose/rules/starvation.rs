@@ -294,7 +294,7 @@ pub fn note_the_harmless(inquiry: &mut Inquiry) {
     let stalls =
         vitals.strains.iter().filter(|strain| strain.waited >= LONG_WAIT && strain.span.overlap(*span).is_some());
     if let Some(Strain { core, waiter, waited, .. }) = stalls.filter(ours).max_by_key(|strain| strain.waited) {
-        inquiry.notes.push(format!("{waiter} waited {} for core {core}, and nothing was lost by it", brief(*waited)));
+        inquiry.notes.push(format!("{waiter} waited {} for core {core}, and no loss was counted", brief(*waited)));
     }
     let lockup = vitals.log.iter().find(|line| line.event == Event::SoftLockup);
     inquiry

@@ -25,6 +25,8 @@ const SYNCED: Reply = Reply::SyncResponse(true);
 pub type Passes = Box<dyn FnMut(u64) -> Vec<Notification> + Send>;
 /// Takes a subscription to one path, and the names in that path.
 type Answer = dyn Fn(&SubscriptionList, &str) -> Option<Passes> + Send + Sync;
+/// Looks at each subscription first. With `Ok(false)` it is accepted, and nothing is ever sent.
+pub type Screen = fn(&SubscriptionList) -> Result<bool, Status>;
 
 /// Where a maker's server departs from the specification, or sets a limit.
 #[derive(Clone, Default)]
@@ -33,8 +35,7 @@ pub struct Quirks {
     pub model: &'static str,
     /// The encodings in its Capabilities, if they are not the usual three.
     pub offers: Vec<Encoding>,
-    /// Looks at each subscription first. With `Ok(false)` it is accepted, and nothing is ever sent.
-    pub screen: Option<fn(&SubscriptionList) -> Result<bool, Status>>,
+    pub screen: Option<Screen>,
     /// It samples no more often than this, whatever it is asked for.
     pub floor: Duration,
     /// At once, over all connections.

@@ -8,7 +8,7 @@ use gnmi_proto::{Encoding, SubscriptionList};
 use lab::harness::product::Server;
 use lab::harness::sandbox::Sandbox;
 use lab::harness::waiting::{pause, until};
-use lab::stand_ins::scripted::{Passes, Quirks, Scripted, notification, text};
+use lab::stand_ins::scripted::{Passes, Quirks, Screen, Scripted, notification, text};
 use lab::stand_ins::sonic;
 use serde_json::{Value, json};
 use tonic::Status;
@@ -121,7 +121,7 @@ fn want_an_origin(list: &SubscriptionList) -> Result<bool, Status> {
 
 #[test]
 fn what_a_switch_refuses_aloud_or_in_silence_is_asked_for_in_another_way() -> Result<()> {
-    let screens: [(&str, fn(&SubscriptionList) -> Result<bool, Status>); 6] = [
+    let screens: [(&str, Screen); 6] = [
         ("junos-conf-root", refuse_json_ietf),
         ("", refuse_json_ietf),
         ("", |list| Ok(list.encoding() == Encoding::Proto)),

@@ -169,7 +169,7 @@ pub fn status(status: &Status) -> String {
     );
     let slow =
         status.switches.iter().filter_map(|one| Some(format!("{} every {} s", one.heard.name, one.interval_seconds?)));
-    let slow = Some(text::some_of(&Vec::from_iter(slow))).filter(|list| !list.is_empty());
+    let slow = Some(text::some_of(slow)).filter(|list| !list.is_empty());
     parts.extend(slow.map(|list| sentence(&format!("Counters come less often than the window: {list}."))));
     let routers = status.switches.iter().filter(|switch| switch.routes.is_some()).map(|switch| &switch.heard.name);
     let read = Some(text::some_of(routers))

@@ -174,7 +174,7 @@ fn a_reset_is_blamed_only_on_what_the_evidence_reaches() -> Result<()> {
 
     let answer = host("harmless", OUT_OF_TREE, &|host| stall(host, 41, &WALK))?;
     assert_causes(&answer, &[]);
-    assert_says(&answer["notes"], &["ksoftirqd/41 waited 6.6 s", "nothing was lost"]);
+    assert_says(&answer["notes"], &["ksoftirqd/41 waited 6.6 s", "no loss was counted"]);
 
     let answer = host("stolen", OUT_OF_TREE, &|host| {
         let usual = std::mem::replace(&mut host.machine.cores[40], Second { steal: 95, ..Second::default() });

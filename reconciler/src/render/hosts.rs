@@ -72,7 +72,7 @@ pub fn host(answer: &HostAnswer, zone: &TimeZone) -> String {
 pub fn opening(answer: &Hosts) -> Vec<String> {
     let Hosts { affected, at_risk, total, no_data, .. } = *answer;
     if total + no_data == 0 {
-        return vec!["No agent reported in this span. `reconcile status` lists the agents.".into()];
+        return vec!["No agent reported in this span. Start one as the manual's setup.md says.".into()];
     } else if total == 0 {
         return vec![format!("UNKNOWN: no data for {} in this span.", count(no_data, "host"))];
     }

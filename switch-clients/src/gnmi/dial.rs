@@ -29,7 +29,8 @@ pub enum Route<'a> {
 fn advice(error: &io::Error) -> String {
     match error.kind() {
         ErrorKind::ConnectionRefused => {
-            "nothing listens on that port; check the port, and that gNMI is enabled in the VRF of this address".into()
+            "nothing listens on that port; check the address and port, and that gNMI is enabled in the address's VRF"
+                .into()
         }
         ErrorKind::TimedOut => format!(
             "no answer in {} s; check the address, the switch's access list and any firewall on the way",

@@ -10,6 +10,7 @@ pub mod port_sample;
 pub mod prefixes;
 pub mod pro_rata;
 pub mod series;
+pub mod service_port;
 pub mod text;
 pub mod time;
 pub mod traffic;

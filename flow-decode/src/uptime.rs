@@ -2,6 +2,8 @@
 
 /// How far delay on the way can put an uptime off.
 const SLACK_MS: i64 = 5_000;
+/// The uptime of an exporter that has only just started.
+const YOUNG_MS: i64 = 600_000;
 
 /// An uptime, and when it was received.
 #[derive(Clone, Copy)]
@@ -21,9 +23,11 @@ impl Uptime {
         if is_as_expected || self.ms == earlier.ms {
             return false;
         }
+        let uptime = i64::from(self.ms);
         let is_wrap = (0..=60_000).contains(&difference(self.ms, earlier.ms)) && self.ms < earlier.ms;
-        let went_back = i64::from(self.ms) + slack < i64::from(earlier.ms);
-        !is_wrap && (went_back || i64::from(self.ms) <= elapsed)
+        // An uptime of days that goes back by a minute is only an old datagram.
+        let fell_to_little = uptime + slack < i64::from(earlier.ms) && uptime <= elapsed + YOUNG_MS;
+        !is_wrap && (fell_to_little || uptime <= elapsed)
     }
 }
 

@@ -2,6 +2,8 @@
 
 /// Templates, over all observation domains. A domain is kept only while it has a template, so this bounds those too.
 pub const TEMPLATES: usize = 1024;
+/// Observation domains with no template yet, whose sequence numbers are followed all the same.
+pub const EARLY_DOMAINS: usize = 64;
 /// Fields in one template.
 pub const FIELDS: usize = 512;
 /// In a full table, a template that no data has used makes room this long after it was last announced.

@@ -26,14 +26,22 @@ pub struct Known {
     /// When it was last announced or used. `None` if it comes from saved state, and time has not been told since.
     pub heard_ms: Option<i64>,
     pub is_used: bool,
-    /// It comes from saved state, and the exporter has not announced it since.
-    pub is_restored: bool,
+    /// The message that last announced it. `None` if it is known only from saved state.
+    pub announced_in: Option<u64>,
+}
+
+impl Known {
+    pub fn is_restored(&self) -> bool {
+        self.announced_in.is_none()
+    }
 }
 
 #[derive(Default)]
 pub struct Domains {
     pub all: BTreeMap<DomainId, Domain>,
     pub templates: usize,
+    /// Numbers the message in hand.
+    pub messages: u64,
     pub is_changed: bool,
 }
 
@@ -44,11 +52,11 @@ impl Domains {
         if let Some(known) = self.all.get_mut(&of).and_then(|domain| domain.templates.get_mut(&id)) {
             if known.template.definition() == definition {
                 known.heard_ms = Some(sink.now_ms);
-                known.is_restored = false;
+                known.announced_in = Some(self.messages);
                 return;
             }
             is_used = known.is_used;
-            if known.is_restored {
+            if known.is_restored() {
                 self.drop_restored(of, sink.counts);
             }
             // Even if the new definition is refused, the old one no longer describes the data.
@@ -58,7 +66,11 @@ impl Domains {
         if !has_room || usize::from(definition.fields) > FIELDS {
             sink.counts.refused_templates += 1;
         } else if let Some(template) = Template::new(of.format, definition) {
-            self.insert(of, id, Known { template, heard_ms: Some(sink.now_ms), is_used, is_restored: false });
+            self.insert(
+                of,
+                id,
+                Known { template, heard_ms: Some(sink.now_ms), is_used, announced_in: Some(self.messages) },
+            );
         } else {
             sink.is_damaged = true;
         }
@@ -88,7 +100,7 @@ impl Domains {
 
     /// One saved template that is out of date shows that the exporter's configuration has changed.
     pub fn drop_restored(&mut self, of: DomainId, counts: &mut Counts) {
-        counts.stale_templates += self.remove_where(of, |known| known.is_restored);
+        counts.stale_templates += self.remove_where(of, Known::is_restored);
     }
 
     pub fn drop_if_empty(&mut self, of: DomainId, counts: &mut Counts) {

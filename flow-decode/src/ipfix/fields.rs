@@ -4,6 +4,10 @@ use std::net::IpAddr;
 
 /// The enterprise number of the reverse half of a biflow (RFC 5103).
 const REVERSE: u32 = 29305;
+const JUNIPER: u32 = 2636;
+/// Juniper repeats one element for several properties, and tells them apart by the top bits of the value.
+pub const JUNIPER_PROPERTIES: [Field; 4] =
+    [Field::JuniperProperty1, Field::JuniperProperty2, Field::JuniperProperty3, Field::JuniperProperty4];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Field {
@@ -35,6 +39,10 @@ pub enum Field {
     PhysicalOutput,
     Direction,
     ForwardingStatus,
+    JuniperProperty1,
+    JuniperProperty2,
+    JuniperProperty3,
+    JuniperProperty4,
     FrameLength,
     FrameSection,
     IpSection,
@@ -128,6 +136,7 @@ impl Field {
             (REVERSE, 1) => Self::ReverseBytes,
             (REVERSE, 2) => Self::ReversePackets,
             (REVERSE, 352) => Self::ReverseFrameBytes,
+            (JUNIPER, 137) => Self::JuniperProperty1,
             _ => return None,
         })
     }

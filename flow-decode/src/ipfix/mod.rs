@@ -12,18 +12,24 @@ mod saved;
 mod set;
 mod template;
 
+use std::collections::BTreeMap;
+
 use self::clock::Arrival;
 use self::domains::Domains;
 use self::held::{HeldFlows, HeldSets};
 use self::message::{DomainId, Message, Part};
+use self::progress::Progress;
 use self::rates::Rates;
 use crate::Format;
 use crate::decoder::Sink;
+use crate::limits::{EARLY_DOMAINS, TEMPLATE_WAIT_MS};
 use crate::reader::Reader;
 
 #[derive(Default)]
 pub struct Exporter {
     domains: Domains,
+    /// Domains with no template yet. Without their numbers, data that overtook its template would count as lost.
+    early: BTreeMap<DomainId, Progress>,
     rates: Rates,
     held_sets: HeldSets,
     held_flows: HeldFlows,
@@ -55,6 +61,10 @@ impl Exporter {
         for (id, domain) in &mut self.domains.all {
             domain.progress.settle(id.format, sink.now_ms, sink.counts);
         }
+        self.early.retain(|id, progress| {
+            progress.settle(id.format, sink.now_ms, sink.counts);
+            progress.last.is_some_and(|last| (sink.now_ms - last.at_ms).abs() < TEMPLATE_WAIT_MS)
+        });
         self.domains.make_room(sink.now_ms);
         self.rates.make_room(sink.now_ms);
     }
@@ -65,6 +75,7 @@ impl Exporter {
         if self.domains.all.get(&of).is_some_and(|domain| domain.progress.shows_restart(arrival)) {
             self.restart(of, sink);
         }
+        self.domains.messages += 1;
         let mut records = Some(0);
         for part in message.parts {
             match part {
@@ -83,9 +94,20 @@ impl Exporter {
             }
         }
         self.domains.drop_if_empty(of, sink.counts);
-        if let Some(domain) = self.domains.all.get_mut(&of) {
-            domain.progress.advance(arrival, records, sink.counts);
+        if let Some(progress) = self.progress_of(of) {
+            progress.advance(arrival, records, sink.counts);
         }
+    }
+
+    fn progress_of(&mut self, of: DomainId) -> Option<&mut Progress> {
+        let Some(domain) = self.domains.all.get_mut(&of) else {
+            let has_room = self.early.len() < EARLY_DOMAINS || self.early.contains_key(&of);
+            return has_room.then(|| self.early.entry(of).or_default());
+        };
+        if let Some(early) = self.early.remove(&of) {
+            domain.progress = early;
+        }
+        Some(&mut domain.progress)
     }
 
     fn read_held(&mut self, of: DomainId, id: u16, sink: &mut Sink) {

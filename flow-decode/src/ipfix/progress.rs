@@ -60,8 +60,11 @@ impl Progress {
         let count = if format == Format::Ipfix { records } else { Some(1) };
         let order = self.sequence.order_of(heading.sequence);
         if order == Order::Expected {
-            self.is_standard |= count != self.last_records && self.last_records > Some(0);
-        } else if !self.is_standard && self.last.map(|last| heading.sequence.wrapping_sub(last.sequence)) == count {
+            self.is_standard |= count.is_some() && count != self.last_records && self.last_records > Some(0);
+        } else if order != Order::Late
+            && !self.is_standard
+            && self.last.map(|last| heading.sequence.wrapping_sub(last.sequence)) == count
+        {
             self.sequence.resume_at(heading.sequence);
         }
         *lost(format, counts) += self.sequence.advance(heading.sequence, count, arrival.at_ms);

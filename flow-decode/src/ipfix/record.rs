@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use super::clock::Span;
-use super::fields::{Field, Values};
+use super::fields::{Field, JUNIPER_PROPERTIES, Values};
 use super::rates::stated_rate;
 use crate::flow::{has_ports, port};
 use crate::header::{FCS, Header, TAG};
@@ -80,7 +80,7 @@ pub fn forward(format: Format, values: &Values, span: Span) -> Flow {
             Some(1) => Seen::Egress,
             _ => Seen::Unknown,
         },
-        dropped: values.number(Field::ForwardingStatus).is_some_and(|status| status >> 6 == 0b10),
+        dropped: is_dropped(values),
         packet: header.and_then(|header| header.packet).or_else(|| packet(values)),
         inner: header.and_then(|header| header.inner),
         packets: amount.packets,
@@ -122,6 +122,13 @@ pub fn reverse(values: &Values, forward: &Flow) -> Option<Flow> {
 
 pub fn has_only_totals(values: &Values) -> bool {
     values.bytes(Field::TotalBytes).is_some() && FORWARD.iter().all(|counter| values.bytes(counter.bytes).is_none())
+}
+
+fn is_dropped(values: &Values) -> bool {
+    // Juniper's property 2 is a forwarding exception, whose code is 0 for none.
+    let is_exception = |property: u64| property >> 10 == 2 && property & 0x3FF != 0;
+    values.number(Field::ForwardingStatus).is_some_and(|status| status >> 6 == 0b10)
+        || JUNIPER_PROPERTIES.into_iter().map_while(|field| values.number(field)).any(is_exception)
 }
 
 fn interface(values: &Values, field: Field) -> Option<u32> {

@@ -100,7 +100,7 @@ impl Exporter {
                 return None;
             }
             let template = Template::new(of.format, Definition::read(of.format, scopes, fields, reader)?)?;
-            self.domains.insert(of, id, Known { template, heard_ms: None, is_used, is_restored: true });
+            self.domains.insert(of, id, Known { template, heard_ms: None, is_used, announced_in: None });
         }
         self.domains.all.get_mut(&of)?.progress = Progress::restored(mark);
         Some(())

@@ -16,7 +16,7 @@ impl Exporter {
     pub(super) fn read_set(&mut self, arrival: Arrival, id: u16, bytes: &[u8], sink: &mut Sink) -> Option<u32> {
         let of = arrival.heading.domain;
         if let Some(known) = self.domains.all.get_mut(&of).and_then(|domain| domain.templates.get_mut(&id)) {
-            if let Some(count) = count_records(known, bytes) {
+            if let Some(count) = count_records(known, bytes, self.domains.messages) {
                 known.heard_ms = Some(sink.now_ms);
                 known.is_used = true;
                 let set = Set { arrival, id, bytes, count };
@@ -26,7 +26,7 @@ impl Exporter {
                 }
                 return count.try_into().ok();
             }
-            if !known.is_restored {
+            if !known.is_restored() {
                 sink.is_damaged = true;
                 return None;
             }
@@ -101,10 +101,14 @@ struct Set<'a> {
 }
 
 /// `None` if the set does not fit the template: what is left after its records is no padding. Exporters pad with
-/// zeros, or with up to 3 bytes of anything. A saved template gets less benefit of the doubt.
-fn count_records(known: &Known, set: &[u8]) -> Option<usize> {
+/// zeros, or with up to 3 bytes of anything. A saved template gets less benefit of the doubt, and one from the same
+/// message cannot be out of date.
+fn count_records(known: &Known, set: &[u8], message: u64) -> Option<usize> {
     let (count, rest) = known.template.measure(set)?;
     let is_zeros = Reader(rest).only_zeros_remain();
-    let fits = if known.is_restored { is_zeros && rest.len() < 8 } else { is_zeros || rest.len() < 4 };
+    let fits = match known.announced_in {
+        None => is_zeros && rest.len() < 8,
+        Some(announced_in) => is_zeros || rest.len() < 4 || announced_in == message && count > 0,
+    };
     fits.then_some(count)
 }

@@ -1,6 +1,6 @@
 //! A template, turned into the few steps that find the wanted fields in a record.
 
-use super::fields::{Field, Values};
+use super::fields::{Field, JUNIPER_PROPERTIES, Values};
 use crate::Format;
 use crate::reader::Reader;
 
@@ -78,8 +78,12 @@ impl Template {
                 _ => Field::of(enterprise, element),
             };
             has_system_scope |= field == Some(Field::SystemScope);
-            // Of a repeated element, the first describes the outer header.
-            let field = field.filter(|field| length > 0 && steps.iter().all(|step| step.field != Some(*field)));
+            let is_free = |field: &Field| steps.iter().all(|step| step.field != Some(*field));
+            let field = match field {
+                Some(Field::JuniperProperty1) => JUNIPER_PROPERTIES.into_iter().find(is_free).filter(|_| length == 2),
+                // Of a repeated element, the first describes the outer header.
+                _ => field.filter(|field| length > 0 && is_free(field)),
+            };
             shortest += if length == VARIABLE { 1 } else { usize::from(length) };
             if field.is_some() || length == VARIABLE {
                 steps.push(Step { skip: std::mem::take(&mut skip), length, field });

@@ -139,10 +139,10 @@ impl Sampled {
         Some(Self { packet: header.packet, inner: header.inner, bytes, layer: Layer::Ip, tags: 0 })
     }
 
-    /// The standard's length includes the FCS, and counts it as stripped. An agent that strips nothing may have left
-    /// it out. One that strips 4 or 8 bytes more has taken VLAN tags out of the header.
+    /// The standard's length includes the FCS, and counts it as stripped. An agent that strips 4 or 8 bytes more has
+    /// taken VLAN tags out of the header. One that gives any other number may have left the FCS out of the length.
     fn of_frame(header: Header, length: u64, stripped: u64) -> Self {
-        let has_fcs = stripped >= FCS || header.has_fcs(length).unwrap_or(true);
+        let has_fcs = matches!(stripped, 4 | 8 | 12) || header.has_fcs(length).unwrap_or(true);
         let stripped_tags = match stripped {
             8 => 1,
             12 => 2,

@@ -1,5 +1,7 @@
 //! The answer about a link: the one value behind the command line and the API.
 
+pub mod flows;
+
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Duration;
@@ -7,6 +9,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use self::flows::{Discard, Flow, FlowCheck, OnMember};
 use crate::model::owner::{Kind, Owner};
 use crate::model::time::{Span, Time};
 use crate::model::traffic::Rate;
@@ -174,6 +177,9 @@ pub struct Member {
     /// It is up and carried next to nothing, while the others were busy.
     #[serde(default)]
     pub idle: bool,
+    /// The largest on it while it was full, by flow samples.
+    #[serde(default)]
+    pub while_full: Vec<OnMember>,
 }
 
 /// Traffic between two sites that took another path than its usual one. These are stored.
@@ -373,6 +379,12 @@ pub struct Direction {
     pub unmeasured: Vec<Span>,
     pub claims: Vec<ClaimRow>,
     pub suspects: Vec<Suspect>,
+    /// The largest traffic that no agent claims, by flow samples that agree with the counter. With no agents, the top talkers.
+    pub unclaimed_flows: Vec<Flow>,
+    /// `None` unless the link is sampled.
+    pub flow_check: Option<FlowCheck>,
+    /// Most first.
+    pub discards: Vec<Discard>,
     pub squeezed: Vec<Squeezed>,
     /// Empty unless the link is a bundle.
     pub members: Vec<Member>,
@@ -466,6 +478,12 @@ impl Direction {
         };
         let least = full.unwrap_or_else(usual).0 / 5;
         self.rerouted.iter().filter(move |one| one.detour.is_added && is_then(one) && one.rate().0 >= least)
+    }
+
+    /// The largest of the unclaimed flows, if it has a tenth of what was unclaimed.
+    pub fn leading_flow(&self) -> Option<&Flow> {
+        let unclaimed = self.measured_bytes?.saturating_sub(self.claimed_bytes.unwrap_or(0));
+        self.unclaimed_flows.first().filter(|flow| flow.amount.bytes >= unclaimed / 10)
     }
 
     /// "NY -> CHI" between sites, or else the devices.

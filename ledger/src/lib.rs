@@ -2,8 +2,8 @@
 //!
 //! Each module imports only those before it here:
 //!
-//! [`model`], [`access`], [`topology`], [`answer`], [`samples`], [`collect`], [`measure`], [`attribute`], [`balance`],
-//! [`routing`], [`diagnose`], [`summary`], [`query`], [`findings`], [`daily_report`].
+//! [`model`], [`access`], [`topology`], [`answer`], [`samples`], [`collect`], [`measure`], [`attribute`], [`flows`],
+//! [`balance`], [`routing`], [`diagnose`], [`summary`], [`query`], [`findings`], [`daily_report`].
 
 #![forbid(unsafe_code)]
 
@@ -15,6 +15,7 @@ pub mod collect;
 pub mod daily_report;
 pub mod diagnose;
 pub mod findings;
+pub mod flows;
 pub mod measure;
 pub mod model;
 pub mod query;

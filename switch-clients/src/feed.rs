@@ -125,6 +125,12 @@ impl Feed {
         Self { received: Mutex::default(), wanted: watch::Sender::default(), tunnels }
     }
 
+    /// Whether its ports' ifIndexes are asked for and kept. Flow samples name ports by them.
+    pub fn with_indexes(self, are_wanted: bool) -> Self {
+        self.lock().ports.indexes = are_wanted.then(BTreeMap::new);
+        self
+    }
+
     pub fn lock(&self) -> MutexGuard<'_, Received> {
         self.received.lock().unwrap_or_else(PoisonError::into_inner)
     }

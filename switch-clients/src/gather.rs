@@ -14,6 +14,8 @@ use ledger::topology::discovery::Outlet;
 use crate::news::{News, Queue};
 
 pub const MAX_PORTS: usize = 4096;
+/// With subinterfaces'. A switch that keeps changing them has them learnt anew.
+const MAX_INDEXES: usize = MAX_PORTS * 16;
 const MAX_QUEUES: usize = 64;
 const MAX_NEIGHBOURS: usize = 8;
 /// For one port in one window. Counters are cumulative, so keeping only the newest of the rest loses no bytes.
@@ -229,6 +231,8 @@ impl Port {
 pub struct Gatherer {
     /// Boxed, since half of a map's room can be empty.
     ports: BTreeMap<String, Box<Port>>,
+    /// The port that last had each ifIndex, if those are wanted.
+    pub(crate) indexes: Option<BTreeMap<u32, String>>,
     pub(crate) omits_zeros: bool,
     /// A port, a neighbour or an aggregate that has not been mentioned for this long, while counters came, is gone.
     pub(crate) label_life: Duration,
@@ -243,6 +247,12 @@ impl Gatherer {
         for mut news in all {
             if self.ports.len() < MAX_PORTS || self.ports.contains_key(&news.name) {
                 counted |= news.has_bytes();
+                if let Some(known) = &mut self.indexes {
+                    if known.len() > MAX_INDEXES {
+                        known.clear();
+                    }
+                    known.extend(news.indexes.iter().map(|&index| (index, news.name.clone())));
+                }
                 let port = self.ports.entry(std::mem::take(&mut news.name)).or_default();
                 port.heard = arrived;
                 // A counter that has been seen is not zero when a message leaves it out.
@@ -327,6 +337,10 @@ impl Gatherer {
              it still polls its counters"
                 .into()
         })
+    }
+
+    pub fn indexes(&self) -> BTreeMap<u32, String> {
+        self.indexes.clone().unwrap_or_default()
     }
 
     pub fn neighbour_count(&self) -> usize {

@@ -31,6 +31,8 @@ pub struct News {
     /// The vendor's name for it, if it has another.
     pub alias: Option<String>,
     pub lag: Option<String>,
+    /// Its ifIndex, and those of its subinterfaces.
+    pub indexes: Vec<u32>,
     /// The ids of neighbours that have left; `None` for all of them.
     pub departed: Vec<Option<String>>,
     /// Each with its id.
@@ -61,6 +63,7 @@ impl News {
             Stream::Lag => self.lag.is_some(),
             Stream::Lldp => !self.neighbours.is_empty(),
             Stream::Queues => !self.queues.is_empty(),
+            Stream::Index => !self.indexes.is_empty(),
         }
     }
 

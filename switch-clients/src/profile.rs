@@ -19,6 +19,8 @@ pub enum Stream {
     Lag,
     Lldp,
     Queues,
+    /// Asked for only where flows are collected.
+    Index,
 }
 
 impl Stream {
@@ -31,6 +33,7 @@ impl Stream {
             Self::Lag => "LAG members",
             Self::Lldp => "LLDP",
             Self::Queues => "queue drops",
+            Self::Index => "ifIndexes",
         }
     }
 }

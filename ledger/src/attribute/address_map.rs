@@ -102,6 +102,12 @@ impl<'a> Census<'a> {
         }
     }
 
+    /// The hosts whose agents answered for an address at any time in `span`.
+    pub fn hosts_at(&self, address: IpAddr, span: Span) -> impl Iterator<Item = &'a str> {
+        let residents = self.residents.get(&address).into_iter().flatten();
+        residents.filter(move |one| one.spans.iter().any(|own| own.overlap(span).is_some())).map(|one| one.host)
+    }
+
     /// Whether a peer is an address of NAT or a load balancer, behind which agents may count the same bytes.
     pub fn is_translated(&self, peer: &Peer) -> bool {
         let translated = &self.books.topology.translated;

@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::answer::flows::{Agreement, Flow};
 use crate::answer::{Direction, Explanation, Grouping, Verdict};
 use crate::attribute::grouping::Teams;
 use crate::model::intervals::Intervals;
@@ -11,7 +12,7 @@ use crate::model::time::{SLOT, Span, Time};
 use crate::model::traffic::{Rate, total};
 use crate::summary::record::{Record, Slot, Way};
 
-/// The users and teams that are listed.
+/// The users, teams and flows that are listed.
 const TOP: usize = 5;
 /// The most points of a chart.
 const POINTS: u32 = 300;
@@ -55,6 +56,9 @@ pub struct WanWay {
     /// NFS and the services, by what they moved for users.
     #[serde(default)]
     pub top_services: Vec<Share>,
+    /// The largest, by flow samples; and why those name nobody, or cover only a part of the span.
+    pub unclaimed_flows: Vec<Flow>,
+    pub flow_problem: Option<String>,
     /// Mean rates in equal steps from `chart_start`: all that was measured, and the part of it that is a gap.
     pub chart_start: Time,
     pub chart_step_seconds: f64,
@@ -114,6 +118,10 @@ pub fn wan_ways(answer: &Explanation, span: Span, record: &Record, last_week: &R
         let [down, shut_down] = [&direction.down, &direction.shut_down].map(|all| Intervals::from_iter(all.clone()));
         let failed = down.without(&shut_down);
         let is_seen = direction.measured_bytes.is_some() || !down.is_empty();
+        let problem = direction.flow_check.as_ref().filter(|check| {
+            matches!(check.state, Agreement::Differs | Agreement::NoRate)
+                || (check.is_partial() && !direction.unclaimed_flows.is_empty())
+        });
         WanWay {
             down_seconds: is_seen.then(|| failed.length().as_secs_f64()),
             down: failed.spans().into(),
@@ -138,6 +146,8 @@ pub fn wan_ways(answer: &Explanation, span: Span, record: &Record, last_week: &R
             top_users: top(way, Grouping::User, teams),
             top_teams: top(way, Grouping::Team, teams),
             top_services: top(way, Grouping::Service, teams),
+            unclaimed_flows: direction.unclaimed_flows.iter().take(TOP).cloned().collect(),
+            flow_problem: problem.map(|check| check.reason.clone()),
             chart_start,
             chart_step_seconds: (SLOT * per_point).as_secs_f64(),
             chart_bps: points.iter().map(|slots| mean(slots, |slot| slot.bytes)).collect(),

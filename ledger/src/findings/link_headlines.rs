@@ -32,8 +32,11 @@ fn owner(row: &ClaimRow) -> String {
     )
 }
 
-/// ", likely ny-nas3 (ny-leaf7:Et12, no agent)", if that is certain enough to act on.
+/// The largest flow, or else ", likely ny-nas3 (ny-leaf7:Et12, no agent)", if that is certain enough to act on.
 fn suspect(direction: &Direction) -> String {
+    if let Some(flow) = direction.leading_flow() {
+        return format!(", {} {}", if direction.unclaimed_flows.len() > 1 { "largest" } else { "from" }, flow.words());
+    }
     let strong = direction.suspects.iter().find(|one| one.confidence == Confidence::Strong);
     strong.map_or(", source not known".into(), |one| {
         let (verb, at) = (if one.side == Side::Sending { "likely" } else { "likely to" }, &one.occupant);
@@ -59,7 +62,9 @@ fn filler(direction: &Direction) -> String {
         }
         _ if !direction.missed_members().is_empty() => "the rest cannot carry its traffic".into(),
         _ if those(Condition::Ok) > 0 && those(Condition::Full) > 0 => {
-            format!("only {} of {all} members; the load is uneven", those(Condition::Full))
+            let largest = direction.members.iter().find_map(|member| member.while_full.first());
+            let largest = largest.map(|one| format!("; largest there: {}", fit(&one.words(), 96))).unwrap_or_default();
+            format!("only {} of {all} members; the load is uneven{largest}", those(Condition::Full))
         }
         _ if direction.verdict == Verdict::Gap && largest.is_none_or(|row| row.bytes < unclaimed) => {
             format!("{} unclaimed{}", percent(full.share(unclaimed)), suspect(direction))
@@ -142,7 +147,7 @@ pub fn headline(kind: FindingKind, answer: &Explanation, direction: &Direction, 
         FindingKind::Gap => {
             let hint = match answer.kind {
                 _ if direction.suggestion.is_some() => "; may be undeclared encapsulation".into(),
-                _ if answer.is_shared() => suspect(direction),
+                _ if answer.is_shared() || direction.leading_flow().is_some() => suspect(direction),
                 _ => String::new(),
             };
             [format!("{name} GAP "), format!(": {size} unclaimed{hint}")]

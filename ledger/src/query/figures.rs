@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::reasons;
 use super::verdict::{self, Judge, Judgement, Reason};
+use super::{flows, reasons};
 use crate::answer::{
     ClaimRow, Condition, CounterRise, Direction, Explanation, Grouping, Member, Rerouted, Steps, Suggestion, Verdict,
     WhileFull, Working,
@@ -90,6 +90,7 @@ fn member(record: &MemberRecord, window: Duration) -> Member {
         measured_frames: usage.frames,
         transit: record.transit.as_ref().map(|loss| loss.verdict().0),
         idle: false,
+        while_full: Vec::new(),
     }
 }
 
@@ -329,6 +330,7 @@ impl Asked<'_> {
             direction.not_seen.extend(direction.utilisation.is_none().then(|| reasons::NO_CAPACITY.into()));
             set_balance(&mut direction, way, &judgement);
             direction.suggestion = self.suggestion(&direction, way, &judgement);
+            flows::add(&mut direction, way, self.timing.window);
             direction.working = options.working.then(|| working(way, &judgement));
         }
         if self.bundle.is_a_hosts() && judgement.balance.is_some() {

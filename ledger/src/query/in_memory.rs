@@ -10,6 +10,7 @@ use super::coverage::{Counting, Coverage};
 use super::explain::{AROUND, explain as explain_from, explain_instant};
 use super::figures::{Asked, Options};
 use super::records::Records;
+use crate::answer::flows::FlowCheck;
 use crate::answer::{Explanation, Grouping};
 use crate::attribute::services::Batch;
 use crate::model::time::{MINUTE, SLOT, Span, Time};
@@ -24,7 +25,7 @@ use crate::summary::port_rates::PortRates;
 use crate::summary::record::Record;
 use crate::summary::shards::{Shard, shards};
 use crate::summary::summarise::Summariser;
-use crate::topology::Bundle;
+use crate::topology::{Bundle, End, Link};
 
 pub struct Pipeline<'a> {
     books: &'a Books<'a>,
@@ -169,6 +170,22 @@ impl Records for Shared<'_> {
 /// With one shard.
 pub fn explain(books: &Books, bundle: &Bundle, span: Span, options: &Options) -> Explanation {
     Pipeline::new(books, 1).explain(bundle, span, options)
+}
+
+/// Of both directions of each of a switch's ports that is sampled, the busiest first.
+pub fn flow_checks(books: &Books, switch: &str, span: Span) -> Vec<FlowCheck> {
+    let Books { topology, timing, now, .. } = *books;
+    let links = Links::of(books, span);
+    let mut ways = Vec::new();
+    for port in books.distinct_ports(switch) {
+        let link = topology.link_at(&port).cloned().unwrap_or_else(|| Link::loose(End::Switch(port)));
+        let bundle = Bundle { name: link.name.clone(), members: vec![link] };
+        let record = Summariser::of(&links.samples(&bundle, false)).record(span);
+        let asked = Asked { topology, bundle: &bundle, timing, now };
+        ways.extend([0, 1].map(|from| asked.totals(&record, from, span, &Options::default())));
+    }
+    ways.sort_by_key(|way| std::cmp::Reverse(way.measured_bytes));
+    ways.into_iter().filter_map(|way| way.flow_check).collect()
 }
 
 pub fn coverage(books: &Books, span: Span) -> Coverage {

@@ -7,6 +7,8 @@ mod excuses;
 pub mod explain;
 pub mod fabric_map;
 pub mod figures;
+mod flow_reasons;
+pub mod flows;
 pub mod in_memory;
 pub mod incident;
 pub mod link_list;

@@ -8,6 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::edge_traffic::EdgeTraffic;
+use crate::model::flow_sample::FlowReport;
 use crate::model::host_sample::{HostReport, KnownInterface};
 use crate::model::owner::Owner;
 use crate::model::port_names;
@@ -81,6 +82,8 @@ pub struct Books<'a> {
     pub elsewhere: Arc<BTreeSet<String>>,
     pub(crate) hosts: BTreeMap<String, Reports>,
     pub(crate) switches: BTreeMap<String, BTreeMap<String, Vec<PortSample>>>,
+    /// By switch. A report that is entered twice counts twice.
+    pub(crate) flows: BTreeMap<String, Vec<FlowReport>>,
     /// The latest of each port, with when it was said.
     pub(crate) labels: BTreeMap<Port, (Time, Labels)>,
     /// By router, and by the window that each table is of.
@@ -103,6 +106,7 @@ impl<'a> Books<'a> {
             elsewhere: Arc::default(),
             hosts: BTreeMap::new(),
             switches: BTreeMap::new(),
+            flows: BTreeMap::new(),
             labels: BTreeMap::new(),
             routes: BTreeMap::new(),
             edges: None,
@@ -164,6 +168,10 @@ impl<'a> Books<'a> {
         }
     }
 
+    pub fn add_flows(&mut self, switch: &str, reports: impl IntoIterator<Item = FlowReport>) {
+        self.flows.entry(switch.into()).or_default().extend(reports);
+    }
+
     /// From the first sample to the last.
     pub fn span(&self) -> Span {
         let reports = self.hosts.values().flat_map(|all| all.keys().next().into_iter().chain(all.keys().next_back()));
@@ -188,6 +196,9 @@ impl<'a> Books<'a> {
             if let Some(tables) = self.routes.get(name) {
                 let near = tables.iter().filter(|(span, _)| span.overlap(switches).is_some());
                 part.routes.insert(name.into(), near.map(|(span, table)| (*span, table.clone())).collect());
+            }
+            if let Some(reports) = self.flows.get(name) {
+                part.add_flows(name, reports.iter().filter(|one| one.minute.overlap(switches).is_some()).cloned());
             }
             if let Some(ports) = self.switches.get(name) {
                 let near = ports.iter().map(|(port, samples)| (port.clone(), around(samples, switches).into()));

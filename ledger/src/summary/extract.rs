@@ -20,6 +20,8 @@ use super::summarise::Summariser;
 use super::thinning::Thinning;
 use crate::attribute::edge_ports::{by_address, edges};
 use crate::attribute::fabric::edges::edge_traffic;
+use crate::flows::points;
+use crate::model::flow_sample::{FlowPort, FlowReport, NO_PORT};
 use crate::model::host_health::Vitals;
 use crate::model::host_sample::{Claim, HostReport, InterfaceReport, Peer};
 use crate::model::owner::Kind;
@@ -44,6 +46,9 @@ pub struct Notes {
     /// Of its switches that are in a fabric.
     #[serde(default)]
     pub edges: BTreeMap<String, EdgeTraffic>,
+    /// Of its switches' ports on shared links.
+    #[serde(default)]
+    pub flows: BTreeMap<String, Vec<FlowReport>>,
 }
 
 /// Of one shard and one minute.
@@ -210,9 +215,30 @@ impl Fleet {
         }
     }
 
+    fn shared_ports_of(&self, switch: &str) -> impl Iterator<Item = &Port> {
+        let first = Port { device: switch.into(), name: String::new() };
+        self.shared_ports.range(first..).take_while(move |own| own.device == switch)
+    }
+
+    fn flows(&self, books: &Books, switch: &str, needed: Span) -> Option<Vec<FlowReport>> {
+        let reports = books.flows.get(switch)?;
+        let keys: BTreeSet<String> = self.shared_ports_of(switch).flat_map(|port| points::keys(books, port)).collect();
+        let is_needed = |window: Span| window.overlap(needed).is_some();
+        let port = |(key, port): &(String, FlowPort)| {
+            let flows = port.flows.iter().filter(|one| is_needed(one.window)).cloned().collect();
+            (key.clone(), FlowPort { flows, discards: port.discards.clone() })
+        };
+        let report = |whole: &FlowReport| FlowReport {
+            ports: whole.ports.iter().filter(|(key, _)| key == NO_PORT || keys.contains(key)).map(port).collect(),
+            exporting: whole.exporting.clone(),
+            ..*whole
+        };
+        (!keys.is_empty()).then(|| reports.iter().filter(|whole| is_needed(whole.minute)).map(report).collect())
+    }
+
     fn switch(&self, books: &Books, switch: &str, needed: Span) -> Vec<SwitchReport> {
         let port = |name: &str| Port { device: switch.into(), name: name.into() };
-        let mut shared = self.shared_ports.range(port("")..).take_while(|own| own.device == switch).peekable();
+        let mut shared = self.shared_ports_of(switch).peekable();
         let has_any = shared.peek().is_some();
         // Every name is kept if one of those is missing, so that the likely one can be suggested.
         let lacks_one = shared.any(|own| books.ports(switch).all(|(name, _)| name != own.name));
@@ -247,7 +273,9 @@ impl Fleet {
             let switch = |name: &String| repeat(name.clone()).zip(self.switch(books, name, margins.switches(span)));
             let switches =
                 shard.own.iter().filter(|name| books.switches.contains_key(*name)).flat_map(switch).collect();
+            let flows = |name: &String| Some((name.clone(), self.flows(books, name, margins.switches(span))?));
             let notes = Notes {
+                flows: shard.own.iter().filter_map(flows).collect(),
                 attendance: Attendance::of(books, &shard.own, span),
                 ports: PortRates::of(books, &edges, span, self.ports_of_a_shard),
                 edges: edge_traffic(books, shard.own.iter(), &edges, span),

@@ -3,6 +3,7 @@
 //! They stand for every host's reports, so any part of the minute has its record without those being read. They hold
 //! the minute's margins too, and are kept as long as the reports.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
@@ -16,6 +17,7 @@ use crate::attribute::address_map::Far;
 use crate::attribute::entries::{Entry, Numbered, Part};
 use crate::attribute::link_claims::{Crossing, Passage};
 use crate::attribute::notes::Note;
+use crate::flows::points::Sampling;
 use crate::measure::link::Member;
 use crate::measure::meter::Meter;
 use crate::model::host_sample::Peer;
@@ -50,6 +52,8 @@ pub struct MinuteOwners {
     names: Vec<String>,
     owners: Vec<StoredOwner>,
     ways: [Charged; 2],
+    #[serde(default)]
+    sampling: [Sampling; 2],
 }
 
 /// A [`Crossing`] without its owners.
@@ -112,7 +116,7 @@ fn summed(amounts: &[(Span, u64)]) -> Amounts {
 }
 
 impl Totals {
-    fn of(Claims { carries, crossing, framing }: &mut Claims) -> Self {
+    fn of(Claims { carries, crossing, framing, .. }: &mut Claims) -> Self {
         let unrouted = crossing.unrouted.iter().map(|(&(from, to), all)| (from.into(), to.into(), summed(all)));
         Self {
             carries: carries.clone(),
@@ -153,6 +157,7 @@ impl MinuteOwners {
     fn of<'a>(ways: &mut [Claims<'a>; 2]) -> Self {
         let mut names: Numbered<&'a str> = Numbered::default();
         let mut owners: Numbered<&'a Owner> = Numbered::default();
+        let sampling = ways.each_mut().map(|way| std::mem::take(&mut way.sampling).into_owned());
         let ways = ways.each_mut().map(|Claims { crossing, .. }| {
             let mut entries = std::mem::take(&mut crossing.entries);
             let fare = |&Passage { entry, window, frames, fare }: &Passage<'a>| {
@@ -172,7 +177,7 @@ impl MinuteOwners {
             Charged { accounts, windows: entries.windows.all, amounts: entries.amounts, fares }
         });
         let owners = owners.all.into_iter().cloned().map(StoredOwner).collect();
-        Self { names: names.all.into_iter().map(String::from).collect(), owners, ways }
+        Self { names: names.all.into_iter().map(String::from).collect(), owners, ways, sampling }
     }
 
     fn add_to<'a>(&'a self, way: usize, crossing: &mut Crossing<'a>, is_own: impl Fn(Span) -> bool) {
@@ -224,6 +229,7 @@ impl LinkMinute {
             self.ports.reverse();
             self.ways.reverse();
             self.owners.ways.reverse();
+            self.owners.sampling.reverse();
             for (link, meters) in &mut self.members {
                 link.ends.reverse();
                 meters.reverse();
@@ -238,7 +244,7 @@ impl LinkMinute {
     }
 
     /// Of minutes in order of time, with the members of the last. A window that is in the margins of several is taken
-    /// from the one that it ends in. `None` if there are none.
+    /// from the one that it ends in. Only a single minute has its flow samples. `None` if there are none.
     pub fn samples<'a>(minutes: &[&'a Self]) -> Option<LinkSamples<'a>> {
         let last = *minutes.last()?;
         let member = |(link, meters): &'a (Link, [(Habits, Vec<PortSample>); 2])| {
@@ -262,7 +268,9 @@ impl LinkMinute {
                 minute.owners.add_to(way, &mut crossing, is_own);
                 after = until;
             }
-            Claims { carries: last.ways[way].carries.clone(), crossing, framing: last.ways[way].framing }
+            let sampling =
+                crate::only(minutes).map(|only| Cow::Borrowed(&only.owners.sampling[way])).unwrap_or_default();
+            Claims { carries: last.ways[way].carries.clone(), crossing, framing: last.ways[way].framing, sampling }
         });
         let members = last.members.iter().map(member).collect();
         Some(LinkSamples { timing: last.timing, horizon: last.horizon, members, ways, misnamed: last.misnamed.clone() })

@@ -1,15 +1,21 @@
 //! All that bears on one link for some time: the counters at its ends, and the claims that cross it each way.
 
+use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
 use super::fabric_claims::FabricClaims;
+use crate::answer::Occupant;
 use crate::attribute::address_map::Census;
 use crate::attribute::between_sites::between;
+use crate::attribute::edge_ports::edges;
 use crate::attribute::link_claims::{self, Crossing, Scope};
 use crate::balance::evidence::dropped_within;
+use crate::flows::names::Names;
+use crate::flows::points::{Claimers, Sampling, Sought};
 use crate::measure::link::{Measuring, Member};
 use crate::model::text;
 use crate::model::time::{Span, Time};
@@ -41,6 +47,7 @@ pub struct Claims<'a> {
     pub carries: Carries,
     pub crossing: Crossing<'a>,
     pub framing: Framing,
+    pub sampling: Cow<'a, Sampling>,
 }
 
 /// A port of the link that its switch does not report, and those of the switch that are like it.
@@ -80,12 +87,42 @@ pub struct Links<'a> {
     span: Span,
     routing: OnceCell<Routing<'a>>,
     fabric: OnceCell<FabricClaims<'a>>,
+    /// What is on the edge ports of switches whose samples are not in the books.
+    pub occupants: Vec<Occupant>,
+    names: OnceCell<Names>,
 }
 
 impl<'a> Links<'a> {
     /// The books must have the [margins](crate::samples::margins::Margins) of `span`.
     pub fn of(books: &'a Books<'a>, span: Span) -> Self {
-        Self { books, census: Census::take(books, span), span, routing: OnceCell::new(), fabric: OnceCell::new() }
+        let (routing, fabric, occupants, names) = Default::default();
+        Self { books, census: Census::take(books, span), span, routing, fabric, occupants, names }
+    }
+
+    fn names(&self) -> &Names {
+        self.names.get_or_init(|| {
+            let edges = edges(self.books, |_| true);
+            let own = edges.iter().filter(|edge| edge.onward.is_none()).map(|edge| &edge.occupant);
+            Names::of(self.books, own.chain(&self.occupants))
+        })
+    }
+
+    fn sampling(&self, members: &[Member], from: usize, carries: &Carries, crossing: &Crossing) -> Sampling {
+        let mut ports = members.iter().flat_map(|member| member.link.switch_ports());
+        if !ports.any(|port| self.books.flows.contains_key(&port.device)) {
+            return Sampling::default();
+        }
+        let claimers = match (carries, members[0].link.host()) {
+            (Carries::Unknown(_), _) => Claimers::Nobody,
+            (_, Some(port)) => Claimers::Host(&port.device),
+            _ => Claimers::Any,
+        };
+        let is_in = |sites: &BTreeSet<String>, address: IpAddr| {
+            self.books.topology.prefixes.site(address).is_some_and(|site| sites.contains(site))
+        };
+        let is_on_the_way = |source, destination| matches!(carries, Carries::Sites { senders, receivers } if is_in(senders, source) && is_in(receivers, destination));
+        Sought { census: &self.census, members, from, crossing, claimers, is_on_the_way: &is_on_the_way }
+            .sampling(self.names())
     }
 
     fn between_sites(&self, bundle: &Bundle, site: &str, scope: Scope) -> Result<(Carries, Crossing<'a>), NoRoute> {
@@ -137,7 +174,8 @@ impl<'a> Links<'a> {
             let scope = Scope { framing, line_rate: measuring.counters[0].ceiling(), with_peers };
             let (carries, crossing) =
                 self.crossing(bundle, from, scope).unwrap_or_else(|why| (Carries::Unknown(why), Crossing::default()));
-            Claims { carries, crossing, framing }
+            let sampling = Cow::Owned(self.sampling(&members, from, &carries, &crossing));
+            Claims { carries, crossing, framing, sampling }
         });
         let misnamed = bundle.members.iter().flat_map(Link::switch_ports).find_map(|port| misnamed(books, port));
         LinkSamples { timing: books.timing, horizon, members, ways, misnamed }

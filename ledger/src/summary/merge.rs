@@ -60,6 +60,7 @@ impl<'a> Merging<'a> {
         self.ports.merge(notes.ports);
         self.books.edges.get_or_insert_default().extend(notes.edges);
         self.displaced.extend(notes.displaced);
+        notes.flows.into_iter().for_each(|(switch, reports)| self.books.add_flows(&switch, reports));
         for (address, windows) in notes.appliances {
             for (window, both) in windows {
                 let sums = self.appliances.entry(address).or_default().entry(window).or_default();
@@ -82,7 +83,9 @@ impl<'a> Merging<'a> {
             let sums = appliances.entry(address).or_default().entry(window).or_default();
             sums.iter_mut().zip(both).for_each(|(sum, more)| *sum += more);
         }
-        let links = Links::of(&books, span);
+        let mut links = Links::of(&books, span);
+        let devices = ports.ports.iter().filter(|port| port.onward.is_none() && !books.flows.is_empty());
+        links.occupants = devices.map(|port| port.occupant.clone()).collect();
         let onward = |link: &Link, inbound: bool| {
             let bundle = topology.bundle_of(link);
             let from = usize::from(matches!(bundle.members[0].ends[0], End::Site(_)) != inbound);

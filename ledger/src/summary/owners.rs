@@ -106,6 +106,15 @@ pub enum Keep {
 }
 
 impl Keep {
+    /// Those that it keeps as they are.
+    pub fn largest(self) -> usize {
+        match self {
+            Self::ByEachGrouping => LARGEST,
+            Self::SomeByEachGrouping => SOME,
+            Self::Few => FEW,
+        }
+    }
+
     /// For a link that many hosts share.
     pub fn of(kind: LinkKind) -> Self {
         if kind == LinkKind::Wan { Self::ByEachGrouping } else { Self::SomeByEachGrouping }
@@ -160,8 +169,8 @@ impl Owners {
             self.largest = shorten(each, FEW).into_iter().map(Row).collect();
             return;
         }
-        let [largest, fewer] = if keep == Keep::ByEachGrouping { [LARGEST, 1] } else { [SOME, FEWER] };
-        let smaller = each.split_off(largest.min(each.len()));
+        let fewer = if keep == Keep::ByEachGrouping { 1 } else { FEWER };
+        let smaller = each.split_off(keep.largest().min(each.len()));
         self.largest = each.into_iter().map(Row).collect();
         for (rest, (by, most)) in self.rest.iter_mut().zip(GROUPINGS) {
             let rows = rest.0.iter().map(|Row(row)| row).chain(&smaller);

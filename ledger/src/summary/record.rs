@@ -13,6 +13,7 @@ use super::owners::{Keep, Owners, Rest};
 use crate::attribute::notes::Note;
 use crate::balance::bounds::Bounds;
 use crate::balance::transit_loss::TransitLoss;
+use crate::flows::record::FlowRecord;
 use crate::measure::utilisation::Usage;
 use crate::model::intervals::Intervals;
 use crate::model::time::{Span, Time};
@@ -158,6 +159,8 @@ pub struct Way {
     pub slots: BTreeMap<Time, Slot>,
     #[serde(default)]
     pub notes: BTreeMap<Note, Noted>,
+    #[serde(default)]
+    pub flows: FlowRecord,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -273,6 +276,7 @@ impl Way {
         self.far_time += later.far_time;
         self.unjudged += later.unjudged;
         self.is_awaiting |= later.is_awaiting;
+        self.flows.merge(later.flows);
         later.blind.into_iter().for_each(|(hook, hosts)| self.blind.entry(hook).or_default().extend(hosts));
         for (note, noted) in later.notes {
             let own = self.notes.entry(note).or_default();
@@ -332,6 +336,7 @@ impl Record {
     /// Bounds its size, so that it can be stored.
     pub fn fold(&mut self, keep: Keep) {
         self.owners().for_each(|owners| owners.fold(keep));
+        self.ways.iter_mut().for_each(|way| way.flows.fold(keep.largest()));
     }
 
     /// The smaller owners by the grouping in that place, which are stored apart.

@@ -12,6 +12,7 @@ use crate::balance::bounds::{Balance, Evidence};
 use crate::balance::evidence;
 use crate::balance::host_link::driver_bytes;
 use crate::balance::transit_loss::BothEnds;
+use crate::flows::record::Recorder;
 use crate::measure::link::{Measurement, Measuring, share};
 use crate::measure::utilisation::{Direction, Usage};
 use crate::model::intervals::Intervals;
@@ -32,6 +33,7 @@ struct Prepared<'a> {
     /// Each member of a bundle by itself.
     members: Vec<Measuring<'a>>,
     transit: Vec<Option<BothEnds<'a>>>,
+    flows: Recorder<'a>,
 }
 
 impl<'a> Prepared<'a> {
@@ -46,7 +48,8 @@ impl<'a> Prepared<'a> {
         });
         let each = members.chunks(1).filter(|_| members.len() > 1).map(|one| Measuring::of(one, from, timing, horizon));
         let measuring = Measuring::of(members, from, timing, horizon);
-        Self { samples, from, measuring, evidence: Default::default(), far, members: each.collect(), transit }
+        let flows = Recorder::of(&samples.ways[from].sampling, members, from, timing, horizon);
+        Self { samples, from, measuring, evidence: Default::default(), far, members: each.collect(), transit, flows }
     }
 
     fn claims(samples: &'a LinkSamples<'a>, from: usize) -> evidence::Claimed<'a> {
@@ -220,6 +223,8 @@ impl<'a> Prepared<'a> {
         }
         way.claimed = self.claimed(own, |window, bytes| share(&parts, window, bytes));
         way.full = self.full(&way, own);
+        let full: Vec<&Intervals> = way.members.iter().map(|member| &member.usage.full).collect();
+        way.flows = self.flows.record(&self.measuring, span, &full);
         match &claims.carries {
             Carries::Unknown(why) => way.no_route = Some(why.clone()),
             // Having no agents at all is a fact about a link that many hosts share. On a host's link it is no information.

@@ -2,6 +2,7 @@
 
 pub mod access;
 pub mod findings;
+pub mod flows;
 pub mod hosts;
 pub mod links;
 pub mod status;

@@ -8,6 +8,7 @@ use ledger::topology::discovery::Disagreement;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::flows::FlowStatus;
 use crate::store::Delivery;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -151,6 +152,9 @@ pub struct Status {
     /// What dialled in to `tunnel_listen` in the last ten minutes and was turned away, each with the fix; at most 100.
     #[serde(default)]
     pub refused_tunnels: Vec<String>,
+    /// `None` without `flow_listen`.
+    #[serde(default)]
+    pub flows: Option<FlowStatus>,
     /// The links that only LLDP tells of.
     #[serde(default)]
     pub discovered_links: usize,

@@ -8,6 +8,7 @@ mod dashboard;
 pub mod export;
 pub mod findings;
 mod first_agent;
+mod flow_status;
 mod guard;
 pub mod hosts;
 mod links;

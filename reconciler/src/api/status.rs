@@ -16,7 +16,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use terminal::now;
 
-use super::{Api, Refusal, asked, upkeep};
+use super::{Api, Refusal, asked, flow_status, upkeep};
 use crate::answers::status::{AgentStatus, Health, Heard, ServiceStatus, Status, SwitchStatus};
 use crate::config::{Config, SwitchSource};
 use crate::query::samples::Reading;
@@ -227,6 +227,7 @@ pub async fn gather(server: &Server) -> anyhow::Result<Status> {
         route_problems: route_problems(server, &sources, now).await?,
         unjudged: unjudged(server),
         refused_tunnels: server.tunnels.refusals(),
+        flows: flow_status::of(server),
         discovered_links: server.topology.links().iter().filter(|link| link.discovered).count(),
         services: config.services.iter().map(|own| service(server, &own.name)).collect(),
         stray_points: server.services.of(""),
@@ -257,6 +258,7 @@ pub async fn gather(server: &Server) -> anyhow::Result<Status> {
 pub(super) async fn status(api: Api, Question { name, offset, limit }: Question) -> Result<Status, Refusal> {
     let (mut status, holds) = (gather(&api.server).await?, asked::holding(name.as_deref()));
     status.switches.retain(|switch| holds(&switch.heard.name));
+    status.flows.iter_mut().for_each(|flows| flows.exporters.retain(|one| holds(&one.name)));
     status.agents.retain(|agent| holds(&agent.heard.name));
     if limit.is_some() {
         status.switches.sort_by_key(|switch| switch.heard.state == Health::Reporting);

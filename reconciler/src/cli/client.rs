@@ -12,6 +12,7 @@ use serde::de::DeserializeOwned;
 use terminal::BadInput;
 
 use crate::api::Problem;
+use crate::config::Config;
 
 pub struct Client {
     http: reqwest::Client,
@@ -19,12 +20,14 @@ pub struct Client {
     token: Option<String>,
 }
 
-#[derive(clap::Args)]
+const USUAL_SERVER: &str = "http://127.0.0.1:8470";
+
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "The server")]
 #[group(id = "client")]
 pub struct Options {
     /// The server to ask
-    #[arg(long, global = true, value_name = "URL", env = "RECONCILE_SERVER", default_value = "http://127.0.0.1:8470")]
+    #[arg(long, global = true, value_name = "URL", env = "RECONCILE_SERVER", default_value = USUAL_SERVER)]
     server: String,
     /// A file with your token, if it needs a login; or put the token itself in RECONCILE_TOKEN
     #[arg(long, global = true, value_name = "FILE", env = "RECONCILE_TOKEN_FILE")]
@@ -32,6 +35,14 @@ pub struct Options {
     /// Trust this authority for its certificate [default: the system's]
     #[arg(long, global = true, value_name = "FILE", env = "RECONCILE_CA_FILE")]
     server_ca_file: Option<PathBuf>,
+}
+
+impl Options {
+    /// Unless another server was named, the one that runs on this host with that configuration.
+    pub fn or_of(&self, config: &Config) -> Self {
+        let is_own = self.server == USUAL_SERVER && config.tls.is_none();
+        Self { server: if is_own { format!("http://{}", config.listen) } else { self.server.clone() }, ..self.clone() }
+    }
 }
 
 fn root_cause(error: &reqwest::Error) -> String {

@@ -24,6 +24,7 @@ use terminal::{BadInput, print, print_json, units};
 use client::Client;
 
 use crate::api::export;
+use crate::config::Config;
 use crate::render;
 
 #[derive(Parser)]
@@ -253,7 +254,10 @@ impl Cli {
             Command::Status => self.ask("status", &[], render::status).await,
             Command::Serve { config, data_dir } => crate::server::serve(config, data_dir.clone()).await,
             Command::Check { config } => check::check(config, self.json),
-            Command::Doctor(options) => crate::doctor::doctor(options, self.json).await,
+            Command::Doctor(options) => {
+                let ask = async |config: &Config| Client::new(&self.client.or_of(config))?.get("status", &[]).await;
+                crate::doctor::doctor(options, self.json, ask).await
+            }
             Command::Import(options) => crate::import::import(options, self.json).await,
             Command::Export { what, time, source, format } => {
                 let format = format.unwrap_or(if self.json { export::Form::Jsonl } else { export::Form::Csv });

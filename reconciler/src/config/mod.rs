@@ -1,6 +1,7 @@
 //! The server's configuration file.
 
 mod access;
+pub mod flows;
 mod links;
 pub mod logins;
 pub mod mapping;
@@ -73,6 +74,7 @@ pub struct SwitchSource {
     pub read_tables: bool,
     /// Bytes a frame that it counts beyond the agents', in place of its profile's.
     pub framing: Option<i32>,
+    pub flows: flows::FlowExport,
 }
 
 impl SwitchSource {
@@ -89,6 +91,7 @@ pub struct Config {
     pub agent_listen: AgentListen,
     pub service_listen: Option<(SocketAddr, Option<Identity>)>,
     pub tunnel_listen: Option<TunnelListen>,
+    pub flow_listen: Option<SocketAddr>,
     pub database_url: Option<String>,
     /// The bytes that the database may take, where its disk cannot be seen.
     pub database_size: Option<u64>,

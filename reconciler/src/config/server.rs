@@ -109,6 +109,7 @@ pub fn read(top: &mut Table) -> Config {
         agent_listen: agent_listen(top, listen),
         service_listen: service_listen(top),
         tunnel_listen: tunnel_listen(top),
+        flow_listen: top.text("flow_listen", address).map(|at| at.value),
         services: Vec::new(),
         database_url: top.text("database_url", database).map(|at| at.value),
         database_size: top.text("database_size", size).map(|at| at.value),

@@ -9,7 +9,7 @@ use switch_clients::tunnel::Identity;
 
 use super::names::{Once, label, name, one_of};
 use super::reader::Table;
-use super::{Config, SwitchSource, access};
+use super::{Config, SwitchSource, access, flows};
 
 fn framing(table: &mut Table) -> Option<i32> {
     table.integer("framing", -14..=200)
@@ -32,10 +32,12 @@ fn check_tunnel(table: &Table, target: &Target, config: &Config, earlier: &mut O
 pub fn read(top: &mut Table, config: &mut Config) -> BTreeMap<String, Switch> {
     let (mut names, mut switches, mut defaults) = (Once::default(), BTreeMap::new(), top.section("switch_defaults"));
     let mut tunnels = Once::default();
+    let mut exporters = Once::default();
     if let Some(defaults) = &mut defaults {
         defaults.text("site", |text| one_of("site", &config.sites, text));
         defaults.flag("read_tables");
         framing(defaults);
+        flows::sampling(defaults);
         access::check_defaults(defaults);
     }
     for mut table in top.sections("switch") {
@@ -48,7 +50,8 @@ pub fn read(top: &mut Table, config: &mut Config) -> BTreeMap<String, Switch> {
         let target = access::target(&mut table, config.timing.window);
         check_tunnel(&table, &target, config, &mut tunnels);
         let read_tables = table.flag("read_tables") || !table.has("read_tables");
-        let source = SwitchSource { name: name.clone(), target, read_tables, framing: framing(&mut table) };
+        let flows = flows::read(&mut table, config.flow_listen.is_some(), &mut exporters);
+        let source = SwitchSource { name: name.clone(), target, read_tables, framing: framing(&mut table), flows };
         let switch = Switch { site, habits: source.habits(None) };
         config.add(&mut table, Entry::Switch(name.clone(), switch.clone()));
         switches.insert(name, switch);

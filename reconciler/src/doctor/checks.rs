@@ -88,6 +88,7 @@ fn loss(stream: Stream) -> (Level, &'static str) {
     match stream {
         Stream::Lldp => (Level::Warning, "enable LLDP and its model, or configure its links"),
         Stream::Speed => (Level::Warning, "give its links a capacity"),
+        Stream::Index => (Level::Warning, "its flow samples cannot be placed on its ports without them"),
         Stream::Queues => (Level::Ok, "drops are then those that the port counts"),
         _ => (Level::Ok, "the books do without"),
     }

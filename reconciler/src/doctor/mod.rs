@@ -1,6 +1,7 @@
 //! `reconcile doctor`: tries each switch and the database, and says what is wrong and the fix.
 
 mod checks;
+mod flows;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -8,6 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use clap::Args;
+use futures_util::future::OptionFuture;
 use futures_util::{StreamExt, stream};
 use indicatif::{ProgressBar, ProgressStyle};
 use ledger::model::text::{self, count, fit};
@@ -20,6 +22,7 @@ use switch_clients::tunnel::Tunnels;
 use terminal::layout::{labelled, sentence};
 use terminal::{BadInput, print, print_json, units};
 
+use crate::answers::status::Status;
 use crate::config::{Config, SwitchSource};
 use crate::server::tunnel;
 use checks::{Checkup, Level, Note};
@@ -42,6 +45,8 @@ pub struct Options {
 struct Findings {
     ok: bool,
     database: Note,
+    /// About the flow export, and no one switch.
+    flows: Vec<Note>,
     switches: Vec<Checkup>,
 }
 
@@ -62,7 +67,7 @@ async fn database(config: &Config) -> Note {
     Note { check: "database", level, text }
 }
 
-fn render(Findings { database, switches, .. }: &Findings) -> String {
+fn render(Findings { database, flows, switches, .. }: &Findings) -> String {
     let unknown = |cell: Option<String>| cell.unwrap_or_else(|| "unknown".into());
     let mut rows =
         vec![["SWITCH", "RESULT", "PROFILE", "PORTS", "NEIGHBOURS", "REFRESH", "CLOCK"].map(String::from).to_vec()];
@@ -88,7 +93,8 @@ fn render(Findings { database, switches, .. }: &Findings) -> String {
     for (level, title) in [(Level::Failed, "TO FIX\n"), (Level::Warning, "WORTH FIXING\n"), (Level::Ok, "TO KNOW\n")] {
         // Three hundred switches with one mistake are one line.
         let mut by_text = std::collections::BTreeMap::<&str, Vec<&str>>::new();
-        for (name, note) in switches.iter().flat_map(|one| one.notes.iter().map(|note| (&one.name, note))) {
+        let of_switches = switches.iter().flat_map(|one| one.notes.iter().map(|note| (one.name.as_str(), note)));
+        for (name, note) in of_switches.chain(flows.iter().map(|note| ("flows", note))) {
             (note.level == level).then(|| by_text.entry(&note.text).or_default().push(name));
         }
         let lines: String =
@@ -108,7 +114,8 @@ fn listen_for_tunnels(config: &Config, chosen: &[&SwitchSource], tunnels: &Arc<T
     Ok(())
 }
 
-pub async fn doctor(options: &Options, json: bool) -> Result<()> {
+/// `ask` gives the status of the running server, from where that `listen`s.
+pub async fn doctor(options: &Options, json: bool, ask: impl AsyncFnOnce(&Config) -> Result<Status>) -> Result<()> {
     let config = Config::load(&options.config)?;
     if let Some(name) = options.switches.iter().find(|name| !config.topology.switches.contains_key(*name)) {
         return Err(BadInput(format!("there is no switch \"{name}\" in {}", options.config.display())).into());
@@ -127,6 +134,7 @@ pub async fn doctor(options: &Options, json: bool) -> Result<()> {
     }
     let tunnels = Arc::new(Tunnels::default());
     let listening = listen_for_tunnels(&config, &chosen, &tunnels);
+    let flows = OptionFuture::from(config.flow_listen.map(|address| flows::Listening::start(&config, address))).await;
     let examine = async |switch: &SwitchSource| {
         if let (Some(_), Err(why)) = (switch.target.tunnel(), &listening) {
             let text = format!(
@@ -135,9 +143,12 @@ pub async fn doctor(options: &Options, json: bool) -> Result<()> {
             return (checks::unchecked(switch, text), None);
         }
         let target = Target { interval: switch.target.interval.min(Duration::from_secs(1)), ..switch.target.clone() };
-        let seen = observe(&target, Feed::by(Arc::clone(&tunnels)), tokio::time::sleep(options.duration)).await;
+        let feed = Feed::by(Arc::clone(&tunnels)).with_indexes(flows.is_some());
+        let seen = observe(&target, feed, tokio::time::sleep(options.duration)).await;
         progress.inc(1);
-        (checks::check(switch, &seen, config.timing), Some(seen.ports.outlets()))
+        let mut checkup = checks::check(switch, &seen, config.timing);
+        checkup.notes.extend(flows.iter().flatten().filter_map(|flows| flows.compare(&config, &switch.name, &seen)));
+        (checkup, Some(seen.ports.outlets()))
     };
     let (examined, database): (Vec<_>, _) =
         tokio::join!(stream::iter(chosen).map(examine).buffer_unordered(AT_ONCE).collect(), database(&config));
@@ -155,9 +166,17 @@ pub async fn doctor(options: &Options, json: bool) -> Result<()> {
         };
         switches.iter_mut().find(|one| one.name == switch).into_iter().for_each(|one| one.notes.push(note.clone()));
     }
+    let exporting = match flows {
+        Some(Ok(listening)) => Ok(listening.status()),
+        Some(Err(_)) => ask(&config).await.map(|status| status.flows.unwrap_or_default()),
+        None => Ok(Default::default()),
+    };
+    let (mut by_switch, flows) =
+        exporting.map_or_else(|why| (Default::default(), vec![flows::unchecked(&why)]), flows::notes);
+    switches.iter_mut().for_each(|one| one.notes.extend(by_switch.remove(&one.name).unwrap_or_default()));
     let failed =
         switches.iter().map(Checkup::level).chain([database.level]).filter(|&level| level == Level::Failed).count();
-    let findings = Findings { ok: failed == 0, database, switches };
+    let findings = Findings { ok: failed == 0, database, flows, switches };
     if json { print_json(&findings) } else { print(&render(&findings)) }?;
     if failed > 0 {
         bail!("{} failed", count(failed, "check"));

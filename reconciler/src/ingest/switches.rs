@@ -134,11 +134,19 @@ pub async fn keep_collecting(mut live: Live, stopping: Stopping) -> Result<()> {
         let (server, mut before) = (live.now(), std::mem::take(&mut running));
         server.tunnels.expect(is_reading.then(|| server.config.tunnels()));
         for switch in server.config.switches.iter().filter(|_| is_reading) {
-            let kept = before.remove(&switch.name).filter(|(old, ..)| old == switch).unwrap_or_else(|| {
-                let (feed, (stop, stopped)) = (Arc::new(Feed::by(Arc::clone(&server.tunnels))), oneshot::channel());
-                tasks.spawn(collect((live.clone(), Arc::clone(&queue)), switch.clone(), Arc::clone(&feed), stopped));
-                (switch.clone(), feed, stop)
-            });
+            let kept =
+                before.remove(&switch.name).filter(|(old, ..)| old.target == switch.target).unwrap_or_else(|| {
+                    let feed =
+                        Arc::new(Feed::by(Arc::clone(&server.tunnels)).with_indexes(server.flow_address.is_some()));
+                    let (stop, stopped) = oneshot::channel();
+                    tasks.spawn(collect(
+                        (live.clone(), Arc::clone(&queue)),
+                        switch.clone(),
+                        Arc::clone(&feed),
+                        stopped,
+                    ));
+                    (switch.clone(), feed, stop)
+                });
             let wanted = tables_wanted(&server.topology, switch);
             kept.1.wanted.send_if_modified(|old| std::mem::replace(old, wanted.clone()) != wanted);
             running.insert(switch.name.clone(), kept);

@@ -10,7 +10,7 @@ use ledger::model::time::{Span, Time};
 use ledger::model::traffic::{Rate, total};
 
 use super::{
-    claims, clock, condition, detours, gap, harm, labelled, next, rate, sentence, share, span, verdict, working,
+    claims, clock, condition, detours, flows, gap, harm, labelled, next, rate, sentence, share, span, verdict, working,
 };
 
 const LABEL: usize = 9;
@@ -171,7 +171,12 @@ pub fn opening(answer: &Explanation, both: [&Direction; 2], zone: &TimeZone, now
     }
     lines[0] = format!("{}  {}", answer.link, lines[0]);
     lines.extend(detours::sentences(both));
-    let more = [harm::idle_members(both), leader(both[0]), harm::squeezed_sentence(both[0]), gap::sentence(both[0])];
+    let more = [
+        harm::idle_members(both),
+        leader(both[0]),
+        harm::squeezed_sentence(both[0]),
+        flows::largest(both[0]).or_else(|| gap::sentence(both[0])),
+    ];
     let more: Vec<String> = more.into_iter().flatten().collect();
     lines.extend((!more.is_empty()).then(|| more.join(" ")));
     lines
@@ -267,9 +272,13 @@ fn caveats(answer: &Explanation, both: [&Direction; 2], zone: &TimeZone) -> Stri
             text::some_of(holes)
         ));
     }
-    for note in both.into_iter().flat_map(|direction| &direction.not_seen) {
-        if !unseen.contains(note) {
-            unseen.push(note.clone());
+    for note in both
+        .into_iter()
+        .flat_map(|direction| direction.not_seen.clone())
+        .chain(both.into_iter().find_map(flows::not_seen))
+    {
+        if !unseen.contains(&note) {
+            unseen.push(note);
         }
     }
     let mut out: String = unseen
@@ -328,7 +337,14 @@ pub fn explain(answer: &Explanation, zone: &TimeZone, now: Time) -> String {
         }
     }
     parts.extend(both.into_iter().flat_map(|direction| {
-        [gap::traced(direction, answer.from_rollups, back_matters), harm::squeezed(direction, back_matters)]
+        let is_shown = back_matters || std::ptr::eq(direction, main);
+        [
+            if is_shown { flows::unclaimed(direction, back_matters) } else { String::new() },
+            gap::traced(direction, answer.from_rollups, back_matters),
+            flows::on_full_members(direction),
+            harm::squeezed(direction, back_matters),
+            flows::discards(direction, back_matters || !is_shown),
+        ]
     }));
     parts.extend(detours::squeezed(answer));
     parts.push(super::under("NEXT", next::steps(answer, both)));

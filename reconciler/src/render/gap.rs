@@ -56,7 +56,9 @@ pub fn sentence(direction: &Direction) -> Option<String> {
 pub fn traced(direction: &Direction, from_rollups: bool, say_which_way: bool) -> String {
     let Some(gap) = direction.unclaimed_bytes.and_then(|bytes| u64::try_from(bytes).ok()) else { return String::new() };
     let is_between_switches = direction.from_site.is_some() && direction.to_site.is_some() && direction.steps.is_none();
-    if direction.verdict != Verdict::Gap || !is_between_switches || direction.suggestion.is_some() {
+    let is_named_otherwise = direction.suspects.is_empty() && !direction.unclaimed_flows.is_empty();
+    if direction.verdict != Verdict::Gap || !is_between_switches || direction.suggestion.is_some() || is_named_otherwise
+    {
         return String::new();
     }
     let mut out = if say_which_way {
@@ -88,7 +90,7 @@ pub fn traced(direction: &Direction, from_rollups: bool, say_which_way: bool) ->
             &labelled(&format!("{:>9}", volume(gap)), INDENT, "not traced: the samples have expired; see its findings");
     } else if direction.suspects.is_empty() {
         out += &labelled(&format!("{:>9}", volume(gap)), INDENT, "not traced: no monitored port's traffic fits it");
-    } else if gap.saturating_sub(traced) > gap / 50 {
+    } else if gap.saturating_sub(traced) > gap / 50 && direction.unclaimed_flows.is_empty() {
         out += &labelled(&format!("{:>9}", volume(gap - traced)), INDENT, "not traced with confidence");
     }
     out

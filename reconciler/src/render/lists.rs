@@ -188,6 +188,13 @@ pub fn status(status: &Status) -> String {
     problems.extend(status.route_problems.iter().map(|what| ("routes", what.clone())));
     problems.extend(status.refused_tunnels.iter().map(|what| ("tunnels", what.clone())));
     problems.extend(status.unjudged.iter().map(|what| ("links", what.clone())));
+    if let Some(flows) = &status.flows {
+        parts.push(super::flows::exporters(flows, status.now));
+        problems.extend(flows.problems.iter().map(|what| ("flows", what.clone())));
+        for one in &flows.exporters {
+            problems.extend(one.problems.iter().map(|what| (one.name.as_str(), what.clone())));
+        }
+    }
     let mut rows = heading(&["AGENT", "STATE", "LAST SEEN", "SPOOLED", "CPU", "MEMORY", "VERSION", "HOOKS"]);
     for agent in &status.agents {
         let cpu = agent.process_cpu.map(|own| percent(own + agent.bpf_cpu.unwrap_or(0.0)));

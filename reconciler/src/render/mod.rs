@@ -5,6 +5,7 @@ mod claims;
 mod detours;
 mod explain;
 mod findings;
+mod flows;
 mod gap;
 mod harm;
 mod hosts;

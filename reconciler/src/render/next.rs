@@ -51,6 +51,11 @@ fn about_the_gap(answer: &Explanation, direction: &Direction, time: &str) -> Opt
     let ends: Vec<&str> = [from, to].into_iter().flatten().map(gap::short_name).collect();
     match (direction.verdict, answer.is_shared()) {
         _ if direction.suggestion.is_some() => None,
+        (Verdict::Gap, _) if let Some(flow) = direction.leading_flow() => Some(format!(
+            "Ask whoever runs {} about their {} traffic.",
+            flow.ends.named().join(" and "),
+            flow.ends.service
+        )),
         (Verdict::Gap, true) if !ends.is_empty() => Some(match team {
             Some(team) => format!("Ask team {team} about {}.", ends.join(" -> ")),
             None => format!("Ask whoever runs {} about the gap.", ends.join(" and ")),

@@ -17,6 +17,7 @@ use tokio::task::JoinSet;
 use super::connection::{self, Stream, Terms};
 use super::{socket_owner, tunnel};
 use crate::config::{AgentListen, AgentTls, Config, Identity};
+use crate::ingest::flows;
 use crate::state::Stopping;
 use crate::state::tls::{Files, Tls};
 
@@ -28,6 +29,7 @@ pub struct Sockets {
     pub agents: Listener,
     pub services: Option<Listener>,
     pub tunnels: Option<tunnel::Listener>,
+    pub flows: Option<flows::socket::Socket>,
 }
 
 pub struct Listener {
@@ -97,7 +99,8 @@ impl Sockets {
         let services = config.service_listen.clone();
         let services = services.map(|(address, tls)| Listener::on_tcp(address, "service_listen", tls.map(web_files)));
         let tunnels = config.tunnel_listen.as_ref().map(tunnel::Listener::bind);
-        Ok(Self { api, agents, services: services.transpose()?, tunnels: tunnels.transpose()? })
+        let flows = config.flow_listen.map(flows::socket::Socket::bind).transpose()?;
+        Ok(Self { api, agents, services: services.transpose()?, tunnels: tunnels.transpose()?, flows })
     }
 
     pub fn tls(&self) -> Vec<Arc<Tls>> {

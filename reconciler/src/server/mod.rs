@@ -75,6 +75,8 @@ async fn run(
         disagreements,
         feeds,
         tunnels: Arc::default(),
+        exporters: Arc::default(),
+        flow_address: sockets.flows.as_ref().map(|socket| socket.address()).transpose()?,
         services,
         posted,
         summarising: Mutex::default(),
@@ -113,6 +115,10 @@ async fn run(
             }
         };
         parts.spawn_on(until_stopped, inflow);
+    }
+    if let Some(socket) = sockets.flows {
+        tracing::info!("switches can export flows to {}", socket.address()?);
+        parts.spawn_on(ingest::flows::keep_collecting(live.clone(), socket, stopping.clone()), inflow);
     }
     parts.spawn(sockets.api.serve(api::router(live.clone()), stopping));
     tracing::info!("listening on {address}, and for agents on {}", live.now().agent_url);

@@ -87,6 +87,7 @@ async fn reload(server: &Server, path: &Path, address: &str) -> Result<Arc<Serve
         ("agent_listen and [agent_tls]", new.agent_listen == old.agent_listen),
         ("service_listen and [service_tls]", new.service_listen == old.service_listen),
         ("tunnel_listen and [tunnel_tls]", new.tunnel_listen == old.tunnel_listen),
+        ("flow_listen", new.flow_listen == old.flow_listen),
         ("database_url", new.database_url == old.database_url),
         ("simulated", new.simulated == old.simulated),
     ];

@@ -1,12 +1,15 @@
 //! What every part of a running server shares.
 
 pub mod eras;
+pub mod exporter;
+pub mod exporters;
 pub mod gate;
 pub mod peer;
 pub mod services;
 pub mod tls;
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -56,6 +59,9 @@ pub struct Lasting {
     /// By the switch's name.
     pub feeds: Sender<BTreeMap<String, Arc<Feed>>>,
     pub tunnels: Arc<Tunnels>,
+    pub exporters: Arc<exporters::Exporters>,
+    /// Where flows are listened for.
+    pub flow_address: Option<SocketAddr>,
     pub services: services::Tallies,
     /// Something has been put in the outbox.
     pub posted: Notify,

@@ -10,7 +10,7 @@ use ledger::samples::margins::Margins;
 
 use super::timestamp::Stamp;
 use super::write::column;
-use super::{Packed, Reach, Source, Store, put_in_order};
+use super::{MAX_BYTES, Packed, Reach, Source, Store, put_in_order};
 
 /// The slots in which each of some switches has reports.
 const SLOTS: &str = "
@@ -122,6 +122,7 @@ impl Store {
         for side in [Side::Before, Side::After] {
             self.add_neighbours(&mut packed, sources, [span, reach.switches, kept], side).await?;
         }
+        packed.flows = self.flows(sources, reach.switches, MAX_BYTES * times).await?;
         let select = "SELECT name, start, finish, seconds_behind FROM clock_faults JOIN sources ON id = source
             WHERE finish > $1 AND start < $2 AND source = ANY($3)";
         let select = sqlx::query_as(select).bind(Stamp(reach.hosts.start)).bind(Stamp(reach.hosts.end));

@@ -14,7 +14,7 @@ use super::{Lock, Store};
 
 /// Where reports wait to be sealed.
 pub(super) const UNSEALED: [&str; 2] = ["host_reports", "switch_reports"];
-const TABLES: [&str; 5] = [UNSEALED[0], UNSEALED[1], "sealed_reports", "summaries", "link_minutes"];
+const TABLES: [&str; 6] = [UNSEALED[0], UNSEALED[1], "sealed_reports", "flow_reports", "summaries", "link_minutes"];
 const SUFFIX: &str = "%Y%m%d_%H%M";
 
 fn hour_of(partition: &str, table: &str) -> Option<Time> {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use anyhow::Result;
 use futures_util::TryStreamExt;
+use ledger::model::port_names;
 use ledger::model::port_sample::SwitchReport;
 use ledger::model::time::SLOT;
 use ledger::model::time::{Span, Time};
@@ -13,6 +14,7 @@ use sqlx::Row;
 use sqlx::postgres::PgRow;
 use wire::proto::AgentStatus;
 
+use super::flows::unpack_flows;
 use super::timestamp::Stamp;
 use super::{Store, sealed};
 
@@ -102,19 +104,21 @@ pub struct Packed {
     pub sources: Vec<PackedSource>,
     roster: Vec<(String, Enrolment)>,
     pub(super) distrusted: Vec<(String, Span, Distrust)>,
+    /// Each with its switch and its minute.
+    pub(super) flows: Vec<(String, Time, Vec<u8>)>,
     pub bytes: usize,
 }
 
 impl Packed {
     /// A report that cannot be read costs only its own time. Returns the source and the five minutes of each such.
     pub fn enter(self, books: &mut Books) -> Vec<(String, Time)> {
-        self.enter_with(books, |_, body| wire::switch::unpack(body))
+        self.enter_with(books, |_, body| wire::switch::unpack(body), None)
     }
 
     /// Of the switches' ports, only those whose keys are `wanted`, and the first report's others for their names.
     pub fn enter_ports(self, books: &mut Books, wanted: &HashSet<Port>) -> Vec<(String, Time)> {
         let (mut last, mut known) = (String::new(), BTreeMap::<String, bool>::new());
-        self.enter_with(books, |switch, body| {
+        let of_switch = |switch: &str, body: &[u8]| {
             if last != switch {
                 (last, known) = (switch.into(), BTreeMap::new());
                 return wire::switch::unpack(body);
@@ -125,13 +129,15 @@ impl Packed {
                     *known.entry(name.into()).or_insert(wanted.contains(&port.key()))
                 })
             })
-        })
+        };
+        self.enter_with(books, of_switch, Some(wanted))
     }
 
     fn enter_with(
         self,
         books: &mut Books,
         mut of_switch: impl FnMut(&str, &[u8]) -> Result<SwitchReport, wire::Error>,
+        ports: Option<&HashSet<Port>>,
     ) -> Vec<(String, Time)> {
         let mut unreadable = Vec::new();
         for PackedSource { name, is_host, reports, slots } in self.sources {
@@ -145,6 +151,16 @@ impl Packed {
                     books.distrust(&name, Span::new(slot, slot + SLOT + books.timing.window), Distrust::Unreadable);
                     unreadable.push((name.clone(), slot));
                 }
+            }
+        }
+        for (switch, minute, body) in self.flows {
+            let is_wanted = |key: &str| {
+                let port = Port { device: switch.clone(), name: key.into() };
+                ports.is_none_or(|all| all.contains(&port)) || port_names::is_aggregate(key)
+            };
+            match unpack_flows(&body, is_wanted) {
+                Ok(report) => books.add_flows(&switch, [report]),
+                Err(_) => unreadable.push((switch, minute.floor(SLOT))),
             }
         }
         self.distrusted.into_iter().for_each(|(host, span, why)| books.distrust(&host, span, why));

@@ -14,6 +14,8 @@ const GROWTH: &str = "
         WHERE start >= latest AND start < latest + interval '5 minutes' AND start > $1 AND seconds <= 300)
     + (SELECT coalesce(sum(pg_column_size(body) + pg_column_size(owners)), 0) FROM link_minutes
         WHERE start >= latest AND start < latest + interval '5 minutes' AND start > $1)
+    + (SELECT coalesce(sum(pg_column_size(body)), 0) FROM flow_reports
+        WHERE minute >= latest AND minute < latest + interval '5 minutes' AND minute > $1)
     + (SELECT coalesce(sum(pg_column_size(body)), 0) FROM owner_slots WHERE slot = latest)
     ))::bigint
     FROM (SELECT max(slot) AS latest FROM sealed_reports WHERE slot > $1) AS found";

@@ -184,6 +184,7 @@ impl Found {
             }
             Leaf::Description => news.description = Some(tidy(&value.text())),
             Leaf::Alias => news.alias = Some(tidy(&value.text())).filter(|alias| !alias.is_empty()),
+            Leaf::Index => news.indexes.push(value.number()?.try_into().ok().filter(|&index| index > 0)?),
             Leaf::Lag => news.lag = Some(tidy(&value.text())),
             Leaf::Member => news.lag = Some(tidy(&place.key(Role::Lag)?)),
             Leaf::Neighbour(part) => {

@@ -50,7 +50,9 @@ impl Details<'_> {
 
     fn streams(&self) -> impl Iterator<Item = Stream> {
         let asked = self.profile.streams.iter().filter(|(_, paths)| !paths.is_empty());
-        asked.map(|(&stream, _)| stream).filter(|&stream| stream != Stream::Counters)
+        let wants_indexes = self.feed.lock().ports.indexes.is_some();
+        let is_wanted = move |stream: Stream| stream != Stream::Index || wants_indexes;
+        asked.map(|(&stream, _)| stream).filter(move |&stream| stream != Stream::Counters && is_wanted(stream))
     }
 
     /// That which worked comes first.

@@ -21,6 +21,7 @@ pub enum Leaf {
     Name,
     Description,
     Alias,
+    Index,
     Lag,
     /// Whatever its value, the port in its path is a member of the aggregate in its path.
     Member,
@@ -51,6 +52,7 @@ impl Leaf {
             "name" => Self::Name,
             "description" => Self::Description,
             "alias" => Self::Alias,
+            "ifindex" => Self::Index,
             "lag" => Self::Lag,
             "member" => Self::Member,
             "queue_octets" => Self::QueueOctets,

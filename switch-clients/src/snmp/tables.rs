@@ -174,7 +174,8 @@ pub(super) fn system(table: &Table) -> String {
 /// Each port's counters and state, with when its bytes were read.
 pub fn counters(table: &Table) -> Vec<(Time, News)> {
     let port = |(index, name): (u32, String)| {
-        let (index, mut news) = (&[index][..], News::of(&name));
+        let mut news = News { indexes: vec![index], ..News::of(&name) };
+        let index = &[index][..];
         let octets = [Field::InOctets, Field::OutOctets]
             .into_iter()
             .zip(OCTETS)

@@ -11,6 +11,7 @@
   import Meter from "../parts/Meter.svelte";
   import Table from "../parts/Table.svelte";
   import Claims from "./Claims.svelte";
+  import Flows from "./Flows.svelte";
   import Rerouted from "./Rerouted.svelte";
   import Squeezed from "./Squeezed.svelte";
 
@@ -72,6 +73,8 @@
   <h3>While it was full</h3>
   <Claims direction={whileFull} {by} {then} {paint} title="While it was full" />
 {/if}
+
+<Flows {direction} {then} />
 
 {#if direction.suspects.length}
   <h3>The gap</h3>

@@ -17,6 +17,7 @@
     spaced,
     volume,
   } from "../lib/words";
+  import { amount, ends } from "../link/flows";
   import Answer from "../parts/Answer.svelte";
   import Badge from "../parts/Badge.svelte";
   import Bars from "../parts/Bars.svelte";
@@ -141,6 +142,8 @@
                   {top(way.top_users.slice(0, 3), way)}
                   {#if way.top_services.length}<br />Through {top(way.top_services.slice(0, 3), way)}{/if}
                 </span>
+                {#each way.unclaimed_flows.slice(0, 3) as flow, at (at)}<div>{ends(flow)}: {amount(flow)}</div>{/each}
+                {#if way.flow_problem}<div class="faint">{capital(way.flow_problem)}.</div>{/if}
               </td>
             </tr>
           {/each}

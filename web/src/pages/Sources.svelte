@@ -9,6 +9,7 @@
   import Answer from "../parts/Answer.svelte";
   import Badge from "../parts/Badge.svelte";
   import Deliveries from "../parts/Deliveries.svelte";
+  import Exporters from "../parts/Exporters.svelte";
   import Filter from "../parts/Filter.svelte";
   import Pager, { offsetOf, PAGE, pageOf } from "../parts/Pager.svelte";
   import Table from "../parts/Table.svelte";
@@ -167,6 +168,8 @@
         <Pager total={status.switches.length} key="switches" />
       {/if}
     </section>
+
+    {#if status.flows}<Exporters flows={status.flows} />{/if}
 
     {#if status.services.length}
       <section class="card">

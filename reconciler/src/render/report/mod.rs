@@ -218,6 +218,11 @@ fn notes(report: &Report) -> Vec<(&'static str, String)> {
             ("Largest", format!("unclaimed: {} on {}, {}", text::volume(bytes), way.link, way.way))
         }),
     );
+    for way in report.links.iter().chain(&report.fabric) {
+        let flows = way.unclaimed_flows.iter().take(3).map(|flow| flow.words());
+        let lines = flows.chain(way.flow_problem.clone());
+        notes.extend(lines.map(|line| ("Flows", format!("{}, {}: {line}", way.link, way.way))));
+    }
     let silent = |some: usize, all: usize, noun: &str, longest: &[Silent]| {
         let names = longest.iter().take(3).map(|one| format!("{} {}", one.name, length(one.seconds)));
         (some > 0).then(|| format!("{some} of {} {noun} silent ({})", number(all as u64), some_of(names)))

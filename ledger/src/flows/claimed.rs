@@ -1,0 +1,207 @@
+//! Which sampled conversations the agents claim on a link, and whose they are. Each minute is settled by itself.
+//!
+//! Where it cannot be told, a conversation counts as claimed: a name that is missing does less harm than a wrong one.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use foldhash::HashMap;
+
+use super::points::{Claimant, Claimers, Sought, Talker};
+use crate::attribute::address_map::Far;
+use crate::attribute::entries::Entry;
+use crate::model::flow_sample::Conversation;
+use crate::model::host_sample::Peer;
+use crate::model::ranking::{Estimate, Ranking};
+use crate::model::time::{Span, share_within};
+
+/// An agent's traffic is unclaimed, as RDMA is, only if its claims are under this share of what so many samples show.
+const NEXT_TO_NOTHING: f64 = 0.05;
+const ENOUGH_SAMPLES: f64 = 16.0;
+/// An owner is named for two addresses if it has this share of the claims between them.
+const NEARLY_ALL: f64 = 0.9;
+
+/// One account's claims.
+struct Pool<'a> {
+    entry: Entry<'a>,
+    bytes: f64,
+    /// With the windows before and after, since the clocks of agents and of the samples differ.
+    bytes_around: f64,
+    /// What the samples of agents' own addresses account for.
+    explained: f64,
+}
+
+/// One end of a conversation: its address, that of its tunnel, and the host whose agent counts them on this link.
+#[derive(Clone, Copy)]
+struct Party<'a> {
+    addresses: [IpAddr; 2],
+    has_agent: bool,
+    /// `None` also for an address that several hosts share.
+    host: Option<&'a str>,
+}
+
+impl Party<'_> {
+    fn is(&self, far: Far) -> bool {
+        match far {
+            Far::Host(host) => self.host == Some(host),
+            Far::Peer(Peer::Address(address) | Peer::Group { group: address, source: None })
+            | Far::Peer(Peer::Group { source: Some(address), .. }) => self.addresses.contains(address),
+            Far::Peer(_) => false,
+        }
+    }
+
+    fn may_be(&self, far: Far) -> bool {
+        match far {
+            Far::Peer(Peer::Folded { prefix, .. }) => self.addresses.iter().any(|own| prefix.contains(own)),
+            Far::Peer(Peer::Unknown) => true,
+            _ => self.is(far),
+        }
+    }
+
+    /// A host also claims for addresses that are not its own, such as its containers'.
+    fn may_be_on(&self, host: &str) -> bool {
+        self.host.is_none_or(|own| own == host || host.is_empty())
+    }
+}
+
+pub struct Claims<'a, 'c> {
+    sought: &'a Sought<'a, 'c>,
+    span: Span,
+    pools: Vec<Pool<'a>>,
+    /// The places of the pools by their far end; `None` for those that have no single one.
+    by_far: HashMap<Option<Result<&'a str, IpAddr>>, Vec<usize>>,
+    /// Some agent's reports for this time are not in.
+    is_awaiting: bool,
+}
+
+fn far_end<'a>(far: Far<'a>) -> Option<Result<&'a str, IpAddr>> {
+    match far {
+        Far::Host(host) => Some(Ok(host)),
+        Far::Peer(Peer::Address(address) | Peer::Group { source: Some(address), .. }) => Some(Err(*address)),
+        Far::Peer(_) => None,
+    }
+}
+
+impl<'a, 'c> Claims<'a, 'c> {
+    /// `sums` are what each point sampled in `span`.
+    pub fn of(sought: &'a Sought<'a, 'c>, span: Span, sums: &[Ranking<Conversation>]) -> Self {
+        let (entries, timing) = (&sought.crossing.entries, sought.census.books.timing);
+        let around = span.widen(timing.window + timing.clock_error);
+        let within: HashMap<Entry, u64> =
+            entries.by_account(|window, bytes| share_within(span, window, bytes)).collect();
+        let pool = |(entry, bytes): (Entry<'a>, u64)| Pool {
+            entry,
+            bytes: within.get(&entry).map_or(0.0, |&bytes| bytes as f64),
+            bytes_around: bytes as f64,
+            explained: 0.0,
+        };
+        let pools: Vec<Pool> =
+            entries.by_account(|window, bytes| share_within(around, window, bytes)).map(pool).collect();
+        let mut by_far: HashMap<_, Vec<usize>> = HashMap::default();
+        pools
+            .iter()
+            .enumerate()
+            .for_each(|(place, pool)| by_far.entry(far_end(pool.entry.far)).or_default().push(place));
+        let is_awaiting = sought.crossing.late.iter().any(|(window, _)| window.overlap(around).is_some())
+            || span.end > timing.horizon(sought.census.books.now);
+        let mut claims = Self { sought, span, pools, by_far, is_awaiting };
+        for one in sums.iter().flat_map(Ranking::ranked) {
+            let parties = claims.parties(one.key);
+            let places = if parties.iter().any(|party| party.has_agent) { claims.fitting(parties) } else { Vec::new() };
+            let whole: f64 = places.iter().map(|&place| claims.pools[place].bytes).sum();
+            for place in places.into_iter().filter(|_| whole > 0.0) {
+                let pool = &mut claims.pools[place];
+                pool.explained += one.estimate.bytes * pool.bytes / whole;
+            }
+        }
+        claims
+    }
+
+    fn parties(&self, one: &Conversation) -> [Party<'a>; 2] {
+        let inner = [one.source, one.destination];
+        [0, 1].map(|end| {
+            let addresses = [inner[end], one.tunnel.unwrap_or(inner)[end]];
+            let mut hosts: Vec<&str> =
+                addresses.iter().flat_map(|&own| self.sought.census.hosts_at(own, self.span)).collect();
+            hosts.dedup();
+            let has_agent = match self.sought.claimers {
+                Claimers::Any => !hosts.is_empty(),
+                Claimers::Host(host) => hosts.contains(&host),
+                Claimers::Nobody => false,
+            };
+            Party { addresses, has_agent, host: crate::only(hosts) }
+        })
+    }
+
+    /// The pools that may hold the traffic from one party to the other.
+    fn fitting(&self, parties: [Party<'a>; 2]) -> Vec<usize> {
+        let of_party = |party: &Party<'a>| {
+            party.addresses.map(Err).into_iter().chain(party.host.map(Ok)).map(Some).collect::<Vec<_>>()
+        };
+        let mut keys: Vec<_> = parties.iter().flat_map(of_party).chain([None]).collect();
+        keys.sort_unstable();
+        keys.dedup();
+        let fits = |place: &usize| {
+            let Entry { host, far, received, .. } = self.pools[*place].entry;
+            let [near, other] = if received { [parties[1], parties[0]] } else { parties };
+            near.may_be_on(host) && other.may_be(far)
+        };
+        keys.iter().filter_map(|key| self.by_far.get(key)).flatten().copied().filter(fits).collect()
+    }
+
+    /// The owner of nearly all that the pools with just these two ends hold, or else their host.
+    fn claimant(&self, parties: [Party; 2], places: &[usize]) -> Option<Talker> {
+        let pools = || places.iter().map(|&place| &self.pools[place]).filter(|pool| !pool.entry.host.is_empty());
+        let is_exact = |pool: &Pool| parties[usize::from(!pool.entry.received)].is(pool.entry.far);
+        let has_exact = pools().any(is_exact);
+        let mut owners = BTreeMap::new();
+        for pool in pools().filter(|pool| is_exact(pool) || !has_exact) {
+            *owners.entry((pool.entry.host, pool.entry.owner)).or_insert(0.0) += pool.bytes_around;
+        }
+        let least = owners.values().sum::<f64>() * NEARLY_ALL;
+        let (&(host, owner), &bytes) = owners.iter().max_by(|a, b| a.1.total_cmp(b.1))?;
+        let on_its_host: f64 = owners.iter().filter(|((own, _), _)| *own == host).map(|(_, bytes)| bytes).sum();
+        let owner = (bytes >= least).then_some(owner);
+        let claimant = Claimant {
+            host: host.into(),
+            user: owner.and_then(|owner| owner.user.clone()),
+            program: owner.map(|owner| owner.what()),
+            workload: owner.and_then(|owner| owner.workload()),
+        };
+        (on_its_host >= least).then(|| Talker::Claimed(claimant.into()))
+    }
+
+    /// `tail` is the bytes of the conversations that were too small to keep.
+    fn unclaimed_share(&self, parties: [Party; 2], places: &[usize], sampled: Estimate, tail: f64) -> f64 {
+        let sum = |of: fn(&Pool) -> f64| places.iter().map(|&place| of(&self.pools[place])).sum::<f64>();
+        if parties.iter().any(|party| party.has_agent) {
+            let is_unclaimed = sampled.samples >= ENOUGH_SAMPLES
+                && sum(|pool| pool.bytes_around) < sampled.bytes * NEXT_TO_NOTHING
+                && !self.is_awaiting;
+            return if is_unclaimed { 1.0 } else { 0.0 };
+        }
+        // Claims on either address that no agent's own traffic accounts for: a container's, or a service's own figure.
+        let claimed = sum(|pool| pool.bytes);
+        let left = claimed - sum(|pool| pool.explained) - tail;
+        let by_chance = (sampled.grain() * claimed).sqrt();
+        match left / sampled.bytes {
+            share if share >= 0.5 && left > by_chance * 2.0 => 0.0,
+            share if left > by_chance * 4.0 + claimed * NEXT_TO_NOTHING => 1.0 - share,
+            _ => 1.0,
+        }
+    }
+
+    /// Who each conversation of one point is, and for what share of its bytes. Owners matter only on a bundle's members.
+    pub fn divide(&self, sum: &Ranking<Conversation>) -> HashMap<Conversation, (Talker, f64)> {
+        let talker = |one: &Conversation, sampled: Estimate| {
+            let parties = self.parties(one);
+            let places = self.fitting(parties);
+            match self.unclaimed_share(parties, &places, sampled, sum.rest.bytes) {
+                0.0 if self.sought.members.len() > 1 => Some((self.claimant(parties, &places)?, 1.0)),
+                0.0 => None,
+                share => Some((Talker::Unclaimed(Conversation { tunnel: None, ..*one }), share)),
+            }
+        };
+        sum.ranked().into_iter().filter_map(|one| Some((*one.key, talker(one.key, one.estimate)?))).collect()
+    }
+}

@@ -1,0 +1,252 @@
+//! Scales one switch's flow records and sums them by port and window, within fixed limits.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use foldhash::HashMap;
+
+use super::lateness::Lateness;
+use crate::model::flow_sample::{
+    Conversation, Exporting, FlowPort, FlowReport, NO_PORT, PortDiscards, PortFlows, Seen,
+};
+use crate::model::ranking::{Estimate, Ranking};
+use crate::model::time::{HOUR, MINUTE, Span, Time};
+
+/// The conversations that one direction of a port keeps of a window: on a link that many hosts share, and on any other.
+pub const MANY: usize = 200;
+pub const FEW: usize = 10;
+const VICTIMS: usize = 5;
+/// The most sums that are open at once, each of one port, direction and window; and the most conversations in all of them.
+const MAX_SUMS: usize = 65_536;
+const MAX_CONVERSATIONS: usize = 100_000;
+const MAX_REASONS: usize = 1024;
+/// What is older is summed by the minute and stored once a minute, so that a long record costs little.
+const RECENT: Duration = Duration::from_mins(2);
+/// For a record that gives no count of packets.
+const USUAL_FRAME: u64 = 1500;
+/// Records in which to look for a factor that their packet counts have in common.
+const TO_COMPARE: u32 = 32;
+
+/// A sampled packet, or a record of several.
+#[derive(Clone, Copy, Debug)]
+pub struct Sampled {
+    /// From its first packet to its last.
+    pub span: Span,
+    /// The ifIndexes that it came in by and left by.
+    pub ports: [Option<u32>; 2],
+    pub seen: Seen,
+    /// `None` if it is not IP.
+    pub conversation: Option<Conversation>,
+    /// As they were exported. Bytes are of Ethernet header and payload.
+    pub packets: u64,
+    pub bytes: u64,
+    pub rate: Option<u32>,
+}
+
+/// A packet that the switch says it dropped.
+#[derive(Clone, Debug)]
+pub struct Discarded {
+    pub ports: [Option<u32>; 2],
+    pub reason: String,
+    pub conversation: Option<Conversation>,
+    pub bytes: u64,
+}
+
+/// What an ifIndex is.
+pub struct Interface {
+    /// The key of its name.
+    pub port: String,
+    pub is_shared: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct Place {
+    window: Span,
+    index: Option<u32>,
+    inbound: bool,
+}
+
+/// The factor that the latest records' packet counts have in common. A switch that scales its own counts, as Open vSwitch
+/// does, says nothing else of how many samples they rest on.
+#[derive(Debug, Default)]
+struct CommonFactor {
+    factors: [u64; 2],
+    records: u32,
+}
+
+fn greatest_divisor(a: u64, b: u64) -> u64 {
+    if b == 0 { a } else { greatest_divisor(b, a % b) }
+}
+
+impl CommonFactor {
+    fn with(&mut self, packets: u64) -> u32 {
+        self.records += 1;
+        if self.records > TO_COMPARE {
+            *self = Self { factors: [0, self.factors[0]], records: 1 };
+        }
+        self.factors[0] = greatest_divisor(packets, self.factors[0]);
+        u32::try_from(greatest_divisor(self.factors[0], self.factors[1])).unwrap_or(1)
+    }
+}
+
+#[derive(Debug)]
+pub struct Gatherer {
+    pub window: Duration,
+    since: Time,
+    sums: HashMap<(Place, Seen), (Option<u32>, Ranking<Conversation>)>,
+    conversations: usize,
+    discards: HashMap<(Place, String), Ranking<Conversation>>,
+    factor: CommonFactor,
+    lateness: Lateness,
+    seen: BTreeSet<Seen>,
+    step: u32,
+    /// When the sums of older minutes were last taken.
+    took_all: Time,
+    /// Records that there was no room for, or that were over an hour old.
+    pub refused: u64,
+    /// The ifIndexes in the latest reports that are no port's, if they had enough of the bytes to matter.
+    pub unknown_indexes: BTreeSet<u32>,
+}
+
+impl Gatherer {
+    /// For a collector that listens from `now` on.
+    pub fn new(window: Duration, now: Time) -> Self {
+        Self {
+            window,
+            since: now,
+            sums: HashMap::default(),
+            conversations: 0,
+            discards: HashMap::default(),
+            factor: CommonFactor::default(),
+            lateness: Lateness::default(),
+            seen: BTreeSet::new(),
+            step: 1,
+            took_all: now,
+            refused: 0,
+            unknown_indexes: BTreeSet::new(),
+        }
+    }
+
+    /// A record without a rate is not scaled. Only the port's counter can show whether it needed to be.
+    fn estimate(&mut self, sampled: &Sampled) -> Estimate {
+        let packets = if sampled.packets > 0 { sampled.packets } else { sampled.bytes.div_ceil(USUAL_FRAME) };
+        let rate = sampled.rate.filter(|&rate| rate > 1);
+        self.step = rate.unwrap_or_else(|| self.factor.with(packets));
+        let scaled_already = f64::from(if rate.is_some() { 1 } else { self.step });
+        Estimate::of(packets as f64 / scaled_already, sampled.bytes as f64 / scaled_already, self.step)
+    }
+
+    fn add_part(&mut self, sampled: &Sampled, window: Span, estimate: Estimate) {
+        // A probe gives no port, or the same one both ways.
+        let is_placed = sampled.ports[0] != sampled.ports[1];
+        let sides = [(sampled.ports[0], true), (sampled.ports[1], false)];
+        let sides = sides.into_iter().filter(|(index, inbound)| if is_placed { index.is_some() } else { *inbound });
+        for (index, inbound) in sides {
+            let seen = if is_placed { sampled.seen } else { Seen::Unknown };
+            let key = (Place { window, index: index.filter(|_| is_placed), inbound }, seen);
+            if self.sums.len() >= MAX_SUMS && !self.sums.contains_key(&key) {
+                self.refused += 1;
+                continue;
+            }
+            let (rate, flows) = self.sums.entry(key).or_default();
+            *rate = sampled.rate;
+            self.conversations -= flows.len();
+            flows.add_within(
+                if self.conversations < MAX_CONVERSATIONS { MANY } else { 1 },
+                sampled.conversation,
+                estimate,
+            );
+            self.conversations += flows.len();
+        }
+    }
+
+    /// A record's bytes are spread evenly from its start to its end.
+    pub fn add(&mut self, sampled: &Sampled, now: Time) {
+        let Span { start, end } = sampled.span;
+        if sampled.bytes == 0 {
+            return;
+        } else if end < now - HOUR {
+            self.refused += 1;
+            return;
+        }
+        let estimate = self.estimate(sampled);
+        self.seen.insert(sampled.seen);
+        self.lateness.note(start, estimate.bytes, now);
+        let span = Span::new(start, end.max(start + Duration::from_nanos(1)));
+        let recent = (now - RECENT).floor(MINUTE);
+        let mut at = start.max(now - HOUR);
+        while at < span.end {
+            let minute = Span::new(at.floor(MINUTE), at.floor(MINUTE) + MINUTE);
+            let own = Span::new(at.floor(self.window), at.floor(self.window) + self.window);
+            let window = own.overlap(minute).filter(|_| at >= recent).unwrap_or(minute);
+            let share = window.end.min(span.end).since(at).div_duration_f64(span.duration());
+            self.add_part(sampled, window, estimate.times(share));
+            at = window.end;
+        }
+    }
+
+    /// It counts at the port that it was to leave by, if that is known.
+    pub fn add_discard(&mut self, Discarded { ports, reason, conversation, bytes }: Discarded, now: Time) {
+        let window = Span::new(now.floor(self.window), now.floor(self.window) + self.window);
+        let key = (Place { window, index: ports[1].or(ports[0]), inbound: ports[1].is_none() }, reason);
+        if self.discards.len() >= MAX_REASONS && !self.discards.contains_key(&key) {
+            self.refused += 1;
+            return;
+        }
+        self.discards.entry(key).or_default().add_within(VICTIMS, conversation, Estimate::of(1.0, bytes as f64, 1));
+    }
+
+    pub fn delay(&self) -> Duration {
+        self.lateness.delay()
+    }
+
+    /// One report for each minute that there is news of, up to the last window that has ended. `lost` is the share of
+    /// the switch's exports that have lately not come.
+    pub fn take(&mut self, interface: impl Fn(u32) -> Option<Interface>, lost: f64, now: Time) -> Vec<FlowReport> {
+        let is_due = now.since(self.took_all) >= MINUTE;
+        self.took_all = if is_due { now } else { self.took_all };
+        let is_ready = |window: Span| window.end <= now && (is_due || window.end > now - RECENT);
+        let mut minutes: BTreeMap<Time, BTreeMap<String, FlowPort>> = BTreeMap::new();
+        let mut unknown = BTreeSet::new();
+        let mut find = |index: Option<u32>| match index {
+            None => Some(Interface { port: NO_PORT.into(), is_shared: true }),
+            Some(index) => interface(index).or_else(|| {
+                unknown.extend((unknown.len() < FEW).then_some(index));
+                None
+            }),
+        };
+        let mut bytes = [0.0; 2];
+        for ((place, seen), (rate, mut flows)) in self.sums.extract_if(|(place, _), _| is_ready(place.window)) {
+            self.conversations -= flows.len();
+            let found = find(place.index);
+            flows.fold(if found.as_ref().is_some_and(|one| one.is_shared) { MANY } else { FEW });
+            bytes[usize::from(found.is_some())] += flows.total().bytes;
+            let Some(Interface { port, .. }) = found else { continue };
+            let own = minutes.entry(place.window.start.floor(MINUTE)).or_default().entry(port).or_default();
+            own.flows.push(PortFlows { window: place.window, inbound: place.inbound, seen, rate, flows });
+        }
+        for ((place, reason), mut victims) in self.discards.extract_if(|(place, _), _| place.window.end <= now) {
+            let Some(Interface { port, .. }) = find(place.index) else { continue };
+            victims.fold(VICTIMS);
+            let own = minutes.entry(place.window.start.floor(MINUTE)).or_default().entry(port).or_default();
+            own.discards.push(PortDiscards { window: place.window, inbound: place.inbound, reason, victims });
+        }
+        if bytes != [0.0; 2] {
+            self.unknown_indexes = if bytes[0] > bytes[1] / 10.0 { unknown } else { BTreeSet::new() };
+        }
+        let is_holding = self.sums.keys().any(|(place, _)| place.window.end <= now);
+        let complete = (!is_holding).then(|| self.lateness.advance(self.since, self.window, now)).flatten();
+        complete
+            .into_iter()
+            .flat_map(|span| span.steps(MINUTE))
+            .for_each(|one| _ = minutes.entry(one.start).or_default());
+        let exporting =
+            Exporting { seen: self.seen.iter().copied().collect(), step: self.step, delay: self.delay(), lost };
+        let report = |(start, ports): (Time, BTreeMap<String, FlowPort>)| {
+            let minute = Span::new(start, start + MINUTE);
+            let complete = complete.and_then(|span| span.overlap(minute));
+            FlowReport { minute, complete, exporting: exporting.clone(), ports: ports.into_iter().collect() }
+        };
+        minutes.into_iter().map(report).collect()
+    }
+}

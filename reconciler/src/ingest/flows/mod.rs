@@ -1,0 +1,160 @@
+//! Stores what each switch's flow export has come to, once a window.
+
+pub mod socket;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use futures_util::future::join_all;
+use ledger::flows::gather::Interface;
+use ledger::model::flow_sample::FlowReport;
+use ledger::model::port_names;
+use ledger::model::time::{Span, Time};
+use ledger::summary::shards::shards_touched;
+use ledger::topology::{Port, Topology};
+use terminal::now;
+use tokio::time::{sleep, timeout};
+
+use crate::config::{Config, SwitchSource};
+use crate::state::exporters::lock;
+use crate::state::{Live, Server, Stopping};
+use crate::store::PackedFlows;
+use crate::store::due::{Marks, Redo, marks};
+
+/// The packed reports that are held while the database is away. The oldest are given up first.
+const BACKLOG: usize = 64 << 20;
+/// How long samples wait for their switch to give its ifIndexes, from when it began to be read.
+const FOR_INDEXES: Duration = Duration::from_secs(45);
+const LOOK_UP_EVERY: Duration = Duration::from_mins(5);
+
+/// The addresses that each switch is read at. One whose name does not resolve keeps those that are `known`.
+pub async fn read_at(config: &Config, known: &mut BTreeMap<String, Vec<IpAddr>>) {
+    let look_up = async |switch: &SwitchSource| {
+        let found =
+            timeout(Duration::from_secs(5), tokio::net::lookup_host(&switch.target.address)).await.ok()?.ok()?;
+        let addresses: BTreeSet<IpAddr> = found.map(|one| one.ip().to_canonical()).collect();
+        Some((switch.name.clone(), addresses.into_iter().collect()))
+    };
+    let wanted = config.switches.iter().filter(|one| one.flows.exporter.is_none() && one.target.tunnel().is_none());
+    known.extend(join_all(wanted.map(look_up)).await.into_iter().flatten());
+}
+
+/// `indexes` has the switch's ports by their ifIndexes. A subinterface's traffic is its port's, unless a link is on it.
+pub fn interfaces(
+    topology: &Topology,
+    switch: &str,
+    indexes: BTreeMap<u32, String>,
+) -> Option<impl Fn(u32) -> Option<Interface> + use<>> {
+    let linked = topology.links_of(switch).flat_map(|link| link.switch_ports().map(move |port| (link, port)));
+    let linked: BTreeMap<String, bool> = linked
+        .filter(|(_, port): &(_, &Port)| port.device == switch)
+        .map(|(link, port)| (port_names::key(&port.name), link.host().is_none()))
+        .collect();
+    (!indexes.is_empty()).then_some(move |index| {
+        let name = indexes.get(&index)?;
+        let parent = port_names::parent(name).filter(|_| !linked.contains_key(&port_names::key(name)));
+        let port = port_names::key(parent.unwrap_or(name));
+        let is_shared = linked.get(&port).copied().unwrap_or_else(|| port_names::is_aggregate(&port));
+        Some(Interface { port, is_shared })
+    })
+}
+
+/// The minutes that may have been summarised without it.
+fn due(server: &Server, switch: &str, report: &FlowReport) -> Marks {
+    let windows = report.ports.iter().flat_map(|(_, port)| &port.flows).map(|one| one.window);
+    let touched = windows.chain(report.complete).reduce(Span::hull).map(|span| server.margins.touched(span));
+    let shards = shards_touched(&server.topology, switch);
+    let past = touched.and_then(|span| span.overlap(Span::new(server.oldest_sample(now()), now())));
+    shards
+        .into_iter()
+        .flat_map(|shard| past.into_iter().flat_map(move |span| marks(span, Redo::Shard(shard))))
+        .collect()
+}
+
+#[derive(Default)]
+struct Waiting {
+    reports: Vec<PackedFlows>,
+    templates: BTreeMap<String, Vec<u8>>,
+    sequence: i64,
+    /// Since when each switch has had no ifIndexes.
+    unplaced: BTreeMap<String, Time>,
+}
+
+impl Waiting {
+    /// Of the windows that ended by `end`.
+    fn take(&mut self, server: &Server, end: Time) -> Result<()> {
+        let feeds = server.feeds.borrow().clone();
+        for (name, exporter) in server.exporters.all() {
+            let feed = feeds.get(&name);
+            let indexes = feed.map(|feed| feed.lock().ports.indexes()).unwrap_or_default();
+            if feed.is_none() || !indexes.is_empty() {
+                self.unplaced.remove(&name);
+            } else if end.since(*self.unplaced.entry(name.clone()).or_insert(end)) < FOR_INDEXES {
+                continue;
+            }
+            let reports = lock(&exporter).take(interfaces(&server.topology, &name, indexes), end);
+            // Only the server that reads a switch stores its flows.
+            if feed.is_none() {
+                continue;
+            }
+            self.templates.extend(lock(&exporter).decoder.changed_templates().map(|saved| (name.clone(), saved)));
+            for report in reports {
+                self.sequence += 1;
+                let due = due(server, &name, &report);
+                self.reports.push(PackedFlows::of(&name, report, self.sequence, due)?);
+            }
+        }
+        Ok(())
+    }
+
+    async fn store(&mut self, server: &Server, run: i64) -> Result<()> {
+        let mut room = BACKLOG;
+        let mut fits = |one: &PackedFlows| room.checked_sub(one.body.len()).map(|left| room = left).is_some();
+        let kept = self.reports.iter().rev().take_while(|one| fits(one)).count();
+        self.reports.drain(..self.reports.len() - kept);
+        if !self.reports.is_empty() {
+            server.store.add_flows(run, &self.reports).await?;
+            self.reports.clear();
+        }
+        if !self.templates.is_empty() {
+            server.store.set_flow_templates(&self.templates).await?;
+            self.templates.clear();
+        }
+        Ok(())
+    }
+}
+
+pub async fn keep_collecting(live: Live, socket: socket::Socket, stopping: Stopping) -> Result<()> {
+    let run = fastrand::i64(..);
+    let mut waiting = Waiting::default();
+    let mut addresses = BTreeMap::new();
+    let mut config = Arc::clone(&live.now().config);
+    let templates = live.now().store.flow_templates().await?;
+    read_at(&config, &mut addresses).await;
+    live.now().exporters.expect(&config, &addresses, &templates);
+    socket.serve(&live.now().exporters)?;
+    let mut looked_up = now();
+    loop {
+        let window = config.timing.window;
+        let end = now().floor(window) + window;
+        let is_last = tokio::select! {
+            () = sleep(end.since(now())) => false,
+            () = stopping.clone().begun() => true,
+        };
+        let server = live.now();
+        if let Err(error) = async { waiting.take(&server, end).and(waiting.store(&server, run).await) }.await {
+            tracing::warn!("cannot store flow samples: {error:#}");
+        }
+        if is_last {
+            return Ok(());
+        } else if !Arc::ptr_eq(&config, &server.config) || now().since(looked_up) >= LOOK_UP_EVERY {
+            config = Arc::clone(&server.config);
+            looked_up = now();
+            read_at(&config, &mut addresses).await;
+            server.exporters.expect(&config, &addresses, &templates);
+        }
+    }
+}

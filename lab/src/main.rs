@@ -50,7 +50,7 @@ enum Command {
     },
     /// Try the verdicts and suspects on simulated fleets, and print how they did; needs no privilege
     Verdicts {
-        /// Run only this part: gaps, fabrics, detection, suspects or pages
+        /// Run only this part: gaps, fabrics, detection, suspects, flows or pages
         #[arg(default_value = "")]
         only: String,
         #[arg(long, default_value_t = trials::FIRST_FRESH_SEED)]

@@ -5,7 +5,9 @@
 
 pub mod curve;
 pub mod dress;
+pub mod export;
 pub mod feed;
+pub mod flow_trials;
 pub mod mesh;
 pub mod record;
 pub mod trials;

@@ -193,7 +193,7 @@ pub fn trace(seed: u64, case: Incident) -> [bool; 3] {
     ]
 }
 
-fn on_all_cores<T: Send>(seeds: Range<u64>, trial: impl Fn(u64) -> T + Sync) -> Vec<T> {
+pub(super) fn on_all_cores<T: Send>(seeds: Range<u64>, trial: impl Fn(u64) -> T + Sync) -> Vec<T> {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     std::thread::scope(|scope| {
         let share = |core| seeds.clone().skip(core).step_by(cores).map(&trial).collect::<Vec<T>>();
@@ -205,7 +205,7 @@ fn on_all_cores<T: Send>(seeds: Range<u64>, trial: impl Fn(u64) -> T + Sync) -> 
     })
 }
 
-fn mark(met: bool) -> &'static str {
+pub(super) fn mark(met: bool) -> &'static str {
     if met { "met" } else { "MISSED" }
 }
 
@@ -319,6 +319,7 @@ pub fn table(only: &str, first_seed: u64, percent: u64) -> Result<()> {
         ("fabrics", fabrics, 1000),
         ("detection", detection, 200),
         ("suspects", suspects, 300),
+        ("flows", super::flow_trials::table, 1000),
         ("pages", pages, 20),
     ];
     let chosen = parts.into_iter().filter(|(name, ..)| name.contains(only));

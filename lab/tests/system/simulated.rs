@@ -4,6 +4,8 @@ use anyhow::Result;
 use lab::harness::product::Server;
 use lab::harness::sandbox::Sandbox;
 use lab::harness::waiting::since_epoch;
+use lab::simulator::export::Export;
+use lab::simulator::flow_trials;
 use lab::simulator::trials::{Incident, incident, time_to_flag, trace, verdicts_of_a_day};
 use ledger::answer::{Explanation, Verdict};
 use ledger::model::time::Time;
@@ -37,6 +39,16 @@ fn a_varying_sender_is_named_and_nobody_is_when_it_is_not_monitored() {
         assert_eq!(trace(seed, case), [true, true, false]);
         assert_eq!(trace(seed, Incident { monitored: false, ..case }), [false; 3]);
     }
+}
+
+#[test]
+fn sampled_senders_are_named_within_their_errors_and_nobody_is_by_a_wrong_rate() {
+    let all: Vec<_> = (0..12).map(|seed| flow_trials::trial(seed, seed % 2 == 0, Export::SFLOW)).collect();
+    let [named, held] = [all.iter().map(|one| one.named).sum::<usize>(), all.iter().map(|one| one.held).sum()];
+    assert!(named >= 60 && held * 100 >= named * 90, "{held} of {named}");
+    assert!(all.iter().all(|one| one.wrong + one.missed + one.differed == 0), "{all:?}");
+    let wrong = flow_trials::trial(0, true, Export { stated: Some(8192), ..Export::SFLOW });
+    assert_eq!((wrong.named, wrong.wrong, wrong.differed), (0, 0, 1));
 }
 
 #[test]

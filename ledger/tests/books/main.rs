@@ -2,6 +2,7 @@
 
 mod discovery;
 mod fabrics;
+mod flows;
 mod framing;
 mod harm;
 mod history;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use ledger::answer::{Direction, Explanation};
 use ledger::collect::cardinality::Owners;
+use ledger::model::flow_sample::FlowReport;
 use ledger::model::host_sample::KnownInterface;
 use ledger::model::host_sample::{Claim, HostReport, InterfaceReport, Peer};
 use ledger::model::owner::{Kind, Owner, Role};
@@ -75,6 +76,7 @@ pub fn push(from: Host, to: Host, uid: u32, bytes: u64) -> impl Iterator<Item = 
 pub enum Sample {
     Host(String, HostReport),
     Switch(String, SwitchReport),
+    Flows(String, Vec<FlowReport>),
 }
 
 #[derive(Clone, Debug)]
@@ -219,6 +221,7 @@ impl Network {
         for sample in samples {
             match sample {
                 Sample::Switch(switch, report) => books.add_switch(&switch, report),
+                Sample::Flows(switch, reports) => books.add_flows(&switch, reports),
                 Sample::Host(host, report) => {
                     let addresses = report.interfaces[0].addresses.clone();
                     let interfaces = vec![KnownInterface {

@@ -26,7 +26,8 @@ pub fn figures(answer: &Explanation) -> Vec<Value> {
         let claims: Vec<_> = way.claims.iter().map(|row| json!([row.owner, row.host, row.bytes])).collect();
         let figures =
             [way.measured_bytes, way.claimed_bytes, way.named_bytes, way.uncertainty_bytes, way.dropped_frames];
-        json!([way.verdict, way.proof, way.condition, way.full, figures, claims, answer.late_agents])
+        let flows: Vec<_> = way.unclaimed_flows.iter().map(|one| json!([one.ends, one.amount.bytes])).collect();
+        json!([way.verdict, way.proof, way.condition, way.full, figures, claims, flows, answer.late_agents])
     };
     answer.directions.iter().map(of).collect()
 }

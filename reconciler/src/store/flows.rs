@@ -18,17 +18,17 @@ use super::{Source, Store, TooMuch};
 type Stored = (FlowReport, Vec<(String, ByteBuf)>);
 
 pub struct PackedFlows {
-    pub switch: String,
+    switch: String,
     minute: Time,
     /// With `run`, which is random for each start of the server, it identifies the report.
-    pub sequence: i64,
+    sequence: i64,
     pub body: Vec<u8>,
-    /// What may have been summarised without it.
-    pub due: Marks,
+    /// What may be summarised without it, if it is stored after that time.
+    due: (Time, Marks),
 }
 
 impl PackedFlows {
-    pub fn of(switch: &str, mut report: FlowReport, sequence: i64, due: Marks) -> Result<Self> {
+    pub fn of(switch: &str, mut report: FlowReport, sequence: i64, due: (Time, Marks)) -> Result<Self> {
         let ports = std::mem::take(&mut report.ports).into_iter();
         let ports = ports.map(|(key, port)| Ok((key, rmp_serde::to_vec(&port)?.into()))).collect::<Result<_>>()?;
         let minute = report.minute.start;
@@ -63,8 +63,9 @@ impl Store {
             .bind(column(reports, |one| &one.body[..]))
             .execute(&mut *transaction)
             .await?;
-        let due: Marks = reports.iter().flat_map(|one| &one.due).copied().collect();
-        mark(&mut *transaction, &due, terminal::now()).await?;
+        let now = terminal::now();
+        let due: Marks = reports.iter().filter(|one| now > one.due.0).flat_map(|one| &one.due.1).copied().collect();
+        mark(&mut *transaction, &due, now).await?;
         Ok(transaction.commit().await?)
     }
 

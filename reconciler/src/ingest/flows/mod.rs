@@ -62,16 +62,14 @@ pub fn interfaces(
     })
 }
 
-/// The minutes that may have been summarised without it.
-fn due(server: &Server, switch: &str, report: &FlowReport) -> Marks {
+/// The minutes that may be summarised without it, if it is stored after that time.
+fn due(server: &Server, switch: &str, report: &FlowReport) -> (Time, Marks) {
     let windows = report.ports.iter().flat_map(|(_, port)| &port.flows).map(|one| one.window);
-    let touched = windows.chain(report.complete).reduce(Span::hull).map(|span| server.margins.touched(span));
-    let shards = shards_touched(&server.topology, switch);
-    let past = touched.and_then(|span| span.overlap(Span::new(server.oldest_sample(now()), now())));
-    shards
-        .into_iter()
-        .flat_map(|shard| past.into_iter().flat_map(move |span| marks(span, Redo::Shard(shard))))
-        .collect()
+    let Some(span) = windows.chain(report.complete).reduce(Span::hull) else { return Default::default() };
+    let past = server.margins.touched(span).overlap(Span::new(server.oldest_sample(now()), now()));
+    let of_shard = |shard| past.into_iter().flat_map(move |span| marks(span, Redo::Shard(shard)));
+    let all = shards_touched(&server.topology, switch).into_iter().flat_map(of_shard);
+    (span.start + server.config.timing.window * 3 / 2, all.collect())
 }
 
 #[derive(Default)]

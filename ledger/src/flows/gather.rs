@@ -171,7 +171,7 @@ impl Gatherer {
         }
         let estimate = self.estimate(sampled);
         self.seen.insert(sampled.seen);
-        self.lateness.note(start, estimate.bytes, now);
+        self.lateness.note(sampled.span, estimate.bytes, now);
         let span = Span::new(start, end.max(start + Duration::from_nanos(1)));
         let recent = (now - RECENT).floor(MINUTE);
         let mut at = start.max(now - HOUR);
@@ -240,8 +240,13 @@ impl Gatherer {
             .into_iter()
             .flat_map(|span| span.steps(MINUTE))
             .for_each(|one| _ = minutes.entry(one.start).or_default());
-        let exporting =
-            Exporting { seen: self.seen.iter().copied().collect(), step: self.step, delay: self.delay(), lost };
+        let exporting = Exporting {
+            seen: self.seen.iter().copied().collect(),
+            step: self.step,
+            delay: self.delay(),
+            length: self.lateness.length(),
+            lost,
+        };
         let report = |(start, ports): (Time, BTreeMap<String, FlowPort>)| {
             let minute = Span::new(start, start + MINUTE);
             let complete = complete.and_then(|span| span.overlap(minute));

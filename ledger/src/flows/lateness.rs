@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::model::series::whole;
 use crate::model::time::{Span, Time};
 
 /// Delays are told apart in steps of a quarter, from one second to over an hour.
@@ -12,10 +13,43 @@ const STRAGGLERS: f64 = 0.01;
 /// A switch that sends nothing for this long beyond its delay has stopped exporting.
 const SILENCE: Duration = Duration::from_mins(2);
 
+/// The bytes of the records that took each time: lately, and in the time before that.
 #[derive(Debug)]
+struct Times([[f64; STEPS]; 2]);
+
+impl Default for Times {
+    fn default() -> Self {
+        Self([[0.0; STEPS]; 2])
+    }
+}
+
+impl Times {
+    fn note(&mut self, time: Duration, bytes: f64) {
+        let step = if time.is_zero() { 0.0 } else { time.as_secs_f64().max(1.0).log(GROWTH).ceil() + 1.0 };
+        self.0[0][usize::try_from(whole(step)).unwrap_or(STEPS).min(STEPS - 1)] += bytes;
+    }
+
+    fn turn(&mut self) {
+        self.0 = [[0.0; STEPS], self.0[0]];
+    }
+
+    /// But for the stragglers.
+    fn longest(&self) -> Duration {
+        let with = |step: usize| self.0[0][step] + self.0[1][step];
+        let mut allowed = (0..STEPS).map(with).sum::<f64>() * STRAGGLERS;
+        let is_too_much = |step: &usize| {
+            allowed -= with(*step);
+            allowed < 0.0
+        };
+        let step = (1..STEPS).rev().find(is_too_much).and_then(|step| i32::try_from(step).ok());
+        step.map_or(Duration::ZERO, |step| Duration::from_secs_f64(GROWTH.powi(step - 1)))
+    }
+}
+
+#[derive(Debug, Default)]
 pub struct Lateness {
-    /// The bytes that came with each delay: lately, and in the time before that.
-    bytes: [[f64; STEPS]; 2],
+    delays: Times,
+    lengths: Times,
     turned: Time,
     heard: Option<Time>,
     /// The time up to which the reports have been said to be complete, or else the start of the first record.
@@ -23,44 +57,31 @@ pub struct Lateness {
     has_begun: bool,
 }
 
-impl Default for Lateness {
-    fn default() -> Self {
-        Self { bytes: [[0.0; STEPS]; 2], turned: Time::default(), heard: None, complete: None, has_begun: false }
-    }
-}
-
-fn longest(step: usize) -> Duration {
-    let step = i32::try_from(step).unwrap_or(0);
-    if step == 0 { Duration::ZERO } else { Duration::from_secs_f64(GROWTH.powi(step - 1)) }
-}
-
 impl Lateness {
-    /// Of a record that began at `start` and came `now`.
-    pub fn note(&mut self, start: Time, bytes: f64, now: Time) {
-        let delay = now.since(start).as_secs_f64();
-        let step = if delay == 0.0 { 0.0 } else { delay.max(1.0).log(GROWTH).ceil() + 1.0 };
-        self.bytes[0][usize::try_from(crate::model::series::whole(step)).unwrap_or(STEPS).min(STEPS - 1)] += bytes;
+    /// Of a record that came `now`.
+    pub fn note(&mut self, record: Span, bytes: f64, now: Time) {
+        self.delays.note(now.since(record.start), bytes);
+        self.lengths.note(record.duration(), bytes);
         self.heard = Some(now);
         if !self.has_begun {
-            self.complete = Some(self.complete.map_or(start, |first| first.min(start)));
+            self.complete = Some(self.complete.map_or(record.start, |first| first.min(record.start)));
         }
     }
 
     pub fn delay(&self) -> Duration {
-        let with = |step: usize| self.bytes[0][step] + self.bytes[1][step];
-        let mut allowed = (0..STEPS).map(with).sum::<f64>() * STRAGGLERS;
-        let is_too_much = |step: &usize| {
-            allowed -= with(*step);
-            allowed < 0.0
-        };
-        longest((0..STEPS).rev().find(is_too_much).unwrap_or(0))
+        self.delays.longest()
+    }
+
+    pub fn length(&self) -> Duration {
+        self.lengths.longest()
     }
 
     /// The time that has become complete since the last call, for a collector that has been listening since `since`.
     pub fn advance(&mut self, since: Time, window: Duration, now: Time) -> Option<Span> {
         let delay = self.delay();
         if now.since(self.turned) > SILENCE.max(delay * 2) {
-            self.bytes = [[0.0; STEPS], self.bytes[0]];
+            self.delays.turn();
+            self.lengths.turn();
             self.turned = now;
         }
         let heard = self.heard?;

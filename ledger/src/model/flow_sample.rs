@@ -64,8 +64,9 @@ pub struct Exporting {
     pub seen: Vec<Seen>,
     /// The packets that its latest sample stood for.
     pub step: u32,
-    /// From a record's first packet to its arrival.
+    /// From a record's first packet to its arrival, and to its last.
     pub delay: Duration,
+    pub length: Duration,
     /// The share of its datagrams or records that never came.
     pub lost: f64,
 }

@@ -93,8 +93,8 @@ fn common_error(points: &[Point], window: Duration) -> f64 {
     let unexplained: f64 = points.iter().map(|(_, one)| one.covered.unexplained(1.96)).sum();
     // A record that runs over an end of the span is spread evenly, which its packets need not have been.
     let spread = |(_, one): &Point| {
-        let delay = one.exporting.delay.saturating_sub(window * 2);
-        (delay.as_secs_f64() / one.covered.seconds).min(1.0) / 4.0
+        let length = one.exporting.length.saturating_sub(window * 2);
+        (length.as_secs_f64() / one.covered.seconds).min(1.0) / 4.0
     };
     (unexplained / sampled.max(1.0)).hypot(points.iter().map(spread).fold(LEAST_ERROR, f64::max))
 }

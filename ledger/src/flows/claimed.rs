@@ -107,7 +107,8 @@ impl<'a, 'c> Claims<'a, 'c> {
         let mut claims = Self { sought, span, pools, by_far, is_awaiting };
         for one in sums.iter().flat_map(Ranking::ranked) {
             let parties = claims.parties(one.key);
-            let places = if parties.iter().any(|party| party.has_agent) { claims.fitting(parties) } else { Vec::new() };
+            let places =
+                if parties.iter().any(|party| party.has_agent) { claims.likeliest(parties) } else { Vec::new() };
             let whole: f64 = places.iter().map(|&place| claims.pools[place].bytes).sum();
             for place in places.into_iter().filter(|_| whole > 0.0) {
                 let pool = &mut claims.pools[place];
@@ -147,6 +148,21 @@ impl<'a, 'c> Claims<'a, 'c> {
             near.may_be_on(host) && other.may_be(far)
         };
         keys.iter().filter_map(|key| self.by_far.get(key)).flatten().copied().filter(fits).collect()
+    }
+
+    /// Of those, the ones with just these two ends, if there are any. An address without an agent may be a container's
+    /// on any host, but not if the other party's agent claims the traffic itself.
+    fn likeliest(&self, parties: [Party<'a>; 2]) -> Vec<usize> {
+        let is_exact = |place: &usize| {
+            let Pool { entry, bytes, .. } = self.pools[*place];
+            let [near, other] = if entry.received { [parties[1], parties[0]] } else { parties };
+            bytes > 0.0 && near.host == Some(entry.host) && other.is(entry.far)
+        };
+        let mut places = self.fitting(parties);
+        if places.iter().any(is_exact) {
+            places.retain(is_exact);
+        }
+        places
     }
 
     /// The owner of nearly all that the pools with just these two ends hold, or else their host.

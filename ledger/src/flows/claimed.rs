@@ -150,17 +150,16 @@ impl<'a, 'c> Claims<'a, 'c> {
         keys.iter().filter_map(|key| self.by_far.get(key)).flatten().copied().filter(fits).collect()
     }
 
-    /// Of those, the ones with just these two ends, if there are any. An address without an agent may be a container's
+    /// Of those, the ones of the parties' own hosts, if there are any. An address without an agent may be a container's
     /// on any host, but not if the other party's agent claims the traffic itself.
     fn likeliest(&self, parties: [Party<'a>; 2]) -> Vec<usize> {
-        let is_exact = |place: &usize| {
+        let is_own = |place: &usize| {
             let Pool { entry, bytes, .. } = self.pools[*place];
-            let [near, other] = if entry.received { [parties[1], parties[0]] } else { parties };
-            bytes > 0.0 && near.host == Some(entry.host) && other.is(entry.far)
+            bytes > 0.0 && parties[usize::from(entry.received)].host == Some(entry.host)
         };
         let mut places = self.fitting(parties);
-        if places.iter().any(is_exact) {
-            places.retain(is_exact);
+        if places.iter().any(is_own) {
+            places.retain(is_own);
         }
         places
     }
@@ -200,10 +199,12 @@ impl<'a, 'c> Claims<'a, 'c> {
         let claimed = sum(|pool| pool.bytes);
         let left = claimed - sum(|pool| pool.explained) - tail;
         let by_chance = (sampled.grain() * claimed).sqrt();
+        // Where agents' own traffic accounts for most of the claims, the rest is more likely chance.
+        let deviations = if left > claimed * 0.75 { 2.0 } else { 4.0 };
         match left / sampled.bytes {
-            share if share >= 0.5 && left > by_chance * 2.0 => 0.0,
-            share if left > by_chance * 4.0 + claimed * NEXT_TO_NOTHING => 1.0 - share,
-            _ => 1.0,
+            _ if left <= by_chance * deviations + claimed * NEXT_TO_NOTHING => 1.0,
+            0.5.. => 0.0,
+            share => 1.0 - share,
         }
     }
 

@@ -24,6 +24,8 @@ const MAX_REASONS: usize = 1024;
 const RECENT: Duration = Duration::from_mins(2);
 /// For a record that gives no count of packets.
 const USUAL_FRAME: u64 = 1500;
+/// With VLAN tags and a tunnel's headers, at the usual MTUs.
+const FULL_FRAMES: [f64; 2] = [1600.0, 9216.0];
 /// Records in which to look for a factor that their packet counts have in common.
 const TO_COMPARE: u32 = 32;
 
@@ -89,6 +91,14 @@ impl CommonFactor {
     }
 }
 
+/// How much more a record's bytes vary than if its frames were all alike. It gives only their mean size, so this is halfway
+/// between that and a mix of tiny and full frames, and at most twice.
+fn unevenness(record: Estimate) -> f64 {
+    let mean = record.bytes / record.frames;
+    let full = FULL_FRAMES.into_iter().find(|&full| mean <= full).unwrap_or(mean);
+    if record.samples <= 1.0 { 1.0 } else { ((1.0 + full / mean) / 2.0).min(2.0) }
+}
+
 #[derive(Debug)]
 pub struct Gatherer {
     pub window: Duration,
@@ -133,7 +143,8 @@ impl Gatherer {
         let rate = sampled.rate.filter(|&rate| rate > 1);
         self.step = rate.unwrap_or_else(|| self.factor.with(packets));
         let scaled_already = f64::from(if rate.is_some() { 1 } else { self.step });
-        Estimate::of(packets as f64 / scaled_already, sampled.bytes as f64 / scaled_already, self.step)
+        let estimate = Estimate::of(packets as f64 / scaled_already, sampled.bytes as f64 / scaled_already, self.step);
+        Estimate { variance: estimate.variance * unevenness(estimate), ..estimate }
     }
 
     fn add_part(&mut self, sampled: &Sampled, window: Span, estimate: Estimate) {

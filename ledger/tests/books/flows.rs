@@ -244,7 +244,7 @@ fn the_time_in_which_no_server_listened_is_no_mismatch() {
 
 #[test]
 fn the_owners_on_the_one_full_member_are_named() {
-    let small = push((NY, 1), (CHI, 1), 1002, 60 * MB);
+    let small: Vec<Flow> = push((NY, 1), (CHI, 1), 1002, 60 * MB).collect();
     let mut network = Network::new(pull((NY, 0), (CHI, 0), 1001, 1000 * MB).chain(push(NAS, SINK, 0, 200 * MB)));
     let full = network.samples();
     network.flows.extend(small.clone());

@@ -15,7 +15,9 @@ const PER_SECOND: f64 = 1250.0;
 pub const IN_A_MINUTE: f64 = 4.5;
 pub const IN_A_SPAN: f64 = 3.5;
 /// With fewer samples, a rate that is out by half would pass.
-pub const ENOUGH_SAMPLES: f64 = 30.0;
+const ENOUGH_SAMPLES: f64 = 30.0;
+/// The share of a difference that may be put down to timing. More could as well be a wrong rate.
+const BY_TIMING: f64 = 0.25;
 
 /// The bytes by which the samples may be under the counter, and over it.
 pub type Slack = [f64; 2];
@@ -35,8 +37,10 @@ pub struct Comparison {
     pub variance: f64,
     /// For a cached counter and the clocks, at the start and at the end. Two times that adjoin need none between them.
     pub edges: [Slack; 2],
-    /// For the edges within it, the framing, and packets that were sampled and then dropped.
+    /// For the edges within it, and the framing.
     pub slack: Slack,
+    /// The bytes that may have been sampled, and then dropped before the counter.
+    pub dropped: f64,
 }
 
 impl Comparison {
@@ -56,6 +60,7 @@ impl Comparison {
         self.variance += later.variance;
         self.edges[1] = later.edges[1];
         self.slack = plus(self.slack, later.slack);
+        self.dropped += later.dropped;
     }
 
     pub fn ratio(&self) -> Option<f64> {
@@ -69,10 +74,21 @@ impl Comparison {
         (over.abs() - timing - deviations * self.variance.sqrt()).max(0.0)
     }
 
+    /// Whether its agreeing means anything.
+    pub fn is_telling(&self) -> bool {
+        let timeless = Self { edges: Default::default(), ..*self };
+        let most = self.counted * BY_TIMING;
+        self.sampled.samples >= ENOUGH_SAMPLES && timeless.allows(IN_A_SPAN, [most, most + self.dropped])
+    }
+
     pub fn agrees(&self, deviations: f64) -> bool {
+        self.allows(deviations, plus(self.slack, [0.0, self.dropped]))
+    }
+
+    fn allows(&self, deviations: f64, slack: Slack) -> bool {
         // A count of few samples is often further over its mean than a normal law says.
         let skew = deviations * deviations / 3.0 * self.sampled.grain();
-        let slack = self.slack[usize::from(self.sampled.bytes > self.counted)];
+        let slack = slack[usize::from(self.sampled.bytes > self.counted)];
         let always = self.counted * TOLERANCE + self.sampled.frames * PER_FRAME + self.seconds * PER_SECOND;
         self.unexplained(deviations) <= skew + slack + always
     }

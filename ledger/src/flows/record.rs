@@ -4,7 +4,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -147,7 +146,8 @@ impl Metered<'_> {
             sampled,
             variance: grain * counted,
             edges: [start, [end[1], end[0]]],
-            slack: [frames * f64::from(doubt.more), frames * f64::from(doubt.fewer) + dropped as f64 * frame],
+            slack: [frames * f64::from(doubt.more), frames * f64::from(doubt.fewer)],
+            dropped: dropped as f64 * frame,
         }
     }
 
@@ -194,7 +194,6 @@ pub struct Recorder<'a> {
     members: &'a [Member<'a>],
     from: usize,
     points: Vec<Metered<'a>>,
-    window: Duration,
 }
 
 impl<'a> Recorder<'a> {
@@ -204,13 +203,7 @@ impl<'a> Recorder<'a> {
             let measuring = Measuring::at_one_end(own, from, point.spot.sending, timing, horizon);
             Some(Metered { point, measuring, timing })
         };
-        Self {
-            sampling,
-            members,
-            from,
-            points: sampling.points.iter().filter_map(metered).collect(),
-            window: timing.window,
-        }
+        Self { sampling, members, from, points: sampling.points.iter().filter_map(metered).collect() }
     }
 
     /// `measuring` cuts `span` where the link's books are cut. `full` says when each member of a bundle was.
@@ -240,7 +233,8 @@ impl<'a> Recorder<'a> {
             }
         }
         for one in &self.sampling.discards {
-            if parts.iter().any(|part| part.contains(one.window.start + self.window / 2)) {
+            let middle = one.window.start + one.window.duration() / 2;
+            if parts.iter().any(|part| (part.start..part.end).contains(&middle)) {
                 record.discards.entry((one.port.clone(), one.reason.clone())).or_default().merge(&one.victims, 1.0);
             }
         }

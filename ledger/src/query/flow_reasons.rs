@@ -111,7 +111,7 @@ pub fn too_few(record: &FlowRecord) -> String {
         format!("its flow records are not all in, since they take up to {}; ask again later{fix}", brief(delay))
     } else {
         format!(
-            "{} cannot be checked against the counter; ask about a longer span",
+            "{} in so short a time cannot be checked against the counter; ask about a longer span",
             count(whole(checked), "flow sample")
         )
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::flow_reasons;
 use crate::answer::flows::{Agreement, Amount, Discard, Ends, Flow, FlowCheck, Mismatch, OnMember, Victim};
 use crate::answer::{Direction, Verdict};
-use crate::flows::check::{Comparison, ENOUGH_SAMPLES, IN_A_SPAN};
+use crate::flows::check::{Comparison, IN_A_SPAN};
 use crate::flows::points::{Spot, Talker};
 use crate::flows::record::{FlowRecord, PointRecord};
 use crate::model::flow_sample::Conversation;
@@ -31,7 +31,7 @@ fn agreement(point: &PointRecord) -> Agreement {
     let size = |one: &Comparison| one.counted.max(one.sampled.bytes);
     if size(differing) > (size(differing) + size(agreeing)) * OFF_AT_TIMES || !agreeing.agrees(IN_A_SPAN) {
         if point.rate.is_none() { Agreement::NoRate } else { Agreement::Differs }
-    } else if agreeing.sampled.samples < ENOUGH_SAMPLES {
+    } else if !agreeing.is_telling() {
         Agreement::TooFew
     } else {
         Agreement::Agrees
@@ -134,7 +134,7 @@ fn unclaimed(direction: &Direction, way: &Way, points: &[Point], window: Duratio
     let all = amounts(&talkers, common_error(points, window)).filter(|(_, amount)| amount.bytes >= least);
     let mut flows: Vec<Flow> = all.filter_map(flow).collect();
     if has_claims {
-        let allowed: f64 = points.iter().map(|(_, one)| one.covered.slack[1]).sum();
+        let allowed: f64 = points.iter().map(|(_, one)| one.covered.dropped).sum();
         let room =
             way.usage.bytes.saturating_add(direction.uncertainty_bytes.unwrap_or(0)).saturating_add(whole(allowed));
         hold_to_the_gap(&mut flows, room.saturating_sub(way.claimed.bytes));

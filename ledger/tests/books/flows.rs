@@ -55,7 +55,10 @@ fn gathered(records: &[(Time, Sampled)], listening: std::ops::Range<i64>) -> Sam
     let mut gatherer = Gatherer::new(Duration::from_secs(10), windows(listening.start, 0).start);
     let take = |window: i64| {
         let span = windows(window, window + 1);
-        records.iter().filter(|(at, _)| span.contains(*at)).for_each(|(at, one)| gatherer.add(one, *at));
+        records
+            .iter()
+            .filter(|(at, _)| (span.start..span.end).contains(at))
+            .for_each(|(at, one)| gatherer.add(one, *at));
         gatherer.take(interface, 0.0, span.end)
     };
     Sample::Flows("ny-sw".into(), listening.flat_map(take).collect())
@@ -143,7 +146,7 @@ fn counts_that_the_switch_scaled_itself_are_named_with_the_error_of_its_samples(
     let network = with_a_gap();
     let scaled = changed(&network, |one| *one = Sampled { packets: 1000, bytes: MB, rate: None, ..*one });
     let [scaled, plain] = [scaled, sampled(&network)].map(|records| east(&network, network.samples(), &records));
-    assert_eq!(scaled.unclaimed_flows, plain.unclaimed_flows);
+    assert_eq!((listed(&scaled), &scaled.unclaimed_flows), (the_gap(), &plain.unclaimed_flows));
 }
 
 #[test]
@@ -240,6 +243,15 @@ fn the_time_in_which_no_server_listened_is_no_mismatch() {
     let check = east.flow_check.as_ref().unwrap();
     assert!(check.is_partial() && check.reason.contains("cover only"), "{check:?}");
     assert_eq!(listed(&east).len(), 1);
+}
+
+#[test]
+fn a_wrong_rate_that_an_old_counter_could_hide_names_nobody() {
+    let mut network = Network::new(push(NAS, SINK, 0, 300 * MB));
+    network.habits.cache_age = Duration::from_secs(30);
+    let samples = [network.samples(), vec![gathered(&changed(&network, |one| one.rate = Some(RATE * 2)), 0..WINDOWS)]];
+    let east = network.explain_from(samples.concat(), "ny-chi", windows(14, 17)).directions.remove(0);
+    assert_eq!((listed(&east), east.flow_check.unwrap().state), (vec![], Agreement::TooFew));
 }
 
 #[test]

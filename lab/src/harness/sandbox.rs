@@ -4,6 +4,7 @@
 //! a janitor process that notices our death, and by the next lab to start if the janitor was killed too.
 
 use std::fs::{self, File, Permissions};
+use std::net::UdpSocket;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -12,6 +13,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use nix::sched::{CloneFlags, setns};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, Uid};
 
@@ -225,6 +227,24 @@ impl Sandbox {
         let read =
             |(side, unit): (&str, &str)| shown[0]["stats64"][side][unit].as_u64().context("ip shows no counters");
         Ok([read(("rx", "bytes"))?, read(("rx", "packets"))?, read(("tx", "bytes"))?, read(("tx", "packets"))?])
+    }
+
+    /// The kernel's number for a port, which is also its ifIndex.
+    pub fn ifindex(&self, node: &str, port: &str) -> Result<u32> {
+        let shown: serde_json::Value =
+            serde_json::from_str(&self.sh_output(node, &format!("ip -j link show {port}"))?)?;
+        Ok(shown[0]["ifindex"].as_u64().context("ip shows no index")?.try_into()?)
+    }
+
+    /// A socket in a node, from one of its addresses to `peer`.
+    pub fn udp_socket(&self, node: &str, own: &str, peer: &str) -> Result<UdpSocket> {
+        let open = || {
+            setns(File::open(self.namespace_path(node))?, CloneFlags::CLONE_NEWNET)?;
+            let socket = UdpSocket::bind((own, 0))?;
+            socket.connect(peer)?;
+            Ok(socket)
+        };
+        std::thread::scope(|scope| scope.spawn(open).join().ok().context("opening a socket panicked")?)
     }
 
     /// `lab-traffic` under another name, where any user can run it.

@@ -6,4 +6,7 @@ pub mod faults;
 pub mod frr;
 pub mod network;
 pub mod nfs;
+pub mod open_vswitch;
+pub mod pmacct;
 pub mod rack;
+pub mod sampled;

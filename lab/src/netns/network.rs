@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use anyhow::{Context, Result};
 
-use crate::harness::process::Running;
+use crate::harness::process::{Launch, Running};
 use crate::harness::sandbox::{Sandbox, binary};
 
 /// In order: site `n`, from 1, has 198.18.n.0/24 and 2001:db8:n::/48.
@@ -53,7 +53,7 @@ impl Host {
         format!("[2001:db8:{}::{}]", self.site, 10 + self.port)
     }
 
-    fn switch_port(self) -> (String, String) {
+    pub(super) fn switch_port(self) -> (String, String) {
         (switch(self.site), format!("Ethernet{}", self.port))
     }
 }
@@ -80,17 +80,28 @@ pub fn start_target(sandbox: &Sandbox, node: &str, listen: &str) -> Result<(Runn
 
 /// `options` are those of `lab target`.
 pub fn start_target_with(sandbox: &Sandbox, node: &str, options: &str) -> Result<(Running, String)> {
-    let launch = sandbox.launch(binary("lab")?).arg("target").args(options).arg("--namespace");
+    start_target_as(sandbox, sandbox.launch(binary("lab")?), node, options)
+}
+
+/// `launch` is of the lab's program, in the namespace where the target is to listen.
+pub fn start_target_as(sandbox: &Sandbox, launch: Launch, node: &str, options: &str) -> Result<(Running, String)> {
+    let launch = launch.arg("target").args(options).arg("--namespace");
     let mut target = launch.arg(sandbox.namespace_path(node)).start()?;
     let address = target.await_line("listening on ")?;
     Ok((target, address))
 }
 
 pub fn plug_in(sandbox: &Sandbox, host: Host) -> Result<()> {
+    let (switch, port) = host.switch_port();
+    cable_to_its_switch(sandbox, host)?;
+    sandbox.sh(&switch, &format!("ip link set {port} master lan"))
+}
+
+/// Makes the host, with its addresses and its cable. The switch's port is in no bridge yet.
+pub(super) fn cable_to_its_switch(sandbox: &Sandbox, host: Host) -> Result<()> {
     let ((switch, port), site) = (host.switch_port(), host.site);
     sandbox.add_node(host.name)?;
     sandbox.cable((&switch, &port), (host.name, "eth0"))?;
-    sandbox.sh(&switch, &format!("ip link set {port} master lan"))?;
     let script = format!(
         "ip address add {}/24 dev eth0; ip route add default via 198.18.{site}.1
          ip address add {}/64 dev eth0; ip route add default via 2001:db8:{site}::1",

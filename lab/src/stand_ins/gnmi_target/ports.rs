@@ -20,6 +20,7 @@ fn leaves(link: &LinkMessage, queue_drops: u64) -> (&str, Vec<(String, Value)>) 
     let mut leaves = vec![
         ("state/oper-status".into(), word(if up { "UP" } else { "DOWN" })),
         ("state/admin-status".into(), word(if link.header.flags.contains(LinkFlags::Up) { "UP" } else { "DOWN" })),
+        ("state/ifindex".into(), Value::UintVal(link.header.index.into())),
         ("ethernet/state/port-speed".into(), word("SPEED_10GB")),
     ];
     let mut name = "";

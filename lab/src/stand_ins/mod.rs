@@ -1,5 +1,6 @@
 //! What stands in for hardware and outside services, speaking their protocols.
 
+pub mod exporter;
 pub mod gnmi_target;
 pub mod netbox;
 pub mod pagerduty;

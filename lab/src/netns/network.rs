@@ -53,7 +53,7 @@ impl Host {
         format!("[2001:db8:{}::{}]", self.site, 10 + self.port)
     }
 
-    pub(super) fn switch_port(self) -> (String, String) {
+    pub fn switch_port(self) -> (String, String) {
         (switch(self.site), format!("Ethernet{}", self.port))
     }
 }

@@ -3,6 +3,7 @@
 use std::fs;
 
 use anyhow::Result;
+use nix::sys::signal::Signal;
 
 use crate::harness::process::Running;
 use crate::harness::sandbox::Sandbox;
@@ -53,8 +54,13 @@ impl Probe {
         Ok(Self { daemons })
     }
 
-    /// Each daemon exports from a child, which only an orderly end takes with it.
+    /// Each daemon exports from a child, which only an orderly end takes with it. The exit status says nothing:
+    /// it is 1 whenever the daemon notices the child's end before its own.
     pub fn stop(self) -> Result<()> {
-        self.daemons.into_iter().try_for_each(|daemon| daemon.stop().map(drop))
+        for mut daemon in self.daemons {
+            daemon.signal(Signal::SIGINT)?;
+            daemon.end()?;
+        }
+        Ok(())
     }
 }

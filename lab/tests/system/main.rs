@@ -14,6 +14,7 @@ mod fabric;
 mod failover;
 mod findings;
 mod first_agent;
+mod flows;
 mod gnmi;
 mod hosts;
 mod import;

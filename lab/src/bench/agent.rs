@@ -216,13 +216,15 @@ pub fn bench(only: &str) -> Result<()> {
     println!("Linux {}, {} cores. Percentages are of one core.", kernel.trim(), std::thread::available_parallelism()?);
     LOADS.iter().filter(|load| load.0.contains(only)).try_for_each(compare)?;
     let parts = [
-        ("live flows", live_flows as fn() -> _),
+        ("live connections", live_flows as fn() -> _),
         ("tracing drops", crate::bench::drops::bench),
         ("sampling a recording", sampling::recorded),
         ("sampling live", sampling::live),
         ("switches: decoding", crate::bench::switches::decoding),
         ("switches: streams", crate::bench::switches::thousand),
         ("switches: routes", crate::bench::routes::bench),
+        ("flows: intake", crate::bench::flows::intake),
+        ("flows: a scan", crate::bench::flows::scan),
         ("services' points", crate::bench::services::bench),
         ("large fleet: a tenth", || crate::bench::fleet::bench(1000)),
         ("large fleet: whole", || crate::bench::fleet::bench(10_000)),

@@ -3,6 +3,8 @@
 pub mod agent;
 pub mod drops;
 pub mod fleet;
+mod flow_stream;
+pub mod flows;
 pub mod routes;
 pub mod sampling;
 pub mod services;

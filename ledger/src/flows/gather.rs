@@ -137,6 +137,14 @@ impl Gatherer {
         }
     }
 
+    /// Takes the packet counts of records without a rate that are about to be added. By itself the first of them would
+    /// pass for a single sample, with an error larger than itself.
+    pub fn foresee(&mut self, counts: impl Iterator<Item = u64>) {
+        if self.factor.records == 0 {
+            self.factor.factors[0] = counts.fold(0, greatest_divisor);
+        }
+    }
+
     /// A record without a rate is not scaled. Only the port's counter can show whether it needed to be.
     fn estimate(&mut self, sampled: &Sampled) -> Estimate {
         let packets = if sampled.packets > 0 { sampled.packets } else { sampled.bytes.div_ceil(USUAL_FRAME) };

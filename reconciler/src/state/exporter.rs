@@ -81,6 +81,7 @@ impl Exporter {
     fn gather(&mut self, now: Time) {
         let sampling = self.settings.sampling;
         self.latest = self.decoded.flows.last().map(|flow| (flow.format, sampling.or(flow.rate))).or(self.latest);
+        self.gatherer.foresee(self.decoded.flows.iter().filter(|flow| flow.rate.is_none()).map(|flow| flow.packets));
         self.decoded.flows.drain(..).for_each(|flow| self.gatherer.add(&sampled(&flow, sampling), now));
         self.decoded.discards.drain(..).for_each(|discard| self.gatherer.add_discard(discarded(discard), now));
     }

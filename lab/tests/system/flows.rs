@@ -18,8 +18,8 @@ use serde_json::{Value, json};
 
 use crate::{claimed, during, number, settled};
 
-const RATE: u32 = 16;
-const SECONDS: u32 = 8;
+const RATE: u32 = 8;
+const SECONDS: u32 = 5;
 
 /// A steady TCP stream from ny to chi.
 #[derive(Clone, Copy)]
@@ -123,8 +123,8 @@ fn assert_named(what: &str, direction: &Value, expected: &[(Stream, u64)]) {
         let miss = bytes.abs_diff(*sent) as f64 / error as f64;
         eprintln!("{what}, {}: {bytes} +/- {error} against {sent}, off by {miss:.2} of the error", stream.from.name);
         assert_eq!(flow["protocol"], "tcp");
-        // The error is a 95% one and the sampling is truly random, so one figure in 20 is rightly outside it. One in
-        // 10,000 is outside twice the error. The simulator's trials check the 95%.
+        // The error is a 95% one and the sampling is truly random, so one figure in 20 is rightly outside it. About one
+        // in 10,000 is outside twice the error. The simulator's trials check the 95%.
         assert!(miss <= 2.0, "{flow:#} is too far from {sent}");
         // Nor may a wide error hide a wrong figure. With c samples it is 196 / sqrt(c) percent.
         let samples = *sent as f64 / 1514.0 / f64::from(RATE);
@@ -244,7 +244,7 @@ fn with_no_server_running_the_doctor_listens_itself_and_finds_the_rate_that_fits
     let configuration = sandbox.folder.join("doctor.toml");
     std::fs::write(&configuration, network.configuration(&format!("flow_sampling = {}", RATE * 4))?)?;
     let _traffic = PUSH.start(&sandbox, 120)?;
-    let doctor = sandbox.launch(binary("reconcile")?).on("noc").args("doctor --for 10s --config").arg(configuration);
+    let doctor = sandbox.launch(binary("reconcile")?).on("noc").args("doctor --for 8s --config").arg(configuration);
     let doctor = doctor.start()?.end()?;
     assert_advises(&(doctor.out + &doctor.err), RATE);
     Ok(())
@@ -267,8 +267,8 @@ fn netflow_v9_names_three_senders_and_nobody_once_the_exporter_misstates_its_rat
     let probe = site.network.export_netflow(Sampling::OneIn(RATE))?;
     site.names_those_without_agents("NetFlow v9")?;
     probe.stop()?;
-    let probe = site.network.export_netflow(Sampling::Misstated(8))?;
-    site.names_nobody(8.0, 1)?;
+    let probe = site.network.export_netflow(Sampling::Misstated(10))?;
+    site.names_nobody(10.0, 1)?;
     probe.stop()
 }
 
@@ -331,7 +331,7 @@ fn damaged_datagrams_an_unknown_exporter_and_a_flood_of_templates_are_counted_an
             switch.send(&templates)?;
             // Cut short within the first sample or template, or of no known version.
             switch.send([&whole[..60], &templates[..30], &whole[8..]][usize::from(turn % 3)])?;
-            pause(Duration::from_millis(30))?;
+            pause(Duration::from_millis(25))?;
         }
         anyhow::Ok(())
     };

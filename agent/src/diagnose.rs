@@ -134,7 +134,10 @@ async fn live(options: &Options) -> Result<Diagnosis> {
         let mut owners = window.owners;
         case.add_nfs(&window.mounts, &interfaces, owners.list());
         for interface in &mut interfaces {
-            interface.claims.iter_mut().for_each(|claim| claim.peer = ledger::model::host_sample::Peer::Unknown);
+            for claim in &mut interface.claims {
+                claim.peer = ledger::model::host_sample::Peer::Unknown;
+                claim.port = None;
+            }
             interface.claims =
                 ledger::collect::cardinality::fold(std::mem::take(&mut interface.claims), &mut owners, |_| None);
         }

@@ -158,6 +158,7 @@ mod tests {
             owner: None,
             role: Default::default(),
             ends: Ends::NotIp,
+            port: None,
             rx,
             tx: Traffic::default(),
             fare: Default::default(),

@@ -82,7 +82,7 @@ struct Counting {
     /// Flows whose owner is remembered
     #[arg(long, value_name = "N", default_value_t = 131_072, value_parser = value_parser!(u32).range(4..=1 << 24))]
     flow_entries: u32,
-    /// Sums kept in one window, each for an owner, a peer and a core
+    /// Sums kept in one window, each for an owner, a peer and a core; those with a port have more room
     #[arg(long, value_name = "N", default_value_t = 65_536, value_parser = value_parser!(u32).range(4..=1 << 22))]
     count_entries: u32,
     /// Attach as clsact filters even if the kernel has tcx

@@ -6,9 +6,10 @@ use std::io::IsTerminal;
 use std::time::Duration;
 
 use anyhow::Result;
-use clap::Args;
+use clap::{Args, ValueEnum};
 use ledger::model::host_sample::{Hook, HookState};
 use ledger::model::owner::{Kind, Owner};
+use ledger::model::service_port::{PortFields, ServicePort};
 use ledger::model::text::{self, fit};
 use ledger::model::time::Time;
 use ledger::model::traffic::{Rate, Traffic};
@@ -23,12 +24,22 @@ const REFRESH: Duration = Duration::from_secs(1);
 const LIVE_ROWS: usize = 20;
 /// Owners beyond this many in one run are added up as `other`.
 const MAX_OWNERS: usize = 10_000;
+/// Rows with a port in one run. Past them, an owner's further ports are one row.
+const MAX_PORTS: usize = 10_000;
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum By {
+    Port,
+}
 
 #[derive(Args)]
 pub struct Options {
     /// Stop after this long [default: at Ctrl-C]
     #[arg(long = "for", value_name = "DURATION", value_parser = units::duration)]
     duration: Option<Duration>,
+    /// Divide each owner's row by protocol and listening port
+    #[arg(long, value_name = "WHAT")]
+    by: Option<By>,
     #[command(flatten)]
     counting: Counting,
 }
@@ -58,6 +69,10 @@ impl Amounts {
 struct Row<'a> {
     #[serde(flatten)]
     owner: &'a Owner,
+    #[serde(skip)]
+    port: Option<ServicePort>,
+    #[serde(flatten)]
+    port_fields: Option<PortFields>,
     #[serde(flatten)]
     total: Amounts,
     #[serde(skip)]
@@ -78,8 +93,10 @@ struct Summary<'a> {
 struct Totals {
     start: Time,
     end: Time,
-    /// Each owner's amounts in all, and in the latest window.
-    owners: HashMap<Owner, (Amounts, Amounts)>,
+    is_by_port: bool,
+    /// Each owner's amounts by port: in all, and in the latest window.
+    owners: HashMap<Owner, BTreeMap<Option<ServicePort>, (Amounts, Amounts)>>,
+    rows_with_ports: usize,
     latest: Duration,
     interfaces: BTreeMap<String, Amounts>,
     /// Their latest state, and every failure before.
@@ -91,28 +108,39 @@ impl Totals {
         (self.end, self.latest) = (window.span.end, window.span.duration());
         self.hooks.retain(|hook| hook.state == HookState::Failed && !window.hooks.contains(hook));
         self.hooks.extend(window.hooks);
-        self.owners.values_mut().for_each(|(_, latest)| *latest = Amounts::default());
-        let mut by_owner = vec![[Traffic::default(); 2]; window.owners.list().len()];
+        self.owners.values_mut().flat_map(BTreeMap::values_mut).for_each(|(_, latest)| *latest = Amounts::default());
+        let mut by_owner = vec![BTreeMap::<_, [Traffic; 2]>::new(); window.owners.list().len()];
         for interface in window.interfaces {
             let sum = self.interfaces.entry(interface.name).or_default();
             for claim in interface.claims {
                 sum.add(claim.rx, claim.tx);
-                by_owner[claim.owner][0] += claim.rx;
-                by_owner[claim.owner][1] += claim.tx;
+                let [rx, tx] = by_owner[claim.owner].entry(claim.port.filter(|_| self.is_by_port)).or_default();
+                *rx += claim.rx;
+                *tx += claim.tx;
             }
         }
-        for (owner, [rx, tx]) in window.owners.list().iter().zip(by_owner) {
+        for (owner, by_port) in window.owners.list().iter().zip(by_owner) {
             let listed = self.owners.len() < MAX_OWNERS || self.owners.contains_key(owner);
-            let (total, latest) =
-                self.owners.entry(if listed { owner.clone() } else { Owner::of_kind(Kind::Other) }).or_default();
-            total.add(rx, tx);
-            latest.add(rx, tx);
+            let rows = self.owners.entry(if listed { owner.clone() } else { Owner::of_kind(Kind::Other) }).or_default();
+            let mut by_port: Vec<_> = by_port.into_iter().collect();
+            by_port.sort_by_key(|(_, [rx, tx])| Reverse(rx.bytes + tx.bytes));
+            for (port, [rx, tx]) in by_port {
+                let port = port.filter(|_| self.rows_with_ports < MAX_PORTS || rows.contains_key(&port));
+                self.rows_with_ports += usize::from(port.is_some() && !rows.contains_key(&port));
+                let (total, latest) = rows.entry(port).or_default();
+                total.add(rx, tx);
+                latest.add(rx, tx);
+            }
         }
     }
 
     fn summary(&self, live: bool) -> Summary<'_> {
-        let mut claims: Vec<Row> =
-            self.owners.iter().map(|(owner, &(total, latest))| Row { owner, total, latest }).collect();
+        let mut claims = Vec::new();
+        for (owner, rows) in &self.owners {
+            for (&port, &(total, latest)) in rows {
+                claims.push(Row { owner, port, port_fields: self.is_by_port.then(|| port.into()), total, latest });
+            }
+        }
         claims.sort_by_key(|row| (Reverse((if live { row.latest.bytes() } else { 0 }, row.total.bytes())), row.owner));
         Summary { start: self.start, end: self.end, claims, interfaces: &self.interfaces, hooks: &self.hooks }
     }
@@ -131,11 +159,16 @@ impl Totals {
         let label = |label: String| [label, String::new(), String::new()];
         let (listed, rest) =
             summary.claims.split_at(summary.claims.len().min(if live { LIVE_ROWS } else { usize::MAX }));
-        let mut rows =
-            vec![["WHO", "PROGRAM", "JOB / UNIT", "IN", "OUT", "RECEIVED", "SENT"].map(String::from).to_vec()];
+        let third = if self.is_by_port { "PORT" } else { "JOB / UNIT" };
+        let mut rows = vec![["WHO", "PROGRAM", third, "IN", "OUT", "RECEIVED", "SENT"].map(String::from).to_vec()];
         rows.extend(listed.chunks(1).map(|row| {
             let owner = row[0].owner;
-            line([fit(owner.who(), 12), fit(&owner.what(), 22), fit(&owner.workload().unwrap_or_default(), 18)], row)
+            let third = if self.is_by_port {
+                fit(&ServicePort::label(row[0].port), 22)
+            } else {
+                fit(&owner.workload().unwrap_or_default(), 18)
+            };
+            line([fit(owner.who(), 12), fit(&owner.what(), 22), third], row)
         }));
         rows.extend((!rest.is_empty()).then(|| line(label(text::count(rest.len(), "other")), rest)));
         rows.push(line(label("Total".into()), &summary.claims));
@@ -159,7 +192,7 @@ pub async fn top(options: Options, json: bool) -> Result<()> {
     if !live {
         eprintln!("ready");
     }
-    let mut totals = Totals { start: sampler.opened(), ..Totals::default() };
+    let mut totals = Totals { start: sampler.opened(), is_by_port: options.by == Some(By::Port), ..Totals::default() };
     let (end, mut tick) = (options.duration.map(|duration| Instant::now() + duration), Instant::now() + REFRESH);
     loop {
         let last = tokio::select! {

@@ -22,7 +22,7 @@ static __always_inline struct bpf_sock *full_socket(struct __sk_buff *skb)
 
 static __always_inline struct identity identify(struct __sk_buff *skb, struct packet *p, bool received)
 {
-	struct identity identity = { .local_port = p->dport };
+	struct identity identity = { .sport = p->sport, .dport = p->dport, .protocol = p->protocol };
 
 	if (likely(p->flags & HAS_FLOW))
 		identity.flow = flow_of(p, received);
@@ -36,7 +36,7 @@ __noinline int recall_closed(struct __sk_buff *skb, struct packet *p, u64 *owner
 {
 	if (!p || !owner)
 		return 0;
-	struct identity before = { flow_before_nat(skb, 1) };
+	struct identity before = { flow_before_nat(skb, 1), .sport = p->sport, .dport = p->dport, .protocol = p->protocol };
 
 	if (!before.flow && !(p->flags & LATER_FRAGMENT))
 		before.flow = flow_hash(p->inner_src, p->inner_dst, p->sport, p->dport, p->protocol, 1);
@@ -82,7 +82,8 @@ int reconcile_tx(struct __sk_buff *skb)
 	if (!settings)
 		return TC_NEXT;
 	parse_frame(skb, &p, settings);
-	u64 flow = identify(skb, &p, false).flow, owner = 0;
+	struct identity identity = identify(skb, &p, false);
+	u64 flow = identity.flow, owner = 0;
 	struct bpf_sock *sk = full_socket(skb);
 	struct tag *tag = sk ? tag_of(sk) : NULL;
 
@@ -107,9 +108,12 @@ int reconcile_tx(struct __sk_buff *skb)
 		if (!owner && p.protocol != IPPROTO_TCP)
 			recall_closed(skb, &p, &owner);
 	}
+	// In a tunnel that is not read, the ports are the tunnel's, and the socket's role says nothing of them.
+	u32 role = sk && sk->protocol != identity.protocol ? ROLE_UNKNOWN : owner & ROLE_MASK;
+	u32 service = service_of(identity.protocol, identity.sport, identity.dport, role);
 	struct tally tally = on_the_wire(skb, &p, false);
 	u32 epoch = settings->epoch;
-	u64 count = book(skb->ifindex, &p, &tally, owner, epoch, false);
+	u64 count = book(skb->ifindex, &p, &tally, owner, service, epoch, false);
 
 	if (sk && tag && p.protocol == IPPROTO_TCP)
 		note_fare(sk, tag, epoch, count);
@@ -133,9 +137,10 @@ int reconcile_rx(struct __sk_buff *skb)
 		remember(identity.flow, 0);
 	else if (identity.flow && (p.protocol == IPPROTO_TCP || settings->sees_close))
 		owner = recall(identity.flow);
+	u32 service = service_of(identity.protocol, identity.dport, identity.sport, owner & ROLE_MASK);
 	struct tally tally = on_the_wire(skb, &p, true);
 	u32 epoch = settings->epoch;
-	u64 count = book(skb->ifindex, &p, &tally, owner, epoch, true);
+	u64 count = book(skb->ifindex, &p, &tally, owner, service, epoch, true);
 
 	note_peak(lane_of(settings, skb->ifindex, true), tally.bytes, tally.frames, owner & ~ROLE_MASK);
 	if (unlikely(!owner && identity.flow)) {
@@ -233,7 +238,7 @@ int reconcile_recv(struct __sk_buff *skb)
 	if (note->local_port != p.dport)
 		tag->wire_port = note->local_port;
 	remember(note->flow, tag->owner);
-	transfer(note, tag->owner);
+	transfer(note, tag->owner, service_of(p.protocol, note->local_port, p.sport, tag->owner & ROLE_MASK));
 	return ALLOW;
 }
 

@@ -1,11 +1,11 @@
-// The sums that the agent reads: one for each interface, owner, pair of addresses and core.
+// The sums that the agent reads: one for each interface, owner, pair of addresses, service and core.
 //
 // The core is part of the key, so no two cores write one entry and no atomic operation is needed. There are two
 // tables: the agent switches the programs to the other one, waits until none can still be running, and empties this
-// one. No byte is lost when a table fills: first the peer is given up, and then the owner.
+// one. No byte is lost when a table fills: first the port is given up, then the protocol, the peer and the owner.
 #pragma once
 
-#include "packet.h"
+#include "services.h"
 
 struct count {
 	struct tally rx, tx;
@@ -13,7 +13,10 @@ struct count {
 	struct address local, peer;
 	u32 ifindex;
 	// An enum family, or PEER_UNKNOWN.
-	u32 family;
+	u8 family;
+	// 0 if it is not known. The port is in the host's order.
+	u8 protocol;
+	u16 port;
 	u32 retransmits, rtt_samples;
 	u64 rtt_micros;
 };
@@ -24,7 +27,9 @@ struct booking {
 	u64 owner;
 	struct address local, peer;
 	u32 ifindex;
-	u16 family, received;
+	u16 port;
+	u8 protocol;
+	u8 family : 2, received : 1;
 };
 
 #define PEER_UNKNOWN 3
@@ -37,12 +42,17 @@ struct counts {
 	__type(value, struct count);
 } counts_even SEC(".maps"), counts_odd SEC(".maps");
 
+// Each sort has its own room. So ports never cost a peer its address, and a scan of closed ports costs no program its port.
+struct used {
+	u64 plain, owned_services, unowned_services;
+};
+
 // The entries in each table. Written only when one is added.
 struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY);
 	__uint(max_entries, 2);
 	__type(key, u32);
-	__type(value, u64);
+	__type(value, struct used);
 } counts_used SEC(".maps");
 
 struct overflow {
@@ -77,9 +87,9 @@ static __always_inline void add(struct tally *sum, const struct tally *more)
 }
 
 static __always_inline u64 count_key(u64 owner, u32 ifindex, u32 family, const struct address *local,
-				     const struct address *peer)
+				     const struct address *peer, u32 service)
 {
-	u64 key = mix(mix(seed, (u64)ifindex << 32 | bpf_get_smp_processor_id() << 2 | family), owner);
+	u64 key = mix(mix(mix(seed, (u64)ifindex << 32 | bpf_get_smp_processor_id() << 2 | family), owner), service);
 
 	if (family == V4)
 		return mix(key, local->word[0] << 32 | peer->word[0]);
@@ -88,28 +98,47 @@ static __always_inline u64 count_key(u64 owner, u32 ifindex, u32 family, const s
 	return key;
 }
 
+static __always_inline u64 key_of(const struct count *entry)
+{
+	return count_key(entry->owner, entry->ifindex, entry->family, &entry->local, &entry->peer,
+			 entry->protocol << 16 | entry->port);
+}
+
 // Adds `amounts` to their sum, which may be new. Leaves the sum's key in `booked`, or 0 if they overflowed.
 __noinline int book_slowly(struct booking *amounts, u32 epoch, u64 *booked)
 {
 	u32 table = epoch & 1;
-	u64 *used = bpf_map_lookup_elem(&counts_used, &table);
+	struct used *used = bpf_map_lookup_elem(&counts_used, &table);
 
 	if (!amounts || !booked || !used)
 		return 0;
 	// Older kernels take keys and values only from this function's own stack.
 	struct count entry = { .owner = amounts->owner, .local = amounts->local, .peer = amounts->peer,
-			       .ifindex = amounts->ifindex, .family = amounts->family };
+			       .ifindex = amounts->ifindex, .family = amounts->family,
+			       .protocol = amounts->protocol, .port = amounts->port };
 
 	if (amounts->received)
 		entry.rx = amounts->tally;
 	else
 		entry.tx = amounts->tally;
-	u64 key = count_key(entry.owner, entry.ifindex, entry.family, &entry.local, &entry.peer);
+	u64 key = key_of(&entry);
 	struct count *sum = find_count(epoch, key);
+	u64 services = entry.owner ? used->owned_services : used->unowned_services;
+	u32 room = entry.owner ? owned_services : unowned_services;
 
-	if (!sum && entry.family != NOT_IP && *used >= counts_with_peer) {
+	if (!sum && entry.port && services >= room - room / 8) {
+		entry.port = 0;
+		key = key_of(&entry);
+		sum = find_count(epoch, key);
+	}
+	if (!sum && entry.protocol && services >= room) {
+		entry.protocol = 0;
+		key = key_of(&entry);
+		sum = find_count(epoch, key);
+	}
+	if (!sum && !entry.protocol && entry.family != NOT_IP && used->plain >= counts_with_peer) {
 		entry.family = PEER_UNKNOWN;
-		key = count_key(entry.owner, entry.ifindex, PEER_UNKNOWN, &entry.local, &entry.peer);
+		key = key_of(&entry);
 		sum = find_count(epoch, key);
 	}
 	*booked = key;
@@ -119,7 +148,12 @@ __noinline int book_slowly(struct booking *amounts, u32 epoch, u64 *booked)
 		return 0;
 	}
 	if (!bpf_map_update_elem(table ? &counts_odd : &counts_even, &key, &entry, BPF_NOEXIST)) {
-		__sync_fetch_and_add(used, 1);
+		if (!entry.protocol)
+			__sync_fetch_and_add(&used->plain, 1);
+		else if (entry.owner)
+			__sync_fetch_and_add(&used->owned_services, 1);
+		else
+			__sync_fetch_and_add(&used->unowned_services, 1);
 		return 0;
 	}
 	// Full, busy or out of memory.
@@ -134,18 +168,18 @@ __noinline int book_slowly(struct booking *amounts, u32 epoch, u64 *booked)
 }
 
 // Counts a packet, and returns the key of the sum that holds it.
-static __always_inline u64 book(u32 ifindex, const struct packet *p, const struct tally *tally, u64 owner, u32 epoch,
-				bool received)
+static __always_inline u64 book(u32 ifindex, const struct packet *p, const struct tally *tally, u64 owner, u32 service,
+				u32 epoch, bool received)
 {
 	const struct address *local = received ? &p->dst : &p->src, *peer = received ? &p->src : &p->dst;
-	u64 key = count_key(owner, ifindex, p->family, local, peer);
+	u64 key = count_key(owner, ifindex, p->family, local, peer, service);
 	struct count *sum = find_count(epoch, key);
 
 	if (likely(sum)) {
 		add(received ? &sum->rx : &sum->tx, tally);
 		return key;
 	}
-	struct booking entry = { *tally, owner, *local, *peer, ifindex, p->family, received };
+	struct booking entry = { *tally, owner, *local, *peer, ifindex, service, service >> 16, p->family, received };
 
 	book_slowly(&entry, epoch, &key);
 	return key;

@@ -9,6 +9,8 @@ const volatile u64 seed = 1;
 const volatile u32 flow_mask = 0;
 // Counts beyond this many in a window lose their peer, which keeps the rest of the table for owners.
 const volatile u32 counts_with_peer = 0;
+// Counts that have a protocol are on top of those, and have room of their own: with an owner, and with none.
+const volatile u32 owned_services = 0, unowned_services = 0;
 const volatile u32 own_netns = 0;
 // A slot of the peak counters is 2 to this power jiffies.
 const volatile u32 slot_shift = 0;

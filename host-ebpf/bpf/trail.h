@@ -17,7 +17,8 @@
 // What is needed to treat a packet as part of a flow.
 struct identity {
 	u64 flow, fingerprint;
-	u16 local_port;
+	u16 sport, dport;
+	u8 protocol;
 };
 
 struct note {
@@ -60,6 +61,12 @@ struct {
 	struct identity identity;
 } fragments[FRAGMENT_NOTES];
 
+static __always_inline u64 digest_of(const struct identity *identity)
+{
+	return identity->flow ^ identity->fingerprint ^
+	       ((u64)identity->protocol << 32 | (u32)identity->sport << 16 | identity->dport);
+}
+
 // Gives a fragment the identity of its datagram. A fragment that overtook the first is left with none.
 __noinline int join_fragments(struct __sk_buff *skb, struct packet *p, struct identity *identity)
 {
@@ -70,12 +77,12 @@ __noinline int join_fragments(struct __sk_buff *skb, struct packet *p, struct id
 	if (!(p->flags & LATER_FRAGMENT)) {
 		identity->fingerprint = fingerprint(skb, p);
 		fragments[slot].identity = *identity;
-		fragments[slot].check = p->datagram ^ identity->flow ^ identity->fingerprint;
+		fragments[slot].check = p->datagram ^ digest_of(identity);
 		return 0;
 	}
 	*identity = fragments[slot].identity;
-	if ((fragments[slot].check ^ identity->flow ^ identity->fingerprint) != p->datagram)
-		identity->flow = 0;
+	if ((fragments[slot].check ^ digest_of(identity)) != p->datagram)
+		*identity = (struct identity){ .protocol = p->protocol };
 	return 0;
 }
 
@@ -105,7 +112,7 @@ __noinline int leave_note(struct identity *identity, struct tally *tally, u64 co
 	bool repeated = note->fingerprint == identity->fingerprint && is_fresh(note->written);
 
 	if (!repeated) {
-		*note = (struct note){ identity->fingerprint, identity->flow, .local_port = identity->local_port };
+		*note = (struct note){ identity->fingerprint, identity->flow, .local_port = identity->dport };
 		own->waiting++;
 	} else if (note->flow != identity->flow) {
 		note->flow = 0;
@@ -122,7 +129,7 @@ __noinline int leave_note(struct identity *identity, struct tally *tally, u64 co
 }
 
 // Moves what `note` describes from nobody to `owner`, unless the agent has begun to read that window.
-static __always_inline void transfer(const struct note *note, u64 owner)
+static __always_inline void transfer(const struct note *note, u64 owner, u32 service)
 {
 	struct control *settings = only_value(&control);
 	struct count *nobodys = settings && settings->epoch == note->epoch ? find_count(note->epoch, note->count) : NULL;
@@ -130,7 +137,7 @@ static __always_inline void transfer(const struct note *note, u64 owner)
 	if (!nobodys || nobodys->rx.bytes < note->bytes)
 		return;
 	struct booking entry = { { note->bytes, note->frames, note->padding }, owner, nobodys->local, nobodys->peer,
-				 nobodys->ifindex, nobodys->family, true };
+				 nobodys->ifindex, service, service >> 16, nobodys->family, true };
 	u64 key = 0;
 
 	nobodys->rx.bytes -= note->bytes;

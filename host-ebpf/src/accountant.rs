@@ -39,7 +39,7 @@ pub struct Settings {
     pub off: Vec<HookName>,
     /// Flows whose owner is remembered for the receive direction.
     pub flow_entries: u32,
-    /// Sums kept in one window.
+    /// Sums kept in one window. Those with a protocol have five eighths as many again.
     pub count_entries: u32,
     /// Attach by clsact even where the kernel has tcx.
     pub clsact: bool,
@@ -116,6 +116,9 @@ fn load(
 ) -> Result<Ebpf, Error> {
     let sets = (settings.flow_entries / FLOWS_PER_SET).max(1).next_power_of_two();
     let (mask, with_peer) = (sets - 1, settings.count_entries / 4 * 3);
+    let owned_services = settings.count_entries / 2;
+    let unowned_services = settings.count_entries / 8;
+    let count_entries = settings.count_entries + owned_services + unowned_services;
     let (shift, _) = peaks::slot();
     let drop_entries = if settings.drops { drops::ENTRIES } else { 1 };
     EbpfLoader::new()
@@ -123,14 +126,17 @@ fn load(
         .override_global("seed", &seed, true)
         .override_global("flow_mask", &mask, true)
         .override_global("counts_with_peer", &with_peer, true)
+        .override_global("owned_services", &owned_services, true)
+        .override_global("unowned_services", &unowned_services, true)
+        .override_global("usual_ports", &layout::usual_ports(), true)
         .override_global("own_netns", &namespace, true)
         .override_global("slot_shift", &shift, true)
         .override_global("drop_rules", &reasons.rules(), true)
         .map_max_entries("drops_even", drop_entries)
         .map_max_entries("drops_odd", drop_entries)
         .map_max_entries("flows", sets)
-        .map_max_entries("counts_even", settings.count_entries)
-        .map_max_entries("counts_odd", settings.count_entries)
+        .map_max_entries("counts_even", count_entries)
+        .map_max_entries("counts_odd", count_entries)
         .map_max_entries("inherited", u32::try_from(inherited).unwrap_or(u32::MAX))
         .load(OBJECT)
         .map_err(|error| Error::kernel("make the agent's tables", &error))
@@ -285,6 +291,7 @@ impl Accountant {
                     owner,
                     role,
                     ends: count.ends(),
+                    port: count.port(),
                     fare: count.fare(),
                     rx,
                     tx,
@@ -300,8 +307,15 @@ impl Accountant {
         self.divide_nfs(&mut harvest);
         for (index, rx, tx) in self.tables.overflowed()? {
             let (rx, tx) = (layout::traffic(rx), layout::traffic(tx));
-            let count =
-                Count { owner: None, role: Role::Unknown, ends: Ends::Unknown, rx, tx, fare: Default::default() };
+            let count = Count {
+                owner: None,
+                role: Role::Unknown,
+                ends: Ends::Unknown,
+                port: None,
+                rx,
+                tx,
+                fare: Default::default(),
+            };
             harvest.counts.entry(index).or_default().push(count);
         }
         self.tables.forget_interfaces(|index| self.attachments.contains_key(&index))?;

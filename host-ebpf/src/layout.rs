@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use bytemuck::{Pod, Zeroable};
 use ledger::collect::classify::Ends;
 use ledger::model::owner::Role;
+use ledger::model::service_port::{ServicePort, TCP, UDP};
 use ledger::model::traffic::{Fare, Traffic};
 
 pub const TUNNEL_PORTS: usize = 4;
@@ -54,10 +55,23 @@ pub struct Count {
     local: [u64; 2],
     peer: [u64; 2],
     pub ifindex: u32,
-    family: u32,
+    family: u8,
+    protocol: u8,
+    port: u16,
     retransmits: u32,
     rtt_samples: u32,
     rtt_micros: u64,
+}
+
+/// A bit for each port that has a usual service: TCP's, then UDP's.
+pub fn usual_ports() -> [u8; 2 * 65_536 / 8] {
+    let mut bits = [0; _];
+    let all =
+        [TCP, UDP].into_iter().flat_map(|protocol| (0..=u16::MAX).map(move |port| ServicePort { protocol, port }));
+    for (bit, _) in all.enumerate().filter(|(_, port)| port.usual_service().is_some()) {
+        bits[bit / 8] |= 1 << (bit % 8);
+    }
+    bits
 }
 
 /// `None` unless `family` is one of IP's.
@@ -74,8 +88,12 @@ impl Count {
         Fare { retransmits: self.retransmits.into(), rtt_micros: self.rtt_micros, samples: self.rtt_samples.into() }
     }
 
+    pub fn port(&self) -> Option<ServicePort> {
+        (self.protocol != 0).then_some(ServicePort { protocol: self.protocol, port: self.port })
+    }
+
     pub fn ends(&self) -> Ends {
-        match address(self.family, self.local).zip(address(self.family, self.peer)) {
+        match address(self.family.into(), self.local).zip(address(self.family.into(), self.peer)) {
             Some((local, peer)) => Ends::Ip { local, peer },
             None if self.family == 0 => Ends::NotIp,
             None => Ends::Unknown,

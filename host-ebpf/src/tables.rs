@@ -19,7 +19,7 @@ pub struct Tables {
     pub control: Control,
     control_map: Array<MapData, [u8; size_of::<Control>()]>,
     counts: [MapData; 2],
-    used: Array<MapData, u64>,
+    used: Array<MapData, [u64; 3]>,
     overflow: PerCpuHashMap<MapData, u32, Overflow>,
     overflow_seen: HashMap<u32, Overflow>,
     /// A copy of `control.lanes`, for the reader of the peaks.
@@ -108,7 +108,7 @@ impl Tables {
         syscalls::wait_for_programs();
         let closed = (self.control.epoch & 1) ^ 1;
         syscalls::drain(self.counts[closed as usize].fd().as_fd(), each).map_err(failed)?;
-        self.used.set(closed, 0, 0).map_err(failed)
+        self.used.set(closed, [0; 3], 0).map_err(failed)
     }
 
     /// What each interface received and sent, since the last call, that found no room in the table.

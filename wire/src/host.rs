@@ -11,6 +11,7 @@ use ledger::model::host_sample::{
 };
 use ledger::model::owner::{Kind, Owner, Role};
 use ledger::model::port_sample::{Field, latest};
+use ledger::model::service_port::ServicePort;
 use ledger::model::text::bounded;
 use ledger::model::time::Time;
 use ledger::model::traffic::{Fare, Rate, Traffic};
@@ -104,7 +105,9 @@ fn encode_claim(claim: &Claim) -> proto::Claim {
         _ => None,
     };
     let owner = u32::try_from(claim.owner).unwrap_or(u32::MAX);
-    proto::Claim { owner, role: role.into(), counts, peer, site, fare, rack }
+    let protocol = claim.port.map(|own| own.protocol.into());
+    let port = claim.port.and_then(ServicePort::known_port).map(u32::from);
+    proto::Claim { owner, role: role.into(), counts, peer, site, fare, rack, protocol, port }
 }
 
 /// From the field of that number.
@@ -132,6 +135,8 @@ fn read_peer(number: u64, value: Value, site: Option<&str>, rack: Rack) -> Resul
 fn read_claim(message: &[u8], owners: usize) -> Result<Claim, Error> {
     let (mut owner, mut role, mut peer, mut site) = (0, 0, None, None);
     let mut rack = Rack::Unknown;
+    let mut protocol = None;
+    let mut port = 0;
     let (mut counts, mut fare, mut lengths) = ([0; 6], [0; 3], [0; 2]);
     each_field(message, |number, value| {
         match number {
@@ -143,6 +148,9 @@ fn read_claim(message: &[u8], owners: usize) -> Result<Claim, Error> {
             10 => value.add_numbers(&mut fare, &mut lengths[1])?,
             11 => rack = Rack::Under(value.text()?.into()),
             12 => rack = Rack::Beyond(value.number()?.try_into().unwrap_or(u8::MAX)),
+            // A number that is out of range is not known, and costs no bytes.
+            13 => protocol = value.number()?.try_into().ok(),
+            14 => port = value.number()?.try_into().unwrap_or(0),
             _ => {}
         }
         Ok(())
@@ -166,7 +174,8 @@ fn read_claim(message: &[u8], owners: usize) -> Result<Claim, Error> {
     };
     let [rtt, samples, retransmits] = fare;
     let fare = Fare { retransmits, rtt_micros: rtt.saturating_mul(samples), samples };
-    Ok(Claim { owner, role, peer, rx: traffic(0, 4), tx: traffic(2, 5), fare })
+    let port = protocol.map(|protocol| ServicePort { protocol, port });
+    Ok(Claim { owner, role, peer, port, rx: traffic(0, 4), tx: traffic(2, 5), fare })
 }
 
 fn encode_mount(mount: &Mount) -> proto::Mount {

@@ -7,6 +7,7 @@ use ledger::model::host_sample::{Claim, Hook, HookState, HostReport, InterfaceRe
 use ledger::model::owner::{Kind, Owner, Role};
 use ledger::model::port_sample::{Field, Labels, PortSample, PortSamples, SwitchReport};
 use ledger::model::prefixes::{PeerMap, Prefixes, Seat};
+use ledger::model::service_port::ServicePort;
 use ledger::model::time::{Span, Time};
 use ledger::model::traffic::{Fare, Traffic};
 use proptest::prelude::*;
@@ -116,7 +117,8 @@ fn every_field_is_read_by_its_own_number() {
     let samples = vec![sample, PortSample::new(SPAN.start - Duration::from_secs(1))];
     let [rx, tx] = [1, 4].map(|n| Traffic { bytes: n, frames: n + 1, padding: n + 2 });
     let fare = Fare { retransmits: 7, rtt_micros: 72, samples: 8 };
-    let claims = vec![Claim { owner: 1, role: Role::Accepted, peer: Peer::Local, rx, tx, fare }];
+    let port = Some(ServicePort { protocol: 17, port: 65_535 });
+    let claims = vec![Claim { owner: 1, role: Role::Accepted, peer: Peer::Local, port, rx, tx, fare }];
     let addresses = vec!["198.18.1.2".parse().unwrap()];
     let interface =
         InterfaceReport { name: "j".into(), addresses, samples: samples.clone(), claims, mac: Some([9; 6]) };
@@ -158,6 +160,19 @@ fn a_newer_agents_kinds_and_counters_lose_no_bytes_but_a_newer_format_is_refused
     let read = wire::host::unpack(&wire::pack(&message)).unwrap();
     assert_eq!((read.owners[0].kind, read.interfaces), (Kind::Other, report().interfaces));
     assert!(matches!(wire::host::unpack(&[2, 0]), Err(wire::Error::Format(2))));
+}
+
+#[test]
+fn a_port_that_is_missing_or_out_of_range_is_not_known() {
+    let read = |protocol, port| {
+        let mut message: proto::HostReport = wire::unpack(&wire::host::pack(&report())).unwrap();
+        message.interfaces[0].claims[0].protocol = protocol;
+        message.interfaces[0].claims[0].port = port;
+        let own = wire::host::unpack(&wire::pack(&message)).unwrap().interfaces[0].claims[0].port;
+        own.map(|own| (own.protocol, own.known_port()))
+    };
+    assert_eq!([read(None, None), read(None, Some(22)), read(Some(262), Some(22))], [None; 3]);
+    assert_eq!([read(Some(6), None), read(Some(6), Some(65_558))], [Some((6, None)); 2]);
 }
 
 #[test]

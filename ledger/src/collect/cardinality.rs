@@ -1,15 +1,18 @@
-//! Bounds a report's size without dropping a byte: small peers fold into prefixes first, small owners last.
+//! Bounds a report's size without dropping a byte: small ports fold first, then small peers, and small owners last.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::IpAddr;
 
+use super::port_folding::{self, Whole};
 use crate::model::host_sample::{Claim, Peer};
 use crate::model::owner::{Kind, Owner, Role};
 use crate::model::traffic::total;
 
 /// Claims on one interface that keep their peer's address.
 pub const EXACT_CLAIMS: usize = 64;
+/// Claims that dividing by port may add on one interface.
+pub const CLAIMS_FOR_PORTS: usize = 64;
 /// Owners on one interface that keep their name.
 pub const NAMED_OWNERS: usize = 64;
 /// Users who keep their name once their programs have been folded.
@@ -51,21 +54,20 @@ fn size(claim: &Claim) -> u64 {
     total([claim.rx.bytes, claim.tx.bytes])
 }
 
-/// Adds up equal claims, and puts the largest first.
-pub fn merge(claims: Vec<Claim>) -> Vec<Claim> {
+/// Adds up claims that differ at most in their ports, and puts the largest first.
+fn merge(claims: impl IntoIterator<Item = Whole>) -> Vec<Whole> {
     let mut merged: HashMap<(usize, Role, Peer), usize> = HashMap::new();
-    let mut out: Vec<Claim> = Vec::new();
-    for claim in claims {
+    let mut out: Vec<Whole> = Vec::new();
+    for whole in claims {
+        let claim = &whole.claim;
         let at = *merged.entry((claim.owner, claim.role, claim.peer.clone())).or_insert(out.len());
         if let Some(sum) = out.get_mut(at) {
-            sum.rx += claim.rx;
-            sum.tx += claim.tx;
-            sum.fare += claim.fare;
+            sum.add(whole);
         } else {
-            out.push(claim);
+            out.push(whole);
         }
     }
-    out.sort_unstable_by(|a, b| size(b).cmp(&size(a)).then_with(|| a.cmp(b)));
+    out.sort_unstable_by(|Whole { claim: a, .. }, Whole { claim: b, .. }| size(b).cmp(&size(a)).then_with(|| a.cmp(b)));
     out
 }
 
@@ -81,7 +83,8 @@ fn largest<K: Ord + Copy>(sizes: impl Iterator<Item = (K, u64)>, keep: usize) ->
     sums.into_iter().take(keep).map(|(key, _)| key).collect()
 }
 
-fn fold_owners(claims: &mut [Claim], owners: &mut Owners) {
+fn fold_owners(wholes: &mut [Whole], owners: &mut Owners) {
+    let claims: Vec<&mut Claim> = wholes.iter_mut().map(|whole| &mut whole.claim).collect();
     let named = largest(claims.iter().map(|claim| (claim.owner, size(claim))), NAMED_OWNERS);
     let small = |claim: &Claim, owners: &Owners| {
         !named.contains(&claim.owner) && owners.list[claim.owner].kind == Kind::Process
@@ -104,11 +107,11 @@ fn fold_owners(claims: &mut [Claim], owners: &mut Owners) {
 /// One interface's claims, at most [`MAX_CLAIMS`] of them, with the same totals.
 ///
 /// `folded` says what a small peer becomes. The largest of those that it does not know keep their addresses, and the rest
-/// become unknown.
+/// become unknown. Ports have no say in which peers and owners keep their names.
 pub fn fold(claims: Vec<Claim>, owners: &mut Owners, mut folded: impl FnMut(IpAddr) -> Option<Peer>) -> Vec<Claim> {
-    let mut claims = merge(claims);
+    let mut claims = merge(claims.into_iter().map(Whole::from));
     let mut room = EXACT_CLAIMS..MAX_CLAIMS / 2;
-    for claim in claims.iter_mut().skip(EXACT_CLAIMS) {
+    for Whole { claim, .. } in claims.iter_mut().skip(EXACT_CLAIMS) {
         if let Peer::Address(address) = claim.peer {
             claim.peer =
                 folded(address).or_else(|| room.next().map(|_| Peer::Address(address))).unwrap_or(Peer::Unknown);
@@ -117,11 +120,14 @@ pub fn fold(claims: Vec<Claim>, owners: &mut Owners, mut folded: impl FnMut(IpAd
     fold_owners(&mut claims, owners);
     let mut claims = merge(claims);
     if claims.len() > MAX_CLAIMS {
-        for claim in claims.iter_mut().skip(MAX_CLAIMS * 3 / 4).filter(|claim| claim.peer != Peer::Local) {
+        for Whole { claim, .. } in
+            claims.iter_mut().skip(MAX_CLAIMS * 3 / 4).filter(|one| one.claim.peer != Peer::Local)
+        {
             claim.peer = Peer::Unknown;
             claim.role = Role::Unknown;
         }
         claims = merge(claims);
     }
-    claims
+    let room = CLAIMS_FOR_PORTS.min(MAX_CLAIMS.saturating_sub(claims.len()));
+    port_folding::divide(claims, room)
 }

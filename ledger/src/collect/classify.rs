@@ -10,6 +10,7 @@ use super::cardinality::Owners;
 use crate::model::host_sample::{Claim, Peer};
 use crate::model::owner::{Kind, Owner, Role};
 use crate::model::prefixes::is_routable;
+use crate::model::service_port::ServicePort;
 use crate::model::time::Time;
 use crate::model::traffic::{Fare, Traffic};
 
@@ -35,6 +36,7 @@ pub struct Count {
     pub owner: Option<usize>,
     pub role: Role,
     pub ends: Ends,
+    pub port: Option<ServicePort>,
     pub rx: Traffic,
     pub tx: Traffic,
     pub fare: Fare,
@@ -78,7 +80,7 @@ impl Sorter {
                 ),
             };
             let owner = count.owner.unwrap_or_else(|| owners.intern(&Owner::of_kind(kind)));
-            Claim { owner, role: count.role, peer, rx: count.rx, tx: count.tx, fare: count.fare }
+            Claim { owner, role: count.role, peer, port: count.port, rx: count.rx, tx: count.tx, fare: count.fare }
         };
         counts.iter().map(claim).collect()
     }
@@ -99,7 +101,8 @@ mod tests {
         let owner = owned.then(|| owners.intern(&Owner::of_kind(Kind::Process)));
         let ends = Ends::Ip { local: local.parse().unwrap(), peer: peer.parse().unwrap() };
         let rx = Traffic { bytes: 100, frames: 1, padding: 0 };
-        let count = Count { owner, role: Role::Unknown, ends, rx, tx: Traffic::default(), fare: Fare::default() };
+        let count =
+            Count { owner, role: Role::Unknown, ends, port: None, rx, tx: Traffic::default(), fare: Fare::default() };
         let claim = sorter.sort(&[count], &["198.18.1.2/24".parse().unwrap()], &mut owners, Time::default()).remove(0);
         (owners.list()[claim.owner].kind, claim.peer)
     }

@@ -7,3 +7,4 @@ pub mod drops;
 pub mod kernel_bypass;
 pub mod naming;
 pub mod nfs;
+mod port_folding;

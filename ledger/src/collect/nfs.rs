@@ -7,6 +7,7 @@ use super::cardinality::Owners;
 use super::classify::{Count, Ends};
 use crate::model::owner::{NFS, Owner};
 use crate::model::pro_rata::{self, Segments};
+use crate::model::service_port::ServicePort;
 use crate::model::traffic::{Fare, Traffic, apportion, scale, total};
 
 /// Bytes received and sent, with the headers of RPC but not those of TCP. It lasts while a call is awaited.
@@ -107,14 +108,14 @@ pub fn divide(
 ) {
     // Several connections and cores are one here: nothing says which of them a call took.
     // A server with no bytes in this window has its accounts settled too.
-    let mut sockets: BTreeMap<IpAddr, BTreeMap<(u32, IpAddr), Count>> =
+    let mut sockets: BTreeMap<IpAddr, BTreeMap<(u32, IpAddr, Option<ServicePort>), Count>> =
         calls.iter().map(|own| (own.server, BTreeMap::new())).collect();
     for (&interface, counts) in counts.iter_mut().filter(|_| !calls.is_empty()) {
         counts.retain(|count| {
             let (Ends::Ip { local, peer }, Some(owner)) = (count.ends, count.owner) else { return true };
             if owners.list()[owner].is_kernel_nfs() {
                 let empty = Count { rx: Traffic::default(), tx: Traffic::default(), fare: Fare::default(), ..*count };
-                let sum = sockets.entry(peer).or_default().entry((interface, local)).or_insert(empty);
+                let sum = sockets.entry(peer).or_default().entry((interface, local, count.port)).or_insert(empty);
                 sum.rx += count.rx;
                 sum.tx += count.tx;
                 sum.fare += count.fare;
@@ -133,7 +134,7 @@ pub fn divide(
             let said = total(users.iter().map(|(_, bytes)| bytes[way]));
             if said >= seen[way] / 2 { said } else { seen[way] }
         });
-        for ((interface, _), count) in sockets {
+        for ((interface, ..), count) in sockets {
             let payloads: Vec<[u64; 2]> = users
                 .iter()
                 .map(|(_, bytes)| [0, 1].map(|way| scale(payload(&count)[way], bytes[way], whole[way])))

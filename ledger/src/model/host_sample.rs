@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::host_health::{Facts, Vitals};
 use super::owner::{Kind, Owner, Role};
 use super::port_sample::{Field, Mac, PortSample};
+use super::service_port::ServicePort;
 use super::time::Span;
 use super::traffic::{Fare, Rate, Traffic};
 
@@ -55,6 +56,8 @@ pub struct Claim {
     pub owner: usize,
     pub role: Role,
     pub peer: Peer,
+    /// `None` if it is not IP, or was not recorded.
+    pub port: Option<ServicePort>,
     pub rx: Traffic,
     pub tx: Traffic,
     pub fare: Fare,

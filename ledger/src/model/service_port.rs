@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub const TCP: u8 = 6;
@@ -134,6 +135,60 @@ impl fmt::Display for ServicePort {
             write!(to, " {port}")?;
         }
         self.usual_service().map_or(Ok(()), |service| write!(to, " ({service})"))
+    }
+}
+
+impl ServicePort {
+    /// Whether its protocol has ports.
+    pub fn has_ports(self) -> bool {
+        matches!(self.protocol, TCP | UDP | SCTP)
+    }
+
+    /// For a row of a list, which has those that are not known too.
+    pub fn label(port: Option<Self>) -> String {
+        match port {
+            None => "port not recorded".into(),
+            Some(own) if own.has_ports() && own.port == 0 => format!("{own}, port not known"),
+            Some(own) => own.to_string(),
+        }
+    }
+}
+
+/// A port as JSON has it. What is not known is `None`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct PortFields {
+    /// `tcp`, `udp`, `icmp` and so on, or the number of an IP protocol that has no name here.
+    pub protocol: Option<String>,
+    /// Of the end that listens.
+    pub port: Option<u16>,
+    /// What is customary on that port, which is no proof of what ran there.
+    pub usual_service: Option<String>,
+}
+
+impl From<Option<ServicePort>> for PortFields {
+    fn from(port: Option<ServicePort>) -> Self {
+        Self {
+            protocol: port.map(ServicePort::protocol_name),
+            port: port.and_then(ServicePort::known_port),
+            usual_service: port.and_then(ServicePort::usual_service).map(String::from),
+        }
+    }
+}
+
+/// For `#[serde(flatten, with = "as_fields")]` on an optional port.
+pub mod as_fields {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    use super::{PROTOCOLS, PortFields, ServicePort};
+
+    pub fn serialize<S: Serializer>(port: &Option<ServicePort>, to: S) -> Result<S::Ok, S::Error> {
+        PortFields::from(*port).serialize(to)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Option<ServicePort>, D::Error> {
+        let PortFields { protocol, port, .. } = PortFields::deserialize(from)?;
+        let number = |name: String| PROTOCOLS.iter().find(|own| own.1 == name).map(|own| own.0).or(name.parse().ok());
+        Ok(protocol.and_then(number).map(|protocol| ServicePort { protocol, port: port.unwrap_or(0) }))
     }
 }
 

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use self::flows::{Discard, Flow, FlowCheck, OnMember};
 use crate::model::owner::{Kind, Owner};
+use crate::model::service_port::{PortFields, ServicePort, as_fields};
 use crate::model::time::{Span, Time};
 use crate::model::traffic::Rate;
 use crate::topology::history::Change;
@@ -61,6 +62,10 @@ pub struct ClaimRow {
     pub hosts: Vec<String>,
     pub host_count: usize,
     pub team: Option<String>,
+    /// Only where the rows are grouped by port.
+    #[serde(flatten, with = "as_fields")]
+    #[schemars(with = "PortFields")]
+    pub port: Option<ServicePort>,
     /// Whether the host received these bytes, or sent them.
     pub received: bool,
     /// Mostly on connections that the peers opened: this owner only answered.
@@ -88,6 +93,7 @@ impl ClaimRow {
     /// Whether two rows of one answer are of the same owner. A job's hosts can differ from one time to another.
     pub fn is_same_owner(&self, other: &Self) -> bool {
         match self.owner.job {
+            _ if self.port.or(other.port).is_some() => self.port == other.port,
             Some(_) => (&self.owner.job, &self.owner.user) == (&other.owner.job, &other.owner.user),
             None => (&self.owner, &self.host, &self.team) == (&other.owner, &other.host, &other.team),
         }
@@ -457,7 +463,11 @@ impl Direction {
         let user = full.largest_user.as_ref().filter(has_a_fifth).filter(is_no_victim);
         // The row of all who are in no team names nobody.
         let has_a_name = |row: &&ClaimRow| {
-            row.owner.user.is_some() || row.owner.program.is_some() || row.team.is_some() || row.host.is_some()
+            row.owner.user.is_some()
+                || row.owner.program.is_some()
+                || row.team.is_some()
+                || row.host.is_some()
+                || row.port.is_some()
         };
         self.filler().filter(has_a_fifth).filter(has_a_name).or(user).or(self.filler())
     }
@@ -527,4 +537,6 @@ pub enum Grouping {
     Team,
     /// As by program, but with all that went through NFS or through one service together.
     Service,
+    /// By protocol, and the port of the end that listens.
+    Port,
 }

@@ -80,6 +80,8 @@ export function tourPages() {
     fabric: "/fabric/ny",
     link: `/links/ny-chi?range=1h&span=${start}..${start + 780}`,
     "link-day": "/links/ny-chi?range=24h&by=team",
+    "link-ports": "/links/ny-chi?by=port",
+    address: "/who/prefix:198.18.0.0%2F16",
     finding: `/findings/${full.id}`,
     "finding-hosts": `/findings/${zombie.id}`,
     hosts: "/hosts",

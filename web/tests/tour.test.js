@@ -193,6 +193,7 @@ test("the keyboard alone searches and chooses a span, and the range and zone go 
   await visit(page, "/?range=1h&zone=Asia/Calcutta");
   for (const [text, title] of [
     ["198.19.0.4", "chi-gpu1"],
+    ["198.18.0.0/16", "prefix 198.18.0.0/16"],
     ["8842", "job 884213"],
     ["worker-17", "pod train-7f9c-worker-17"],
     ["ny-nas3", "ny-sw:Ethernet10"],

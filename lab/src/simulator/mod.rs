@@ -24,6 +24,7 @@ use ledger::collect::cardinality::Owners;
 use ledger::model::host_sample::{Claim, HostReport, InterfaceReport, Peer};
 use ledger::model::owner::{Kind, Owner, Role};
 use ledger::model::port_sample::{Field, Habits, Labels, PortSample, PortSamples, SHUT_DOWN};
+use ledger::model::service_port::{ServicePort, TCP};
 use ledger::model::time::{Span, Time};
 use ledger::model::traffic::{Framing, Traffic};
 use ledger::topology::{End, Entry, Link, Port, PortRole, PortUse, Switch, Topology};
@@ -119,6 +120,18 @@ fn whole(value: f64) -> u64 {
 pub fn owner(user: &str, program: &str, job: Option<&str>) -> Owner {
     let (user, program, job) = (Some(user.into()), Some(program.into()), job.map(String::from));
     Owner { uid: Some(1000), user, program, job, ..Owner::of_kind(Kind::Process) }
+}
+
+/// The port that a simulated program connects to.
+fn usual_port(owner: &Owner) -> ServicePort {
+    let port = match owner.program.as_deref() {
+        _ if owner.via.is_some() => 22,
+        Some("rsync") => 873,
+        Some("mirrord") => 7070,
+        Some(program) if program.starts_with("python") => 2049,
+        _ => 443,
+    };
+    ServicePort { protocol: TCP, port }
 }
 
 impl Fleet {
@@ -363,6 +376,7 @@ impl Fleet {
                     owner,
                     role,
                     peer: far.map_or(Peer::Local, |far| Peer::Address(self.address(far))),
+                    port: Some(usual_port(&flow.owner)),
                     rx,
                     tx,
                     ..Claim::default()

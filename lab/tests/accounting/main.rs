@@ -10,6 +10,7 @@ mod interfaces;
 mod mix;
 mod names;
 mod nfs;
+mod ports;
 mod volume;
 
 use std::time::Duration;

@@ -229,7 +229,7 @@ fn play(options: &str) -> Result<(u64, u64, Vec<String>)> {
     crate::quiet(&sandbox, &["Ethernet1"])?;
     sandbox.sh("switch", "nft reset counters > /dev/null")?;
 
-    let watch = Watch::start(&sandbox, options)?;
+    let watch = Watch::start(&sandbox, &format!("--by port {options}"))?;
     for (n, ends) in all.iter_mut().enumerate() {
         if !old(n) {
             start_first(n, ends)?;
@@ -285,6 +285,13 @@ fn play(options: &str) -> Result<(u64, u64, Vec<String>)> {
         let [rx, _, tx, _] = seen.claimed(json!({"kind": "process", "uid": uid(n), "program": name}));
         assert!(truth[0] + truth[1] > 50_000, "{name} moved nothing");
         right += rx.min(truth[0]) + tx.min(truth[1]);
+        let (protocol, port) = match CASES[n].2.split(' ').next().unwrap() {
+            "packet" => (None, None),
+            "ping" | "raw-ping" => (Some(if *name == "ping6" { "icmpv6" } else { "icmp" }), None),
+            protocol => (Some(protocol), Some(9001 + n)),
+        };
+        let on_its_port = seen.claimed(json!({"uid": uid(n), "program": name, "protocol": protocol, "port": port}));
+        assert_eq!([on_its_port[0], on_its_port[2]], [rx, tx], "{name} has other ports: {:#}", seen.summary);
         if [rx, tx] != truth {
             eprintln!("{name}: claimed {:?}, truth {truth:?}", [rx, tx]);
         }

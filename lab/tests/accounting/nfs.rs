@@ -61,8 +61,7 @@ fn share_a_mount(sandbox: &Sandbox, server: &str, options: &str, watch: Watch) -
     seen.assert_exact();
     let header = if server.contains(':') { 86 } else { 66 };
     for (uid, program, _, megabytes) in USERS {
-        let owner =
-            json!({"uid": uid, "program": program, "job": uid.to_string(), "through": "NFS", "dataset": mount.export});
+        let owner = json!({"uid": uid, "program": program, "job": uid.to_string(), "through": "NFS", "dataset": mount.export, "port": 2049});
         assert_share(&seen, owner, megabytes, header);
     }
     assert_share(&seen, json!({"uid": 1007}), [0, 0], header);
@@ -74,10 +73,10 @@ fn share_a_mount(sandbox: &Sandbox, server: &str, options: &str, watch: Watch) -
 fn each_user_of_a_mount_has_their_share_by_either_version_and_the_total_stays() -> Result<()> {
     let sandbox = rack::build()?;
     // No module of NFS has been loaded yet.
-    let first = Watch::start(&sandbox, "")?;
+    let first = Watch::start(&sandbox, "--by port")?;
     let server = serve(&sandbox, MEGABYTES)?;
     share_a_mount(&sandbox, "198.19.0.1", "vers=3,nolock,mountport=20048,mountproto=tcp,nconnect=2", first)?;
-    share_a_mount(&sandbox, "[2001:db8:2::1]", "vers=4.2,nconnect=3", Watch::start(&sandbox, "")?)?;
+    share_a_mount(&sandbox, "[2001:db8:2::1]", "vers=4.2,nconnect=3", Watch::start(&sandbox, "--by port")?)?;
 
     let watch = Watch::start(&sandbox, "--without nfs")?;
     let mount = Mounted::new(&sandbox, "198.19.0.1", "vers=4.1")?;

@@ -126,6 +126,17 @@ fn answers_from_stored_records_and_sealed_reports_are_those_from_all_the_samples
     let [summed, sampled] = [Span::new(all.end - Duration::from_hours(26), all.end), all].map(busiest);
     assert_eq!((summed.0, sampled.0, summed.1), (true, false, sampled.1));
 
+    // So is an address, and a prefix.
+    for name in [model.address(7).to_string(), format!("{}/16", model.address(7))] {
+        let ask = |span: Span| server.json(&format!("who {name} {}..{}", span.start, span.end)).unwrap();
+        let [summed, sampled] = [Span::new(all.end - Duration::from_hours(26), all.end), all].map(ask);
+        assert_eq!([&summed["from_rollups"], &sampled["from_rollups"]], [true, false]);
+        assert!(number(&sampled["traffic"]["rx_bytes"]) > 0);
+        assert_eq!([&summed["traffic"], &summed["hosts"]], [&sampled["traffic"], &sampled["hosts"]]);
+    }
+    let by_port = &server.json(&format!("explain ny-chi --by port {}..{}", all.start, all.end))?["directions"][0];
+    assert_eq!(crate::claimed(by_port, json!({"protocol": "tcp"})), number(&by_port["claimed_bytes"]));
+
     // Twenty minutes are too many reports to list every link from, so the stored minutes answer.
     let listed = server.json(&format!("links {}..{}", all.start, all.end))?;
     for link in listed["links"].as_array().unwrap().iter().step_by(64) {

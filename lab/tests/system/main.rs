@@ -32,6 +32,7 @@ mod pager_life;
 mod paging;
 mod pipeline;
 mod poolers;
+mod ports;
 mod reports;
 mod secrets;
 mod servers;

@@ -169,8 +169,16 @@ impl<'a> Walk<'a, '_> {
             }
         };
         let bytes = framing.bytes(traffic);
-        let entry =
-            |part| Entry { part, host: seat.host, owner, received: seat.received, role: claim.role, far, sites };
+        let entry = |part| Entry {
+            part,
+            host: seat.host,
+            owner,
+            received: seat.received,
+            role: claim.role,
+            far,
+            port: claim.port,
+            sites,
+        };
         let (opened, is_translated) = (claim.role == Role::Opened, self.census.is_translated(&claim.peer));
         crossing.note_fare(entry(Part::Own), window, claim);
         let receiver = if let (false, Far::Host(far)) = (seat.received, far) {
@@ -210,8 +218,16 @@ impl<'a> Walk<'a, '_> {
             let doubt = (said.span, if said.is_rough { bytes } else { bytes / 20 });
             if matches!(self.way.crosses(sites.0, sites.1, said.span), Crosses::Yes) {
                 let (host, owner, far) = (said.host.as_str(), &said.owner, Far::Peer(&Peer::Unknown));
-                let entry =
-                    Entry { part: Part::Own, host, owner, received: said.received, role: Role::Unknown, far, sites };
+                let entry = Entry {
+                    part: Part::Own,
+                    host,
+                    owner,
+                    received: said.received,
+                    role: Role::Unknown,
+                    far,
+                    port: None,
+                    sites,
+                };
                 self.crossing.count(entry, said.span, said.traffic, self.scope.framing);
                 self.crossing.unsure.push(doubt);
                 self.crossing.unplaced.push(doubt);

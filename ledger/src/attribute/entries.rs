@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::address_map::Far;
 use crate::model::host_sample::Peer;
 use crate::model::owner::{Owner, Role};
+use crate::model::service_port::ServicePort;
 use crate::model::time::Span;
 use crate::model::traffic::add;
 
@@ -29,8 +30,15 @@ pub struct Entry<'a> {
     pub received: bool,
     pub role: Role,
     pub far: Far<'a>,
+    pub port: Option<ServicePort>,
     /// The sending and the receiving site.
     pub sites: (&'a str, &'a str),
+}
+
+impl Entry<'_> {
+    pub fn on_any_port(self) -> Self {
+        Self { port: None, ..self }
+    }
 }
 
 /// Things, each once, numbered as they came.
@@ -69,9 +77,17 @@ impl<'a> Entries<'a> {
     }
 
     /// Joins each owner's accounts that have less than `least` in every window, whatever their hosts and far ends.
+    /// An account's size is that of all its ports.
     pub fn join_the_small(&mut self, least: u64) {
-        let mut is_large = vec![false; self.accounts.all.len()];
-        self.amounts.iter().for_each(|&(account, _, bytes)| is_large[account] |= bytes >= least);
+        let mut wholes = Numbered::default();
+        let whole: Vec<usize> = self.accounts.all.iter().map(|entry| wholes.place(entry.on_any_port())).collect();
+        let mut sizes = HashMap::<(usize, usize), u64>::default();
+        for &(account, window, bytes) in &self.amounts {
+            add(sizes.entry((whole[account], window)).or_default(), bytes);
+        }
+        let mut is_large = vec![false; wholes.all.len()];
+        sizes.into_iter().for_each(|((whole, _), bytes)| is_large[whole] |= bytes >= least);
+        let is_large = whole.iter().map(|&whole| is_large[whole]);
         let (mut accounts, mut sums) = (Numbered::default(), HashMap::<(usize, usize), u64>::default());
         let place = |(&entry, is_large): (&Entry<'a>, bool)| {
             accounts.place(if is_large { entry } else { Entry { host: "", far: Far::Peer(&Peer::Unknown), ..entry } })

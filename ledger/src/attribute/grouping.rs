@@ -8,6 +8,7 @@ use foldhash::{HashMap, HashSet};
 
 use crate::answer::{ClaimRow, Grouping, PeerShare};
 use crate::model::owner::{Kind, NFS, Owner};
+use crate::model::service_port::ServicePort;
 use crate::model::traffic::{add, total};
 
 /// Hosts and peers that are listed under one row.
@@ -23,6 +24,7 @@ pub struct Key {
     host: Option<String>,
     team: Option<String>,
     received: bool,
+    port: Option<ServicePort>,
 }
 
 impl Key {
@@ -45,7 +47,7 @@ impl Key {
                 let owner = Owner { user: user(), job: job.clone(), through: through.clone(), self_reported, ..bare };
                 Self { owner, ..none }
             }
-            None => Self { owner: row.owner.clone(), host: row.host.clone(), received: row.received, team: None },
+            None => Self { owner: row.owner.clone(), host: row.host.clone(), received: row.received, ..none },
             Some(Grouping::Job) => Self { owner: Owner { uid: None, via: None, ..row.owner.clone() }, ..none },
             Some(Grouping::User) => Self { owner: Owner { user: user(), ..bare }, ..none },
             Some(Grouping::Program) => Self { owner: Owner { program: program.clone(), ..bare }, ..none },
@@ -57,6 +59,7 @@ impl Key {
             }
             Some(Grouping::Host) => Self { host: row.host.clone(), ..none },
             Some(Grouping::Team) => Self { owner: bare, team: team.cloned(), ..none },
+            Some(Grouping::Port) => Self { owner: Owner::of_kind(Kind::Process), port: row.port, ..none },
         }
     }
 
@@ -159,6 +162,7 @@ pub(crate) fn merge(rows: &[&ClaimRow], teams: &Teams) -> ClaimRow {
         host_count: rows.iter().map(|row| row.host_count).fold(hosts.len(), usize::max),
         hosts: hosts.into_iter().take(LISTED).cloned().collect(),
         team: common(rows, |row| team(row, teams)),
+        port: rows[0].port.filter(|_| rows.iter().all(|row| row.port == rows[0].port)),
         received: rows[0].received,
         served: total(rows.iter().filter(|row| row.served).map(|row| row.bytes)) > bytes / 2,
         bytes,

@@ -11,12 +11,16 @@ use super::grouping::to_sites;
 use crate::answer::{ClaimRow, PeerShare};
 use crate::model::host_sample::Peer;
 use crate::model::owner::{Kind, Owner, Role};
+use crate::model::service_port::ServicePort;
 use crate::model::time::{Span, Time, share_within};
 use crate::model::traffic::{add, apportion, total};
 use crate::samples::books::Timing;
 
 /// Peers listed under one claim.
 const PEERS: usize = 5;
+
+/// A host, an owner, whether it received, and a port.
+pub(super) type RowKey<'a> = (&'a str, &'a Owner, bool, Option<ServicePort>);
 
 #[derive(Default)]
 struct Charged<'a> {
@@ -164,12 +168,12 @@ fn describe(far: Far) -> Option<String> {
     }
 }
 
-/// One row for each owner on each host, largest first.
+/// One row for each owner on each host, and for each port that the entries have; largest first.
 pub fn rows<'a>(entries: impl Iterator<Item = (Entry<'a>, u64)>) -> Vec<ClaimRow> {
-    let mut rows: BTreeMap<(&str, &Owner, bool), Charged> = BTreeMap::new();
+    let mut rows: BTreeMap<RowKey, Charged> = BTreeMap::new();
     for (entry, bytes) in entries {
         if bytes > 0 {
-            let row = rows.entry((entry.host, entry.owner, entry.received)).or_default();
+            let row = rows.entry((entry.host, entry.owner, entry.received, entry.port)).or_default();
             let sum = row.by_peer.entry(describe(entry.far)).or_default();
             *sum = sum.saturating_add(bytes);
             let sum = row.by_site.entry(entry.sites.1).or_default();
@@ -177,7 +181,7 @@ pub fn rows<'a>(entries: impl Iterator<Item = (Entry<'a>, u64)>) -> Vec<ClaimRow
             row.served = row.served.saturating_add(if entry.role == Role::Accepted { bytes } else { 0 });
         }
     }
-    let row = |((host, owner, received), charged): ((&str, &Owner, bool), Charged)| {
+    let row = |((host, owner, received, port), charged): (RowKey, Charged)| {
         let bytes = total(charged.by_peer.values().copied());
         let named = charged.by_peer.into_iter().filter_map(|(peer, bytes)| Some(PeerShare { peer: peer?, bytes }));
         let mut peers: Vec<_> = named.collect();
@@ -187,6 +191,7 @@ pub fn rows<'a>(entries: impl Iterator<Item = (Entry<'a>, u64)>) -> Vec<ClaimRow
         ClaimRow {
             owner: owner.clone(),
             host: (!host.is_empty()).then(|| host.into()),
+            port,
             received,
             served,
             bytes,

@@ -190,7 +190,7 @@ fn count_without_peers<'a>(
         for (role, traffic) in [Role::Unknown, Role::Accepted].into_iter().zip(sums).filter(|(_, sum)| !sum.is_empty())
         {
             let far = Far::Peer(&Peer::Unknown);
-            let entry = Entry { part: Part::Own, host, owner, received, role, far, sites: ("", "") };
+            let entry = Entry { part: Part::Own, host, owner, received, role, far, port: None, sites: ("", "") };
             crossing.count(entry, report.span, traffic, framing);
         }
     }
@@ -213,7 +213,16 @@ pub fn on_host_link<'a>(census: &Census<'a>, ports: &[&Port], received: bool, sc
             for claim in &interface.claims {
                 let owner = &report.owners[claim.owner];
                 let far = census.place(&claim.peer, report.span).1;
-                let entry = Entry { part: Part::Own, host, owner, received, role: claim.role, far, sites: ("", "") };
+                let entry = Entry {
+                    part: Part::Own,
+                    host,
+                    owner,
+                    received,
+                    role: claim.role,
+                    far,
+                    port: claim.port,
+                    sites: ("", ""),
+                };
                 crossing.count(entry, report.span, if received { claim.rx } else { claim.tx }, scope.framing);
                 crossing.note_fare(entry, report.span, claim);
             }

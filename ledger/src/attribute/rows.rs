@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 
 use super::address_map::Far;
-use super::entries::Entries;
+use super::entries::{Entries, Entry};
 use super::grouping::{Key, Teams, group};
-use super::initiator;
+use super::initiator::{self, RowKey};
 use super::link_claims::Crossing;
 use crate::answer::ClaimRow;
 use crate::answer::Grouping;
-use crate::model::owner::Owner;
+use crate::model::owner::Kind;
 use crate::model::series::{Grid, Series, whole};
 use crate::model::time::Span;
 use crate::model::time::share_within;
@@ -33,21 +33,37 @@ fn add(sum: &mut Sum, (fare, frames): Sum) {
 }
 
 impl Rows<'_> {
+    fn is_by_port(&self) -> bool {
+        self.by == Some(Grouping::Port)
+    }
+
+    /// Only rows that are grouped by port are divided by it.
+    fn as_asked<'e>(&self, entry: Entry<'e>) -> Entry<'e> {
+        if self.is_by_port() { entry } else { entry.on_any_port() }
+    }
+
+    /// The smallest programs, which their agent folded, still have their ports. They are no list's last row.
+    fn keep_its_port(&self, row: &mut ClaimRow) {
+        if self.is_by_port() && row.owner.kind == Kind::Other {
+            row.owner.kind = Kind::Process;
+        }
+    }
+
     /// Only a sender knows what it had to send again, so a row that received takes that from its peers' agents.
     fn add_fares(&self, rows: &mut [ClaimRow], span: Span) {
-        let (mut own, mut between) =
-            (HashMap::<(&str, &Owner, bool), Sum>::default(), HashMap::<(&str, &str), Sum>::default());
+        let (mut own, mut between) = (HashMap::<RowKey, Sum>::default(), HashMap::<(&str, &str, _), Sum>::default());
         for passage in self.crossing.passages.iter().filter(|passage| share_within(span, passage.window, 100) >= 50) {
-            let (entry, sum) = (passage.entry, (passage.fare, passage.frames));
-            add(own.entry((entry.host, entry.owner, entry.received)).or_default(), sum);
+            let (entry, sum) = (self.as_asked(passage.entry), (passage.fare, passage.frames));
+            add(own.entry((entry.host, entry.owner, entry.received, entry.port)).or_default(), sum);
             if let (Far::Host(receiver), false) = (entry.far, entry.received) {
-                add(between.entry((entry.host, receiver)).or_default(), sum);
+                add(between.entry((entry.host, receiver, entry.port)).or_default(), sum);
             }
         }
         for row in rows.iter_mut().filter(|_| !own.is_empty()) {
             let Some(host) = row.host.as_deref() else { continue };
-            let itself = own.get(&(host, &row.owner, row.received)).copied();
-            let of_peers = row.peers.iter().filter_map(|share| between.get(&(share.peer.as_str(), host)).copied());
+            let itself = own.get(&(host, &row.owner, row.received, row.port)).copied();
+            let of_peers =
+                row.peers.iter().filter_map(|share| between.get(&(share.peer.as_str(), host, row.port)).copied());
             let of_peers = of_peers.reduce(|mut sum, more| {
                 add(&mut sum, more);
                 sum
@@ -58,10 +74,12 @@ impl Rows<'_> {
         }
     }
 
-    /// One for each owner and host. `share` says how much of a window's bytes fall within `span`.
+    /// One for each owner and host, and by port for each port. `share` says how much of a window's bytes fall within `span`.
     pub fn each(&self, span: Span, share: impl Fn(Span, u64) -> u64) -> Vec<ClaimRow> {
-        let mut rows = initiator::rows(self.crossing.entries.by_account(share));
+        let accounts = self.crossing.entries.by_account(share);
+        let mut rows = initiator::rows(accounts.map(|(entry, bytes)| (self.as_asked(entry), bytes)));
         self.add_fares(&mut rows, span);
+        rows.iter_mut().for_each(|row| self.keep_its_port(row));
         rows
     }
 
@@ -82,7 +100,8 @@ impl Rows<'_> {
         let mut groups = BTreeMap::<Key, Vec<usize>>::new();
         for (account, entry) in accounts.all.iter().enumerate() {
             let (owner, host) = (entry.owner.clone(), (!entry.host.is_empty()).then(|| entry.host.into()));
-            let row = ClaimRow { owner, host, received: entry.received, ..ClaimRow::default() };
+            let mut row = ClaimRow { owner, host, port: entry.port, received: entry.received, ..ClaimRow::default() };
+            self.keep_its_port(&mut row);
             groups.entry(Key::in_teams(&row, self.by, self.teams)).or_default().push(account);
         }
         let rates = |members: Vec<usize>| -> Series {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::figures::Options;
-use crate::answer::{Baseline, Direction};
+use crate::answer::{Baseline, Direction, Grouping};
 use crate::attribute::grouping::Key;
 use crate::model::owner::Kind;
 use crate::model::time::SLOT;
@@ -26,10 +26,15 @@ pub struct Past {
 }
 
 impl Past {
-    /// `None` if less than `shortest` was seen, which is too little for an absent owner to mean anything.
+    /// `None` if less than `shortest` was seen, which is too little for an absent owner to mean anything; or if
+    /// ports are asked for, and over a tenth of the bytes have none.
     pub fn of(way: &Way, shortest: Duration, options: &Options) -> Option<Self> {
         let time: Duration = way.usage.measured.spans().iter().map(|&span| way.claimed.reported.within(span)).sum();
         if time < shortest || way.no_route.is_some() {
+            return None;
+        }
+        let with_ports = way.claimed.owners.ungrouped(options.by).filter(|row| row.port.is_some());
+        if options.by == Some(Grouping::Port) && total(with_ports.map(|row| row.bytes)) < way.claimed.bytes / 10 * 9 {
             return None;
         }
         let mut owners = BTreeMap::new();
@@ -73,6 +78,7 @@ impl Earlier {
             .for_each(|row| add(alike.entry(Key::on_any_day(row, options.by)).or_default(), row.bytes));
         let length = Duration::try_from_secs_f64(direction.seconds).unwrap_or_default();
         let notable = direction.measured_bytes.unwrap_or(0) / NOTABLE;
+        let can_be_new = options.by != Some(Grouping::Port) || self.history.is_some();
         for row in direction.claims.iter_mut().filter(|row| !row.owner.kind.is_the_links()) {
             let key = Key::on_any_day(row, options.by);
             let then = |past: &Past| scale(Rate::of(past.bytes(&key), past.time).0, row.bytes, alike[&key]);
@@ -81,7 +87,11 @@ impl Earlier {
             let was_seen = |past: &&Past| past.bytes(&key) > rate.bytes_in(length.min(SLOT)) / NEGLIGIBLE;
             let at_other_times = self.history.as_ref().filter(|_| is_absent).filter(was_seen);
             row.usual_bps = Some(at_other_times.map_or_else(|| mean(&then), then));
-            row.new = row.owner.kind == Kind::Process && is_absent && at_other_times.is_none() && row.bytes > notable;
+            row.new = can_be_new
+                && row.owner.kind == Kind::Process
+                && is_absent
+                && at_other_times.is_none()
+                && row.bytes > notable;
         }
     }
 }

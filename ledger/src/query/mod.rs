@@ -17,6 +17,7 @@ pub mod reasons;
 pub mod records;
 mod squeezed;
 mod suspects;
+pub mod talkers;
 pub mod timeline;
 pub mod verdict;
 mod windows;

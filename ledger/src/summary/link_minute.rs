@@ -24,6 +24,7 @@ use crate::model::host_sample::Peer;
 use crate::model::intervals::Intervals;
 use crate::model::owner::{Owner, Role};
 use crate::model::port_sample::{Habits, PortSample};
+use crate::model::service_port::ServicePort;
 use crate::model::time::{Span, Time};
 use crate::model::traffic::{Fare, Framing, Traffic, add};
 use crate::samples::books::Timing;
@@ -32,9 +33,9 @@ use crate::topology::Link;
 
 type Amounts = Vec<(Span, u64)>;
 
-/// An [`Entry`]: its host, owner, whether it received, its role, far end and sites, with names by their numbers.
+/// An [`Entry`]: its host, owner, whether it received, its role, far end, sites and port, with names by their numbers.
 #[derive(Debug, Serialize, Deserialize)]
-struct Account(usize, usize, bool, Role, Result<usize, Peer>, [usize; 2]);
+struct Account(usize, usize, bool, Role, Result<usize, Peer>, [usize; 2], #[serde(default)] Option<ServicePort>);
 
 /// Whose one direction's claims are.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -171,7 +172,7 @@ impl MinuteOwners {
                     Far::Peer(peer) => Err(peer.clone()),
                 };
                 let [host, from, to] = [entry.host, entry.sites.0, entry.sites.1].map(|name| names.place(name));
-                Account(host, owners.place(entry.owner), entry.received, entry.role, far, [from, to])
+                Account(host, owners.place(entry.owner), entry.received, entry.role, far, [from, to], entry.port)
             };
             let accounts = entries.accounts.all.iter().map(account).collect();
             Charged { accounts, windows: entries.windows.all, amounts: entries.amounts, fares }
@@ -182,12 +183,13 @@ impl MinuteOwners {
 
     fn add_to<'a>(&'a self, way: usize, crossing: &mut Crossing<'a>, is_own: impl Fn(Span) -> bool) {
         let Charged { accounts, windows, amounts, fares } = &self.ways[way];
-        let entry = |Account(host, owner, received, role, far, [from, to]): &'a Account| Entry {
+        let entry = |Account(host, owner, received, role, far, [from, to], port): &'a Account| Entry {
             part: Part::Own,
             host: &self.names[*host],
             owner: &self.owners[*owner].0,
             received: *received,
             role: *role,
+            port: *port,
             far: far.as_ref().map_or_else(Far::Peer, |host| Far::Host(&self.names[*host])),
             sites: (&self.names[*from], &self.names[*to]),
         };

@@ -4,6 +4,7 @@
 //! uplinks of fabrics. Both make a link's [`record`] with the one function in [`summarise`].
 
 pub mod attendance;
+pub mod contacts;
 pub mod extract;
 mod fabric_claims;
 pub mod link_minute;

@@ -2,6 +2,8 @@
 //!
 //! The largest owners on each host are kept as they are. The others are summed by each grouping in turn, so that many
 //! small jobs still add up to their user. What is too small even there is one row, and every list adds up exactly.
+//!
+//! One owner can have many ports, so the list by port is of all the bytes, the largest owners' too.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -9,9 +11,11 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::answer::{ClaimRow, Grouping, PeerShare};
-use crate::attribute::grouping::{Key, Teams, group, merge};
+use crate::attribute::grouping::{Key, Teams, group, merge, to_sites};
 use crate::attribute::initiator::shorten;
 use crate::model::owner::{Kind, NFS, Owner};
+use crate::model::service_port::ServicePort;
+use crate::model::traffic::total;
 use crate::topology::LinkKind;
 
 /// The owners that are kept as they are: on a link between sites, on a group's uplinks, and on any other.
@@ -28,6 +32,7 @@ const GROUPINGS: [(Option<Grouping>, usize); Rest::COUNT] = [
     (Some(Grouping::Job), 150),
     (Some(Grouping::Host), 400),
     (Some(Grouping::Service), 150),
+    (Some(Grouping::Port), 400),
 ];
 
 #[derive(Serialize, Deserialize)]
@@ -68,6 +73,8 @@ struct RowFields {
     owners: usize,
     rtt_ms: Option<f64>,
     retransmitted: Option<f64>,
+    #[serde(default)]
+    port: Option<ServicePort>,
     #[serde(skip)]
     team: Option<String>,
     #[serde(skip)]
@@ -86,7 +93,9 @@ struct Row(#[serde(with = "RowFields")] ClaimRow);
 pub struct Rest(Vec<Row>);
 
 impl Rest {
-    pub const COUNT: usize = 6;
+    pub const COUNT: usize = 7;
+    /// The place of the one by port.
+    pub const PORTS: usize = 6;
 
     /// The place of the one that answers for this grouping.
     pub fn place(by: Option<Grouping>) -> usize {
@@ -137,6 +146,25 @@ impl From<Vec<ClaimRow>> for Owners {
 }
 
 impl Owners {
+    /// `rows` are the same bytes, divided by port.
+    pub fn with_ports(mut self, rows: Vec<ClaimRow>) -> Self {
+        self.rest[Rest::PORTS] = Rest(rows.into_iter().map(Row).collect());
+        self
+    }
+
+    /// For those that were stored before ports were: all their bytes are one row with no port. It needs the rest by user.
+    pub fn mark_ports_unrecorded(&mut self) {
+        let rows: Vec<&ClaimRow> = self.ungrouped(Some(Grouping::User)).collect();
+        let row = ClaimRow {
+            owner: Owner::of_kind(Kind::Process),
+            bytes: total(rows.iter().map(|row| row.bytes)),
+            owners: rows.iter().map(|row| row.owners).sum(),
+            to_sites: to_sites(rows),
+            ..ClaimRow::default()
+        };
+        self.rest[Rest::PORTS] = Rest(Vec::from_iter((row.bytes > 0).then_some(Row(row))));
+    }
+
     pub fn merge(&mut self, other: Self) {
         self.largest.extend(other.largest);
         self.rest.iter_mut().zip(other.rest).for_each(|(own, more)| own.0.extend(more.0));
@@ -167,13 +195,14 @@ impl Owners {
         let mut each = self.take_each();
         if keep == Keep::Few {
             self.largest = shorten(each, FEW).into_iter().map(Row).collect();
+            self.rest[Rest::PORTS] = Rest::default();
             return;
         }
         let fewer = if keep == Keep::ByEachGrouping { 1 } else { FEWER };
         let smaller = each.split_off(keep.largest().min(each.len()));
         self.largest = each.into_iter().map(Row).collect();
         for (rest, (by, most)) in self.rest.iter_mut().zip(GROUPINGS) {
-            let rows = rest.0.iter().map(|Row(row)| row).chain(&smaller);
+            let rows = rest.0.iter().map(|Row(row)| row).chain(smaller.iter().filter(|_| by != Some(Grouping::Port)));
             let keeping_its_key = |(key, mut row): (Key, ClaimRow)| {
                 // NFS's own bytes and its users' have nothing else in common.
                 if by == Some(Grouping::Service) && key.owner.through.as_deref() == Some(NFS) {
@@ -188,7 +217,8 @@ impl Owners {
 
     /// The rows that this grouping is made from.
     pub fn ungrouped(&self, by: Option<Grouping>) -> impl Iterator<Item = &ClaimRow> {
-        self.largest.iter().chain(&self.rest[Rest::place(by)].0).map(|Row(row)| row)
+        let largest = if by == Some(Grouping::Port) { &[][..] } else { &self.largest };
+        largest.iter().chain(&self.rest[Rest::place(by)].0).map(|Row(row)| row)
     }
 
     /// One row for each group with its key, largest first.

@@ -55,6 +55,10 @@ impl<'a> Directory<'a> {
         )
     }
 
+    pub fn name(&self, address: IpAddr) -> Option<&'a str> {
+        self.0.get(&address).copied()
+    }
+
     pub fn largest<'b>(&self, amounts: impl Iterator<Item = (&'b Peer, u64)>) -> Vec<PeerShare> {
         let mut sums: HashMap<&Peer, u64> = HashMap::default();
         amounts.for_each(|(peer, bytes)| add(sums.entry(peer).or_default(), bytes));

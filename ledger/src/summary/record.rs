@@ -344,6 +344,11 @@ impl Record {
         self.owners().map(|owners| std::mem::take(&mut owners.rest[place])).collect()
     }
 
+    /// For one that was stored before ports were. It must have its smaller owners by user.
+    pub fn mark_ports_unrecorded(&mut self) {
+        self.owners().for_each(Owners::mark_ports_unrecorded);
+    }
+
     pub fn put_rest(&mut self, place: usize, rest: Vec<Rest>) {
         self.owners().zip(rest).for_each(|(owners, rest)| owners.rest[place] = rest);
     }

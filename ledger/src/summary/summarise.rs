@@ -4,7 +4,9 @@ use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::link_samples::{Carries, LinkSamples};
+use super::owners::Owners;
 use super::record::{Allowances, Claimed, Full, MemberRecord, Noted, Record, Rise, Slot, Unmeasured, Unplaced, Way};
+use crate::answer::{ClaimRow, Grouping};
 use crate::attribute::grouping::Teams;
 use crate::attribute::notes::Note;
 use crate::attribute::rows::Rows;
@@ -102,6 +104,12 @@ impl<'a> Prepared<'a> {
         }
     }
 
+    fn owners(&self, rows: Vec<ClaimRow>, span: Span, share: impl Fn(Span, u64) -> u64) -> Owners {
+        let crossing = &self.samples.ways[self.from].crossing;
+        Owners::from(rows)
+            .with_ports(Rows { crossing, by: Some(Grouping::Port), teams: &Teams::new() }.each(span, share))
+    }
+
     /// `share` says how much of a window's bytes fall within `span`.
     fn claimed(&self, span: Span, share: impl Fn(Span, u64) -> u64 + Copy) -> Claimed {
         let crossing = &self.samples.ways[self.from].crossing;
@@ -132,7 +140,7 @@ impl<'a> Prepared<'a> {
                 add(&mut claimed.nfs.entry(host.clone()).or_default()[usize::from(is_traced)], row.bytes);
             }
         }
-        Claimed { owners: rows.into(), ..claimed }
+        Claimed { owners: self.owners(rows, span, share), ..claimed }
     }
 
     fn notes(&self, span: Span) -> BTreeMap<Note, Noted> {
@@ -159,10 +167,11 @@ impl<'a> Prepared<'a> {
         let parts: Vec<Measurement> = full.spans().iter().flat_map(|&span| self.measuring.exactly(span)).collect();
         let Some(span) = full.hull() else { return Full::default() };
         let rows = Rows { crossing: &self.samples.ways[self.from].crossing, by: None, teams: &Teams::new() };
+        let share = |window, bytes| share(&parts, window, bytes);
         Full {
             time: parts.iter().map(|part| part.span.duration()).sum(),
             bytes: total(parts.iter().map(Measurement::bytes)),
-            owners: rows.each(span, |window, bytes| share(&parts, window, bytes)).into(),
+            owners: self.owners(rows.each(span, share), span, share),
         }
     }
 

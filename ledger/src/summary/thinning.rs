@@ -53,17 +53,23 @@ impl Thinning {
     }
 
     /// `claims` are of an interface under the group `own`, and may be folded.
-    pub fn thin(&self, topology: &Topology, own: GroupId, window: Span, mut claims: Vec<&Claim>) -> Vec<Claim> {
+    pub fn thin(&self, topology: &Topology, own: GroupId, window: Span, claims: Vec<&Claim>) -> Vec<Claim> {
         let fabric = &topology.fabric;
         let size = |claim: &Claim| total([claim.rx.bytes, claim.tx.bytes]);
+        // A claim is ranked by all its ports, which its agent lists together.
+        let wholes = claims.chunk_by(|a, b| (a.owner, a.role, &a.peer) == (b.owner, b.role, &b.peer));
+        let mut wholes: Vec<_> = wholes.map(|ports| (total(ports.iter().map(|claim| size(claim))), ports)).collect();
         // Only the end that opened a connection has a name for the other end's uplinks.
-        claims.sort_by_key(|claim| (claim.role != Role::Opened, Reverse(size(claim))));
+        wholes.sort_by_key(|&(bytes, ports)| (ports[0].role != Role::Opened, Reverse(bytes)));
         let large = LARGE.bytes_in(window.duration());
         let mut kept: Vec<Claim> = Vec::new();
         let mut folded: Vec<Claim> = Vec::new();
-        for (rank, claim) in claims.into_iter().enumerate() {
+        let ranked = wholes.into_iter().enumerate();
+        for (rank, bytes, &claim) in
+            ranked.flat_map(|(rank, (bytes, ports))| ports.iter().map(move |one| (rank, bytes, one)))
+        {
             let seat = match claim.peer {
-                Peer::Address(address) if rank >= self.kept && size(claim) < large => {
+                Peer::Address(address) if rank >= self.kept && bytes < large => {
                     let had_begun = self.started.get(&address).is_none_or(|&since| since <= window.start);
                     let group = self.seats.group_of_agent(address).filter(|_| had_begun);
                     group.filter(|&group| fabric.groups[group].site == fabric.groups[own].site).zip(Some(address))
@@ -76,7 +82,7 @@ impl Thinning {
             };
             let rack = Rack::Beyond(fabric.steps_out(own, group));
             let is_its_sum = |sum: &&mut Claim| {
-                (sum.owner, sum.role) == (claim.owner, claim.role)
+                (sum.owner, sum.role, sum.port) == (claim.owner, claim.role, claim.port)
                     && matches!(&sum.peer, Peer::Folded { rack: own, prefix, .. } if *own == rack && prefix.contains(&address))
             };
             if let Some(sum) = folded.iter_mut().find(is_its_sum) {

@@ -12,6 +12,7 @@ use ledger::model::host_sample::{Claim, HostReport, InterfaceReport, Peer};
 use ledger::model::owner::{Kind, Owner, Role};
 use ledger::model::port_sample::{Field, Habits, PortSample, PortSamples, SwitchReport};
 use ledger::model::prefixes::{PeerMap, Seat};
+use ledger::model::service_port::{ServicePort, TCP};
 use ledger::model::time::{Span, Time};
 use ledger::model::traffic::{Rate, Traffic};
 use ledger::query::figures::Options;
@@ -38,6 +39,11 @@ pub fn name(host: Host) -> String {
 
 pub fn address(host: Host) -> IpAddr {
     [198, 18, host.0, host.1 + 10].into()
+}
+
+/// The port that a user connects to: 1001 and 1003 use SSH, and 1002 NFS.
+pub fn port_of(uid: u32) -> ServicePort {
+    ServicePort { protocol: TCP, port: if uid % 2 == 1 { 22 } else { 2049 } }
 }
 
 pub fn windows(from: i64, to: i64) -> Span {
@@ -180,6 +186,7 @@ impl Network {
                 }),
                 role,
                 peer: if self.folding.contains(&host) { map.fold(far).unwrap() } else { Peer::Address(far) },
+                port: Some(port_of(flow.uid)),
                 rx: if received { traffic } else { none },
                 tx: if received { none } else { traffic },
                 ..Claim::default()

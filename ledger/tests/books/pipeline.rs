@@ -23,7 +23,7 @@ pub fn oracle(books: &Books, bundle: &Bundle, span: Span, options: &Options) -> 
 /// What must not depend on the way to an answer.
 pub fn figures(answer: &Explanation) -> Vec<Value> {
     let of = |way: &Direction| {
-        let claims: Vec<_> = way.claims.iter().map(|row| json!([row.owner, row.host, row.bytes])).collect();
+        let claims: Vec<_> = way.claims.iter().map(|row| json!([row.owner, row.host, row.port, row.bytes])).collect();
         let figures =
             [way.measured_bytes, way.claimed_bytes, way.named_bytes, way.uncertainty_bytes, way.dropped_frames];
         let flows: Vec<_> = way.unclaimed_flows.iter().map(|one| json!([one.ends, one.amount.bytes])).collect();

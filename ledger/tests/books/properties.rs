@@ -96,7 +96,7 @@ proptest! {
         let sites = (0..prefixes).map(|n| (format!("198.18.{n}.0/24").parse().unwrap(), format!("site{n}")));
         let map = PeerMap { prefixes: ledger::model::prefixes::Prefixes::new(sites), ..PeerMap::default() };
         let mut owners = Owners::default();
-        let claim = |n: u32| Claim { fare: Default::default(),
+        let claim = |n: u32| Claim { fare: Default::default(), port: None,
             owner: owners.intern(&Owner { uid: Some(n % users), program: Some(n.to_string()), ..Owner::of_kind(Kind::Process) }),
             role: [Role::Opened, Role::Accepted][n as usize % 2],
             peer: Peer::Address(std::net::Ipv4Addr::from(0xc612_0000 + n * 263 % 0x1_0000).into()),

@@ -12,6 +12,7 @@ use axum::response::IntoResponse;
 use ledger::model::host_sample::{HostReport, Peer};
 use ledger::model::owner::Role;
 use ledger::model::port_sample::{Field, PortSample};
+use ledger::model::service_port::PortFields;
 use ledger::model::time::SLOT;
 use ledger::model::time::{Span, Time};
 use schemars::JsonSchema;
@@ -30,7 +31,7 @@ const AT_ONCE: usize = 20;
 const PATIENCE: Duration = Duration::from_secs(120);
 
 const CLAIMS: &str = "start,end,host,run,sequence,interface,kind,uid,user,program,via,unit,container,job,pod,through,dataset,\
-                      role,peer,rx_bytes,rx_frames,tx_bytes,tx_frames,rtt_micros,retransmits";
+                      role,peer,rx_bytes,rx_frames,tx_bytes,tx_frames,rtt_micros,retransmits,protocol,port,usual_service";
 /// After the port, in the order of [`Field::ALL`].
 const SAMPLES: &str = "time,source,kind,port,in_octets,out_octets,in_packets,out_packets,in_discards,out_discards,in_errors,\
                        out_errors,speed_bps,up,mtu,queue_drops,transitions";
@@ -38,7 +39,7 @@ const SAMPLES: &str = "time,source,kind,port,in_octets,out_octets,in_packets,out
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
 pub enum Rows {
-    /// What each owner moved, with each peer, in each window
+    /// What each owner moved, with each peer and on each port, in each window
     Claims,
     /// The raw counters of switches' ports and hosts' NICs
     Samples,
@@ -79,6 +80,7 @@ fn claims(host: &str, report: &HostReport) -> impl Iterator<Item = Value> {
         };
         let (rtt, resent) =
             claim.fare.rtt_micros.checked_div(claim.fare.samples).map(|rtt| (rtt, claim.fare.retransmits)).unzip();
+        let PortFields { protocol, port, usual_service } = claim.port.into();
         json!([
             start,
             end,
@@ -104,7 +106,10 @@ fn claims(host: &str, report: &HostReport) -> impl Iterator<Item = Value> {
             claim.tx.bytes,
             claim.tx.frames,
             rtt,
-            resent
+            resent,
+            protocol,
+            port,
+            usual_service
         ])
     })
 }

@@ -23,6 +23,7 @@ mod services;
 mod session;
 pub mod silences;
 pub mod status;
+mod talkers;
 mod test_pages;
 mod timeline;
 mod upkeep;
@@ -210,13 +211,18 @@ fn routes(for_people: Wrap, for_all: Wrap) -> (Router<Root>, Value) {
         .get("links", "Every link's load and verdict", links::links)
         .worded("host", "The cause of a host's drops and resets", hosts::host, words::host)
         .worded("hosts", "The hosts with their causes", hosts::hosts, words::hosts)
-        .worded("who", "A user's, program's, job's or pod's hosts, links and harm", owners::who, words::who)
+        .worded(
+            "who",
+            "A user's, program's, job's or pod's hosts, links and harm; or who talked to an address or prefix",
+            owners::who,
+            words::who,
+        )
         .get("overview", "The data's age, the sources, and the links between sites as they are now", overview::overview)
         .get("fabric", "One site's switches and cables, with their load, drops and gaps", overview::fabric)
         .get("link-list", "Links a row each, sorted, filtered and in pages", overview::list)
         .get("timeline", "A link by time, stacked by owner", timeline::timeline)
         .get("host/vitals", "A host's cores, drops, resets and stacks by time", hosts::vitals)
-        .get("search", "The links, ports, hosts, users and jobs that a text may mean", search::search)
+        .get("search", "The links, ports, hosts, addresses, users and jobs that a text may mean", search::search)
         .get("changes", "What changed in the configuration, and what people did to findings", changes::changes)
         .get("coverage", "Where the next agents would name the most bytes", owners::coverage)
         .get("status", "How the server, its sources and its deliveries are doing", status::status)

@@ -27,7 +27,7 @@ use crate::store::summaries::Kind;
 use crate::store::{Source, TooMuch};
 
 /// With more reports than this, an owner is found by five-minute sums.
-const MOST_REPORTS: f64 = 100_000.0;
+pub(super) const MOST_REPORTS: f64 = 100_000.0;
 const UPLINKS_EXAMINED: usize = 8;
 const LONGEST: Duration = Duration::from_hours(8 * 24);
 
@@ -97,12 +97,15 @@ pub async fn who(api: Api, question: Question) -> Result<Who, Refusal> {
     let (Question { name, at, start, end }, now) = (question, now());
     let name = name
         .filter(|name| !name.trim().is_empty())
-        .ok_or_else(|| Refusal::bad("give name: a user, program, job or pod"))?;
+        .ok_or_else(|| Refusal::bad("give name: a user, program, job or pod, or an address or prefix"))?;
     let (span, sources) = (asked::span_of_any_length(at, start, end, now)?, api.server.recent_sources().await?);
     if span.duration() > LONGEST {
-        return Err(Refusal::bad("a span is at most 8 days for a user or a job"));
+        return Err(Refusal::bad("a span is at most 8 days for a user, a job or an address"));
     }
     let wanted = name.trim();
+    if let Some(address) = ledger::query::talkers::parse(wanted) {
+        return super::talkers::who(&api, address.map_err(Refusal::bad)?, span, &sources).await;
+    }
     let links = [api.between_sites(span).await?, api.uplinks(wanted, span).await?].concat();
     let with_history = Span::new(span.start - HISTORY, span.end);
     let mut answer = None;

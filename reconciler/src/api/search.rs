@@ -4,6 +4,7 @@ use ledger::findings::number;
 use ledger::model::text::bounded;
 use ledger::model::time::Time;
 use ledger::query::owner_usage::qualified;
+use ledger::query::talkers;
 use ledger::topology::Port;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -21,7 +22,7 @@ pub struct Question {
 
 #[derive(Serialize, JsonSchema)]
 pub struct Hit {
-    /// `finding`, `link`, `host`, `site`, `switch`, `port`, `user`, `program`, `job`, `pod`, `container` or `unit`.
+    /// `finding`, `link`, `host`, `site`, `switch`, `port`, `address`, `prefix`, `user`, `program`, `job`, `pod`, `container` or `unit`.
     kind: String,
     name: String,
     /// What it was found by, if not by its name.
@@ -88,6 +89,13 @@ pub async fn search(api: Api, Question { text }: Question) -> Result<Hits, Refus
         let name = hit.detail.as_ref().unwrap_or(&hit.name).to_lowercase();
         (name != wanted, !name.starts_with(&wanted), hit.detail.is_some())
     });
+    // Any address may have been talked to. The host or appliance that has it comes first.
+    if let Some(Ok(address)) = talkers::parse(&text) {
+        let (kind, name) = talkers::written(address);
+        let is_exact = |hit: &&Hit| hit.detail.as_ref().unwrap_or(&hit.name).eq_ignore_ascii_case(&text);
+        let place = hits.iter().take_while(is_exact).count().min(usize::from(MOST) / 2);
+        hits.insert(place, hit(kind, name, None));
+    }
     hits.truncate(usize::from(MOST) - usize::from(loose.is_some()));
     hits.extend(loose.map(|port| hit("port", port.to_string(), None)));
     Ok(Hits { hits })

@@ -63,15 +63,15 @@ enum Command {
         #[arg(long, value_name = "N")]
         rows: Option<usize>,
         /// One row for each of these [default: each owner, with a job's hosts together]
-        #[arg(long, value_name = "WHAT", value_parser = ["user", "program", "job", "host", "team", "service"])]
+        #[arg(long, value_name = "WHAT", value_parser = ["user", "program", "job", "host", "team", "service", "port"])]
         by: Option<String>,
         /// Also print the arithmetic, from the raw counters
         #[arg(long)]
         working: bool,
     },
-    /// Say where a user, program, job or pod moved bytes, and what harm it did or came to
+    /// Say where a user, program, job or pod moved bytes, and what harm it did or came to; or who talked to an address
     Who {
-        /// Its name or number; write user:NAME, program:NAME, job:NUMBER or pod:NAME if several have it
+        /// Its name or number, or an IP address or prefix; write user:NAME, program:NAME, job:NUMBER or pod:NAME if several have it
         name: String,
         #[command(flatten)]
         time: Time,

@@ -9,6 +9,7 @@ use ledger::model::time::{DAY, HOUR, MINUTE, SLOT, Span, Time};
 use ledger::query::figures::Asked;
 use ledger::samples::books::Books;
 use ledger::summary::attendance::Attendance;
+use ledger::summary::contacts::{self, Summing};
 use ledger::summary::owners::Keep;
 use ledger::summary::presence::Gathering;
 use ledger::summary::record::{ByLink, Record};
@@ -23,7 +24,7 @@ use crate::store::due::{Cover, DueFold};
 use crate::store::packing::{pack, unpack};
 use crate::store::records::PackedRecord;
 use crate::store::roster;
-use crate::store::summaries::{ALL_SHARDS, Deriving, Kind, Summary};
+use crate::store::summaries::{ALL_SHARDS, Deriving, FLEET, Kind, Summary};
 
 /// The shards whose records are read at once.
 const AT_ONCE: u16 = 64;
@@ -112,6 +113,35 @@ impl Folding {
         Ok((summaries, verdicts))
     }
 
+    /// Who talked to each address. A few steps are read at a time, and their sum is kept bounded.
+    async fn contacts(self: &Arc<Self>, deriving: &mut Deriving, cover: &Cover) -> Result<()> {
+        let mut all = Summing::default();
+        for piece in cover.pieces(3) {
+            let parts = deriving.summaries(Kind::Contacts, &piece, ALL_SHARDS).await?;
+            let own = Arc::clone(self);
+            let add = move || {
+                for part in parts {
+                    all.add(&unpack(&part.body)?, |_| true);
+                }
+                if all.contact_count() > contacts::KEPT * 6 {
+                    all.bound(contacts::KEPT * 2, &own.topology.prefixes);
+                }
+                anyhow::Ok(all)
+            };
+            all = spawn_blocking(add).await??;
+        }
+        let own = Arc::clone(self);
+        let divide = move || {
+            all.bound(contacts::KEPT, &own.topology.prefixes);
+            let summary = |(part, contacts): (Option<u8>, _)| {
+                let shard = part.map_or(FLEET, i16::from);
+                Ok(Summary { kind: Kind::Contacts, span: own.span, shard, version: 0, body: pack(&contacts)? })
+            };
+            all.into_parts().into_iter().map(summary).collect::<Result<Vec<_>>>()
+        };
+        deriving.put(self.span.duration(), &spawn_blocking(divide).await??).await
+    }
+
     /// What is kept only by five minutes: how all links and sources did, and where each owner was.
     async fn tally_and_owners(
         self: &Arc<Self>,
@@ -178,6 +208,7 @@ async fn work(server: Arc<Server>, due: DueFold) -> Result<()> {
             deriving.put(step, &summaries).await?;
             verdicts.extend(more);
         }
+        folding.contacts(&mut deriving, &cover).await?;
     }
     if step == SLOT {
         folding.tally_and_owners(&mut deriving, &cover, verdicts).await?;

@@ -9,6 +9,7 @@ use anyhow::Result;
 use ledger::model::time::{MINUTE, Span, Time};
 use ledger::samples::books::Books;
 use ledger::samples::margins::Margins;
+use ledger::summary::contacts::{self, Summing};
 use ledger::summary::extract::{self, Fleet};
 use ledger::summary::link_samples::Links;
 use ledger::summary::merge::{Merged, Merging};
@@ -159,6 +160,15 @@ impl Run {
             }
         }
         self.said.divide(&mut books);
+        let most = (contacts::KEPT / self.shards.len().max(1)).max(contacts::FEWEST);
+        for shard in shards() {
+            for &part in &batch.parts {
+                let hosts = shard.own.iter().filter(|name| self.hosts.contains(*name));
+                let mut own = Summing::of(&books, hosts.map(String::as_str), part, |_| true);
+                own.bound(most, &self.topology.prefixes);
+                done.summaries.push(summary(Kind::Contacts, part, shard, pack(&own.finish())?));
+            }
+        }
         let links = Links::of(&books, hull(&batch.parts));
         for shard in shards().filter(|shard| !shard.bundles.is_empty()) {
             for (records, &part) in extract::records(&links, shard, &batch.parts).iter().zip(&batch.parts) {

@@ -107,7 +107,7 @@ pub async fn between_sites(server: &Arc<Server>, span: Span, options: &Options, 
     Ok(all)
 }
 
-pub(super) fn in_whole_minutes(span: Span, now: Time) -> Span {
+pub fn in_whole_minutes(span: Span, now: Time) -> Span {
     let start = span.start.floor(MINUTE);
     let end = if span.end >= now { span.end.ceil(MINUTE) } else { span.end.floor(MINUTE) };
     Span::new(start, end.max(start + MINUTE))

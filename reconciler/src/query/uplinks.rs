@@ -40,7 +40,7 @@ pub async fn all(server: &Arc<Server>, span: Span, options: &Options, now: Time,
         edges.extend(server.store.link_minutes(edge, &ports, true).await?.into_iter().zip(repeat(edge)));
     }
     let rests = [options.by, Some(Grouping::User)].map(Rest::place);
-    let rests = if options.claims_only_in_trouble { &[][..] } else { &rests };
+    let rests = if options.claims_only_in_trouble && options.by != Some(Grouping::Port) { &[][..] } else { &rests };
     let stored = match minutes {
         Some(minutes) => server.store.records(&server.store.cover(minutes, DAY).await?, &ports, rests).await?,
         None => Vec::new(),

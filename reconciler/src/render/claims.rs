@@ -3,6 +3,7 @@
 use ledger::answer::Grouping;
 use ledger::answer::{ClaimRow, Direction, Verdict};
 use ledger::model::owner::Kind;
+use ledger::model::service_port::ServicePort;
 use ledger::model::text::{self, fit};
 use ledger::model::traffic::total;
 
@@ -53,6 +54,11 @@ pub fn subject(row: &ClaimRow) -> String {
         (None, program) if program.is_some() || owner.through.is_some() => owner.what(),
         (None, _) => row.team.as_ref().map_or("traffic".into(), |team| format!("team {team}")),
     };
+    let name = match row.port {
+        None => name,
+        port if name == "traffic" => ServicePort::label(port),
+        port => format!("{} of {name}", ServicePort::label(port)),
+    };
     let workload = owner.workload().map(|workload| format!(" ({workload})"));
     format!(
         "{name}{}{}",
@@ -75,7 +81,7 @@ fn flow(row: &ClaimRow) -> String {
     if row.received { format!("{far} -> {host}") } else { format!("{host} -> {far}") }
 }
 
-/// Who, which program and which workload.
+/// Who, which program and which workload; or which port, who and which program.
 pub fn names(row: &ClaimRow, by: Option<Grouping>) -> [String; 3] {
     let (owner, is_several) = (&row.owner, row.owners > 1 && row.owner.kind == Kind::Process);
     let who = match (owner.kind, by) {
@@ -85,11 +91,20 @@ pub fn names(row: &ClaimRow, by: Option<Grouping>) -> [String; 3] {
         _ if is_several && owner.user.is_none() => "several".into(),
         _ => owner.who().into(),
     };
-    [
-        who,
-        if is_several && owner.program.is_none() && owner.through.is_none() { "several".into() } else { owner.what() },
-        owner.workload().or(owner.dataset.clone().filter(|_| owner.is_served())).unwrap_or_default(),
-    ]
+    let program =
+        if is_several && owner.program.is_none() && owner.through.is_none() { "several".into() } else { owner.what() };
+    match by {
+        Some(Grouping::Port) if owner.kind == Kind::Other => ["other ports".into(), String::new(), String::new()],
+        Some(Grouping::Port) if owner.kind.is_the_links() => [program, String::new(), String::new()],
+        // A record from before ports does not say whose these were.
+        Some(Grouping::Port) if row.port.is_none() && row.host_count == 0 && owner.user.is_none() => {
+            [ServicePort::label(None), String::new(), String::new()]
+        }
+        Some(Grouping::Port) => [ServicePort::label(row.port), who, program],
+        _ => {
+            [who, program, owner.workload().or(owner.dataset.clone().filter(|_| owner.is_served())).unwrap_or_default()]
+        }
+    }
 }
 
 /// A column of usual rates, in the unit of `rates`, for each row and then the three sums.
@@ -112,7 +127,11 @@ pub fn table(direction: &Direction, by: Option<Grouping>) -> String {
     let columns = [Column::new("b/s", rate_per_byte, largest), Column::new("B", 1.0, largest)];
     let line =
         |texts: [String; 4], figure: &dyn Fn(&Column) -> String| [&texts[..], &columns.each_ref().map(figure)].concat();
-    let heading = [if by == Some(Grouping::Team) { "TEAM" } else { "WHO" }, "PROGRAM", "JOB / UNIT", "DATA FLOWS"];
+    let heading = match by {
+        Some(Grouping::Port) => ["PORT", "WHO", "PROGRAM", "DATA FLOWS"],
+        Some(Grouping::Team) => ["TEAM", "PROGRAM", "JOB / UNIT", "DATA FLOWS"],
+        _ => ["WHO", "PROGRAM", "JOB / UNIT", "DATA FLOWS"],
+    };
     let mut rows = vec![line(heading.map(String::from), &|column| column.unit.clone())];
     for row in &direction.claims {
         let [who, program, workload] = names(row, by);

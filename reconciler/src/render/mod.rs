@@ -15,6 +15,7 @@ mod next;
 mod owners;
 pub mod report;
 mod silences;
+mod talkers;
 mod test_pages;
 #[cfg(test)]
 mod tests;

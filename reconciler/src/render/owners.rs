@@ -16,7 +16,7 @@ const ROWS: usize = 15;
 /// The most checks that the first lines name as missing.
 const UNCHECKED: usize = 6;
 
-fn listed(heading: &[&str], rows: impl ExactSizeIterator<Item = Vec<String>>, numbers: &[usize]) -> String {
+pub(super) fn listed(heading: &[&str], rows: impl ExactSizeIterator<Item = Vec<String>>, numbers: &[usize]) -> String {
     let (all, heading) = (rows.len(), heading.iter().map(ToString::to_string).collect());
     let more = if all > ROWS { format!("And {} more; --json lists all.\n", all - ROWS) } else { String::new() };
     if all == 0 {
@@ -64,6 +64,9 @@ fn not_checked(all: &[String]) -> Option<String> {
 }
 
 pub fn opening(answer: &Who) -> Vec<String> {
+    if let Some(talk) = &answer.traffic {
+        return super::talkers::opening(answer, talk);
+    }
     let mut found = findings(answer).into_iter();
     let is_quiet = found.len() == 0;
     let first = found.next().unwrap_or_else(|| match answer.hosts.iter().all(|host| host.coverage == Some(0.0)) {
@@ -88,6 +91,9 @@ pub fn opening(answer: &Who) -> Vec<String> {
 }
 
 pub fn who(answer: &Who, zone: &TimeZone) -> String {
+    if let Some(talk) = &answer.traffic {
+        return super::talkers::who(answer, talk, zone);
+    }
     let opening = opening(answer).iter().map(|line| sentence(line)).collect();
     let [received, sent] = [|host: &HostUse| host.rx_bytes, |host: &HostUse| host.tx_bytes]
         .map(|bytes| volume(total(answer.hosts.iter().map(bytes))));

@@ -162,6 +162,16 @@ impl Store {
 pub struct Cover(pub Vec<(Duration, Span)>);
 
 impl Cover {
+    /// The same in runs of at most so many steps.
+    pub fn pieces(&self, steps: u32) -> Vec<Self> {
+        let of_run = |&(step, span): &(Duration, Span)| {
+            let starts = std::iter::successors(Some(span.start), move |&start| Some(start + step * steps));
+            starts
+                .map_while(move |start| Some(Self(vec![(step, Span::new(start, start + step * steps).overlap(span)?)])))
+        };
+        self.0.iter().flat_map(of_run).collect()
+    }
+
     /// A condition on a row's `seconds` and `start`, with literals, so that only the right partitions are opened.
     pub(super) fn condition(&self) -> String {
         let run = |(step, span): &(Duration, Span)| {

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use ledger::answer::Grouping;
 use ledger::model::time::{HOUR, MINUTE, SLOT, Span, Time};
 use ledger::summary::link_minute::LinkMinute;
 use ledger::summary::owners::Rest;
@@ -36,34 +37,51 @@ pub struct PackedRecord {
     body: Vec<u8>,
     /// By each grouping; `None` if there is none, or it was not read.
     rest: [Option<Vec<u8>>; Rest::COUNT],
+    /// Its ports were asked for, and it has none. Its smaller owners by user must then have been read too.
+    lacks_ports: bool,
     pub published: Option<Published>,
 }
 
 impl PackedRecord {
     /// It must have been folded.
     pub fn of(mut record: Record, start: Time, step: Duration) -> Result<Self> {
-        let mut rest: [_; Rest::COUNT] = Default::default();
+        let mut rest: [Option<Vec<u8>>; Rest::COUNT] = Default::default();
         for (place, packed) in rest.iter_mut().enumerate() {
             let own = record.take_rest(place);
             *packed = own.iter().any(|one| *one != Rest::default()).then(|| pack(&own)).transpose()?;
         }
-        Ok(Self { start, step, ports: all_ports(&record.ports), body: pack(&record)?, rest, published: None })
+        Ok(Self {
+            start,
+            step,
+            ports: all_ports(&record.ports),
+            body: pack(&record)?,
+            rest,
+            lacks_ports: false,
+            published: None,
+        })
     }
 
     /// With its smaller owners by the groupings that are `wanted`, of those that were read.
     pub fn unpack(&self, wanted: impl Fn(&Record, usize) -> bool) -> Result<Record> {
         let mut record: Record = unpack(&self.body)?;
+        let lacks_ports = self.lacks_ports && wanted(&record, Rest::PORTS);
+        let users = Rest::place(Some(Grouping::User));
         for (place, rest) in self.rest.iter().enumerate() {
-            if let Some(rest) = rest.as_ref().filter(|_| wanted(&record, place)) {
+            if let Some(rest) = rest.as_ref().filter(|_| wanted(&record, place) || (lacks_ports && place == users)) {
                 record.put_rest(place, unpack(rest)?);
             }
+        }
+        if lacks_ports {
+            record.mark_ports_unrecorded();
         }
         Ok(record)
     }
 
     /// Unless there is one of the same ports and time.
     pub(super) async fn put(&self, connection: &mut PgConnection) -> Result<()> {
-        let insert = "INSERT INTO link_records VALUES ($1, $2, md5(array_to_string($3, ' ')), $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)
+        let insert = "INSERT INTO link_records
+                (start, seconds, link, ports, body, rest_1, rest_2, rest_3, rest_4, rest_5, rest_6, rest_7, label, published)
+            VALUES ($1, $2, md5(array_to_string($3, ' ')), $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)
             ON CONFLICT DO NOTHING";
         let insert =
             sqlx::query(insert).bind(Stamp(self.start)).bind(seconds(self.step)).bind(&self.ports).bind(&self.body);
@@ -114,7 +132,7 @@ async fn read(
         cover.condition(),
     );
     let record = |row: PgRow| {
-        let mut rest: [_; Rest::COUNT] = Default::default();
+        let mut rest: [Option<Vec<u8>>; Rest::COUNT] = Default::default();
         for (place, packed) in rest.iter_mut().enumerate() {
             *packed = row.try_get(place)?;
         }
@@ -123,6 +141,7 @@ async fn read(
             step: Duration::from_secs(row.try_get::<i32, _>("seconds")?.unsigned_abs().into()),
             ports: row.try_get("ports")?,
             body: row.try_get("body")?,
+            lacks_ports: rests.contains(&Rest::PORTS) && rest[Rest::PORTS].is_none(),
             rest,
             published: None,
         })

@@ -25,13 +25,15 @@ pub enum Kind {
     /// For the whole fleet: an `Attendance`, and `PortRates`.
     Attendance,
     Ports,
+    /// `Contacts`: a minute's by shard, and a longer step's by part.
+    Contacts,
 }
 
 impl Kind {
-    const ALL: [Self; 5] = [Self::Extract, Self::Links, Self::Owners, Self::Attendance, Self::Ports];
+    const ALL: [Self; 6] = [Self::Extract, Self::Links, Self::Owners, Self::Attendance, Self::Ports, Self::Contacts];
 
     fn name(self) -> &'static str {
-        ["extract", "links", "owners", "attendance", "ports"][self as usize]
+        ["extract", "links", "owners", "attendance", "ports", "contacts"][self as usize]
     }
 }
 

@@ -14,6 +14,15 @@ use super::packing::{unpack, unpack_extract};
 use super::summaries::Kind;
 use super::*;
 
+#[track_caller]
+fn assert_no_port_is_recorded(record: &Record) {
+    for owners in record.ways.iter().flat_map(|way| [&way.claimed.owners, &way.full.owners]) {
+        let rows = |by| owners.rows(Some(by), &Default::default()).into_iter().map(|(_, row)| (row.port, row.bytes));
+        let all: u64 = rows(Grouping::User).map(|(_, bytes)| bytes).sum();
+        assert_eq!(Vec::from_iter(rows(Grouping::Port)), Vec::from_iter((all > 0).then_some((None, all))));
+    }
+}
+
 /// Its fleet is simulated: 80 hosts and their switches for 10 minutes, with a gap in the second five.
 #[tokio::test]
 async fn a_database_in_format_1_opens_whole() -> Result<()> {
@@ -30,7 +39,7 @@ async fn a_database_in_format_1_opens_whole() -> Result<()> {
     let topology = Default::default();
     assert_eq!(packed.enter(&mut Books::new(&topology, Timing::default(), span.end)), []);
     let port = Port::parse("ny-sw:Wan1").unwrap().key().to_string();
-    let converted = store.records(&store.cover(span, SLOT).await?, &[port], &[]).await?;
+    let converted = store.records(&store.cover(span, SLOT).await?, &[port], &Vec::from_iter(0..Rest::COUNT)).await?;
     let record = Record::of_all(converted.iter().map(|one| one.unpack(|_, _| true).unwrap()));
     assert!(
         record
@@ -38,6 +47,7 @@ async fn a_database_in_format_1_opens_whole() -> Result<()> {
             .iter()
             .all(|way| way.slots.len() == 2 && !way.claimed.owners.rows(None, &Default::default()).is_empty())
     );
+    assert_no_port_is_recorded(&record);
     let in_the_view =
         "SELECT sum(measured_bytes)::bigint FROM link_rates WHERE from_site = 'chi' AND time >= $1 AND time < $2";
     let in_the_view =
@@ -74,6 +84,7 @@ async fn what_is_derived_in_format_2_opens_whole() -> Result<()> {
     let minutes = store.link_minutes(span, &ports, true).await?.into_iter().map(|one| one.unpack().unwrap());
     merged.push(Record::of_all(minutes.filter_map(|minute| minute.record(span))));
     for record in merged {
+        assert_no_port_is_recorded(&record);
         let way = record.ways.iter().max_by_key(|way| way.usage.bytes).unwrap();
         let users = way.claimed.owners.rows(Some(Grouping::User), &Default::default()).len();
         assert_eq!(

@@ -35,10 +35,19 @@ export const describe = (owner: Owner): string =>
 
 export const hosts = (row: Row): string => row.host ?? (row.host_count ? count(row.host_count, "host") : "");
 
+/** "TCP 2049 (NFS)", as the command line has it. */
+export function portLabel({ protocol, port, usual_service }: Pick<Row, "protocol" | "port" | "usual_service">): string {
+  if (!protocol) return "port not recorded";
+  const name = /^\d/.test(protocol) ? `IP protocol ${protocol}` : protocol.toUpperCase().replace("V6", "v6");
+  if (!port) return ["tcp", "udp", "sctp"].includes(protocol) ? `${name}, port not known` : name;
+  return `${name} ${port}${usual_service ? ` (${usual_service})` : ""}`;
+}
+
 /** One name for a row, by what the rows are grouped by. */
 export function label(row: Row, by: By): string {
   if (row.kind === "other") return "others";
   if (row.kind === "lost_in_transit" || row.kind === "encapsulation") return program(row);
+  if (by === "port") return portLabel(row);
   if (by === "host") return hosts(row);
   if (by === "team") return row.team ? `team ${row.team}` : row.kind === "process" ? "no team" : program(row);
   if (by === "user") return row.user ?? (program(row) || "no owner");

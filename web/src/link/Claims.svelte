@@ -41,7 +41,7 @@
 <Table
   label={title}
   headings={[
-    "Who",
+    by === "port" ? "Port" : "Who",
     ">Share",
     ">Rate",
     ...(hasUsual ? [direction.baseline === "just_before" ? ">Just before" : ">Usual"] : []),
@@ -54,7 +54,10 @@
       <td class="who">
         {#if paint}<i style:background="var(--{paint(row)})"></i>{/if}
         {#if row.kind === "other"}
-          {count(row.owners, "other")}
+          {by === "port" ? "other ports" : count(row.owners, "other")}
+        {:else if by === "port"}
+          <strong>{label(row, by)}</strong>
+          {#if row.user ?? row.program}<Owner owner={row} {then} />{/if}
         {:else if by === "host"}
           {@render host(row)}
         {:else if by === "team" || (by && !row.user && !row.program)}

@@ -1,5 +1,6 @@
 <script lang="ts">
   import type { Api } from "../lib/api";
+  import { portLabel } from "../lib/owners";
   import type { Changes } from "../lib/place.svelte";
   import { percent, rate, UNKNOWN } from "../lib/words";
   import Owner from "../parts/Owner.svelte";
@@ -15,7 +16,7 @@
   <Table label={title} headings={["Who", ">Rate, before and during", ">Round trip", ">Retransmits"]}>
     {#each rows as row, at (at)}
       <tr>
-        <td><Owner owner={row} {then} /></td>
+        <td>{row.protocol ? portLabel(row) : ""} <Owner owner={row} {then} /></td>
         <td class="number">{shift(row.rate_shift_bps, rate)}</td>
         <td class="number">{shift(row.rtt_shift_ms, (ms) => `${ms.toFixed(ms < 10 ? 1 : 0)} ms`)}</td>
         <td class="number">{shift(row.retransmit_shift, percent)}</td>

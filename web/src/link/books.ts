@@ -33,10 +33,12 @@ export function claimsSheet({ directions }: Api["Explanation"]): Sheet {
         row.team,
         row.through ?? null,
         row.dataset ?? null,
+        row.protocol,
+        row.port,
       ]),
       ...[sum("unclaimed", unclaimed_bytes), sum("measured", measured_bytes)].map((row) => [
         ...row,
-        ...Array<null>(9).fill(null),
+        ...Array<null>(11).fill(null),
       ]),
     ];
   });
@@ -57,6 +59,8 @@ export function claimsSheet({ directions }: Api["Explanation"]): Sheet {
       "team",
       "through",
       "dataset",
+      "protocol",
+      "port",
     ],
     ...rows,
   ];

@@ -18,7 +18,7 @@
   import Title from "../parts/Title.svelte";
 
   const { name }: { name: string } = $props();
-  const GROUPINGS = ["user", "program", "job", "team", "host", "service"] as const;
+  const GROUPINGS = ["user", "program", "job", "team", "host", "service", "port"] as const;
 
   const by = $derived(GROUPINGS.find((known) => known === place.query.by));
   const choice = $derived(place.query.span);

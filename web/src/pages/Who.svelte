@@ -16,6 +16,8 @@
   import Pager, { pageOf } from "../parts/Pager.svelte";
   import Table from "../parts/Table.svelte";
   import Title from "../parts/Title.svelte";
+  import { talkersSheet } from "../who/talk";
+  import Talkers from "../who/Talkers.svelte";
 
   const { name }: { name: string } = $props();
   const USUAL = "1h";
@@ -46,98 +48,105 @@
 </script>
 
 <Title
-  title={name.replace(/^(user|program|job|pod|container|unit):/, "$1 ")}
+  title={name.replace(/^(user|program|job|pod|container|unit|address|prefix):/, "$1 ")}
   command={command("who", name, spanText(place.span(USUAL)))}
   text={asked.value?.words?.text}
-  sheet={asked.value && sheet}
+  sheet={asked.value && (() => (asked.value?.traffic ? talkersSheet(asked.value.traffic) : sheet()))}
 />
-<Answer {asked} what="this user or job" section="who">
+<Answer {asked} what="this user, job or address" section="who">
   {#snippet children(who)}
     <Opening words={who.words} />
-    <p class="faint">{place.during(spanOf(who))}{who.from_rollups ? " · from five-minute sums" : ""}</p>
-    <p class="row">
-      <span class="faint">Is</span>
-      {#each who.owners.slice(0, 5) as owner, at (at)}<span><Owner {owner} /></span>{/each}
+    <p class="faint">
+      {place.during(spanOf(who))}{who.from_rollups ? ` · from ${who.traffic ? "stored" : "five-minute"} sums` : ""}
     </p>
+    {#if who.traffic}
+      <Talkers {who} talk={who.traffic} />
+    {:else}
+      <p class="row">
+        <span class="faint">Is</span>
+        {#each who.owners.slice(0, 5) as owner, at (at)}<span><Owner {owner} /></span>{/each}
+      </p>
 
-    <div class="columns">
-      <section class="card">
-        <h2>Links</h2>
-        {#if who.links.length}
-          <Table label="Links" headings={["Link", "From", "State", ">Volume", ">Share"]}>
-            {#each who.links.slice(0, 50) as used (used.link + used.from)}
-              <tr>
-                <td class="whole"><a href={place.to("links", used.link)}>{used.link}</a></td>
-                <td>{used.from}</td>
-                <td><Badge state={used.condition} /></td>
-                <td class="number" data-bytes={used.bytes}>{volume(used.bytes)}</td>
-                <td class="number">
-                  <Meter share={share(used.bytes, Math.max(used.measured_bytes ?? NaN, used.bytes))} />
-                </td>
-              </tr>
-            {/each}
-          </Table>
-        {:else}
-          <p>None of its bytes was seen on a link between sites.</p>
-        {/if}
-      </section>
-      <section class="card">
-        <h2>Filers and other peers</h2>
-        {#if who.peers.length}
-          <Table label="Peers" headings={["Peer", ">Volume"]}>
-            {#each who.peers as { peer, bytes } (peer)}<tr>
-                <td>{peer}</td><td class="number">{volume(bytes)}</td>
-              </tr>{/each}
-          </Table>
-        {:else}
-          <p>None is known.</p>
-        {/if}
-      </section>
-    </div>
-
-    {#each who.links.filter((used) => used.was_squeezed.length || used.squeezed.length) as used (used.link + used.from)}
-      <section class="card">
-        <h2>Harm on {used.link}</h2>
-        <Squeezed
-          title="It was squeezed{used.squeezed_by.length ? ` by ${someOf(used.squeezed_by)}` : ''}"
-          rows={used.was_squeezed}
-        />
-        <Squeezed title="It squeezed" rows={used.squeezed} />
-      </section>
-    {/each}
-
-    <section class="card">
-      <h2>
-        {count(who.host_count, "host")} <span class="faint">each chart is of the whole range, up to {rate(most)}</span>
-      </h2>
-      <Table label="Hosts" headings={["Host", "Rate by time", ">In", ">Out", "Stands out"]}>
-        {#each pageOf(hosts) as used (used.host)}
-          <tr>
-            <td class="whole"><a href={place.to("hosts", used.host)}>{used.host}</a></td>
-            <td class="chart">
-              {#if used.bps.length}<Bars values={used.bps} {most} label="The rate on {used.host} by time" />{/if}
-            </td>
-            <td class="number">{volume(used.rx_bytes)}</td>
-            <td class="number">{volume(used.tx_bytes)}</td>
-            <td>
-              {#each used.causes.slice(0, 1) as { cause, minor } (cause)}
-                <Cause {cause} {minor} />
-              {:else}
-                {#if !used.coverage}<Badge
-                    state="unknown"
-                    label={used.coverage === 0 ? "no data" : "not examined"}
-                  />{/if}
+      <div class="columns">
+        <section class="card">
+          <h2>Links</h2>
+          {#if who.links.length}
+            <Table label="Links" headings={["Link", "From", "State", ">Volume", ">Share"]}>
+              {#each who.links.slice(0, 50) as used (used.link + used.from)}
+                <tr>
+                  <td class="whole"><a href={place.to("links", used.link)}>{used.link}</a></td>
+                  <td>{used.from}</td>
+                  <td><Badge state={used.condition} /></td>
+                  <td class="number" data-bytes={used.bytes}>{volume(used.bytes)}</td>
+                  <td class="number">
+                    <Meter share={share(used.bytes, Math.max(used.measured_bytes ?? NaN, used.bytes))} />
+                  </td>
+                </tr>
               {/each}
-              {#if used.odd}<Badge state="warning" label="odd one" /> <span class="faint">{used.odd}</span>{/if}
-            </td>
-          </tr>
-        {/each}
-      </Table>
-      <Pager total={hosts.length} />
-      <Lines title="Mounts" lines={who.mounts.map(({ host, text }) => `on ${host}: ${text}`)} />
-      <Lines title="Checked" lines={who.checked} />
-      <Lines title="Not seen" lines={who.blind} />
-    </section>
+            </Table>
+          {:else}
+            <p>None of its bytes was seen on a link between sites.</p>
+          {/if}
+        </section>
+        <section class="card">
+          <h2>Filers and other peers</h2>
+          {#if who.peers.length}
+            <Table label="Peers" headings={["Peer", ">Volume"]}>
+              {#each who.peers as { peer, bytes } (peer)}<tr>
+                  <td>{peer}</td><td class="number">{volume(bytes)}</td>
+                </tr>{/each}
+            </Table>
+          {:else}
+            <p>None is known.</p>
+          {/if}
+        </section>
+      </div>
+
+      {#each who.links.filter((used) => used.was_squeezed.length || used.squeezed.length) as used (used.link + used.from)}
+        <section class="card">
+          <h2>Harm on {used.link}</h2>
+          <Squeezed
+            title="It was squeezed{used.squeezed_by.length ? ` by ${someOf(used.squeezed_by)}` : ''}"
+            rows={used.was_squeezed}
+          />
+          <Squeezed title="It squeezed" rows={used.squeezed} />
+        </section>
+      {/each}
+
+      <section class="card">
+        <h2>
+          {count(who.host_count, "host")}
+          <span class="faint">each chart is of the whole range, up to {rate(most)}</span>
+        </h2>
+        <Table label="Hosts" headings={["Host", "Rate by time", ">In", ">Out", "Stands out"]}>
+          {#each pageOf(hosts) as used (used.host)}
+            <tr>
+              <td class="whole"><a href={place.to("hosts", used.host)}>{used.host}</a></td>
+              <td class="chart">
+                {#if used.bps.length}<Bars values={used.bps} {most} label="The rate on {used.host} by time" />{/if}
+              </td>
+              <td class="number">{volume(used.rx_bytes)}</td>
+              <td class="number">{volume(used.tx_bytes)}</td>
+              <td>
+                {#each used.causes.slice(0, 1) as { cause, minor } (cause)}
+                  <Cause {cause} {minor} />
+                {:else}
+                  {#if !used.coverage}<Badge
+                      state="unknown"
+                      label={used.coverage === 0 ? "no data" : "not examined"}
+                    />{/if}
+                {/each}
+                {#if used.odd}<Badge state="warning" label="odd one" /> <span class="faint">{used.odd}</span>{/if}
+              </td>
+            </tr>
+          {/each}
+        </Table>
+        <Pager total={hosts.length} />
+        <Lines title="Mounts" lines={who.mounts.map(({ host, text }) => `on ${host}: ${text}`)} />
+        <Lines title="Checked" lines={who.checked} />
+        <Lines title="Not seen" lines={who.blind} />
+      </section>
+    {/if}
 
     <details class="card">
       <summary><strong>A summary to forward</strong></summary>

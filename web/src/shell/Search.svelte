@@ -66,7 +66,7 @@
     bind:this={input}
     bind:value={text}
     role="combobox"
-    aria-label="Search for a link, port, host, address, user, job or pod"
+    aria-label="Search for a link, port, host, address, prefix, user, job or pod"
     aria-expanded={shown && hits.length > 0}
     aria-controls="hits"
     aria-activedescendant={shown && hits.length ? `hit-${chosen}` : undefined}

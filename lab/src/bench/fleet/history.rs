@@ -71,7 +71,8 @@ impl Template {
         let seconds = step.as_secs();
         Ok(writeln!(
             script,
-            "INSERT INTO link_records SELECT start, {seconds}, link, ports, body, {rests} FROM {copies};"
+            "INSERT INTO link_records (start, seconds, link, ports, body, rest_1, rest_2, rest_3, rest_4, rest_5, rest_6, rest_7)
+            SELECT start, {seconds}, link, ports, body, {rests} FROM {copies};"
         )?)
     }
 }
@@ -81,7 +82,7 @@ pub fn fill(data_dir: &Path, slot: Time) -> Result<()> {
     let of_slot = format!("WHERE seconds = 300 AND start = '{slot}'");
     let columns = psql(
         data_dir,
-        &format!("SELECT body, rest_1, rest_2, rest_3, rest_4, rest_5, rest_6 FROM link_records {of_slot}"),
+        &format!("SELECT body, rest_1, rest_2, rest_3, rest_4, rest_5, rest_6, rest_7 FROM link_records {of_slot}"),
     )?;
     let columns: Vec<&str> = columns.trim().split('|').collect();
     let mut record: Record = unpack(columns[0])?;

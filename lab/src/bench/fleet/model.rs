@@ -12,6 +12,7 @@ use fastrand::Rng;
 use ledger::model::host_sample::{Claim, HostReport, InterfaceReport, Peer};
 use ledger::model::owner::{Owner, Role};
 use ledger::model::port_sample::{Field, PortSample, PortSamples, SwitchReport};
+use ledger::model::service_port::{ServicePort, TCP};
 use ledger::model::time::{Span, Time};
 use ledger::model::traffic::{Fare, Traffic};
 
@@ -164,7 +165,8 @@ impl Model {
             } else {
                 (3 + usize::from(flow % 5 == 4), Role::Accepted, acks, data)
             };
-            Claim { owner, role, peer: Peer::Address(self.address(far)), rx, tx, fare }
+            let port = Some(ServicePort { protocol: TCP, port: if flow % 5 == 4 { 9100 } else { 2049 } });
+            Claim { owner, role, peer: Peer::Address(self.address(far)), port, rx, tx, fare }
         };
         let mut claims: Vec<Claim> = self.flows(host).map(claim).collect();
         claims.sort_by_key(|claim| std::cmp::Reverse(claim.rx.bytes + claim.tx.bytes));

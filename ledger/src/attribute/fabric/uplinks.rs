@@ -67,8 +67,11 @@ struct Walk<'a, 'b> {
     /// For the spots that it has been asked of.
     holds: HashMap<Spot, Holds>,
     /// Multicast crosses once however many hosts receive it: the most that one claim has, by window, source and group.
-    groups: BTreeMap<(Time, &'a Peer), (Traffic, Span, Entry<'a>)>,
+    groups: BTreeMap<(Time, &'a Peer), Receivers<'a>>,
 }
+
+/// What each claim has, port by port.
+type Receivers<'a> = BTreeMap<(Span, Entry<'a>), Vec<(Entry<'a>, Traffic)>>;
 
 impl<'a> Uplinks<'a, '_> {
     fn holds(&self, spot: Spot) -> Holds {
@@ -241,7 +244,16 @@ impl<'a> Walk<'a, '_> {
                 (Holds::No, _) => {
                     let (_, far, answered) = census.place(&claim.peer, window);
                     let part = if claim.role == Role::Opened || answered.is_zero() { Part::Own } else { Part::Pooled };
-                    let entry = Entry { part, host, owner, received: inward, role: claim.role, far, sites: ("", "") };
+                    let entry = Entry {
+                        part,
+                        host,
+                        owner,
+                        received: inward,
+                        role: claim.role,
+                        far,
+                        port: claim.port,
+                        sites: ("", ""),
+                    };
                     self.count_own(entry, window, claim, traffic);
                 }
             }
@@ -257,9 +269,9 @@ impl<'a> Walk<'a, '_> {
     fn count_own(&mut self, entry: Entry<'a>, window: Span, claim: &'a Claim, traffic: Traffic) {
         let Uplinks { census, scope, .. } = self.uplinks;
         if matches!(claim.peer, Peer::Group { .. }) {
-            let own = (traffic, window, Entry { part: Part::Own, ..entry });
-            let most = self.groups.entry((window.start.floor(census.books.timing.window), &claim.peer)).or_insert(own);
-            *most = own.max(*most);
+            let entry = Entry { part: Part::Own, ..entry };
+            let all = self.groups.entry((window.start.floor(census.books.timing.window), &claim.peer)).or_default();
+            all.entry((window, entry.on_any_port())).or_default().push((entry, traffic));
             return;
         }
         if matches!(claim.peer, Peer::Address(_)) {
@@ -280,7 +292,16 @@ impl<'a> Walk<'a, '_> {
             return;
         }
         let (_, far, answered) = census.place(&claim.peer, window);
-        let entry = |part| Entry { part, host, owner, received: !inward, role: claim.role, far, sites: ("", "") };
+        let entry = |part| Entry {
+            part,
+            host,
+            owner,
+            received: !inward,
+            role: claim.role,
+            far,
+            port: claim.port,
+            sites: ("", ""),
+        };
         let amount = (window, scope.framing.bytes(traffic));
         let is_plain = side == Holds::No && owner.kind != Kind::Forwarded && !matches!(claim.peer, Peer::Group { .. });
         if answered.is_zero() && is_inside && is_plain {
@@ -336,8 +357,9 @@ impl<'a> Walk<'a, '_> {
 
     fn finish(self) -> Crossing<'a> {
         let Self { mut crossing, groups, uplinks, slight, .. } = self;
-        for (traffic, window, entry) in groups.into_values() {
-            crossing.count(entry, window, traffic, uplinks.scope.framing);
+        let most = |all: Receivers<'a>| all.into_iter().max_by_key(|(_, got)| total(got.iter().map(|one| one.1.bytes)));
+        for ((window, _), got) in groups.into_values().filter_map(most) {
+            got.into_iter().for_each(|(entry, traffic)| crossing.count(entry, window, traffic, uplinks.scope.framing));
         }
         black_holes::note(&mut crossing, uplinks.census, Some((uplinks.group, uplinks.inward)));
         crossing.settle(uplinks.census.books.timing);

@@ -72,7 +72,7 @@ pub struct LinkUse {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Who {
     pub name: String,
-    /// Which of `user`, `program`, `job`, `pod`, `container`, `unit` and `service` have that name.
+    /// Which of `user`, `program`, `job`, `pod`, `container`, `unit` and `service` have that name; or `address` or `prefix`.
     pub matched: Vec<String>,
     pub start: Time,
     pub end: Time,
@@ -97,6 +97,9 @@ pub struct Who {
     /// The same in a few words each.
     #[serde(default)]
     pub not_checked: Vec<String>,
+    /// Only for an address or a prefix. The other fields are then of those who talked to it, and name no harm.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub traffic: Option<super::talkers::Talk>,
 }
 
 /// What stands for all that could not be checked on a host that nobody watched.

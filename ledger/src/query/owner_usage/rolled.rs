@@ -105,5 +105,6 @@ pub fn from_rollups(
         blind,
         hosts,
         links,
+        traffic: None,
     })
 }

@@ -1,0 +1,99 @@
+//! `reconcile who` for an address or a prefix.
+
+use jiff::tz::TimeZone;
+use ledger::diagnose::rules::describe;
+use ledger::model::owner::Kind;
+use ledger::model::service_port::ServicePort;
+use ledger::model::text::{count, fit, percent, some_of, volume};
+use ledger::model::time::Span;
+use ledger::model::traffic::total;
+use ledger::query::owner_usage::Who;
+use ledger::query::talkers::{Talk, Talker};
+
+use super::owners::listed;
+use super::{labelled, sentence, share, span};
+
+const LABEL: usize = 7;
+
+fn bytes(talker: &Talker) -> u64 {
+    total([talker.rx_bytes, talker.tx_bytes])
+}
+
+fn hosts(talker: &Talker) -> Option<String> {
+    if talker.host_count > 1 { Some(count(talker.host_count, "host")) } else { talker.hosts.first().cloned() }
+}
+
+/// Its port, if that has nearly all its bytes.
+fn only_port(talker: &Talker) -> Option<Option<ServicePort>> {
+    talker.ports.first().filter(|first| first.bytes >= bytes(talker) - bytes(talker) / 20).map(|first| first.port)
+}
+
+pub fn opening(answer: &Who, talk: &Talk) -> Vec<String> {
+    let name = &answer.name;
+    let Some((rx, tx)) = talk.rx_bytes.zip(talk.tx_bytes) else {
+        return vec![format!("{name}  UNKNOWN: nothing is on record from any agent for this span.")];
+    };
+    let not_checked = format!("Not checked: {}.", answer.not_checked.join("; "));
+    let Some(first) = talk.talkers.first() else {
+        return vec![format!("{name}  No agent reported traffic with it."), not_checked];
+    };
+    let on = if answer.host_count > 0 { count(answer.host_count, "host") } else { "Hosts".into() };
+    let mut lines = vec![format!("{name}  {on} received {} from it and sent it {}.", volume(rx), volume(tx))];
+    if first.owner.kind != Kind::Other {
+        let part = share(Some(bytes(first)), Some(total([rx, tx]))).map_or("-".into(), percent);
+        let place = hosts(first).map(|hosts| format!(" on {hosts}")).unwrap_or_default();
+        let port = only_port(first).flatten().map(|port| format!(", by {port}")).unwrap_or_default();
+        let served = if first.served { ", and only answered" } else { "" };
+        lines.push(format!("{}{place} had {part} of that{port}{served}.", describe(&first.owner)));
+    }
+    // Where it could change the answer.
+    lines.extend(
+        (total(talk.folded_bytes.into_iter().chain(talk.unplaced_bytes)) > total([rx, tx]) / 10).then_some(not_checked),
+    );
+    lines
+}
+
+fn row(talker: &Talker) -> Vec<String> {
+    let owner = &talker.owner;
+    let port = match only_port(talker) {
+        Some(Some(port)) => port.to_string(),
+        Some(None) => "not recorded".into(),
+        None => {
+            talker.ports.iter().find_map(|share| share.port).map_or("several".into(), |port| format!("{port}, more"))
+        }
+    };
+    vec![
+        fit(owner.who(), 11),
+        fit(&owner.what(), 18),
+        fit(&owner.workload().unwrap_or_default(), 13),
+        fit(&hosts(talker).unwrap_or_default(), 12),
+        fit(&port, 18),
+        volume(talker.rx_bytes),
+        volume(talker.tx_bytes),
+    ]
+}
+
+pub fn who(answer: &Who, talk: &Talk, zone: &TimeZone) -> String {
+    let mut about = labelled("Span", LABEL, &span(Span::new(answer.start, answer.end), zone));
+    let is: Vec<String> =
+        talk.device.iter().cloned().chain(talk.site.iter().map(|site| format!("in site {site}"))).collect();
+    about.extend((!is.is_empty()).then(|| labelled("Is", LABEL, &is.join(", "))));
+    let ports = talk.ports.iter().map(|share| format!("{} {}", volume(share.bytes), ServicePort::label(share.port)));
+    about.extend((!talk.ports.is_empty()).then(|| labelled("Ports", LABEL, &some_of(ports))));
+    if answer.name.contains('/') && !answer.peers.is_empty() {
+        let peers = answer.peers.iter().map(|share| format!("{} ({})", share.peer, volume(share.bytes)));
+        about += &labelled("Peers", LABEL, &some_of(peers));
+    }
+    let heading = ["WHO", "PROGRAM", "JOB / UNIT", "HOST", "PORT", "FROM IT", "TO IT"];
+    let section = |label: &str, lines: &[String]| -> String {
+        lines.iter().enumerate().map(|(n, line)| labelled(if n == 0 { label } else { "" }, 10, line)).collect()
+    };
+    let mut parts = vec![
+        opening(answer, talk).iter().map(|line| sentence(line)).collect(),
+        about,
+        listed(&heading, talk.talkers.iter().map(row), &[5, 6]),
+        section("CHECKED", &answer.checked) + &section("NOT SEEN", &answer.blind),
+    ];
+    parts.retain(|part: &String| !part.is_empty());
+    parts.join("\n")
+}

@@ -86,10 +86,11 @@ static __always_inline void add(struct tally *sum, const struct tally *more)
 	sum->padding += more->padding;
 }
 
-static __always_inline u64 count_key(u64 owner, u32 ifindex, u32 family, const struct address *local,
-				     const struct address *peer, u32 service)
+// A sum's key is this, mixed with its service.
+static __always_inline u64 ends_key(u64 owner, u32 ifindex, u32 family, const struct address *local,
+				    const struct address *peer)
 {
-	u64 key = mix(mix(mix(seed, (u64)ifindex << 32 | bpf_get_smp_processor_id() << 2 | family), owner), service);
+	u64 key = mix(mix(seed, (u64)ifindex << 32 | bpf_get_smp_processor_id() << 2 | family), owner);
 
 	if (family == V4)
 		return mix(key, local->word[0] << 32 | peer->word[0]);
@@ -98,13 +99,36 @@ static __always_inline u64 count_key(u64 owner, u32 ifindex, u32 family, const s
 	return key;
 }
 
-static __always_inline u64 key_of(const struct count *entry)
+// Takes from `amounts` what there is no room for, and leaves the key of what remains in `key`.
+// It is apart from `book_slowly` so that their stacks do not add up.
+__noinline int fit_booking(struct booking *amounts, u32 epoch, u64 *key)
 {
-	return count_key(entry->owner, entry->ifindex, entry->family, &entry->local, &entry->peer,
-			 entry->protocol << 16 | entry->port);
+	u32 table = epoch & 1;
+	struct used *used = bpf_map_lookup_elem(&counts_used, &table);
+
+	if (!amounts || !key || !used)
+		return 0;
+	u64 ends = ends_key(amounts->owner, amounts->ifindex, amounts->family, &amounts->local, &amounts->peer);
+	u64 services = amounts->owner ? used->owned_services : used->unowned_services;
+	u32 room = amounts->owner ? owned_services : unowned_services;
+
+	*key = mix(ends, amounts->protocol << 16 | amounts->port);
+	if (amounts->port && services >= room - room / 8 && !find_count(epoch, *key)) {
+		amounts->port = 0;
+		*key = mix(ends, amounts->protocol << 16);
+	}
+	if (amounts->protocol && services >= room && !find_count(epoch, *key)) {
+		amounts->protocol = amounts->port = 0;
+		*key = mix(ends, 0);
+	}
+	if (!amounts->protocol && amounts->family != NOT_IP && used->plain >= counts_with_peer && !find_count(epoch, *key)) {
+		amounts->family = PEER_UNKNOWN;
+		*key = mix(ends_key(amounts->owner, amounts->ifindex, PEER_UNKNOWN, NULL, NULL), 0);
+	}
+	return 0;
 }
 
-// Adds `amounts` to their sum, which may be new. Leaves the sum's key in `booked`, or 0 if they overflowed.
+// Adds `amounts` to the sum whose key is in `booked`, and which may be new. Leaves 0 there if they overflowed.
 __noinline int book_slowly(struct booking *amounts, u32 epoch, u64 *booked)
 {
 	u32 table = epoch & 1;
@@ -113,6 +137,13 @@ __noinline int book_slowly(struct booking *amounts, u32 epoch, u64 *booked)
 	if (!amounts || !booked || !used)
 		return 0;
 	// Older kernels take keys and values only from this function's own stack.
+	u64 key = *booked;
+	struct count *sum = find_count(epoch, key);
+
+	if (sum) {
+		add(amounts->received ? &sum->rx : &sum->tx, &amounts->tally);
+		return 0;
+	}
 	struct count entry = { .owner = amounts->owner, .local = amounts->local, .peer = amounts->peer,
 			       .ifindex = amounts->ifindex, .family = amounts->family,
 			       .protocol = amounts->protocol, .port = amounts->port };
@@ -121,32 +152,6 @@ __noinline int book_slowly(struct booking *amounts, u32 epoch, u64 *booked)
 		entry.rx = amounts->tally;
 	else
 		entry.tx = amounts->tally;
-	u64 key = key_of(&entry);
-	struct count *sum = find_count(epoch, key);
-	u64 services = entry.owner ? used->owned_services : used->unowned_services;
-	u32 room = entry.owner ? owned_services : unowned_services;
-
-	if (!sum && entry.port && services >= room - room / 8) {
-		entry.port = 0;
-		key = key_of(&entry);
-		sum = find_count(epoch, key);
-	}
-	if (!sum && entry.protocol && services >= room) {
-		entry.protocol = 0;
-		key = key_of(&entry);
-		sum = find_count(epoch, key);
-	}
-	if (!sum && !entry.protocol && entry.family != NOT_IP && used->plain >= counts_with_peer) {
-		entry.family = PEER_UNKNOWN;
-		key = key_of(&entry);
-		sum = find_count(epoch, key);
-	}
-	*booked = key;
-	if (sum) {
-		add(&sum->rx, &entry.rx);
-		add(&sum->tx, &entry.tx);
-		return 0;
-	}
 	if (!bpf_map_update_elem(table ? &counts_odd : &counts_even, &key, &entry, BPF_NOEXIST)) {
 		if (!entry.protocol)
 			__sync_fetch_and_add(&used->plain, 1);
@@ -172,7 +177,7 @@ static __always_inline u64 book(u32 ifindex, const struct packet *p, const struc
 				u32 epoch, bool received)
 {
 	const struct address *local = received ? &p->dst : &p->src, *peer = received ? &p->src : &p->dst;
-	u64 key = count_key(owner, ifindex, p->family, local, peer, service);
+	u64 key = mix(ends_key(owner, ifindex, p->family, local, peer), service);
 	struct count *sum = find_count(epoch, key);
 
 	if (likely(sum)) {
@@ -181,6 +186,7 @@ static __always_inline u64 book(u32 ifindex, const struct packet *p, const struc
 	}
 	struct booking entry = { *tally, owner, *local, *peer, ifindex, service, service >> 16, p->family, received };
 
+	fit_booking(&entry, epoch, &key);
 	book_slowly(&entry, epoch, &key);
 	return key;
 }

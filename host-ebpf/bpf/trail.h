@@ -143,5 +143,6 @@ static __always_inline void transfer(const struct note *note, u64 owner, u32 ser
 	nobodys->rx.bytes -= note->bytes;
 	nobodys->rx.frames -= note->frames;
 	nobodys->rx.padding -= note->padding;
+	fit_booking(&entry, note->epoch, &key);
 	book_slowly(&entry, note->epoch, &key);
 }

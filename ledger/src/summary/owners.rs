@@ -223,6 +223,11 @@ impl Owners {
 
     /// One row for each group with its key, largest first.
     pub fn rows(&self, by: Option<Grouping>, teams: &Teams) -> Vec<(Key, ClaimRow)> {
-        group(self.ungrouped(by), by, teams)
+        // A record that keeps few owners keeps no ports.
+        let bytes = |by| total(self.ungrouped(Some(by)).map(|row| row.bytes));
+        let left_out =
+            if by == Some(Grouping::Port) { bytes(Grouping::User).saturating_sub(bytes(Grouping::Port)) } else { 0 };
+        let left_out = (left_out > 0).then(|| ClaimRow { bytes: left_out, owners: 1, ..ClaimRow::default() });
+        group(self.ungrouped(by).chain(&left_out), by, teams)
     }
 }

@@ -80,6 +80,30 @@ fn a_port_is_not_new_for_want_of_earlier_ports() {
     assert_eq!([usual(network.samples()), usual(upgraded)], [(false, true), (false, false)]);
 }
 
+#[test]
+fn an_account_that_is_large_only_over_all_its_ports_keeps_its_host() {
+    use ledger::attribute::address_map::Far;
+    use ledger::attribute::entries::{Entries, Entry, Part};
+    let owner = Owner::of_kind(Kind::Process);
+    let mut entries = Entries::default();
+    for (host, uid) in [("chi0", 1), ("chi0", 2), ("chi1", 1)] {
+        let entry = Entry {
+            part: Part::Own,
+            host,
+            owner: &owner,
+            received: true,
+            role: Role::Opened,
+            far: Far::Host("ny0"),
+            port: Some(port_of(uid)),
+            sites: ("", ""),
+        };
+        entries.push(entry, windows(0, 1), 60);
+    }
+    entries.join_the_small(100);
+    let kept = entries.accounts.all.iter().map(|entry| (entry.host, entry.port.unwrap().port));
+    assert_eq!(Vec::from_iter(kept), [("chi0", 22), ("chi0", 2049), ("", 22)]);
+}
+
 fn sent(port: u16, bytes: u64) -> Claim {
     let tx = Traffic { bytes, frames: 1, padding: 0 };
     Claim {
@@ -170,5 +194,9 @@ proptest! {
             prop_assert_eq!(unrecorded.map(|(_, row)| row.bytes), Some(500_500));
             prop_assert!(rows.len() <= 401);
         }
+        let mut few = bare().with_ports((0..1000).map(|n| row(n, port(n))).collect());
+        few.fold(Keep::Few);
+        let rows = few.rows(Some(Grouping::Port), &Teams::new());
+        prop_assert_eq!(Vec::from_iter(rows.iter().map(|(_, row)| (row.owner.kind, row.bytes))), [(Kind::Other, 500_500)]);
     }
 }

@@ -14,6 +14,7 @@ use super::owners::listed;
 use super::{labelled, sentence, share, span};
 
 const LABEL: usize = 7;
+const PORT_WIDTH: usize = 18;
 
 fn bytes(talker: &Talker) -> u64 {
     total([talker.rx_bytes, talker.tx_bytes])
@@ -53,21 +54,32 @@ pub fn opening(answer: &Who, talk: &Talk) -> Vec<String> {
     lines
 }
 
+/// Without its usual service, if that would not fit.
+fn brief(port: ServicePort) -> String {
+    let whole = port.to_string();
+    match whole.split_once(" (") {
+        Some((bare, _)) if whole.len() + 2 > PORT_WIDTH => bare.into(),
+        _ => whole,
+    }
+}
+
 fn row(talker: &Talker) -> Vec<String> {
     let owner = &talker.owner;
     let port = match only_port(talker) {
-        Some(Some(port)) => port.to_string(),
+        Some(Some(port)) => brief(port),
         Some(None) => "not recorded".into(),
-        None => {
-            talker.ports.iter().find_map(|share| share.port).map_or("several".into(), |port| format!("{port}, more"))
-        }
+        None => talker
+            .ports
+            .iter()
+            .find_map(|share| share.port)
+            .map_or("several".into(), |port| format!("{} +", brief(port))),
     };
     vec![
         fit(owner.who(), 11),
         fit(&owner.what(), 18),
         fit(&owner.workload().unwrap_or_default(), 13),
         fit(&hosts(talker).unwrap_or_default(), 12),
-        fit(&port, 18),
+        fit(&port, PORT_WIDTH),
         volume(talker.rx_bytes),
         volume(talker.tx_bytes),
     ]

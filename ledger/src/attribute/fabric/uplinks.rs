@@ -71,7 +71,7 @@ struct Walk<'a, 'b> {
 }
 
 /// What each claim has, port by port.
-type Receivers<'a> = BTreeMap<(Span, Entry<'a>), Vec<(Entry<'a>, Traffic)>>;
+type Receivers<'a> = BTreeMap<(Span, Entry<'a>), BTreeMap<Entry<'a>, Traffic>>;
 
 impl<'a> Uplinks<'a, '_> {
     fn holds(&self, spot: Spot) -> Holds {
@@ -271,7 +271,8 @@ impl<'a> Walk<'a, '_> {
         if matches!(claim.peer, Peer::Group { .. }) {
             let entry = Entry { part: Part::Own, ..entry };
             let all = self.groups.entry((window.start.floor(census.books.timing.window), &claim.peer)).or_default();
-            all.entry((window, entry.on_any_port())).or_default().push((entry, traffic));
+            let most = all.entry((window, entry.on_any_port())).or_default().entry(entry).or_default();
+            *most = traffic.max(*most);
             return;
         }
         if matches!(claim.peer, Peer::Address(_)) {
@@ -357,7 +358,7 @@ impl<'a> Walk<'a, '_> {
 
     fn finish(self) -> Crossing<'a> {
         let Self { mut crossing, groups, uplinks, slight, .. } = self;
-        let most = |all: Receivers<'a>| all.into_iter().max_by_key(|(_, got)| total(got.iter().map(|one| one.1.bytes)));
+        let most = |all: Receivers<'a>| all.into_iter().max_by_key(|(_, got)| total(got.values().map(|one| one.bytes)));
         for ((window, _), got) in groups.into_values().filter_map(most) {
             got.into_iter().for_each(|(entry, traffic)| crossing.count(entry, window, traffic, uplinks.scope.framing));
         }

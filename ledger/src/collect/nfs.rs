@@ -99,6 +99,9 @@ fn users(calls: &mut [&mut Calls], seen: [u64; 2], only_export: Option<String>) 
     sums.into_iter().collect()
 }
 
+/// An interface, the host's address, and the server's port.
+type Way = (u32, IpAddr, Option<ServicePort>);
+
 /// `counts` are each interface's. `only_export` gives a server's export, if the host has just one of them mounted.
 pub fn divide(
     counts: &mut BTreeMap<u32, Vec<Count>>,
@@ -108,7 +111,7 @@ pub fn divide(
 ) {
     // Several connections and cores are one here: nothing says which of them a call took.
     // A server with no bytes in this window has its accounts settled too.
-    let mut sockets: BTreeMap<IpAddr, BTreeMap<(u32, IpAddr, Option<ServicePort>), Count>> =
+    let mut sockets: BTreeMap<IpAddr, BTreeMap<Way, Count>> =
         calls.iter().map(|own| (own.server, BTreeMap::new())).collect();
     for (&interface, counts) in counts.iter_mut().filter(|_| !calls.is_empty()) {
         counts.retain(|count| {

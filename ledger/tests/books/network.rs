@@ -69,11 +69,11 @@ pub struct Flow {
     pub bytes: u64,
 }
 
-pub fn pull(from: Host, to: Host, uid: u32, bytes: u64) -> impl Iterator<Item = Flow> {
+pub fn pull(from: Host, to: Host, uid: u32, bytes: u64) -> impl Iterator<Item = Flow> + Clone {
     (10..20).map(move |window| Flow { from, to, pulled: true, uid, window, bytes })
 }
 
-pub fn push(from: Host, to: Host, uid: u32, bytes: u64) -> impl Iterator<Item = Flow> {
+pub fn push(from: Host, to: Host, uid: u32, bytes: u64) -> impl Iterator<Item = Flow> + Clone {
     pull(from, to, uid, bytes).map(|flow| Flow { pulled: false, ..flow })
 }
 

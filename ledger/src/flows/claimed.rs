@@ -13,6 +13,7 @@ use crate::attribute::entries::Entry;
 use crate::model::flow_sample::Conversation;
 use crate::model::host_sample::Peer;
 use crate::model::ranking::{Estimate, Ranking};
+use crate::model::service_port::ServicePort;
 use crate::model::time::{Span, share_within};
 
 /// An agent's traffic is unclaimed, as RDMA is, only if its claims are under this share of what so many samples show.
@@ -164,13 +165,14 @@ impl<'a, 'c> Claims<'a, 'c> {
         places
     }
 
-    /// The owner of nearly all that the pools with just these two ends hold, or else their host.
-    fn claimant(&self, parties: [Party; 2], places: &[usize]) -> Option<Talker> {
+    /// The owner of nearly all that the pools with just these two ends and this port hold, or else their host.
+    fn claimant(&self, parties: [Party; 2], service: ServicePort, places: &[usize]) -> Option<Talker> {
         let pools = || places.iter().map(|&place| &self.pools[place]).filter(|pool| !pool.entry.host.is_empty());
         let is_exact = |pool: &Pool| parties[usize::from(!pool.entry.received)].is(pool.entry.far);
-        let has_exact = pools().any(is_exact);
+        let fit = |pool: &Pool| (is_exact(pool), pool.entry.port == Some(service));
+        let best = pools().map(fit).max()?;
         let mut owners = BTreeMap::new();
-        for pool in pools().filter(|pool| is_exact(pool) || !has_exact) {
+        for pool in pools().filter(|pool| fit(pool) == best) {
             *owners.entry((pool.entry.host, pool.entry.owner)).or_insert(0.0) += pool.bytes_around;
         }
         let least = owners.values().sum::<f64>() * NEARLY_ALL;
@@ -214,7 +216,7 @@ impl<'a, 'c> Claims<'a, 'c> {
             let parties = self.parties(one);
             let places = self.fitting(parties);
             match self.unclaimed_share(parties, &places, sampled, sum.rest.bytes) {
-                0.0 if self.sought.members.len() > 1 => Some((self.claimant(parties, &places)?, 1.0)),
+                0.0 if self.sought.members.len() > 1 => Some((self.claimant(parties, one.service, &places)?, 1.0)),
                 0.0 => None,
                 share => Some((Talker::Unclaimed(Conversation { tunnel: None, ..*one }), share)),
             }

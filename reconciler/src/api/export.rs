@@ -21,7 +21,7 @@ use serde_json::{Value, json};
 use tokio::sync::{Semaphore, mpsc};
 use tokio_stream::wrappers::ReceiverStream;
 
-use super::{Api, Refusal, asked};
+use super::{Api, Refusal, asked, export_flows};
 use crate::render::report::sheet::name as inert;
 use crate::store::{Packed, Reach, Source, put_in_order};
 
@@ -43,6 +43,18 @@ pub enum Rows {
     Claims,
     /// The raw counters of switches' ports and hosts' NICs
     Samples,
+    /// The largest flows that each port's samples show in each window, not checked against its counter
+    Flows,
+}
+
+impl Rows {
+    fn columns(self) -> &'static str {
+        match self {
+            Self::Claims => CLAIMS,
+            Self::Samples => SAMPLES,
+            Self::Flows => export_flows::COLUMNS,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema, clap::ValueEnum)]
@@ -129,6 +141,10 @@ fn sample(source: &str, kind: &str, port: &str, sample: &PortSample) -> Value {
 
 /// Those of the reports that start within `span`, each once.
 fn rows(packed: Packed, what: Rows, span: Span, mut each: impl FnMut(Value) -> Result<()>) -> Result<()> {
+    for report in packed.flow_reports() {
+        let (switch, report) = report?;
+        export_flows::rows(switch, &report, span).into_iter().try_for_each(&mut each)?;
+    }
     for source in packed.sources {
         let (name, is_host, mut bodies) = (source.name, source.is_host, source.reports);
         bodies.retain(|body| wire::span_of(body).map_or(true, |own| (span.start..span.end).contains(&own.start)));
@@ -141,7 +157,7 @@ fn rows(packed: Packed, what: Rows, span: Span, mut each: impl FnMut(Value) -> R
                     report.interfaces.iter().flat_map(|own| own.samples.iter().map(move |one| (&own.name, one)));
                 match what {
                     Rows::Claims => claims(&name, report).try_for_each(&mut each)?,
-                    Rows::Samples => samples.try_for_each(|(port, one)| each(sample(&name, "host", port, one)))?,
+                    _ => samples.try_for_each(|(port, one)| each(sample(&name, "host", port, one)))?,
                 }
             }
         } else {
@@ -161,7 +177,7 @@ fn rows(packed: Packed, what: Rows, span: Span, mut each: impl FnMut(Value) -> R
 
 fn written(packed: Packed, (what, form): (Rows, Form), span: Span) -> Result<Vec<u8>> {
     let (mut sheet, mut lines) = (csv::Writer::from_writer(Vec::new()), Vec::new());
-    let columns = if what == Rows::Claims { CLAIMS } else { SAMPLES }.split(',');
+    let columns = what.columns().split(',');
     rows(packed, what, span, |row| {
         let cells = row.as_array().into_iter().flatten();
         if form == Form::Csv {
@@ -185,10 +201,14 @@ pub async fn export(
 ) -> Result<impl IntoResponse, Refusal> {
     let Question { what, format, source, at, start, end } = question?.0;
     let (span, mut sources) = (asked::span(at, start, end, terminal::now())?, api.server.store.sources().await?);
-    sources.retain(|one| one.is_host || what == Rows::Samples);
+    sources.retain(|one| what == Rows::Samples || one.is_host == (what == Rows::Claims));
     if let Some(name) = source {
         if sources.iter().all(|one| one.name != name) {
-            let sort = if what == Rows::Claims { "host" } else { "host or switch" };
+            let sort = match what {
+                Rows::Claims => "host",
+                Rows::Samples => "host or switch",
+                Rows::Flows => "switch",
+            };
             return Err(Refusal::unknown(sort, &name, sources.into_iter().map(|one| one.name), "reconcile status"));
         }
         sources.retain(|one| one.name == name);
@@ -197,14 +217,17 @@ pub async fn export(
     let (turn, (out, parts)) = (EXPORTS.try_acquire().map_err(busy)?, mpsc::channel::<Result<Vec<u8>>>(1));
     let work = async move |out: &mpsc::Sender<_>| {
         if format == Form::Csv {
-            out.send(Ok(format!("{}\n", if what == Rows::Claims { CLAIMS } else { SAMPLES }).into())).await?;
+            out.send(Ok(format!("{}\n", what.columns()).into())).await?;
         }
         let slots = std::iter::successors(Some(span.start.floor(SLOT)), |&slot| Some(slot + SLOT));
         for part in slots.map_while(|slot| Span::new(slot, slot + SLOT).overlap(span)).collect::<Vec<_>>() {
             let reported =
                 |one: &&Source| one.enrolment.as_ref().is_some_and(|known| known.reported.overlap(part).is_some());
             for some in sources.iter().filter(reported).collect::<Vec<_>>().chunks(AT_ONCE) {
-                let packed = api.server.store.reports(some, Reach { hosts: part, switches: part }, 1).await?;
+                let packed = match what {
+                    Rows::Flows => api.server.store.only_flows(some, part).await?,
+                    _ => api.server.store.reports(some, Reach { hosts: part, switches: part }, 1).await?,
+                };
                 let text = tokio::task::spawn_blocking(move || written(packed, (what, format), part)).await??;
                 out.send_timeout(Ok(text), PATIENCE).await?;
             }

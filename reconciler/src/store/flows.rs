@@ -12,7 +12,7 @@ use super::due::{Marks, mark};
 use super::packing::{pack, unpack};
 use super::timestamp::Stamp;
 use super::write::column;
-use super::{Source, Store, TooMuch};
+use super::{MAX_BYTES, Packed, Source, Store, TooMuch};
 
 /// The report without its ports, and each port packed by itself, so that only those that are wanted are read.
 type Stored = (FlowReport, Vec<(String, ByteBuf)>);
@@ -42,6 +42,13 @@ pub(super) fn unpack_flows(body: &[u8], is_wanted: impl Fn(&str) -> bool) -> Res
     let wanted = ports.into_iter().filter(|(key, _)| is_wanted(key));
     let ports = wanted.map(|(key, port)| Ok((key, rmp_serde::from_slice(&port)?))).collect::<Result<_>>()?;
     Ok(FlowReport { ports, ..report })
+}
+
+impl Packed {
+    /// Each with its switch.
+    pub fn flow_reports(&self) -> impl Iterator<Item = Result<(&str, FlowReport)>> {
+        self.flows.iter().map(|(switch, _, body)| Ok((switch.as_str(), unpack_flows(body, |_| true)?)))
+    }
 }
 
 const ADD: &str = "
@@ -80,7 +87,7 @@ impl Store {
         let switches: HashMap<i32, &String> =
             sources.iter().filter(|one| !one.is_host).map(|one| (one.id, &one.name)).collect();
         let select = "SELECT source, minute, body FROM flow_reports
-            WHERE minute = ANY($1) AND source = ANY($2) AND minute >= $3 AND minute < $4";
+            WHERE minute = ANY($1) AND source = ANY($2) AND minute >= $3 AND minute < $4 ORDER BY minute, source, sequence";
         let select = sqlx::query_as::<_, (i32, Stamp, Vec<u8>)>(select)
             .persistent(false)
             .bind(column(span.steps(MINUTE), |minute| Stamp(minute.start)))
@@ -96,6 +103,12 @@ impl Store {
             all.push((switches[&source].clone(), minute, body));
         }
         Ok(all)
+    }
+
+    pub async fn only_flows(&self, sources: &[&Source], span: Span) -> Result<Packed> {
+        let mut packed = Packed::default();
+        packed.flows = self.flows(sources, span, MAX_BYTES).await?;
+        Ok(packed)
     }
 
     /// By the switch's name.

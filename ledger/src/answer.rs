@@ -490,10 +490,11 @@ impl Direction {
         self.rerouted.iter().filter(move |one| one.detour.is_added && is_then(one) && one.rate().0 >= least)
     }
 
-    /// The largest of the unclaimed flows, if it has a tenth of what was unclaimed.
+    /// The largest of the unclaimed flows, if it has a tenth of what was unclaimed and the samples cover most of that.
     pub fn leading_flow(&self) -> Option<&Flow> {
         let unclaimed = self.measured_bytes?.saturating_sub(self.claimed_bytes.unwrap_or(0));
-        self.unclaimed_flows.first().filter(|flow| flow.amount.bytes >= unclaimed / 10)
+        let is_covered = self.flow_check.as_ref()?.covered >= 0.5;
+        self.unclaimed_flows.first().filter(|flow| is_covered && flow.amount.bytes >= unclaimed / 10)
     }
 
     /// "NY -> CHI" between sites, or else the devices.

@@ -278,7 +278,16 @@ fn a_site_with_no_agents_gets_its_top_talkers() -> Result<()> {
     let site = Site::start(&sandbox, &[], "")?;
     site.network.export_sflow(RATE)?;
     let round = send(&sandbox, &[&UNCLAIMED[..], &CLAIMED].concat(), SECONDS)?;
-    assert_named("no agents", &checked(&site.server, &round.span)?, &round.sent);
+    let direction = checked(&site.server, &round.span)?;
+    assert_named("no agents", &direction, &round.sent);
+    let text = unwrapped(&site.server.ask(&format!("explain ny-chi {}", round.span))?);
+    assert!(text.contains("TOP TALKERS") && text.contains(&format!("The largest flow is {}", NY_NAS.v4())), "{text}");
+
+    let exported = site.server.ask(&format!("export flows {} --format jsonl", round.span))?;
+    let rows = exported.lines().map(serde_json::from_str).collect::<Result<Vec<Value>, _>>()?;
+    let own = rows.iter().filter(|row| PUSH.is(row) && row["direction"] == "out");
+    let named = number(&direction["unclaimed_flows"][0]["bytes"]);
+    crate::assert_within(2.0, "the export", own.map(|row| number(&row["bytes"])).sum(), named);
     Ok(())
 }
 

@@ -87,6 +87,8 @@ pub struct Mismatch {
     pub ratio: Option<f64>,
     /// With the likely cause and the fix.
     pub reason: String,
+    /// Its sampling rate has been changed since.
+    pub is_past: bool,
 }
 
 /// The scaled samples against the counter. Nobody is named unless they agree.

@@ -35,6 +35,12 @@ struct Resident<'a> {
     spans: Vec<Span>,
 }
 
+impl Resident<'_> {
+    fn answered(&self, within: Span) -> Duration {
+        self.spans.iter().filter_map(|span| span.overlap(within)).map(Span::duration).sum()
+    }
+}
+
 /// Where the hosts are and which agents are missing: what all links over one span have in common.
 #[derive(Debug)]
 pub struct Census<'a> {
@@ -102,10 +108,10 @@ impl<'a> Census<'a> {
         }
     }
 
-    /// The hosts whose agents answered for an address at any time in `span`.
-    pub fn hosts_at(&self, address: IpAddr, span: Span) -> impl Iterator<Item = &'a str> {
+    /// The hosts whose agents answered for an address within `span`, each with for how long.
+    pub fn hosts_at(&self, address: IpAddr, span: Span) -> impl Iterator<Item = (&'a str, Duration)> {
         let residents = self.residents.get(&address).into_iter().flatten();
-        residents.filter(move |one| one.spans.iter().any(|own| own.overlap(span).is_some())).map(|one| one.host)
+        residents.map(move |one| (one.host, one.answered(span))).filter(|(_, time)| !time.is_zero())
     }
 
     /// Whether a peer is an address of NAT or a load balancer, behind which agents may count the same bytes.
@@ -123,11 +129,9 @@ impl<'a> Census<'a> {
         let prefixes = &self.books.topology.prefixes;
         let (site, answered) = match peer {
             Peer::Address(address) | Peer::Group { source: Some(address), .. } => {
-                let covered = |resident: &Resident| -> Duration {
-                    resident.spans.iter().filter_map(|span| span.overlap(window)).map(Span::duration).sum()
-                };
                 let residents = self.residents.get(address).into_iter().flatten();
-                let present: Vec<_> = residents.map(|r| (covered(r), r)).filter(|(time, _)| !time.is_zero()).collect();
+                let present: Vec<_> =
+                    residents.map(|r| (r.answered(window), r)).filter(|(time, _)| !time.is_zero()).collect();
                 match present.as_slice() {
                     [] => (prefixes.site(*address), Duration::ZERO),
                     [(time, only)] => return (only.site.or(prefixes.site(*address)), Far::Host(only.host), *time),

@@ -17,7 +17,7 @@ pub const IN_A_SPAN: f64 = 3.5;
 /// With fewer samples, a rate that is out by half would pass.
 const ENOUGH_SAMPLES: f64 = 30.0;
 /// The share of a difference that may be put down to timing. More could as well be a wrong rate.
-const BY_TIMING: f64 = 0.25;
+const BY_TIMING: f64 = 0.15;
 
 /// The bytes by which the samples may be under the counter, and over it.
 pub type Slack = [f64; 2];
@@ -65,6 +65,11 @@ impl Comparison {
 
     pub fn ratio(&self) -> Option<f64> {
         (self.counted > 0.0).then(|| self.sampled.bytes / self.counted)
+    }
+
+    /// Whether what was counted should have given so many samples.
+    pub fn expects(&self, samples: f64) -> bool {
+        self.counted > self.seconds * PER_SECOND && self.counted * self.counted >= samples * self.variance
     }
 
     /// How far the two differ beyond what timing and so many standard deviations explain.

@@ -7,7 +7,7 @@ use std::net::IpAddr;
 
 use foldhash::HashMap;
 
-use super::points::{Claimant, Claimers, Sought, Talker};
+use super::points::{Claimant, Sought, Talker};
 use crate::attribute::address_map::Far;
 use crate::attribute::entries::Entry;
 use crate::model::flow_sample::Conversation;
@@ -123,14 +123,10 @@ impl<'a, 'c> Claims<'a, 'c> {
         let inner = [one.source, one.destination];
         [0, 1].map(|end| {
             let addresses = [inner[end], one.tunnel.unwrap_or(inner)[end]];
-            let mut hosts: Vec<&str> =
-                addresses.iter().flat_map(|&own| self.sought.census.hosts_at(own, self.span)).collect();
+            let present = addresses.iter().flat_map(|&own| self.sought.census.hosts_at(own, self.span));
+            let mut hosts: Vec<&str> = present.map(|(host, _)| host).collect();
             hosts.dedup();
-            let has_agent = match self.sought.claimers {
-                Claimers::Any => !hosts.is_empty(),
-                Claimers::Host(host) => hosts.contains(&host),
-                Claimers::Nobody => false,
-            };
+            let has_agent = hosts.iter().any(|host| self.sought.claimers.has(host));
             Party { addresses, has_agent, host: crate::only(hosts) }
         })
     }
@@ -210,17 +206,44 @@ impl<'a, 'c> Claims<'a, 'c> {
         }
     }
 
-    /// Who each conversation of one point is, and for what share of its bytes. Owners matter only on a bundle's members.
-    pub fn divide(&self, sum: &Ranking<Conversation>) -> HashMap<Conversation, (Talker, f64)> {
+    /// The share of `window` in which no agent ran at either end, if one did at another time of the minute.
+    fn without_its_agent(&self, one: &Conversation, window: Span) -> Option<f64> {
+        let answered = |span: Span| {
+            let addresses = [one.source, one.destination].into_iter().chain(one.tunnel.into_iter().flatten());
+            let present = addresses.flat_map(|own| self.sought.census.hosts_at(own, span));
+            present.filter(|(host, _)| self.sought.claimers.has(host)).map(|(_, time)| time).max()
+        };
+        answered(self.span)?;
+        let share = 1.0 - answered(window).unwrap_or_default().div_duration_f64(window.duration());
+        (share > NEXT_TO_NOTHING && !self.is_awaiting).then_some(share)
+    }
+
+    /// Who the conversations of each of one point's windows are. `sum` is all of its minute. Owners matter only on a
+    /// bundle's members.
+    pub fn divider(
+        &self,
+        sum: &Ranking<Conversation>,
+    ) -> impl Fn(Span, &Ranking<Conversation>) -> Ranking<Talker> + use<'_, 'a, 'c> {
+        let unclaimed = |one: &Conversation| Talker::Unclaimed(Conversation { tunnel: None, ..*one });
         let talker = |one: &Conversation, sampled: Estimate| {
             let parties = self.parties(one);
             let places = self.fitting(parties);
             match self.unclaimed_share(parties, &places, sampled, sum.rest.bytes) {
                 0.0 if self.sought.members.len() > 1 => Some((self.claimant(parties, one.service, &places)?, 1.0)),
                 0.0 => None,
-                share => Some((Talker::Unclaimed(Conversation { tunnel: None, ..*one }), share)),
+                share => Some((unclaimed(one), share)),
             }
         };
-        sum.ranked().into_iter().filter_map(|one| Some((*one.key, talker(one.key, one.estimate)?))).collect()
+        let talkers = sum.ranked().into_iter().filter_map(|one| Some((*one.key, talker(one.key, one.estimate)?)));
+        let talkers: HashMap<Conversation, (Talker, f64)> = talkers.collect();
+        move |window, flows| {
+            flows.changed(|one, estimate| {
+                let usual = talkers.get(one).cloned();
+                let is_unclaimed = matches!(usual, Some((Talker::Unclaimed(_), _)));
+                let stopped = self.without_its_agent(one, window).filter(|_| !is_unclaimed);
+                let (talker, share) = stopped.map(|share| (unclaimed(one), share)).or(usual)?;
+                Some((talker, estimate.times(share)))
+            })
+        }
     }
 }

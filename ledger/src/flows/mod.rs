@@ -9,3 +9,4 @@ mod lateness;
 pub mod names;
 pub mod points;
 pub mod record;
+pub mod recorder;

@@ -104,6 +104,12 @@ pub enum Claimers<'a> {
     Nobody,
 }
 
+impl Claimers<'_> {
+    pub(super) fn has(self, host: &str) -> bool {
+        matches!(self, Self::Any) || matches!(self, Self::Host(own) if own == host)
+    }
+}
+
 /// One direction of a link.
 pub struct Sought<'a, 'c> {
     pub census: &'a Census<'c>,
@@ -255,12 +261,9 @@ impl<'a> Sought<'a, '_> {
                 sums[*place].rest.bytes += all.bytes - flows.total().bytes;
             }
             let claims = Claims::of(self, span, &sums);
-            let shares: Vec<_> = sums.iter().map(|sum| claims.divide(sum)).collect();
+            let dividers: Vec<_> = sums.iter().map(|sum| claims.divider(sum)).collect();
             for (place, span, flows, all) in windows {
-                let talkers = flows.changed(|one, estimate| {
-                    let (talker, share) = shares[place].get(one)?.clone();
-                    Some((talker, estimate.times(share)))
-                });
+                let talkers = dividers[place](span, &flows);
                 sampling.points[place].windows.push(Window { span, all, talkers });
             }
         }

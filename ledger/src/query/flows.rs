@@ -12,7 +12,6 @@ use crate::flows::record::{FlowRecord, PointRecord};
 use crate::model::flow_sample::Conversation;
 use crate::model::ranking::{Ranked, Ranking};
 use crate::model::series::whole;
-use crate::model::text::some_of;
 use crate::summary::record::Way;
 
 const LISTED: usize = 20;
@@ -71,8 +70,18 @@ fn mismatch((spot, point): Point) -> Mismatch {
     if shown.seconds == 0.0 {
         shown = point.agreeing;
     }
-    let reason = flow_reasons::mismatch(spot, point, &shown);
-    Mismatch { port: spot.port.clone(), state: agreement(point), ratio: shown.ratio(), reason }
+    let then = shown.sampled.frames / shown.sampled.samples;
+    let is_another =
+        |rate: u32| (then / f64::from(if rate > 1 { rate } else { point.exporting.step }) - 1.0).abs() > 0.1;
+    let new_rate = point.rate.filter(|&rate| is_another(rate));
+    let reason = flow_reasons::mismatch(spot, point, &shown, new_rate);
+    Mismatch {
+        port: spot.port.clone(),
+        state: agreement(point),
+        ratio: shown.ratio(),
+        reason,
+        is_past: new_rate.is_some(),
+    }
 }
 
 fn ends(record: &FlowRecord, one: &Conversation) -> Ends {
@@ -90,7 +99,7 @@ fn ends(record: &FlowRecord, one: &Conversation) -> Ends {
 /// The share by which all of some points' figures may be out, other than by chance.
 fn common_error(points: &[Point], window: Duration) -> f64 {
     let sampled: f64 = points.iter().map(|(_, one)| one.covered.sampled.bytes).sum();
-    let unexplained: f64 = points.iter().map(|(_, one)| one.covered.unexplained(1.96)).sum();
+    let unexplained: f64 = points.iter().map(|(_, one)| one.agreeing.unexplained(1.96)).sum();
     // A record that runs over an end of the span is spread evenly, which its packets need not have been.
     let spread = |(_, one): &Point| {
         let length = one.exporting.length.saturating_sub(window * 2);
@@ -99,11 +108,29 @@ fn common_error(points: &[Point], window: Duration) -> f64 {
     (unexplained / sampled.max(1.0)).hypot(points.iter().map(spread).fold(LEAST_ERROR, f64::max))
 }
 
-/// Those with enough samples, largest first.
-fn amounts(talkers: &Ranking<Talker>, common_error: f64) -> impl Iterator<Item = (&Talker, Amount)> {
-    let amount = move |Ranked { estimate, folded, .. }: &Ranked<Talker>| Amount {
-        bytes: whole(estimate.bytes),
-        error_bytes: whole(estimate.error().hypot(estimate.bytes * common_error) + folded),
+/// The share of a link's bytes that the samples of `points` are of.
+fn covered(way: &Way, points: &[Point]) -> f64 {
+    let shown = |(_, one): &Point| {
+        let members = way.members.iter().filter(|member| one.members.contains(&member.ends[0]));
+        let measured = members.filter_map(|member| member.bytes).reduce(u64::saturating_add).unwrap_or(way.usage.bytes);
+        // The port that was sampled need not be the one that measured, and their counters are read at other moments.
+        let is_throughout = one.covered.seconds >= way.usage.time.as_secs_f64() * 0.995;
+        (if is_throughout { measured as f64 } else { one.covered.counted }) - one.awaited()
+    };
+    (points.iter().map(shown).sum::<f64>() / way.usage.bytes.max(1) as f64).clamp(f64::MIN_POSITIVE, 1.0)
+}
+
+/// Those with enough samples, largest first. Each may have twice its part of the bytes that were not `covered`.
+fn amounts(
+    talkers: &Ranking<Talker>,
+    common_error: f64,
+    covered: f64,
+    all: f64,
+) -> impl Iterator<Item = (&Talker, Amount)> {
+    let amount = move |Ranked { estimate, folded, .. }: &Ranked<Talker>| {
+        let unseen = (1.0 - covered) * all.min(estimate.bytes * 2.0 / covered);
+        let by_chance = estimate.error().hypot(estimate.bytes * common_error);
+        Amount { bytes: whole(estimate.bytes), error_bytes: whole(by_chance + folded + unseen) }
     };
     talkers.ranked().into_iter().filter(|one| one.estimate.samples >= TO_NAME).map(move |one| (one.key, amount(&one)))
 }
@@ -131,7 +158,8 @@ fn unclaimed(direction: &Direction, way: &Way, points: &[Point], window: Duratio
     points.iter().for_each(|(_, one)| talkers.merge(&one.talkers, 1.0));
     let least = whole(way.usage.bytes as f64 * WORTH_NAMING);
     let flow = |(talker, amount): (&Talker, Amount)| Some(Flow { ends: ends(&way.flows, talker.unclaimed()?), amount });
-    let all = amounts(&talkers, common_error(points, window)).filter(|(_, amount)| amount.bytes >= least);
+    let all = amounts(&talkers, common_error(points, window), covered(way, points), way.usage.bytes as f64);
+    let all = all.filter(|(_, amount)| amount.bytes >= least);
     let mut flows: Vec<Flow> = all.filter_map(flow).collect();
     if has_claims {
         let allowed: f64 = points.iter().map(|(_, one)| one.covered.dropped).sum();
@@ -155,7 +183,7 @@ fn on_member(record: &FlowRecord, point: Point, window: Duration) -> Vec<OnMembe
             amount,
         },
     };
-    amounts(&point.1.while_full, common_error(&[point], window)).take(ON_A_MEMBER).map(one).collect()
+    amounts(&point.1.while_full, common_error(&[point], window), 1.0, 0.0).take(ON_A_MEMBER).map(one).collect()
 }
 
 fn discards(record: &FlowRecord) -> Vec<Discard> {
@@ -171,15 +199,6 @@ fn discards(record: &FlowRecord) -> Vec<Discard> {
     all.sort_by_key(|one| std::cmp::Reverse(one.packets));
     all.truncate(LISTED);
     all
-}
-
-/// One switch's, in one sentence.
-pub fn in_brief(mismatches: &[&Mismatch]) -> Option<String> {
-    let first = mismatches.first()?;
-    let others: BTreeSet<&str> =
-        mismatches.iter().map(|one| one.port.as_str()).filter(|port| *port != first.port).collect();
-    let also = (!others.is_empty()).then(|| format!(". They also differ at {}", some_of(others)));
-    Some(format!("{}{}", first.reason, also.unwrap_or_default()))
 }
 
 /// `direction` has its verdict and its members.
@@ -208,7 +227,7 @@ pub(super) fn add(direction: &mut Direction, way: &Way, window: Duration) {
         let ratio = sum(|one| one.agreeing.sampled.bytes) / sum(|one| one.agreeing.counted).max(1.0);
         check.state = Agreement::Agrees;
         check.ratio = Some(ratio);
-        check.covered = (sum(|one| one.covered.counted) / way.usage.bytes.max(1) as f64).min(1.0);
+        check.covered = covered(way, &points);
         check.sampled_at = points.iter().map(|(spot, _)| spot.port.clone()).collect();
         check.reason = flow_reasons::agreement(&check, ratio, points[0].1);
         direction.unclaimed_flows = unclaimed(direction, way, &points, window);

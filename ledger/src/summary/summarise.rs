@@ -14,7 +14,7 @@ use crate::balance::bounds::{Balance, Evidence};
 use crate::balance::evidence;
 use crate::balance::host_link::driver_bytes;
 use crate::balance::transit_loss::BothEnds;
-use crate::flows::record::Recorder;
+use crate::flows::recorder::Recorder;
 use crate::measure::link::{Measurement, Measuring, share};
 use crate::measure::utilisation::{Direction, Usage};
 use crate::model::intervals::Intervals;

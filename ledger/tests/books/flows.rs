@@ -11,6 +11,7 @@ use ledger::model::host_sample::Peer;
 use ledger::model::owner::{Kind, Owner};
 use ledger::model::service_port::{ServicePort, TCP};
 use ledger::model::time::{Span, Time};
+use ledger::query::flow_reasons;
 use ledger::topology::{Entry, PortRole};
 
 use crate::network::*;
@@ -242,7 +243,56 @@ fn the_time_in_which_no_server_listened_is_no_mismatch() {
     let east = network.first_way(samples, "ny-chi");
     let check = east.flow_check.as_ref().unwrap();
     assert!(check.is_partial() && check.reason.contains("cover only"), "{check:?}");
-    assert_eq!(listed(&east).len(), 1);
+    assert_holds_the_gap(&east);
+}
+
+#[track_caller]
+fn assert_holds_the_gap(direction: &Direction) {
+    let [flow] = &direction.unclaimed_flows[..] else { panic!("{:?}", direction.flow_check) };
+    assert!(flow.amount.bytes < 2500 * MB && flow.amount.bytes + flow.amount.error_bytes >= 3000 * MB, "{flow:?}");
+}
+
+#[test]
+fn an_export_that_pauses_or_stops_is_not_taken_for_a_wrong_rate_and_the_error_allows_for_it() {
+    let network = with_a_gap();
+    for pause in [windows(13, 17), windows(16, WINDOWS)] {
+        let mut records = sampled(&network);
+        records.retain(|(at, _)| !(pause.start..pause.end).contains(at));
+        let east = east(&network, network.samples(), &records);
+        assert_holds_the_gap(&east);
+        assert!((0.5..0.7).contains(&east.flow_check.as_ref().unwrap().covered), "{:?}", east.flow_check);
+    }
+}
+
+#[test]
+fn a_host_is_named_from_the_window_in_which_its_agent_stopped() {
+    let network = Network::new(push((NY, 0), SINK, 1001, 300 * MB));
+    let mut samples = network.samples();
+    samples.retain(|one| !matches!(one, Sample::Host(host, report) if host == "ny0" && report.sequence > 13));
+    edit_host(&mut samples, "ny0", |report| report.last = report.sequence == 13);
+    assert_eq!(listed(&east(&network, samples, &sampled(&network))), [(address((NY, 0)), address(SINK), 6 * 300)]);
+}
+
+#[test]
+fn a_rate_that_has_been_put_right_is_not_blamed_again() {
+    let network = with_a_gap();
+    let mut records = sampled(&network);
+    records.iter_mut().filter(|(at, _)| *at < windows(17, 18).start).for_each(|(_, one)| one.rate = Some(RATE * 3));
+    let east = east(&network, network.samples(), &records);
+    assert!(refusal(&east).1.contains("from before its sampling rate became 1 in 1,000"), "{:?}", east.flow_check);
+    assert_eq!(flow_reasons::of_switch("ny-sw", east.flow_check.iter()), None);
+}
+
+#[test]
+fn ports_whose_indexes_are_swapped_are_not_taken_for_a_wrong_rate() {
+    let flows = push((NY, 0), SINK, 0, 100 * MB).chain(push(NAS, SINK, 0, 300 * MB));
+    let links = [0, 2].map(|host| link(&format!("ny{host}"), &format!("ny{host}:eth0"), &format!("ny-sw:{host}")));
+    let network = Network { links: links.into(), ..Network::new(flows) };
+    let records = changed(&network, |one| one.ports[0] = one.ports[0].map(|index| 4 - index));
+    let samples = [network.samples(), vec![gathered(&records, 0..WINDOWS)]].concat();
+    let checks = ["ny0", "ny2"].map(|link| network.first_way(samples.clone(), link).flow_check.unwrap());
+    let words = flow_reasons::of_switch("ny-sw", checks.iter()).unwrap();
+    assert!(words.contains("at ny-sw:0 and less at ny-sw:2") && !words.contains("flow_sampling"), "{words}");
 }
 
 #[test]
@@ -251,7 +301,8 @@ fn a_wrong_rate_that_an_old_counter_could_hide_names_nobody() {
     network.habits.cache_age = Duration::from_secs(30);
     let samples = [network.samples(), vec![gathered(&changed(&network, |one| one.rate = Some(RATE * 2)), 0..WINDOWS)]];
     let east = network.explain_from(samples.concat(), "ny-chi", windows(14, 17)).directions.remove(0);
-    assert_eq!((listed(&east), east.flow_check.unwrap().state), (vec![], Agreement::TooFew));
+    assert_eq!(listed(&east), []);
+    assert_ne!(east.flow_check.unwrap().state, Agreement::Agrees);
 }
 
 #[test]

@@ -141,7 +141,7 @@ proptest! {
                 role: Role::Opened,
                 peer: Peer::Address(std::net::Ipv4Addr::from(0xc612_0000 + n % peers * 263 % 0x1_0000).into()),
                 port: has_ports.then(|| ServicePort {
-                    protocol: if n % 7 == 0 { UDP } else { TCP },
+                    protocol: if n.is_multiple_of(7) { UDP } else { TCP },
                     port: 1 + u16::try_from(n).unwrap() % ports,
                 }),
                 ..sent(0, u64::from(n % 97) + 60)

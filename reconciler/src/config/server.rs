@@ -94,6 +94,8 @@ pub fn read(top: &mut Table) -> Config {
             .and_then(|rest| units::rate(rest).ok());
         bytes.map(|bytes| bytes.0).ok_or_else(|| "write it like 500GB".into())
     };
+    let for_flows =
+        |text: &str| address(text).map_err(|_| format!("\"{text}\" is not ADDRESS:PORT, such as 0.0.0.0:6343"));
     // The URL may hold a password, so it is never repeated in a message.
     let database = |text: &str| {
         let valid = ["postgres://", "postgresql://"].iter().any(|s| text.starts_with(s))
@@ -109,7 +111,7 @@ pub fn read(top: &mut Table) -> Config {
         agent_listen: agent_listen(top, listen),
         service_listen: service_listen(top),
         tunnel_listen: tunnel_listen(top),
-        flow_listen: top.text("flow_listen", address).map(|at| at.value),
+        flow_listen: top.text("flow_listen", for_flows).map(|at| at.value),
         services: Vec::new(),
         database_url: top.text("database_url", database).map(|at| at.value),
         database_size: top.text("database_size", size).map(|at| at.value),

@@ -8,7 +8,7 @@ use anyhow::Result;
 use ledger::answer::flows::{Agreement, FlowCheck};
 use ledger::model::port_sample::{PortSamples, SwitchReport};
 use ledger::model::time::{Span, Time};
-use ledger::query::flows::in_brief;
+use ledger::query::flow_reasons;
 use ledger::query::in_memory::flow_checks;
 use ledger::samples::books::{Books, Timing};
 use switch_clients::observe::Observed;
@@ -74,9 +74,8 @@ impl Listening {
         books.add_switch(switch, SwitchReport { span, ports: seen.samples.iter().map(port).collect(), routes: None });
         books.add_flows(switch, reports);
         let checks: Vec<FlowCheck> = flow_checks(&books, switch, span);
-        let mismatches: Vec<_> = checks.iter().flat_map(|check| &check.mismatches).collect();
-        let agreeing = checks.iter().any(|check| check.state == Agreement::Agrees);
-        Some(match in_brief(&mismatches) {
+        let agreeing = checks.first().is_some_and(|busiest| busiest.state == Agreement::Agrees);
+        Some(match flow_reasons::of_switch(switch, checks.iter()) {
             Some(words) => note(Level::Warning, words),
             None if checks.is_empty() => return None,
             None if agreeing => note(Level::Ok, "its flow samples agree with its counters".into()),

@@ -6,7 +6,7 @@ use flow_decode::{Counts, Decoded, Decoder, Discard, Flow, Format, Layer, Packet
 use ledger::flows::gather::{Discarded, Gatherer, Interface, Sampled};
 use ledger::model::flow_sample::{Conversation, FlowReport, Seen};
 use ledger::model::service_port::ServicePort;
-use ledger::model::text::{count, percent, some_of};
+use ledger::model::text::{count, duration, percent, some_of};
 use ledger::model::time::{Span, Time};
 
 use crate::answers::flows::ExporterStatus;
@@ -15,6 +15,9 @@ use crate::config::flows::FlowExport;
 const ETHERNET_HEADER: u64 = 14;
 /// A fault is told of for between once and twice this long.
 const LATELY: Duration = Duration::from_mins(5);
+/// Beyond its usual delay. Even an idle switch sends counters or templates in this time.
+const SILENCE: Duration = Duration::from_secs(90);
+const SLOW: Duration = Duration::from_secs(100);
 const NANOS_A_MILLI: i64 = 1_000_000;
 
 pub struct Exporter {
@@ -127,9 +130,10 @@ impl Exporter {
         };
         let unknown = &self.gatherer.unknown_indexes;
         let silence = now.since(heard);
+        let delay = self.gatherer.delay();
         let all = [
-            (silence > LATELY + self.gatherer.delay())
-                .then(|| format!("it has sent no flows for {}; check its export", ledger::model::text::duration(silence))),
+            (silence > SILENCE + delay)
+                .then(|| format!("it has sent no flows for {}; check its export", duration(silence))),
             (!self.has_indexes && !unknown.is_empty()).then(|| {
                 "it gives no ifIndexes, so its samples cannot be placed on its ports; let this user read \
                  /interfaces/interface/state/ifindex, or read it by SNMP"
@@ -142,6 +146,7 @@ impl Exporter {
                     some_of(unknown.iter().map(u32::to_string))
                 )
             }),
+            (delay > SLOW).then(|| format!("its records take up to {}, and names wait for them; set its active timeout to 10 s", duration(delay))),
             (self.lost() >= 0.02).then(|| {
                 format!("{} of what it exports is lost; check the path and its limit on exports", percent(self.lost()))
             }),

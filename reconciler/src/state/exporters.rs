@@ -16,11 +16,13 @@ use crate::config::Config;
 const MAX_STRANGERS: usize = 20;
 const REMEMBERED: Duration = Duration::from_mins(10);
 
+type Shared = Arc<Mutex<Exporter>>;
+
 #[derive(Default)]
 struct Known {
-    by_name: BTreeMap<String, Arc<Mutex<Exporter>>>,
+    by_name: BTreeMap<String, Shared>,
     /// Several switches can be read at one address.
-    by_address: HashMap<IpAddr, Vec<(String, Arc<Mutex<Exporter>>)>>,
+    by_address: HashMap<IpAddr, Vec<(String, Shared)>>,
     strangers: BTreeMap<IpAddr, UnknownExporter>,
     unknown_datagrams: u64,
     /// With when the count last rose.
@@ -64,7 +66,7 @@ impl Exporters {
         known.strangers.retain(|address, _| known.by_address.get(address).is_none_or(|all| all.len() > 1));
     }
 
-    pub fn all(&self) -> BTreeMap<String, Arc<Mutex<Exporter>>> {
+    pub fn all(&self) -> BTreeMap<String, Shared> {
         lock(&self.0).by_name.clone()
     }
 

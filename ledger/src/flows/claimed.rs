@@ -12,9 +12,11 @@ use crate::attribute::address_map::Far;
 use crate::attribute::entries::Entry;
 use crate::model::flow_sample::Conversation;
 use crate::model::host_sample::Peer;
+use crate::model::intervals::Intervals;
 use crate::model::ranking::{Estimate, Ranking};
 use crate::model::service_port::ServicePort;
 use crate::model::time::{Span, share_within};
+use crate::model::traffic::total;
 
 /// An agent's traffic is unclaimed, as RDMA is, only if its claims are under this share of what so many samples show.
 const NEXT_TO_NOTHING: f64 = 0.05;
@@ -84,12 +86,13 @@ fn far_end<'a>(far: Far<'a>) -> Option<Result<&'a str, IpAddr>> {
 }
 
 impl<'a, 'c> Claims<'a, 'c> {
-    /// `sums` are what each point sampled in `span`.
-    pub fn of(sought: &'a Sought<'a, 'c>, span: Span, sums: &[Ranking<Conversation>]) -> Self {
+    /// `sums` are what each point sampled in the windows of `sampled`.
+    pub fn of(sought: &'a Sought<'a, 'c>, sampled: &Intervals, sums: &[Ranking<Conversation>]) -> Self {
+        let span = sampled.hull().unwrap_or_default();
+        let while_sampled = |window, bytes| total(sampled.spans().iter().map(|&own| share_within(own, window, bytes)));
         let (entries, timing) = (&sought.crossing.entries, sought.census.books.timing);
         let around = span.widen(timing.window + timing.clock_error);
-        let within: HashMap<Entry, u64> =
-            entries.by_account(|window, bytes| share_within(span, window, bytes)).collect();
+        let within: HashMap<Entry, u64> = entries.by_account(while_sampled).collect();
         let pool = |(entry, bytes): (Entry<'a>, u64)| Pool {
             entry,
             bytes: within.get(&entry).map_or(0.0, |&bytes| bytes as f64),

@@ -76,6 +76,10 @@ struct CommonFactor {
     records: u32,
 }
 
+fn step_at(at: Time, step: Duration) -> Span {
+    Span::new(at.floor(step), at.floor(step) + step)
+}
+
 fn greatest_divisor(a: u64, b: u64) -> u64 {
     if b == 0 { a } else { greatest_divisor(b, a % b) }
 }
@@ -103,6 +107,8 @@ fn unevenness(record: Estimate) -> f64 {
 pub struct Gatherer {
     pub window: Duration,
     since: Time,
+    /// The latest window, which most samples are in.
+    present: Span,
     sums: HashMap<(Place, Seen), (Option<u32>, Ranking<Conversation>)>,
     conversations: usize,
     discards: HashMap<(Place, String), Ranking<Conversation>>,
@@ -124,6 +130,7 @@ impl Gatherer {
         Self {
             window,
             since: now,
+            present: Span::default(),
             sums: HashMap::default(),
             conversations: 0,
             discards: HashMap::default(),
@@ -153,6 +160,11 @@ impl Gatherer {
         let scaled_already = f64::from(if rate.is_some() { 1 } else { self.step });
         let estimate = Estimate::of(packets as f64 / scaled_already, sampled.bytes as f64 / scaled_already, self.step);
         Estimate { variance: estimate.variance * unevenness(estimate), ..estimate }
+    }
+
+    /// A window that does not divide a minute is cut at the minute's end.
+    fn window_at(&self, at: Time) -> Span {
+        step_at(at, self.window).overlap(step_at(at, MINUTE)).unwrap_or_default()
     }
 
     fn add_part(&mut self, sampled: &Sampled, window: Span, estimate: Estimate) {
@@ -192,12 +204,14 @@ impl Gatherer {
         self.seen.insert(sampled.seen);
         self.lateness.note(sampled.span, estimate.bytes, now);
         let span = Span::new(start, end.max(start + Duration::from_nanos(1)));
+        if self.present.holds(span) {
+            return self.add_part(sampled, self.present, estimate);
+        }
+        self.present = self.window_at(now);
         let recent = (now - RECENT).floor(MINUTE);
         let mut at = start.max(now - HOUR);
         while at < span.end {
-            let minute = Span::new(at.floor(MINUTE), at.floor(MINUTE) + MINUTE);
-            let own = Span::new(at.floor(self.window), at.floor(self.window) + self.window);
-            let window = own.overlap(minute).filter(|_| at >= recent).unwrap_or(minute);
+            let window = if at >= recent { self.window_at(at) } else { step_at(at, MINUTE) };
             let share = window.end.min(span.end).since(at).div_duration_f64(span.duration());
             self.add_part(sampled, window, estimate.times(share));
             at = window.end;
@@ -206,7 +220,7 @@ impl Gatherer {
 
     /// It counts at the port that it was to leave by, if that is known.
     pub fn add_discard(&mut self, Discarded { ports, reason, conversation, bytes }: Discarded, now: Time) {
-        let window = Span::new(now.floor(self.window), now.floor(self.window) + self.window);
+        let window = self.window_at(now);
         let key = (Place { window, index: ports[1].or(ports[0]), inbound: ports[1].is_none() }, reason);
         if self.discards.len() >= MAX_REASONS && !self.discards.contains_key(&key) {
             self.refused += 1;

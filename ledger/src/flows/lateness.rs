@@ -2,12 +2,21 @@
 
 use std::time::Duration;
 
-use crate::model::series::whole;
 use crate::model::time::{Span, Time};
 
 /// Delays are told apart in steps of a quarter, from one second to over an hour.
 const STEPS: usize = 40;
-const GROWTH: f64 = 1.25;
+const LENGTHS: [Duration; STEPS] = {
+    let mut all = [Duration::ZERO; STEPS];
+    let mut millis = 1000;
+    let mut step = 1;
+    while step < STEPS {
+        all[step] = Duration::from_millis(millis);
+        millis += millis / 4;
+        step += 1;
+    }
+    all
+};
 /// The share of the bytes that may come later than is allowed for.
 const STRAGGLERS: f64 = 0.01;
 /// A switch that sends nothing for this long beyond its delay has stopped exporting.
@@ -25,8 +34,7 @@ impl Default for Times {
 
 impl Times {
     fn note(&mut self, time: Duration, bytes: f64) {
-        let step = if time.is_zero() { 0.0 } else { time.as_secs_f64().max(1.0).log(GROWTH).ceil() + 1.0 };
-        self.0[0][usize::try_from(whole(step)).unwrap_or(STEPS).min(STEPS - 1)] += bytes;
+        self.0[0][LENGTHS.partition_point(|&length| length < time).min(STEPS - 1)] += bytes;
     }
 
     fn turn(&mut self) {
@@ -41,8 +49,7 @@ impl Times {
             allowed -= with(*step);
             allowed < 0.0
         };
-        let step = (1..STEPS).rev().find(is_too_much).and_then(|step| i32::try_from(step).ok());
-        step.map_or(Duration::ZERO, |step| Duration::from_secs_f64(GROWTH.powi(step - 1)))
+        LENGTHS[(0..STEPS).rev().find(is_too_much).unwrap_or(0)]
     }
 }
 

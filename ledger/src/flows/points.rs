@@ -254,13 +254,13 @@ impl<'a> Sought<'a, '_> {
         }
         sampling.points = found.into_iter().map(|found| found.point).collect();
         for windows in minutes.into_values() {
-            let span = windows.iter().map(|(_, window, ..)| *window).reduce(Span::hull).unwrap_or_default();
+            let sampled: Intervals = windows.iter().map(|(_, window, ..)| *window).collect();
             let mut sums: Vec<Ranking<Conversation>> = vec![Ranking::default(); sampling.points.len()];
             for (place, _, flows, all) in &windows {
                 sums[*place].merge(flows, 1.0);
                 sums[*place].rest.bytes += all.bytes - flows.total().bytes;
             }
-            let claims = Claims::of(self, span, &sums);
+            let claims = Claims::of(self, &sampled, &sums);
             let dividers: Vec<_> = sums.iter().map(|sum| claims.divider(sum)).collect();
             for (place, span, flows, all) in windows {
                 let talkers = dividers[place](span, &flows);

@@ -35,7 +35,8 @@ impl PointRecord {
     /// The counted bytes of the covered time whose samples are not in, as when its records are late or no server listened.
     pub fn awaited(&self) -> f64 {
         let Self { covered, agreeing, .. } = self;
-        let short = (covered.counted - agreeing.counted) - (covered.sampled.bytes - agreeing.sampled.bytes);
+        let in_all = covered.counted - covered.sampled.bytes;
+        let short = in_all.min(in_all - (agreeing.counted - agreeing.sampled.bytes));
         if short > (covered.variance - agreeing.variance).max(0.0).sqrt() * 2.0 { short } else { 0.0 }
     }
 }

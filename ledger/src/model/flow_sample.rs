@@ -2,6 +2,7 @@
 //!
 //! All of these are stored as MessagePack arrays: add a field only at the end of its struct, and with a default.
 
+use std::hash::{Hash, Hasher};
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -15,13 +16,25 @@ use super::time::Span;
 pub const NO_PORT: &str = "";
 
 /// All that one address sends to another for one service.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Conversation {
     pub source: IpAddr,
     pub destination: IpAddr,
     pub service: ServicePort,
     /// The ends of the VXLAN tunnel that it was seen in.
     pub tunnel: Option<[IpAddr; 2]>,
+}
+
+/// In two words, since each sample is hashed twice.
+impl Hash for Conversation {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        let bits = |address| match address {
+            IpAddr::V4(own) => own.to_bits().into(),
+            IpAddr::V6(own) => own.to_bits(),
+        };
+        hasher.write_u128(bits(self.source) ^ u128::from(self.service.port) << 64);
+        hasher.write_u128(bits(self.destination));
+    }
 }
 
 /// Where in a switch a packet was sampled. One that samples at both places shows each packet twice.

@@ -21,7 +21,7 @@ fn of_the_counter(ratio: f64) -> String {
 /// The rate that would make the samples fit. Most switches sample one in a power of two.
 fn fitting_rate(rate: u32, shown: &Comparison, ratio: f64) -> u64 {
     let fitting = f64::from(rate) / ratio.max(f64::MIN_POSITIVE);
-    let noise = 0.03 + 2.0 / shown.sampled.samples.max(1.0).sqrt();
+    let noise = 0.1 + 2.0 / shown.sampled.samples.max(1.0).sqrt();
     let [binary, decimal] = [2.0_f64, 10.0].map(|base| base.powf(fitting.log(base).round()));
     let near = |round: &f64| (round / fitting - 1.0).abs();
     let nearest = if near(&binary) <= near(&decimal) { binary } else { decimal };

@@ -107,7 +107,7 @@ fn a_gap_is_named_with_its_error_and_no_claimed_or_local_pair_is() {
     let east = east(&network, network.samples(), &sampled(&network));
     let words: Vec<String> = east.unclaimed_flows.iter().map(|flow| flow.words()).collect();
     // 3,000 samples give 196 / sqrt(3000) = 3.6%.
-    assert_eq!(words, ["198.18.1.12 (ny-nas3) to 198.18.2.12, TCP 2049 (NFS), 3.0 GB +/- 108 MB"]);
+    assert_eq!(words, ["198.18.1.12 (ny-nas3) to 198.18.2.12, TCP 2049 (NFS), 3 GB +/- 108 MB"]);
     assert_eq!(east.flow_check.unwrap().reason, "flow samples at ny-sw:east, 1 in 1,000, come to 100% of the counter");
 }
 
@@ -131,7 +131,7 @@ fn a_wrong_or_missing_rate_names_nobody_and_gives_the_rate_that_fits() {
     let with = |rate| east(&network, network.samples(), &changed(&network, |one| one.rate = rate));
     let (low, none) = (with(Some(250)), with(None));
     assert!(
-        matches!(refusal(&low), (Agreement::Differs, why) if why.contains("25% of") && why.contains("flow_sampling = 1000")),
+        matches!(refusal(&low), (Agreement::Differs, why) if why.contains("given as 1 in 250") && why.contains("flow_sampling = 1000")),
         "{:?}",
         low.flow_check
     );

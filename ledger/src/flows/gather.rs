@@ -1,6 +1,7 @@
 //! Scales one switch's flow records and sums them by port and window, within fixed limits.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{Hash, Hasher};
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -19,6 +20,7 @@ const VICTIMS: usize = 5;
 /// The most sums that are open at once, each of one port, direction and window; and the most conversations in all of them.
 const MAX_SUMS: usize = 65_536;
 const MAX_CONVERSATIONS: usize = 100_000;
+const MAX_LATEST: usize = 3500;
 const MAX_REASONS: usize = 1024;
 /// What is older is summed by the minute and stored once a minute, so that a long record costs little.
 const RECENT: Duration = Duration::from_mins(2);
@@ -68,6 +70,23 @@ struct Place {
     inbound: bool,
 }
 
+/// A conversation on its way through the switch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Path {
+    conversation: Option<Conversation>,
+    ports: [Option<u32>; 2],
+    seen: Seen,
+    rate: Option<u32>,
+}
+
+impl Hash for Path {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        self.conversation.inspect(|own| own.hash(hasher));
+        let [input, output] = self.ports.map(|index| u64::from(index.unwrap_or(0)));
+        hasher.write_u64(input << 32 | output);
+    }
+}
+
 /// The factor that the latest records' packet counts have in common. A switch that scales its own counts, as Open vSwitch
 /// does, says nothing else of how many samples they rest on.
 #[derive(Debug, Default)]
@@ -107,8 +126,9 @@ fn unevenness(record: Estimate) -> f64 {
 pub struct Gatherer {
     pub window: Duration,
     since: Time,
-    /// The latest window, which most samples are in.
+    /// The latest window, and its samples. Most repeat one before, so they are sorted by port only now and then.
     present: Span,
+    latest: HashMap<Path, Estimate>,
     sums: HashMap<(Place, Seen), (Option<u32>, Ranking<Conversation>)>,
     conversations: usize,
     discards: HashMap<(Place, String), Ranking<Conversation>>,
@@ -131,6 +151,7 @@ impl Gatherer {
             window,
             since: now,
             present: Span::default(),
+            latest: HashMap::default(),
             sums: HashMap::default(),
             conversations: 0,
             discards: HashMap::default(),
@@ -155,9 +176,8 @@ impl Gatherer {
     /// A record without a rate is not scaled. Only the port's counter can show whether it needed to be.
     fn estimate(&mut self, sampled: &Sampled) -> Estimate {
         let packets = if sampled.packets > 0 { sampled.packets } else { sampled.bytes.div_ceil(USUAL_FRAME) };
-        let rate = sampled.rate.filter(|&rate| rate > 1);
-        self.step = rate.unwrap_or_else(|| self.factor.with(packets));
-        let scaled_already = f64::from(if rate.is_some() { 1 } else { self.step });
+        self.step = sampled.rate.unwrap_or_else(|| self.factor.with(packets));
+        let scaled_already = f64::from(if sampled.rate.is_some() { 1 } else { self.step });
         let estimate = Estimate::of(packets as f64 / scaled_already, sampled.bytes as f64 / scaled_already, self.step);
         Estimate { variance: estimate.variance * unevenness(estimate), ..estimate }
     }
@@ -167,27 +187,34 @@ impl Gatherer {
         step_at(at, self.window).overlap(step_at(at, MINUTE)).unwrap_or_default()
     }
 
-    fn add_part(&mut self, sampled: &Sampled, window: Span, estimate: Estimate) {
+    fn add_part(&mut self, path: &Path, window: Span, estimate: Estimate) {
+        self.seen.insert(path.seen);
         // A probe gives no port, or the same one both ways.
-        let is_placed = sampled.ports[0] != sampled.ports[1];
-        let sides = [(sampled.ports[0], true), (sampled.ports[1], false)];
+        let is_placed = path.ports[0] != path.ports[1];
+        let sides = [(path.ports[0], true), (path.ports[1], false)];
         let sides = sides.into_iter().filter(|(index, inbound)| if is_placed { index.is_some() } else { *inbound });
         for (index, inbound) in sides {
-            let seen = if is_placed { sampled.seen } else { Seen::Unknown };
+            let seen = if is_placed { path.seen } else { Seen::Unknown };
             let key = (Place { window, index: index.filter(|_| is_placed), inbound }, seen);
             if self.sums.len() >= MAX_SUMS && !self.sums.contains_key(&key) {
                 self.refused += 1;
                 continue;
             }
             let (rate, flows) = self.sums.entry(key).or_default();
-            *rate = sampled.rate;
+            *rate = path.rate;
             self.conversations -= flows.len();
             flows.add_within(
                 if self.conversations < MAX_CONVERSATIONS { MANY } else { 1 },
-                sampled.conversation,
+                path.conversation,
                 estimate,
             );
             self.conversations += flows.len();
+        }
+    }
+
+    fn sort_the_latest(&mut self) {
+        for (path, estimate) in std::mem::take(&mut self.latest) {
+            self.add_part(&path, self.present, estimate);
         }
     }
 
@@ -201,19 +228,24 @@ impl Gatherer {
             return;
         }
         let estimate = self.estimate(sampled);
-        self.seen.insert(sampled.seen);
         self.lateness.note(sampled.span, estimate.bytes, now);
         let span = Span::new(start, end.max(start + Duration::from_nanos(1)));
-        if self.present.holds(span) {
-            return self.add_part(sampled, self.present, estimate);
+        let path =
+            Path { conversation: sampled.conversation, ports: sampled.ports, seen: sampled.seen, rate: sampled.rate };
+        if self.present.end <= now || self.latest.len() >= MAX_LATEST {
+            self.sort_the_latest();
+            self.present = self.window_at(now);
         }
-        self.present = self.window_at(now);
+        if self.present.holds(span) {
+            *self.latest.entry(path).or_default() += estimate;
+            return;
+        }
         let recent = (now - RECENT).floor(MINUTE);
         let mut at = start.max(now - HOUR);
         while at < span.end {
             let window = if at >= recent { self.window_at(at) } else { step_at(at, MINUTE) };
             let share = window.end.min(span.end).since(at).div_duration_f64(span.duration());
-            self.add_part(sampled, window, estimate.times(share));
+            self.add_part(&path, window, estimate.times(share));
             at = window.end;
         }
     }
@@ -236,6 +268,7 @@ impl Gatherer {
     /// One report for each minute that there is news of, up to the last window that has ended. `lost` is the share of
     /// the switch's exports that have lately not come.
     pub fn take(&mut self, interface: impl Fn(u32) -> Option<Interface>, lost: f64, now: Time) -> Vec<FlowReport> {
+        self.sort_the_latest();
         let is_due = now.since(self.took_all) >= MINUTE;
         self.took_all = if is_due { now } else { self.took_all };
         let is_ready = |window: Span| window.end <= now && (is_due || window.end > now - RECENT);
@@ -267,6 +300,10 @@ impl Gatherer {
         if bytes != [0.0; 2] {
             self.unknown_indexes = if bytes[0] > bytes[1] / 10.0 { unknown } else { BTreeSet::new() };
         }
+        minutes
+            .values_mut()
+            .flat_map(BTreeMap::values_mut)
+            .for_each(|port| port.flows.sort_by_key(|one| (one.window, one.inbound, one.seen)));
         let is_holding = self.sums.keys().any(|(place, _)| place.window.end <= now);
         let complete = (!is_holding).then(|| self.lateness.advance(self.since, self.window, now)).flatten();
         complete

@@ -34,7 +34,7 @@ impl Default for Times {
 
 impl Times {
     fn note(&mut self, time: Duration, bytes: f64) {
-        self.0[0][LENGTHS.partition_point(|&length| length < time).min(STEPS - 1)] += bytes;
+        self.0[0][LENGTHS.iter().position(|&length| time <= length).unwrap_or(STEPS - 1)] += bytes;
     }
 
     fn turn(&mut self) {

@@ -25,7 +25,7 @@ pub struct Conversation {
     pub tunnel: Option<[IpAddr; 2]>,
 }
 
-/// In two words, since each sample is hashed twice.
+/// In two words, since every sample is hashed.
 impl Hash for Conversation {
     fn hash<H: Hasher>(&self, hasher: &mut H) {
         let bits = |address| match address {

@@ -20,6 +20,8 @@ const ON_A_MEMBER: usize = 5;
 const TO_NAME: f64 = 10.0;
 /// A conversation is listed if it has this share of the link's bytes.
 const WORTH_NAMING: f64 = 0.001;
+/// Books that balance have their flows listed if this share is unclaimed.
+const WORTH_A_LIST: f64 = 0.05;
 /// The minutes that differ from the counter may have this share of the bytes. They are left out.
 const OFF_AT_TIMES: f64 = 0.1;
 /// No figure is better than this: framing is known no more exactly.
@@ -71,8 +73,7 @@ fn mismatch((spot, point): Point) -> Mismatch {
         shown = point.agreeing;
     }
     let then = shown.sampled.frames / shown.sampled.samples;
-    let is_another =
-        |rate: u32| (then / f64::from(if rate > 1 { rate } else { point.exporting.step }) - 1.0).abs() > 0.1;
+    let is_another = |rate: u32| (then / f64::from(rate) - 1.0).abs() > 0.1;
     let new_rate = point.rate.filter(|&rate| is_another(rate));
     let reason = flow_reasons::mismatch(spot, point, &shown, new_rate);
     Mismatch {
@@ -151,7 +152,10 @@ fn hold_to_the_gap(flows: &mut Vec<Flow>, room: u64) {
 
 fn unclaimed(direction: &Direction, way: &Way, points: &[Point], window: Duration) -> Vec<Flow> {
     let has_claims = way.claimed.bytes > 0;
-    if has_claims && !matches!(direction.verdict, Verdict::Gap | Verdict::Unknown) {
+    // The tolerance is a share of the capacity, so on a quiet link it can hold much of the traffic.
+    let surely = direction.unclaimed_bytes.unwrap_or(0) as f64 - direction.uncertainty_bytes.unwrap_or(0) as f64;
+    let is_tolerated = direction.verdict == Verdict::Balanced && surely > way.usage.bytes as f64 * WORTH_A_LIST;
+    if has_claims && !is_tolerated && !matches!(direction.verdict, Verdict::Gap | Verdict::Unknown) {
         return Vec::new();
     }
     let mut talkers = Ranking::default();

@@ -15,9 +15,9 @@ use crate::model::owner::{Kind, Owner};
 use crate::model::prefixes::{Prefixes, is_routable};
 use crate::model::service_port::{PortFields, ServicePort, as_fields};
 use crate::model::text::{bounded, count, duration, some_of, volume};
-use crate::model::time::Span;
+use crate::model::time::{DAY, Span};
 use crate::model::traffic::{add, total};
-use crate::samples::books::Books;
+use crate::samples::books::{Books, Enrolment};
 use crate::summary::contacts::{Contact, Contacts, is_one_address};
 use crate::summary::presence::{Directory, HOSTS_EXAMINED, PEERS};
 
@@ -71,6 +71,12 @@ pub struct Talk {
     pub unplaced_bytes: Option<u64>,
 }
 
+/// As one with a port, a number that is too large, or a colon too many does.
+fn looks_like_an_address(text: &str) -> bool {
+    let is_v4 = text.split('.').count() == 4 && text.chars().all(|c| c.is_ascii_digit() || ".:".contains(c));
+    is_v4 || (text.split(':').count() > 3 && text.chars().all(|c| c.is_ascii_hexdigit() || "[]:".contains(c)))
+}
+
 /// The address or prefix that a name stands for; `None` if it is neither, and an error if it is a mistake for one.
 pub fn parse(name: &str) -> Option<Result<IpNet, String>> {
     let said = name.split_once([':', ' ']).filter(|(kind, _)| ["address", "prefix"].contains(kind));
@@ -79,7 +85,9 @@ pub fn parse(name: &str) -> Option<Result<IpNet, String>> {
     let mistake = || {
         format!("\"{}\" is no address or prefix; write it like 192.0.2.7, 192.0.2.0/24 or 2001:db8::/32", bounded(text))
     };
-    let Ok(address) = address.trim_matches(['[', ']']).parse::<IpAddr>() else { return said.map(|_| Err(mistake())) };
+    let Ok(address) = address.trim_matches(['[', ']']).parse::<IpAddr>() else {
+        return (said.is_some() || looks_like_an_address(address)).then(|| Err(mistake()));
+    };
     let Some(length) = length else { return Some(Ok(address.to_canonical().into())) };
     let net = length.parse().ok().and_then(|length: u8| match length.checked_sub(96) {
         Some(length) if address != address.to_canonical() => IpNet::new(address.to_canonical(), length).ok(),
@@ -241,7 +249,20 @@ impl Question<'_> {
             let hosts = some_of(&contacts.absent);
             all.push((format!("some or all reports of {hosts}"), format!("missing reports of {hosts}")));
         }
-        all.push(("hosts that have no agent".into(), "hosts without an agent".into()));
+        let has_stopped = |known: &Enrolment| {
+            known.stopped && Span::new(due.start - DAY, due.end - timing.window).contains(known.reported.end)
+        };
+        let stopped: Vec<&String> =
+            self.books.roster.iter().filter(|(_, known)| has_stopped(known)).map(|(host, _)| host).collect();
+        if !stopped.is_empty() {
+            let hosts = some_of(stopped);
+            all.push((
+                format!("the traffic of {hosts} since the agent there was stopped"),
+                format!("stopped agents on {hosts}"),
+            ));
+        }
+        let sampled = "hosts that have no agent; where a link is sampled, `reconcile explain LINK` lists their flows";
+        all.push((sampled.into(), "hosts without an agent".into()));
         all
     }
 
@@ -312,6 +333,8 @@ mod tests {
             assert_eq!(read(name), Some(Some(expected.into())));
         }
         assert_eq!(["198.18.0.0/33", "198.18.0.0/", "address:filer"].map(read), [const { Some(None) }; 3]);
+        let mistyped = ["198.18.0.7:22", "198.018.000.007", "198.18.0.300", "2001:db8:::7"];
+        assert_eq!(mistyped.map(read), [const { Some(None) }; 4]);
         assert_eq!(["1001", "research/train", "job:7", "program:198.18.0.7"].map(read), [const { None }; 4]);
     }
 }

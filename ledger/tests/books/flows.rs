@@ -112,6 +112,24 @@ fn a_gap_is_named_with_its_error_and_no_claimed_or_local_pair_is() {
 }
 
 #[test]
+fn books_that_balance_list_flows_only_if_their_tolerance_holds_much_of_the_traffic() {
+    let with = |claimed: u64| {
+        let network = Network::new(pull((NY, 0), (CHI, 0), 1001, claimed).chain(push(NAS, SINK, 0, 3 * MB)));
+        let east = east(&network, network.samples(), &sampled(&network));
+        (east.verdict, listed(&east).len())
+    };
+    assert_eq!([with(6 * MB), with(600 * MB)], [(Verdict::Balanced, 1), (Verdict::Balanced, 0)]);
+}
+
+#[test]
+fn a_probe_that_counts_every_packet_has_no_error_of_sampling() {
+    let network = with_a_gap();
+    let whole = changed(&network, |one| *one = Sampled { packets: 1000, bytes: MB, rate: Some(1), ..*one });
+    let amount = east(&network, network.samples(), &whole).unclaimed_flows[0].amount;
+    assert_eq!((amount.bytes, amount.error_bytes), (3000 * MB, 15 * MB));
+}
+
+#[test]
 fn with_no_agents_at_all_every_sampled_link_has_its_top_talkers() {
     let network = Network {
         agents: Vec::new(),

@@ -56,7 +56,7 @@ fn an_address_has_its_own_talkers_and_a_prefix_those_of_all_its_addresses() {
         (Some(port_of(1002)), &["chi1".into()][..])
     );
     assert_eq!((talk.site.as_deref(), talk.folded_bytes), (Some("ny"), Some(0)));
-    assert_eq!(one.blind, ["hosts that have no agent"]);
+    assert_eq!(one.not_checked, ["hosts without an agent"]);
     assert_eq!(talkers(&ask("198.18.0.0/23")), [(1001, 500, 0), (1002, 0, 200), (1003, 100, 0)]);
     let client = ask("198.18.2.10").traffic.unwrap();
     assert_eq!((client.device.as_deref(), client.talkers[0].served), (Some("chi0"), true));
@@ -131,4 +131,14 @@ proptest! {
         let (found, _) = kept.amounts.iter().find(|(one, _)| one.peer == stranger).unwrap();
         prop_assert_eq!(kept.owners[found.owner.unwrap() as usize].0.uid, Some(3));
     }
+}
+
+#[test]
+fn an_agent_that_was_stopped_is_named_as_not_seen() {
+    let network = network();
+    let mut samples = network.samples();
+    samples.retain(|one| !matches!(one, Sample::Host(host, report) if host == "chi0" && report.sequence > 5));
+    edit_host(&mut samples, "chi0", |report| report.last = report.sequence == 5);
+    let answer = ask(&network, samples, "198.18.1.12", windows(10, 20));
+    assert_eq!(answer.not_checked, ["stopped agents on chi0", "hosts without an agent"]);
 }

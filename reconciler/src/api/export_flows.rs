@@ -1,6 +1,6 @@
 //! Flow samples as they are stored, a row for each flow, port and window. They are scaled, and not held against any counter.
 
-use ledger::model::flow_sample::{Conversation, FlowReport, PortFlows, Seen};
+use ledger::model::flow_sample::{Conversation, FlowReport, NO_PORT, PortFlows, Seen};
 use ledger::model::ranking::Estimate;
 use ledger::model::series::whole;
 use ledger::model::time::Span;
@@ -21,7 +21,7 @@ fn row(switch: &str, interface: &str, of: &PortFlows, flow: Option<&Conversation
         of.window.end,
         switch,
         interface,
-        if of.inbound { "in" } else { "out" },
+        (interface != NO_PORT).then_some(if of.inbound { "in" } else { "out" }),
         seen,
         of.rate,
         flow.map(|one| one.source),

@@ -53,7 +53,8 @@ fn sampled(flow: &Flow, sampling: Option<u32>) -> Sampled {
         conversation: conversation(flow.packet, flow.inner),
         packets: flow.packets,
         bytes: flow.bytes.saturating_add(headers),
-        rate: sampling.or(flow.rate),
+        // Counts that are to be taken as they are may have been scaled by the switch.
+        rate: sampling.or(flow.rate).filter(|_| sampling != Some(1)),
     }
 }
 
@@ -84,7 +85,7 @@ impl Exporter {
     fn gather(&mut self, now: Time) {
         let sampling = self.settings.sampling;
         self.latest = self.decoded.flows.last().map(|flow| (flow.format, sampling.or(flow.rate))).or(self.latest);
-        self.gatherer.foresee(self.decoded.flows.iter().filter(|flow| flow.rate.is_none()).map(|flow| flow.packets));
+        self.gatherer.foresee(self.decoded.flows.iter().map(|flow| flow.packets));
         self.decoded.flows.drain(..).for_each(|flow| self.gatherer.add(&sampled(&flow, sampling), now));
         self.decoded.discards.drain(..).for_each(|discard| self.gatherer.add_discard(discarded(discard), now));
     }

@@ -133,6 +133,8 @@ fn nfdump(stream: &Stream) -> Result<Intake> {
 
 pub fn intake() -> Result<()> {
     println!("\nFlow samples of {CONVERSATIONS} invented conversations on {PORTS} ports, over loopback");
+    let idle = ours(&Stream { protocol: Protocol::Sflow, traffic: Traffic::Usual, samples: 0, length: LENGTH })?.cpu;
+    println!("  with no samples, the server and its database take {:.2} s of CPU in as long", idle.as_secs_f64());
     for protocol in [Protocol::Sflow, Protocol::Ipfix] {
         let stream = Stream { protocol, traffic: Traffic::Usual, samples: 4 * MILLION, length: LENGTH };
         let rate = f64::from(stream.samples) / LENGTH.as_secs_f64();
@@ -142,8 +144,9 @@ pub fn intake() -> Result<()> {
         let theirs = nfdump(&stream)?;
         println!("    nfdump's collector: {}", theirs.describe(&stream));
         println!(
-            "    {:.2} times nfdump's samples for each second of CPU",
-            ours.per_cpu_second() / theirs.per_cpu_second()
+            "    {:.2} times nfdump's samples for each second of CPU; {:.2} times if that idle work is taken off",
+            ours.per_cpu_second() / theirs.per_cpu_second(),
+            Intake { cpu: ours.cpu.saturating_sub(idle), ..ours }.per_cpu_second() / theirs.per_cpu_second()
         );
     }
     Ok(())

@@ -85,6 +85,7 @@ pub fn trial(seed: u64, is_steady: bool, export: Export) -> Outcome {
     let mut outcome = Outcome { differed: differs.into(), ..Outcome::default() };
     for flow in &answer.unclaimed_flows {
         let Some([bytes, _]) = truth.remove(&(flow.ends.source, flow.ends.destination)) else {
+            eprintln!("  seed {seed} names {}", flow.words());
             outcome.wrong += 1;
             continue;
         };

@@ -15,7 +15,7 @@ use super::watching::{Watcher, healthy};
 use super::{CHI, Fleet, LINE, Loss, NY, Stage, WINDOW, owner};
 
 /// The rules were tuned on seeds below this, and are judged on those from here on.
-pub const FIRST_FRESH_SEED: u64 = 4_014_000;
+pub const FIRST_FRESH_SEED: u64 = 4_022_000;
 const DAY: f64 = 86_400.0;
 pub const TRAFFIC: [&str; 5] = ["bursty", "heavy-tailed", "steady", "full", "daily and cron"];
 /// What a port counts beyond the agents' bytes, and what the link adds: no Ethernet header, nothing, the FCS, a VLAN

@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::time::Duration;
 
 use foldhash::HashMap;
 
@@ -15,7 +16,7 @@ use crate::model::host_sample::Peer;
 use crate::model::intervals::Intervals;
 use crate::model::ranking::{Estimate, Ranking};
 use crate::model::service_port::ServicePort;
-use crate::model::time::{Span, share_within};
+use crate::model::time::{MINUTE, Span, share_within};
 use crate::model::traffic::total;
 
 /// An agent's traffic is unclaimed, as RDMA is, only if its claims are under this share of what so many samples show.
@@ -75,6 +76,8 @@ pub struct Claims<'a, 'c> {
     by_far: HashMap<Option<Result<&'a str, IpAddr>>, Vec<usize>>,
     /// Some agent's reports for this time are not in.
     is_awaiting: bool,
+    /// The share of its samples that agents may claim of traffic which passed them by. `None` if that cannot be told.
+    next_to_nothing: Option<f64>,
 }
 
 fn far_end<'a>(far: Far<'a>) -> Option<Result<&'a str, IpAddr>> {
@@ -86,12 +89,18 @@ fn far_end<'a>(far: Far<'a>) -> Option<Result<&'a str, IpAddr>> {
 }
 
 impl<'a, 'c> Claims<'a, 'c> {
-    /// `sums` are what each point sampled in the windows of `sampled`.
-    pub fn of(sought: &'a Sought<'a, 'c>, sampled: &Intervals, sums: &[Ranking<Conversation>]) -> Self {
+    /// `sums` are what each point sampled in the windows of `sampled`, from records of up to that `length`.
+    pub fn of(
+        sought: &'a Sought<'a, 'c>,
+        sampled: &Intervals,
+        length: Duration,
+        sums: &[Ranking<Conversation>],
+    ) -> Self {
         let span = sampled.hull().unwrap_or_default();
         let while_sampled = |window, bytes| total(sampled.spans().iter().map(|&own| share_within(own, window, bytes)));
         let (entries, timing) = (&sought.crossing.entries, sought.census.books.timing);
         let around = span.widen(timing.window + timing.clock_error);
+        let near = around.widen(length);
         let within: HashMap<Entry, u64> = entries.by_account(while_sampled).collect();
         let pool = |(entry, bytes): (Entry<'a>, u64)| Pool {
             entry,
@@ -100,7 +109,7 @@ impl<'a, 'c> Claims<'a, 'c> {
             explained: 0.0,
         };
         let pools: Vec<Pool> =
-            entries.by_account(|window, bytes| share_within(around, window, bytes)).map(pool).collect();
+            entries.by_account(|window, bytes| share_within(near, window, bytes)).map(pool).collect();
         let mut by_far: HashMap<_, Vec<usize>> = HashMap::default();
         pools
             .iter()
@@ -108,7 +117,12 @@ impl<'a, 'c> Claims<'a, 'c> {
             .for_each(|(place, pool)| by_far.entry(far_end(pool.entry.far)).or_default().push(place));
         let is_awaiting = sought.crossing.late.iter().any(|(window, _)| window.overlap(around).is_some())
             || span.end > timing.horizon(sought.census.books.now);
-        let mut claims = Self { sought, span, pools, by_far, is_awaiting };
+        // A long record is spread over times in which its flow paused, and the claims at hand reach little beyond the minute.
+        let next_to_nothing = match length {
+            _ if length <= timing.window * 2 => Some(NEXT_TO_NOTHING),
+            _ => (length <= MINUTE * 3 / 2).then_some(0.0),
+        };
+        let mut claims = Self { sought, span, pools, by_far, is_awaiting, next_to_nothing };
         for one in sums.iter().flat_map(Ranking::ranked) {
             let parties = claims.parties(one.key);
             let places =
@@ -192,7 +206,7 @@ impl<'a, 'c> Claims<'a, 'c> {
         let sum = |of: fn(&Pool) -> f64| places.iter().map(|&place| of(&self.pools[place])).sum::<f64>();
         if parties.iter().any(|party| party.has_agent) {
             let is_unclaimed = sampled.samples >= ENOUGH_SAMPLES
-                && sum(|pool| pool.bytes_around) < sampled.bytes * NEXT_TO_NOTHING
+                && self.next_to_nothing.is_some_and(|share| sum(|pool| pool.bytes_around) <= sampled.bytes * share)
                 && !self.is_awaiting;
             return if is_unclaimed { 1.0 } else { 0.0 };
         }

@@ -253,6 +253,7 @@ impl<'a> Sought<'a, '_> {
             }
         }
         sampling.points = found.into_iter().map(|found| found.point).collect();
+        let length = sampling.points.iter().map(|point| point.exporting.length).max().unwrap_or_default();
         for windows in minutes.into_values() {
             let sampled: Intervals = windows.iter().map(|(_, window, ..)| *window).collect();
             let mut sums: Vec<Ranking<Conversation>> = vec![Ranking::default(); sampling.points.len()];
@@ -260,7 +261,7 @@ impl<'a> Sought<'a, '_> {
                 sums[*place].merge(flows, 1.0);
                 sums[*place].rest.bytes += all.bytes - flows.total().bytes;
             }
-            let claims = Claims::of(self, &sampled, &sums);
+            let claims = Claims::of(self, &sampled, length, &sums);
             let dividers: Vec<_> = sums.iter().map(|sum| claims.divider(sum)).collect();
             for (place, span, flows, all) in windows {
                 let talkers = dividers[place](span, &flows);

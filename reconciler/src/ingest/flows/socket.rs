@@ -7,14 +7,16 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use nix::sys::socket::{ControlMessageOwned, MsgFlags, SockaddrStorage, recvmsg, setsockopt, sockopt};
+use nix::sys::socket::{ControlMessageOwned, MsgFlags, SockaddrStorage, getsockopt, recvmsg, setsockopt, sockopt};
 
 use crate::state::exporters::Exporters;
 
 /// For a switch that empties its cache at once. The kernel gives no more than net.core.rmem_max, other than to root.
 const BUFFER: usize = 32 << 20;
-/// After it has emptied the socket the thread rests, since waking for each datagram costs more than reading it.
-const REST: Duration = Duration::from_micros(500);
+/// After it has emptied the socket the thread rests, since waking costs more than reading many datagrams. It does so for as
+/// long as a quarter of the buffer lasts at this rate, or for `LONGEST_REST`.
+const BYTES_A_SECOND: f64 = 250e6;
+const LONGEST_REST: Duration = Duration::from_millis(20);
 
 pub struct Socket(UdpSocket);
 
@@ -39,7 +41,7 @@ impl Socket {
         Ok(self.0.local_addr()?)
     }
 
-    fn keep_reading(&self, exporters: &Weak<Exporters>) {
+    fn keep_reading(&self, exporters: &Weak<Exporters>, rest: Duration) {
         let mut datagram = vec![0; 1 << 16];
         let mut control = nix::cmsg_space!(u32);
         let mut flags = MsgFlags::empty();
@@ -47,7 +49,7 @@ impl Socket {
             let mut parts = [IoSliceMut::new(&mut datagram)];
             let Ok(message) = recvmsg::<SockaddrStorage>(self.0.as_raw_fd(), &mut parts, Some(&mut control), flags)
             else {
-                std::thread::sleep(REST);
+                std::thread::sleep(rest);
                 flags = MsgFlags::empty();
                 continue;
             };
@@ -64,7 +66,9 @@ impl Socket {
     /// Until `exporters` is dropped.
     pub fn serve(self, exporters: &Arc<Exporters>) -> Result<()> {
         let exporters = Arc::downgrade(exporters);
-        std::thread::Builder::new().name("flows".into()).spawn(move || self.keep_reading(&exporters))?;
+        let buffer = getsockopt(&self.0, sockopt::RcvBuf)?;
+        let rest = Duration::from_secs_f64(buffer as f64 / 4.0 / BYTES_A_SECOND).min(LONGEST_REST);
+        std::thread::Builder::new().name("flows".into()).spawn(move || self.keep_reading(&exporters, rest))?;
         Ok(())
     }
 }

@@ -241,18 +241,26 @@ pub struct Gatherer {
 }
 
 impl Gatherer {
+    fn note_indexes(&mut self, name: &str, indexes: &[u32]) {
+        let Some(known) = &mut self.indexes else { return };
+        if known.len() > MAX_INDEXES {
+            known.clear();
+        }
+        known.extend(indexes.iter().map(|&index| (index, name.into())));
+    }
+
     /// Says whether a port's bytes were among the news.
     pub fn add(&mut self, all: Vec<News>, at: Time, arrived: Time) -> bool {
         let mut counted = false;
         for mut news in all {
+            let indexes = std::mem::take(&mut news.indexes);
+            self.note_indexes(&news.name, &indexes);
+            // An ifIndex alone does not make a port of an interface.
+            if !indexes.is_empty() && !news.has_bytes() && news == News::of(&news.name) {
+                continue;
+            }
             if self.ports.len() < MAX_PORTS || self.ports.contains_key(&news.name) {
                 counted |= news.has_bytes();
-                if let Some(known) = &mut self.indexes {
-                    if known.len() > MAX_INDEXES {
-                        known.clear();
-                    }
-                    known.extend(news.indexes.iter().map(|&index| (index, news.name.clone())));
-                }
                 let port = self.ports.entry(std::mem::take(&mut news.name)).or_default();
                 port.heard = arrived;
                 // A counter that has been seen is not zero when a message leaves it out.

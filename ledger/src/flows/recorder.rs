@@ -57,7 +57,13 @@ impl Metered<'_> {
         let was_busy = |run: &Span| {
             let error = self.timing.clock_error;
             let inside = Span::new(run.start + self.cache_age(run.start + self.timing.window) + error, run.end - error);
-            !inside.is_empty() && self.compare([inside]).expects(DUE_SAMPLES)
+            // A step of the counter that reaches out of the run may have risen outside it.
+            let steps = self.measuring.counters[0]
+                .stretches
+                .iter()
+                .flat_map(|own| own.steps_in(inside).map(|step| own.step(step)));
+            !inside.is_empty()
+                && self.compare(steps.filter(|step| inside.holds(*step)).reduce(Span::hull)).expects(DUE_SAMPLES)
         };
         let sampled = self.point.windows.iter().filter(|window| window.all.samples > 0.0);
         all.without(sampled.map(|window| window.span)).into_iter().filter(was_busy).collect()

@@ -104,6 +104,9 @@ fn a_gap_is_named_with_its_error_and_no_claimed_or_local_pair_is() {
         port.name = Some("ny-nas3".into());
     }
     network.more.push(filer);
+    // The switch exports from before the gap until after it.
+    let local = |window| Flow { from: NAS, to: (NY, 1), pulled: false, uid: 0, window, bytes: MB };
+    network.flows.extend([4, 26].map(local));
     let east = east(&network, network.samples(), &sampled(&network));
     let words: Vec<String> = east.unclaimed_flows.iter().map(|flow| flow.words()).collect();
     // 3,000 samples give 196 / sqrt(3000) = 3.6%.

@@ -101,7 +101,8 @@ fn checked(server: &Server, span: &str) -> Result<Value> {
     let waited = until("the flow records to come in", || {
         last = server.json(&format!("explain ny-chi {span}"))?["directions"][0].take();
         let check = &last["flow_check"];
-        let is_whole = check["covered"].as_f64().is_some_and(|covered| covered > 0.999);
+        // A few bytes can cross before the exporter's first sample, and those are never covered.
+        let is_whole = check["covered"].as_f64().is_some_and(|covered| covered > 0.99);
         Ok((is_whole || check["state"] == "differs" || check["state"] == "no_rate").then_some(()))
     });
     waited.map_err(|error| error.context(format!("{last:#}")))?;

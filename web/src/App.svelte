@@ -5,7 +5,7 @@
   import { place } from "./lib/place.svelte";
   import { shell } from "./lib/shell.svelte";
   import { seconds } from "./lib/time";
-  import { plain } from "./lib/words";
+  import { duration, plain } from "./lib/words";
   import Changes from "./pages/Changes.svelte";
   import Fabric from "./pages/Fabric.svelte";
   import Finding from "./pages/Finding.svelte";
@@ -53,6 +53,7 @@
     async (signal) => {
       const got = await answer(api.GET("/api/v1/overview", { signal }));
       place.ahead = seconds(got.now) - Date.now() / 1000;
+      place.window = got.window_seconds;
       pace.every = Math.min(Math.max(got.window_seconds, 2), 10);
       [shell.overview, shell.now] = [got, place.now()];
       return got;
@@ -101,6 +102,11 @@
   skip={() => main?.focus()}
 />
 <main bind:this={main} tabindex="-1">
+  {#if place.cut && !isLocked}
+    <p class="notice" role="status">
+      This page shows at most {duration(place.cut)}, so it has only the last {duration(place.cut)} of the range.
+    </p>
+  {/if}
   {#key `${section}/${name}`}
     {#if isLocked}
       <SignIn why={overview.error?.message ?? ""} />

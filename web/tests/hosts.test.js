@@ -26,8 +26,8 @@ test("a host with no data is not unaffected, in the list, the groups or the CSV"
   const saved = page.waitForEvent("download");
   await page.getByRole("button", { name: "CSV" }).click();
   const sheet = readFileSync(await (await saved).path(), "utf8");
-  assert.match(sheet, /^"aws-gpu41",.*,"no data","began_after",0\r$/m);
-  assert.match(sheet, /^"chi-gpu1",.*,"unaffected",,1\r$/m);
+  assert.match(sheet, /^"aws-gpu41",.*,"no data","began_after",0,,,\r$/m);
+  assert.match(sheet, /^"chi-gpu1",.*,"unaffected",,1,,,\r$/m);
   assert.deepEqual(page.troubles, []);
 });
 

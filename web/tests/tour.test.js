@@ -121,7 +121,8 @@ test("the chart's figures are the simulation's, from samples and from rollups, a
       gaps.length && gaps.every((gap) => Date.parse(gap.start) > full - 300000) && !back.gaps.length,
       JSON.stringify(gaps),
     );
-    assert.ok(from_rollups || Math.abs(ports[0].bps[step(10)] / gaps.at(-1).unclaimed_bps - 1) < 0.15);
+    const gap = from_rollups ? measured_bps[step(10)] - claimed_bps[step(10)] : gaps.at(-1).unclaimed_bps;
+    assert.ok(Math.abs(ports[0].bps[step(10)] / gap - 1) < 0.15);
   }
   const page = await open(browser);
   await visit(page, "/links/ny-chi?range=2h");
@@ -209,7 +210,8 @@ test("the keyboard alone searches and chooses a span, and the range and zone go 
   await page.getByRole("slider").first().focus();
   for (const key of ["PageUp", "Shift+PageUp", "Shift+PageUp", "Enter"]) await page.keyboard.press(key);
   const [start, end] = query(page, "span").split("..");
-  assert.deepEqual([end - start, query(page, "range")], [210, "1h"]);
+  const [first, last] = query(page, "range").split("..");
+  assert.deepEqual([end - start, last - first], [210, 3600]);
   assert.deepEqual(page.troubles, []);
 });
 
@@ -271,13 +273,14 @@ test("a bad address or range gets a page that helps", async () => {
     ["/links/ny-chj", /did you mean ny-chi/],
     ["/hosts/%E0%A4%A", /no host/],
     ["/findings/F-999", /no finding/],
-    ["/who/u1010", /did you mean u100/],
+    ["/who/u1010", /did you mean\s+u100/],
     ["/reports/2026-02-30", /not a date/],
     ["/links/ny-chi?range=teatime", /range in this address cannot be read.*15m/s],
     ["/links/ny-chi?span=9..3", /span in this address/],
     ["/?zone=Mars", /not a zone/],
     ["/links/ny-chi?range=30d", /five-minute sums/],
-    ["/links/ny-chi?range=900d", /at most 400 days.*Last 15 minutes/s],
+    ["/links/ny-chi?range=900d", /at most 400 days.*Who used/s],
+    ["/links/ny-chi?span=900d", /at most 400 days.*Last 15 minutes/s],
     ["/hosts/chi-gpu1?range=900d", /at most 400 days/],
   ]) {
     await visit(page, address);

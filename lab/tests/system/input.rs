@@ -33,7 +33,8 @@ fn bad_questions_are_refused_and_a_time_without_data_is_unknown() -> Result<()> 
     assert_refused(&server.try_ask("explain ny-chj now")?, 2, &["there is no link \"ny-chj\"; did you mean ny-chi"]);
     assert_refused(&server.try_ask("explain x\x1b[2J&link=ny-chi now")?, 2, &["x\\u{1b}[2J&link=ny-chi"]);
     assert_refused(&server.try_ask("explain ny-chi teatime")?, 2, &["14:05", "10m ago", "RFC 3339"]);
-    assert_refused(&server.try_ask("links now --for 3d")?, 2, &["at most 25 h"]);
+    assert_refused(&server.try_ask("coverage now --for 3d")?, 2, &["at most 25 h"]);
+    assert_refused(&server.try_ask("links now --for 401d")?, 2, &["at most 400 days"]);
     assert_refused(&server.try_ask("explain ny-chi now --for 401d")?, 2, &["at most 400 days"]);
     for time in ["now", "yesterday 14:05", "2001-01-01T00:00:00Z", "2200-01-01 00:00"] {
         for way in server.json(&format!("explain ny-chi {time}"))?["directions"].as_array().unwrap() {

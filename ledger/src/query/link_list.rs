@@ -1,5 +1,8 @@
 //! A link in one row of a list, and the order of such rows.
 
+use std::borrow::Borrow;
+use std::cmp::Reverse;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -78,11 +81,11 @@ impl Direction {
         bytes.map(|bytes| whole(bytes as f64 * 8.0 / self.seconds.max(0.001)))
     }
 
-    fn full_seconds(&self) -> Option<f64> {
+    pub fn full_seconds(&self) -> Option<f64> {
         self.utilisation.map(|_| self.full.iter().fold(0.0, |sum, span| sum + span.seconds()))
     }
 
-    fn loss(&self) -> Option<f64> {
+    pub fn loss(&self) -> Option<f64> {
         let offered =
             self.dropped_frames.zip(self.measured_frames).map(|(dropped, sent)| dropped.saturating_add(sent).max(1));
         let in_transit = share(self.transit.map(|transit| transit.lost_bytes), self.measured_bytes);
@@ -164,18 +167,18 @@ impl Sort {
         (figure, way.bps(way.measured_bytes))
     }
 
-    pub fn arrange(self, links: &mut [&Explanation]) {
-        links.sort_by_key(|link| &link.link);
+    pub fn arrange<T: Borrow<Explanation>>(self, links: &mut [T]) {
+        links.sort_by(|a, b| a.borrow().link.cmp(&b.borrow().link));
         if self == Self::Concern {
-            links.sort_by_cached_key(|link| std::cmp::Reverse(link.prominence()));
+            links.sort_by_cached_key(|link| Reverse(link.borrow().prominence()));
         } else if self != Self::Name {
-            links.sort_by_cached_key(|link| std::cmp::Reverse(link.directions.iter().map(|way| self.rank(way)).max()));
+            links.sort_by_cached_key(|link| Reverse(link.borrow().directions.iter().map(|way| self.rank(way)).max()));
         }
     }
 
     pub fn glance(self, link: &Explanation) -> LinkGlance {
         let mut ways: Vec<&Direction> = link.directions.iter().collect();
-        ways.sort_by_key(|way| std::cmp::Reverse(self.rank(way)));
+        ways.sort_by_key(|way| Reverse(self.rank(way)));
         LinkGlance {
             link: link.link.clone(),
             kind: link.kind,

@@ -2,6 +2,7 @@
 
 use ledger::answer::Explanation;
 use ledger::model::time::Time;
+use ledger::query::link_list;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +19,8 @@ pub enum Sort {
     Host,
     /// All that are neither wan nor host
     Other,
+    /// All but those to hosts
+    Switch,
 }
 
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
@@ -40,11 +43,19 @@ pub struct LeftOut {
 pub struct Links {
     pub start: Time,
     pub end: Time,
-    /// Those that need attention first, and idle ones last.
+    /// In the order of `sort`: by default those that need attention first, and idle ones last.
     pub links: Vec<Explanation>,
     /// All that there are, whether they match or not.
     pub total: usize,
     /// Of all that match.
     pub verdicts: Verdicts,
     pub left_out: LeftOut,
+    /// The span is longer or older than hosts' links are listed for. Those between sites and the uplinks are.
+    #[serde(default)]
+    pub only_wan: bool,
+    /// Those that match, and are hidden since their only trouble is an accepted gap.
+    #[serde(default)]
+    pub accepted: usize,
+    #[serde(default)]
+    pub sort: link_list::Sort,
 }

@@ -1,6 +1,7 @@
 //! What the API answers and `render` puts in words. It imports only `ledger`, `store` and `config`.
 
 pub mod access;
+pub mod changes;
 pub mod findings;
 pub mod flows;
 pub mod hosts;

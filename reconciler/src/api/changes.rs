@@ -2,16 +2,16 @@
 
 use std::time::Duration;
 
-use ledger::findings::Happening;
 use ledger::model::text::rate;
 use ledger::model::time::{Span, Time};
 use ledger::topology::history::Change;
 use ledger::topology::{Entry, Link, PortUse, Route, Switch};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use terminal::now;
 
 use super::{Api, Refusal, asked};
+use crate::answers::changes::{Changes, Deed, Difference};
 use crate::store::Which;
 
 const MOST: usize = 1000;
@@ -23,33 +23,9 @@ const LINGERS: Duration = Duration::from_hours(3 * 24);
 #[serde(deny_unknown_fields)]
 pub struct Question {
     /// Without these, the last 30 days.
+    at: Option<Time>,
     start: Option<Time>,
     end: Option<Time>,
-}
-
-#[derive(Serialize, JsonSchema)]
-pub struct Difference {
-    #[serde(flatten)]
-    change: Change,
-    /// The settings that differ.
-    before: Vec<String>,
-    after: Vec<String>,
-}
-
-#[derive(Serialize, JsonSchema)]
-pub struct Deed {
-    finding: String,
-    #[serde(flatten)]
-    happening: Happening,
-}
-
-/// The latest first, and at most 1,000 of each.
-#[derive(Serialize, JsonSchema)]
-pub struct Changes {
-    #[serde(flatten)]
-    span: Span,
-    changes: Vec<Difference>,
-    steps: Vec<Deed>,
 }
 
 fn list<T: ToString>(values: impl IntoIterator<Item = T>) -> String {
@@ -90,11 +66,11 @@ fn settings(entry: Entry) -> Vec<String> {
     all.into_iter().filter(|(_, value)| !value.is_empty()).map(|(key, value)| format!("{key}: {value}")).collect()
 }
 
-pub async fn changes(api: Api, Question { start, end }: Question) -> Result<Changes, Refusal> {
+pub async fn changes(api: Api, Question { at, start, end }: Question) -> Result<Changes, Refusal> {
     let now = now();
-    let span = match start.or(end) {
+    let span = match at.or(start).or(end) {
         None => Span::new(now - Duration::from_hours(30 * 24), now),
-        Some(_) => asked::long_span(None, start, end, now)?,
+        Some(_) => asked::long_span(at, start, end, now)?,
     };
     let difference = |(change, entries): (Change, [Option<Entry>; 2])| {
         let both = entries.map(|entry| entry.map(settings).unwrap_or_default());

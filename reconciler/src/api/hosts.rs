@@ -44,6 +44,8 @@ pub struct HostQuestion {
 pub struct FleetQuestion {
     cause: Option<String>,
     by: Option<String>,
+    /// What to group by if no host has the label `by`, which is otherwise refused.
+    or_by: Option<String>,
     at: Option<Time>,
     start: Option<Time>,
     end: Option<Time>,
@@ -224,7 +226,7 @@ fn place_of(no_data: Option<NoData>) -> u8 {
 }
 
 pub(super) async fn hosts(api: Api, question: FleetQuestion) -> Result<Hosts, Refusal> {
-    let (FleetQuestion { cause, by, at, start, end, name, offset, limit }, now) = (question, now());
+    let (FleetQuestion { cause, by, or_by, at, start, end, name, offset, limit }, now) = (question, now());
     let span = match (at, start, end) {
         (None, None, None) => Span::new(now - WEEK, now),
         _ => asked::span_of_any_length(at, start, end, now)?,
@@ -237,6 +239,7 @@ pub(super) async fn hosts(api: Api, question: FleetQuestion) -> Result<Hosts, Re
     let facts = all.iter().flat_map(|host| [&host.facts, host.facts_for(cause)]);
     let mut keys: BTreeSet<&str> = facts.flat_map(|facts| facts.keys()).map(String::as_str).collect();
     keys.extend(["image", "kernel", "driver", "zone"]);
+    let by = by.map(|by| if keys.contains(by.as_str()) { by } else { or_by.unwrap_or(by) });
     if let Some(by) = by.as_deref().filter(|by| !keys.contains(by)) {
         let keys = keys.into_iter().collect::<Vec<_>>().join(", ");
         return Err(Refusal::bad(format!("no host has a label \"{}\"; group by one of {keys}", bounded(by))));

@@ -12,6 +12,7 @@ mod first_agent;
 mod flow_status;
 mod guard;
 pub mod hosts;
+mod link_filter;
 mod links;
 mod local;
 mod metrics;

@@ -3,25 +3,25 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ledger::answer::{Direction, Explanation, Verdict};
+use ledger::answer::Explanation;
 use ledger::model::time::{Span, Time};
 use ledger::query::explain::AROUND;
 use ledger::query::fabric_map::FabricMap;
 use ledger::query::figures::Options;
 use ledger::query::link_list::{LinkGlance, Sort};
 use ledger::topology::LinkKind;
-use ledger::topology::{Port, Topology};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use terminal::now;
 
 use super::books::{MOST_REPORTS, measured};
 use super::first_agent::FirstAgent;
+use super::link_filter::{Filter, Filtered};
 use super::routes::Nothing;
 use super::status;
 use super::{Api, Refusal, asked};
 use crate::answers::status::{Health, Heard};
-use crate::query::{links, uplinks};
+use crate::query::links;
 use crate::state::Server;
 
 const DEFAULT_ROWS: usize = 100;
@@ -55,6 +55,8 @@ pub struct Overview {
     /// The span that `wan` is of.
     #[serde(flatten)]
     span: Span,
+    /// Asking for this gives the same figures.
+    asked: Span,
     wan: Vec<LinkGlance>,
 }
 
@@ -83,6 +85,8 @@ pub struct Question {
 pub struct LinkList {
     #[serde(flatten)]
     span: Span,
+    /// Asking for this gives the same figures. Each link's ends have moved back from it to a counter sample.
+    asked: Span,
     /// The span is longer or older than hosts' links are listed for. Those between sites and the uplinks are.
     only_wan: bool,
     total: usize,
@@ -106,17 +110,25 @@ pub struct Fabric {
     site: String,
     #[serde(flatten)]
     span: Span,
+    /// Asking for this gives the same figures. Each link's ends have moved back from it to a counter sample.
+    asked: Span,
     #[serde(flatten)]
     map: FabricMap,
 }
 
+/// The answers for a list.
+struct Listed {
+    asked: Span,
+    only_wan: bool,
+    links: Arc<Vec<Explanation>>,
+}
+
 /// The answers of the latest check for findings, if this server made one lately.
-fn latest_check(server: &Server) -> Option<Arc<Vec<Explanation>>> {
+fn latest_check(server: &Server) -> Option<Listed> {
     let latest = server.latest.borrow();
-    latest
-        .at
-        .filter(|&at| now().since(at) <= server.pace().look + Duration::from_secs(60))
-        .map(|_| Arc::clone(&latest.links))
+    let look = server.pace().look;
+    let at = latest.at.filter(|&at| now().since(at) <= look + Duration::from_secs(60))?;
+    Some(Listed { asked: Span::new(at - look, at), only_wan: false, links: Arc::clone(&latest.links) })
 }
 
 fn without_bundles(answers: links::Answers) -> Arc<Vec<Explanation>> {
@@ -124,14 +136,18 @@ fn without_bundles(answers: links::Answers) -> Arc<Vec<Explanation>> {
 }
 
 /// Every link over the last few minutes.
-pub(super) async fn latest_links(server: &Arc<Server>) -> anyhow::Result<Arc<Vec<Explanation>>> {
-    if let Some(links) = latest_check(server) {
-        return Ok(links);
+async fn latest(server: &Arc<Server>) -> anyhow::Result<Listed> {
+    if let Some(listed) = latest_check(server) {
+        return Ok(listed);
     }
     let now = links::present(server).await?;
-    Ok(without_bundles(
-        links::all(server, Span::new(now - server.pace().look, now), &brief(), now, MOST_REPORTS).await?,
-    ))
+    let asked = Span::new(now - server.pace().look, now);
+    let links = without_bundles(links::all(server, asked, &brief(), now, MOST_REPORTS).await?);
+    Ok(Listed { asked, only_wan: false, links })
+}
+
+pub(super) async fn latest_links(server: &Arc<Server>) -> anyhow::Result<Arc<Vec<Explanation>>> {
+    Ok(latest(server).await?.links)
 }
 
 fn brief() -> Options {
@@ -147,7 +163,7 @@ fn attendance(all: impl Iterator<Item = Heard>) -> Attendance {
 
 pub async fn overview(api: Api, _: Nothing) -> Result<Overview, Refusal> {
     let (server, config) = (&api.server, &api.server.config);
-    let links = latest_links(server).await?;
+    let Listed { asked, links, .. } = latest(server).await?;
     // Every page asks this. A source is silent only after three windows.
     let sources = server.sources_within(config.timing.window / 2).await?;
     let now = now();
@@ -173,38 +189,25 @@ pub async fn overview(api: Api, _: Nothing) -> Result<Overview, Refusal> {
             status::agents(config, &sources, now).map(|source| status::heard(server, &source.name, Some(source), now)),
         ),
         span: measured(wan.iter().copied()).unwrap_or(lately),
+        asked,
         wan: wan.into_iter().map(|link| Sort::Concern.glance(link)).collect(),
     })
 }
 
-fn has_role(topology: &Topology, link: &Explanation, wanted: &str) -> bool {
-    let ends = link.directions.iter().flat_map(|way| way.members.iter().map(|one| &one.from).chain([&way.from]));
-    let declared = ends.filter_map(|end| topology.role(&Port::parse(end)?));
-    let is_in_a_fabric =
-        || topology.find_bundle(&link.link).is_some_and(|one| topology.fabric.role(&one.members[0]).is_some());
-    declared.map(serde_json::to_value).chain([serde_json::to_value(link.kind)]).flatten().any(|role| role == wanted)
-        || (wanted == "fabric" && link.kind == LinkKind::Other && is_in_a_fabric())
-}
-
-/// Every link's, over `span` or the last few minutes; and whether that is so long or old that hosts' links are left out.
-async fn answers(api: &Api, span: Option<Span>) -> Result<(Arc<Vec<Explanation>>, bool), Refusal> {
-    let server = &api.server;
-    let Some(span) = span else { return Ok((latest_links(server).await?, false)) };
+/// Every link's, over `span` or the last few minutes.
+async fn answers(api: &Api, span: Option<Span>) -> Result<Listed, Refusal> {
+    let Some(span) = span else { return Ok(latest(&api.server).await?) };
     let _turn = api.turn().await?;
-    let present = links::present(server).await?;
-    if span.duration() <= asked::MAX_SPAN && span.start >= now() - server.config.retention {
-        return Ok((without_bundles(links::all(server, span, &brief(), present, MOST_REPORTS).await?), false));
-    }
-    let mut shared = links::between_sites(server, span, &brief(), present).await?;
-    shared.extend(uplinks::all(server, span, &brief(), present, false).await?);
-    Ok((without_bundles(shared), true))
+    let present = links::present(&api.server).await?;
+    let links = without_bundles(api.every_link(span, &brief(), present).await?);
+    Ok(Listed { asked: span, only_wan: api.lists_only_shared(span), links })
 }
 
 pub async fn fabric(api: Api, FabricQuestion { site, start, end }: FabricQuestion) -> Result<Fabric, Refusal> {
     let span = asked::long_span(None, start, end, now())?;
     let topology = api.server.topology_at(span.end);
     api.check_site(&topology, &site)?;
-    let (links, _) = answers(&api, start.map(|_| span)).await?;
+    let Listed { asked, links, .. } = answers(&api, start.map(|_| span)).await?;
     let mut map = FabricMap::of(&topology, &site, &links);
     let (server, is_now) = (&api.server, now().since(span.end) < AROUND);
     let sources = server.sources_within(server.config.timing.window / 2).await?;
@@ -214,40 +217,23 @@ pub async fn fabric(api: Api, FabricQuestion { site, start, end }: FabricQuestio
             drawn.silent = status::heard(server, &switch.name, source, now()).state == Health::Silent
         });
     }
-    Ok(Fabric { span: measured(links.iter()).unwrap_or(span), map, site })
+    Ok(Fabric { span: measured(links.iter()).unwrap_or(span), asked, map, site })
 }
 
 pub async fn list(api: Api, question: Question) -> Result<LinkList, Refusal> {
-    let (Question { start, end, site, role, text, accepted, sort, offset, limit }, server, now) =
-        (question, &api.server, now());
-    let span = asked::long_span(None, start, end, now)?;
-    let topology = server.topology_at(span.end);
-    let (links, only_wan) = answers(&api, start.map(|_| span)).await?;
-    let (holds, silences) = (asked::holding(text.as_deref()), server.store.silences(now).await?);
-    let is_wanted = |link: &&Explanation| {
-        (holds(&link.link)
-            || link.directions.iter().any(|way| holds(&way.from) || way.members.iter().any(|one| holds(&one.from))))
-            && (site.is_none() || link.directions.iter().any(|way| way.from_site == site))
-            && role.as_ref().is_none_or(|role| has_role(&topology, link, role))
-    };
-    let is_accepted = |link: &&Explanation| {
-        let is_known = |way: &Direction| {
-            let (scopes, rate) = ([format!("link:{}", link.link)], way.gap_bps().unwrap_or(0));
-            way.verdict == Verdict::Gap
-                && way.concern() == 2
-                && silences.iter().any(|one| one.accepts(&scopes, &way.from, rate, now))
-        };
-        let troubled = || link.directions.iter().filter(|way| way.concern() > 0);
-        !accepted && troubled().next().is_some() && troubled().all(is_known)
-    };
-    let (hidden, mut shown): (Vec<&Explanation>, Vec<_>) = links.iter().filter(is_wanted).partition(is_accepted);
-    sort.arrange(&mut shown);
+    let Question { start, end, site, role, text, accepted, sort, offset, limit } = question;
+    let span = asked::long_span(None, start, end, now())?;
+    let topology = api.server.topology_at(span.end);
+    let Listed { asked, only_wan, links } = answers(&api, start.map(|_| span)).await?;
+    let filter = Filter { site, role, text, hide_accepted: !accepted, sort };
+    let Filtered { shown, hidden } = filter.apply(&api.server, &topology, links.iter().collect()).await?;
     Ok(LinkList {
         span: measured(links.iter()).unwrap_or(span),
+        asked,
         only_wan,
         total: links.len(),
         matched: shown.len(),
-        accepted: hidden.len(),
+        accepted: hidden,
         links: asked::page(shown, offset, limit.or(Some(DEFAULT_ROWS))).map(|link| sort.glance(link)).collect(),
     })
 }

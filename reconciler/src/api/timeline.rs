@@ -29,7 +29,7 @@ pub struct Question {
     start: Time,
     end: Time,
     by: Option<Grouping>,
-    /// Up to eight of `SWITCH:PORT`, with commas between, to lay over any gap. A chart of over 3 h has none.
+    /// Up to eight of `SWITCH:PORT`, with commas between, to lay over any gap.
     ports: Option<String>,
 }
 

@@ -90,6 +90,18 @@ enum Command {
         site: Option<String>,
         #[arg(long)]
         kind: Option<crate::answers::links::Sort>,
+        /// Only the links of this kind, or with a port that has this role
+        #[arg(long, value_parser = ["wan", "fabric", "host", "agent", "appliance", "uplink", "mirror", "other"])]
+        role: Option<String>,
+        /// Only the links with this in their name or in a port's
+        #[arg(long, value_name = "TEXT")]
+        name: Option<String>,
+        /// Leave out the links whose only trouble is an accepted gap
+        #[arg(long)]
+        hide_accepted: bool,
+        /// The highest first, by the direction that ranks higher [default: concern]
+        #[arg(long, value_name = "BY", value_parser = ["concern", "name", "load", "full", "loss", "gap"])]
+        sort: Option<String>,
         /// Links to list; the rest are counted [default: 30, or all with --json]
         #[arg(long, value_name = "N")]
         rows: Option<usize>,
@@ -109,13 +121,25 @@ enum Command {
         /// Set affected against unaffected hosts by image, kernel, driver, zone or a label
         #[arg(long, value_name = "FACT")]
         by: Option<String>,
+        /// List only the hosts with this in their name; the counts and groups are still of all
+        #[arg(long, value_name = "TEXT")]
+        name: Option<String>,
+        #[command(flatten)]
+        time: Time,
+    },
+    /// List what changed in the configuration and what people did to findings, over the last 30 days unless a time is given
+    Changes {
         #[command(flatten)]
         time: Time,
     },
     #[command(flatten)]
     Telling(telling::Command),
     /// Show how the server, the switches and the agents are doing
-    Status,
+    Status {
+        /// Only the switches and agents with this in their name
+        #[arg(long, value_name = "TEXT")]
+        name: Option<String>,
+    },
     /// Print claims or samples as they were reported, a row each
     Export {
         what: export::Rows,
@@ -159,6 +183,11 @@ enum Command {
     Restore(backup::Options),
     #[command(flatten)]
     Manual(terminal::manual::Command),
+}
+
+/// The flags that were given, as parts of a query.
+fn given<const N: usize>(flags: [(&'static str, &Option<String>); N]) -> Vec<(&'static str, String)> {
+    flags.into_iter().filter_map(|(key, value)| Some((key, value.clone()?))).collect()
 }
 
 impl Time {
@@ -224,9 +253,10 @@ impl Cli {
                 );
                 self.ask("explain", &query, |answer| render::explain(answer, &zone, terminal::now())).await
             }
-            Command::Links { time, site, kind, rows } => {
+            Command::Links { time, site, kind, role, name, hide_accepted, sort, rows } => {
                 let mut query = time.explicit_query()?;
-                query.extend(site.clone().map(|site| ("site", site)));
+                query.extend(given([("site", site), ("role", role), ("name", name), ("sort", sort)]));
+                query.extend(hide_accepted.then(|| ("hide_accepted", "true".into())));
                 query.extend(kind.and_then(|kind| Some(("kind", kind.to_possible_value()?.get_name().into()))));
                 query.extend(rows.or((!self.json).then_some(30)).map(|rows| ("limit", rows.to_string())));
                 self.ask("links", &query, |links| render::links(links, &zone)).await
@@ -236,12 +266,13 @@ impl Cli {
                 query.push(("host", name.clone()));
                 self.ask("host", &query, |answer| render::host(answer, &zone)).await
             }
-            Command::Hosts { cause, by, time } => {
+            Command::Hosts { cause, by, name, time } => {
                 let mut query = time.explicit_query()?;
-                query.extend(
-                    [("cause", cause), ("by", by)].into_iter().filter_map(|(key, value)| Some((key, value.clone()?))),
-                );
+                query.extend(given([("cause", cause), ("by", by), ("name", name)]));
                 self.ask("hosts", &query, |answer| render::hosts(answer, &zone)).await
+            }
+            Command::Changes { time } => {
+                self.ask("changes", &time.explicit_query()?, |answer| render::changes(answer, &zone)).await
             }
             Command::Who { name, time } => {
                 let query = [time.query()?, vec![("name", name.clone())]].concat();
@@ -251,7 +282,9 @@ impl Cli {
                 self.ask("coverage", &time.query()?, |answer| render::coverage(answer, &zone)).await
             }
             Command::Telling(command) => command.run(&self, &zone).await,
-            Command::Status => self.ask("status", &[], render::status).await,
+            Command::Status { name } => {
+                self.ask("status", &given([("name", name)]), |answer| render::status(answer, name.as_deref())).await
+            }
             Command::Serve { config, data_dir } => crate::server::serve(config, data_dir.clone()).await,
             Command::Check { config } => check::check(config, self.json),
             Command::Doctor(options) => {

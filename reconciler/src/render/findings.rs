@@ -1,6 +1,7 @@
 //! `reconcile findings` and `finding`.
 
 use jiff::tz::TimeZone;
+use ledger::answer::Explanation;
 use ledger::findings::delivery::{self, Event, Fate, Target};
 use ledger::findings::{Evidence, Finding, FindingKind, Paging, Severity};
 use ledger::model::text::{self, count, some_of};
@@ -8,6 +9,12 @@ use ledger::model::time::{Span, Time};
 
 use super::{argument, labelled, sentence, span, stamp};
 use crate::answers::findings::{FindingAnswer, Findings, TestPage};
+
+/// A start moves back to a counter sample, so to give the same figures it must not be before the direction's first.
+fn asked_start(finding: &Finding, answer: &Explanation) -> Time {
+    let own = answer.directions.iter().find(|way| Some(&way.from) == finding.subject.from.as_ref());
+    own.map_or(answer.start, |way| way.start).ceil(std::time::Duration::from_secs(1))
+}
 
 /// What to type for a finding's answer.
 pub fn command(finding: &Finding, evidence: Option<&Evidence>) -> String {
@@ -22,7 +29,7 @@ pub fn command(finding: &Finding, evidence: Option<&Evidence>) -> String {
         (Some(link), _) => format!(
             "reconcile explain {} {}",
             argument(link),
-            answer.map_or(time(finding.start, finding.end), |one| time(one.start, one.end))
+            answer.map_or(time(finding.start, finding.end), |one| time(asked_start(finding, one), one.end))
         ),
         (None, Some((host, one))) => format!(
             "reconcile host {} {}",

@@ -152,7 +152,8 @@ pub fn hosts(answer: &Hosts, zone: &TimeZone) -> String {
     let span = labelled("Span", 6, &span(Span::new(answer.start, answer.end), zone));
     let mut parts = vec![opening(answer).iter().map(|line| sentence(line)).collect::<String>() + &span];
     parts.extend(answer.by.as_deref().filter(|_| !answer.groups.is_empty()).map(|by| groups(answer, by)));
-    if !answer.hosts.is_empty() && (answer.by.is_none() || answer.cause.is_some()) {
+    let is_filtered = answer.cause.is_some() || answer.matched < answer.total + answer.no_data;
+    if !answer.hosts.is_empty() && (answer.by.is_none() || is_filtered) {
         parts.push(list(answer, zone));
     }
     let late =

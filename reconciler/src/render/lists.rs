@@ -7,6 +7,8 @@ use ledger::answer::{Condition, Direction, Explanation};
 use ledger::model::host_sample::HookState;
 use ledger::model::text::{self, count, fit, percent, table};
 use ledger::model::time::Span;
+use ledger::model::traffic::Rate;
+use ledger::query::link_list::Sort;
 
 use super::{condition, labelled, mean_rate, sentence, share, span, verdict};
 use crate::answers::links::Links;
@@ -20,15 +22,46 @@ fn or_dash(cell: Option<String>) -> String {
     cell.unwrap_or_else(|| "-".into())
 }
 
+/// What a list is sorted by, where that is not among its columns anyway.
+struct Column {
+    title: &'static str,
+    cell: fn(&Direction) -> Option<String>,
+}
+
+fn sorted_column(sort: Sort) -> Option<Column> {
+    match sort {
+        Sort::Concern | Sort::Name | Sort::Load => None,
+        Sort::Full => Some(Column {
+            title: "FULL",
+            cell: |way| Some(text::duration(Duration::try_from_secs_f64(way.full_seconds()?).ok()?)),
+        }),
+        Sort::Loss => Some(Column { title: "LOSS", cell: |way| way.loss().map(percent) }),
+        Sort::Gap => Some(Column {
+            title: "GAP",
+            cell: |way| way.gap_bps().map(|bits| if bits == 0 { "none".into() } else { text::rate(Rate(bits)) }),
+        }),
+    }
+}
+
+/// Which links the list does not have.
+fn unlisted(answer: &Links) -> String {
+    let long = "Over a span this long or old, only links between sites and uplinks are listed.";
+    let accepted = format!("{} hidden.", count(answer.accepted, "accepted gap"));
+    let lines = [answer.only_wan.then_some(long), (answer.accepted > 0).then_some(accepted.as_str())];
+    lines.into_iter().flatten().map(sentence).collect()
+}
+
 pub fn links(answer: &Links, zone: &TimeZone) -> String {
     let Links { links, total, verdicts, left_out, .. } = answer;
     let matched = links.len() + left_out.links;
-    if *total == 0 {
+    if *total == 0 && answer.only_wan {
+        return sentence("There are no links to list.") + &unlisted(answer);
+    } else if *total == 0 {
         return sentence(
             "There are no links. Add a [[link]] to the configuration, or ask `reconcile explain HOST:INTERFACE`.",
         );
     } else if matched == 0 {
-        return sentence(&format!("None of the {} is of that site and kind.", count(*total, "link")));
+        return sentence(&format!("None of the {} matches.", count(*total, "link"))) + &unlisted(answer);
     }
     let counted = |all: &[(usize, &str)]| {
         let some = all.iter().filter(|(number, _)| *number > 0).map(|(number, what)| format!("{number} {what}"));
@@ -43,10 +76,14 @@ pub fn links(answer: &Links, zone: &TimeZone) -> String {
     let of_all = if matched < *total { format!(" of {total}") } else { String::new() };
     let mut out = sentence(&format!("{}{of_all}: {tally}", count(matched, "link")));
     out += &sentence(&span(Span::new(answer.start, answer.end), zone));
+    out += &unlisted(answer);
 
     let mut rows = heading(&["LINK", "WAY", "RATE", "LOAD", "STATE", "BOOKS", "NAMED"]);
+    let sorted = sorted_column(answer.sort);
+    rows[0].extend(sorted.as_ref().map(|column| column.title.into()));
+    let room = if sorted.is_some() { 38 } else { 50 };
     // A name is whole if it can be, to be asked about. The ways have the rest of the line.
-    let longest = links.iter().map(|link| text::width(&link.link)).max().unwrap_or(0).clamp(22, 34);
+    let longest = links.iter().map(|link| text::width(&link.link)).max().unwrap_or(0).clamp(22, room - 16);
     let row = |link: &Explanation, name: &str, direction: &Direction| {
         let sender = direction.from.split([':', '+']).next().unwrap_or_default();
         let way = match &link.uplinks_of[..] {
@@ -54,9 +91,9 @@ pub fn links(answer: &Links, zone: &TimeZone) -> String {
             below if below.iter().any(|switch| switch == sender) => "upwards".into(),
             _ => "downwards".into(),
         };
-        vec![
+        let mut cells = vec![
             fit(name, longest),
-            fit(&way, 50 - longest),
+            fit(&way, room - longest),
             or_dash(direction.measured_bytes.map(|bytes| text::rate(mean_rate(bytes, direction)))),
             or_dash(direction.utilisation.map(percent)),
             match direction.condition {
@@ -65,7 +102,9 @@ pub fn links(answer: &Links, zone: &TimeZone) -> String {
             },
             verdict(direction.verdict).into(),
             or_dash(share(direction.named_bytes, direction.measured_bytes.max(direction.claimed_bytes)).map(percent)),
-        ]
+        ];
+        cells.extend(sorted.as_ref().map(|column| or_dash((column.cell)(direction))));
+        cells
     };
     for link in links {
         rows.extend(
@@ -75,7 +114,7 @@ pub fn links(answer: &Links, zone: &TimeZone) -> String {
     let calm = left_out.links - left_out.in_trouble - left_out.idle;
     let rest = counted(&[(left_out.in_trouble, "in trouble"), (calm, "in use"), (left_out.idle, "idle")]);
     let rest = (left_out.links > 0).then(|| format!("And {} more: {rest}. --rows lists more.\n", left_out.links));
-    let listed = (rows.len() > 1).then(|| table(&rows, &[2, 3, 6]));
+    let listed = (rows.len() > 1).then(|| table(&rows, &[2, 3, 6, 7]));
     [Some(out), listed, rest].into_iter().flatten().collect::<Vec<_>>().join("\n")
 }
 
@@ -123,7 +162,8 @@ fn upkeep(status: &Status) -> String {
     [lag, Some(room), role].into_iter().flatten().map(|line| sentence(&line)).collect()
 }
 
-pub fn status(status: &Status) -> String {
+/// `name` is the text that its switches and agents were chosen by.
+pub fn status(status: &Status, name: Option<&str>) -> String {
     let reporting = |states: Vec<Health>| {
         let expected = states.iter().filter(|&&state| state != Health::Stopped).count();
         format!("{} of {expected}", states.iter().filter(|&&state| state == Health::Reporting).count())
@@ -131,8 +171,9 @@ pub fn status(status: &Status) -> String {
     let switches = reporting(status.switches.iter().map(|switch| switch.heard.state).collect());
     let agents = reporting(status.agents.iter().map(|agent| agent.heard.state).collect());
     let database = if status.private_database { "private PostgreSQL" } else { "PostgreSQL" };
+    let named = name.map(|name| format!(" with \"{name}\" in their name")).unwrap_or_default();
     let mut parts = vec![
-        sentence(&format!("{switches} switches and {agents} agents are reporting."))
+        sentence(&format!("{switches} switches and {agents} agents{named} are reporting."))
             + &sentence(&format!(
                 "Reconcile {}; windows of {} s; {database} holds {} and keeps samples {}.",
                 status.version,
@@ -211,6 +252,8 @@ pub fn status(status: &Status) -> String {
     }
     parts.push(if rows.len() > 1 {
         table(&rows, &[2, 3, 4, 5])
+    } else if name.is_some() {
+        sentence("No agent has that in its name.")
     } else {
         sentence("No agent has reported. The dashboard's first page has the commands that start one.")
     });

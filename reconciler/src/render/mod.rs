@@ -1,6 +1,7 @@
 //! Answers in words: the answer first, at most 100 columns, and nothing that a terminal would obey.
 
 pub mod access;
+mod changes;
 mod claims;
 mod detours;
 mod explain;
@@ -25,6 +26,7 @@ mod working;
 use ledger::answer::{Condition, Direction, Verdict};
 use terminal::layout::{WIDTH, clock, labelled, sentence, span};
 
+pub use changes::changes;
 pub use explain::explain;
 pub use findings::{command, evidence, finding, finding_line, findings};
 pub use hosts::{host, hosts};

@@ -1,12 +1,17 @@
 // Where the reader is. All of a page's state is in its address.
 
-import { day, isZone, lengthOf, local, parseSpan, seconds, zoneName, type Span } from "./time";
+import { untrack } from "svelte";
+import { KEPT, lastOf, upTo, type Ranges } from "./ranges";
+import { day, DAY, isZone, lengthOf, local, parseSpan, seconds, zoneName, type Span } from "./time";
 
 export type Changes = Record<string, string | undefined>;
 
 /** These go along from page to page. */
-const KEPT = ["range", "zone", "theme"];
+const CARRIED = ["range", "zone", "theme"];
 const OWN_ZONE = Intl.DateTimeFormat().resolvedOptions().timeZone;
+
+/** Seconds in which a window's reports arrive. */
+const DELIVERY = 2;
 
 const parse = (search: string): Changes => Object.fromEntries(new URLSearchParams(search));
 
@@ -22,6 +27,22 @@ class Place {
   zone = $derived(this.query.zone && isZone(this.query.zone) ? this.query.zone : OWN_ZONE);
   /** How far the server's clock is ahead of the browser's. */
   ahead = 0;
+  /** The seconds in one of the server's windows. */
+  window = 10;
+
+  #offer = $state.raw<{ path: string; ranges: () => Ranges }>();
+  /** Those that this page can show. */
+  ranges = $derived(this.#offer?.path === this.path ? this.#offer.ranges() : upTo(KEPT));
+  /** The longest range that it can show, if the address has a longer one. */
+  cut = $derived.by(() => {
+    const { start, end } = this.#settledSpan("");
+    return end - start > this.ranges.longest ? this.ranges.longest : undefined;
+  });
+
+  /** Whether the page is about one link, host, owner or finding, and not about the fleet. */
+  #isAboutOne = $derived(/^\/(links|hosts|who|findings)\/./.test(this.path) || this.query.name !== undefined);
+  /** The range of the latest page about the fleet. */
+  #fleetRange = $state(this.#isAboutOne ? undefined : this.range);
 
   /** What is wrong with the address, if anything. */
   mistake = $derived.by(() => {
@@ -35,14 +56,44 @@ class Place {
 
   now = (): number => Date.now() / 1000 + this.ahead;
   parse = (text: string): Span | undefined => parseSpan(text, this.zone, Math.floor(this.now()));
-  /** The range as of this moment, or else the page's usual one. */
-  span = (usual: string): Span => this.parse(this.range ?? usual) ?? { start: this.now() - 60, end: this.now() };
+
+  /** A page calls this as it starts, unless it can show any range. */
+  offer(ranges: () => Ranges): void {
+    $effect.pre(() => {
+      this.#offer = { path: untrack(() => this.path), ranges };
+    });
+  }
+
+  #spanUpTo(until: number, usual: string): Span {
+    return parseSpan(this.range ?? usual, this.zone, until) ?? { start: until - 60, end: until };
+  }
+
+  #settledSpan(usual: string): Span {
+    const settled = Math.ceil(Math.floor((this.now() - DELIVERY) / this.window) * this.window);
+    const { start, end } = this.#spanUpTo(settled, usual);
+    return { start, end: start < settled ? Math.min(end, settled) : end };
+  }
+
+  /**
+   * The range as of this moment, or else the page's usual one. It stops at the last window whose reports are in, so that
+   * asking for the same span later gives the same figures.
+   */
+  span = (usual: string): Span => lastOf(this.#settledSpan(usual), this.cut ?? Infinity);
+  /** The same for what people did, which is known at once. */
+  spanToNow = (usual: string): Span => lastOf(this.#spanUpTo(Math.ceil(this.now()), usual), this.ranges.longest);
   /** Whether new data can still come for the range. */
   isLive = (): boolean => !this.range || Boolean(lengthOf(this.range)) || this.span("").end > this.now() - 180;
 
+  #isUnderADay(): boolean {
+    const span = this.range && this.parse(this.range);
+    return span ? span.end - span.start < DAY : false;
+  }
+
   /** The address of another page. */
   to(page: string, name?: string, changes: Changes = {}): string {
-    const kept = Object.fromEntries(KEPT.map((key) => [key, this.query[key]]));
+    const kept = Object.fromEntries(CARRIED.map((key) => [key, this.query[key]]));
+    // The minutes of one host's incident would hide the fleet's other trouble.
+    if (name === undefined && this.#isAboutOne && this.#isUnderADay()) kept.range = this.#fleetRange;
     // A browser takes a name of dots for a step in the path, however it is escaped.
     if (name && /^\.\.?$/.test(name)) return address(`/${page}`, { ...kept, name, ...changes });
     return address(`/${page}${name === undefined ? "" : `/${encodeURIComponent(name)}`}`, { ...kept, ...changes });
@@ -61,6 +112,7 @@ class Place {
   read = (): void => {
     this.path = location.pathname;
     this.query = parse(location.search);
+    if (!this.#isAboutOne) this.#fleetRange = this.range;
   };
 
   stamp = (at: number | string): string =>

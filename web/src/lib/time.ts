@@ -1,13 +1,21 @@
 // Times are seconds since the epoch, and are shown in the page's one zone.
 
-import { fromAbsolute, parseAbsolute, parseDateTime, toCalendarDateTime, toZoned } from "@internationalized/date";
+import {
+  fromAbsolute,
+  parseAbsolute,
+  parseDate,
+  parseDateTime,
+  toCalendarDateTime,
+  toZoned,
+} from "@internationalized/date";
 
 export interface Span {
   start: number;
   end: number;
 }
 
-const UNITS: Record<string, number> = { s: 1, m: 60, h: 3600, d: 86400 };
+export const DAY = 86400;
+const UNITS: Record<string, number> = { s: 1, m: 60, h: 3600, d: DAY };
 const LATEST = 9e9;
 
 export const seconds = (time: string): number => Date.parse(time) / 1000;
@@ -19,12 +27,22 @@ export const spanOf = (of: { start: string; end: string }): Span => ({
 
 /** As the address and the command line write it. */
 export const spanText = ({ start, end }: Span): string => `${Math.floor(start)}..${Math.ceil(end)}`;
+/** For a span between two counter samples. A start moves back to a sample, so it must not be before its own. */
+export const sampledText = ({ start, end }: Span): string =>
+  spanText({ start: Math.min(Math.ceil(start), Math.ceil(end) - 1), end });
 export const asQuery = (span: Span): { start: string; end: string } => ({ start: iso(span.start), end: iso(span.end) });
 
-/** With time either side, to see what came before and after. */
-export function around({ start, end }: Span): Span {
-  const margin = Math.max((end - start) * 0.75, 30);
+/** With time either side, to see what came before and after; but in all no more than `longest`, if it is shorter. */
+export function around({ start, end }: Span, longest = Infinity): Span {
+  const room = Math.max(Math.floor((longest - (end - start)) / 2), 0);
+  const margin = Math.min(Math.max((end - start) * 0.75, 30), room);
   return { start: start - margin, end: end + margin };
+}
+
+/** Whether a chart of `range` has `span` on it. Its steps reach a little beyond the range. */
+export function holds(range: Span, span: Span): boolean {
+  const slack = (range.end - range.start) / 20;
+  return span.start >= range.start - slack && span.end <= range.end + slack;
 }
 
 /** "15m" or "7d". */
@@ -61,10 +79,26 @@ function ending(text: string, zone: string): number | undefined {
   return instant(parseDateTime(text).add({ days: 1 }).toString(), zone);
 }
 
-/** A length back from `now`, or `A..B`. */
+export const isMonth = (text: string): boolean => /^\d{4}-(0[1-9]|1[0-2])$/.test(text);
+
+/** The month of `now` and the twelve before it, as "2026-12". */
+export function months(now: number, zone: string): string[] {
+  const today = parseDate(local(now, zone).slice(0, 10));
+  return Array.from({ length: 13 }, (_, back) => today.subtract({ months: back }).toString().slice(0, 7));
+}
+
+/** "December 2026". */
+export const monthName = (month: string): string =>
+  new Date(month).toLocaleString("en-US", { month: "long", year: "numeric", timeZone: "UTC" });
+
+/** A length back from `now`, a calendar month, or `A..B`. */
 export function parseSpan(text: string, zone: string, now: number): Span | undefined {
   const length = lengthOf(text);
   if (length) return length < now ? { start: now - length, end: now } : undefined;
+  if (isMonth(text)) {
+    const last = parseDate(`${text}-01`).add({ months: 1 }).subtract({ days: 1 });
+    return parseSpan(`${text}-01..${last.toString()}`, zone, now);
+  }
   const [from = "", to = "", ...more] = text.split("..").map((part) => part.trim());
   const start = instant(from, zone);
   const end = ending(to, zone);

@@ -58,7 +58,34 @@
   });
   $effect(() => () => plots.forEach((plot) => plot.destroy()));
 
-  function release(): void {
+  /** Where a finger came down, in pixels from the left of the plot. uPlot follows only a mouse. */
+  let touched: number | undefined;
+  /** A finger that moves less than this many pixels has tapped. */
+  const TAP = 10;
+
+  function across({ clientX }: PointerEvent): number {
+    const over = plots[0]?.over.getBoundingClientRect();
+    return over ? Math.min(Math.max(clientX - over.left, 0), over.width) : 0;
+  }
+
+  function press(event: PointerEvent): void {
+    isDragging = true;
+    touched = event.pointerType === "mouse" || !event.isPrimary ? undefined : across(event);
+  }
+
+  /** Marks what a finger has crossed, and chooses it once the finger is lifted. */
+  function slide(event: PointerEvent): void {
+    const plot = plots[0];
+    if (touched === undefined || !plot) return;
+    const crossed = Math.abs(across(event) - touched);
+    const width = crossed < TAP || event.type === "pointercancel" ? 0 : crossed;
+    const left = Math.min(across(event), touched);
+    plot.setSelect({ left, width, top: 0, height: plot.over.clientHeight }, event.type === "pointerup");
+  }
+
+  function release(event: PointerEvent): void {
+    slide(event);
+    touched = undefined;
     isDragging = false;
     if (isOwed) setTimeout(() => (redraws += 1));
   }
@@ -87,7 +114,7 @@
   );
 </script>
 
-<svelte:window onpointerup={release} />
+<svelte:window onpointerup={release} onpointercancel={release} />
 
 <div class="row spread">
   <h2>{arrow(chart.way)} <span class="faint">{chart.from} to {chart.to}</span></h2>
@@ -111,7 +138,8 @@
   aria-valuenow={at ?? chart.measured_bps.length - 1}
   aria-valuetext={summary}
   onkeydown={steer}
-  onpointerdown={() => (isDragging = true)}
+  onpointerdown={press}
+  onpointermove={slide}
 ></div>
 <ul class="bare row">
   {#each chart.owners as { row, bps }, layer (layer)}
@@ -138,7 +166,7 @@
           stroke-dasharray={DASHES[line % DASHES.length]?.join(" ")}
         />
       </svg>
-      unclaimed at {port} <b>{reading(bps)}</b>
+      unclaimed at {port}{chart.ports_sampled ? ", from a few minutes of each step" : ""} <b>{reading(bps)}</b>
     </li>
   {/each}
   {#if chart.measured_bps.includes(null)}<li><i class="hatched"></i>not measured</li>{/if}
@@ -148,6 +176,7 @@
   .plot {
     overflow: hidden;
     cursor: crosshair;
+    touch-action: pan-y pinch-zoom;
   }
   h2 {
     margin: 0;

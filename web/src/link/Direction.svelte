@@ -4,7 +4,7 @@
   import type { Api } from "../lib/api";
   import type { By } from "../lib/owners";
   import { place } from "../lib/place.svelte";
-  import { spanOf, spanText } from "../lib/time";
+  import { sampledText, spanOf } from "../lib/time";
   import { capital, count, number, percent, rate, someOf, volume } from "../lib/words";
   import Badge from "../parts/Badge.svelte";
   import Lines from "../parts/Lines.svelte";
@@ -23,7 +23,7 @@
     control?: Snippet<[Api["Suspect"]]>;
   }
   const { direction, by, paint, control }: Props = $props();
-  const then = $derived({ range: spanText(spanOf(direction)) });
+  const then = $derived({ range: sampledText(spanOf(direction)) });
 
   const facts = $derived.by(() => {
     const { utilisation, peak_utilisation, capacity_bps, dropped_frames, transit } = direction;

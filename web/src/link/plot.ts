@@ -30,9 +30,10 @@ function times({ chart, start, step }: Picture): number[] {
   return chart.measured_bps.flatMap((_, at) => [start + at * step, start + (at + 0.999) * step]);
 }
 
+/** The one that reaches into a step. On a long chart it can be shorter than that. */
 function gapAt({ chart, start, step }: Picture, at: number): Api["Gap"] | undefined {
-  const middle = start + (at + 0.5) * step;
-  return chart.gaps.find((gap) => seconds(gap.start) <= middle && middle < seconds(gap.end));
+  const [from, to] = [start + (at + 0.001) * step, start + (at + 0.999) * step];
+  return chart.gaps.find((gap) => seconds(gap.start) < to && from < seconds(gap.end));
 }
 
 /** The top of each owner's layer. */

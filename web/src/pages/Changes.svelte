@@ -2,8 +2,9 @@
   import { answer, api } from "../lib/api";
   import { Asked } from "../lib/asked.svelte";
   import { place } from "../lib/place.svelte";
+  import { BY_MONTH } from "../lib/ranges";
   import { shell } from "../lib/shell.svelte";
-  import { asQuery, spanOf } from "../lib/time";
+  import { asQuery, spanOf, spanText } from "../lib/time";
   import { command, number, type Sheet } from "../lib/words";
   import Answer from "../parts/Answer.svelte";
   import Pager, { pageOf } from "../parts/Pager.svelte";
@@ -12,13 +13,15 @@
   import Table from "../parts/Table.svelte";
   import Title from "../parts/Title.svelte";
 
+  place.offer(() => BY_MONTH);
+
   const silences = new Asked(
     (signal) => answer(api.GET("/api/v1/silences", { signal })),
     () => true,
   );
   // The audit log is read first, so that nothing in it is newer than the lists above it.
   const changes = new Asked(async (signal) => {
-    const params = { query: asQuery(place.span("30d")) };
+    const params = { query: asQuery(place.spanToNow("30d")) };
     const { entries } = await answer(api.GET("/api/v1/audit", { params, signal }));
     return { ...(await answer(api.GET("/api/v1/changes", { params, signal }))), entries };
   }, place.isLive);
@@ -35,29 +38,59 @@
     () => true,
   );
 
-  const sheet = (): Sheet => [
-    ["at", "until", "what", "by", "before", "after"],
-    ...(changes.value?.changes ?? []).map(({ at, what, before, after }) => [
-      at,
-      null,
-      what,
-      null,
-      before.join("; "),
-      after.join("; "),
-    ]),
-    ...(changes.value?.steps ?? []).map(({ at, finding, what }) => [at, null, `${finding} ${what}`, null, null, null]),
-    ...(silences.value?.silences ?? []).map((one) => [
-      one.start,
-      one.end,
-      `${one.id} ${one.scope}: ${one.reason}`,
-      one.by,
-      null,
-      null,
-    ]),
-  ];
+  const span = $derived(changes.value && spanOf(changes.value));
+
+  const COLUMNS = ["at", "until", "what", "by", "before", "after", "kind", "outcome", "detail"] as const;
+  function sheet(): Sheet {
+    const rows: Partial<Record<(typeof COLUMNS)[number], string | null>>[] = [
+      ...(changes.value?.changes ?? []).map(({ at, what, before, after }) => ({
+        kind: "configuration",
+        at,
+        what,
+        before: before.join("; "),
+        after: after.join("; "),
+      })),
+      ...(changes.value?.steps ?? []).map(({ at, finding, what }) => ({
+        kind: "finding",
+        at,
+        what: `${finding} ${what}`,
+      })),
+      ...(silences.value?.silences ?? []).map(({ start, end, id, scope, reason, by }) => ({
+        kind: "silence",
+        at: start,
+        until: end,
+        what: `${id} ${scope}${reason ? `: ${reason}` : ""}`,
+        by,
+      })),
+      ...(cabling.value?.disagreements ?? []).map(({ port, link, what }) => ({
+        kind: "cabling",
+        what: `${port}: ${what}`,
+        detail: link,
+      })),
+      ...(changes.value?.entries ?? []).map((entry) => ({
+        kind: "audit",
+        at: entry.at,
+        what: entry.action,
+        by: entry.who,
+        outcome: outcome(entry.outcome),
+        detail: entry.detail,
+      })),
+    ];
+    return [[...COLUMNS], ...rows.map((row) => COLUMNS.map((column) => row[column]))];
+  }
 </script>
 
-<Title title="Changes" command={command("silences")} {sheet} />
+<Title
+  title="Changes"
+  command={span && [
+    command("silences"),
+    Boolean(cabling.value?.disagreements.length) && command("status"),
+    command("changes", spanText(span)),
+    command("audit", spanText(span)),
+  ]}
+  {span}
+  sheet={span && silences.value && sheet}
+/>
 <section class="card">
   <h2>Silences and accepted gaps</h2>
   {#if shell.mayChange}<SilenceForm changed={lookAgain} />{/if}

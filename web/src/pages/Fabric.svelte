@@ -2,9 +2,10 @@
   import Drawing from "../fabric/Drawing.svelte";
   import { answer, api } from "../lib/api";
   import { Asked } from "../lib/asked.svelte";
+  import { listSpan } from "../lib/commands";
   import { place } from "../lib/place.svelte";
   import { shell } from "../lib/shell.svelte";
-  import { asQuery, spanOf, spanText } from "../lib/time";
+  import { asQuery, spanOf } from "../lib/time";
   import { command, count } from "../lib/words";
   import Answer from "../parts/Answer.svelte";
   import LinkTable from "../parts/LinkTable.svelte";
@@ -24,7 +25,8 @@
 
 <Title
   title={site ? `The fabric of ${site}` : "Fabric"}
-  command={site && command("links", `--site=${site}`, "--kind=fabric", place.range && spanText(place.span("")))}
+  command={fabric.value &&
+    command("links", listSpan(fabric.value), `--site=${fabric.value.site}`, "--kind=switch", `--rows=${ROWS}`)}
 />
 <section class="card">
   <div class="row" role="group" aria-label="Site">

@@ -7,8 +7,8 @@
   import { Asked } from "../lib/asked.svelte";
   import { place } from "../lib/place.svelte";
   import { shell } from "../lib/shell.svelte";
-  import { around, seconds, spanOf, spanText } from "../lib/time";
-  import { count, type Sheet } from "../lib/words";
+  import { around, sampledText, seconds, spanOf, spanText } from "../lib/time";
+  import { command, count, type Sheet } from "../lib/words";
   import { claimsSheet, inOrder } from "../link/books";
   import Direction from "../link/Direction.svelte";
   import Answer from "../parts/Answer.svelte";
@@ -44,14 +44,14 @@
   }
 
   function linkPage(finding: Api["Finding"]): string {
-    const span = spanOf(evidence?.explanation ?? finding);
+    const span = spanOf(directionOf(finding, evidence?.explanation) ?? finding);
     const range = around(spanOf(finding));
     return place.to("links", finding.link ?? "", {
       range: spanText({
         start: Math.min(range.start, span.start),
         end: Math.max(Math.min(range.end, place.now()), span.end),
       }),
-      span: spanText(span),
+      span: sampledText(span),
     });
   }
 
@@ -63,7 +63,8 @@
 
 <Title
   title="Finding {asked.value?.id ?? name}"
-  command={asked.value?.command}
+  command={asked.value && command("finding", asked.value.id)}
+  span={asked.value && spanOf(evidence?.explanation ?? asked.value)}
   text={asked.value?.words?.text}
   sheet={asked.value && sheet}
 />

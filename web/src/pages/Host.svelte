@@ -32,6 +32,10 @@
       answer(api.GET("/api/v1/host", { params: { query: { host: name, ...time(), words: place.zone } }, signal })),
     place.isLive,
   );
+  const span = $derived.by(() => {
+    const { start, end } = asked.value ?? {};
+    return start && end ? spanOf({ start, end }) : undefined;
+  });
   const vitals = new Asked(
     (signal) =>
       isLong()
@@ -67,7 +71,8 @@
 
 <Title
   title={name}
-  command={command("host", name, spanText(place.span(USUAL)))}
+  command={span && command("host", name, spanText(span))}
+  {span}
   text={asked.value?.words?.text}
   sheet={asked.value && sheet}
 />

@@ -3,25 +3,35 @@
   import { answer, api, type Api } from "../lib/api";
   import { Asked } from "../lib/asked.svelte";
   import { place } from "../lib/place.svelte";
-  import { asQuery, seconds, spanOf, spanText } from "../lib/time";
-  import { command, number, percent, share, someOf, spaced, type Sheet } from "../lib/words";
+  import { asQuery, seconds, spanOf, spanText, type Span } from "../lib/time";
+  import { command, number, percent, plain, share, someOf, spaced, type Sheet } from "../lib/words";
   import Answer from "../parts/Answer.svelte";
   import Badge from "../parts/Badge.svelte";
   import Filter from "../parts/Filter.svelte";
   import Meter from "../parts/Meter.svelte";
   import Opening from "../parts/Opening.svelte";
-  import Pager, { offsetOf, PAGE, pageOf } from "../parts/Pager.svelte";
+  import Pager, { loadPage, PAGE, pageOf } from "../parts/Pager.svelte";
   import Table from "../parts/Table.svelte";
   import Title from "../parts/Title.svelte";
 
-  const by = $derived(place.query.by ?? "image");
+  const USUAL_LABEL = "image";
+  const wanted = $derived(place.query.by || USUAL_LABEL);
 
-  function load(offset: number, limit: number, signal?: AbortSignal) {
+  function load(span: Span, offset: number, limit: number, signal?: AbortSignal) {
     const { cause, text } = place.query;
-    const query = { ...asQuery(place.span("7d")), cause, by, name: text, offset, limit, words: place.zone };
+    const grouping = { by: wanted, or_by: USUAL_LABEL };
+    const query = { ...asQuery(span), cause, ...grouping, name: text, offset, limit, words: place.zone };
     return answer(api.GET("/api/v1/hosts", { params: { query }, signal }));
   }
-  const asked = new Asked((signal) => load(offsetOf(), PAGE, signal), place.isLive);
+  const asked = new Asked((signal) => {
+    const span = place.span("7d");
+    return loadPage(
+      (offset) => load(span, offset, PAGE, signal),
+      (got) => got.matched,
+    );
+  }, place.isLive);
+  const by = $derived(asked.value?.by ?? wanted);
+  const span = $derived(asked.value && spanOf(asked.value));
 
   const NO_DATA: Record<Api["NoData"], string> = {
     ended_before: "it ended before",
@@ -49,36 +59,49 @@
     return host.no_data ? "no data" : !had ? "unaffected" : had.warning ? "at risk" : "affected";
   }
 
-  const sheet = async (): Promise<Sheet> => [
-    ["host", "agent", "last_seen", by, "causes", "at_risk_of", "status", "no_data", "coverage"],
-    ...(await load(0, 1e6)).hosts.map((host) => [
-      host.name,
-      host.state,
-      host.last_seen,
-      host.facts[by],
-      ...[false, true].map((warning) =>
-        host.causes
-          .filter((had) => had.warning === warning)
-          .map((had) => had.cause)
-          .join(" "),
-      ),
-      standing(host),
-      host.no_data,
-      host.coverage,
-    ]),
+  function row(host: Api["HostRow"]): Sheet[number] {
+    const causes = (warning: boolean): string =>
+      host.causes
+        .filter((had) => had.warning === warning)
+        .map((had) => had.cause)
+        .join(" ");
+    const had = worst(host);
+    const health = [causes(false), causes(true), standing(host), host.no_data, host.coverage];
+    return [host.name, host.state, host.last_seen, host.facts[by], ...health, had?.cause, had?.start, had?.end];
+  }
+
+  const sheet = async (span: Span): Promise<Sheet> => [
+    [
+      "host",
+      "agent",
+      "last_seen",
+      by,
+      "causes",
+      "at_risk_of",
+      "status",
+      "no_data",
+      "coverage",
+      "incident",
+      "incident_start",
+      "incident_end",
+    ],
+    ...(await load(span, 0, 1e6)).hosts.map(row),
   ];
 </script>
 
 <Title
   title="Hosts"
-  command={command(
-    "hosts",
-    place.range && spanText(place.span("")),
-    place.query.cause && `--cause=${place.query.cause}`,
-    `--by=${by}`,
-  )}
+  command={span &&
+    command(
+      "hosts",
+      spanText(span),
+      place.query.cause && `--cause=${place.query.cause}`,
+      `--by=${by}`,
+      place.query.text && `--name=${place.query.text}`,
+    )}
+  {span}
   text={asked.value?.words?.text}
-  {sheet}
+  sheet={span && (() => sheet(span))}
 />
 <Answer {asked} what="the hosts">
   {#snippet children(got)}
@@ -97,6 +120,11 @@
             <Filter label="By" key="by" none="image" choices={got.labels.filter((label) => label !== "image")} />
           </div>
         </div>
+        {#if !got.labels.includes(wanted)}
+          <p class="notice" role="status">
+            No host has a label “{plain(wanted)}” in this range, so they are grouped by {spaced(by)}.
+          </p>
+        {/if}
         <Table
           label="Groups of hosts"
           headings={[spaced(by), ">Affected", ">At risk", ">Unaffected", ">No data", ">Share affected", "Such as"]}

@@ -1,12 +1,15 @@
 <script lang="ts">
+  import { untrack } from "svelte";
   import { answer, api, type Api } from "../lib/api";
   import { Asked } from "../lib/asked.svelte";
+  import { about, booksSpan } from "../lib/commands";
   import { label } from "../lib/owners";
   import { layerColour } from "../lib/paint";
   import { place } from "../lib/place.svelte";
+  import { IN_SAMPLES, KEPT, lastOf, upTo } from "../lib/ranges";
   import { shell } from "../lib/shell.svelte";
-  import { around, asQuery, spanOf, spanText, type Span } from "../lib/time";
-  import { command, count, someOf, spaced } from "../lib/words";
+  import { around, asQuery, DAY, holds, lengthOf, spanOf, spanText, type Span } from "../lib/time";
+  import { command, count, duration, someOf, spaced } from "../lib/words";
   import { claimsSheet, inOrder, wayOf } from "../link/books";
   import Chart from "../link/Chart.svelte";
   import Direction from "../link/Direction.svelte";
@@ -19,6 +22,8 @@
 
   const { name }: { name: string } = $props();
   const GROUPINGS = ["user", "program", "job", "team", "host", "service", "port"] as const;
+  const ROWS = 12;
+  const LONGEST_CHART = 62 * DAY;
 
   const by = $derived(GROUPINGS.find((known) => known === place.query.by));
   const choice = $derived(place.query.span);
@@ -26,16 +31,46 @@
   const chosen = $derived(choice ? place.parse(choice) : undefined);
   // A server with short windows is a lab's, where an hour would be mostly empty.
   const usual = $derived((shell.overview?.window_seconds ?? 10) < 5 ? "5m" : "1h");
-  const range = (): Span => (!place.range && chosen ? around(chosen) : place.span(usual));
+
+  // Only links between sites and uplinks are kept for longer than a day's samples. Any answer says which this is.
+  const mayBeOther = $derived(shell.overview?.wan.every(({ link }) => link !== name));
+  const glance = new Asked((signal) => {
+    if (!mayBeOther) return undefined;
+    const query = { link: name, ...asQuery(untrack(() => lastOf(place.span(usual), 60))), rows: 0 };
+    return answer(api.GET("/api/v1/explain", { params: { query }, signal }));
+  });
+  const longest = $derived(
+    glance.value && glance.value.kind !== "wan" && !glance.value.uplinks_of.length ? IN_SAMPLES : KEPT,
+  );
+  place.offer(() => upTo(longest));
+  const isWaiting = $derived.by(() => {
+    const span = place.range ? place.parse(place.range) : chosen && around(chosen);
+    const isKnown = mayBeOther === false || Boolean(glance.value ?? glance.error);
+    return !isKnown && span !== undefined && span.end - span.start > IN_SAMPLES;
+  });
+  /** While the link's kind is not known, a long range is not asked about. */
+  const later = new Promise<never>(() => undefined);
+
+  /** The chart's: the page's range, unless `span` is not in that. */
+  function rangeWith(span: Span | undefined): Span {
+    const own = lastOf(place.span(usual), LONGEST_CHART);
+    if (!span || (place.range && holds(own, span))) return own;
+    return lastOf(around(span, Math.min(longest, LONGEST_CHART)), LONGEST_CHART);
+  }
+  const range = (): Span => rangeWith(chosen);
 
   const timeline = new Asked((signal) => {
-    const query = { link: name, ...asQuery(range()), by, ports };
-    return answer(api.GET("/api/v1/timeline", { params: { query }, signal }));
+    if (isWaiting) return later;
+    const span = range();
+    const query = { link: name, ...asQuery(span), by, ports };
+    return about(span, answer(api.GET("/api/v1/timeline", { params: { query }, signal })));
   }, place.isLive);
   const books = new Asked(
     (signal) => {
-      const query = { link: name, ...asQuery(chosen ?? range()), by, rows: 12, words: place.zone };
-      return answer(api.GET("/api/v1/explain", { params: { query }, signal }));
+      if (isWaiting) return later;
+      const span = chosen ?? place.span(usual);
+      const query = { link: name, ...asQuery(span), by, rows: ROWS, words: place.zone };
+      return about(span, answer(api.GET("/api/v1/explain", { params: { query }, signal })));
     },
     () => (chosen ? chosen.end > place.now() - 180 : place.isLive()),
   );
@@ -46,8 +81,14 @@
 
   const peak = (chart: Api["Chart"]): number =>
     Math.max(0, ...chart.measured_bps.map((value, at) => value ?? chart.claimed_bps[at] ?? 0));
-  const choose = (span: Span): void =>
-    place.change({ range: place.range ?? (chosen ? spanText(range()) : usual), span: spanText(span) });
+
+  /** The range is fixed with the span, which would otherwise move out of the chart as time passes. */
+  function choose(span: Span): void {
+    const shown = timeline.value?.asked ?? range();
+    const isFixed = place.range && !lengthOf(place.range) && holds(lastOf(place.span(usual), LONGEST_CHART), span);
+    const fixed = isFixed ? place.range : spanText(holds(shown, span) ? shown : rangeWith(span));
+    place.change({ range: fixed, span: spanText(span) });
+  }
 
   /** A row has the colour of its layer in that direction's chart. */
   const painter = (direction: Api["Direction"]) => (row: Api["ClaimRow"]) => {
@@ -59,6 +100,8 @@
   };
 
   const laid = $derived(ports?.split(",") ?? []);
+  const isDrawn = (port: string): boolean =>
+    timeline.value?.ways.some((chart) => chart.ports.some((line) => line.port === port)) ?? false;
   function lay(port: string): void {
     const others = laid.filter((other) => other !== port);
     place.change({ ports: (others.length < laid.length ? others : [...others, port].slice(-4)).join(",") }, true);
@@ -69,11 +112,17 @@
   <label class="whole">
     <input type="checkbox" checked={laid.includes(port)} onchange={() => lay(port)} /> Lay over the gap
   </label>
+  {#if laid.includes(port) && timeline.value && !timeline.loading && !isDrawn(port)}
+    <p class="notice" role="status">
+      Nothing is drawn for {port}: this chart shows no gap at a time for which the port's counters are kept.
+    </p>
+  {/if}
 {/snippet}
 
 <Title
   title={name}
-  command={books.value && command("explain", name, spanText(chosen ?? spanOf(books.value)), by && `--by=${by}`)}
+  command={books.value && command("explain", name, booksSpan(books.value), by && `--by=${by}`, `--rows=${ROWS}`)}
+  span={books.value?.asked}
   text={books.value?.words?.text}
   sheet={books.value && (() => (books.value ? claimsSheet(books.value) : []))}
 />
@@ -121,6 +170,9 @@
     <Answer asked={timeline} what="the chart">
       {#snippet children(got)}
         {const charts = $derived(got.ways.toSorted((a, b) => peak(b) - peak(a)))}
+        {#if books.value && books.value.asked.end - books.value.asked.start > LONGEST_CHART}
+          <p class="notice">A chart has at most {duration(LONGEST_CHART)}. The figures are of the whole time.</p>
+        {/if}
         {#each charts as chart, at (chart.from)}
           <Chart
             timeline={got}
@@ -149,7 +201,7 @@
       {/each}
       <details>
         <summary class="faint">Type a span</summary>
-        <SpanForm span={chosen ?? range()} verb="Explain" {choose} />
+        {#key choice}<SpanForm span={chosen ?? range()} verb="Explain" {choose} />{/key}
       </details>
     </div>
   </section>

@@ -1,26 +1,51 @@
 <script lang="ts">
   import { answer, api, type Api } from "../lib/api";
   import { Asked } from "../lib/asked.svelte";
+  import { listSpan } from "../lib/commands";
   import { place } from "../lib/place.svelte";
   import { shell } from "../lib/shell.svelte";
-  import { asQuery, spanOf, spanText } from "../lib/time";
+  import { asQuery, spanOf } from "../lib/time";
   import { command, count, type Sheet } from "../lib/words";
   import Answer from "../parts/Answer.svelte";
   import Filter from "../parts/Filter.svelte";
   import LinkTable from "../parts/LinkTable.svelte";
-  import Pager, { offsetOf, PAGE } from "../parts/Pager.svelte";
+  import Pager, { firstPages, loadPage, PAGE, rowsShown } from "../parts/Pager.svelte";
   import Title from "../parts/Title.svelte";
 
   const SORTS = { Link: "name", State: "concern", Load: "load", Full: "full", Loss: "loss", Gap: "gap" } as const;
   const sort = $derived(Object.values(SORTS).find((known) => known === place.query.sort) ?? "concern");
 
-  function load(offset: number, limit: number, signal?: AbortSignal): Promise<Api["LinkList"]> {
+  function load(
+    time: Partial<Api["Span"]>,
+    offset: number,
+    limit: number,
+    signal?: AbortSignal,
+  ): Promise<Api["LinkList"]> {
     const { site, role, text, accepted } = place.query;
-    const time = place.range ? asQuery(place.span("")) : {};
     const query = { ...time, site, role, text, accepted: Boolean(accepted), sort, offset, limit };
     return answer(api.GET("/api/v1/link-list", { params: { query }, signal }));
   }
-  const links = new Asked((signal) => load(offsetOf(), PAGE, signal), place.isLive);
+  const links = new Asked((signal) => {
+    const time = place.range ? asQuery(place.span("")) : {};
+    return loadPage(
+      (offset) => load(time, offset, PAGE, signal),
+      (list) => list.matched,
+    );
+  }, place.isLive);
+
+  function commandFor(list: Api["LinkList"]): string {
+    const { site, role, text, accepted } = place.query;
+    return command(
+      "links",
+      listSpan(list),
+      site && `--site=${site}`,
+      role && `--role=${role}`,
+      text && `--name=${text}`,
+      !accepted && "--hide-accepted",
+      sort !== "concern" && `--sort=${sort}`,
+      `--rows=${rowsShown(list.matched)}`,
+    );
+  }
 
   const FIELDS = [
     "from",
@@ -37,13 +62,18 @@
   ] as const;
   const sheet = async (): Promise<Sheet> => [
     ["link", ...FIELDS],
-    ...(await load(0, 1e6)).links.flatMap((link) =>
+    ...(await load(links.value?.asked ?? {}, 0, 1e6)).links.flatMap((link) =>
       link.ways.map((way) => [link.link, ...FIELDS.map((field) => way[field])]),
     ),
   ];
 </script>
 
-<Title title="Links" command={command("links", place.range && spanText(place.span("")))} {sheet} />
+<Title
+  title="Links"
+  command={links.value && commandFor(links.value)}
+  span={links.value && spanOf(links.value.asked)}
+  sheet={links.value && sheet}
+/>
 <section class="card">
   <div class="row">
     <Filter label="Name or port" key="text" />
@@ -57,7 +87,8 @@
       <input
         type="checkbox"
         checked={Boolean(place.query.accepted)}
-        onchange={(event) => place.change({ accepted: event.currentTarget.checked ? "yes" : undefined })}
+        onchange={(event) =>
+          place.change({ ...firstPages(), accepted: event.currentTarget.checked ? "yes" : undefined })}
       /> Show accepted gaps
     </label>
     {#if shell.overview?.sites.length}<a href={place.to("fabric", place.query.site)}>Draw the fabric</a>{/if}

@@ -1,9 +1,10 @@
 <script lang="ts">
   import { answer, api, type Api } from "../lib/api";
   import { Asked } from "../lib/asked.svelte";
+  import { listSpan } from "../lib/commands";
   import { place } from "../lib/place.svelte";
   import { shell } from "../lib/shell.svelte";
-  import { asQuery, seconds, spanOf, spanText } from "../lib/time";
+  import { asQuery, lengthOf, seconds, spanOf, spanText } from "../lib/time";
   import { arrow, command, count, number, percent, someOf, type Sheet } from "../lib/words";
   import Answer from "../parts/Answer.svelte";
   import Badge from "../parts/Badge.svelte";
@@ -18,7 +19,7 @@
 
   const always = (): boolean => true;
   const findings = new Asked((signal) => {
-    const query = { ...asQuery(place.span("24h")), words: place.zone };
+    const query = { ...asQuery(place.spanToNow("24h")), words: place.zone };
     return answer(api.GET("/api/v1/findings", { params: { query }, signal }));
   }, always);
   // Whatever the range: an answer about the past leaves out what began since.
@@ -53,7 +54,14 @@
 
 <Title
   title="Now"
-  command={command("findings", place.range && spanText(place.span("24h")))}
+  command={findings.value && [
+    place.range && !lengthOf(place.range) && command("findings", "--open"),
+    command("findings", spanText(spanOf(findings.value))),
+    overview &&
+      overview.wan.length > 0 &&
+      command("links", listSpan(overview), "--kind=wan", "--sort=name", `--rows=${overview.wan.length}`),
+  ]}
+  span={findings.value && spanOf(findings.value)}
   text={findings.value?.words?.text}
   {sheet}
 />

@@ -2,6 +2,7 @@
   import { answer, api, type Api } from "../lib/api";
   import { Asked } from "../lib/asked.svelte";
   import { place } from "../lib/place.svelte";
+  import { BY_MONTH } from "../lib/ranges";
   import { asQuery, spanOf, spanText } from "../lib/time";
   import {
     arrow,
@@ -28,6 +29,7 @@
 
   /** A date, two of them as A..B, or "range" for the page's time range. */
   const { name }: { name: string } = $props();
+  place.offer(() => BY_MONTH);
   const revision = $derived(Number(place.query.revision) || undefined);
   const question = (): { date?: string; start?: string; end?: string; revision?: number } =>
     name === "range" ? asQuery(place.span("7d")) : { date: name, revision };
@@ -64,7 +66,7 @@
   title={name === "range" ? "Report" : `Report, ${name}`}
   command={command(
     "report",
-    name === "range" ? spanText(place.span("7d")) : name,
+    name === "range" ? spanText(asked.value ? spanOf(asked.value) : place.span("7d")) : name,
     revision !== undefined && `--revision=${revision}`,
   )}
   text={asked.value?.words?.text}

@@ -2,23 +2,26 @@
   import { answer, api } from "../lib/api";
   import { Asked } from "../lib/asked.svelte";
   import { place } from "../lib/place.svelte";
+  import { BY_MONTH } from "../lib/ranges";
   import { command, type Sheet } from "../lib/words";
   import Answer from "../parts/Answer.svelte";
   import Pager, { pageOf } from "../parts/Pager.svelte";
   import Table from "../parts/Table.svelte";
   import Title from "../parts/Title.svelte";
 
+  place.offer(() => BY_MONTH);
   const asked = new Asked(
     (signal) => answer(api.GET("/api/v1/reports", { signal })),
     () => true,
   );
+  const latest = $derived(asked.value?.reports[0]);
   const sheet = (): Sheet => [
     ["date", "revision", "made_at", "summary"],
     ...(asked.value?.reports ?? []).map(({ date, revision, made_at, summary }) => [date, revision, made_at, summary]),
   ];
 </script>
 
-<Title title="Reports" command={command("report")} {sheet} />
+<Title title="Reports" command={latest && command("report", latest.date, `--revision=${latest.revision}`)} {sheet} />
 <p class="row">
   <a class="button" href={place.to("reports", "today")}>Today so far</a>
   <a class="button" href={place.to("reports", "range", { range: place.range ?? "7d" })}>

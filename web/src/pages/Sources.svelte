@@ -2,29 +2,38 @@
   import { cpu, hooks, memory } from "../host/agents";
   import { answer, api, type Api } from "../lib/api";
   import { Asked } from "../lib/asked.svelte";
+  import { about } from "../lib/commands";
   import { place } from "../lib/place.svelte";
+  import { IN_SAMPLES, upTo } from "../lib/ranges";
   import { ago, shell } from "../lib/shell.svelte";
-  import { asQuery, spanOf } from "../lib/time";
+  import { asQuery, spanOf, spanText } from "../lib/time";
   import { command, duration, number, percent, share, UNKNOWN, volume, type Sheet } from "../lib/words";
   import Answer from "../parts/Answer.svelte";
   import Badge from "../parts/Badge.svelte";
   import Deliveries from "../parts/Deliveries.svelte";
   import Exporters from "../parts/Exporters.svelte";
   import Filter from "../parts/Filter.svelte";
-  import Pager, { offsetOf, PAGE, pageOf } from "../parts/Pager.svelte";
+  import Pager, { loadPage, PAGE, pageOf } from "../parts/Pager.svelte";
   import Table from "../parts/Table.svelte";
   import Title from "../parts/Title.svelte";
   import Welcome from "../parts/Welcome.svelte";
 
+  place.offer(() => upTo(IN_SAMPLES));
+
   const load = (offset: number, limit: number, signal?: AbortSignal): Promise<Api["Status"]> =>
     answer(api.GET("/api/v1/status", { params: { query: { name: place.query.text, offset, limit } }, signal }));
   const asked = new Asked(
-    (signal) => load(offsetOf(), PAGE, signal),
+    (signal) =>
+      loadPage(
+        (offset) => load(offset, PAGE, signal),
+        (status) => status.agents_matched,
+      ),
     () => true,
   );
-  const coverage = new Asked((signal) =>
-    answer(api.GET("/api/v1/coverage", { params: { query: asQuery(place.span("5m")) }, signal })),
-  );
+  const coverage = new Asked((signal) => {
+    const span = place.span("5m");
+    return about(span, answer(api.GET("/api/v1/coverage", { params: { query: asQuery(span) }, signal })));
+  });
 
   const offset = (behind: number | null): string =>
     behind === null ? UNKNOWN : `${behind > 0 ? "−" : "+"}${Math.abs(behind).toFixed(2)} s`;
@@ -61,7 +70,14 @@
   <td class="number">{offset(source.clock_offset_seconds)}</td>
 {/snippet}
 
-<Title title="Sources" command={command("status")} {sheet} />
+<Title
+  title="Sources"
+  command={[
+    command("status", place.query.text && `--name=${place.query.text}`),
+    Boolean(shell.overview?.switches.total) && coverage.value && command("coverage", spanText(coverage.value.asked)),
+  ]}
+  {sheet}
+/>
 <Answer {asked} what="the sources">
   {#snippet children(status)}
     <section class="card">

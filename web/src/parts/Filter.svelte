@@ -2,6 +2,7 @@
 <script lang="ts">
   import { place } from "../lib/place.svelte";
   import { spaced } from "../lib/words";
+  import { firstPages } from "./Pager.svelte";
 
   interface Props {
     label: string;
@@ -12,7 +13,7 @@
   }
   const { label, key, choices, none = "all" }: Props = $props();
   const value = $derived(place.query[key] ?? "");
-  const set = (to: string): void => place.change({ [key]: to, page: undefined }, !choices);
+  const set = (to: string): void => place.change({ ...firstPages(), [key]: to }, !choices);
 </script>
 
 <label>

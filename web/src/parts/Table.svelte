@@ -1,7 +1,8 @@
-<!-- A table that scrolls sideways by itself. A heading that starts with ">" is of numbers. -->
+<!-- A table that is stacked on a phone if it is too wide, and otherwise scrolls by itself. A heading that starts with ">" is of numbers. -->
 <script lang="ts">
   import type { Snippet } from "svelte";
   import { place } from "../lib/place.svelte";
+  import { stacking } from "./stacking";
 
   interface Props {
     label: string;
@@ -16,7 +17,7 @@
 </script>
 
 <!-- svelte-ignore a11y_no_noninteractive_tabindex (a keyboard must be able to scroll it) -->
-<div role="group" aria-label={label} tabindex="0">
+<div class="table" role="group" aria-label={label} tabindex="0" {@attach stacking}>
   <table>
     <thead>
       <tr>
@@ -25,6 +26,7 @@
           {const sort = $derived(sorts[title])}
           {const isSorted = $derived(Boolean(sort) && sort === sorted)}
           <th
+            data-name={title}
             class={{ number: title !== heading }}
             aria-sort={isSorted ? (sort === "name" ? "ascending" : "descending") : undefined}
           >
@@ -39,10 +41,3 @@
     {#if foot}<tfoot>{@render foot()}</tfoot>{/if}
   </table>
 </div>
-
-<style>
-  div {
-    overflow-x: auto;
-    position: relative;
-  }
-</style>

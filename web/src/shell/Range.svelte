@@ -1,23 +1,25 @@
 <script lang="ts">
   import { place } from "../lib/place.svelte";
-  import { lengthOf, spanText } from "../lib/time";
+  import { offered } from "../lib/ranges";
+  import { isMonth, lengthOf, monthName, months, spanText } from "../lib/time";
   import { duration } from "../lib/words";
+  import { firstPages } from "../parts/Pager.svelte";
   import SpanForm from "../parts/SpanForm.svelte";
 
-  const LENGTHS = ["5m", "15m", "1h", "6h", "24h", "7d", "30d"];
   let open = $state(false);
   let box = $state<HTMLElement>();
 
   const shown = $derived.by(() => {
     const span = place.range && place.parse(place.range);
     if (!place.range || !span) return "Latest";
+    if (isMonth(place.range)) return monthName(place.range);
     if (lengthOf(place.range)) return `Last ${duration(lengthOf(place.range))}`;
     return `${place.stamp(span.start).slice(5, 16)} for ${duration(span.end - span.start)}`;
   });
   const zones = $derived([...new Set([place.zone, "UTC", ...(open ? Intl.supportedValuesOf("timeZone") : [])])]);
 
   function choose(range: string | undefined): void {
-    place.change({ range, span: undefined, page: undefined });
+    place.change({ range, span: undefined, ...firstPages() });
     open = false;
   }
 </script>
@@ -33,10 +35,25 @@
     <div class="card">
       <p class="row">
         <button onclick={() => choose(undefined)}>Latest</button>
-        {#each LENGTHS as length (length)}
+        {#each offered(place.ranges) as length (length)}
           <button onclick={() => choose(length)}>{length}</button>
         {/each}
       </p>
+      {#if place.ranges.months}
+        {const listed = $derived(months(place.now(), place.zone))}
+        <p>
+          <label>
+            Month
+            <select
+              value={listed.find((month) => month === place.range) ?? ""}
+              onchange={(event) => choose(event.currentTarget.value)}
+            >
+              <option value="" disabled>choose one</option>
+              {#each listed as month (month)}<option value={month}>{monthName(month)}</option>{/each}
+            </select>
+          </label>
+        </p>
+      {/if}
       <SpanForm span={place.span("1h")} verb="Show" choose={(span) => choose(spanText(span))} />
       <p>
         <label>
@@ -66,9 +83,13 @@
     box-shadow: 0 6px 24px #0004;
   }
   @media (max-width: 600px) {
+    details {
+      position: static;
+    }
     .card {
-      right: auto;
-      left: 0;
+      left: 10px;
+      right: 10px;
+      width: auto;
     }
   }
 </style>

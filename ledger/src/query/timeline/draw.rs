@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
-use super::{Chart, Gap, PortLine, STEPS, Timeline, runs};
+use super::overlay::Overlay;
+use super::{Chart, Gap, STEPS, Timeline, runs};
 use crate::answer::{ClaimRow, Direction, Verdict};
 use crate::attribute::grouping::{Key, merge};
 use crate::attribute::rows::Rows;
@@ -19,13 +20,12 @@ use crate::query::figures::{Asked, Options};
 use crate::query::records::Records;
 use crate::query::windows::Windows;
 use crate::summary::link_samples::LinkSamples;
-use crate::summary::port_rates;
 use crate::summary::record::{Record, Way};
 use crate::topology::Port;
 
 /// The stretches of unclaimed traffic that are judged by themselves, the largest first.
 const JUDGED: usize = 12;
-/// Up to this a chart has steps of minutes, and ports can be laid over it; up to the next, steps of five.
+/// Up to this a chart has steps of minutes; up to the next, steps of five.
 const IN_MINUTES: Duration = Duration::from_hours(3);
 const IN_SLOTS: Duration = Duration::from_hours(36);
 
@@ -159,23 +159,6 @@ impl<R: Records> Drawing<'_, R> {
         Ok(gaps)
     }
 
-    fn lines(&self, direction: &Direction, grid: &Grid) -> Result<Vec<PortLine>, R::Error> {
-        let minutes = self.records.ports(grid.span(0..grid.len))?;
-        let names: Vec<String> = self.ports.iter().map(Port::to_string).collect();
-        let side = |inbound: bool| {
-            // A port beyond the link's own two sites is taken to be where the gap comes from.
-            let is_wanted = |port: &port_rates::PortRate| {
-                names.contains(&port.occupant.port) && (Some(&port.site) != direction.to_site.as_ref()) == inbound
-            };
-            port_rates::series(&minutes, inbound, grid, is_wanted)
-        };
-        let line = |(port, series): (&port_rates::PortRate, Series)| PortLine {
-            port: port.occupant.port.clone(),
-            bps: in_bits(&series),
-        };
-        Ok([true, false].into_iter().flat_map(side).map(line).collect())
-    }
-
     fn grid(&self, span: Span) -> Grid {
         let Asked { topology, bundle, timing, now } = self.asked;
         let unit = match span.duration() {
@@ -188,9 +171,9 @@ impl<R: Records> Drawing<'_, R> {
         // A counter that is refreshed seldom moves in steps of its own.
         let shortest = (ages.max().unwrap_or_default() * 2).min(span.duration() / 12);
         // The step that is still being measured is drawn if it is long.
-        let due =
-            timing.horizon(now) - timing.window + if unit > timing.window { unit * 9 / 10 } else { Duration::ZERO };
-        Grid::aligned(span, unit, shortest, STEPS).up_to(due)
+        let grid = Grid::aligned(span, unit, shortest, STEPS);
+        let unmeasured = if unit > timing.window { grid.step.saturating_sub(unit / 10) } else { Duration::ZERO };
+        grid.up_to(timing.horizon(now) - timing.window + unmeasured)
     }
 
     pub fn timeline(&self, span: Span) -> Result<Timeline, R::Error> {
@@ -215,8 +198,13 @@ impl<R: Records> Drawing<'_, R> {
             chart.capacity_bps = direction.capacity_bps;
             if direction.verdict == Verdict::Gap {
                 chart.gaps = self.gaps(from, &grid, chart, &direction)?;
-                chart.ports =
-                    if self.ports.is_empty() || from_rollups { Vec::new() } else { self.lines(&direction, &grid)? };
+                let overlay = Overlay { records: self.records, ports: self.ports, direction: &direction, grid: &grid };
+                if from_rollups {
+                    let kept = Span::new(self.oldest_sample, self.asked.timing.horizon(self.asked.now));
+                    overlay.over_gaps(chart, kept)?;
+                } else {
+                    overlay.throughout(chart)?;
+                }
             }
         }
         Ok(Timeline { from_rollups, ..Timeline::new(self.asked.bundle, &grid, charts) })

@@ -1,6 +1,7 @@
 //! A link by time, for drawing. Its rates are estimates; what it marks as a gap is one by the ledger's own verdict.
 
 pub mod draw;
+mod overlay;
 
 use std::ops::Range;
 
@@ -56,7 +57,11 @@ pub struct Chart {
     pub gaps: Vec<Gap>,
     pub dropped_per_second: Vec<Option<f64>>,
     pub last_week_bps: Vec<Option<u64>>,
+    /// With `from_rollups` they are known only in the gaps, and only while samples are kept.
     pub ports: Vec<PortLine>,
+    /// The gaps are so long that `ports` are the means of a few minutes of each step.
+    #[serde(default)]
+    pub ports_sampled: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

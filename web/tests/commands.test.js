@@ -2,12 +2,13 @@
 
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
-import { after, test } from "node:test";
+import { after, afterEach, test } from "node:test";
 import { setTimeout as pause } from "node:timers/promises";
 import { json, launch, open, reconcile, server, tourPages, visit } from "./browser.js";
 
 const [browser, pages] = [await launch(), tourPages()];
 after(() => browser.close());
+afterEach(() => Promise.all(browser.contexts().map((context) => context.close())));
 
 const get = async (route) => (await fetch(`${server}/api/v1/${route}`)).json();
 const only =
@@ -27,14 +28,14 @@ const linkList = (route, key) => ({
   shown: (answer) =>
     answer[key].map(({ link, ways }) => [
       link,
-      byWay(ways).map((way) => ({ ...only(...WAY)(way), load: way.load, bps: way.measured_bps })),
+      byWay(ways).map((way) => ({ ...only(...WAY)(way), load: way.load?.toFixed(9), bps: way.measured_bps })),
     ]),
   printed: ({ links }) =>
     links.map(({ link, directions }) => [
       link,
       byWay(directions).map((way) => ({
         ...only(...WAY)(way),
-        load: way.utilisation,
+        load: way.utilisation?.toFixed(9),
         bps: way.measured_bytes && Math.round((way.measured_bytes * 8) / way.seconds),
       })),
     ]),

@@ -1,11 +1,12 @@
 // A phone: 390 pixels, and a finger.
 
 import assert from "node:assert/strict";
-import { after, test } from "node:test";
+import { after, afterEach, test } from "node:test";
 import { launch, open, reconcile, settled, tourPages, visit } from "./browser.js";
 
 const [browser, pages] = [await launch(), tourPages()];
 after(() => browser.close());
+afterEach(() => Promise.all(browser.contexts().map((context) => context.close())));
 
 const PHONE = { viewport: { width: 390, height: 844 }, hasTouch: true, isMobile: true };
 const query = (page, key) => new URL(page.url()).searchParams.get(key);
@@ -71,7 +72,7 @@ test("a stacked table can be sorted, and has its columns again on a wider screen
   await page.getByRole("link", { name: "Loss" }).tap();
   assert.equal(query(page, "sort"), "loss");
   await page.locator("header summary").tap();
-  const { x, width } = await page.locator("header .card").boundingBox();
+  const { x, width } = await page.locator("header details .card").boundingBox();
   assert.ok(x >= 0 && x + width <= 390);
   await page.setViewportSize({ width: 1000, height: 390 });
   await page.waitForFunction(() => getComputedStyle(document.querySelector("table")).display === "table");

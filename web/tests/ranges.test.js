@@ -2,11 +2,12 @@
 
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
-import { after, test } from "node:test";
+import { after, afterEach, test } from "node:test";
 import { json, launch, open, reconcile, settled, tourPages, visit } from "./browser.js";
 
 const [browser, pages] = [await launch(), tourPages()];
 after(() => browser.close());
+afterEach(() => Promise.all(browser.contexts().map((context) => context.close())));
 
 const query = (page, key) => new URL(page.url()).searchParams.get(key);
 const table = (page, name) => page.getByRole("group", { name, exact: true });
@@ -31,7 +32,7 @@ async function download(page) {
   await page.getByRole("button", { name: "CSV" }).click();
   const file = await saved;
   const cells = (line) =>
-    [...line.matchAll(/(?:^|,)("(?:[^"]|"")*"|[^,]*)/g)].map(([, cell]) => cell.replace(/^"|"$/g, ""));
+    [...`${line},`.matchAll(/("(?:[^"]|"")*"|[^,]*),/g)].map(([, cell]) => cell.replace(/^"|"$/g, ""));
   const [names, ...lines] = readFileSync(await file.path(), "utf8")
     .trimEnd()
     .split("\r\n")

@@ -23,7 +23,7 @@ function address(path: string, query: Changes): string {
 class Place {
   path = $state(location.pathname);
   query = $state.raw(parse(location.search));
-  range = $derived(this.query.range);
+  range = $derived(this.query.range || undefined);
   zone = $derived(this.query.zone && isZone(this.query.zone) ? this.query.zone : OWN_ZONE);
   /** How far the server's clock is ahead of the browser's. */
   ahead = 0;
@@ -69,14 +69,14 @@ class Place {
   }
 
   #settledSpan(usual: string): Span {
-    const settled = Math.ceil(Math.floor((this.now() - DELIVERY) / this.window) * this.window);
+    const settled = Math.ceil((Math.floor((this.now() - DELIVERY) / this.window) - 1) * this.window);
     const { start, end } = this.#spanUpTo(settled, usual);
     return { start, end: start < settled ? Math.min(end, settled) : end };
   }
 
   /**
-   * The range as of this moment, or else the page's usual one. It stops at the last window whose reports are in, so that
-   * asking for the same span later gives the same figures.
+   * The range as of this moment, or else the page's usual one. It stops a window before the latest reports, whose figures
+   * move a little with the next, so that asking for the same span later gives the same.
    */
   span = (usual: string): Span => lastOf(this.#settledSpan(usual), this.cut ?? Infinity);
   /** The same for what people did, which is known at once. */

@@ -36,6 +36,12 @@ function gapAt({ chart, start, step }: Picture, at: number): Api["Gap"] | undefi
   return chart.gaps.find((gap) => seconds(gap.start) < to && from < seconds(gap.end));
 }
 
+/** A suspect's rates on top of the claims, where there is a gap. */
+const overGap = (picture: Picture, values: Values): Values =>
+  values.map((value, at) =>
+    value === null || !gapAt(picture, at) ? null : value + (picture.chart.claimed_bps[at] ?? 0),
+  );
+
 /** The top of each owner's layer. */
 function tops({ claimed_bps, owners }: Api["Chart"]): Values[] {
   let sum: Values = claimed_bps.map((claimed) => (claimed === null ? null : 0));
@@ -176,6 +182,27 @@ function drawMarks(plot: uPlot, { chart, changes }: Picture): void {
   }
 }
 
+/** A suspect's line over a gap of a few pixels would be lost, so there it is drawn wider than the gap, at its highest. */
+function widenLines(plot: uPlot, picture: Picture): void {
+  const { ctx, x, y } = pen(plot);
+  const { chart, start, step } = picture;
+  const least = 24 * uPlot.pxRatio;
+  chart.ports.forEach(({ bps }, line) => {
+    const values = overGap(picture, bps);
+    for (const [from, to] of runs(values, (value) => value !== null)) {
+      const [left, right] = [x(start + from * step), x(start + to * step)];
+      if (right - left >= least) continue;
+      const level = y(Math.max(...values.slice(from, to).map(Number)));
+      [ctx.strokeStyle, ctx.lineWidth] = [colour("link"), 2.5 * uPlot.pxRatio];
+      ctx.setLineDash((DASHES[line % DASHES.length] ?? []).map((length) => length * uPlot.pxRatio));
+      ctx.beginPath();
+      ctx.moveTo((left + right - least) / 2, level);
+      ctx.lineTo((left + right + least) / 2, level);
+      ctx.stroke();
+    }
+  });
+}
+
 function dimTheRest(plot: uPlot, { chosen }: Picture): void {
   if (!chosen) return;
   const { ctx, bbox, x, line } = pen(plot);
@@ -193,8 +220,6 @@ export function traffic(picture: Picture, width: number, height: number): [uPlot
     { fill: colour(layerColour(at, chart.owners[at]?.row.kind ?? "")), width: 0, points },
     top,
   ]);
-  const overGap = (values: Values): Values =>
-    values.map((value, at) => (value === null || !gapAt(picture, at) ? null : value + (chart.claimed_bps[at] ?? 0)));
   const all: [uPlot.Series, Values][] = [
     [
       { fill: (plot) => texture(plot.ctx, "gap"), width: 0, points },
@@ -205,11 +230,13 @@ export function traffic(picture: Picture, width: number, height: number): [uPlot
     [{ stroke: colour("ink"), width: 1.4, points }, chart.measured_bps],
     ...chart.ports.map(({ bps }, at): [uPlot.Series, Values] => [
       { stroke: colour("link"), width: 2.5, dash: DASHES[at % DASHES.length], points },
-      overGap(bps),
+      overGap(picture, bps),
     ]),
   ];
   const base = options(picture, width, height);
-  const marks = [dimTheRest, drawGaps, nameLayers, drawMarks].map((draw) => hook((plot) => draw(plot, picture)));
+  const marks = [dimTheRest, drawGaps, nameLayers, drawMarks, widenLines].map((draw) =>
+    hook((plot) => draw(plot, picture)),
+  );
   return [
     {
       ...base,

@@ -11,9 +11,11 @@
     what: string;
     /** The section in which to offer names that are like an unknown one. */
     section?: string;
+    /** Shown where finding nothing is an answer, and no failure. */
+    none?: Snippet;
     children: Snippet<[T]>;
   }
-  const { asked, what, section, children }: Props = $props();
+  const { asked, what, section, none, children }: Props = $props();
 </script>
 
 {#if asked.value !== undefined}
@@ -21,6 +23,8 @@
     <p class="notice" role="status">This could not be refreshed, and may be out of date: {asked.error.message}.</p>
   {/if}
   <div aria-busy={asked.loading}>{@render children(asked.value)}</div>
+{:else if none && asked.error?.status === 404}
+  {@render none()}
 {:else if asked.error}
   <div class="failure" role="alert">
     <p><strong>Cannot show {what}.</strong> {capital(asked.error.message)}</p>

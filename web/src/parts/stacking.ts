@@ -14,6 +14,9 @@ function nameCells(table: HTMLTableElement): void {
   }
 }
 
+/** A sentence with room for only a word to a line. */
+const isCramped = (cell: HTMLElement): boolean => cell.textContent.trim().length > 20 && cell.offsetWidth < 90;
+
 /** Keeps `data-stacked` on the box of a table for as long as it should be shown so. Returns what stops that. */
 export function stacking(box: HTMLElement): () => void {
   const table = box.querySelector("table");
@@ -23,7 +26,9 @@ export function stacking(box: HTMLElement): () => void {
     if (!table || !matchMedia(PHONE).matches) return box.removeAttribute("data-stacked");
     nameCells(table);
     // Once stacked it stays so, or a refresh could move the page under the reader's finger.
-    if (box.scrollWidth > box.clientWidth) box.setAttribute("data-stacked", "");
+    if (box.hasAttribute("data-stacked")) return;
+    const cells = [...table.querySelectorAll("td")];
+    box.toggleAttribute("data-stacked", box.scrollWidth > box.clientWidth || cells.some(isCramped));
   }
 
   let frame = 0;

@@ -119,8 +119,8 @@
       gap: 0;
     }
     nav a {
-      padding: 6px 4px;
-      font-size: 0.87rem;
+      padding: 7px 3px;
+      font-size: 0.82rem;
     }
     .controls {
       width: 100%;

@@ -3,7 +3,7 @@
 //! Each module imports only those before it here:
 //!
 //! [`model`], [`access`], [`topology`], [`answer`], [`samples`], [`collect`], [`measure`], [`attribute`], [`flows`],
-//! [`balance`], [`routing`], [`diagnose`], [`summary`], [`query`], [`findings`], [`daily_report`].
+//! [`balance`], [`routing`], [`diagnose`], [`summary`], [`query`], [`usage`], [`findings`], [`daily_report`].
 
 #![forbid(unsafe_code)]
 
@@ -23,6 +23,7 @@ pub mod routing;
 pub mod samples;
 pub mod summary;
 pub mod topology;
+pub mod usage;
 
 /// The item, if there is exactly one.
 pub fn only<T>(items: impl IntoIterator<Item = T>) -> Option<T> {

@@ -56,6 +56,11 @@ impl Event {
 pub enum Target {
     PagerDuty,
     Webhook,
+    /// Those of the team that it is about.
+    #[serde(rename = "team_webhook")]
+    TeamWebhook,
+    #[serde(rename = "team_mail")]
+    TeamMail,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -93,7 +98,7 @@ impl Finding {
             Target::PagerDuty => {
                 self.memory.is_at_pagerduty && (self.paging != Paging::Refused || action == Action::Resolve)
             }
-            Target::Webhook => action != Action::Again,
+            Target::Webhook | Target::TeamWebhook | Target::TeamMail => action != Action::Again,
         };
         let targets: Vec<Target> = targets.iter().copied().filter(is_wanted).collect();
         self.memory.is_at_pagerduty &= action != Action::Resolve;

@@ -21,6 +21,7 @@ pub mod policy;
 pub mod renames;
 pub mod repeats;
 pub mod services;
+pub mod shares;
 pub mod silence;
 pub mod unmeasured;
 mod watch;
@@ -64,6 +65,8 @@ pub enum FindingKind {
     HostAtRisk,
     /// A service's own figures differ from the kernel's.
     Misreported,
+    /// A user, team or job holds more of a link than the policy allows.
+    OverShare,
     /// From a newer release.
     #[default]
     #[serde(other)]
@@ -71,7 +74,7 @@ pub enum FindingKind {
 }
 
 impl FindingKind {
-    pub const NAMES: [(Self, &str); 14] = [
+    pub const NAMES: [(Self, &str); 15] = [
         (Self::Down, "down"),
         (Self::Blind, "blind"),
         (Self::Full, "full"),
@@ -86,6 +89,7 @@ impl FindingKind {
         (Self::Rerouted, "rerouted"),
         (Self::HostAtRisk, "host_at_risk"),
         (Self::Misreported, "misreported"),
+        (Self::OverShare, "over_share"),
     ];
 
     pub fn name(self) -> &'static str {
@@ -155,12 +159,14 @@ pub enum Paging {
     Late,
     /// Somebody took it on before it was due.
     Acknowledged,
+    /// It is for its owner's team, and never for the on-call.
+    ForTeam,
     #[default]
     #[serde(other)]
     Minor,
 }
 
-/// What a finding is about. It never names the culprit, who can change while it lasts.
+/// What a finding is about. It never names a fault's culprit, who can change while it lasts.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct Subject {
     pub kind: FindingKind,
@@ -178,6 +184,8 @@ pub struct Subject {
     pub file: Option<String>,
     /// Whose policy applies.
     pub team: Option<String>,
+    /// Who is over their share: "user u1001", "team vision" or "job 884213".
+    pub owner: Option<String>,
 }
 
 impl Subject {
@@ -199,6 +207,7 @@ impl Subject {
             self.service.as_deref(),
             self.program.as_deref(),
             self.file.as_deref(),
+            self.owner.as_deref(),
             team,
         ];
         [self.kind.name()].into_iter().chain(parts.into_iter().flatten()).collect::<Vec<_>>().join("/")
@@ -250,7 +259,7 @@ pub struct Finding {
     pub why: String,
     /// When its latest page was made, or would have been.
     pub paged_at: Option<Time>,
-    /// All that was to go to PagerDuty and the webhook, and what came of it.
+    /// All that was to go to PagerDuty, the webhook and its team, and what came of it.
     pub sent: Vec<Sent>,
     /// The silences that cover any of it now.
     pub silenced_by: Vec<String>,

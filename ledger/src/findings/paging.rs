@@ -124,6 +124,9 @@ impl Finding {
         self.paged_at = Some(watch.now);
         self.memory.stands_for = self.memory.mentions.clone();
         match watch.rules(&self.subject).route {
+            _ if self.subject.kind == FindingKind::OverShare => {
+                self.decide(watch.now, Paging::ForTeam, watch.policy.why_for_team(&self.subject));
+            }
             Some(_) => self.decide(watch.now, Paging::Sending, "not paged yet: PagerDuty has not taken it".into()),
             None => {
                 self.decide(watch.now, Paging::WouldHavePaged, "would have paged, but there is no routing key".into())

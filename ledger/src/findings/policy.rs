@@ -1,9 +1,10 @@
 //! What is worth telling people, and after how long.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::{FindingKind, Severity};
+use super::shares::Sort;
+use super::{FindingKind, Severity, Subject};
 use crate::topology::Topology;
 
 /// What one entry of the configuration sets.
@@ -18,6 +19,9 @@ pub struct Settings {
     /// Where its pages go. The ledger only hands this back.
     pub route: Option<String>,
     pub runbook: Option<String>,
+    /// The most of a link's capacity that one owner may hold, and for how long it may hold more.
+    pub shares: BTreeMap<Sort, f64>,
+    pub share_after: Option<Duration>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -27,6 +31,8 @@ pub struct Policy {
     pub links: BTreeMap<String, Settings>,
     /// Whose each link is.
     pub owners: BTreeMap<String, String>,
+    /// The teams that have a webhook or a mail address.
+    pub reachable: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -39,9 +45,16 @@ pub struct Rules {
     pub program_cause: Severity,
     pub route: Option<String>,
     pub runbook: Option<String>,
+    pub shares: BTreeMap<Sort, f64>,
+    share_after: Duration,
 }
 
 impl Rules {
+    /// With the wait that this kind has.
+    pub fn of_kind(self, kind: FindingKind) -> Self {
+        Self { after: if kind == FindingKind::OverShare { self.share_after } else { self.after }, ..self }
+    }
+
     /// That of a grave case of this kind: the policy's, or else the `usual` one.
     pub fn severity_or(&self, kind: FindingKind, usual: Severity) -> Severity {
         self.severities.get(&kind).copied().unwrap_or(usual)
@@ -49,6 +62,19 @@ impl Rules {
 }
 
 impl Policy {
+    pub fn has_shares(&self) -> bool {
+        self.links.values().chain(self.teams.values()).chain([&self.all]).any(|layer| !layer.shares.is_empty())
+    }
+
+    /// Why a finding that is for its owner's team pages nobody, and where it goes.
+    pub(super) fn why_for_team(&self, subject: &Subject) -> String {
+        match &subject.team {
+            Some(team) if self.reachable.contains(team) => format!("not paged: it goes to team {team}"),
+            Some(team) => format!("not paged: it is for team {team}, which has no webhook or mail address"),
+            None => "not paged: it is for its owner's team, and the owner is in none".into(),
+        }
+    }
+
     /// The name that a link's settings are under. An uplink that has none takes its book's, and a book those of an uplink.
     pub fn name_for(&self, topology: &Topology, link: &str) -> String {
         let is_plain = self.links.is_empty() || topology.fabric.is_empty() || self.links.contains_key(link);
@@ -71,6 +97,8 @@ impl Policy {
                 .unwrap_or(Severity::Info),
             route: layers().find_map(|layer| layer.route.clone()),
             runbook: layers().find_map(|layer| layer.runbook.clone()),
+            shares: layers().rev().flat_map(|layer| layer.shares.clone()).collect(),
+            share_after: layers().find_map(|layer| layer.share_after).unwrap_or(Duration::from_mins(2)),
         }
     }
 }

@@ -138,7 +138,7 @@ pub struct Watch<'a> {
 impl<'a> Watch<'a> {
     pub fn rules(&self, subject: &Subject) -> Rules {
         let link = subject.link.as_deref().map(|link| self.policy.name_for(self.topology, link));
-        self.policy.rules(link.as_deref(), subject.team.as_deref())
+        self.policy.rules(link.as_deref(), subject.team.as_deref()).of_kind(subject.kind)
     }
 
     /// How old evidence of it can be while it still holds. A slow switch elsewhere makes no difference.

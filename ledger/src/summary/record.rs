@@ -339,6 +339,12 @@ impl Record {
         self.ways.iter_mut().for_each(|way| way.flows.fold(keep.largest()));
     }
 
+    /// Leaves only its totals, so that very many can be merged.
+    pub fn drop_owners(&mut self) {
+        self.owners().for_each(|owners| *owners = Owners::default());
+        self.ways.iter_mut().for_each(|way| way.flows = FlowRecord::default());
+    }
+
     /// The smaller owners by the grouping in that place, which are stored apart.
     pub fn take_rest(&mut self, place: usize) -> Vec<Rest> {
         self.owners().map(|owners| std::mem::take(&mut owners.rest[place])).collect()

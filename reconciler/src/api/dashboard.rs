@@ -36,7 +36,8 @@ static ASSETS: [File; 3] = [
     },
     File { path: "/assets/icon.svg", media_type: "image/svg+xml", plain: built!("/assets/icon.svg"), gzipped: None },
 ];
-const SECTIONS: [&str; 9] = ["", "findings", "links", "fabric", "hosts", "who", "reports", "sources", "changes"];
+const SECTIONS: [&str; 10] =
+    ["", "usage", "findings", "links", "fabric", "hosts", "who", "reports", "sources", "changes"];
 
 /// Only its own files, no inline script or style, and no text that is ever parsed as markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \

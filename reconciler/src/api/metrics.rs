@@ -108,5 +108,10 @@ pub(super) async fn metrics(State(api): State<Api>) -> Result<String, Refusal> {
             ways.map(|(link, way)| (format!("link={},from={}", quoted(&link.link), quoted(&way.from)), figure(way)));
         out += &gauge(&format!("link_{name}"), &format!("Between sites, over the latest look. {help}"), values);
     }
-    Ok(out)
+    let rates = super::team_metrics::rates(server, &links).await?.into_iter().map(|one| {
+        let [link, from, team] = [&one.link, &one.from, &one.team].map(|label| quoted(label));
+        (format!("link={link},from={from},team={team}"), Some(one.bytes_per_second))
+    });
+    let help = "Between sites, over the latest look. A team's claims; with no team, those of all other users.";
+    Ok(out + &gauge("link_team_bytes_per_second", help, rates))
 }

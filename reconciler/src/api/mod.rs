@@ -26,9 +26,11 @@ mod session;
 pub mod silences;
 pub mod status;
 mod talkers;
+mod team_metrics;
 mod test_pages;
 mod timeline;
 mod upkeep;
+mod usage;
 
 use std::convert::identity;
 use std::sync::Arc;
@@ -210,6 +212,9 @@ type Wrap<'a> = &'a dyn Fn(Router<Root>) -> Router<Root>;
 fn routes(for_people: Wrap, for_all: Wrap) -> (Router<Root>, Value) {
     let routes = routes::Routes::new()
         .worded("explain", "Who used a link, and whether its books balance", books::explain, words::explain)
+        .worded("usage", "Who used the links over a long span, and their part of the cost", usage::usage, words::usage)
+        .worded("diff", "What changed on a link from one time to another", usage::diff, words::diff)
+        .worded("growth", "Each link's busy-hour trend, and when it would be full", usage::growth, words::growth)
         .get("links", "Every link's load and verdict", links::links)
         .worded("host", "The cause of a host's drops and resets", hosts::host, words::host)
         .worded("hosts", "The hosts with their causes", hosts::hosts, words::hosts)
@@ -262,6 +267,9 @@ fn routes(for_people: Wrap, for_all: Wrap) -> (Router<Root>, Value) {
     };
     let hook = json!({ "summary": "Take a signed V3 webhook from PagerDuty", "content": { "application/json": {} } });
     let routes = [Format::Text, Format::Html, Format::Csv].into_iter().fold(routes, as_file);
+    let parameters = routes::parameters::<usage::Question>();
+    let sheet = json!({ "summary": "Usage as CSV", "parameters": parameters, "content": { "text/csv": {} } });
+    let routes = routes.raw("usage.csv", "get", sheet, get(usage::csv));
     let usage = json!({
         "summary": "Take a service's figures",
         "parameters": [{ "name": "name", "in": "path", "required": true, "schema": { "type": "string" } }],

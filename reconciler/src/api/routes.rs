@@ -36,19 +36,19 @@ struct Worded<A> {
     words: Option<Words>,
 }
 
+pub fn zone(name: &str) -> Result<TimeZone, Refusal> {
+    // Browsers use old names of zones, which some systems leave out.
+    let found = TimeZone::get(name).or_else(|_| TimeZoneDatabase::bundled().get(name));
+    found
+        .map_err(|_| Refusal::bad(format!("\"{}\" is not a zone; write it like America/Chicago or UTC", bounded(name))))
+}
+
 /// The question, and the zone that its words are wanted in.
 fn apart<Q: DeserializeOwned>(uri: &Uri) -> Result<(Q, Option<TimeZone>), Refusal> {
-    // Browsers use old names of zones, which some systems leave out.
-    let zone = |name: String| {
-        let found = TimeZone::get(&name).or_else(|_| TimeZoneDatabase::bundled().get(&name));
-        found.map_err(|_| {
-            Refusal::bad(format!("\"{}\" is not a zone; write it like America/Chicago or UTC", bounded(&name)))
-        })
-    };
     let rest: Vec<&str> =
         uri.query().unwrap_or_default().split('&').filter(|pair| !pair.starts_with("words=")).collect();
     let rest: Uri = format!("/?{}", rest.join("&")).parse().map_err(|_| Refusal::bad("the query cannot be read"))?;
-    Ok((Query::try_from_uri(&rest)?.0, Query::<Wording>::try_from_uri(uri)?.0.words.map(zone).transpose()?))
+    Ok((Query::try_from_uri(&rest)?.0, Query::<Wording>::try_from_uri(uri)?.0.words.as_deref().map(zone).transpose()?))
 }
 
 pub struct Routes {

@@ -101,7 +101,8 @@ async fn post(api: Api, Trial { team, link }: Trial) -> Result<TestPage, Refusal
         ..Finding::default()
     };
     let (mut desk, mut posted, resolves_at) = (api.server.store.desk().await?, Vec::new(), now + LIFE);
-    let targets = finding.post(Action::Trigger, &notify::targets(config), now);
+    let targets = notify::targets(config, &finding, Action::Trigger);
+    let targets = finding.post(Action::Trigger, &targets, now);
     for &target in &targets {
         let letter = notify::letter(config, &finding, Action::Trigger, target, None, now);
         posted.push((letter.target, desk.post(&letter).await?));

@@ -8,6 +8,7 @@ mod init;
 mod init_addresses;
 mod probe;
 mod telling;
+mod usage;
 mod when;
 
 use std::path::PathBuf;
@@ -76,6 +77,8 @@ enum Command {
         #[command(flatten)]
         time: Time,
     },
+    #[command(flatten)]
+    Usage(usage::Command),
     /// Rank the ports where the next agents would name the most bytes
     Coverage {
         #[command(flatten)]
@@ -281,6 +284,7 @@ impl Cli {
             Command::Coverage { time } => {
                 self.ask("coverage", &time.query()?, |answer| render::coverage(answer, &zone)).await
             }
+            Command::Usage(command) => command.run(&self, &zone).await,
             Command::Telling(command) => command.run(&self, &zone).await,
             Command::Status { name } => {
                 self.ask("status", &given([("name", name)]), |answer| render::status(answer, name.as_deref())).await

@@ -104,6 +104,7 @@ pub fn read(top: &mut Table, config: &mut Config, switches: &BTreeMap<String, Sw
         let (bundle, circuit) =
             (table.text("bundle", well_formed).map(|at| at.value), table.text("circuit", label).map(|at| at.value));
         let team = table.text("team", well_formed);
+        let cost = table.amount("monthly_cost");
         let Some(ends) = ends else {
             table.time("since");
             continue;
@@ -112,6 +113,7 @@ pub fn read(top: &mut Table, config: &mut Config, switches: &BTreeMap<String, Sw
             ends.iter().find(|end| matches!(end, End::Host(_))).or(ends.iter().find(|end| end.port().is_some()));
         let name = name.or(unnamed.map(End::to_string)).unwrap_or_default();
         config.telling.policy.owners.extend(team.map(|team| (name.clone(), team.value)));
+        config.telling.monthly_costs.extend(cost.map(|cost| (name.clone(), cost.into())));
         let link = Link { name, ends, capacity, framing, encapsulation, bundle, circuit, ..Link::default() };
         config.add(&mut table, Entry::Link(link.clone()));
         links.push(At { value: link, line: table.line });

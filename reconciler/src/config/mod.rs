@@ -14,6 +14,7 @@ pub mod services;
 mod sites;
 pub mod sources;
 mod switches;
+pub mod teams;
 pub mod telling;
 #[cfg(test)]
 mod tests;
@@ -28,7 +29,8 @@ use ledger::attribute::grouping::Teams;
 use ledger::model::port_sample::Habits;
 use ledger::samples::books::Timing;
 use ledger::topology::history::Dated;
-use ledger::topology::{Entry, Topology};
+use ledger::topology::{Bundle, Entry, Topology};
+use ledger::usage::cost::Money;
 use serde::Serialize;
 use switch_clients::profile::Profile;
 use switch_clients::target::Target;
@@ -142,6 +144,15 @@ impl Config {
         self.switches.iter().filter_map(|switch| switch.target.tunnel().cloned()).collect()
     }
 
+    /// Of those members of a bundle, of any time, whose ports are in a link that has a price now.
+    pub fn monthly_cost(&self, bundle: &Bundle) -> Option<Money> {
+        let price = |member: &ledger::topology::Link| {
+            let link = member.switch_ports().find_map(|port| self.topology.link_at(port))?;
+            self.telling.monthly_costs.get(&link.name).copied()
+        };
+        Money::sum(bundle.members.iter().map(price))
+    }
+
     /// Takes in what `table` says, from the time that it gives.
     fn add(&mut self, table: &mut reader::Table, entry: Entry) {
         self.entries.push(Dated { entry, since: table.time("since") });
@@ -158,6 +169,7 @@ impl Config {
         top.list("include", |_| Ok(()));
         let mut config = server::read(&mut top);
         network::read(&mut top, &mut config);
+        teams::read(&mut top, &mut config);
         telling::read(&mut top, &mut config);
         drop(top);
         config.warnings = file.finish()?;

@@ -2,21 +2,8 @@
 
 use ledger::topology::Topology;
 
-use super::names::{Once, label, name};
 use super::reader::Table;
 use super::{Config, links, services, sites, switches};
-
-fn read_teams(top: &mut Table, config: &mut Config) {
-    let (mut names, mut users) = (Once::default(), Once::default());
-    for mut table in top.sections("team") {
-        table.require("name", "\"vision\"");
-        let team = name(&mut table, "the team", &mut names).unwrap_or_default();
-        for user in table.items("users", label) {
-            users.add(table.file, "the user", &user);
-            config.teams.insert(user.value, team.clone());
-        }
-    }
-}
 
 pub fn read(top: &mut Table, config: &mut Config) {
     let so_far = |config: &Config| Topology::of(config.entries.iter().map(|dated| dated.entry.clone()));
@@ -32,5 +19,4 @@ pub fn read(top: &mut Table, config: &mut Config) {
     links::read_routes(top, config, &cabling);
     config.topology = so_far(config);
     links::warn_of_unjudged(top.file, &config.topology, &links);
-    read_teams(top, config);
 }

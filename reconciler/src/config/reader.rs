@@ -205,6 +205,22 @@ impl<'a> Table<'a> {
         number
     }
 
+    /// Whole or with a fraction.
+    pub fn amount(&mut self, key: &'static str) -> Option<f64> {
+        let item = self.get(key)?;
+        let value = item.0.get_ref();
+        let whole = value.as_integer().filter(|number| number.radix() == 10).map(|number| number.as_str());
+        let amount = whole.or(value.as_float().map(|number| number.as_str())).and_then(|text| text.parse().ok());
+        let amount = amount.filter(|amount| (0.0..=1e12).contains(amount));
+        if amount.is_none() {
+            self.refuse(
+                item,
+                format!("{key}: write a number like 4200 or 4200.50, without quotes, commas or a currency"),
+            );
+        }
+        amount
+    }
+
     pub fn flag(&mut self, key: &'static str) -> bool {
         let Some(item) = self.get(key) else { return false };
         item.0.get_ref().as_bool().unwrap_or_else(|| {

@@ -1,12 +1,15 @@
 //! Whom to tell, of what, and when: the policy, PagerDuty, the webhook, the heartbeat and the report.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use jiff::civil;
 use jiff::tz::TimeZone;
 use ledger::findings::policy::{Policy, Settings};
+use ledger::findings::shares::Sort;
 use ledger::findings::{FindingKind, Severity};
+use ledger::usage::cost::Money;
 use lettre::message::Mailbox;
 use reqwest::Url;
 
@@ -14,6 +17,7 @@ use super::Config;
 use super::names::{Once, label, one_of, well_formed};
 use super::reader::{At, Table};
 use super::server::between;
+use super::teams::Contact;
 
 const EVENTS: [&str; 2] = ["https://events.pagerduty.com/v2/enqueue", "https://events.eu.pagerduty.com/v2/enqueue"];
 
@@ -52,14 +56,39 @@ pub struct Telling {
     pub report_at: civil::Time,
     pub zone: TimeZone,
     pub smtp: Option<Smtp>,
+    /// Of the teams that have any.
+    pub contacts: BTreeMap<String, Contact>,
+    /// By the link's name.
+    pub monthly_costs: BTreeMap<String, Money>,
+    pub currency: Option<String>,
+    /// In place of the nightly report's readers.
+    monthly_to: Option<Vec<Mailbox>>,
+}
+
+impl Telling {
+    /// Who is mailed the monthly report.
+    pub fn monthly_to(&self) -> impl Iterator<Item = &Mailbox> {
+        self.smtp.iter().flat_map(|smtp| self.monthly_to.as_ref().unwrap_or(&smtp.to))
+    }
 }
 
 impl Default for Telling {
     fn default() -> Self {
-        let (public_url, policy, webhook_secret_file, webhook, heartbeat, smtp) = Default::default();
-        let (events_url, report_at, zone) =
-            (Url::parse(EVENTS[0]).expect("it is a URL"), civil::time(6, 0, 0, 0), TimeZone::system());
-        Self { public_url, policy, events_url, webhook_secret_file, webhook, heartbeat, report_at, zone, smtp }
+        Self {
+            public_url: String::new(),
+            policy: Policy::default(),
+            events_url: Url::parse(EVENTS[0]).expect("it is a URL"),
+            webhook_secret_file: None,
+            webhook: None,
+            heartbeat: None,
+            report_at: civil::time(6, 0, 0, 0),
+            zone: TimeZone::system(),
+            smtp: None,
+            contacts: BTreeMap::new(),
+            monthly_costs: BTreeMap::new(),
+            currency: None,
+            monthly_to: None,
+        }
     }
 }
 
@@ -99,9 +128,21 @@ fn address(table: &mut Table) -> Option<Address> {
     if table.has("url") == table.has("url_file") {
         table.file.refuse(table.line, "give either url, or url_file for an address that is a secret");
     }
-    let given = outward(table, "url");
-    let file = secret_file(table, "url_file", |path| path.contains("://"));
+    address_under(table, "url", "url_file")
+}
+
+pub(super) fn address_under(table: &mut Table, key: &'static str, file_key: &'static str) -> Option<Address> {
+    let given = outward(table, key);
+    let file = secret_file(table, file_key, |path| path.contains("://"));
     given.map(Address::Given).or(file.map(Address::InFile))
+}
+
+pub(super) fn mailbox(text: &str) -> Result<Mailbox, String> {
+    text.trim().parse().map_err(|_| format!("\"{text}\" is not one mail address"))
+}
+
+fn limit(text: &str) -> Result<f64, String> {
+    Some(share(text)?).filter(|share| *share > 0.0).ok_or_else(|| "with 0%, any traffic would be a finding".into())
 }
 
 fn share(text: &str) -> Result<f64, String> {
@@ -159,6 +200,9 @@ fn read_policies(top: &mut Table, config: &mut Config) {
             .filter_map(|(kind, name)| Some((kind, table.text(name, severity)?.value)))
             .collect();
         own.program_cause = table.text("program_cause", severity).map(|at| at.value);
+        own.shares =
+            Sort::KEYS.into_iter().filter_map(|(sort, key)| Some((sort, table.text(key, limit)?.value))).collect();
+        own.share_after = between(&mut table, "share_after", "1s", "24h");
     }
 }
 
@@ -191,8 +235,6 @@ fn smtp(mut table: Table) -> Option<Smtp> {
     if let Some(off) = security.as_ref().filter(|at| at.value == Security::Off && login.is_some()) {
         table.file.refuse(off.line, "tls is off, so the password would cross the network in the clear");
     }
-    let mailbox =
-        |text: &str| text.trim().parse::<Mailbox>().map_err(|_| format!("\"{text}\" is not one mail address"));
     let (from, to, ca_file) = (table.text("from", mailbox), table.list("to", mailbox)?, table.path("ca_file"));
     if to.value.is_empty() {
         table.file.refuse(to.line, "to: name at least one address");
@@ -235,6 +277,9 @@ pub fn read(top: &mut Table, config: &mut Config) {
             TimeZone::get(text.trim())
                 .map_err(|_| format!("\"{text}\" is not a zone; write it like America/Chicago or UTC"))
         });
+        telling.currency = table.text("currency", label).map(|at| at.value);
+        let readers = table.list("monthly_to", mailbox);
+        telling.monthly_to = readers.map(|all| all.value.into_iter().flatten().map(|at| at.value).collect());
         (telling.report_at, telling.zone) =
             (at.map_or(telling.report_at, |at| at.value), zone.map_or(telling.zone.clone(), |at| at.value));
     }

@@ -12,11 +12,13 @@ use ledger::findings::hosts::HostSighting;
 use ledger::findings::links::Look;
 use ledger::findings::paging::NEWS;
 use ledger::findings::renames::Renames;
+use ledger::findings::shares::Holding;
 use ledger::findings::silence::Silence;
 use ledger::findings::{Evidence, Finding, Pace, Paging, Sighting, Watch, certificates, lifecycle, number, services};
 use ledger::model::intervals::Intervals;
 use ledger::model::time::{Span, Time};
 use ledger::query::figures::Options;
+use ledger::query::records::Records;
 use ledger::samples::books::Books;
 use ledger::summary::attendance::Attendance;
 use ledger::topology::discovery::Names;
@@ -28,6 +30,7 @@ use super::host_causes;
 use super::record::Step;
 use crate::notify::routing_keys;
 use crate::pipeline::{self, Rhythm};
+use crate::query::link::Stored;
 use crate::query::links;
 use crate::query::samples::Reading;
 use crate::state::{Latest, Live, Server};
@@ -160,6 +163,43 @@ impl Sighted {
                 self.add(sighting, explanation);
             }
         }
+    }
+
+    /// The owners that hold more of a link than they may.
+    async fn add_shares(
+        &mut self,
+        server: &Arc<Server>,
+        round: &Arc<Round>,
+        answers: &links::Answers,
+        span: Span,
+    ) -> Result<()> {
+        let watch = round.watch(server);
+        let mut budget = 0..EXAMINED;
+        for (bundle, answer) in answers {
+            if !(Holding { look: Look { bundle, answer }, teams: &server.config.teams, watch: &watch })
+                .is_worth_reading()
+            {
+                continue;
+            }
+            let own = Arc::clone(server);
+            let shared = Arc::clone(round);
+            let brief = answer.clone();
+            let work = move |records: &Stored| {
+                let look = Look { bundle: records.asked().bundle, answer: &brief };
+                let holding = Holding { look, teams: &own.config.teams, watch: &shared.watch(&own) };
+                records.samples(span, true, |samples| holding.sightings(samples, span))
+            };
+            let link = links::link(server, Arc::clone(&round.topology), bundle.clone(), span.end, span);
+            for sighting in links::with_records(server, link, span.end, work).await?.unwrap_or_default() {
+                let mut in_full = None;
+                if watch.wants_evidence(watch.finding(&sighting)) && budget.next().is_some() {
+                    let start = sighting.parts.first().map_or(span.start, |part| part.span.start);
+                    in_full = examine(server, bundle.clone(), Span::new(start, span.end), span.end).await.ok();
+                }
+                self.add(sighting, in_full.as_ref());
+            }
+        }
+        Ok(())
     }
 
     async fn add_hosts(&mut self, server: &Server, round: &Round, sources: &[Source], mut all: Vec<HostSighting>) {
@@ -307,6 +347,7 @@ async fn look(server: &Arc<Server>, now: Time, looked_at: Time, last: &mut Last)
     sighted.sightings.extend(certificates::sightings(&in_use, &watch));
     sighted.sightings.extend(misreported(server, &round, &sources, span).await?);
     sighted.add_links(server, &watch, &answers, known_until).await;
+    sighted.add_shares(server, &round, &answers, Span::new(span.start, known_until)).await?;
     sighted.add_hosts(server, &round, &sources, survey.hosts).await;
     if conclude(server, &round, sighted, since, looked_at).await? {
         *last = Some((now, Arc::clone(&round.topology)));

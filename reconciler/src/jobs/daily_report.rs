@@ -11,6 +11,7 @@ use tokio::time::sleep;
 
 use super::host_causes;
 use crate::notify::MAIL;
+use crate::notify::mail::NIGHTLY;
 use crate::query::report;
 use crate::state::{Live, Server};
 use crate::store::Letter;
@@ -47,7 +48,7 @@ async fn make_those_due(server: &Arc<Server>) -> Result<()> {
             finding: None,
             target: MAIL,
             key: format!("the report of {date}"),
-            action: "report".into(),
+            action: NIGHTLY.into(),
             route: None,
             body,
             at: now(),

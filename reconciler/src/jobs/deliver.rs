@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use ledger::findings::delivery::{Fate, Target};
+use anyhow::Result;
+use ledger::findings::delivery::Fate;
 use terminal::now;
 use tokio::time::{sleep, timeout};
 
 use crate::notify::routing_keys::RoutingKeys;
-use crate::notify::{self, MAIL, PAGERDUTY, WEBHOOK, mail, pagerduty};
+use crate::notify::{self, MAIL, PAGERDUTY, TARGETS, TEAM_MAIL, TEAM_WEBHOOK, WEBHOOK, mail, pagerduty, teams};
 use crate::state::{Live, Server};
 use crate::store::{Outcome, Which};
 
@@ -20,18 +20,21 @@ async fn send_one(server: &Server, target: &'static str, events: &mut pagerduty:
         return Ok(None);
     };
     let keys = RoutingKeys { vault: &server.vault, policy: &telling.policy };
-    if let Some(routing_key) = keys.to_store(&taken) {
+    if let Some(routing_key) = (target == PAGERDUTY).then(|| keys.to_store(&taken)).flatten() {
         return taken.address(&routing_key).await.map(|()| Some(Duration::ZERO));
     }
+    let team = teams::contact(&server.config, taken.letter.route.as_deref());
     let outcome = match target {
         PAGERDUTY => events.send(&telling.events_url, &taken, &keys).await,
         WEBHOOK => notify::send_to_webhook(telling.webhook.as_ref(), &taken.letter).await,
+        TEAM_WEBHOOK => notify::send_to_webhook(team.and_then(|team| team.webhook.as_ref()), &taken.letter).await,
         _ => {
-            mail::send(
-                telling.smtp.as_ref(),
-                &serde_json::from_str(&taken.letter.body).context("a report in the outbox cannot be read")?,
-            )
-            .await
+            let to: Vec<_> = match taken.letter.action.as_str() {
+                _ if target == TEAM_MAIL => team.iter().flat_map(|team| &team.mail).collect(),
+                mail::MONTHLY => telling.monthly_to().collect(),
+                _ => telling.smtp.iter().flat_map(|smtp| &smtp.to).collect(),
+            };
+            mail::send(telling.smtp.as_ref(), &to, &taken.letter).await
         }
     };
     let backoff = (Duration::from_secs(1) * 2u32.pow(taken.attempts.min(6)))
@@ -61,8 +64,8 @@ async fn send_one(server: &Server, target: &'static str, events: &mut pagerduty:
         (Some(_), Some(_)) => Fate::Waiting,
     };
     for mut finding in desk.findings(Which::Numbered(about.unwrap_or(0))).await? {
-        let target = if target == PAGERDUTY { Target::PagerDuty } else { Target::Webhook };
-        finding.settle(target, fate, error.as_deref(), now());
+        let own = TARGETS.into_iter().filter(|(_, name)| *name == target);
+        own.for_each(|(target, _)| finding.settle(target, fate, error.as_deref(), now()));
         desk.save(&finding, None, server.pace()).await?;
     }
     desk.commit().await?;
@@ -121,6 +124,8 @@ pub async fn keep_telling(live: &Live) {
         keep_sending(live, PAGERDUTY),
         keep_sending(live, WEBHOOK),
         keep_sending(live, MAIL),
+        keep_sending(live, TEAM_WEBHOOK),
+        keep_sending(live, TEAM_MAIL),
         keep_beating(live)
     );
 }

@@ -24,7 +24,7 @@ impl Server {
             return desk.save(finding, step.evidence.as_ref(), self.pace()).await;
         };
         tracing::info!("{} {}: {}", finding.id, action.event().name(), finding.summary);
-        let mut targets = notify::targets(&self.config);
+        let mut targets = notify::targets(&self.config, finding, action);
         targets.retain(|&target| target != Target::PagerDuty || !step.is_known_to_pagerduty);
         let targets = finding.post(action, &targets, now());
         desk.save(finding, step.evidence.as_ref(), self.pace()).await?;

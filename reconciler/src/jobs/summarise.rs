@@ -39,7 +39,8 @@ async fn step(server: &Arc<Server>, last_unfinished: &mut Time) -> Result<bool> 
             }
         }
     }
-    Ok(is_behind)
+    // A few at a time, since questions read a step's shorter records while it is due.
+    Ok(is_behind || server.store.mark_records_without_rates().await?)
 }
 
 pub async fn keep_up(live: &Live) {

@@ -1,34 +1,83 @@
-//! The nightly report by SMTP.
+//! Mail by SMTP: the reports, and what teams are told.
 
 use std::time::Duration;
 
 use ledger::daily_report::Report;
 use ledger::model::text::{fit, hide};
-use lettre::message::header::ContentType;
-use lettre::message::{Attachment, MultiPart};
+use lettre::message::{Attachment, Mailbox, MultiPart, SinglePart};
 use lettre::transport::smtp::authentication::Credentials;
 use lettre::transport::smtp::client::{Certificate, Tls, TlsParameters};
 use lettre::{AsyncSmtpTransport, AsyncTransport, Message, Tokio1Executor};
+use serde::{Deserialize, Serialize};
 
 use crate::config::secrets::secret;
 use crate::config::telling::{Security, Smtp};
 use crate::render::report;
-use crate::store::Outcome;
+use crate::store::{Letter, Outcome};
 
-fn message(smtp: &Smtp, made: &Report) -> anyhow::Result<Message> {
-    let (date, html) = (made.date.as_deref().unwrap_or_default(), report::html(made));
-    // Mail programs drop charts from a body, so the page is attached too.
-    let parts = MultiPart::mixed()
-        .multipart(MultiPart::alternative_plain_html(report::text(made), html.clone()))
-        .singlepart(Attachment::new(format!("reconcile-{date}.html")).body(html, ContentType::TEXT_HTML))
-        .singlepart(
-            Attachment::new(format!("reconcile-{date}.csv"))
-                .body(report::csv(made)?, "text/csv; charset=utf-8".parse()?),
-        );
-    // The same on each try, so that a mail that was sent twice is shown once.
-    let id = format!("<reconcile.{date}.{}@{}>", made.made_at.nanos(), smtp.from.email.domain());
-    let start = Message::builder().from(smtp.from.clone()).subject(report::subject(made)).message_id(Some(id));
-    Ok(smtp.to.iter().cloned().fold(start, |message, to| message.to(to)).multipart(parts)?)
+/// The actions of the letters to the target `mail`. The nightly one's body is its report, and the other's a [`Mail`].
+pub const NIGHTLY: &str = "report";
+pub const MONTHLY: &str = "usage";
+
+#[derive(Serialize, Deserialize)]
+pub struct File {
+    name: String,
+    media_type: String,
+    content: String,
+}
+
+impl File {
+    pub fn csv(name: String, content: String) -> Self {
+        Self { name, media_type: "text/csv; charset=utf-8".into(), content }
+    }
+}
+
+/// These wait in the outbox as JSON: add fields with defaults, and rename none.
+#[derive(Serialize, Deserialize)]
+pub struct Mail {
+    /// The same on each try, so that a mail that was sent twice is shown once.
+    pub id: String,
+    pub subject: String,
+    pub text: String,
+    pub html: Option<String>,
+    pub files: Vec<File>,
+}
+
+impl Mail {
+    fn of_report(made: &Report) -> anyhow::Result<Self> {
+        let date = made.date.as_deref().unwrap_or_default();
+        let html = report::html(made);
+        // Mail programs drop charts from a body, so the page is attached too.
+        let page = File {
+            name: format!("reconcile-{date}.html"),
+            media_type: "text/html; charset=utf-8".into(),
+            content: html.clone(),
+        };
+        Ok(Self {
+            id: format!("{date}.{}", made.made_at.nanos()),
+            subject: report::subject(made),
+            text: report::text(made),
+            html: Some(html),
+            files: vec![page, File::csv(format!("reconcile-{date}.csv"), report::csv(made)?)],
+        })
+    }
+}
+
+fn message(smtp: &Smtp, to: &[&Mailbox], letter: &Letter) -> anyhow::Result<Message> {
+    let mail = match letter.action.as_str() {
+        NIGHTLY => Mail::of_report(&serde_json::from_str(&letter.body)?)?,
+        _ => serde_json::from_str(&letter.body)?,
+    };
+    let mut parts = match mail.html {
+        Some(html) => MultiPart::mixed().multipart(MultiPart::alternative_plain_html(mail.text, html)),
+        None => MultiPart::mixed().singlepart(SinglePart::plain(mail.text)),
+    };
+    for file in mail.files {
+        parts = parts.singlepart(Attachment::new(file.name).body(file.content, file.media_type.parse()?));
+    }
+    let id = format!("<reconcile.{}@{}>", mail.id, smtp.from.email.domain());
+    let start = Message::builder().from(smtp.from.clone()).subject(mail.subject).message_id(Some(id));
+    Ok(to.iter().fold(start, |message, &to| message.to(to.clone())).multipart(parts)?)
 }
 
 fn transport(smtp: &Smtp) -> Result<AsyncSmtpTransport<Tokio1Executor>, String> {
@@ -54,9 +103,12 @@ fn transport(smtp: &Smtp) -> Result<AsyncSmtpTransport<Tokio1Executor>, String> 
     Ok(transport.build())
 }
 
-pub async fn send(smtp: Option<&Smtp>, made: &Report) -> Outcome {
+pub async fn send(smtp: Option<&Smtp>, to: &[&Mailbox], letter: &Letter) -> Outcome {
     let Some(smtp) = smtp else { return Outcome::Refused("there is no longer an [smtp]".into()) };
-    let (message, transport) = match (message(smtp, made), transport(smtp)) {
+    if to.is_empty() {
+        return Outcome::Refused("its address is no longer in the configuration".into());
+    }
+    let (message, transport) = match (message(smtp, to, letter), transport(smtp)) {
         (Ok(message), Ok(transport)) => (message, transport),
         (Err(error), _) => return Outcome::Refused(error.to_string()),
         (_, Err(why)) => return Outcome::Retry(why, None),

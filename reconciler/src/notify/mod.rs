@@ -5,12 +5,13 @@
 pub mod mail;
 pub mod pagerduty;
 pub mod routing_keys;
+pub mod teams;
 
 use std::error::Error;
 use std::time::Duration;
 
 use ledger::findings::delivery::{Action, Event, Target};
-use ledger::findings::{Evidence, Finding, number};
+use ledger::findings::{Evidence, Finding, FindingKind, number};
 use ledger::model::text::{fit, hide};
 use ledger::model::time::Time;
 use reqwest::{Client, RequestBuilder, StatusCode, Url};
@@ -25,6 +26,16 @@ use crate::store::{Letter, Outcome};
 pub const PAGERDUTY: &str = "pagerduty";
 pub const WEBHOOK: &str = "webhook";
 pub const MAIL: &str = "mail";
+/// A letter to one of these has its team's name as its route.
+pub const TEAM_WEBHOOK: &str = "team_webhook";
+pub const TEAM_MAIL: &str = "team_mail";
+/// Those that a finding's events go to, by their names in the outbox.
+pub const TARGETS: [(Target, &str); 4] = [
+    (Target::PagerDuty, PAGERDUTY),
+    (Target::Webhook, WEBHOOK),
+    (Target::TeamWebhook, TEAM_WEBHOOK),
+    (Target::TeamMail, TEAM_MAIL),
+];
 const PATIENCE: Duration = Duration::from_secs(15);
 /// Of a refusal's body, which is enough to have whole any secret that begins in what is kept of it.
 const MAX_REFUSAL: usize = 16 << 10;
@@ -111,9 +122,11 @@ fn for_webhook(finding: &Finding, action: Action, permalink: &str) -> Value {
     json!({ "text": text, "mrkdwn": false, "event": action.event(), "url": permalink, "finding": finding })
 }
 
-/// Those that a finding's events may go to.
-pub fn targets(config: &Config) -> Vec<Target> {
-    [Target::PagerDuty].into_iter().chain(config.telling.webhook.as_ref().map(|_| Target::Webhook)).collect()
+/// Those that a finding's events may go to. One that is for a team goes where the others do only if that has no address.
+pub fn targets(config: &Config, finding: &Finding, action: Action) -> Vec<Target> {
+    let of_team = teams::targets(config, finding, action).filter(|_| finding.subject.kind == FindingKind::OverShare);
+    let webhook = config.telling.webhook.as_ref().map(|_| Target::Webhook);
+    of_team.unwrap_or_else(|| [Target::PagerDuty].into_iter().chain(webhook).collect())
 }
 
 /// What is to be sent to `target` of one step in a finding's life.
@@ -130,7 +143,8 @@ pub fn letter(
     let permalink = format!("{}/findings/{}", telling.public_url, finding.id);
     let key = pagerduty::dedup_key(&finding.key);
     let body = match target {
-        Target::Webhook => for_webhook(finding, action, &permalink),
+        Target::Webhook | Target::TeamWebhook => for_webhook(finding, action, &permalink),
+        Target::TeamMail => json!(teams::mail(finding, action, &permalink, at)),
         Target::PagerDuty => {
             let page = pagerduty::Page {
                 finding,
@@ -143,11 +157,15 @@ pub fn letter(
         }
     };
     Letter {
-        target: if target == Target::PagerDuty { PAGERDUTY } else { WEBHOOK },
+        target: TARGETS[target as usize].1,
         key,
         action: if action == Action::Update { "update" } else { action.event().name() }.into(),
         finding: number(&finding.id),
-        route: rules.route.filter(|_| target == Target::PagerDuty),
+        route: match target {
+            Target::PagerDuty => rules.route,
+            Target::Webhook => None,
+            Target::TeamWebhook | Target::TeamMail => finding.subject.team.clone(),
+        },
         body: body.to_string(),
         at,
     }
@@ -155,7 +173,7 @@ pub fn letter(
 
 pub async fn send_to_webhook(address: Option<&Address>, letter: &Letter) -> Outcome {
     match address.map(Address::url) {
-        None => Outcome::Refused("there is no longer a [webhook]".into()),
+        None => Outcome::Refused("its webhook is no longer in the configuration".into()),
         Some(Err(why)) => Outcome::Retry(why, None),
         Some(Ok(url)) => {
             request(url, None, |http, url| {

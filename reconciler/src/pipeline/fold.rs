@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use ledger::answer::Verdict;
+use ledger::attribute::grouping::Teams;
 use ledger::model::time::{DAY, HOUR, MINUTE, SLOT, Span, Time};
 use ledger::query::figures::Asked;
 use ledger::samples::books::Books;
@@ -16,6 +17,8 @@ use ledger::summary::record::{ByLink, Record};
 use ledger::summary::shards::SHARDS;
 use ledger::summary::tally::Tally;
 use ledger::topology::{Bundle, Topology};
+use ledger::usage::names::By;
+use ledger::usage::rates::{Part, Rates};
 use tokio::task::spawn_blocking;
 
 use super::published::published;
@@ -65,29 +68,56 @@ impl Folding {
         Some((asked.bundle.name.clone(), Verdict::worst(&verdicts)))
     }
 
-    fn of_shared_links(&self, parts: &[PackedRecord]) -> Result<(Vec<PackedRecord>, Verdicts)> {
-        let mut links = ByLink::default();
-        for part in parts {
-            links.add(part.unpack(|_, _| true)?);
-        }
-        let verdicts = links.records.iter().filter_map(|record| self.verdict(record)).collect();
-        let step = self.span.duration();
-        let mut packed = Vec::new();
-        for mut record in links.records {
-            let kind = self.asked(&record).map(|asked| asked.topology.kind(asked.bundle));
-            record.fold(kind.map_or(Keep::ByEachGrouping, Keep::of));
-            let mut shown = None;
-            if let Some(asked) = self.asked(&record).filter(|_| step < DAY) {
-                record.face(&asked.bundle.port_keys());
-                if step == SLOT {
-                    asked.mark_gaps(&mut record);
+    /// By each grouping. `None` for five minutes, which need none, and if some part has yet to get its own.
+    fn rates(&self, packed: &[&PackedRecord], parts: &mut [Part]) -> Result<Option<Vec<Rates>>> {
+        let mut all = Vec::new();
+        for by in By::STORED.into_iter().filter(|_| self.span.duration() > SLOT) {
+            for (part, packed) in parts.iter_mut().zip(packed) {
+                part.rates = packed.rates(by)?;
+                if part.rates.is_none() && packed.step > SLOT {
+                    return Ok(None);
                 }
-                shown = published(asked, &record, self.span);
             }
-            let mut one = PackedRecord::of(record, self.span.start, step)?;
-            one.published = shown;
-            packed.push(one);
+            all.push(Rates::of(self.span, parts, by, &Teams::new()));
         }
+        Ok(Some(all).filter(|all| !all.is_empty()))
+    }
+
+    /// `packed` are in order of time, and have the same ports.
+    fn of_shared_link(&self, packed: &[&PackedRecord], verdicts: &mut Verdicts) -> Result<PackedRecord> {
+        let part = |one: &&PackedRecord| Ok(Part { start: one.start, record: one.unpack(|_, _| true)?, rates: None });
+        let mut parts = packed.iter().map(part).collect::<Result<Vec<Part>>>()?;
+        let ports = parts[0].record.ports.clone();
+        parts.iter_mut().for_each(|part| part.record.face(&ports));
+        let rates = self.rates(packed, &mut parts)?;
+        let mut record = Record::of_all(parts.into_iter().map(|part| part.record));
+        verdicts.extend(self.verdict(&record));
+
+        let step = self.span.duration();
+        let kind = self.asked(&record).map(|asked| asked.topology.kind(asked.bundle));
+        record.fold(kind.map_or(Keep::ByEachGrouping, Keep::of));
+        let mut shown = None;
+        if let Some(asked) = self.asked(&record).filter(|_| step < DAY) {
+            record.face(&asked.bundle.port_keys());
+            if step == SLOT {
+                asked.mark_gaps(&mut record);
+            }
+            shown = published(asked, &record, self.span);
+        }
+        let rates: Vec<_> =
+            rates.into_iter().flatten().zip(By::STORED).map(|(own, by)| own.stored_with(&record, by)).collect();
+        let mut one = PackedRecord::of(record, self.span.start, step)?;
+        one.set_rates(&rates)?;
+        one.published = shown;
+        Ok(one)
+    }
+
+    /// A link whose ports change gets a second record, since its old ports may go to several others.
+    fn of_shared_links(&self, parts: &[PackedRecord]) -> Result<(Vec<PackedRecord>, Verdicts)> {
+        let mut by_ports: BTreeMap<&[String], Vec<&PackedRecord>> = BTreeMap::new();
+        parts.iter().for_each(|part| by_ports.entry(&part.ports).or_default().push(part));
+        let mut verdicts = Verdicts::new();
+        let packed = by_ports.values().map(|own| self.of_shared_link(own, &mut verdicts)).collect::<Result<_>>()?;
         Ok((packed, verdicts))
     }
 

@@ -22,12 +22,15 @@ use ledger::summary::shards::shard_of_link;
 use ledger::summary::summarise::Summariser;
 use ledger::topology::history::Change;
 use ledger::topology::{Bundle, Port, Topology};
+use ledger::usage::names::By;
+use ledger::usage::rates::{Part, Rates, StoredRates};
 use tokio::runtime::Handle;
 use tokio::time::Instant;
 
 use crate::pipeline::{self, Rhythm};
 use crate::state::Server;
 use crate::store::packing::unpack;
+use crate::store::records::{Beside, PackedRecord};
 use crate::store::summaries::Kind;
 use crate::store::{Source, UNASKED};
 
@@ -163,16 +166,21 @@ impl<'a> Stored<'a> {
         Some(record)
     }
 
-    /// Of the whole minutes of `span`, each with its start. None is longer than `longest`.
-    fn stored(&self, span: Span, longest: Duration, by: Option<Grouping>) -> Result<Vec<(Time, Record)>> {
+    /// Of the whole minutes of `span`. None is longer than `longest`.
+    fn packed(&self, span: Span, longest: Duration, beside: Beside) -> Result<Vec<PackedRecord>> {
         let cover = self.runtime.block_on(self.server.store.cover(span, longest))?;
+        self.runtime.block_on(self.server.store.records(&cover, &self.all_ports(), beside))
+    }
+
+    /// The same unpacked, each with its start.
+    fn stored(&self, span: Span, longest: Duration, by: Option<Grouping>) -> Result<Vec<(Time, Record)>> {
         let [asked, users] = [by, Some(Grouping::User)].map(Rest::place);
         // A page names the user who filled a link, and a report lists users beside services.
         let is_wanted = |record: &Record, place: usize| {
             place == asked || by == Some(Grouping::Service) || record.ways.iter().any(|way| !way.full.time.is_zero())
         };
         let mut all = Vec::new();
-        for packed in self.runtime.block_on(self.server.store.records(&cover, &self.all_ports(), &[asked, users]))? {
+        for packed in self.packed(span, longest, Beside { rests: &[asked, users], rates: &[] })? {
             let record = self.own(Span::new(packed.start, packed.start + packed.step), packed.unpack(is_wanted)?);
             all.extend(record.map(|record| (packed.start, record)));
         }
@@ -200,20 +208,106 @@ impl<'a> Stored<'a> {
         Ok(minutes.iter().filter_map(|minute| minute.record(span)).collect())
     }
 
-    fn of_stored(&self, span: Span, by: Option<Grouping>) -> Result<Record> {
-        // Before the oldest samples, five minutes are the finest that there is.
+    /// Before the oldest samples, five minutes are the finest that there is.
+    fn as_kept(&self, span: Span) -> Span {
         let coarse = |at: Time| if at < self.oldest_sample() { at.floor(SLOT) } else { at };
         let moved = Span::new(coarse(span.start), coarse(span.end));
-        let span = if moved.is_empty() { Span::new(moved.start, span.end.ceil(SLOT)) } else { moved };
+        if moved.is_empty() { Span::new(moved.start, span.end.ceil(SLOT)) } else { moved }
+    }
+
+    /// Those of the whole minutes of `span`, which `read` gives, between those of its two ends.
+    fn with_edges(&self, span: Span, read: impl FnOnce(Span) -> Result<Vec<Part>>) -> Result<Vec<Part>> {
+        let edge = |span: Span| -> Result<Vec<Part>> {
+            let records = if span.is_empty() { Vec::new() } else { self.edge(span)? };
+            Ok(records.into_iter().map(|record| Part { start: span.start, record, rates: None }).collect())
+        };
         let minutes = Span::new(span.start.ceil(MINUTE), span.end.floor(MINUTE));
         if minutes.end < minutes.start {
-            return Ok(Record::of_all(self.edge(span)?));
+            return edge(span);
         }
-        let edge = |span: Span| if span.is_empty() { Ok(Vec::new()) } else { self.edge(span) };
         let mut parts = edge(Span::new(span.start, minutes.start))?;
-        parts.extend(self.stored(minutes, DAY, by)?.into_iter().map(|(_, record)| record));
+        parts.extend(read(minutes)?);
         parts.extend(edge(Span::new(minutes.end, span.end))?);
-        Ok(Record::of_all(parts))
+        Ok(parts)
+    }
+
+    fn of_stored(&self, span: Span, by: Option<Grouping>) -> Result<Record> {
+        let read = |minutes| {
+            Ok(self
+                .stored(minutes, DAY, by)?
+                .into_iter()
+                .map(|(start, record)| Part { start, record, rates: None })
+                .collect())
+        };
+        Ok(Record::of_all(self.with_edges(self.as_kept(span), read)?.into_iter().map(|part| part.record)))
+    }
+
+    /// Has `span` summarised, and returns it as its records have it.
+    pub fn prepare(&self, span: Span) -> Result<Span> {
+        if !self.is_shared {
+            return Ok(span);
+        }
+        let is_whole = self.bring_up_to_date(span)?;
+        self.is_behind.set(self.is_behind.get() || !is_whole);
+        Ok(self.as_kept(span))
+    }
+
+    /// Of the whole minutes of a long span of a link that many hosts share.
+    pub fn without_owners(&self, span: Span) -> Result<Record> {
+        let mut all = Vec::new();
+        for packed in self.packed(self.prepare(span)?, DAY, Beside::default())? {
+            let mut record = packed.unpack(|_, _| false)?;
+            record.drop_owners();
+            all.extend(self.own(Span::new(packed.start, packed.start + packed.step), record));
+        }
+        Ok(Record::of_all(all))
+    }
+
+    /// For an hour or a day that has yet to get its own, from its five minutes.
+    fn rates_of_shorter(&self, span: Span, whole: &Record, by: By) -> Result<StoredRates> {
+        let mut parts = self.stored_parts(span, SLOT, by.stored())?;
+        parts.retain(|part| part.record.ports == whole.ports);
+        Ok(Rates::of(span, &parts, by.stored(), &Default::default()).stored_with(whole, by.stored()))
+    }
+
+    fn stored_parts(&self, span: Span, longest: Duration, by: By) -> Result<Vec<Part>> {
+        let place = Rest::place(Some(by.grouping()));
+        // A record from before ports were stored has its bytes by user.
+        let rests = [place, if by == By::Port { Rest::place(Some(Grouping::User)) } else { place }];
+        let mut parts = Vec::new();
+        for packed in self.packed(span, longest, Beside { rests: &rests, rates: &[by.stored()] })? {
+            let span = Span::new(packed.start, packed.start + packed.step);
+            let Some(record) = self.own(span, packed.unpack(|_, own| own == place)?) else { continue };
+            let rates = match packed.rates(by)? {
+                None if packed.step > SLOT => Some(self.rates_of_shorter(span, &record, by)?),
+                rates => rates,
+            };
+            parts.push(Part { start: packed.start, record, rates });
+        }
+        parts.sort_by_key(|part| (part.start, part.record.ways[0].usage.span()));
+        Ok(parts)
+    }
+
+    /// The records of up to a day of a span that has been prepared, with what their percentiles need.
+    pub fn parts(&self, span: Span, by: By) -> Result<Vec<Part>> {
+        if self.is_shared {
+            return self.with_edges(span, |minutes| self.stored_parts(minutes, DAY, by));
+        }
+        let mut parts = Vec::new();
+        for (era, bundle, span) in self.configured(span) {
+            for hours in span.steps(AT_ONCE).filter_map(|hours| hours.overlap(span)) {
+                parts.extend(self.with_own_samples(era, bundle, hours, |samples| {
+                    let summariser = Summariser::of(samples);
+                    let part = |step: Span| Part {
+                        start: step.start,
+                        record: summariser.record_with_rates(step),
+                        rates: None,
+                    };
+                    hours.steps(SLOT).filter_map(|step| step.overlap(hours)).map(part).collect::<Vec<_>>()
+                })?);
+            }
+        }
+        Ok(parts)
     }
 
     /// Runs `work` on the samples of the link's own ends.
@@ -274,8 +368,7 @@ impl Records for Stored<'_> {
         if !self.is_shared {
             return self.of_own_samples(span);
         }
-        let is_whole = self.bring_up_to_date(span)?;
-        self.is_behind.set(self.is_behind.get() || !is_whole);
+        self.prepare(span)?;
         self.of_stored(span, by)
     }
 

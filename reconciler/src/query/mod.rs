@@ -6,3 +6,4 @@ pub mod links;
 pub mod report;
 pub mod samples;
 pub mod uplinks;
+pub mod usage;

@@ -14,6 +14,7 @@ use ledger::topology::{Bundle, LinkKind};
 
 use super::links::{Answers, catch_up, in_whole_minutes};
 use crate::state::Server;
+use crate::store::records::Beside;
 
 /// In the order of the configuration. Unless `is_exact`, they are of whole minutes.
 pub async fn all(server: &Arc<Server>, span: Span, options: &Options, now: Time, is_exact: bool) -> Result<Answers> {
@@ -42,7 +43,9 @@ pub async fn all(server: &Arc<Server>, span: Span, options: &Options, now: Time,
     let rests = [options.by, Some(Grouping::User)].map(Rest::place);
     let rests = if options.claims_only_in_trouble && options.by != Some(Grouping::Port) { &[][..] } else { &rests };
     let stored = match minutes {
-        Some(minutes) => server.store.records(&server.store.cover(minutes, DAY).await?, &ports, rests).await?,
+        Some(minutes) => {
+            server.store.records(&server.store.cover(minutes, DAY).await?, &ports, Beside { rests, rates: &[] }).await?
+        }
         None => Vec::new(),
     };
     let (timing, options) = (server.config.timing, options.clone());

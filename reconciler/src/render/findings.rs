@@ -63,7 +63,12 @@ fn standing(finding: &Finding) -> String {
 }
 
 fn sent(one: &delivery::Sent, zone: &TimeZone) -> String {
-    let target = if one.target == Target::PagerDuty { "PagerDuty" } else { "the webhook" };
+    let target = match one.target {
+        Target::PagerDuty => "PagerDuty",
+        Target::Webhook => "the webhook",
+        Target::TeamWebhook => "the team's webhook",
+        Target::TeamMail => "the team's mail",
+    };
     let error = one.error.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
     let fate = match one.state {
         Fate::Delivered if one.action == Event::Trigger => format!("delivered: \"{}\"", one.summary),

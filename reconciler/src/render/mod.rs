@@ -4,14 +4,17 @@ pub mod access;
 mod changes;
 mod claims;
 mod detours;
+pub mod diff;
 mod explain;
 mod findings;
 mod flows;
 mod gap;
+pub mod growth;
 mod harm;
 mod hosts;
 mod incidents;
 mod lists;
+pub mod monthly;
 mod next;
 mod owners;
 pub mod report;
@@ -20,6 +23,7 @@ mod talkers;
 mod test_pages;
 #[cfg(test)]
 mod tests;
+pub mod usage;
 pub mod words;
 mod working;
 

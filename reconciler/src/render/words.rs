@@ -5,6 +5,9 @@ use ledger::answer::Explanation;
 use ledger::daily_report::Report;
 use ledger::model::text::printable;
 use ledger::query::owner_usage::Who;
+use ledger::usage::Usage;
+use ledger::usage::diff::Diff;
+use ledger::usage::growth::Growth;
 use schemars::JsonSchema;
 use serde::Serialize;
 use terminal::{diagnosis, now};
@@ -35,6 +38,18 @@ fn next(answer: &Explanation) -> Vec<String> {
 pub fn explain(answer: &Explanation, zone: &TimeZone) -> Words {
     let opening = in_order(answer).map(|both| super::explain::opening(answer, both, zone, now()));
     words(opening.unwrap_or_default(), next(answer), super::explain(answer, zone, now()))
+}
+
+pub fn usage(answer: &Usage, zone: &TimeZone) -> Words {
+    words(super::usage::opening(answer), Vec::new(), super::usage::text(answer, zone))
+}
+
+pub fn diff(answer: &Diff, zone: &TimeZone) -> Words {
+    words(super::diff::opening(answer), Vec::new(), super::diff::text(answer, zone))
+}
+
+pub fn growth(answer: &Growth, zone: &TimeZone) -> Words {
+    words(super::growth::opening(answer), Vec::new(), super::growth::text(answer, zone))
 }
 
 pub fn host(answer: &HostAnswer, zone: &TimeZone) -> Words {

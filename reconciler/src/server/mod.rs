@@ -130,6 +130,7 @@ async fn run(
             jobs::alerts::keep_watch(&live),
             jobs::summarise::keep_up(&live),
             jobs::daily_report::keep_reporting(&live),
+            jobs::monthly_report::keep_reporting(&live),
             jobs::deliver::keep_telling(&live),
         )
     };

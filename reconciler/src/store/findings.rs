@@ -57,7 +57,8 @@ async fn answers(executor: impl PgExecutor<'_>, finding: &Finding) -> Result<Ans
     let select = sqlx::query_as("SELECT when_opened, when_paged, latest FROM findings WHERE id = $1");
     let (opened, paged, latest): (Option<String>, _, _) = select.bind(number(&finding.id)).fetch_one(executor).await?;
     let read = |json: Option<String>| json.as_deref().map(serde_json::from_str).transpose();
-    let is_only_for_the_webhook = finding.paging == Paging::WouldHavePaged && finding.delivered().next().is_some();
+    let is_only_for_the_webhook =
+        matches!(finding.paging, Paging::WouldHavePaged | Paging::ForTeam) && finding.delivered().next().is_some();
     let paged = read(paged)?.filter(|_| finding.has_paged() || is_only_for_the_webhook);
     Ok(Answers { when_opened: read(opened)?, when_paged: paged, latest: read(latest)? })
 }

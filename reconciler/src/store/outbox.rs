@@ -78,7 +78,7 @@ impl Taken {
 /// How the letters to one target are faring.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Delivery {
-    /// `pagerduty`, `webhook` or `mail`.
+    /// `pagerduty`, `webhook`, `mail`, `team_webhook` or `team_mail`.
     pub target: String,
     pub waiting: i64,
     pub waiting_since: Option<Time>,

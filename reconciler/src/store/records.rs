@@ -10,6 +10,8 @@ use ledger::summary::link_minute::LinkMinute;
 use ledger::summary::owners::Rest;
 use ledger::summary::record::Record;
 use ledger::summary::tally::Tally;
+use ledger::usage::names::By;
+use ledger::usage::rates::StoredRates;
 use sqlx::postgres::PgRow;
 use sqlx::{AssertSqlSafe, PgConnection, PgExecutor, Row};
 
@@ -33,13 +35,23 @@ pub struct Published {
 pub struct PackedRecord {
     pub start: Time,
     pub step: Duration,
-    ports: Vec<String>,
+    pub ports: Vec<String>,
     body: Vec<u8>,
     /// By each grouping; `None` if there is none, or it was not read.
     rest: [Option<Vec<u8>>; Rest::COUNT],
     /// Its ports were asked for, and it has none. Its smaller owners by user must then have been read too.
     lacks_ports: bool,
+    /// By each of `By::STORED`, for an hour or a day; `None` if they were not read, or are yet to be made.
+    rates: [Option<Vec<u8>>; By::STORED.len()],
     pub published: Option<Published>,
+}
+
+/// What is to be read beside a record's body.
+#[derive(Clone, Copy, Default)]
+pub struct Beside<'a> {
+    /// The places of the groupings of its smaller owners.
+    pub rests: &'a [usize],
+    pub rates: &'a [By],
 }
 
 impl PackedRecord {
@@ -57,8 +69,22 @@ impl PackedRecord {
             body: pack(&record)?,
             rest,
             lacks_ports: false,
+            rates: Default::default(),
             published: None,
         })
+    }
+
+    pub fn rates(&self, by: By) -> Result<Option<StoredRates>> {
+        let own = By::STORED.iter().zip(&self.rates).find(|(own, _)| **own == by.stored());
+        own.and_then(|(_, packed)| packed.as_deref()).map(unpack).transpose()
+    }
+
+    /// They are in the order of `By::STORED`.
+    pub fn set_rates(&mut self, all: &[StoredRates]) -> Result<()> {
+        for (packed, rates) in self.rates.iter_mut().zip(all) {
+            *packed = Some(pack(rates)?);
+        }
+        Ok(())
     }
 
     /// With its smaller owners by the groupings that are `wanted`, of those that were read.
@@ -80,12 +106,13 @@ impl PackedRecord {
     /// Unless there is one of the same ports and time.
     pub(super) async fn put(&self, connection: &mut PgConnection) -> Result<()> {
         let insert = "INSERT INTO link_records
-                (start, seconds, link, ports, body, rest_1, rest_2, rest_3, rest_4, rest_5, rest_6, rest_7, label, published)
-            VALUES ($1, $2, md5(array_to_string($3, ' ')), $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)
+                (start, seconds, link, ports, body, rest_1, rest_2, rest_3, rest_4, rest_5, rest_6, rest_7,
+                 rates_user, rates_program, rates_job, rates_port, label, published)
+            VALUES ($1, $2, md5(array_to_string($3, ' ')), $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17)
             ON CONFLICT DO NOTHING";
         let insert =
             sqlx::query(insert).bind(Stamp(self.start)).bind(seconds(self.step)).bind(&self.ports).bind(&self.body);
-        let insert = self.rest.iter().fold(insert, |insert, rest| insert.bind(rest));
+        let insert = self.rest.iter().chain(&self.rates).fold(insert, |insert, rest| insert.bind(rest));
         let published = self.published.as_ref();
         insert.bind(published.map(|one| &one.label)).bind(published.map(|one| &one.json)).execute(connection).await?;
         Ok(())
@@ -123,17 +150,19 @@ async fn read(
     executor: impl PgExecutor<'_>,
     cover: &Cover,
     ports: Option<&[String]>,
-    rests: &[usize],
+    Beside { rests, rates }: Beside<'_>,
 ) -> Result<Vec<PackedRecord>> {
+    let of_rates = |by: By| if rates.contains(&by) { format!("rates_{}", by.name()) } else { "NULL::bytea".into() };
     let rest = |place: usize| if rests.contains(&place) { format!("rest_{}", place + 1) } else { "NULL::bytea".into() };
     let select = format!(
         "SELECT {}, start, seconds, ports, body FROM link_records WHERE ($1 IS NULL OR ports && $1) AND {}",
-        (0..Rest::COUNT).map(rest).collect::<Vec<_>>().join(", "),
+        (0..Rest::COUNT).map(rest).chain(By::STORED.map(of_rates)).collect::<Vec<_>>().join(", "),
         cover.condition(),
     );
     let record = |row: PgRow| {
         let mut rest: [Option<Vec<u8>>; Rest::COUNT] = Default::default();
-        for (place, packed) in rest.iter_mut().enumerate() {
+        let mut rates: [Option<Vec<u8>>; By::STORED.len()] = Default::default();
+        for (place, packed) in rest.iter_mut().chain(&mut rates).enumerate() {
             *packed = row.try_get(place)?;
         }
         Ok(PackedRecord {
@@ -143,6 +172,7 @@ async fn read(
             body: row.try_get("body")?,
             lacks_ports: rests.contains(&Rest::PORTS) && rest[Rest::PORTS].is_none(),
             rest,
+            rates,
             published: None,
         })
     };
@@ -162,7 +192,8 @@ async fn tally(executor: impl PgExecutor<'_>, cover: &Cover) -> Result<Tally> {
 impl Deriving {
     /// Of all links, with all their owners.
     pub async fn records(&mut self, cover: &Cover) -> Result<Vec<PackedRecord>> {
-        read(&mut *self.transaction, cover, None, &(0..Rest::COUNT).collect::<Vec<_>>()).await
+        read(&mut *self.transaction, cover, None, Beside { rests: &Vec::from_iter(0..Rest::COUNT), rates: &By::STORED })
+            .await
     }
 
     /// In place of all of that step that start within `span`.
@@ -209,9 +240,18 @@ impl Deriving {
 }
 
 impl Store {
-    /// Those with any of these ports, with their smaller owners by the groupings in those places.
-    pub async fn records(&self, cover: &Cover, ports: &[String], rests: &[usize]) -> Result<Vec<PackedRecord>> {
-        read(&self.pool, cover, Some(ports), rests).await
+    /// Those with any of these ports.
+    pub async fn records(&self, cover: &Cover, ports: &[String], beside: Beside<'_>) -> Result<Vec<PackedRecord>> {
+        read(&self.pool, cover, Some(ports), beside).await
+    }
+
+    /// Has the latest few hours and days that were stored without rates folded again. Returns whether there were any.
+    pub async fn mark_records_without_rates(&self) -> Result<bool> {
+        let mark = "INSERT INTO folds_due (seconds, start)
+            SELECT DISTINCT seconds, start FROM link_records AS own WHERE seconds > 300 AND rates_user IS NULL
+                AND NOT EXISTS (SELECT FROM folds_due WHERE seconds = own.seconds AND start = own.start)
+            ORDER BY start DESC, seconds LIMIT 25 ON CONFLICT DO NOTHING";
+        Ok(sqlx::query(mark).execute(&self.pool).await?.rows_affected() > 0)
     }
 
     /// Those with any of these ports that reach into `span`, in order of time.

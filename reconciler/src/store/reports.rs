@@ -1,4 +1,4 @@
-//! The nightly reports, with all their revisions.
+//! The nightly reports with all their revisions, and which monthly ones have been mailed.
 
 use anyhow::{Context, Result};
 use ledger::daily_report::Report;
@@ -56,6 +56,22 @@ impl Store {
             .bind(serde_json::to_string(report)?);
         if let (1, Some(mail)) = (insert.execute(&mut *transaction).await?.rows_affected(), mail) {
             post(&mut *transaction, &mail).await?;
+        }
+        Ok(transaction.commit().await?)
+    }
+
+    /// `month` is such as `2026-12`.
+    pub async fn has_monthly_report(&self, month: &str) -> Result<bool> {
+        let select = sqlx::query_scalar("SELECT EXISTS (SELECT FROM monthly_reports WHERE month = $1)");
+        Ok(select.bind(month).fetch_one(&self.pool).await?)
+    }
+
+    /// Posts its mail, unless another server has been first.
+    pub async fn add_monthly_report(&self, month: &str, mail: &Letter) -> Result<()> {
+        let mut transaction = self.pool.begin().await?;
+        let insert = sqlx::query("INSERT INTO monthly_reports VALUES ($1, $2) ON CONFLICT DO NOTHING");
+        if insert.bind(month).bind(Stamp(mail.at)).execute(&mut *transaction).await?.rows_affected() == 1 {
+            post(&mut *transaction, mail).await?;
         }
         Ok(transaction.commit().await?)
     }

@@ -11,6 +11,7 @@ use ledger::topology::Port;
 use super::backup::Database;
 use super::due::Cover;
 use super::packing::{unpack, unpack_extract};
+use super::records::Beside;
 use super::summaries::Kind;
 use super::*;
 
@@ -39,7 +40,13 @@ async fn a_database_in_format_1_opens_whole() -> Result<()> {
     let topology = Default::default();
     assert_eq!(packed.enter(&mut Books::new(&topology, Timing::default(), span.end)), []);
     let port = Port::parse("ny-sw:Wan1").unwrap().key().to_string();
-    let converted = store.records(&store.cover(span, SLOT).await?, &[port], &Vec::from_iter(0..Rest::COUNT)).await?;
+    let converted = store
+        .records(
+            &store.cover(span, SLOT).await?,
+            &[port],
+            Beside { rests: &Vec::from_iter(0..Rest::COUNT), rates: &[] },
+        )
+        .await?;
     let record = Record::of_all(converted.iter().map(|one| one.unpack(|_, _| true).unwrap()));
     assert!(
         record
@@ -78,7 +85,9 @@ async fn what_is_derived_in_format_2_opens_whole() -> Result<()> {
 
     let mut merged = Vec::new();
     for step in [MINUTE, SLOT] {
-        let packed = store.records(&Cover(vec![(step, span)]), &ports, &Vec::from_iter(0..Rest::COUNT)).await?;
+        let packed = store
+            .records(&Cover(vec![(step, span)]), &ports, Beside { rests: &Vec::from_iter(0..Rest::COUNT), rates: &[] })
+            .await?;
         merged.push(Record::of_all(packed.iter().map(|one| one.unpack(|_, _| true).unwrap())));
     }
     let minutes = store.link_minutes(span, &ports, true).await?.into_iter().map(|one| one.unpack().unwrap());

@@ -1,4 +1,4 @@
-.PHONY: build package demo tour screenshots test test-kernels test-install chaos bench soak verdicts lint
+.PHONY: build package demo tour screenshots test test-kernels test-install chaos bench soak verdicts month lint
 
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 # The lab needs root. Tests are built as the user, and only run through sudo.
@@ -59,6 +59,9 @@ soak:
 
 verdicts: build
 	$(TARGET)/release/lab verdicts
+
+month: build
+	$(TARGET)/release/lab month
 
 lint:
 	@scripts/install lint

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Parser;
 use lab::harness::{sandbox, waiting};
-use lab::simulator::trials;
+use lab::simulator::{month, trials};
 
 /// The server's, so that its parts cost here what they do there, and a simulated fleet leaves it more of the cores.
 #[global_allocator]
@@ -50,7 +50,7 @@ enum Command {
     },
     /// Try the verdicts and suspects on simulated fleets, and print how they did; needs no privilege
     Verdicts {
-        /// Run only this part: gaps, fabrics, detection, suspects, flows or pages
+        /// Run only this part: gaps, fabrics, detection, suspects, flows, growth or pages
         #[arg(default_value = "")]
         only: String,
         #[arg(long, default_value_t = trials::FIRST_FRESH_SEED)]
@@ -58,6 +58,13 @@ enum Command {
         /// Of the usual number of trials
         #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u64).range(1..=10_000))]
         percent: u64,
+    },
+    /// Load a simulated month of samples into a real server, and check its usage against the truth; needs no privilege
+    Month {
+        #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u32).range(1..=85))]
+        days: u32,
+        #[arg(long, default_value_t = 2)]
+        seed: u64,
     },
     /// Feed the gNMI and SNMP decoders with seeded random and damaged input. A debug build also catches overflows
     Fuzz {
@@ -101,6 +108,9 @@ fn run(command: Command) -> Result<()> {
             waiting::catch_interrupts().and_then(|()| lab::chaos::chaos(seed, rounds, crowd))?
         }
         Command::Verdicts { only, first_seed, percent } => trials::table(&only, first_seed, percent)?,
+        Command::Month { days, seed } => {
+            waiting::catch_interrupts().and_then(|()| month::check(seed, month::days(days)))?
+        }
         Command::Fuzz { cases, first_seed } => {
             println!("{cases} cases gave {} ports.", lab::chaos::fuzz::fuzz(first_seed..first_seed + cases)?)
         }

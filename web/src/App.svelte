@@ -20,6 +20,7 @@
   import SignIn from "./pages/SignIn.svelte";
   import Sources from "./pages/Sources.svelte";
   import TestPages from "./pages/TestPages.svelte";
+  import Usage from "./pages/Usage.svelte";
   import Who from "./pages/Who.svelte";
   import Header from "./shell/Header.svelte";
 
@@ -31,6 +32,7 @@
     ["fabric", Fabric, Fabric],
     ["hosts", Hosts, Host],
     ["who", undefined, Who],
+    ["usage", Usage],
     ["reports", Reports, Report],
     ["sources", Sources],
     ["changes", Changes],

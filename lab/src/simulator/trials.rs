@@ -320,6 +320,7 @@ pub fn table(only: &str, first_seed: u64, percent: u64) -> Result<()> {
         ("detection", detection, 200),
         ("suspects", suspects, 300),
         ("flows", super::flow_trials::table, 1000),
+        ("growth", super::growth_trials::table, 1000),
         ("pages", pages, 20),
     ];
     let chosen = parts.into_iter().filter(|(name, ..)| name.contains(only));

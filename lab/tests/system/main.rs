@@ -43,6 +43,7 @@ mod slips;
 mod snmp;
 mod storage;
 mod tunnels;
+mod usage;
 mod verdicts;
 
 use std::path::PathBuf;

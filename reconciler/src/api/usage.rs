@@ -63,8 +63,11 @@ fn so_far(span: Span, now: Time) -> Result<Span, Refusal> {
     span.overlap(Span::new(Time::MIN, now)).ok_or_else(|| Refusal::bad("that time is in the future"))
 }
 
-/// By the clock, which on two days of the year is not 24 hours.
+/// By the clock, which on two days of the year is not 24 hours. For over a day, it is as long a time just before.
 fn day_before(span: Span, zone: &TimeZone) -> Span {
+    if span.duration() > asked::MAX_SPAN {
+        return Span::new(span.start - span.duration(), span.start);
+    }
     let back = |at: Time| {
         let local = at.timestamp().to_zoned(zone.clone()).checked_sub(1.day());
         local.map_or(at - DAY, |earlier| earlier.timestamp().into())

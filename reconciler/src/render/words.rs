@@ -20,7 +20,7 @@ use crate::answers::hosts::{HostAnswer, Hosts};
 pub struct Words {
     /// The answer in a few sentences.
     opening: Vec<String>,
-    /// What to do about it. A line that is to be typed is indented.
+    /// What to do about it, or how to read it. A line that is to be typed is indented.
     next: Vec<String>,
     /// All that the command prints.
     text: String,
@@ -41,7 +41,7 @@ pub fn explain(answer: &Explanation, zone: &TimeZone) -> Words {
 }
 
 pub fn usage(answer: &Usage, zone: &TimeZone) -> Words {
-    words(super::usage::opening(answer), Vec::new(), super::usage::text(answer, zone))
+    words(super::usage::opening(answer), super::usage::notes(answer), super::usage::text(answer, zone))
 }
 
 pub fn diff(answer: &Diff, zone: &TimeZone) -> Words {

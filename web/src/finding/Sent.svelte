@@ -1,11 +1,16 @@
-<!-- What was to go to PagerDuty and the webhook, and what came of it. -->
+<!-- What was to go to PagerDuty, the webhook and its team, and what came of it. -->
 <script lang="ts">
   import type { Api } from "../lib/api";
   import { place } from "../lib/place.svelte";
   import Badge from "../parts/Badge.svelte";
 
   const { sent }: { sent: Api["SentEvent"][] } = $props();
-  const TARGETS = { pagerduty: "PagerDuty", webhook: "the webhook" } as const;
+  const TARGETS = {
+    pagerduty: "PagerDuty",
+    webhook: "the webhook",
+    team_webhook: "the team's webhook",
+    team_mail: "the team's mail",
+  } as const;
 </script>
 
 <section class="card">

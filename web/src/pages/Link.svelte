@@ -12,6 +12,7 @@
   import { command, count, duration, someOf, spaced } from "../lib/words";
   import { claimsSheet, inOrder, wayOf } from "../link/books";
   import Chart from "../link/Chart.svelte";
+  import Diff from "../link/Diff.svelte";
   import Direction from "../link/Direction.svelte";
   import Sankey from "../link/Sankey.svelte";
   import Answer from "../parts/Answer.svelte";
@@ -220,6 +221,7 @@
       {/if}
     </section>
   {/each}
+  <Diff link={name} span={got.asked} grouping={by} />
 {/if}
 
 <style>

@@ -2,6 +2,7 @@
 <script lang="ts">
   import type { Api } from "../lib/api";
   import { ago } from "../lib/shell.svelte";
+  import { spaced } from "../lib/words";
   import Badge from "./Badge.svelte";
 
   const { status }: { status: Api["Status"] } = $props();
@@ -18,7 +19,7 @@
   <dd>Nothing has been sent yet. Try it with <code>reconcile test-page</code>.</dd>
 {/if}
 {#each status.deliveries as { target, last_delivered, waiting, refused, error } (target)}
-  <dt>To {target}</dt>
+  <dt>To {spaced(target)}</dt>
   <dd>
     last delivered {ago(last_delivered)}; {waiting} waiting, {refused} refused {#if error}<Badge state="failed" />
       {error}{/if}

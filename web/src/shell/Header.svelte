@@ -12,6 +12,7 @@
     "": "Now",
     links: "Links",
     hosts: "Hosts",
+    usage: "Usage",
     reports: "Reports",
     sources: "Sources",
     changes: "Changes",

@@ -5,13 +5,18 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
+use ledger::answer::ClaimRow;
+use ledger::attribute::grouping::Teams;
 use ledger::model::time::{DAY, HOUR, SLOT, Span, Time};
-use ledger::summary::owners::{Keep, Rest};
+use ledger::summary::owners::{Keep, Owners, Rest};
 use ledger::summary::record::Record;
 use ledger::summary::tally::Tally;
+use ledger::usage::names::By;
+use ledger::usage::rates::{Part, Rates, StoredRates};
 use serde_json::Value;
 
 use crate::simulator::feed::psql;
+use crate::simulator::past::packed;
 
 fn moved_back(value: &Value, by: Duration) -> Value {
     let moved = |text: &String| {
@@ -30,7 +35,7 @@ fn unpack<T: serde::de::DeserializeOwned>(text: &str) -> Result<T> {
 }
 
 fn pack(value: &impl serde::Serialize) -> Result<String> {
-    Ok(format!("'\\x{}'::bytea", hex::encode(zstd::bulk::compress(&rmp_serde::to_vec(value)?, 1)?)))
+    Ok(format!("'{}'::bytea", packed(value)?))
 }
 
 /// A record that starts at `start`, to be copied to earlier times.
@@ -38,13 +43,15 @@ struct Template {
     start: Time,
     figures: Value,
     rests: Vec<Vec<Rest>>,
+    /// By each of `By::STORED`, unless it is of five minutes.
+    rates: Vec<StoredRates>,
 }
 
 impl Template {
     fn of(mut record: Record, start: Time) -> Result<Self> {
         record.fold(Keep::ByEachGrouping);
         let rests = (0..Rest::COUNT).map(|place| record.take_rest(place)).collect();
-        Ok(Self { start, figures: serde_json::to_value(record)?, rests })
+        Ok(Self { start, figures: serde_json::to_value(record)?, rests, rates: Vec::new() })
     }
 
     /// Without its smaller owners.
@@ -52,27 +59,56 @@ impl Template {
         Ok(serde_json::from_value(moved_back(&self.figures, self.start.since(start)))?)
     }
 
-    /// Of copies that fill `span`.
-    fn repeated(&self, span: Span, step: Duration) -> Result<Self> {
-        let copy = |part: Span| {
-            let mut record = self.at(part.start)?;
-            self.rests.iter().cloned().enumerate().for_each(|(place, rest)| record.put_rest(place, rest));
-            Ok(record)
+    fn with_all_owners(&self, start: Time) -> Result<Record> {
+        let mut record = self.at(start)?;
+        self.rests.iter().cloned().enumerate().for_each(|(place, rest)| record.put_rest(place, rest));
+        Ok(record)
+    }
+
+    /// Of copies of five minutes that fill `span`. Each row's rate varies, since equal ones would compress to nothing.
+    fn rates(&self, span: Span, by: By) -> Result<StoredRates> {
+        let whole = self.with_all_owners(self.start)?;
+        let part = |step: Span| {
+            let mut record = self.at(step.start)?;
+            for (way, own) in record.ways.iter_mut().zip(&whole.ways) {
+                let vary = |row: &ClaimRow| ClaimRow { bytes: fastrand::u64(0..=row.bytes * 2), ..row.clone() };
+                let rows: Vec<ClaimRow> = own.claimed.owners.ungrouped(Some(by.grouping())).map(vary).collect();
+                way.claimed.owners = if by == By::Port { Owners::default().with_ports(rows) } else { rows.into() };
+            }
+            Ok(Part { start: step.start, record, rates: None })
         };
-        Self::of(Record::of_all(span.steps(step).map(copy).collect::<Result<Vec<_>>>()?), span.start)
+        let parts = span.steps(SLOT).map(part).collect::<Result<Vec<_>>>()?;
+        Ok(Rates::of(span, &parts, by, &Teams::new()).stored_with(&whole, by))
+    }
+
+    /// Of copies that fill `span`, with the rates of as many of `slots`.
+    fn repeated(&self, span: Span, step: Duration, slots: &Self) -> Result<Self> {
+        let copies = span.steps(step).map(|part| self.with_all_owners(part.start)).collect::<Result<Vec<_>>>()?;
+        let rates = By::STORED.into_iter().map(|by| slots.rates(span, by)).collect::<Result<_>>()?;
+        Ok(Self { rates, ..Self::of(Record::of_all(copies), span.start)? })
     }
 
     fn insert(&self, script: &mut String, step: Duration, starts: impl Iterator<Item = Span>) -> Result<()> {
         let rests = self.rests.iter().map(pack).collect::<Result<Vec<_>>>()?.join(", ");
-        let row = |part: Span| Ok(format!("('{}'::timestamptz, {})", part.start, pack(&self.at(part.start)?)?));
+        let row = |part: Span| {
+            let moved = |place: usize| {
+                let Some(mut rates) = self.rates.get(place).cloned() else { return Ok("NULL::bytea".into()) };
+                rates.start = part.start;
+                pack(&rates)
+            };
+            let rates = (0..By::STORED.len()).map(moved).collect::<Result<Vec<_>>>()?.join(", ");
+            Ok(format!("('{}'::timestamptz, {}, {rates})", part.start, pack(&self.at(part.start)?)?))
+        };
         let rows = starts.map(row).collect::<Result<Vec<_>>>()?.join(",\n");
-        let copies =
-            format!("(VALUES {rows}) AS copies (start, body), (SELECT link, ports FROM link_records LIMIT 1) AS own");
+        let rates = By::STORED.map(|by| format!("rates_{}", by.name())).join(", ");
+        let copies = format!(
+            "(VALUES {rows}) AS copies (start, body, {rates}), (SELECT link, ports FROM link_records LIMIT 1) AS own"
+        );
         let seconds = step.as_secs();
         Ok(writeln!(
             script,
-            "INSERT INTO link_records (start, seconds, link, ports, body, rest_1, rest_2, rest_3, rest_4, rest_5, rest_6, rest_7)
-            SELECT start, {seconds}, link, ports, body, {rests} FROM {copies};"
+            "INSERT INTO link_records (start, seconds, link, ports, body, rest_1, rest_2, rest_3, rest_4, rest_5, rest_6, rest_7, {rates})
+            SELECT start, {seconds}, link, ports, body, {rests}, {rates} FROM {copies};"
         )?)
     }
 }
@@ -93,8 +129,8 @@ pub fn fill(data_dir: &Path, slot: Time) -> Result<()> {
     let this_hour = slot.floor(HOUR);
     let first = today - DAY * 31;
     let slots = Template::of(record, slot)?;
-    let hours = slots.repeated(Span::new(this_hour - HOUR, this_hour), SLOT)?;
-    let days = hours.repeated(Span::new(today - DAY, today), HOUR)?;
+    let hours = slots.repeated(Span::new(this_hour - HOUR, this_hour), SLOT, &slots)?;
+    let days = hours.repeated(Span::new(today - DAY, today), HOUR, &slots)?;
 
     let mut script = format!(
         "BEGIN; DELETE FROM link_records WHERE start < '{slot}'; DELETE FROM tallies WHERE start < '{slot}';\n"

@@ -71,6 +71,18 @@ pub fn ask(served: &Served, model: &Model, since: Time, backlog_end: Time) -> Re
     let is_a_month =
         |answer: &Value| is_led(answer) && answer["directions"][0]["seconds"].as_f64() > Some(29.9 * 86_400.0);
     time(served, "the link's 30 days (1,000)", 40, |_| "explain ny-chi now --for 30d".into(), is_a_month)?;
+    let is_used = |answer: &Value| {
+        answer["measured_seconds"].as_f64() > Some(29.9 * 86_400.0) && answer["rows"][0]["p95_bps"].as_u64() > Some(0)
+    };
+    let is_led_for_a_month = |answer: &Value| is_used(answer) && answer["rows"][0]["name"] == model.leader().as_str();
+    time(served, "30 days' usage by user (1,000)", 40, |_| "usage 30d".into(), is_led_for_a_month)?;
+    let otherwise = |number: u32| format!("usage 30d --by {}", ["program", "job", "port"][number as usize % 3]);
+    time(served, "the same by program, job or port (1,000)", 21, otherwise, is_used)?;
+    let is_compared = |answer: &Value| answer["directions"][0]["rows"][0]["before_bytes"].as_u64() > Some(0);
+    time(served, "diff of an hour against yesterday's (1,000)", 20, |_| "diff ny-chi --for 1h".into(), is_compared)?;
+    let two = |number: u32| format!("diff ny-chi {} now", since + SLOT / 2 + Duration::from_secs(7) * number);
+    time(served, "diff of two times 5 min (1,000)", 20, two, is_compared)?;
+    time(served, "growth", 5, |_| "growth".into(), |answer| answer["directions"][0]["outlook"] == "no_trend")?;
     time(
         served,
         "a user's day (500)",

@@ -20,6 +20,12 @@ const each =
   (answer) =>
     answer[list].map(only(...keys));
 
+/** Counts stay exact. A share's last digits depend on the order of its sum. */
+const rounded = (figures) =>
+  JSON.parse(JSON.stringify(figures), (_, value) =>
+    typeof value === "number" && value % 1 ? value.toPrecision(9) : value,
+  );
+
 const byWay = (ways) => ways.toSorted((a, b) => a.from.localeCompare(b.from));
 const WAY = ["from", "condition", "verdict"];
 /** A list of links, as the page has it under `key` and as the command prints it. */
@@ -28,14 +34,14 @@ const linkList = (route, key) => ({
   shown: (answer) =>
     answer[key].map(({ link, ways }) => [
       link,
-      byWay(ways).map((way) => ({ ...only(...WAY)(way), load: way.load?.toFixed(9), bps: way.measured_bps })),
+      byWay(ways).map((way) => ({ ...only(...WAY)(way), load: way.load, bps: way.measured_bps })),
     ]),
   printed: ({ links }) =>
     links.map(({ link, directions }) => [
       link,
       byWay(directions).map((way) => ({
         ...only(...WAY)(way),
-        load: way.utilisation?.toFixed(9),
+        load: way.utilisation,
         bps: way.measured_bytes && Math.round((way.measured_bytes * 8) / way.seconds),
       })),
     ]),
@@ -52,7 +58,8 @@ const WHO = same("who", (who) => [
 ]);
 const HOST = same("host", only("start", "end", "causes", "coverage", "incident_count"));
 const HOSTS = same("hosts", (all) => [only("start", "end", "by", "total", "groups")(all), each("hosts", "name")(all)]);
-const FINDINGS = same("findings", each("findings", "id", "state"));
+/** Findings open and close whatever the span, so their command is run at once. */
+const FINDINGS = { ...same("findings", each("findings", "id", "state")), atOnce: true };
 const WAN = linkList("overview", "wan");
 const REPORT = same("report", each("links", "from", "measured_bytes", "unclaimed_bytes", "p95_bps"));
 const STATUS = same("status", ({ agents, switches }) => [...agents, ...switches].map(({ name }) => name).sort());
@@ -140,20 +147,24 @@ test("every page's command gives the page's figures", async (t) => {
   // On a busy machine the tour can be later than agents are.
   await page.route(/\/api\/.*end=/, (route) => onTime(2000).then(() => route.continue()));
   const seen = [];
-  for (const [address] of PAGES) seen.push(await look(page, address));
+  for (const [address, ...parts] of PAGES) {
+    const got = await look(page, address);
+    seen.push({ ...got, early: got.lines.map((line, at) => parts[at]?.atOnce && inShell(line)) });
+  }
   assert.deepEqual(page.troubles, []);
   await onTime(-WINDOW);
 
   for (const [at, [address, ...parts]] of PAGES.entries()) {
     await t.test(address, () => {
-      const { lines, bytes, answers } = seen[at];
+      const { lines, bytes, answers, early } = seen[at];
       assert.equal(lines.length, parts.length, lines.join("\n"));
-      const outputs = lines.map(inShell);
+      const outputs = lines.map((line, at) => early[at] || inShell(line));
       parts.forEach(({ route, having, shown, printed }, line) => {
         const isOwn = ({ url }) =>
           url.pathname === `/api/v1/${route}` &&
           (having ? url.searchParams.has(having) : !url.searchParams.has("live"));
-        assert.deepEqual(printed(JSON.parse(outputs[line])), shown(answers.findLast(isOwn).body), lines[line]);
+        const [got, wanted] = [printed(JSON.parse(outputs[line])), shown(answers.findLast(isOwn).body)].map(rounded);
+        assert.deepEqual(got, wanted, lines[line]);
       });
       const numbers = new Set(outputs.join().match(/-?\d+/g));
       if (!address.startsWith("/findings/") && !address.startsWith("/hosts/"))

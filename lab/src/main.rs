@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Parser;
 use lab::harness::{sandbox, waiting};
-use lab::simulator::{month, trials};
+use lab::simulator::{month, past, trials};
 
 /// The server's, so that its parts cost here what they do there, and a simulated fleet leaves it more of the cores.
 #[global_allocator]
@@ -66,6 +66,12 @@ enum Command {
         #[arg(long, default_value_t = 2)]
         seed: u64,
     },
+    /// Load five simulated weeks of records into a real server, for usage and growth; needs no privilege
+    Weeks {
+        /// Run this script of web/ against it, and end
+        #[arg(long)]
+        script: Option<String>,
+    },
     /// Feed the gNMI and SNMP decoders with seeded random and damaged input. A debug build also catches overflows
     Fuzz {
         #[arg(default_value_t = 1_000_000)]
@@ -111,6 +117,7 @@ fn run(command: Command) -> Result<()> {
         Command::Month { days, seed } => {
             waiting::catch_interrupts().and_then(|()| month::check(seed, month::days(days)))?
         }
+        Command::Weeks { script } => waiting::catch_interrupts().and_then(|()| past::serve(script.as_deref()))?,
         Command::Fuzz { cases, first_seed } => {
             println!("{cases} cases gave {} ports.", lab::chaos::fuzz::fuzz(first_seed..first_seed + cases)?)
         }

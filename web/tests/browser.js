@@ -91,6 +91,7 @@ export function tourPages() {
     "host-day": "/hosts/aws-etl5?range=24h",
     "host-week": "/hosts/aws-gpu12?range=7d",
     who: "/who/job:883970",
+    usage: "/usage?range=24h&by=team",
     reports: "/reports",
     report: "/reports/range?range=24h",
     sources: "/sources",

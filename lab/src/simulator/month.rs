@@ -8,7 +8,7 @@ use fastrand::Rng;
 use ledger::answer::Explanation;
 use ledger::collect::cardinality::Owners;
 use ledger::model::host_sample::HostReport;
-use ledger::model::time::{DAY, HOUR, Span, Time};
+use ledger::model::time::{DAY, HOUR, MINUTE, Span, Time};
 use ledger::usage::Usage;
 use ledger::usage::growth::Growth;
 
@@ -89,10 +89,15 @@ fn compare(served: &Served, fleet: &Fleet, span: Span, midnight: Duration) -> Re
     ensure!(found == days, "usage has {found:?}, and its days add up to {days:?}");
     println!("  with days from {:02}:00 UTC, usage is the sum of explain to the byte", midnight.as_secs() / 3600);
 
-    let [from, to] = [span.start, span.end].map(|at| at.since(fleet.start).as_secs_f64());
+    // A span's ends move back to the counter samples before them.
+    let whole: Explanation =
+        serde_json::from_value(served.json(&format!("explain ny-chi {}..{}", span.start, span.end))?)?;
     let mut truth: BTreeMap<&str, f64> = BTreeMap::new();
     for flow in fleet.flows.iter().filter(|flow| fleet.devices[flow.from].has_agent) {
-        *truth.entry(flow.owner.who()).or_default() += flow.curve.sent_by(to) - flow.curve.sent_by(from);
+        let way = &whole.directions[fleet.devices[flow.from].site];
+        ensure!(way.start.distance(span.start).max(way.end.distance(span.end)) < MINUTE / 2, "not all was measured");
+        let [from, to] = [way.start, way.end].map(|at| flow.curve.sent_by(at.since(fleet.start).as_secs_f64()));
+        *truth.entry(flow.owner.who()).or_default() += to - from;
     }
     for (user, bytes) in truth {
         let off = (found.get(user).copied().unwrap_or(0) as f64 / bytes - 1.0).abs() * 100.0;

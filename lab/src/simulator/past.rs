@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::f64::consts::TAU;
 use std::fmt::Write as _;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::Result;
 use fastrand::Rng;
@@ -20,6 +21,8 @@ use ledger::topology::{Bundle, End, Link, Port};
 use super::curve::between;
 use super::feed::psql;
 use super::{LINE, SPEED, owner, usual_port};
+use crate::harness::served::Served;
+use crate::harness::waiting::{now, pause};
 
 /// A name that is markup to a page, and a formula to a spreadsheet.
 pub const HOSTILE: &str = "=1+1,\"<script>alert(1)</script>";
@@ -148,6 +151,21 @@ impl Past {
             AND NOT EXISTS (SELECT FROM link_records WHERE seconds > 300 AND rates_user IS NULL AND start < '{end}')"
         )
     }
+}
+
+/// Serves five such weeks until it is interrupted, or for as long as `script` runs in Node.js.
+pub fn serve(script: Option<&str>) -> Result<()> {
+    let served = Served::start(&configuration("[report]\ncurrency = 'USD'"))?;
+    let past = Past::store(&served.data_dir(), 35, now())?;
+    while psql(&served.data_dir(), &format!("SELECT {}", past.is_folded()))?.trim() != "t" {
+        pause(Duration::from_secs(1))?;
+    }
+    if let Some(script) = script {
+        return served.run_node(script);
+    }
+    println!("Five simulated weeks are at {}/usage, for 4 hours or until Ctrl-C.", served.url);
+    pause(HOUR * 4).ok();
+    Ok(())
 }
 
 /// As the server stores what it derives, in the text of a `bytea`.

@@ -7,7 +7,9 @@ use lab::harness::served::Served;
 #[test]
 fn both_incidents_are_walked_in_a_browser() -> Result<()> {
     with_tour(3, "127.0.0.1:0", true, |served| {
-        served.run_node("--test tests/tour.test.js").and(served.run_node("--test tests/hosts.test.js"))
+        let each = ["tour", "hosts", "commands", "ranges", "phone"]
+            .map(|name| served.run_node(&format!("--test tests/{name}.test.js")));
+        each.into_iter().collect()
     })
 }
 

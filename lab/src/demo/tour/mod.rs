@@ -25,7 +25,7 @@ fn configuration(story: &Story, listen: &str, now: Time) -> Result<String> {
     let changed = (now - Duration::from_mins(150)).floor(Duration::from_mins(5));
     let fleet = story.fleet.configuration()?.replacen("127.0.0.1:0", listen, 1).replacen(
         "[[link]]\n",
-        "[[link]]\ncircuit = \"WAN-0042\"\n",
+        "[[link]]\ncircuit = \"WAN-0042\"\nmonthly_cost = 12000\n",
         1,
     );
     Ok(format!(

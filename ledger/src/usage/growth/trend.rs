@@ -11,9 +11,11 @@ pub const LEAST_DAYS: usize = 14;
 /// A day of the week is busy from this share of the busiest.
 const BUSY: f64 = 0.75;
 /// In standard deviations of a normal distribution: what a slope must pass, the range's ends, and an odd day.
-const SURE: f64 = 3.3;
-const RANGE: f64 = 1.65;
+const SURE: f64 = 3.0;
+const RANGE: f64 = 1.3;
 const ODD: f64 = 4.0;
+/// The least that a trend or a jump moves the figure by, as a share of it.
+const NOTABLE: f64 = 0.12;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Point {
@@ -84,8 +86,8 @@ impl Fit {
         let off = |one: &Point| one.value - line.at(one.day.into());
         let products: f64 = points.windows(2).map(|pair| off(&pair[0]) * off(&pair[1])).sum();
         let seen = products / line.misfit().max(f64::MIN_POSITIVE);
-        // A short series shows less of it than there is.
-        let alike = (seen + (2.0 + 4.0 * seen) / line.count).clamp(0.0, 0.85);
+        // A short series shows less of that than there is, and can show none by chance.
+        let alike = (seen + (2.0 + 4.0 * seen) / line.count).clamp(0.4, 0.7);
         Self { line, deviation: (line.misfit() / (line.count - 2.0) * (1.0 + alike) / (1.0 - alike)).sqrt() }
     }
 
@@ -133,10 +135,10 @@ fn jump(points: &[Point]) -> Option<usize> {
         let [a, b] = [&points[..place], &points[place..]].map(Line::of);
         let level = a.values + b.values;
         let sloping = level - (a.both + b.both).powi(2) / (a.days + b.days);
-        let is_large = (a.mean - b.mean).abs() > whole.mean / 20.0;
+        let is_large = (a.mean - b.mean).abs() > whole.mean * NOTABLE;
         let is_plain =
             sloping < whole.misfit() * 0.4 && (whole.misfit() - sloping) * (whole.count - 3.0) > sloping * 30.0;
-        let is_two_levels = level < whole.misfit() * 0.8 && level < whole.values * 0.5;
+        let is_two_levels = level < whole.misfit() * 0.75 && level < whole.values * 0.5;
         (is_large && (is_plain || is_two_levels)).then_some((place, sloping))
     };
     (3..points.len().saturating_sub(2)).filter_map(gain).min_by(|a, b| a.1.total_cmp(&b.1)).map(|(place, _)| place)
@@ -175,7 +177,11 @@ impl Trend {
         let level = median(points.iter().rev().take(5).map(|one| one.value));
         let has_enough = points.len() >= 6 && all.iter().filter(|one| Some(one.day) >= jumped).count() >= LEAST_DAYS;
         let fit = has_enough.then(|| Fit::of(&points));
-        let is_sure = |fit: &Fit| fit.line.slope().abs() > fit.slope_error(SURE).max(level / 10_000.0);
+        let length = points.first().zip(points.last()).map_or(0, |(first, last)| last.day - first.day);
+        let is_sure = |fit: &Fit| {
+            let slope = fit.line.slope().abs();
+            slope > fit.slope_error(SURE) && slope * f64::from(length) > fit.line.mean * NOTABLE
+        };
         Self { slope: fit.filter(is_sure).map(|fit| fit.line.slope()), points, jumped, level }
     }
 

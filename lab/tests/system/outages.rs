@@ -55,7 +55,7 @@ fn a_cut_link_is_one_trigger_and_one_resolve_and_a_port_or_host_that_is_shut_dow
 
     let (report, text) = report(&server)?;
     assert!(report["exceptions"][0]["kind"] == "down" && report["pages"]["sent"] == 1, "{text}");
-    let said = ["ny-chi down ", "ny-chi was down ", "oslo-ny was administratively down "];
+    let said = ["ny-chi down ", "ny-chi was down ", "oslo-ny is still administratively down: "];
     assert!(said.iter().all(|words| text.contains(words)), "{text}");
     Ok(())
 }

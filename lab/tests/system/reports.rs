@@ -98,6 +98,10 @@ fn a_days_report_is_made_once_agrees_with_explain_is_mailed_and_is_revised_by_la
         "{report:#}"
     );
 
+    let by_team = east["teams"].as_array().unwrap();
+    assert_eq!([&by_team[0]["team"], &by_team[1]["whose"]], ["vision", "no_team"]);
+    assert_eq!(east["measured_bytes"], by_team.iter().map(|row| row["bytes"].as_i64().unwrap()).sum::<i64>());
+
     let parts: Vec<&str> =
         mail["parts"].as_array().unwrap().iter().map(|part| part["text"].as_str().unwrap()).collect();
     let [text, html, _, csv] = parts[..] else { panic!("{mail}") };
@@ -115,6 +119,13 @@ fn a_days_report_is_made_once_agrees_with_explain_is_mailed_and_is_revised_by_la
         "{csv}"
     );
 
+    // The gap ends a minute into the five minutes that both of these spans begin in.
+    let gaps = |seconds: i64| -> Result<Value> {
+        let start = midnight + 5 * 3600;
+        Ok(server.json(&format!("report {}..{}", start + seconds, start + 900))?["books"]["gap"].take())
+    };
+    assert_eq!([gaps(310)?, gaps(420)?], [1, 0]);
+
     fleet.devices[late].missing.clear();
     server
         .upload("late", fleet.agent(late).filter(|one| fleet.span(4.9 * HOUR..5.2 * HOUR).contains(one.span.start)))?;
@@ -128,6 +139,14 @@ fn a_days_report_is_made_once_agrees_with_explain_is_mailed_and_is_revised_by_la
         server.json(&format!("report {range}"))?["links"][0]["claimed_bytes"],
         server.json(&format!("explain ny-chi {range}"))?["directions"][0]["claimed_bytes"]
     );
+    // Both switches are silent throughout, and for longer on both sides.
+    let hour = format!("{}..{}", midnight + 9130, midnight + 12_730);
+    let silent = server.json(&format!("report {hour}"))?;
+    assert_eq!([0, 1].map(|switch| silent["blind"]["silent_switches"][switch]["seconds"].as_f64()), [Some(3600.0); 2]);
+    let in_tokyo = server.ask(&format!("report {hour} --zone Asia/Tokyo"))?;
+    let start = jiff::Timestamp::from_second(midnight + 9130)?.in_tz("Asia/Tokyo")?;
+    assert!(in_tokyo.starts_with(&start.strftime("Reconcile %a %-d %b").to_string()), "{in_tokyo}");
+    assert!(in_tokyo.contains(&start.strftime("%F %T").to_string()), "{in_tokyo}");
     let empty = server.json(&format!("report {}", date.yesterday()?))?;
     assert!(
         empty["summary"] == "no data"
@@ -139,6 +158,7 @@ fn a_days_report_is_made_once_agrees_with_explain_is_mailed_and_is_revised_by_la
         ("report 2026-02-30", "not a date"),
         ("report 2100-01-01", "not come yet"),
         ("report 2020-01-01..today", "400 days"),
+        ("report --zone Mars", "not a zone"),
         ("report --revision 7", "no revision 7"),
     ] {
         assert_refused(&server.try_ask(question)?, 2, &[words]);

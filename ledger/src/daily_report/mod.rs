@@ -1,25 +1,31 @@
 //! The report on a day or any other span: exceptions first, then the links between sites, hosts and blind spots.
 
 pub mod calendar;
+pub mod ends;
 mod exceptions;
+mod teams;
+#[cfg(test)]
+mod tests;
 mod wan;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::answer::Verdict;
 use crate::diagnose::diagnosis::CauseKind;
 use crate::diagnose::fleet_correlation::{self, Host};
 use crate::diagnose::watched::NoData;
-use crate::findings::{Finding, FindingKind, Paging};
+use crate::findings::{Finding, FindingKind, Paging, Severity};
 use crate::model::text::{self, count, percent};
-use crate::model::time::{SLOT, Span, Time};
+use crate::model::time::{Span, Time};
 use crate::summary::tally::Tally;
 use crate::topology::history::Change;
 pub use exceptions::{Exception, Trend};
-pub use wan::{Share, WanWay, wan_ways};
+pub use teams::{TeamRow, Whose};
+pub use wan::{LinkSources, Share, WanWay, wan_ways};
 
 /// The most names in one list.
 pub const LISTED: usize = 20;
@@ -101,6 +107,9 @@ pub struct Pages {
 pub struct Report {
     /// `None` for a span that is not one day.
     pub date: Option<String>,
+    /// It was asked for as the days from one date to another.
+    pub whole_days: bool,
+    /// The one that its dates are in.
     pub zone: String,
     pub start: Time,
     pub end: Time,
@@ -111,6 +120,7 @@ pub struct Report {
     pub summary: String,
     /// The share of the span for which there is data.
     pub completeness: f64,
+    /// The open ones first, and of those the gravest.
     pub exceptions: Vec<Exception>,
     pub links: Vec<WanWay>,
     /// The uplinks inside sites that were full, dropped frames or had a gap: at most 20 directions, the worst first.
@@ -132,7 +142,10 @@ pub struct Report {
 pub struct Sources<'a> {
     pub span: Span,
     pub now: Time,
+    /// Samples of any later time are not due yet.
+    pub known_until: Time,
     pub links: Vec<WanWay>,
+    /// Of exactly the span.
     pub tally: Tally,
     /// Those of the span, and of as long a time before it.
     pub findings: &'a [Finding],
@@ -179,8 +192,16 @@ fn hosts_checked(hosts: &[Host]) -> HostsChecked {
 }
 
 impl Report {
-    pub fn of(Sources { span, now, links, tally, findings, lasting, hosts, downtime }: Sources) -> Self {
-        let within = || findings.iter().filter(|finding| Span::new(finding.start, finding.end).overlap(span).is_some());
+    pub fn of(
+        Sources { span, now, known_until, links, mut tally, findings, lasting, hosts, downtime }: Sources,
+    ) -> Self {
+        // A gap that is too small for any five minutes shows in their sum.
+        for way in links.iter().filter(|way| way.verdict == Verdict::Gap && tally.links > 0) {
+            tally.overclaimed.remove(&way.link);
+            tally.unknown.remove(&way.link);
+            tally.gap.insert(way.link.clone());
+        }
+        let within = || findings.iter().filter(|finding| finding.spells.overlaps(span));
         let paged = |wanted: fn(&Finding) -> bool| {
             findings.iter().filter(|one| wanted(one) && one.paged_at.is_some_and(|at| span.contains(at))).count()
         };
@@ -197,13 +218,13 @@ impl Report {
         let [(silent_switch_count, silent_switches), (silent_agent_count, silent_agents)] =
             [tally.silent_switches, tally.silent_agents].map(longest);
         let Tally { switches, agents, counters_only, .. } = tally;
-        let slots = Span::new(span.start.floor(SLOT), span.end.ceil(SLOT).min(now));
+        let due = Span::new(span.start, span.end.min(known_until));
         let mut report = Self {
             start: span.start,
             end: span.end,
             made_at: now,
-            completeness: if slots.is_empty() { 0.0 } else { (tally.seen / slots.seconds()).clamp(0.0, 1.0) },
-            exceptions: exceptions::of(findings, span, lasting),
+            completeness: if due.is_empty() { 0.0 } else { (tally.seen / due.seconds()).clamp(0.0, 1.0) },
+            exceptions: exceptions::of(findings, span, lasting, hosts),
             links,
             books: BookCounts { links: tally.links, balanced, gap, accepted, overclaimed, unknown },
             host_causes: host_causes(hosts),
@@ -231,14 +252,31 @@ impl Report {
     }
 
     pub fn to_act_on(&self) -> impl Iterator<Item = &Exception> {
-        self.exceptions.iter().filter(|exception| exception.trend != Trend::Cleared)
+        self.exceptions.iter().filter(|exception| exception.is_open())
     }
 
-    /// "3 to act on; ny-chi full 47 min; 93% of WAN bytes named".
+    pub fn resolved(&self) -> impl Iterator<Item = &Exception> {
+        self.exceptions.iter().filter(|exception| !exception.is_open())
+    }
+
+    /// Without any, it cannot say that anything was well.
+    pub fn has_data(&self) -> bool {
+        self.completeness > 0.0
+            || self.links.iter().any(|way| way.measured_bytes.is_some() || way.claimed_bytes > Some(0))
+            || self.hosts_checked.as_ref().is_some_and(|hosts| hosts.watched > 0)
+    }
+
+    /// "3 to act on (1 critical); 2 resolved; ny-chi full 47 min; 93% of WAN bytes named".
     fn sum_up(&self) -> String {
-        if self.completeness == 0.0 && self.exceptions.is_empty() {
-            return "no data".into();
+        let open = self.to_act_on().count();
+        let to_act_on = match self.to_act_on().filter(|one| one.severity == Severity::Critical).count() {
+            0 => (open > 0).then(|| format!("{open} to act on")),
+            critical => Some(format!("{open} to act on ({critical} critical)")),
+        };
+        if !self.has_data() {
+            return to_act_on.map_or("no data".into(), |open| format!("no data; {open}"));
         }
+        let resolved = self.resolved().filter(|one| one.episodes > 0).count();
         let longest = |word: &str, seconds: fn(&WanWay) -> Option<f64>| {
             let each = self.links.iter().filter_map(|way| Some((seconds(way).filter(|&some| some >= 1.0)?, &way.link)));
             let (seconds, link) = each.max_by(|a, b| a.0.total_cmp(&b.0))?;
@@ -246,13 +284,11 @@ impl Report {
         };
         let sum =
             |part: fn(&WanWay) -> Option<u64>| self.links.iter().filter_map(part).fold(0, u64::saturating_add) as f64;
-        let whole = sum(|way| way.measured_bytes.max(way.claimed_bytes));
+        let whole = sum(WanWay::whole_bytes);
         let hosts = self.hosts_checked.clone().unwrap_or_default();
         let parts = [
-            Some(match self.to_act_on().count() {
-                0 => "nothing to act on".into(),
-                number => format!("{number} to act on"),
-            }),
+            to_act_on.or(Some("nothing to act on".into())),
+            (resolved > 0).then(|| format!("{resolved} resolved")),
             longest("down", |way| way.down_seconds),
             longest("full", |way| way.full_seconds),
             (whole > 0.0).then(|| format!("{} of WAN bytes named", percent(sum(|way| way.named_bytes) / whole))),
@@ -273,7 +309,10 @@ impl Report {
                 .map(|way| (way.measured_bytes, way.claimed_bytes, way.named_bytes, way.verdict))
                 .collect()
         };
-        let ids = |report: &Self| -> Vec<String> { report.to_act_on().map(|one| one.finding.clone()).collect() };
+        // That a finding has been resolved since is no change to the span's figures.
+        let ids = |report: &Self| -> BTreeSet<String> {
+            report.exceptions.iter().filter(|one| one.episodes > 0).map(|one| one.finding.clone()).collect()
+        };
         let checked = self.hosts_checked.as_ref().zip(other.hosts_checked.as_ref());
         totals(self) == totals(other)
             && checked.is_none_or(|(own, other)| own.watched == other.watched)

@@ -1,10 +1,13 @@
 //! One direction of a link between sites, or of uplinks inside one, over the report's span.
 
+use std::time::Duration;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::teams::{self, TeamRow};
 use crate::answer::flows::{Agreement, Flow};
-use crate::answer::{Direction, Explanation, Grouping, Verdict};
+use crate::answer::{Condition, Direction, Explanation, Grouping, Verdict};
 use crate::attribute::grouping::Teams;
 use crate::model::intervals::Intervals;
 use crate::model::owner::Kind;
@@ -48,11 +51,18 @@ pub struct WanWay {
     pub down_seconds: Option<f64>,
     pub down: Vec<Span>,
     pub shut_down_seconds: f64,
+    /// It had not been seen to come up again by the end of the span.
+    pub still_down: bool,
+    pub still_shut_down: bool,
     /// Of five-minute rates; and the same a week earlier.
     pub p95_bps: Option<u64>,
     pub last_week_p95_bps: Option<u64>,
     pub top_users: Vec<Share>,
     pub top_teams: Vec<Share>,
+    /// Every team, and then what is no team's. They add up to `measured_bytes`, or without that to `claimed_bytes`.
+    pub teams: Vec<TeamRow>,
+    /// The largest user in the time when it was full, with the bytes of that time.
+    pub top_user_while_full: Option<Share>,
     /// NFS and the services, by what they moved for users.
     #[serde(default)]
     pub top_services: Vec<Share>,
@@ -97,11 +107,25 @@ fn top(way: &Way, by: Grouping, teams: &Teams) -> Vec<Share> {
         .collect()
 }
 
-/// `answer` is that of `record`, which must have its owners by user and by service.
-pub fn wan_ways(answer: &Explanation, span: Span, record: &Record, last_week: &Record, teams: &Teams) -> Vec<WanWay> {
-    let (chart_start, slots) = (span.start.floor(SLOT), |length: std::time::Duration| {
-        u32::try_from(length.as_secs().div_ceil(SLOT.as_secs())).unwrap_or(u32::MAX)
-    });
+/// What is known of one link.
+#[derive(Clone, Copy)]
+pub struct LinkSources<'a> {
+    /// As far as it has passed.
+    pub span: Span,
+    /// With its owners by user and by service, and its answer.
+    pub record: &'a Record,
+    pub answer: &'a Explanation,
+    pub last_week: &'a Record,
+    pub teams: &'a Teams,
+    /// The time from one sample to the next.
+    pub window: Duration,
+}
+
+pub fn wan_ways(LinkSources { span, record, answer, last_week, teams, window }: LinkSources) -> Vec<WanWay> {
+    let chart_start = span.start.floor(SLOT);
+    let slots = |length: Duration| u32::try_from(length.as_secs().div_ceil(SLOT.as_secs())).unwrap_or(u32::MAX);
+    // A record begins at the last sample before its span.
+    let inside = |times: &[Span]| -> Intervals { times.iter().filter_map(|time| time.overlap(span)).collect() };
     let all = slots(span.end.since(chart_start));
     let per_point = all.div_ceil(POINTS).max(1);
     let of = |(n, direction): (usize, &Direction)| {
@@ -112,10 +136,16 @@ pub fn wan_ways(answer: &Explanation, span: Span, record: &Record, last_week: &R
             point.into_iter().for_each(|point| point.push(slot));
         }
         let mean = |slots: &Vec<&Slot>, part: fn(&Slot) -> u64| {
-            let time: std::time::Duration = slots.iter().map(|slot| slot.time).sum();
+            let time: Duration = slots.iter().map(|slot| slot.time).sum();
             (!time.is_zero()).then(|| Rate::of(total(slots.iter().map(|slot| part(slot))), time).0)
         };
-        let [down, shut_down] = [&direction.down, &direction.shut_down].map(|all| Intervals::from_iter(all.clone()));
+        let [down, shut_down] = [&direction.down, &direction.shut_down].map(|times| inside(times));
+        let lasts = |times: &Intervals| {
+            times.end().is_some_and(|end| down.end() == Some(end) && way.usage.measured.end() < Some(end + window))
+        };
+        let is_load_known = direction.utilisation.is_some()
+            && (direction.condition != Condition::Unknown || !direction.full.is_empty());
+        let filler = direction.while_full.as_ref().and_then(|full| full.largest_user.as_ref());
         let failed = down.without(&shut_down);
         let is_seen = direction.measured_bytes.is_some() || !down.is_empty();
         let problem = direction.flow_check.as_ref().filter(|check| {
@@ -126,6 +156,8 @@ pub fn wan_ways(answer: &Explanation, span: Span, record: &Record, last_week: &R
             down_seconds: is_seen.then(|| failed.length().as_secs_f64()),
             down: failed.spans().into(),
             shut_down_seconds: shut_down.length().as_secs_f64(),
+            still_down: lasts(&failed),
+            still_shut_down: lasts(&shut_down),
             link: answer.link.clone(),
             from: direction.from.clone(),
             to: direction.to.clone(),
@@ -138,13 +170,16 @@ pub fn wan_ways(answer: &Explanation, span: Span, record: &Record, last_week: &R
             named_bytes: direction.named_bytes,
             unclaimed_bytes: direction.unclaimed_bytes,
             dropped_frames: direction.dropped_frames,
-            full_seconds: direction
-                .utilisation
-                .map(|_| direction.full.iter().fold(0.0, |sum, span| sum + span.seconds())),
+            full_seconds: is_load_known.then(|| inside(&direction.full).length().as_secs_f64()),
             p95_bps: p95(way),
             last_week_p95_bps: p95(&last_week.ways[n]),
             top_users: top(way, Grouping::User, teams),
             top_teams: top(way, Grouping::Team, teams),
+            teams: teams::rows(way, direction, teams),
+            top_user_while_full: filler.and_then(|row| {
+                let through = row.owner.carrier().map(String::from);
+                Some(Share { name: row.owner.user.clone()?, through, bytes: row.bytes })
+            }),
             top_services: top(way, Grouping::Service, teams),
             unclaimed_flows: direction.unclaimed_flows.iter().take(TOP).cloned().collect(),
             flow_problem: problem.map(|check| check.reason.clone()),
@@ -158,6 +193,16 @@ pub fn wan_ways(answer: &Explanation, span: Span, record: &Record, last_week: &R
 }
 
 impl WanWay {
+    /// What shares are of.
+    pub fn whole_bytes(&self) -> Option<u64> {
+        self.measured_bytes.max(self.claimed_bytes)
+    }
+
+    /// The same, of the time when it was full.
+    pub fn bytes_while_full(&self) -> u64 {
+        total(self.teams.iter().filter_map(|row| u64::try_from(row.while_full_bytes?).ok()))
+    }
+
     /// Higher for what is worse: by its time full, then its drops, then its gap. `None` if it had none of these.
     pub fn trouble(&self) -> Option<impl Ord + use<>> {
         let gap = self.unclaimed_bytes.filter(|_| self.verdict == Verdict::Gap).map(|bytes| bytes.max(1));

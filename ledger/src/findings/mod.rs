@@ -332,6 +332,22 @@ impl Finding {
         self
     }
 
+    /// Its summary, with the time for which it held in `span` in place of its whole length.
+    pub fn summary_within(&self, span: Span) -> String {
+        let [before, after] = &self.memory.headline;
+        let inside: Intervals = self.spells.clipped(span).into_iter().collect();
+        let Some(hull) = inside.hull().filter(|_| inside != self.spells && !before.is_empty()) else {
+            return self.summary.clone();
+        };
+        let length = if self.memory.sudden.is_some() { hull.duration() } else { inside.length() };
+        text::fit(&format!("{before}{}{after}", short(length)), 230)
+    }
+
+    /// Whether its summary names the finding of that site.
+    pub fn mentions_site(&self, site: &str) -> bool {
+        self.memory.mentions.contains(&format!("site:{site}"))
+    }
+
     /// All of the time that its evidence is from, which for a proof can begin before it does.
     pub fn evidence_span(&self) -> Span {
         Span::new(self.memory.proof_start.unwrap_or(self.start), self.end)

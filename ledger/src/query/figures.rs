@@ -141,7 +141,8 @@ fn set_load(direction: &mut Direction, way: &Way, window: Duration) {
     direction.dropped_frames = usage.dropped;
     direction.transit = verdict::transit(way);
     direction.utilisation = usage.utilisation();
-    direction.peak_utilisation = usage.utilisation().map(|_| usage.peak);
+    // A step's load can be known only over a time that begins before the span, and so can be under the span's mean.
+    direction.peak_utilisation = usage.utilisation().map(|mean| usage.peak.max(mean));
     let members = way.members.iter().map(|member| &member.usage);
     let full_members = members.filter(|own| whole != Condition::Full && own.is_lasting(own.time_full()));
     direction.full = full_members.max_by_key(|own| own.time_full()).unwrap_or(usage).full_spans();

@@ -243,3 +243,11 @@ fn multicast_counts_once_however_many_hosts_receive_it() {
     let east = network.explain_from(samples, "ny-chi", windows(5, 25)).directions.remove(0);
     assert_eq!((east.verdict, east.claimed_bytes), (Verdict::Balanced, Some(500 * MB)));
 }
+
+#[test]
+fn a_peak_is_not_under_the_mean_when_a_cached_counter_blurs_the_start_of_a_load() {
+    let mut network = Network::new(pull((NY, 0), (CHI, 0), 1001, LINE / 2));
+    network.habits.cache_age = Duration::from_secs(10);
+    let way = network.explain_from(network.samples(), "ny-chi", windows(11, 13)).directions.remove(0);
+    assert!(way.utilisation > Some(0.3) && way.peak_utilisation >= way.utilisation, "{way:?}");
+}

@@ -256,7 +256,7 @@ fn routes(for_people: Wrap, for_all: Wrap) -> (Router<Root>, Value) {
         .get("reports", "The days that have a nightly report", reports::list)
         .worded("report", "The report on a day or any span", reports::report, words::report);
     let as_file = |routes: routes::Routes, format: Format| {
-        let parameters = routes::parameters::<reports::Question>();
+        let parameters = routes::parameters::<reports::FileQuestion>();
         let operation = json!({ "summary": "The report as a file", "parameters": parameters, "content": { format.media_type(): {} } });
         routes.raw(
             &format!("report.{}", format.ending()),

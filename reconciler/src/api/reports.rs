@@ -14,12 +14,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use terminal::now;
 
-use super::routes::Nothing;
+use super::routes::{self, Nothing};
 use super::{Api, Refusal, asked};
 use crate::jobs::host_causes;
 use crate::pipeline;
 use crate::query::report;
-use crate::render::report::Format;
+use crate::render::report::{Format, Shown};
 use crate::store::Edition;
 
 /// How long a question waits for the latest samples to be summed up.
@@ -33,6 +33,18 @@ pub struct Question {
     start: Option<Time>,
     end: Option<Time>,
     revision: Option<i32>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct FileQuestion {
+    /// As for `report`.
+    date: Option<String>,
+    start: Option<Time>,
+    end: Option<Time>,
+    revision: Option<i32>,
+    /// The one to write times in, such as `America/Chicago`; by default that of the server's reports.
+    zone: Option<String>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -61,9 +73,11 @@ pub async fn report(api: Api, Question { date, start, end, revision }: Question)
             Refusal::bad(format!("\"{}\" is not a date; write it like 2026-12-15, today or yesterday", bounded(text)))
         })
     };
+    let unclear = || Refusal::bad("give either date, or both start and end");
+    let whole_days = date.as_ref().is_some_and(|text| text.contains(".."));
     let (date, span) = match (date.as_deref(), start.or(end)) {
-        (Some(_), Some(_)) => return Err(Refusal::bad("give either date, or both start and end")),
-        (None, Some(_)) => (None, Span::new(start.unwrap_or_default(), end.unwrap_or_default())),
+        (Some(_), Some(_)) => return Err(unclear()),
+        (None, Some(_)) => (None, start.zip(end).map(|(start, end)| Span::new(start, end)).ok_or_else(unclear)?),
         (text, None) => match text.and_then(|text| text.split_once("..")) {
             Some((first, last)) => (None, Span::new(day(first)?.1.start, day(last)?.1.end)),
             None => day(text.unwrap_or("yesterday")).map(|(date, span)| (Some(date), span))?,
@@ -91,23 +105,25 @@ pub async fn report(api: Api, Question { date, start, end, revision }: Question)
             report::revise(server, kept).await?
         }
         Some(kept) => kept,
-        None => report::make(server, span, date).await?,
+        None => Report { whole_days, ..report::make(server, span, date).await? },
     })
 }
 
 pub async fn file(
     format: Format,
     State(api): State<Api>,
-    question: Result<Query<Question>, QueryRejection>,
+    question: Result<Query<FileQuestion>, QueryRejection>,
 ) -> Result<impl IntoResponse, Refusal> {
-    let report = report(api, question?.0).await?;
-    let name =
-        format!("inline; filename=\"reconcile-{}.{}\"", report.date.as_deref().unwrap_or("report"), format.ending());
+    let FileQuestion { date, start, end, revision, zone } = question?.0;
+    let zone = zone.as_deref().map(routes::zone).transpose()?;
+    let report = report(api, Question { date, start, end, revision }).await?;
+    let shown = Shown::new(&report, zone);
+    let name = format!("inline; filename=\"{}\"", shown.file_name(format));
     let policy = "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'";
     let headers = [
         (header::CONTENT_TYPE, format.media_type().into()),
         (header::CONTENT_DISPOSITION, name),
         (header::CONTENT_SECURITY_POLICY, policy.into()),
     ];
-    Ok((headers, format.render(&report)?))
+    Ok((headers, shown.render(format)?))
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::Subcommand;
 use jiff::Zoned;
-use jiff::tz::TimeZone;
+use jiff::tz::{TimeZone, TimeZoneDatabase};
 use ledger::daily_report::Report;
 use ledger::model::traffic::Rate;
 use serde_json::json;
@@ -15,7 +15,7 @@ use super::when::{self, When};
 use super::{Cli, Time};
 use crate::answers::test_pages::Tested;
 use crate::api::silences::{Request, Silences};
-use crate::render::report::Format;
+use crate::render::report::{Format, Shown};
 use crate::render::{self};
 
 #[derive(Subcommand)]
@@ -86,6 +86,9 @@ pub enum Command {
         /// An earlier revision of a day's report
         #[arg(long, value_name = "N")]
         revision: Option<u16>,
+        /// The zone of its times, such as America/Chicago [default: for dates the report's, and else this machine's]
+        #[arg(long, value_parser = time_zone)]
+        zone: Option<TimeZone>,
     },
 }
 
@@ -93,15 +96,23 @@ fn user() -> Option<String> {
     ["SUDO_USER", "USER", "LOGNAME"].into_iter().find_map(|name| std::env::var(name).ok())
 }
 
+fn time_zone(name: &str) -> Result<TimeZone, &'static str> {
+    let found = TimeZone::get(name).or_else(|_| TimeZoneDatabase::bundled().get(name));
+    found.map_err(|_| "it is not a zone; write it like America/Chicago or UTC")
+}
+
 /// Dates are left to the server, which knows the zone of its reports.
-fn report_span(text: &str) -> Result<Vec<(&'static str, String)>> {
-    let is_a_day = |part: &str| matches!(when::parse(part, None, &Zoned::now()), Ok(When::Span(..)));
+fn report_span(text: &str, now: &Zoned) -> Result<Vec<(&'static str, String)>> {
+    let is_a_day = |part: &str| matches!(when::parse(part, None, now), Ok(When::Span(..)));
     if text.is_empty() {
         return Ok(Vec::new());
     } else if !text.contains("..") || text.split("..").all(is_a_day) {
         return Ok(vec![("date", text.into())]);
     }
-    Time { time: vec![text.into()], duration: None }.query()
+    Ok(match when::parse(text, None, now).map_err(BadInput)? {
+        When::Span(start, end) => vec![("start", start.to_string()), ("end", end.to_string())],
+        When::Now | When::At(_) => vec![("date", text.into())],
+    })
 }
 
 impl Command {
@@ -173,13 +184,16 @@ impl Command {
                 ensure!(answer.page.sent.iter().all(|sent| sent.delivered), "the test page was not delivered");
                 Ok(())
             }
-            Self::Report { when, format, revision } => {
-                let mut query = report_span(when.join(" ").trim())?;
+            Self::Report { when, format, revision, zone: chosen } => {
+                let now = Zoned::now().with_time_zone(chosen.as_ref().unwrap_or(zone).clone());
+                let mut query = report_span(when.join(" ").trim(), &now)?;
+                let is_of_times = query.iter().any(|(key, _)| *key == "start");
                 query.extend(revision.map(|number| ("revision", number.to_string())));
                 if cli.json {
                     return cli.ask("report", &query, |_: &Report| String::new()).await;
                 }
-                print(&format.render(&cli.client()?.get("report", &query).await?)?)
+                let report: Report = cli.client()?.get("report", &query).await?;
+                print(&Shown::new(&report, chosen.clone().or(is_of_times.then(|| zone.clone()))).render(*format)?)
             }
         }
     }

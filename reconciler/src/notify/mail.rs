@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::secrets::secret;
 use crate::config::telling::{Security, Smtp};
-use crate::render::report;
+use crate::render::report::{Format, Shown};
 use crate::store::{Letter, Outcome};
 
 /// The actions of the letters to the target `mail`. The nightly one's body is its report, and the other's a [`Mail`].
@@ -46,19 +46,20 @@ pub struct Mail {
 impl Mail {
     fn of_report(made: &Report) -> anyhow::Result<Self> {
         let date = made.date.as_deref().unwrap_or_default();
-        let html = report::html(made);
+        let shown = Shown::new(made, None);
+        let html = shown.html();
         // Mail programs drop charts from a body, so the page is attached too.
         let page = File {
-            name: format!("reconcile-{date}.html"),
+            name: shown.file_name(Format::Html),
             media_type: "text/html; charset=utf-8".into(),
             content: html.clone(),
         };
         Ok(Self {
             id: format!("{date}.{}", made.made_at.nanos()),
-            subject: report::subject(made),
-            text: report::text(made),
+            subject: shown.subject(),
+            text: shown.text(),
             html: Some(html),
-            files: vec![page, File::csv(format!("reconcile-{date}.csv"), report::csv(made)?)],
+            files: vec![page, File::csv(shown.file_name(Format::Csv), shown.render(Format::Csv)?)],
         })
     }
 }

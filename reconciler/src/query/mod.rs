@@ -5,5 +5,6 @@ pub mod link;
 pub mod links;
 pub mod report;
 pub mod samples;
+mod tally;
 pub mod uplinks;
 pub mod usage;

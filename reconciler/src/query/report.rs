@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use jiff::civil::Date;
 use ledger::answer::{Explanation, Grouping, Verdict};
-use ledger::daily_report::{LISTED, Report, Sources, WanWay, calendar, wan_ways};
+use ledger::daily_report::{LISTED, LinkSources, Report, Sources, WanWay, calendar, wan_ways};
 use ledger::model::time::{DAY, SLOT, Span, Time};
 use ledger::query::figures::Options;
 use ledger::query::records::Records;
@@ -15,7 +15,7 @@ use ledger::topology::Bundle;
 use terminal::now;
 
 use super::link::Stored;
-use super::{links, uplinks};
+use super::{links, tally, uplinks};
 use crate::state::Server;
 use crate::store::Which;
 
@@ -25,6 +25,7 @@ async fn ways_of(server: &Arc<Server>, bundles: Vec<Bundle>, span: Span, date: O
     let at = span.end.min(now);
     let topology = server.topology_at(at);
     let last_week = calendar::week_before(span, date, &server.config.telling.zone);
+    let window = server.config.timing.window;
     let mut ways = Vec::new();
     for bundle in bundles {
         let options =
@@ -32,7 +33,14 @@ async fn ways_of(server: &Arc<Server>, bundles: Vec<Bundle>, span: Span, date: O
         let work = move |records: &Stored| {
             let record = records.record(span, options.by)?;
             let earlier = records.past(Span::new(last_week.start.floor(SLOT), last_week.end.ceil(SLOT)), options.by)?;
-            Ok(wan_ways(&records.asked().brief(&record, span, &options), span, &record, &earlier, &options.teams))
+            Ok(wan_ways(LinkSources {
+                span: Span::new(span.start, at),
+                record: &record,
+                answer: &records.asked().brief(&record, span, &options),
+                last_week: &earlier,
+                teams: &options.teams,
+                window,
+            }))
         };
         let link = links::link(server, Arc::clone(&topology), bundle, at, span);
         ways.extend(links::with_records(server, link, now, work).await?);
@@ -61,18 +69,17 @@ async fn in_fabrics(server: &Arc<Server>, span: Span, date: Option<Date>) -> Res
 }
 
 pub async fn make(server: &Arc<Server>, span: Span, date: Option<Date>) -> Result<Report> {
-    let (store, now, telling) = (&server.store, now(), &server.config.telling);
-    let (sources, findings) = (
-        server.sources_within(server.config.timing.window).await?,
-        store.findings(Which::During(Span::new(span.start - span.duration(), span.end), None)).await?,
-    );
+    let store = &server.store;
+    let telling = &server.config.telling;
+    let now = now();
+    let known_until = server.config.timing.horizon(links::present(server).await?);
+    let sources = server.sources_within(server.config.timing.window).await?;
+    let findings = store.findings(Which::During(Span::new(span.start - span.duration(), span.end), None)).await?;
     let hosts: Vec<_> = server.fleet(&sources, span).await?.into_iter().map(|(_, host)| host).collect();
     let between_sites = server.topology_at(span.end.min(now)).wan_bundles().collect();
-    let (links, tally, lasting) = (
-        ways_of(server, between_sites, span, date).await?,
-        store.tally(span).await?,
-        telling.policy.rules(None, None).after,
-    );
+    let links = ways_of(server, between_sites, span, date).await?;
+    let tally = tally::of(server, Span::new(span.start, span.end.min(now)), now).await?;
+    let lasting = telling.policy.rules(None, None).after;
     let installed = store.watched().await?.start;
     let downtime = server.downtime(Span::new(span.start.max(installed), span.end)).await?.length();
     Ok(Report {
@@ -89,7 +96,17 @@ pub async fn make(server: &Arc<Server>, span: Span, date: Option<Date>) -> Resul
             .cloned()
             .collect(),
         changes: server.history.all_changes(span).into_iter().take(50).collect(),
-        ..Report::of(Sources { span, now, links, tally, findings: &findings, lasting, hosts: &hosts, downtime })
+        ..Report::of(Sources {
+            span,
+            now,
+            known_until,
+            links,
+            tally,
+            findings: &findings,
+            lasting,
+            hosts: &hosts,
+            downtime,
+        })
     })
 }
 

@@ -76,6 +76,6 @@ pub fn finding(answer: &FindingAnswer, zone: &TimeZone) -> Words {
     words(vec![answer.finding.summary.clone()], next.unwrap_or_default(), super::finding(answer, zone, now()))
 }
 
-pub fn report(answer: &Report, _: &TimeZone) -> Words {
-    words(vec![answer.summary.clone()], Vec::new(), super::report::text(answer))
+pub fn report(answer: &Report, zone: &TimeZone) -> Words {
+    words(vec![answer.summary.clone()], Vec::new(), super::report::Shown::new(answer, Some(zone.clone())).text())
 }

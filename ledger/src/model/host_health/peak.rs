@@ -32,7 +32,9 @@ pub fn find(tallies: &[Tally], slot: Duration, span: Span) -> Option<(Burst, Opt
     let leader = leads.into_iter().max_by_key(|(_, lead)| *lead).filter(|(_, lead)| lead * 2 > in_full_slots);
     let share = leader.map_or(0, |(_, lead)| Permille::try_from(scale(1000, lead, in_full_slots)).unwrap_or(1000));
     let rate = |amount, over: Duration| scale(amount, 1_000_000, u64::try_from(over.as_micros()).unwrap_or(u64::MAX));
-    let (peak, mean) = (rate(fullest, slot), rate(total(slots.into_values()), span.duration().max(slot)));
+    let mean = rate(total(slots.into_values()), span.duration().max(slot));
+    // The slots at the span's ends are not whole.
+    let peak = rate(fullest, slot).max(mean);
     Some((Burst { span, slot, peak, mean, share, ..Burst::default() }, leader.map(|(leader, _)| leader)))
 }
 
@@ -54,6 +56,12 @@ mod tests {
         let steady = (0..100).map(|slot| (slot, 30, 7, 30));
         let tallies: Vec<_> = steady.chain([(40, 300, 9, 300), (40, 370, 9, 370)]).collect();
         assert_eq!(peak(&tallies), (70_000, 3670, Some(9)));
+    }
+
+    #[test]
+    fn a_steady_flow_in_slots_that_the_span_cuts_has_no_peak_under_its_mean() {
+        let steady: Vec<_> = (0..=100).map(|slot| (slot, 30, 7, 30)).collect();
+        assert_eq!(peak(&steady), (3030, 3030, Some(7)));
     }
 
     #[test]

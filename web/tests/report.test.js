@@ -79,7 +79,7 @@ test("every team is listed with its bytes, which add up, on the page and in the 
   const { measured_bytes } = json("explain", "ny-chi", SPAN).directions[0];
   const rows = await bytesIn(table.locator("tbody"));
   assert.deepEqual([sum(rows), await bytesIn(table.locator("tfoot"))], [measured_bytes, [measured_bytes]]);
-  const [, whileFull] = /vision\s+[\d.]+ [GT]B\s+[\d.]+%\s+(\d+)%/.exec(await table.innerText());
+  const [, whileFull] = /vision\s+[\d,]+ [GT]B\s+[\d.]+%\s+(\d+)%/.exec(await table.innerText());
   assert.ok(whileFull > 50, whileFull);
   assert.match(await page.innerText("main"), /While full: u1001 \d+%/);
 
@@ -104,6 +104,7 @@ test("on a phone each of many teams is in sight, as text", async () => {
   const table = page.getByRole("table", { name: TEAMS });
   assert.deepEqual((await table.locator("tbody td:first-child").allInnerTexts()).slice(0, 12), names);
   assert.deepEqual(await offToTheSide(table.locator("td, th")), []);
+  assert.deepEqual(await offToTheSide(page.locator("td .badge")), []);
   assert.ok(await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth));
 });
 

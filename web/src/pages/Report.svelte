@@ -24,11 +24,10 @@
 
   /** The very report that is shown, however long the page has been open. */
   function file(report: Report, ending: string): string {
-    const time: Record<string, string> =
+    const query: Record<string, string> =
       name === "range" ? { start: report.start, end: report.end } : { date: report.date ?? name };
-    const query = new URLSearchParams({ ...time, zone: place.zone });
-    if (report.revision) query.set("revision", String(report.revision));
-    return `/api/v1/report.${ending}?${query.toString()}`;
+    if (report.revision) query.revision = String(report.revision);
+    return `/api/v1/report.${ending}?${new URLSearchParams({ ...query, zone: place.zone }).toString()}`;
   }
 
   const asCommand = (report: Report): string =>

@@ -3,10 +3,10 @@
   import type { Api } from "../lib/api";
   import { place } from "../lib/place.svelte";
   import { seconds } from "../lib/time";
-  import { arrow, capital, number, plain, rate, volume } from "../lib/words";
+  import { arrow, capital, number, plain, rate } from "../lib/words";
   import { amount, ends } from "../link/flows";
   import Bars from "../parts/Bars.svelte";
-  import { part, remarks, whileFull, wholeOf, whose } from "./words";
+  import { inUnitOf, part, remarks, whileFull, wholeOf, whose } from "./words";
 
   const { way }: { way: Api["WanWay"] } = $props();
   const name = $derived(`${way.link} ${way.way}`);
@@ -14,7 +14,7 @@
   const start = $derived(seconds(way.chart_start));
   const charted = $derived({ start, end: start + way.chart_step_seconds * way.chart_bps.length });
   const full = $derived(whileFull(way));
-  const sum = $derived(way.measured_bytes ?? way.claimed_bytes);
+  const sum = $derived(way.measured_bytes ?? way.claimed_bytes ?? 0);
 </script>
 
 <section aria-label={name}>
@@ -43,7 +43,7 @@
         {#each way.teams as row, at (at)}
           <tr>
             <td class="name">{whose(row)}</td>
-            <td class="number" data-bytes={row.bytes} title="{number(row.bytes)} bytes">{volume(row.bytes)}</td>
+            <td class="number" data-bytes={row.bytes} title="{number(row.bytes)} bytes">{inUnitOf(sum, row.bytes)}</td>
             <td class="number">{part(row.bytes, wholeOf(way))}</td>
             {#if full}<td class="number">{part(row.while_full_bytes, full)}</td>{/if}
           </tr>
@@ -52,7 +52,7 @@
       <tfoot>
         <tr>
           <th scope="row">{way.measured_bytes === null ? "Claimed, and not measured" : "Measured"}</th>
-          <td class="number" data-bytes={sum} title="{number(sum)} bytes">{volume(sum)}</td>
+          <td class="number" data-bytes={sum} title="{number(sum)} bytes">{inUnitOf(sum, sum)}</td>
           <td colspan={full ? 2 : 1}></td>
         </tr>
       </tfoot>

@@ -21,7 +21,7 @@
 
 <Table
   {label}
-  headings={["Link", ">Full", ">P95", ">Last week", ">Capacity", ">Volume", ">Named", ">Unclaimed", ">Measured"]}
+  headings={["Link", ">Full", ">Unclaimed", ">P95", ">Last week", ">Capacity", ">Volume", ">Named", ">Measured"]}
 >
   {#each ways as way (way.link + way.from)}
     <tr>
@@ -30,22 +30,23 @@
         <div class="faint way">{arrow(way.way)}</div>
       </td>
       <td class="number">{full(way)}</td>
+      <td class="number">
+        {#if way.verdict === "gap" || way.verdict === "overclaimed"}<Badge state={way.verdict} />{/if}
+        {#if way.verdict !== "overclaimed"}{unclaimed(way)}{/if}
+      </td>
       <td class="number">{load(way.p95_bps, way)}</td>
       <td class="number">{load(way.last_week_p95_bps, way)}</td>
       <td class="number">{rate(way.capacity_bps)}</td>
       <td class="number" data-bytes={way.measured_bytes}>{volume(way.measured_bytes)}</td>
       <td class="number">{part(way.named_bytes, wholeOf(way))}</td>
-      <td class="number">
-        {#if way.verdict === "gap" || way.verdict === "overclaimed"}<Badge state={way.verdict} />{/if}
-        {#if way.verdict !== "overclaimed"}{unclaimed(way)}{/if}
-      </td>
       <td class="number">{Math.round(Math.min(way.measured_seconds / due, 1) * 100)}%</td>
     </tr>
   {/each}
 </Table>
 <p class="faint">
-  P95 is the 95th percentile of five-minute rates, and Last week the same a week earlier. Named bytes have a known user;
-  unclaimed ones were counted by the switch and by no agent. Measured is the share of the time that has counters.
+  P95 is the 95th percentile of five-minute rates, against the capacity, and Last week the same a week earlier. Named
+  bytes have a known user; unclaimed ones were counted by the switch and by no agent. Measured is the share of the time
+  whose bytes are known, which they can be across a hole in the samples.
 </p>
 
 <style>

@@ -52,7 +52,7 @@ export function standing(one: Exception, report: Report): string {
 /** How long it held in the span, and against the time before if that tells anything. */
 export function extent(one: Exception, report: Report): string {
   const size = (length: number, hosts: number): string =>
-    duration(length) + (hosts > 1 ? ` on ${count(hosts, "host")} in all` : "");
+    duration(length) + (hosts > 1 ? ` on ${count(hosts, "host")}` : "");
   const whole = duration(seconds(report.end) - seconds(report.start));
   const before = `${size(one.seconds_before, one.hosts_before)} in the ${whole} before`;
   if (!one.episodes)
@@ -61,7 +61,8 @@ export function extent(one: Exception, report: Report): string {
   const isRepeat = one.seconds_before > 0 && (one.trend === "worse" || seconds(one.since) >= seconds(report.start));
   const wentOn = one.last_seen !== null && seconds(one.last_seen) - seconds(report.end) > FIVE_MINUTES;
   const later = wentOn ? " It went on afterwards, and its other figures are the latest." : "";
-  return `In this span: ${size(one.seconds, one.hosts)}${episodes}${isRepeat ? `; ${before}` : ""}.${later}`;
+  const inAll = one.hosts > 1 ? " in all" : "";
+  return `In this span: ${size(one.seconds, one.hosts)}${inAll}${episodes}${isRepeat ? `; ${before}` : ""}.${later}`;
 }
 
 /** What shares are of. */
@@ -70,6 +71,15 @@ export const whileFull = (way: Way): number =>
   way.teams.reduce((sum, row) => sum + Math.max(row.while_full_bytes ?? 0, 0), 0);
 export const part = (bytes: number | null, whole: number): string =>
   percent(bytes !== null && bytes < 0 ? null : share(bytes, whole));
+
+const UNITS = Object.entries({ PB: 1e15, TB: 1e12, GB: 1e9, MB: 1e6, kB: 1e3 });
+
+/** In the unit that gives `sum` three to five digits, so that a column can be seen to add up. */
+export function inUnitOf(sum: number, bytes: number): string {
+  const [unit, size] = UNITS.find(([, size]) => sum / size >= 100) ?? ["B", 1];
+  const units = Math.round(Math.abs(bytes) / size);
+  return `${bytes && !units ? "<1" : `${bytes < 0 ? "-" : ""}${number(units)}`} ${unit}`;
+}
 
 export function whose(row: Api["TeamRow"]): string {
   return {

@@ -71,7 +71,7 @@ impl<'a> Shown<'a> {
         let earlier = format!("in the {} before", length(self.report.end.since(self.report.start).as_secs_f64()));
         let size = |seconds: f64, hosts: usize| match hosts {
             0 | 1 => length(seconds),
-            _ => format!("{} on {} in all", length(seconds), count(hosts, "host")),
+            _ => format!("{} on {}", length(seconds), count(hosts, "host")),
         };
         let before = format!("{} {earlier}", size(one.seconds_before, one.hosts_before));
         if one.episodes == 0 {
@@ -83,6 +83,7 @@ impl<'a> Shown<'a> {
         let against = if is_a_repeat { format!("; {before}") } else { String::new() };
         let later = one.last_seen.filter(|last| last.since(self.report.end) > SLOT);
         let later = later.map(|_| " It went on afterwards, and its other figures are the latest.").unwrap_or_default();
-        format!("In this span: {}{episodes}{against}.{later}", size(one.seconds, one.hosts))
+        let in_all = if one.hosts > 1 { " in all" } else { "" };
+        format!("In this span: {}{in_all}{episodes}{against}.{later}", size(one.seconds, one.hosts))
     }
 }

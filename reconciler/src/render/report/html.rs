@@ -37,11 +37,15 @@ fn chart(way: &WanWay, zone: &TimeZone) -> Markup {
         at.timestamp().to_zoned(zone.clone()).strftime(form).to_string()
     };
     let missing = values.iter().map(|value| if value.is_none() { most } else { 0 });
+    // A gap is the top of its step: all of the step is drawn as one, and the rest of the load over that.
+    let steps = || values.iter().map(|value| value.unwrap_or(0)).zip(&way.chart_gap_bps);
+    let gaps = steps().map(|(all, &gap)| if gap > 0 { all } else { 0 });
+    let claimed = steps().map(|(all, &gap)| all.saturating_sub(gap));
     html! {
         svg viewBox=(format!("0 -16 {WIDE} {}", HIGH + 32.0)) role="img" aria-label={ "Load of " (printable(&way.way)) } {
             path .missing d=(area(missing, step, most as f64)) {}
-            path .load d=(area(values.iter().map(|value| value.unwrap_or(0)), step, most as f64)) {}
-            path .gap d=(area(way.chart_gap_bps.iter().copied(), step, most as f64)) {}
+            path .gap d=(area(gaps, step, most as f64)) {}
+            path .load d=(area(claimed, step, most as f64)) {}
             @let line = HIGH - way.capacity_bps.unwrap_or(most) as f64 / most as f64 * HIGH;
             path .limit d=(format!("M0 {line:.1}H{WIDE}")) {}
             path .axis d=(format!("M0 {HIGH}H{WIDE}")) {}

@@ -2,16 +2,16 @@
 
 use ledger::answer::Verdict;
 use ledger::daily_report::{Share, TeamRow, WanWay, Whose};
-use ledger::model::text::{self, count, fit, percent, printable};
+use ledger::model::text::{self, count, fit, number, percent, printable};
 use ledger::model::traffic::Rate;
 
 use super::super::share;
 use super::{Shown, length};
 
 pub const COLUMNS: [&str; 8] = ["Capacity", "P95", "Last week", "Full", "Named", "Unclaimed", "Volume", "Measured"];
-pub const KEY: &str = "P95 is the 95th percentile of five-minute rates, and Last week the same a week earlier. Named bytes \
-                       have a known user; unclaimed ones were counted by the switch and by no agent. Measured is the share \
-                       of the time that has counters.";
+pub const KEY: &str = "P95 is the 95th percentile of five-minute rates, against the capacity, and Last week the same a week \
+                       earlier. Named bytes have a known user; unclaimed ones were counted by the switch and by no agent. \
+                       Measured is the share of the time whose bytes are known, which they can be across a hole in the samples.";
 
 pub struct Section<'a> {
     pub title: &'static str,
@@ -74,6 +74,17 @@ fn part(bytes: Option<i64>, whole: Option<u64>) -> String {
     share(bytes.and_then(|bytes| u64::try_from(bytes).ok()), whole).map_or("-".into(), percent)
 }
 
+/// In the unit that gives `sum` three to five digits, so that a column can be seen to add up.
+fn in_unit_of(sum: u64, bytes: i64) -> String {
+    let units =
+        [("PB", 15), ("TB", 12), ("GB", 9), ("MB", 6), ("kB", 3)].map(|(unit, power)| (unit, 10_u64.pow(power)));
+    let (unit, size) = units.into_iter().find(|(_, size)| sum / size >= 100).unwrap_or(("B", 1));
+    match (bytes.unsigned_abs() + size / 2) / size {
+        0 if bytes != 0 => format!("<1 {unit}"),
+        units => format!("{}{} {unit}", if bytes < 0 { "-" } else { "" }, number(units)),
+    }
+}
+
 /// A direction's bytes by team.
 pub struct TeamTable {
     pub heading: Vec<String>,
@@ -88,7 +99,7 @@ pub fn teams(way: &WanWay) -> Option<TeamTable> {
     let row = |row: &TeamRow| {
         cells([
             whose(row),
-            format!("{}{}", if row.bytes < 0 { "-" } else { "" }, text::volume(row.bytes.unsigned_abs())),
+            in_unit_of(sum, row.bytes),
             part(Some(row.bytes), way.whole_bytes()),
             part(row.while_full_bytes, Some(while_full)),
         ])
@@ -97,7 +108,12 @@ pub fn teams(way: &WanWay) -> Option<TeamTable> {
     Some(TeamTable {
         heading: cells(["Team", "Volume", "Share", "While full"].map(String::from)),
         rows: way.teams.iter().map(row).collect(),
-        total: cells([total.into(), text::volume(sum), String::new(), String::new()]),
+        total: cells([
+            total.into(),
+            in_unit_of(sum, i64::try_from(sum).unwrap_or(i64::MAX)),
+            String::new(),
+            String::new(),
+        ]),
     })
 }
 

@@ -118,6 +118,16 @@ fn a_report_of_an_earlier_release_is_shown_with_what_it_has() {
 }
 
 #[test]
+fn a_stored_report_does_not_put_a_finding_of_the_same_hour_on_its_second_day() {
+    let report: Report = serde_json::from_str(include_str!("../../../../fixtures/format-2/report.json")).unwrap();
+    let shown = in_zone(&report, "UTC");
+    for words in [shown.text(), shown.html()] {
+        assert!(words.contains("F-11: began 2027-01-02 09:07.") && !words.contains("day 2"), "{words}");
+    }
+    assert_eq!((report.to_act_on().count(), report.resolved().count()), (2, 2));
+}
+
+#[test]
 fn a_span_has_the_dates_of_the_readers_zone_and_a_day_keeps_its_own() {
     let span = Report { date: None, revision: None, start: hour(6), end: hour(30), ..day() };
     let shown = in_zone(&span, "America/Chicago");

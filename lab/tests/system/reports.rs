@@ -119,12 +119,12 @@ fn a_days_report_is_made_once_agrees_with_explain_is_mailed_and_is_revised_by_la
         "{csv}"
     );
 
-    // The gap ends a minute into the five minutes that both of these spans begin in.
+    // The gap is proven in the five minutes that both of these spans end in, but not in their first seconds.
     let gaps = |seconds: i64| -> Result<Value> {
-        let start = midnight + 5 * 3600;
-        Ok(server.json(&format!("report {}..{}", start + seconds, start + 900))?["books"]["gap"].take())
+        let began = midnight + 5 * 3600;
+        Ok(server.json(&format!("report {}..{}", began - 1800, began + seconds))?["books"]["gap"].take())
     };
-    assert_eq!([gaps(310)?, gaps(420)?], [1, 0]);
+    assert_eq!([gaps(3)?, gaps(290)?], [0, 1]);
 
     fleet.devices[late].missing.clear();
     server

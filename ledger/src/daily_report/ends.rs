@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::answer::Verdict;
 use crate::model::intervals::Intervals;
 use crate::model::time::{SLOT, Span};
 use crate::summary::attendance::Attendance;
@@ -36,6 +37,16 @@ pub fn tally_of_end(end: Span, mut slot: Tally, mut minutes: Attendance, downtim
     clip(&mut minutes.silent_agents);
     let Tally { links, gap, overclaimed, unknown, .. } = slot;
     Tally { links, gap, overclaimed, unknown, ..Tally::of(minutes, downtime) }
+}
+
+/// Gives one of the links that `tally` counts another verdict.
+pub fn restate(tally: &mut Tally, link: &str, verdict: Verdict) {
+    let links = tally.links;
+    for those in [&mut tally.gap, &mut tally.overclaimed, &mut tally.unknown] {
+        those.remove(link);
+    }
+    tally.add_link(link, verdict);
+    tally.links = links;
 }
 
 /// A part in which no link was judged leaves the unknown ones unknown.

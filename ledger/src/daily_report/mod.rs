@@ -196,10 +196,10 @@ impl Report {
         Sources { span, now, known_until, links, mut tally, findings, lasting, hosts, downtime }: Sources,
     ) -> Self {
         // A gap that is too small for any five minutes shows in their sum.
-        for way in links.iter().filter(|way| way.verdict == Verdict::Gap && tally.links > 0) {
-            tally.overclaimed.remove(&way.link);
-            tally.unknown.remove(&way.link);
-            tally.gap.insert(way.link.clone());
+        if tally.links > 0 {
+            for way in links.iter().filter(|way| way.verdict == Verdict::Gap) {
+                ends::restate(&mut tally, &way.link, Verdict::Gap);
+            }
         }
         let within = || findings.iter().filter(|finding| finding.spells.overlaps(span));
         let paged = |wanted: fn(&Finding) -> bool| {

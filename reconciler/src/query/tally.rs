@@ -17,13 +17,13 @@ use crate::state::Server;
 use crate::store::packing::unpack;
 use crate::store::summaries::Kind;
 
-/// Whether the books of the link of that name balance both ways in `span`.
-async fn balances(server: &Arc<Server>, name: &str, span: Span, now: Time) -> Result<bool> {
+/// The worse of the two directions of the link of that name in `span`.
+async fn verdict(server: &Arc<Server>, name: &str, span: Span, now: Time) -> Result<Option<Verdict>> {
     let topology = server.topology_at(span.end);
-    let Some(bundle) = topology.find_bundle(name) else { return Ok(false) };
+    let Some(bundle) = topology.find_bundle(name) else { return Ok(None) };
     let work = move |records: &Stored| {
         let record = records.record(span, None)?;
-        Ok((0..2).all(|from| records.asked().judge(&record, from).reason.verdict() == Verdict::Balanced))
+        Ok(Some(Verdict::worst(&[0, 1].map(|from| records.asked().judge(&record, from).reason.verdict()))))
     };
     links::with_records(server, links::link(server, topology, bundle, span.end, span), now, work).await
 }
@@ -41,9 +41,8 @@ async fn of_end(server: &Arc<Server>, end: Span, middle: &Tally, now: Time) -> R
     // Their trouble may have been in the rest of these five minutes.
     let doubtful: BTreeSet<String> = &(&tally.gap - &middle.gap) | &(&tally.overclaimed - &middle.overclaimed);
     for name in doubtful.iter().take(LISTED).filter(|_| end.start >= server.oldest_sample(now)) {
-        if balances(server, name, end, now).await? {
-            tally.gap.remove(name);
-            tally.overclaimed.remove(name);
+        if let Some(verdict) = verdict(server, name, end, now).await? {
+            ends::restate(&mut tally, name, verdict);
         }
     }
     Ok(tally)

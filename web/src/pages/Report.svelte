@@ -2,6 +2,7 @@
   import { answer, api, type Api } from "../lib/api";
   import { Asked } from "../lib/asked.svelte";
   import { place } from "../lib/place.svelte";
+  import { BY_MONTH } from "../lib/ranges";
   import { asQuery, local, seconds, spanOf, spanText } from "../lib/time";
   import { capital, command, percent } from "../lib/words";
   import Answer from "../parts/Answer.svelte";
@@ -15,6 +16,7 @@
 
   /** A date, two of them as A..B, or "range" for the page's time range. */
   const { name }: { name: string } = $props();
+  place.offer(() => BY_MONTH);
   const revision = $derived(Number(place.query.revision) || undefined);
 
   const asked = new Asked((signal) => {
@@ -51,6 +53,7 @@
 <Title
   title={name === "range" ? "Report" : `Report, ${asked.value?.date ?? name.replace("..", " to ")}`}
   command={asked.value && asCommand(asked.value)}
+  span={name === "range" ? asked.value && spanOf(asked.value) : undefined}
   text={asked.value?.words?.text}
 />
 <Answer {asked} what="the report">

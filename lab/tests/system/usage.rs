@@ -138,6 +138,9 @@ fn check_diff(server: &Server, past: &Past) -> Result<()> {
     let long: Diff = ask(server, &format!("diff ny-chi {} {} --by team", words(noon), words(first)))?;
     let grown = long.directions[0].rows.iter().find(|row| row.name.name == "vision").unwrap();
     assert_eq!((long.before, grown.change), (first, How::Grew));
+    // Only five-minute steps are left of that time, so an instant is one of those.
+    let coarse: Diff = ask(server, &format!("diff ny-chi {}", noon.start))?;
+    assert_eq!((coarse.after.end, &coarse.directions[0].doubts), (noon.start, &Vec::new()));
     // Nobody is new beside a time that was not measured.
     let blind = server.ask(&format!("diff ny-lon {} {}", words(noon), words(past.hole)))?;
     assert!(blind.contains("not measured at the earlier time") && !blind.contains("new"), "{blind}");

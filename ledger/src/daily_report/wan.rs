@@ -14,6 +14,7 @@ use crate::model::owner::Kind;
 use crate::model::time::{SLOT, Span, Time};
 use crate::model::traffic::{Rate, total};
 use crate::summary::record::{Record, Slot, Way};
+use crate::usage::percentile;
 
 /// The users, teams and flows that are listed.
 const TOP: usize = 5;
@@ -74,14 +75,6 @@ pub struct WanWay {
     pub chart_step_seconds: f64,
     pub chart_bps: Vec<Option<u64>>,
     pub chart_gap_bps: Vec<u64>,
-}
-
-/// By nearest rank, as carriers bill: the highest rate once the top 5% are set aside.
-fn p95(way: &Way) -> Option<u64> {
-    let whole = way.slots.values().filter(|slot| slot.time >= SLOT / 2);
-    let mut rates: Vec<u64> = whole.map(|slot| Rate::of(slot.bytes, slot.time).0).collect();
-    rates.sort_unstable();
-    rates.get((rates.len() * 95).div_ceil(100).checked_sub(1)?).copied()
 }
 
 fn top(way: &Way, by: Grouping, teams: &Teams) -> Vec<Share> {
@@ -171,8 +164,8 @@ pub fn wan_ways(LinkSources { span, record, answer, last_week, teams, window }: 
             unclaimed_bytes: direction.unclaimed_bytes,
             dropped_frames: direction.dropped_frames,
             full_seconds: is_load_known.then(|| inside(&direction.full).length().as_secs_f64()),
-            p95_bps: p95(way),
-            last_week_p95_bps: p95(&last_week.ways[n]),
+            p95_bps: percentile::of_way(way),
+            last_week_p95_bps: percentile::of_way(&last_week.ways[n]),
             top_users: top(way, Grouping::User, teams),
             top_teams: top(way, Grouping::Team, teams),
             teams: teams::rows(way, direction, teams),

@@ -90,8 +90,10 @@ pub async fn diff(server: &Arc<Server>, link: Link, before: Span, asking: Asking
     let changes = link.changes.clone();
     let work = move |stored: &Stored| {
         let by = Some(asking.by.grouping());
+        let before = stored.prepare(before)?;
+        let after = stored.prepare(asking.span)?;
         let earlier = Then { span: before, record: &stored.record(before, by)? };
-        let later = Then { span: asking.span, record: &stored.record(asking.span, by)? };
+        let later = Then { span: after, record: &stored.record(after, by)? };
         let question = diff::Question { by: asking.by, teams: &own.config.teams, rows: asking.rows };
         let answer = diff::diff(stored.asked(), &earlier, &later, &changes, &question);
         Ok(Diff { provisional: answer.provisional || stored.is_behind(), simulated: own.config.simulated, ..answer })

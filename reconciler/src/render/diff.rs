@@ -91,6 +91,15 @@ fn table(way: &Compared, by: By) -> String {
     text::table(&lines, &[width + 1, width + 2, width + 3])
 }
 
+/// For when nothing is listed of routes and configuration.
+pub fn no_change(answer: &Diff) -> &'static str {
+    if answer.directions.iter().any(|way| way.unknown.is_some()) {
+        "The configuration did not change. The routes cannot be compared."
+    } else {
+        "No change was seen."
+    }
+}
+
 pub fn text(answer: &Diff, zone: &TimeZone) -> String {
     let mut out: String = opening(answer).iter().map(|line| sentence(line)).collect();
     out += &format!("\n{}", labelled("Before", 8, &span(answer.before, zone)));
@@ -102,7 +111,7 @@ pub fn text(answer: &Diff, zone: &TimeZone) -> String {
     let routes = answer.directions.iter().flat_map(|way| way.routes.iter().map(|line| format!("{}: {line}", way.way)));
     let changes = answer.changes.iter().map(|one| format!("{}  {}", stamp(one.at, zone), one.what));
     let lines: Vec<String> = routes.chain(changes).collect();
-    let lines = if lines.is_empty() { vec!["No change was seen.".into()] } else { lines };
+    let lines = if lines.is_empty() { vec![no_change(answer).into()] } else { lines };
     out += &format!("\n{}", under("ROUTES AND CONFIGURATION", lines));
     if answer.simulated { format!("{out}\n{SIMULATED}\n") } else { out }
 }

@@ -22,8 +22,8 @@ pub struct Monthly<'a> {
 }
 
 /// Mail programs drop style sheets, so each cell has its own style.
-fn table(totals: &Totals, by: By) -> Markup {
-    let lines = usage::cells(totals, by);
+fn table(totals: &Totals, by: By, is_of_several: bool) -> Markup {
+    let lines = usage::cells(totals, by, is_of_several);
     let names = usage::whose(None, by).len();
     let style = |column: usize| {
         let side = if column < names { "left" } else { "right" };
@@ -71,11 +71,11 @@ impl Monthly<'_> {
                     }
                     @for (place, answer) in self.usage.iter().enumerate() {
                         h2 { "By " (answer.by.name()) }
-                        @if answer.links.len() > 1 { h3 { "All links" } (table(&answer.totals, answer.by)) }
+                        @if answer.links.len() > 1 { h3 { "All links" } (table(&answer.totals, answer.by, true)) }
                         @for link in &answer.links {
                             h3 { (printable(&link.link)) }
                             @if place == 0 { (paragraph(&usage::about(link, answer))) }
-                            (table(&link.totals, answer.by))
+                            (table(&link.totals, answer.by, false))
                         }
                         @if place == 0 { (paragraph(&usage::notes(answer))) }
                     }

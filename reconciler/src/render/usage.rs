@@ -67,7 +67,7 @@ pub fn opening(answer: &Usage) -> Vec<String> {
     let Some(measured) = totals.measured_bytes else {
         return vec![format!("{what}: nothing was measured in this span.")];
     };
-    let is_somebody = |row: &&Row| row.name.kind == Kind::Process && row.bytes > 0;
+    let is_somebody = |row: &&Row| row.name.kind == Kind::Process && row.share >= 0.001;
     let largest = totals.rows.iter().filter(is_somebody).take(3);
     let largest: Vec<String> = largest
         .map(|row| format!("{} {}", subject(&row.name, row.team.as_ref(), answer.by), percent(row.share)))
@@ -90,7 +90,7 @@ pub fn opening(answer: &Usage) -> Vec<String> {
 }
 
 /// The heading, each row, and the lines that make it add up.
-pub fn cells(totals: &Totals, by: By) -> Vec<Vec<String>> {
+pub fn cells(totals: &Totals, by: By, is_of_several: bool) -> Vec<Vec<String>> {
     let width = whose(None, by).len();
     let line = |mut cells: Vec<String>, figures: [String; 3], cost: Option<Money>| {
         cells.resize(width, String::new());
@@ -114,7 +114,8 @@ pub fn cells(totals: &Totals, by: By) -> Vec<Vec<String>> {
         lines.push(line(vec!["Unclaimed".into()], figures, totals.unclaimed_cost));
     }
     if totals.unmeasured_seconds > 0 {
-        let label = format!("Not measured: {}", seconds(totals.unmeasured_seconds));
+        let label =
+            format!("Not {}measured: {}", if is_of_several { "all " } else { "" }, seconds(totals.unmeasured_seconds));
         lines.push(line(vec![label], Default::default(), totals.unmeasured_cost));
     }
     let measured = totals.measured_bytes.map_or("unknown".into(), volume);
@@ -123,9 +124,9 @@ pub fn cells(totals: &Totals, by: By) -> Vec<Vec<String>> {
     lines
 }
 
-fn table(totals: &Totals, by: By) -> String {
+fn table(totals: &Totals, by: By, is_of_several: bool) -> String {
     let first = whose(None, by).len();
-    text::table(&cells(totals, by), &Vec::from_iter(first..first + 4))
+    text::table(&cells(totals, by, is_of_several), &Vec::from_iter(first..first + 4))
 }
 
 /// What is known of the link beside its rows.
@@ -180,11 +181,11 @@ pub fn text(answer: &Usage, zone: &TimeZone) -> String {
     let mut out: String = opening(answer).iter().map(|line| sentence(line)).collect();
     out += &format!("\n{}", labelled("Span", 6, &span(Span::new(answer.start, answer.end), zone)));
     if answer.links.len() > 1 {
-        out += &format!("\nALL LINKS\n{}", table(&answer.totals, answer.by));
+        out += &format!("\nALL LINKS\n{}", table(&answer.totals, answer.by, true));
     }
     for link in &answer.links {
         let about: String = about(link, answer).iter().map(|line| labelled("", 2, line)).collect();
-        out += &format!("\n{}{about}{}", sentence(&link.link), table(&link.totals, answer.by));
+        out += &format!("\n{}{about}{}", sentence(&link.link), table(&link.totals, answer.by, false));
     }
     let notes: String = notes(answer).iter().map(|line| sentence(line)).collect();
     if notes.is_empty() { out } else { format!("{out}\n{notes}") }

@@ -45,7 +45,7 @@ pub fn usage(answer: &Usage, zone: &TimeZone) -> Words {
 }
 
 pub fn diff(answer: &Diff, zone: &TimeZone) -> Words {
-    words(super::diff::opening(answer), Vec::new(), super::diff::text(answer, zone))
+    words(super::diff::opening(answer), vec![super::diff::no_change(answer).into()], super::diff::text(answer, zone))
 }
 
 pub fn growth(answer: &Growth, zone: &TimeZone) -> Words {

@@ -93,7 +93,7 @@
         {#each way.doubts as line, at (at)}<p class="faint">{line}</p>{/each}
       {/each}
       <h3>Routes and configuration</h3>
-      {#each routes as line, at (at)}<p>{line}</p>{:else}<p>No change was seen.</p>{/each}
+      {#each routes as line, at (at)}<p>{line}</p>{:else}<p>{got.words?.next[0]}</p>{/each}
       <p>
         <code>
           {command("diff", link, ...[got.before, got.after].map((one) => spanText(spanOf(one))), `--by=${got.by}`)}

@@ -130,7 +130,7 @@
 
 <style>
   .controls {
-    margin-bottom: 12px;
+    margin: 8px 0 12px;
   }
   h2 span {
     margin-left: 6px;
@@ -138,5 +138,8 @@
   }
   .way {
     margin: 2px 0;
+  }
+  .way:last-of-type {
+    margin-bottom: 8px;
   }
 </style>

@@ -20,8 +20,11 @@
   const whose = $derived([by === "job" && row.user, by !== "team" && row.team && `team ${row.team}`].filter(Boolean));
 </script>
 
-{#if hasPage}<a href={whoPage(`${by}:${row.name}`, then)}>{row.name}</a>{:else}{row.name}{/if}
-{#if whose.length}<span class="faint">{whose.join(", ")}</span>{/if}
+{#if hasPage}<a href={whoPage(`${by}:${row.name}`, then)}>{row.name}</a>{:else}{row.name}{/if}{#if whose.length}<span
+    class="faint"
+  >
+    {` ${whose.join(", ")}`}
+  </span>{/if}
 
 <style>
   span {

@@ -55,7 +55,7 @@
     {/if}
     {#if totals.unmeasured_seconds}
       <tr>
-        <th scope="row">Not measured: {duration(totals.unmeasured_seconds)}</th>
+        <th scope="row">Not {"links" in totals ? "all " : ""}measured: {duration(totals.unmeasured_seconds)}</th>
         <td></td>
         <td></td>
         <td></td>

@@ -49,7 +49,9 @@
       <text x="0" y={TOP - 7}>highest {rate(highest)}</text>
     {/if}
     {#each days as { at, bps, counted } (at)}
-      <circle cx={x(at)} cy={y(bps)} r="2.8" class={{ counted }}><title>{place.stamp(at)}: {rate(bps)}</title></circle>
+      <circle cx={x(at)} cy={y(bps)} r="2.8" class={{ counted: counted || forecast.outlook === "too_little_data" }}>
+        <title>{place.stamp(at)}: {rate(bps)}</title>
+      </circle>
     {/each}
     <text x="0" y={HEIGHT - 5}>{date(first)}</text>
     <text x={width} y={HEIGHT - 5} text-anchor="end">{date(end)}</text>

@@ -1,5 +1,6 @@
 //! The answer about a link: the one value behind the command line and the API.
 
+pub mod device;
 pub mod flows;
 
 use std::collections::BTreeMap;
@@ -9,6 +10,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use self::device::Device;
 use self::flows::{Discard, Flow, FlowCheck, OnMember};
 use crate::model::owner::{Kind, Owner};
 use crate::model::service_port::{PortFields, ServicePort, as_fields};
@@ -172,6 +174,8 @@ pub struct Member {
     /// As a direction's.
     #[serde(default)]
     pub down: Vec<Span>,
+    #[serde(default)]
+    pub ends_down: bool,
     #[serde(default)]
     pub shut_down: Vec<Span>,
     #[serde(default)]
@@ -373,7 +377,9 @@ pub struct Direction {
     pub while_full: Option<WhileFull>,
     /// When a port of it was seen down; for a bundle, one of every member.
     pub down: Vec<Span>,
-    /// The part of that in which it was administratively down.
+    /// It had not come back by the end of the span.
+    pub ends_down: bool,
+    /// The part of `down` in which it was administratively down.
     pub shut_down: Vec<Span>,
     /// When it dropped over 0.1% of its frames.
     pub lossy: Vec<Span>,
@@ -391,7 +397,11 @@ pub struct Direction {
     pub flow_check: Option<FlowCheck>,
     /// Most first.
     pub discards: Vec<Discard>,
+    /// Workloads, however the claims are grouped.
     pub squeezed: Vec<Squeezed>,
+    /// Where the claims are grouped: those of their rows that got less as a whole.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub squeezed_groups: Vec<Squeezed>,
     /// Empty unless the link is a bundle.
     pub members: Vec<Member>,
     /// The traffic that came onto it from another path, or left it for one. Largest first.
@@ -427,6 +437,8 @@ pub struct Explanation {
     pub agents: usize,
     pub directions: Vec<Direction>,
     pub findings: Vec<String>,
+    /// What is on it, if it is a port at the edge of a site.
+    pub device: Option<Device>,
     pub circuits: Vec<String>,
     /// To the configuration, from a day before the span to its end, as far as they bear on this link.
     pub changes: Vec<Change>,
@@ -441,7 +453,8 @@ impl Direction {
     /// way to one that came with a fifth of the traffic as the link filled.
     pub fn filler(&self) -> Option<&ClaimRow> {
         let full = self.while_full.as_ref()?;
-        let is_squeezed = |row: &ClaimRow| self.squeezed.iter().any(|one| one.row.is_same_owner(row));
+        let is_squeezed =
+            |row: &ClaimRow| self.squeezed.iter().chain(&self.squeezed_groups).any(|one| one.row.is_same_owner(row));
         let is_somebody = |row: &ClaimRow| row.owner.is_named() || (row.owners > 1 && row.owner.kind == Kind::Process);
         let mut rows = full.claims.iter().filter(|row| is_somebody(row) && !is_squeezed(row));
         rows.clone().find(|row| row.squeezing && full.share(row.bytes) >= 0.2).or_else(|| rows.next())

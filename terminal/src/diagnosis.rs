@@ -154,13 +154,14 @@ fn paragraphs(mut parts: Vec<String>) -> String {
     parts.join("\n")
 }
 
-/// Who was hurt, and what was ruled out, noted and not seen.
+/// Who its peers are, who was hurt, and what was ruled out, noted and not seen.
 pub fn remarks(diagnosis: &Diagnosis) -> String {
     let hurt = diagnosis.hurt.iter().map(|hurt| match &hurt.owner {
         Some(owner) => format!("{} {}", describe(owner), hurt.text),
         None => hurt.text.clone(),
     });
     [
+        section("PEERS", diagnosis.peer_names.iter().map(|(address, name)| format!("{address} is {name}"))),
         section("HURT", hurt),
         section("RULED OUT", Some(diagnosis.ruled_out.join(", ")).filter(|all| !all.is_empty())),
         section("NOTED", diagnosis.notes.iter().cloned()),

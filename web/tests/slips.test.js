@@ -102,7 +102,7 @@ test("a finding's form silences all its switches, once however often it is click
     ["switch:ny-a", "switch:ny-b"],
   );
   await visit(page, "/changes");
-  await button(page, "End all 2 made with it").click();
+  await button(page, "End both made with it").click();
   await until(() => !inForce().length);
 });
 

@@ -161,6 +161,6 @@ fn the_doctor_finds_each_fault_and_gives_its_fix() -> Result<()> {
     }
     assert_eq!(ended.out.matches("set it by NTP").count(), 1);
     let fine = reconcile(&sandbox, &format!("doctor --config {} --switch ny-sw --for 2s", path.display()))?;
-    assert!(fine.status.success() && fine.out.starts_with("1 of 1 switches can be read."), "{fine:?}");
+    assert!(fine.status.success() && fine.out.starts_with("1 of 1 switch can be read."), "{fine:?}");
     Ok(())
 }

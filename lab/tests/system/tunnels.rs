@@ -135,11 +135,11 @@ fn the_doctor_takes_a_tunnel_in_the_servers_place_and_a_tunnel_needs_its_listene
 
     std::fs::write(&file, listening(&dialler.address) + switch)?;
     let beside = reconcile(&sandbox, &doctor("1s"))?.out;
-    assert!(beside.starts_with("0 of 1 switches") && beside.contains("not checked"), "{beside}");
+    assert!(beside.starts_with("0 of 1 switch can") && beside.contains("not checked"), "{beside}");
     drop(taken);
     let mut tunnel = dialler.dial("leaf1", "leaf1", &target.address)?;
     tunnel.await_line("turned away")?;
     let alone = sandbox.launch(binary("reconcile")?).args(&doctor("5s")).start()?.finish()?;
-    assert!(alone.starts_with("1 of 1 switches can be read"), "{alone}");
+    assert!(alone.starts_with("1 of 1 switch can be read"), "{alone}");
     Ok(())
 }

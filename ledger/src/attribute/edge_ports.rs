@@ -23,6 +23,18 @@ pub struct Edge<'a> {
     pub(super) agent: Option<(&'a str, Option<&'a str>)>,
 }
 
+/// The device in a port's description: "ny-nas" of "to ny-nas" or "Link to: ny-nas". "to-db1" may be in Toronto.
+fn described(description: &str) -> &str {
+    fn after<'a>(text: &'a str, words: &[&str]) -> Option<&'a str> {
+        let (first, rest) = text.split_once([' ', ':'])?;
+        words.iter().any(|word| word.eq_ignore_ascii_case(first)).then(|| rest.trim_start())
+    }
+    let text = description.trim_matches([' ', '*', '#']);
+    let text = after(text, &["link", "uplink", "downlink", "cable", "connected", "connection"]).unwrap_or(text);
+    let name = after(text, &["to", "from", "towards"]).or_else(|| text.strip_prefix("->").or(text.strip_prefix("=>")));
+    name.map(str::trim_start).filter(|name| !name.is_empty()).unwrap_or(description)
+}
+
 fn edge<'a>(
     books: &'a Books,
     switches: &Names<'a>,
@@ -52,7 +64,7 @@ fn edge<'a>(
         .or(neighbour);
     let occupant = Occupant {
         port: port.to_string(),
-        name: name.or(labels.and_then(|labels| labels.description.as_deref())).map(String::from),
+        name: name.or(labels.and_then(|labels| labels.description.as_deref()).map(described)).map(String::from),
         role: declared.map(|declared| declared.role),
         has_agent: agent.is_some(),
         team: declared.and_then(|declared| declared.team.clone()),
@@ -110,5 +122,18 @@ impl Edge<'_> {
             grid.subtract(&mut series, report.span, self.meter.habits.framing.bytes(sum));
         }
         series
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_description_names_its_device_without_the_words_that_lead_to_it() {
+        let leading = ["to ny-nas", "TO: ny-nas", "Link to ny-nas", "*** connected to ny-nas ***", "-> ny-nas"];
+        assert_eq!(leading.map(described), ["ny-nas"; 5]);
+        let whole = ["to-db1", "toronto nas", "link 7", "to", "to "];
+        assert_eq!(whole.map(described), whole);
     }
 }

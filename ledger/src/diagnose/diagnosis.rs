@@ -1,5 +1,6 @@
 //! Why a host lost packets: the one value that the command line and the API show.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use schemars::JsonSchema;
@@ -265,6 +266,9 @@ pub struct Diagnosis {
     /// The NFS mounts that were used, the slowest first. Each is among the `notes` too.
     #[serde(default)]
     pub mounts: Vec<MountTime>,
+    /// The hosts and appliances that have the addresses among its causes' `peers`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub peer_names: BTreeMap<IpAddr, String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -10,7 +10,7 @@ use super::paging::RECURRING;
 use super::{Finding, FindingKind, Part, Severity, Sighting, Subject, Watch, failovers, silence};
 use crate::answer::Direction;
 use crate::model::intervals::Intervals;
-use crate::model::text::{count, fit, some_of};
+use crate::model::text::{all_of, fit, some_of, verb};
 use crate::model::time::{Span, Time};
 use crate::samples::books::Books;
 use crate::summary::attendance::Attendance;
@@ -98,7 +98,7 @@ impl<'a> Outages<'a> {
         let (silent, mut mentions) = if is_wan { self.silenced_with(&sighting) } else { Default::default() };
         let what = match &look.bundle.members[..] {
             [only] => format!("{} to {}", fit(&only.ends[0].to_string(), 40), fit(&only.ends[1].to_string(), 40)),
-            members => format!("all {} members", members.len()),
+            members => all_of(members.len(), "member"),
         };
         let state = if flaps.is_some() { "FLAPPING, DOWN" } else { "DOWN" };
         let times = flaps.map(|flaps| format!(", {flaps} times")).unwrap_or_default();
@@ -139,7 +139,7 @@ impl<'a> Outages<'a> {
         let after = if down > leading.len() {
             format!(": {down} of {all} members down, now also {names}{harm}; {step}")
         } else {
-            format!(": member {names} of {all} {state}{harm}; {step}")
+            format!(": {} {names} of {all} {state}{harm}; {step}", verb(leading.len(), "member", "members"))
         };
         Sighting { headline: Some([format!("{} DEGRADED ", fit(&look.bundle.name, 64)), after]), ..sighting }
     }
@@ -185,8 +185,7 @@ impl<'a> Outages<'a> {
         let parts = group.iter().flat_map(|state| self.parts(state, &times, &subject, Severity::Critical));
         let names = some_of(group.iter().map(|state| fit(&state.link.name, 40)));
         let sort = if self.watch.topology.has_hosts(switch) { "uplink" } else { "fabric link" };
-        let lost =
-            if group.len() == 1 { format!("its only {sort}") } else { format!("all {}", count(group.len(), sort)) };
+        let lost = if group.len() == 1 { format!("its only {sort}") } else { all_of(group.len(), sort) };
         let with_words = |sighting: Sighting| {
             let state = if self.flaps(&sighting).is_some() { "FLAPPING, DOWN" } else { "DOWN" };
             let headline = [format!("{names} {state} "), format!(": {} has lost {lost}", fit(switch, 32))];

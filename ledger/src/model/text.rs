@@ -75,8 +75,9 @@ pub fn table(rows: &[Vec<String>], right: &[usize]) -> String {
     table.lines().map(|line| format!("{}\n", line.trim_end())).collect()
 }
 
-/// Up to five of `known` that look like `wanted`, best first.
+/// Up to five of `known` that look like `wanted`, best first. `wanted` itself is no help, and is never among them.
 pub fn near_matches(wanted: &str, known: impl IntoIterator<Item = String>) -> Vec<String> {
+    let others = known.into_iter().filter(|name| name != wanted);
     let wanted = bounded(wanted).to_lowercase();
     let parts = |name: &str| {
         let mut parts: Vec<String> = name.split(['-', ':', '_']).map(str::to_owned).collect();
@@ -88,7 +89,7 @@ pub fn near_matches(wanted: &str, known: impl IntoIterator<Item = String>) -> Ve
         let related = name.contains(&wanted) || parts(&name) == parts(&wanted);
         strsim::normalized_damerau_levenshtein(&wanted, &name) + if related { 0.5 } else { 0.0 }
     };
-    let mut scored: Vec<(f64, String)> = known.into_iter().map(|name| (likeness(&name), name)).collect();
+    let mut scored: Vec<(f64, String)> = others.map(|name| (likeness(&name), name)).collect();
     scored.retain(|(score, _)| *score >= 0.5);
     scored.sort_by(|a, b| b.0.total_cmp(&a.0).then_with(|| a.1.cmp(&b.1)));
     scored.dedup();
@@ -159,17 +160,47 @@ pub fn brief(length: Duration) -> String {
     }
 }
 
-/// "1 agent" or "3 agents".
+/// "1 agent", "3 agents" or "2 switches".
 pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
     let number = number.try_into().unwrap_or(u64::MAX);
-    format!("{} {noun}{}", self::number(number), if number == 1 { "" } else { "s" })
+    let ending = match number {
+        1 => "",
+        _ if noun.ends_with("ch") || noun.ends_with('s') => "es",
+        _ => "s",
+    };
+    format!("{} {noun}{ending}", self::number(number))
+}
+
+/// "once", "twice" or "3 times".
+pub fn times(number: impl TryInto<u64>) -> String {
+    match number.try_into().unwrap_or(u64::MAX) {
+        1 => "once".into(),
+        2 => "twice".into(),
+        number => count(number, "time"),
+    }
+}
+
+/// "both uplinks" or "all 3 uplinks", of two or more.
+pub fn all_of(number: usize, noun: &str) -> String {
+    let counted = count(number, noun);
+    counted.strip_prefix("2 ").map_or_else(|| format!("all {counted}"), |nouns| format!("both {nouns}"))
+}
+
+/// "1 of 1 switch" or "3 of 1,200 agents".
+pub fn out_of(part: usize, whole: usize, noun: &str) -> String {
+    format!("{} of {}", number(part as u64), count(whole, noun))
+}
+
+/// The form of a verb that goes with so many.
+pub fn verb<'a>(number: usize, of_one: &'a str, of_several: &'a str) -> &'a str {
+    if number == 1 { of_one } else { of_several }
 }
 
 /// "a, b, c and 4 more".
 pub fn some_of<T: AsRef<str>>(names: impl IntoIterator<Item = T>) -> String {
     let names: Vec<T> = names.into_iter().collect();
     let first = names.iter().take(3).map(AsRef::as_ref).collect::<Vec<_>>().join(", ");
-    if names.len() > 3 { format!("{first} and {} more", names.len() - 3) } else { first }
+    if names.len() > 3 { format!("{first} and {} more", number(names.len() as u64 - 3)) } else { first }
 }
 
 #[cfg(test)]
@@ -212,6 +243,21 @@ mod tests {
         assert_eq!(near_matches("ny-chj", known()), ["ny-chi"]);
         assert_eq!(near_matches("CHI-NY", known()), ["ny-chi"]);
         assert!(near_matches("tokyo", known()).is_empty());
+    }
+
+    #[test]
+    fn the_name_that_was_typed_is_no_near_match_but_its_other_case_is() {
+        let known = || ["ny-chi", "ny-chj"].map(String::from);
+        assert_eq!(near_matches("ny-chi", known()), ["ny-chj"]);
+        assert_eq!(near_matches("NY-CHI", known())[0], "ny-chi");
+    }
+
+    #[test]
+    fn nouns_agree_with_their_numbers() {
+        assert_eq!([1, 2, 3].map(times), ["once", "twice", "3 times"]);
+        assert_eq!([2, 12, 2000].map(|all| all_of(all, "link")), ["both links", "all 12 links", "all 2,000 links"]);
+        assert_eq!([1, 1200].map(|all| out_of(1, all, "switch")), ["1 of 1 switch", "1 of 1,200 switches"]);
+        assert_eq!(some_of(["a"; 1503]), "a, a, a and 1,500 more");
     }
 
     #[test]

@@ -95,6 +95,26 @@ impl<R: Records> Query<'_, R> {
         Ok(began)
     }
 
+    /// The same workloads are squeezed however the claims are grouped, so they are found among the ungrouped ones.
+    fn find_squeezed_in_groups(
+        &self,
+        from: usize,
+        span: Span,
+        direction: &mut Direction,
+    ) -> Result<Option<Time>, R::Error> {
+        let options = Options { by: None, ..self.options.clone() };
+        let record = self.records.record(span, None)?;
+        let mut plain = self.asked.direction(&record, from, span, &options);
+        let ungrouped = Query { options: &options, record: &record, past: BTreeMap::new(), ..*self };
+        let began = ungrouped.find_squeezed(from, &mut plain)?;
+        self.find_squeezed(from, direction)?;
+        direction.squeezed_groups = std::mem::replace(&mut direction.squeezed, plain.squeezed);
+        let is_about_them = |note: &String| note == reasons::ALREADY_FULL;
+        direction.not_seen.retain(|note| !is_about_them(note));
+        direction.not_seen.extend(plain.not_seen.into_iter().filter(is_about_them));
+        Ok(began)
+    }
+
     fn find_suspects(&self, from: usize, direction: &mut Direction) -> Result<(), R::Error> {
         let span = span_of(direction);
         // In a long span: where the gap is plainest, from just before it begins.
@@ -141,7 +161,11 @@ impl<R: Records> Query<'_, R> {
         if is_shared && direction.verdict == Verdict::Gap && direction.suggestion.is_none() {
             self.find_suspects(from, direction)?;
         }
-        let crowded = if direction.condition == Condition::Full { self.find_squeezed(from, direction)? } else { None };
+        let crowded = match (direction.condition, self.options.by) {
+            (Condition::Full, None) => self.find_squeezed(from, direction)?,
+            (Condition::Full, Some(_)) => self.find_squeezed_in_groups(from, span, direction)?,
+            _ => None,
+        };
         // In a long span, what is usual is what came before all of it.
         let calm_until = crowded.map_or(span.start, |at| if span.duration() > FOCUS { at.min(span.start) } else { at });
         self.earlier(from, span, calm_until)?.mark(direction, self.options);

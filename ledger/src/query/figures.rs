@@ -72,6 +72,11 @@ fn shut_down(usage: &Usage, window: Duration) -> Intervals {
     usage.down.and(&usage.shut_down.widen(window * 3))
 }
 
+/// The two ends are sampled at different moments of a window, and either may be the one that gives its state.
+fn lasts_to_the_end(down: &[Span], usage: &Usage, window: Duration) -> bool {
+    down.last().is_some_and(|last| usage.span().is_none_or(|span| span.end.since(last.end) < window * 9 / 10))
+}
+
 fn member(record: &MemberRecord, window: Duration) -> Member {
     let usage = &record.usage;
     Member {
@@ -84,6 +89,7 @@ fn member(record: &MemberRecord, window: Duration) -> Member {
         utilisation: usage.utilisation(),
         dropped_frames: usage.dropped,
         down: usage.down.spans().into(),
+        ends_down: lasts_to_the_end(usage.down.spans(), usage, window),
         shut_down: shut_down(usage, window).spans().into(),
         full: usage.full_spans(),
         lossy: usage.lossy.spans().into(),
@@ -131,6 +137,7 @@ fn set_load(direction: &mut Direction, way: &Way, window: Duration) {
         all.spans().to_vec()
     };
     direction.down = of_all(&|usage| usage.down.clone());
+    direction.ends_down = lasts_to_the_end(&direction.down, usage, window);
     direction.shut_down = of_all(&|usage| shut_down(usage, window));
     direction.condition = if conditions.is_empty() {
         whole
@@ -378,7 +385,8 @@ impl Asked<'_> {
         for direction in &mut directions {
             cut(&mut direction.claims, options.rows);
             direction.squeezed.truncate(options.rows.max(10));
-            let most = options.rows.max(direction.squeezed.len() + 1);
+            direction.squeezed_groups.truncate(options.rows.max(10));
+            let most = options.rows.max(direction.squeezed.len().max(direction.squeezed_groups.len()) + 1);
             direction.while_full.iter_mut().for_each(|full| cut(&mut full.claims, most));
         }
         let measured = record.ways.iter().filter_map(|way| way.usage.span());

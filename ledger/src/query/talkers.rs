@@ -10,11 +10,12 @@ use serde::{Deserialize, Serialize};
 
 use super::owner_usage::{HostUse, Who};
 use crate::answer::PeerShare;
+use crate::answer::device::Device;
 use crate::attribute::grouping::largest;
 use crate::model::owner::{Kind, Owner};
 use crate::model::prefixes::{Prefixes, is_routable};
 use crate::model::service_port::{PortFields, ServicePort, as_fields};
-use crate::model::text::{bounded, count, duration, some_of, volume};
+use crate::model::text::{bounded, count, duration, some_of, verb, volume};
 use crate::model::time::{DAY, Span};
 use crate::model::traffic::{add, total};
 use crate::samples::books::{Books, Enrolment};
@@ -57,6 +58,9 @@ pub struct Talker {
 pub struct Talk {
     /// The host or appliance that has this address.
     pub device: Option<String>,
+    /// The same, if it has no agent and a `[[port]]` gives it this address.
+    #[serde(default)]
+    pub on_port: Option<Device>,
     pub site: Option<String>,
     /// What they received from it and sent to it; `None` if no agent reported. The talkers add up to these.
     pub rx_bytes: Option<u64>,
@@ -79,7 +83,9 @@ fn looks_like_an_address(text: &str) -> bool {
 
 /// The address or prefix that a name stands for; `None` if it is neither, and an error if it is a mistake for one.
 pub fn parse(name: &str) -> Option<Result<IpNet, String>> {
-    let said = name.split_once([':', ' ']).filter(|(kind, _)| ["address", "prefix"].contains(kind));
+    let said = name
+        .split_once([':', ' '])
+        .filter(|(kind, _)| ["address", "prefix"].iter().any(|own| own.eq_ignore_ascii_case(kind)));
     let text = said.map_or(name, |(_, text)| text.trim());
     let (address, length) = text.split_once('/').map_or((text, None), |(address, length)| (address, Some(length)));
     let mistake = || {
@@ -255,11 +261,9 @@ impl Question<'_> {
         let stopped: Vec<&String> =
             self.books.roster.iter().filter(|(_, known)| has_stopped(known)).map(|(host, _)| host).collect();
         if !stopped.is_empty() {
+            let agents = verb(stopped.len(), "its agent was", "their agents were");
             let hosts = some_of(stopped);
-            all.push((
-                format!("the traffic of {hosts} since the agent there was stopped"),
-                format!("stopped agents on {hosts}"),
-            ));
+            all.push((format!("the traffic of {hosts} since {agents} stopped"), format!("stopped agents on {hosts}")));
         }
         let sampled = "hosts that have no agent; where a link is sampled, `reconcile explain LINK` lists their flows";
         all.push((sampled.into(), "hosts without an agent".into()));
@@ -278,6 +282,7 @@ impl Question<'_> {
         let [rx_bytes, tx_bytes] = sums(&sure).map(known);
         let talk = Talk {
             device: directory.name(wanted.addr()).filter(|_| is_one_address(wanted)).map(String::from),
+            on_port: None,
             site: self.books.topology.prefixes.site(wanted).map(String::from),
             rx_bytes,
             tx_bytes,

@@ -261,6 +261,9 @@ impl Judge<'_> {
         let no_route = way.no_route.clone().or_else(|| self.path_in_doubt()).or_else(|| self.missing_route());
         match no_route {
             Some(NoRoute::PeerLink(_)) if way.usage.bytes <= self.tolerated() => return unjudged(Reason::Idle),
+            Some(NoRoute::Loose) if self.topology.appliance_on(self.bundle).is_some() => {
+                return unjudged(Reason::Appliance);
+            }
             Some(why) if balance.certain_gap.is_none() => return unjudged(Reason::NoRoute(why)),
             _ if !way.claimed.is_known => return unjudged(self.without_an_agent(span)),
             _ => {}

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::fabric::{GroupId, joined};
-use super::{End, Link, Port, PortRole, Topology};
+use super::{End, Link, Port, PortRole, PortUse, Topology};
 
 /// One or more links, each turned so that its first end is on the same side.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -81,9 +81,17 @@ impl Topology {
         self.fabric.led_out_by(&bundle.members[0]).map_or(&[], |group| &self.fabric.groups[group].top)
     }
 
+    /// What is declared of a port that is in no link, if that is an appliance.
+    pub fn appliance_on(&self, bundle: &Bundle) -> Option<&PortUse> {
+        let [End::Switch(port), End::Unknown] = &bundle.members[0].ends else { return None };
+        self.ports.get(port).filter(|declared| declared.role == PortRole::Appliance)
+    }
+
     /// What one end of a bundle is called. That of a fabric's has all its switches, or all the ports of its one switch.
     pub fn end_name(&self, bundle: &Bundle, end: usize) -> String {
-        if self.fabric.led_out_by(&bundle.members[0]).is_none() {
+        if let Some(name) = self.appliance_on(bundle).and_then(|own| own.name.as_ref()).filter(|_| end == 1) {
+            return name.clone();
+        } else if self.fabric.led_out_by(&bundle.members[0]).is_none() {
             return bundle.members[0].ends[end].to_string();
         }
         let ports: Vec<&Port> = bundle.members.iter().filter_map(|link| link.ends[end].port()).collect();

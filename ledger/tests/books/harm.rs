@@ -5,7 +5,7 @@ use ledger::answer::{Baseline, Direction};
 use ledger::model::traffic::Fare;
 use ledger::query::figures::Options;
 use ledger::query::in_memory::Pipeline;
-use ledger::query::owner_usage::who;
+use ledger::query::owner_usage::{near_names, who};
 
 use crate::network::*;
 
@@ -48,6 +48,34 @@ fn the_squeezed_are_those_who_kept_trying_and_got_less_and_the_newcomer_is_marke
         .collect();
     assert_eq!(rows[..3], [(1001, true, true, 0), (990, false, false, 320 * MB), (1003, false, false, 16 * MB)]);
     assert_eq!(east.baseline, Some(Baseline::JustBefore));
+}
+
+#[test]
+fn the_same_workloads_are_squeezed_however_the_claims_are_grouped() {
+    use Grouping::*;
+    let network = crowded();
+    // One team has the victim and the culprit, and so as a whole gets no less.
+    let teams = ["u990", "u1001"].map(|user| (user.to_owned(), "vision".to_owned())).into();
+    let options = Options { teams, ..Options::default() };
+    let grouped = |by| during(&network, network.samples(), &Options { by, ..options.clone() });
+    let plain = grouped(None);
+    assert_eq!((plain.squeezed.len(), plain.squeezed_groups.len()), (1, 0));
+    for by in [User, Program, Job, Host, Team, Service, Port] {
+        assert_eq!(grouped(Some(by)).squeezed, plain.squeezed, "{by:?}");
+    }
+    let by_user = grouped(Some(User));
+    assert_eq!(
+        [&by_user.squeezed_groups[0].row, by_user.filler().unwrap()].map(|row| row.owner.who()),
+        ["u990", "u1001"]
+    );
+}
+
+#[test]
+fn a_name_of_another_sort_is_suggested_with_its_sort_and_the_typed_one_never() {
+    let known = || [("user", "u1001"), ("user", "u1002"), ("job", "77")].map(|(kind, name)| (kind, name.to_owned()));
+    assert_eq!(near_names("Job u1001", known()), ["user:u1001", "u1002"]);
+    assert_eq!(near_names("user:u1001", known()), ["u1002"]);
+    assert_eq!(near_names("u1001", known()), ["u1002"]);
 }
 
 #[test]

@@ -60,11 +60,11 @@ fn a_lost_member_warns_and_the_last_one_pages_again_even_under_the_firsts_silenc
     let mut world = faults();
     assert_eq!(
         world.run_until(5000).pages(),
-        ["ny-ams DEGRADED 5m: member east1 of 2 down; call carrier", "ny-ams DOWN 5m: all 2 members; call carrier"]
+        ["ny-ams DEGRADED 5m: member east1 of 2 down; call carrier", "ny-ams DOWN 5m: both members; call carrier"]
     );
     let mut world = faults();
     world.silence("link:east1", 0..4000);
-    assert_eq!(world.run_until(5000).pages(), ["ny-ams DOWN 5m: all 2 members; call carrier"]);
+    assert_eq!(world.run_until(5000).pages(), ["ny-ams DOWN 5m: both members; call carrier"]);
 }
 
 #[test]
@@ -72,7 +72,7 @@ fn inside_a_site_only_the_last_uplink_pages_or_one_whose_loss_does_harm() {
     let mut world = World::new().with("l1-s1", Cut, 100..3000).with("peer", Cut, 100..900);
     assert!(world.run_until(1000).pages().is_empty() && world.findings.len() == 2);
     let mut world = world.with("l1-s2", Cut, 1500..2500);
-    assert_eq!(world.run_until(5000).pages(), ["l1-s1, l1-s2 DOWN 5m: ny-leaf1 has lost all 2 uplinks"]);
+    assert_eq!(world.run_until(5000).pages(), ["l1-s1, l1-s2 DOWN 5m: ny-leaf1 has lost both uplinks"]);
     let mut world = World::new().with("l1-s1", Cut, 100..3000).with("l1-s2", Lossy(0.1), 110..3000);
     let pages = world.run_until(5000).pages();
     assert!(

@@ -41,7 +41,7 @@ fn a_switch_that_has_long_been_silent_accounts_for_nothing_new() {
     let mut world =
         World::new().with("ny-leaf1", Silent, 100..9000).with("l1-s1", Cut, 2000..4000).with("l1-s2", Cut, 2000..4000);
     world.run_until(600).acknowledge(0);
-    assert_eq!(world.run_until(6000).pages()[1..], ["l1-s1, l1-s2 DOWN 5m: ny-leaf1 has lost all 2 uplinks"]);
+    assert_eq!(world.run_until(6000).pages()[1..], ["l1-s1, l1-s2 DOWN 5m: ny-leaf1 has lost both uplinks"]);
 }
 
 #[test]
@@ -107,7 +107,7 @@ fn a_link_that_was_acknowledged_as_flapping_pages_again_if_it_stays_down() {
 fn a_lost_bundle_is_one_finding_when_the_silence_of_a_member_ends() {
     let mut world = World::new().with("east1", Cut, 100..5000).with("east2", Cut, 600..5000);
     world.silence("link:east1", 0..2000);
-    assert_eq!(world.run_until(4000).pages(), ["ny-ams DOWN 5m: all 2 members; call carrier"]);
+    assert_eq!(world.run_until(4000).pages(), ["ny-ams DOWN 5m: both members; call carrier"]);
     assert_eq!(world.findings.iter().filter(|one| one.subject.kind == FindingKind::Down).count(), 1);
 }
 

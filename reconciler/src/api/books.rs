@@ -8,7 +8,7 @@ use ledger::model::time::{Span, Time};
 use ledger::query::explain::{explain as explain_span, explain_instant};
 use ledger::query::figures::Options;
 use ledger::samples::books::Books;
-use ledger::topology::{Bundle, End, Link, Port, Topology};
+use ledger::topology::{Bundle, End, Link, Port, PortUse, Topology};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use terminal::now;
@@ -78,15 +78,36 @@ impl Api {
                 );
                 return Err(Refusal::new(StatusCode::NOT_FOUND, why));
             }
-            _ => self.loose_port(&then, name, span).await?,
+            _ => match ledger::only(self.ports_of_device(name)) {
+                Some(PortUse { at, .. }) => {
+                    then.find_bundle(&at.to_string()).unwrap_or_else(|| Link::loose(End::Switch(at.clone())).into())
+                }
+                None => self.loose_port(&then, name, span).await?,
+            },
         };
         Ok(links::link(server, then, bundle, at, span))
+    }
+
+    /// The ports that a switch reported at `at`, or when it was last heard.
+    pub(super) async fn reported_ports(
+        &self,
+        topology: &Arc<Topology>,
+        switch: &str,
+        at: Option<Time>,
+    ) -> Result<Vec<Port>, Refusal> {
+        let sources = self.server.store.sources_named(&[switch]).await?;
+        let sources: Vec<&Source> = sources.iter().filter(|source| !source.is_host).collect();
+        let Some(at) = at.or(sources.first().and_then(|source| source.heard_at)) else { return Ok(Vec::new()) };
+        let device = switch.to_owned();
+        let ports = move |books: &Books| {
+            books.ports(&device).map(|(name, _)| Port { device: device.clone(), name: name.into() }).collect()
+        };
+        self.with_books(topology, &sources, Span::new(at, at), now(), ports).await
     }
 
     /// A port of a known switch or host that is in no link.
     async fn loose_port(&self, topology: &Arc<Topology>, name: &str, span: Span) -> Result<Bundle, Refusal> {
         let sources = self.server.sources().await?;
-        let now = now();
         let hosts = sources
             .iter()
             .filter(|source| source.is_host)
@@ -97,18 +118,8 @@ impl Api {
         let mut loose: Vec<End> = interfaces.map(End::Host).collect();
         if let Some(Port { device, .. }) = Port::parse(name).filter(|port| topology.switches.contains_key(&port.device))
         {
-            let switch: Vec<&Source> =
-                sources.iter().filter(|source| !source.is_host && source.name == device).collect();
-            let heard = switch.first().and_then(|source| source.heard_at).unwrap_or(now);
-            for at in [span.start, heard] {
-                let device = device.clone();
-                let ports = move |books: &Books| -> Vec<End> {
-                    books
-                        .ports(&device)
-                        .map(|(name, _)| End::Switch(Port { device: device.clone(), name: name.into() }))
-                        .collect()
-                };
-                loose.extend(self.with_books(topology, &switch, Span::new(at, at), now, ports).await?);
+            for at in [Some(span.start), None] {
+                loose.extend(self.reported_ports(topology, &device, at).await?.into_iter().map(End::Switch));
             }
         }
         let is_respelt = |end: &&End| matches!(end, End::Switch(port) if Port::parse(name).is_some_and(|asked| asked.key() == port.key()));
@@ -123,7 +134,13 @@ impl Api {
             .filter_map(End::port)
             .map(Port::to_string);
         let known = topology.links().iter().map(|link| link.name.clone()).chain(ends);
-        Err(Refusal::unknown("link", name, known, "reconcile links"))
+        let unknown = Refusal::unknown("link", name, known, "reconcile links");
+        // A host that is in no link has its interfaces suggested.
+        Err(if unknown.1.near.iter().any(|near| near.starts_with(name)) {
+            unknown
+        } else {
+            self.correct("link", name, unknown).await
+        })
     }
 }
 
@@ -144,6 +161,7 @@ pub async fn explain(api: Api, question: Question) -> Result<Explanation, Refusa
         question.span(now)?;
     }
     let changes = link.changes.clone();
+    let device = api.device_on(&link, span).await?;
     let names = server.names_of(&link.bundle.name);
     let turn = api.turn().await?;
     let asked_for = options.clone();
@@ -159,7 +177,7 @@ pub async fn explain(api: Api, question: Question) -> Result<Explanation, Refusa
     let span = if answer.incident { Span::new(answer.start, answer.end) } else { span };
     let findings = server.store.findings(Which::During(span, Some(&names))).await?;
     let findings = findings.into_iter().filter(|one| one.end > span.start).map(|one| one.id).take(MAX_ROWS).collect();
-    Ok(Explanation { changes, findings, ..answer })
+    Ok(Explanation { changes, findings, device, ..answer })
 }
 
 /// The span that the figures of these links are of.

@@ -18,6 +18,7 @@ use super::{Api, Refusal, asked};
 use crate::answers::findings::{FindingAnswer, Findings};
 use crate::jobs::record;
 use crate::notify::pagerduty;
+use crate::query::samples::fleet;
 use crate::store::Which;
 
 const MAX_LISTED: usize = 1000;
@@ -79,7 +80,14 @@ pub async fn one(api: Api, Named { id }: Named) -> Result<FindingAnswer, Refusal
     let mut finding =
         store.findings(Which::Numbered(number(&id).unwrap_or(0))).await?.pop().ok_or_else(|| missing(&id))?;
     finding.silenced_by = finding.silences_over(&store.silences(now()).await?, now());
-    let answers = store.answers(&finding).await?;
+    let mut answers = store.answers(&finding).await?;
+    let sources = api.server.recent_sources().await?;
+    let topology = api.server.topology_at(finding.end);
+    let fleet = fleet(&sources, &topology, finding.evidence_span());
+    for evidence in [&mut answers.when_opened, &mut answers.when_paged, &mut answers.latest].into_iter().flatten() {
+        evidence.explanation.iter_mut().for_each(|answer| fleet.name_peers(answer));
+        evidence.diagnosis.iter_mut().for_each(|diagnosis| fleet.name_peers_of_causes(diagnosis));
+    }
     Ok(FindingAnswer { command: crate::render::command(&finding, answers.latest.as_ref()), finding, answers })
 }
 

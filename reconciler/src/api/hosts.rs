@@ -18,7 +18,7 @@ use super::{Api, Refusal, asked, status};
 use crate::answers::hosts::{Elsewhere, Fact, HostAnswer, HostRow, Hosts};
 use crate::jobs::host_causes;
 use crate::query::incidents::{OnRecord, on_record};
-use crate::query::samples::Reading;
+use crate::query::samples::{Reading, fleet};
 use crate::store::Source;
 
 const WEEK: Duration = Duration::from_secs(7 * 86_400);
@@ -152,7 +152,10 @@ pub(super) async fn host(api: Api, question: HostQuestion) -> Result<HostAnswer,
     let name = host.ok_or_else(|| Refusal::bad("give host: the name that its agent reports under"))?;
     let asked = asked::long_span(at, start, end, now)?;
     let sources = api.host_and_switches(&name, asked).await?;
-    let source = named(&sources, &name)?;
+    let source = match named(&sources, &name) {
+        Ok(source) => source,
+        Err(unknown) => return Err(api.correct("host", &name, unknown).await),
+    };
     let sampled = match asked.duration() <= asked::MAX_SPAN {
         true => Some(from_samples(&api, &sources, source, asked, start.is_none()).await?),
         false => None,
@@ -193,6 +196,7 @@ pub(super) async fn host(api: Api, question: HostQuestion) -> Result<HostAnswer,
         Some(root) => api.elsewhere(&name, root.cause, &server.recent_sources().await?, now).await?,
         None => None,
     };
+    fleet(&server.recent_sources().await?, &server.topology_at(span.end), span).name_peers_of_causes(&mut diagnosis);
     diagnosis.facts = server.with_zone(source, facts.at(source, then));
     Ok(HostAnswer {
         host: name,

@@ -5,6 +5,7 @@ mod asked;
 mod books;
 mod changes;
 mod dashboard;
+mod devices;
 pub mod export;
 pub mod export_flows;
 mod findings;

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use axum::http::StatusCode;
 use ledger::answer::Explanation;
-use ledger::model::text::{bounded, near_matches};
-use ledger::model::time::{HOUR, Span, Time};
+use ledger::model::text::{bounded, duration};
+use ledger::model::time::{HOUR, SLOT, Span, Time};
 use ledger::query::coverage::{Counting, Coverage};
 use ledger::query::explain::HISTORY;
 use ledger::query::figures::Options;
@@ -87,9 +87,32 @@ impl Api {
             None => {
                 let name = owner_usage::qualified(wanted).map_or(wanted, |(_, name)| name);
                 let like = store.owner_names(&name.chars().take(2).collect::<String>(), 1000).await?;
-                Err(near_matches(name, like.into_iter().map(|(other, ..)| other).filter(|other| other != name)))
+                Err(owner_usage::near_names(wanted, like.iter().map(|(other, kind, _)| (kind.as_str(), other.clone()))))
             }
         })
+    }
+
+    /// `near` are the names that are like `wanted`. They are no help if it is rightly spelt.
+    async fn nobody(&self, wanted: &str, mut near: Vec<String>) -> Result<Refusal, Refusal> {
+        let (kind, name) = owner_usage::qualified(wanted).unzip();
+        let name = name.unwrap_or(wanted);
+        let known = self.server.store.owner_names(name, 20).await?.into_iter();
+        let same = known.filter(|(own, sort, _)| own == name && kind.is_none_or(|kind| kind == sort));
+        let certain = match same.map(|(.., last)| now().since(last)).min() {
+            Some(ago) if ago <= SLOT => Some("it has moved some in the last few minutes, so try another time".into()),
+            Some(ago) => Some(format!("it last moved some {} ago, so try that time", duration(ago))),
+            None => self.what_else(wanted).await?,
+        };
+        near.retain(|_| certain.is_none());
+        let hint = certain.unwrap_or_else(|| match near.is_empty() {
+            true => "try another time, or a longer one with --for".into(),
+            false => format!("did you mean {}?", near.join(", ")),
+        });
+        let error = format!(
+            "no agent saw a user, program, job or pod \"{}\" move a byte in that time; {hint}",
+            bounded(wanted)
+        );
+        Ok(Refusal(StatusCode::NOT_FOUND, Problem { error, near }))
     }
 }
 
@@ -124,16 +147,10 @@ pub async fn who(api: Api, question: Question) -> Result<Who, Refusal> {
         Some(answer) => answer,
         None => api.who_from_rollups(wanted, &sources, span, links).await?,
     };
-    answer.map_err(|near| {
-        let hint = if near.is_empty() {
-            "try another time, or a longer one with --for".into()
-        } else {
-            format!("did you mean {}?", near.join(", "))
-        };
-        let error =
-            format!("no agent saw a user, program, job or pod \"{}\" move a byte in that time; {hint}", bounded(&name));
-        Refusal(StatusCode::NOT_FOUND, Problem { error, near })
-    })
+    match answer {
+        Ok(answer) => Ok(answer),
+        Err(near) => Err(api.nobody(wanted, near).await?),
+    }
 }
 
 pub async fn coverage(api: Api, question: Question) -> Result<Coverage, Refusal> {

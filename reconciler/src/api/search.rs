@@ -1,18 +1,23 @@
-//! Whatever a few typed letters may mean.
+//! Gathers what exists, for the search box. The ledger says what of it a text means.
 
-use ledger::findings::number;
-use ledger::model::text::bounded;
-use ledger::model::time::Time;
-use ledger::query::owner_usage::qualified;
-use ledger::query::talkers;
-use ledger::topology::Port;
+use std::collections::BTreeSet;
+
+use ledger::answer::Occupant;
+use ledger::model::text::fit;
+use ledger::model::time::Span;
+use ledger::query::search::{Hits, Known, Search, Term};
+use ledger::topology::{Bundle, Port, Topology};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
-use super::{Api, Refusal, asked};
-use crate::store::Which;
+use super::{Api, Refusal};
+use crate::store::{Source, Which};
 
-const MOST: u8 = 12;
+/// The characters of a pasted line that are read.
+const LONGEST: usize = 500;
+/// The owners' names that are read for one name, and the words of a line that are looked up among them.
+const OWNERS: i64 = 100;
+const WORDS: usize = 12;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -20,83 +25,90 @@ pub struct Question {
     text: String,
 }
 
-#[derive(Serialize, JsonSchema)]
-pub struct Hit {
-    /// `finding`, `link`, `host`, `site`, `switch`, `port`, `address`, `prefix`, `user`, `program`, `job`, `pod`, `container` or `unit`.
-    kind: String,
-    name: String,
-    /// What it was found by, if not by its name.
-    detail: Option<String>,
-    last_seen: Option<Time>,
+fn link(topology: &Topology, bundle: &Bundle) -> Known {
+    let ports = bundle.switch_ports();
+    let mut aliases: Vec<String> = Vec::new();
+    if bundle.is_a_hosts() {
+        aliases.extend(bundle.members.iter().filter_map(|link| link.host()).map(Port::to_string));
+    } else {
+        aliases.extend(ports.iter().map(Port::to_string));
+        aliases.extend(bundle.members.iter().flat_map(|link| link.circuit.iter().chain([&link.name])).cloned());
+        let ways = topology.sites_of(&bundle.members[0]).into_iter().flat_map(|[a, b]| [[a, b], [b, a]]);
+        aliases.extend(ways.flat_map(|way| [way.join("->"), way.join("-")]));
+    }
+    Known { ports, aliases, only_whole: bundle.is_a_hosts(), ..Known::new("link", &bundle.name) }
 }
 
-#[derive(Serialize, JsonSchema)]
-pub struct Hits {
-    /// The best first; at most twelve.
-    hits: Vec<Hit>,
+fn host(source: &Source) -> Option<Known> {
+    let known = source.enrolment.as_ref().filter(|_| source.is_host)?;
+    Some(Known {
+        addresses: known.interfaces.iter().flat_map(|own| &own.addresses).copied().collect(),
+        macs: known.interfaces.iter().filter_map(|own| own.mac).collect(),
+        last_seen: Some(known.reported.end),
+        ..Known::new("host", &source.name)
+    })
+}
+
+fn port(Occupant { port, name, team, addresses, .. }: Occupant) -> Known {
+    let aliases = name.into_iter().chain(team).collect();
+    Known { aliases, addresses, ports: Vec::from_iter(Port::parse(&port)), ..Known::new("port", &port) }
+}
+
+impl Api {
+    /// Those that are declared; and of those in no link, the ones at the edge and those of a switch that the text names.
+    async fn ports_for(&self, search: &Search) -> Result<Vec<Known>, Refusal> {
+        let topology = &self.server.topology;
+        let now = terminal::now();
+        let mut seen = self.occupants(Span::new(now, now)).await?;
+        for switch in topology.switches.keys().filter(|switch| search.terms().any(|term| term.is_on(switch))).take(2) {
+            let reported = self.reported_ports(topology, switch, None).await?;
+            seen.extend(reported.iter().map(|own| Occupant { port: own.to_string(), ..Occupant::default() }));
+        }
+        let mut listed: BTreeSet<Port> = topology.ports.keys().map(Port::key).collect();
+        seen.retain(|one| {
+            Port::parse(&one.port).is_some_and(|at| topology.link_at(&at).is_none() && listed.insert(at.key()))
+        });
+        Ok(topology.ports.values().map(Occupant::from).chain(seen).map(port).collect())
+    }
+
+    async fn owners_holding(&self, text: &str) -> Result<impl Iterator<Item = Known> + use<>, Refusal> {
+        let names = self.server.store.owner_names(text, OWNERS).await?.into_iter();
+        Ok(names.map(|(name, kind, last)| Known { last_seen: Some(last), ..Known::new(&kind, &name) }))
+    }
+
+    /// All but the owners, who are too many. Of two that fit alike, the earlier is offered first.
+    async fn known_for(&self, search: &Search) -> Result<Vec<Known>, Refusal> {
+        let server = &self.server;
+        let topology = &server.topology;
+        let teams: BTreeSet<&String> = server.config.teams.values().collect();
+        let mut known: Vec<Known> = topology.bundles().map(|bundle| link(topology, &bundle)).collect();
+        known.extend(server.recent_sources().await?.iter().filter_map(host));
+        known.extend(server.config.sites.iter().map(|name| Known::new("site", name)));
+        known.extend(topology.switches.keys().map(|name| Known::new("switch", name)));
+        known.extend(teams.into_iter().map(|name| Known::new("team", name)));
+        known.extend(self.ports_for(search).await?);
+        for number in search.terms().filter_map(Term::finding).collect::<BTreeSet<_>>() {
+            let found = server.store.findings(Which::Numbered(number)).await?;
+            known.extend(found.iter().map(|finding| Known::new("finding", &finding.id)));
+        }
+        Ok(known)
+    }
 }
 
 pub async fn search(api: Api, Question { text }: Question) -> Result<Hits, Refusal> {
-    let (text, store, config) = (bounded(text.trim()), &api.server.store, &api.server.config);
-    if text.is_empty() {
-        return Err(Refusal::bad("give text: a part of a name or of an address"));
+    let search = Search::read(&fit(&text.replace(char::is_whitespace, " "), LONGEST));
+    let search = search.ok_or_else(|| Refusal::bad("give text: a part of a name or of an address"))?;
+    let mut known = api.known_for(&search).await?;
+    for term in &search.whole {
+        known.extend(api.owners_holding(&term.name).await?);
     }
-    let (holds, topology, mut hits) = (asked::holding(Some(&text)), &api.server.topology, Vec::new());
-    let hit = |kind: &str, name: String, detail| Hit { kind: kind.into(), name, detail, last_seen: None };
-    let mut offer = |kind: &str, name: String, aliases: &mut dyn Iterator<Item = String>, last_seen| {
-        let detail = if holds(&name) {
-            Some(None)
-        } else {
-            aliases.filter(|alias| holds(alias)).min_by_key(String::len).map(Some)
-        };
-        hits.extend(detail.map(|detail| Hit { last_seen, ..hit(kind, name, detail) }));
-    };
-    for bundle in topology.bundles().filter(|bundle| !bundle.is_a_hosts()) {
-        let ports =
-            bundle.members.iter().flat_map(|link| link.switch_ports().map(Port::to_string).chain(link.circuit.clone()));
-        offer("link", bundle.name.clone(), &mut ports.into_iter(), None);
+    let hits = search.as_a_whole(&known);
+    if !hits.is_empty() {
+        return Ok(Hits { hits, near: Vec::new() });
     }
-    for source in store.sources().await?.into_iter().filter(|source| source.is_host) {
-        let Some(known) = source.enrolment else { continue };
-        let mut addresses = known.interfaces.iter().flat_map(|own| &own.addresses).map(ToString::to_string);
-        offer("host", source.name, &mut addresses, Some(known.reported.end));
+    let start: String = search.whole[0].name.chars().take(2).collect();
+    for text in search.words.iter().take(WORDS).map(|term| &term.name).chain([&start]) {
+        known.extend(api.owners_holding(text).await?);
     }
-    let names =
-        config.sites.iter().map(|name| ("site", name)).chain(topology.switches.keys().map(|name| ("switch", name)));
-    names.for_each(|(kind, name)| offer(kind, name.clone(), &mut std::iter::empty(), None));
-    for port in topology.ports.values() {
-        let mut aliases = port.name.iter().cloned().chain(port.addresses.iter().map(ToString::to_string));
-        offer("port", port.at.to_string(), &mut aliases, None);
-    }
-    for link in topology.links().iter().filter(|link| link.host().is_some() && text.contains(':')) {
-        offer("link", link.name.clone(), &mut link.switch_ports().map(Port::to_string), None);
-    }
-    // Any port of a switch has books, in a link or not.
-    let loose = Port::parse(&text).filter(|port| topology.switches.contains_key(&port.device));
-    let loose = loose.filter(|port| topology.link_at(port).is_none() && !topology.ports.contains_key(port));
-    let (sort, part) = qualified(&text).unzip();
-    for (name, kind, last) in store.owner_names(part.unwrap_or(&text), MOST.into()).await? {
-        hits.extend(
-            sort.is_none_or(|sort| sort == kind).then(|| Hit { last_seen: Some(last), ..hit(&kind, name, None) }),
-        );
-    }
-    if let Some(number) = number(&text).filter(|_| text.starts_with(['F', 'f'])) {
-        let found = store.findings(Which::Numbered(number)).await?;
-        hits.extend(found.into_iter().map(|finding| hit("finding", finding.id, None)));
-    }
-    let wanted = part.unwrap_or(&text).to_lowercase();
-    hits.sort_by_cached_key(|hit| {
-        let name = hit.detail.as_ref().unwrap_or(&hit.name).to_lowercase();
-        (name != wanted, !name.starts_with(&wanted), hit.detail.is_some())
-    });
-    // Any address may have been talked to. The host or appliance that has it comes first.
-    if let Some(Ok(address)) = talkers::parse(&text) {
-        let (kind, name) = talkers::written(address);
-        let is_exact = |hit: &&Hit| hit.detail.as_ref().unwrap_or(&hit.name).eq_ignore_ascii_case(&text);
-        let place = hits.iter().take_while(is_exact).count().min(usize::from(MOST) / 2);
-        hits.insert(place, hit(kind, name, None));
-    }
-    hits.truncate(usize::from(MOST) - usize::from(loose.is_some()));
-    hits.extend(loose.map(|port| hit("port", port.to_string(), None)));
-    Ok(Hits { hits })
+    Ok(search.otherwise(&known))
 }

@@ -10,6 +10,7 @@ use ledger::query::owner_usage::Who;
 use ledger::query::talkers::{Question, bears_on};
 use ledger::samples::books::Books;
 use ledger::summary::contacts::{self, Contacts, Summing};
+use ledger::topology::{PortRole, PortUse};
 use tokio::task::spawn_blocking;
 use tokio::time::Instant;
 
@@ -105,5 +106,12 @@ pub async fn who(api: &Api, wanted: IpNet, mut span: Span, sources: &[Source]) -
         books.roster = roster;
         Question { wanted, span, books: &books, earlier: &earlier.prefixes, from_rollups }.answer(&contacts)
     };
-    Ok(spawn_blocking(answer).await.map_err(anyhow::Error::from)?)
+    let mut answer = spawn_blocking(answer).await.map_err(anyhow::Error::from)?;
+    let topology = api.server.topology_at(span.end);
+    let has_it =
+        |port: &&PortUse| port.role == PortRole::Appliance && port.addresses.iter().any(|&own| wanted == own.into());
+    if let Some((talk, port)) = answer.traffic.as_mut().zip(topology.ports.values().find(has_it)) {
+        talk.on_port = Some(api.device(port.into(), span).await?);
+    }
+    Ok(answer)
 }

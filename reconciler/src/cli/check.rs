@@ -27,7 +27,7 @@ pub fn check(path: &Path, json: bool) -> Result<()> {
         );
     }
     config.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
-    let switches = if switches == 1 { "1 switch".into() } else { format!("{switches} switches") };
+    let switches = count(switches, "switch");
     print(&format!(
         "{} is valid: {}, {switches}, {}.\n",
         printable(&path.to_string_lossy()),

@@ -85,8 +85,8 @@ fn render(Findings { database, flows, switches, .. }: &Findings) -> String {
     }));
     let working = switches.iter().filter(|one| one.ports.is_some()).count();
     let mut parts = vec![sentence(&format!(
-        "{working} of {} switches can be read. The database: {}.",
-        switches.len(),
+        "{} can be read. The database: {}.",
+        ledger::model::text::out_of(working, switches.len(), "switch"),
         database.text
     ))];
     parts.extend((!switches.is_empty()).then(|| text::table(&rows, &[3, 4, 5, 6])));

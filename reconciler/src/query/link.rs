@@ -10,6 +10,7 @@ use anyhow::Result;
 use ledger::answer::Grouping;
 use ledger::model::time::{DAY, HOUR, MINUTE, SLOT, Span, Time};
 use ledger::query::figures::Asked;
+use ledger::query::peer_names::Fleet;
 use ledger::query::records::Records;
 use ledger::samples::books::Books;
 use ledger::samples::margins::Margins;
@@ -27,6 +28,7 @@ use ledger::usage::rates::{Part, Rates, StoredRates};
 use tokio::runtime::Handle;
 use tokio::time::Instant;
 
+use super::samples::fleet;
 use crate::pipeline::{self, Rhythm};
 use crate::state::Server;
 use crate::store::packing::unpack;
@@ -102,6 +104,7 @@ pub struct Stored<'a> {
     is_shared: bool,
     now: Time,
     is_cheap: bool,
+    sources: Arc<Vec<Source>>,
     deadline: Instant,
     /// Some minute that was read is yet to be summarised.
     is_behind: Cell<bool>,
@@ -112,10 +115,12 @@ pub struct Stored<'a> {
 impl<'a> Stored<'a> {
     pub fn new(server: &'a Arc<Server>, link: &'a Link, now: Time) -> Result<Self> {
         let runtime = Handle::current();
+        let sources = runtime.block_on(server.recent_sources())?;
         Ok(Self {
             eras: link.eras(server),
             is_shared: link.topology.is_shared(&link.bundle),
-            is_cheap: Rhythm::of(server, &runtime.block_on(server.recent_sources())?).is_cheap(),
+            is_cheap: Rhythm::of(server, &sources).is_cheap(),
+            sources,
             deadline: Instant::now() + PATIENCE,
             is_behind: Cell::new(false),
             edges: RefCell::default(),
@@ -133,6 +138,10 @@ impl<'a> Stored<'a> {
             timing: self.server.config.timing,
             now: self.now,
         }
+    }
+
+    pub fn fleet(&self, span: Span) -> Fleet<'_> {
+        fleet(&self.sources, &self.link.topology, span)
     }
 
     pub fn is_behind(&self) -> bool {

@@ -60,7 +60,8 @@ pub async fn with_records<T: Send + 'static>(
 }
 
 /// Adds what only the store knows of an answer.
-pub fn qualified(answer: Explanation, records: &Stored, span: Span) -> Explanation {
+pub fn qualified(mut answer: Explanation, records: &Stored, span: Span) -> Explanation {
+    records.fleet(span).name_peers(&mut answer);
     let from_rollups = answer.is_shared() && span.start < records.oldest_sample();
     Explanation { provisional: answer.provisional || records.is_behind(), from_rollups, ..answer }
 }

@@ -7,6 +7,7 @@ use ledger::diagnose::fleet_correlation;
 use ledger::diagnose::watched::NoData;
 use ledger::model::host_health::Facts;
 use ledger::model::time::{Span, Time};
+use ledger::query::peer_names::Fleet;
 use ledger::samples::books::Books;
 use ledger::samples::margins::COUNTED_LATE;
 use ledger::topology::{Port, Topology};
@@ -39,6 +40,13 @@ impl<'a> Reading<'a> {
     pub fn unasked(self) -> Self {
         Self { most: UNASKED, ..self }
     }
+}
+
+/// To name the peers in an answer about `span`.
+pub fn fleet<'a>(sources: &'a [Source], topology: &'a Topology, span: Span) -> Fleet<'a> {
+    let hosts = sources.iter().filter(|source| source.is_host);
+    let hosts = hosts.filter_map(|source| Some((source.name.as_str(), source.enrolment.as_ref()?)));
+    Fleet { hosts: hosts.collect(), topology, span }
 }
 
 /// About how many hosts' and switches' reports an answer about `span` has to read.

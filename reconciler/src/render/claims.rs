@@ -5,11 +5,13 @@ use ledger::answer::{ClaimRow, Direction, Verdict};
 use ledger::model::owner::Kind;
 use ledger::model::service_port::ServicePort;
 use ledger::model::text::{self, fit};
-use ledger::model::traffic::total;
+use ledger::model::traffic::{Rate, total};
 
 use super::{WIDTH, verdict};
 
 const ZERO: &str = "0.0";
+/// A figure of this many of its column's unit is given with a unit of its own.
+const UNREADABLE: f64 = 10_000.0;
 
 /// A column of rates or of volumes.
 struct Column {
@@ -33,6 +35,11 @@ impl Column {
     fn figure(&self, value: f64) -> String {
         let tenths = (value * 10.0 / self.size).round();
         if tenths == 0.0 { ZERO.into() } else { format!("{:.1}", tenths / 10.0) }
+    }
+
+    /// For a figure that can be far from the bytes by which the unit was chosen.
+    fn fits(&self, value: u64) -> bool {
+        value as f64 / self.size < UNREADABLE
     }
 
     fn of_bytes(&self, bytes: impl Into<i128>) -> String {
@@ -110,7 +117,7 @@ pub fn names(row: &ClaimRow, by: Option<Grouping>) -> [String; 3] {
 /// A column of usual rates, in the unit of `rates`, for each row and then the three sums.
 fn usual(direction: &Direction, columns @ [rates, _]: &[Column; 2]) -> Vec<String> {
     let Some(measured) = direction.usual_bps else { return Vec::new() };
-    let figure = |rate: u64| rates.figure(rate as f64);
+    let figure = |rate: u64| if rates.fits(rate) { rates.figure(rate as f64) } else { text::rate(Rate(rate)) };
     let is_new = |row: &ClaimRow| row.new && columns.iter().all(|column| column.of_bytes(row.bytes) != ZERO);
     let rows = direction
         .claims
@@ -152,7 +159,11 @@ pub fn table(direction: &Direction, by: Option<Grouping>) -> String {
         };
         sum(label, &|column| column.of_bytes(i128::from(measured) - i128::from(claimed)));
         sum("Measured".into(), &|column| column.of_bytes(measured));
-        rows[listed + 1].extend(direction.uncertainty_bytes.map(|bytes| format!("+/-{}", columns[1].of_bytes(bytes))));
+        rows[listed + 1].extend(direction.uncertainty_bytes.map(|bytes| {
+            let figure = columns[1].of_bytes(bytes);
+            let is_telling = columns[1].fits(bytes) && (figure != ZERO || bytes == 0);
+            format!("+/-{}", if is_telling { figure } else { text::volume(bytes) })
+        }));
     }
     let mut usual = usual(direction, &columns).into_iter();
     rows.iter_mut().for_each(|row| row.insert(5, usual.next().unwrap_or_default()));

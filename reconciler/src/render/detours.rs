@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 
 use ledger::answer::{Direction, Explanation, Rerouted};
 use ledger::model::text::{self, some_of};
+use ledger::model::time::Time;
 
-use super::{claims, harm};
+use super::{Tense, claims, harm};
 
-fn why(Rerouted { detour, .. }: &Rerouted) -> String {
+fn why(Rerouted { detour, .. }: &Rerouted, tense: Tense) -> String {
     match &detour.down {
-        Some(link) => format!("{link}, which was down"),
+        Some(link) => format!("{link}, which {} down", tense.verb("is", "was")),
         None => detour.usual.join(" then "),
     }
 }
@@ -20,9 +21,9 @@ fn amount(one: &Rerouted) -> String {
     format!("{volume} of {} ({rate} for {})", one.detour.way(), text::duration(length))
 }
 
-fn words(one: &Rerouted) -> String {
+fn words(one: &Rerouted, tense: Tense) -> String {
     if one.detour.is_added {
-        return format!("{} was REROUTED here from {}.", amount(one), why(one));
+        return format!("{} was REROUTED here from {}.", amount(one), why(one, tense));
     }
     let overloaded = (!one.overloaded.is_empty()).then(|| format!(" That overloaded {}", some_of(&one.overloaded)));
     let squeezed = one.squeezed.iter().map(|one| claims::subject(&one.row));
@@ -33,10 +34,14 @@ fn words(one: &Rerouted) -> String {
 }
 
 /// For the opening lines: the largest of each direction, unless it is slight beside the other's.
-pub fn sentences(both: [&Direction; 2]) -> Vec<String> {
+pub fn sentences(both: [&Direction; 2], now: Time) -> Vec<String> {
     let largest = both.iter().filter_map(|way| way.rerouted.first()).map(|one| one.bytes).max().unwrap_or(0);
-    let firsts = both.into_iter().flat_map(|way| way.rerouted.iter().take(2));
-    firsts.filter(|one| one.bytes >= largest / 20 || !one.overloaded.is_empty()).map(words).collect()
+    let firsts = both.into_iter().flat_map(|way| way.rerouted.iter().take(2).map(move |one| (way, one)));
+    let told = |(way, one): (&Direction, &Rerouted)| {
+        let goes_on = one.during.last().is_some_and(|last| last.end >= way.end);
+        words(one, Tense::of(way.end, now).only_if(goes_on))
+    };
+    firsts.filter(|(_, one)| one.bytes >= largest / 20 || !one.overloaded.is_empty()).map(told).collect()
 }
 
 pub fn squeezed(answer: &Explanation) -> impl Iterator<Item = String> {

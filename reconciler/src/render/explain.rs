@@ -3,14 +3,15 @@
 use std::time::Duration;
 
 use jiff::tz::TimeZone;
-use ledger::answer::{Baseline, Condition, Direction, Explanation, Verdict, WhileFull};
+use ledger::answer::{Baseline, ClaimRow, Condition, Direction, Explanation, Verdict, WhileFull};
 use ledger::measure::utilisation::FULL;
 use ledger::model::text::{self, percent};
 use ledger::model::time::{Span, Time};
 use ledger::model::traffic::{Rate, total};
 
 use super::{
-    claims, clock, condition, detours, flows, gap, harm, labelled, next, rate, sentence, share, span, verdict, working,
+    Tense, claims, clock, condition, detours, device, flows, gap, harm, labelled, next, rate, sentence, share, span,
+    verdict, working,
 };
 
 const LABEL: usize = 9;
@@ -29,6 +30,23 @@ fn in_all(spans: &[Span]) -> Duration {
     spans.iter().map(|span| span.duration()).sum()
 }
 
+/// Of the last of `spans`, which goes on only if it lasts to the direction's end.
+fn tense_of(spans: &[Span], direction: &Direction, now: Time) -> Tense {
+    Tense::of(direction.end, now).only_if(spans.last().is_none_or(|last| last.end >= direction.end))
+}
+
+/// For a link that has not come back. Nothing before the span was read.
+fn still_down(direction: &Direction, zone: &TimeZone) -> Option<String> {
+    let last = direction.down.last()?;
+    let since = moment(last.start.max(direction.start), direction, zone);
+    let length = text::duration(last.end.since(last.start.max(direction.start)));
+    Some(match direction.down.len() {
+        _ if last.start <= direction.start => format!(", since {since} or earlier (at least {length}, ongoing)"),
+        1 => format!(", since {since} ({length}, ongoing)"),
+        _ => format!(", since {since} ({length}, ongoing; {} in all)", text::duration(in_all(&direction.down))),
+    })
+}
+
 /// What is wrong with a direction, if anything is.
 fn trouble(direction: &Direction, zone: &TimeZone, now: Time) -> Option<String> {
     let dropping = if direction.dropped_frames > Some(0) { " and dropping" } else { "" };
@@ -39,7 +57,14 @@ fn trouble(direction: &Direction, zone: &TimeZone, now: Time) -> Option<String> 
     };
     let is_meant = in_all(&direction.shut_down) * 2 > in_all(&direction.down);
     let how = if is_meant { "administratively DOWN" } else { "DOWN" };
-    let down = (direction.condition == Condition::Down).then(|| format!("was {how}{}", for_a_time(&direction.down)));
+    let tense = Tense::of(direction.end, now);
+    let down = (direction.condition == Condition::Down).then(|| {
+        match still_down(direction, zone).filter(|_| tense.only_if(direction.ends_down) == Tense::Present) {
+            Some(since) => format!("is {how}{since}"),
+            None => format!("was {how}{}", for_a_time(&direction.down)),
+        }
+    });
+    let losing = tense_of(&direction.lossy, direction, now).verb("is", "was");
     let harm = match (direction.condition, direction.full.first().zip(direction.full.last())) {
         (Condition::Full | Condition::Down, Some((first, last))) => {
             let (since, length) = (
@@ -48,17 +73,19 @@ fn trouble(direction: &Direction, zone: &TimeZone, now: Time) -> Option<String> 
                     direction.start.since(direction.full_since.unwrap_or(direction.start)) + in_all(&direction.full),
                 ),
             );
-            Some(if last.end == direction.end && now.since(last.end) < Duration::from_secs(90) {
+            Some(if tense_of(&direction.full, direction, now) == Tense::Present {
                 format!("is FULL{dropping}, since {since} ({length}, ongoing)")
             } else {
                 format!("was FULL{dropping} for {length}, {since} to {}", moment(last.end, direction, zone))
             })
         }
         (Condition::Lossy, _) if loss(direction) < Some(0.001) && !direction.lossy.is_empty() => {
-            Some(format!("was LOSING over 0.1% of its frames{}", for_a_time(&direction.lossy)))
+            Some(format!("{losing} LOSING over 0.1% of its frames{}", for_a_time(&direction.lossy)))
         }
         (Condition::Lossy, _) if harm::in_transit(direction) > loss(direction) => None,
-        (Condition::Lossy, _) => Some(format!("is LOSING {} of its frames", percent(loss(direction).unwrap_or(0.0)))),
+        (Condition::Lossy, _) => {
+            Some(format!("{losing} LOSING {} of its frames", percent(loss(direction).unwrap_or(0.0))))
+        }
         (Condition::Unknown, _) if direction.utilisation >= Some(FULL) => {
             Some("may have been FULL: the counter is refreshed too seldom to tell in so short a span".into())
         }
@@ -75,30 +102,32 @@ fn trouble(direction: &Direction, zone: &TimeZone, now: Time) -> Option<String> 
         Verdict::Overclaimed => Some(format!("is OVERCLAIMED: {}", direction.reason)),
         _ => None,
     };
-    let all: Vec<String> = [down, harm, harm::members_in_trouble(direction), harm::transit_clause(direction), books]
-        .into_iter()
-        .flatten()
-        .collect();
+    let all: Vec<String> =
+        [down, harm, harm::members_in_trouble(direction, tense), harm::transit_clause(direction, tense), books]
+            .into_iter()
+            .flatten()
+            .collect();
     (!all.is_empty()).then(|| format!("{} {}", direction.way(), all.join(", and ")))
 }
 
+/// "u1001's rsync is new and takes".
+fn takes(row: &ClaimRow, tense: Tense) -> String {
+    let new = if row.new { tense.verb(" is new and", " was new and") } else { "" };
+    format!("{}{new} {}", claims::subject(row), tense.verb("takes", "took"))
+}
+
 /// Who filled the link while it was full, if anybody is worth a sentence.
-fn filler(direction: &Direction, full: &WhileFull) -> Option<String> {
+fn filler(direction: &Direction, full: &WhileFull, tense: Tense) -> Option<String> {
     let row = direction.culprit().filter(|row| full.share(row.bytes) >= 0.1)?;
     let caveat = if direction.verdict == Verdict::Unknown { ", by the agents that reported" } else { "" };
-    let new = if row.new { " is new and" } else { "" };
     let when = if full.seconds < direction.seconds * 0.8 { " while it was full" } else { "" };
-    Some(format!(
-        "{}{new} takes {} of the traffic{when}{caveat}.",
-        claims::subject(row),
-        percent(full.share(row.bytes))
-    ))
+    Some(format!("{} {} of the traffic{when}{caveat}.", takes(row, tense), percent(full.share(row.bytes))))
 }
 
 /// The largest owner, if it is worth a sentence.
-fn leader(direction: &Direction) -> Option<String> {
+fn leader(direction: &Direction, tense: Tense) -> Option<String> {
     if matches!(direction.condition, Condition::Full | Condition::Down) {
-        return filler(direction, direction.while_full.as_ref()?);
+        return filler(direction, direction.while_full.as_ref()?, tense);
     }
     let row = direction.claims.first().filter(|row| {
         row.owner.is_named() || (row.owners > 1 && row.owner.kind == ledger::model::owner::Kind::Process)
@@ -106,8 +135,7 @@ fn leader(direction: &Direction) -> Option<String> {
     let part =
         share(Some(row.bytes), direction.measured_bytes.max(direction.claimed_bytes)).filter(|&part| part >= 0.1)?;
     let caveat = if direction.verdict == Verdict::Unknown { ", by the agents that reported" } else { "" };
-    let (who, new) = (claims::subject(row), if row.new { " is new and" } else { "" });
-    Some(format!("{who}{new} takes {} of the traffic{caveat}.", percent(part)))
+    Some(format!("{} {} of the traffic{caveat}.", takes(row, tense), percent(part)))
 }
 
 fn all_is_well(both: [&Direction; 2]) -> String {
@@ -169,12 +197,20 @@ pub fn opening(answer: &Explanation, both: [&Direction; 2], zone: &TimeZone, now
         None if lines.is_empty() => lines.push(all_is_well(both)),
         stopped => lines.extend(stopped),
     }
+    if let Some(on_it) = &answer.device {
+        // That an appliance's books cannot be judged is no news, and comes after what it is.
+        let place =
+            if unknown.len() == 2 && lines.len() == 1 && both[0].measured_bytes.is_some() { 0 } else { lines.len() };
+        lines.splice(place..place, device::sentence(&on_it.occupant).into_iter().chain(device::suspicions(on_it)));
+    }
     lines[0] = format!("{}  {}", answer.link, lines[0]);
-    lines.extend(detours::sentences(both));
+    lines.extend(detours::sentences(both, now));
+    let full = if both[0].condition == Condition::Full { &both[0].full[..] } else { &[] };
+    let tense = tense_of(full, both[0], now);
     let more = [
-        harm::idle_members(both),
-        leader(both[0]),
-        harm::squeezed_sentence(both[0]),
+        harm::idle_members(both, Tense::of(answer.end, now)),
+        leader(both[0], tense),
+        harm::squeezed_sentence(both[0], tense),
         flows::largest(both[0]).or_else(|| gap::sentence(both[0])),
     ];
     let more: Vec<String> = more.into_iter().flatten().collect();
@@ -291,9 +327,8 @@ fn caveats(answer: &Explanation, both: [&Direction; 2], zone: &TimeZone) -> Stri
     } else if answer.provisional {
         let late = &answer.late_agents;
         out += &sentence(&format!(
-            "Provisional: reports are missing from {} of {}: {}.",
-            late.len(),
-            text::count(answer.agents, "agent"),
+            "Provisional: reports are missing from {}: {}.",
+            text::out_of(late.len(), answer.agents, "agent"),
             text::some_of(late)
         ));
     }

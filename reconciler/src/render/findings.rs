@@ -7,7 +7,7 @@ use ledger::findings::{Evidence, Finding, FindingKind, Paging, Severity};
 use ledger::model::text::{self, count, some_of};
 use ledger::model::time::{Span, Time};
 
-use super::{argument, labelled, sentence, span, stamp};
+use super::{and_more, argument, labelled, sentence, span, stamp};
 use crate::answers::findings::{FindingAnswer, Findings, TestPage};
 
 /// A start moves back to a counter sample, so to give the same figures it must not be before the direction's first.
@@ -89,17 +89,17 @@ pub fn findings(answer: &Findings, zone: &TimeZone) -> String {
         (_, false) => format!("{} open", count(live, "finding")),
         (_, true) => format!("{} from this span still open", count(live, "finding")),
     };
-    let mut out = sentence(&format!(
-        "{opening}; {} closed. {}",
-        answer.total - live,
-        span(Span::new(answer.start, answer.end), zone)
-    ));
+    let closed = match answer.total - live {
+        0 => String::new(),
+        closed => format!("; {} closed", text::number(closed as u64)),
+    };
+    let mut out = sentence(&format!("{opening}{closed}. {}", span(Span::new(answer.start, answer.end), zone)));
     for one in answer.findings.iter().take(50) {
         out += &format!("\n{}", labelled(&one.id, 8, &one.summary));
         out += &labelled("", 8, &format!("{}; since {}; {}", standing(one), stamp(one.start, zone), one.why));
     }
     if answer.total > 50 {
-        out += &format!("\nAnd {} more; --json lists up to 1,000.\n", answer.total - 50);
+        out += &format!("\n{}; --json lists up to 1,000.\n", and_more(answer.total - 50));
     }
     out
 }

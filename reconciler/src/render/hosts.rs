@@ -4,7 +4,7 @@ use jiff::tz::TimeZone;
 use ledger::diagnose::diagnosis::CauseKind;
 use ledger::diagnose::fleet_correlation::Occurrence;
 use ledger::model::host_sample::HookState;
-use ledger::model::text::{count, fit, percent, some_of, table};
+use ledger::model::text::{count, fit, number, percent, some_of, table, verb};
 use ledger::model::time::Span;
 use terminal::diagnosis::{self, MARGIN};
 
@@ -18,21 +18,23 @@ fn all_share(shared: Option<&Fact>) -> String {
     shared.map(|Fact { key, value }| format!("; all have {key} {value}")).unwrap_or_default()
 }
 
+/// What follows the number of those that were affected.
+pub(super) fn and_at_risk(affected: usize, at_risk: usize) -> String {
+    let are = verb(at_risk, "is", "are");
+    match (affected, at_risk) {
+        (_, 0) => String::new(),
+        (0, _) => format!(", but {} {are} at risk", number(at_risk as u64)),
+        _ => format!(", and {} more {are} at risk", number(at_risk as u64)),
+    }
+}
+
 fn elsewhere(Elsewhere { cause, affected, at_risk, shared }: &Elsewhere) -> String {
     if affected + at_risk == 0 {
         return labelled("ELSEWHERE", MARGIN, &format!("No other host had {} in 7 days.", cause.name()));
     }
-    let risk = if *at_risk > 0 {
-        format!(", and {at_risk} {} at risk", if *at_risk == 1 { "is" } else { "are" })
-    } else {
-        String::new()
-    };
-    let text = format!(
-        "{} had {} in 7 days{risk}{}.",
-        count(*affected, "other host"),
-        cause.name(),
-        all_share(shared.as_ref())
-    );
+    let others = if *affected == 0 { "No other host".into() } else { count(*affected, "other host") };
+    let risk = and_at_risk(*affected, *at_risk);
+    let text = format!("{others} had {} in 7 days{risk}{}.", cause.name(), all_share(shared.as_ref()));
     let by = shared.as_ref().map_or("image", |fact| &fact.key);
     labelled("ELSEWHERE", MARGIN, &text)
         + &labelled("", MARGIN, &format!("reconcile hosts --cause {} --by {by}", cause.name()))
@@ -76,13 +78,9 @@ pub fn opening(answer: &Hosts) -> Vec<String> {
     } else if total == 0 {
         return vec![format!("UNKNOWN: no data for {} in this span.", count(no_data, "host"))];
     }
-    let risk = if at_risk > 0 {
-        format!(", and {at_risk} more {} at risk", if at_risk == 1 { "is" } else { "are" })
-    } else {
-        String::new()
-    };
+    let risk = and_at_risk(affected, at_risk);
     let (checked, what) = (count(answer.total, "host"), answer.cause.map_or("a network fault", CauseKind::name));
-    let how_many = if affected == 0 { "None".into() } else { affected.to_string() };
+    let how_many = if affected == 0 { "None".into() } else { number(affected as u64) };
     let mut lines = vec![format!("{how_many} of {checked} had {what}{risk}{}.", all_share(answer.shared.as_ref()))];
     lines.extend((no_data > 0).then(|| format!("No data for {}.", count(no_data, "other host"))));
     if affected < total && !answer.not_checked.is_empty() {

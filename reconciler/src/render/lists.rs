@@ -10,7 +10,7 @@ use ledger::model::time::Span;
 use ledger::model::traffic::Rate;
 use ledger::query::link_list::Sort;
 
-use super::{condition, labelled, mean_rate, sentence, share, span, verdict};
+use super::{and_more, condition, labelled, mean_rate, sentence, share, span, verdict};
 use crate::answers::links::Links;
 use crate::answers::status::{AgentStatus, Health, Heard, Status};
 
@@ -61,19 +61,22 @@ pub fn links(answer: &Links, zone: &TimeZone) -> String {
             "There are no links. Add a [[link]] to the configuration, or ask `reconcile explain HOST:INTERFACE`.",
         );
     } else if matched == 0 {
-        return sentence(&format!("None of the {} matches.", count(*total, "link"))) + &unlisted(answer);
+        return sentence(&format!("No link matches, of {} in all.", text::number(*total as u64))) + &unlisted(answer);
     }
     let counted = |all: &[(usize, &str)]| {
-        let some = all.iter().filter(|(number, _)| *number > 0).map(|(number, what)| format!("{number} {what}"));
+        let some = all
+            .iter()
+            .filter(|(number, _)| *number > 0)
+            .map(|(number, what)| format!("{} {what}", text::number(*number as u64)));
         some.collect::<Vec<_>>().join(", ")
     };
     let tally = counted(&[
         (verdicts.balanced, "balanced"),
-        (verdicts.gap, "gap"),
+        (verdicts.gap, text::verb(verdicts.gap, "gap", "gaps")),
         (verdicts.overclaimed, "overclaimed"),
         (verdicts.unknown, "unknown"),
     ]);
-    let of_all = if matched < *total { format!(" of {total}") } else { String::new() };
+    let of_all = if matched < *total { format!(" of {}", text::number(*total as u64)) } else { String::new() };
     let mut out = sentence(&format!("{}{of_all}: {tally}", count(matched, "link")));
     out += &sentence(&span(Span::new(answer.start, answer.end), zone));
     out += &unlisted(answer);
@@ -113,7 +116,7 @@ pub fn links(answer: &Links, zone: &TimeZone) -> String {
     }
     let calm = left_out.links - left_out.in_trouble - left_out.idle;
     let rest = counted(&[(left_out.in_trouble, "in trouble"), (calm, "in use"), (left_out.idle, "idle")]);
-    let rest = (left_out.links > 0).then(|| format!("And {} more: {rest}. --rows lists more.\n", left_out.links));
+    let rest = (left_out.links > 0).then(|| format!("{}: {rest}. --rows lists more.\n", and_more(left_out.links)));
     let listed = (rows.len() > 1).then(|| table(&rows, &[2, 3, 6, 7]));
     [Some(out), listed, rest].into_iter().flatten().collect::<Vec<_>>().join("\n")
 }
@@ -142,7 +145,8 @@ fn upkeep(status: &Status) -> String {
         None => "the sums are up to date".into(),
     };
     let lag = age.map(|age| {
-        format!("Lag: the latest report is {age} old; {} in spools; {sums}.", text::number(lag.spooled_reports))
+        let spooled = if lag.spooled_reports == 0 { "none".into() } else { text::number(lag.spooled_reports) };
+        format!("Lag: the latest report is {age} old; {spooled} in spools; {sums}.")
     });
     let room = match (disk.free_bytes.map(text::volume), disk.growth_bytes_per_day.zip(disk.days_left)) {
         (None, _) => "Disk: not known; set database_size to see the days left.".into(),
@@ -164,16 +168,25 @@ fn upkeep(status: &Status) -> String {
 
 /// `name` is the text that its switches and agents were chosen by.
 pub fn status(status: &Status, name: Option<&str>) -> String {
-    let reporting = |states: Vec<Health>| {
+    let reporting = |states: Vec<Health>, noun: &str| {
         let expected = states.iter().filter(|&&state| state != Health::Stopped).count();
-        format!("{} of {expected}", states.iter().filter(|&&state| state == Health::Reporting).count())
+        let reporting = states.iter().filter(|&&state| state == Health::Reporting).count();
+        (expected > 0).then(|| (reporting, text::out_of(reporting, expected, noun)))
     };
-    let switches = reporting(status.switches.iter().map(|switch| switch.heard.state).collect());
-    let agents = reporting(status.agents.iter().map(|agent| agent.heard.state).collect());
+    let switches = reporting(status.switches.iter().map(|switch| switch.heard.state).collect(), "switch");
+    let agents = reporting(status.agents.iter().map(|agent| agent.heard.state).collect(), "agent");
+    let named = name.map(|name| format!(" with \"{name}\" in the name")).unwrap_or_default();
+    let reporting = match (switches, agents) {
+        (Some((_, switches)), Some((_, agents))) => format!("{switches} and {agents}{named} are reporting."),
+        (Some((some, switches)), None) => {
+            format!("{switches}{named} {} reporting, and no agent.", text::verb(some, "is", "are"))
+        }
+        (None, Some((some, agents))) => format!("{agents}{named} {} reporting, and no switch.", text::verb(some, "is", "are")),
+        (None, None) => format!("No switch or agent{named} is reporting."),
+    };
     let database = if status.private_database { "private PostgreSQL" } else { "PostgreSQL" };
-    let named = name.map(|name| format!(" with \"{name}\" in their name")).unwrap_or_default();
     let mut parts = vec![
-        sentence(&format!("{switches} switches and {agents} agents{named} are reporting."))
+        sentence(&reporting)
             + &sentence(&format!(
                 "Reconcile {}; windows of {} s; {database} holds {} and keeps samples {}.",
                 status.version,
@@ -278,8 +291,9 @@ pub fn status(status: &Status, name: Option<&str>) -> String {
     for one in &status.deliveries {
         let last =
             one.last_delivered.map_or("nothing delivered yet".into(), |at| format!("last delivered {}", ago(at)));
-        telling +=
-            &sentence(&format!("To {}: {last}; {} waiting, {} refused in 24 h.", one.target, one.waiting, one.refused));
+        let waiting = if one.waiting > 0 { format!("; {} waiting", one.waiting) } else { String::new() };
+        let refused = if one.refused > 0 { format!("; {} refused in 24 h", one.refused) } else { String::new() };
+        telling += &sentence(&format!("To {}: {last}{waiting}{refused}.", one.target));
         problems.extend(one.error.iter().map(|error| (one.target.as_str(), error.clone())));
     }
     parts.push(telling);

@@ -4,6 +4,7 @@ pub mod access;
 mod changes;
 mod claims;
 mod detours;
+mod device;
 pub mod diff;
 mod explain;
 mod findings;
@@ -63,6 +64,33 @@ fn condition(condition: Condition) -> &'static str {
     }
 }
 
+/// Whether something goes on, or is over.
+#[derive(Clone, Copy, PartialEq)]
+enum Tense {
+    Present,
+    Past,
+}
+
+impl Tense {
+    /// Of what was last seen at `end`.
+    fn of(end: ledger::model::time::Time, now: ledger::model::time::Time) -> Self {
+        if now.since(end) < std::time::Duration::from_secs(90) { Self::Present } else { Self::Past }
+    }
+
+    fn only_if(self, goes_on: bool) -> Self {
+        if goes_on { self } else { Self::Past }
+    }
+
+    fn verb<'a>(self, present: &'a str, past: &'a str) -> &'a str {
+        if self == Self::Present { present } else { past }
+    }
+}
+
+/// "And 1,200 more", of the rows that a list leaves out.
+fn and_more(left_out: usize) -> String {
+    format!("And {} more", ledger::model::text::number(left_out as u64))
+}
+
 /// `part` of `whole`, if both are known and there is a whole.
 fn share(part: Option<u64>, whole: Option<u64>) -> Option<f64> {
     Some(part? as f64 / whole.filter(|&whole| whole > 0)? as f64)
@@ -80,7 +108,7 @@ fn rate(bytes: u64, direction: &Direction) -> String {
 }
 
 /// Quoted if a shell would not take it as it is.
-fn argument(text: &str) -> String {
+pub fn argument(text: &str) -> String {
     let plain = text.chars().all(|c| c.is_alphanumeric() || "-_.:/".contains(c)) && !text.starts_with('-');
     if plain { text.into() } else { format!("'{}'", text.replace('\'', "'\\''")) }
 }

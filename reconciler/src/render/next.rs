@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use ledger::answer::device::Device;
 use ledger::answer::{Condition, Direction, Explanation, Side, Verdict};
 use ledger::model::text::{printable, rate, some_of};
 use ledger::model::traffic::Rate;
-use ledger::topology::LinkKind;
+use ledger::topology::{LinkKind, PortRole};
 
 use super::{argument, claims, detours, gap, harm};
 
@@ -45,6 +46,19 @@ fn about_the_largest(main: &Direction, time: &str) -> Option<String> {
     Some(format!("{ask}\n  reconcile who {} {time}", argument(&name)))
 }
 
+/// For a port whose device has no agent, and needs none.
+fn about_the_device(answer: &Explanation, time: &str) -> Option<String> {
+    let Device { occupant, suspect_in } = answer.device.as_ref()?;
+    if occupant.has_agent || occupant.role == Some(PortRole::Agent) {
+        return None;
+    }
+    let whom = occupant.team.as_ref().map_or("whoever runs it".into(), |team| format!("team {team}"));
+    let name = occupant.name.as_ref().unwrap_or(&occupant.port);
+    let ask = suspect_in.first().map(|one| format!("Ask {whom} about {name}.\n  reconcile finding {}", one.finding));
+    let talkers = occupant.addresses.first().map(|own| format!("See who talked to it.\n  reconcile who {own} {time}"));
+    ask.or(talkers)
+}
+
 fn about_the_gap(answer: &Explanation, direction: &Direction, time: &str) -> Option<String> {
     let [from, to] = [Side::Sending, Side::Receiving].map(|side| gap::strong(direction, side).next());
     let team = [from, to].into_iter().flatten().find_map(|suspect| suspect.occupant.team.as_ref());
@@ -65,6 +79,12 @@ fn about_the_gap(answer: &Explanation, direction: &Direction, time: &str) -> Opt
         }
         (Verdict::Gap | Verdict::Overclaimed, _) => {
             Some("Check the link's cabling and framing, and the agents.\n  reconcile status".into())
+        }
+        (Verdict::Unknown, _)
+            if direction.measured_bytes.is_some()
+                && let Some(step) = about_the_device(answer, time) =>
+        {
+            Some(step)
         }
         (Verdict::Unknown, _) => Some("See which switches and agents are reporting.\n  reconcile status".into()),
         _ => None,

@@ -3,14 +3,14 @@
 use jiff::tz::TimeZone;
 use ledger::answer::Condition;
 use ledger::diagnose::rules::describe;
-use ledger::model::text::{count, fit, percent, some_of, table, volume};
+use ledger::model::text::{count, fit, out_of, percent, some_of, table, verb, volume};
 use ledger::model::time::Span;
 use ledger::model::traffic::total;
 use ledger::query::coverage::{Coverage, Opening};
 use ledger::query::owner_usage::{HostUse, LinkUse, Who};
 use ledger::topology::PortRole;
 
-use super::{argument, claims, condition, harm, labelled, sentence, share, span, under};
+use super::{and_more, argument, claims, condition, harm, labelled, sentence, share, span, under};
 
 const ROWS: usize = 15;
 /// The most checks that the first lines name as missing.
@@ -18,12 +18,18 @@ const UNCHECKED: usize = 6;
 
 pub(super) fn listed(heading: &[&str], rows: impl ExactSizeIterator<Item = Vec<String>>, numbers: &[usize]) -> String {
     let (all, heading) = (rows.len(), heading.iter().map(ToString::to_string).collect());
-    let more = if all > ROWS { format!("And {} more; --json lists all.\n", all - ROWS) } else { String::new() };
+    let more = if all > ROWS { format!("{}; --json lists all.\n", and_more(all - ROWS)) } else { String::new() };
     if all == 0 {
         more
     } else {
         table(&[heading].into_iter().chain(rows.take(ROWS)).collect::<Vec<_>>(), numbers) + &more
     }
+}
+
+/// The first of a list that has only the largest, so that how many more there are is not known.
+pub(super) fn largest_of(all: impl ExactSizeIterator<Item = String>) -> String {
+    let others = if all.len() > 3 { "; and others" } else { "" };
+    all.take(3).collect::<Vec<_>>().join("; ") + others
 }
 
 fn findings(answer: &Who) -> Vec<String> {
@@ -43,7 +49,8 @@ fn findings(answer: &Who) -> Vec<String> {
                 used.link
             ));
         } else if !matches!(used.condition, Condition::Ok | Condition::Unknown) {
-            found.push(format!("used {}, which was {}{part}.", used.link, condition(used.condition)));
+            let verb = if used.condition == Condition::Down { "went" } else { "was" };
+            found.push(format!("used {}, which {verb} {}{part}.", used.link, condition(used.condition)));
         }
     }
     let troubled: Vec<&HostUse> = answer.hosts.iter().filter(|host| !host.causes.is_empty()).collect();
@@ -108,7 +115,7 @@ pub fn who(answer: &Who, zone: &TimeZone) -> String {
             labelled(
                 "With",
                 7,
-                &some_of(answer.peers.iter().map(|share| format!("{} ({})", share.peer, volume(share.bytes)))),
+                &largest_of(answer.peers.iter().map(|share| format!("{} ({})", share.peer, volume(share.bytes)))),
             )
         });
     let link = |used: &LinkUse| {
@@ -182,12 +189,15 @@ pub fn coverage(answer: &Coverage, zone: &TimeZone) -> String {
     }
     let covered = share(Some(answer.bytes_with_agents), Some(answer.bytes))
         .map(|part| format!(", and carried {} of their bytes", percent(part)));
-    let mut opening = format!(
-        "{} of {} have an agent{}.",
-        answer.ports_with_agents,
-        count(answer.ports, "edge port"),
-        covered.unwrap_or_default()
-    );
+    let mut opening = match answer.ports_with_agents {
+        0 => format!("No agent is on the {}.", count(answer.ports, "edge port")),
+        some => format!(
+            "{} {} an agent{}.",
+            out_of(some, answer.ports, "edge port"),
+            verb(some, "has", "have"),
+            covered.unwrap_or_default()
+        ),
+    };
     let can_have_one = |one: &&Opening| one.occupant.role != Some(PortRole::Appliance);
     opening.extend(answer.openings.iter().find(can_have_one).map(|best| {
         format!(

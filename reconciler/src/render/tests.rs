@@ -1,7 +1,9 @@
 //! What people read, from invented figures.
 
-use ledger::answer::{ClaimRow, Explanation, PeerShare, WhileFull};
+use ledger::answer::{ClaimRow, Explanation, Member, PeerShare, Squeezed, WhileFull};
 use ledger::model::owner::{Kind, Owner};
+use ledger::model::service_port::{ServicePort, TCP};
+use ledger::query::talkers::{PortShare, Talker};
 use ledger::topology::LinkKind;
 
 use jiff::tz::TimeZone;
@@ -208,4 +210,65 @@ fn a_link_that_was_down_says_when_and_still_names_who_filled_it() {
 fn a_span_too_short_to_tell_whether_it_was_full_is_not_ok() {
     let east = direction("ny", "chi", vec![row("u1001", "rsync", None, 1190 * GB)], 0);
     assert!(shown(Direction { condition: Condition::Unknown, ..east }, &[]).contains("may have been FULL"));
+}
+
+#[test]
+fn a_link_that_has_not_come_back_is_down_and_only_the_members_that_have_not() {
+    let minutes = |count| SPAN.start + std::time::Duration::from_mins(count);
+    let down_since = |start| {
+        let down = vec![Span::new(start, SPAN.end)];
+        shown(Direction { condition: Condition::Down, down, ends_down: true, ..direction("ny", "chi", vec![], 0) }, &[])
+    };
+    assert!(down_since(minutes(11)).contains("is DOWN, since 03:02:00 (5 min, ongoing)"));
+    assert!(down_since(SPAN.start).contains("is DOWN, since 02:51:00 or earlier (at least 16 min, ongoing)"));
+    let member =
+        |link: &str, condition, ends_down| Member { link: link.into(), condition, ends_down, ..Member::default() };
+    let members = vec![
+        member("a", Condition::Down, true),
+        member("b", Condition::Down, false),
+        member("c", Condition::Ok, false),
+    ];
+    let text = shown(Direction { condition: Condition::Degraded, members, ..direction("ny", "chi", vec![], 0) }, &[]);
+    assert!(text.contains("has 1 of 3 members DOWN: a, and had 1 of 3 members DOWN: b"), "{text}");
+}
+
+#[test]
+fn what_is_over_is_in_the_past_tense() {
+    let rsync = ClaimRow { new: true, ..row("u1001", "rsync", None, 500 * GB) };
+    let over = vec![Span::new(SPAN.start, SPAN.start + std::time::Duration::from_mins(5))];
+    let text = shown(Direction { full: over, squeezed: vec![Squeezed::default()], ..full(vec![rsync], 0) }, &[]);
+    assert!(text.contains("was new and took 100% of the traffic. 1 workload was squeezed."), "{text}");
+}
+
+#[test]
+fn a_figure_far_from_its_columns_unit_has_its_own() {
+    let idle = direction("ny", "chi", vec![row("u1001", "rsync", None, 167)], 0);
+    let idle = Direction { uncertainty_bytes: Some(36_544_742), usual_bps: Some(3 * GB), ..idle };
+    assert_eq!([figures(&idle, "Unclaimed", 2), figures(&idle, "Measured", 3)], ["+/-36.5 MB", "3 Gb/s 167.0"]);
+}
+
+#[test]
+fn squeezed_workloads_that_differ_only_by_their_host_keep_it() {
+    let on = |host: &str| Squeezed {
+        row: ClaimRow { host: Some(host.into()), ..row("svc-mirror", "a-program-with-a-long-name", None, GB) },
+        ..Squeezed::default()
+    };
+    let table = harm::squeezed_table("SQUEEZED", &[on("chi-cache1"), on("chi-cache2")]);
+    assert!(table.contains(" on chi-cache1\n") && table.contains(" on chi-cache2\n"), "{table}");
+}
+
+#[test]
+fn the_ports_of_a_scan_are_told_in_words() {
+    let ports = |shares: &[(u16, u64)]| {
+        let share = |&(port, bytes): &(u16, u64)| PortShare { port: Some(ServicePort { protocol: TCP, port }), bytes };
+        talkers::ports(&Talker { tx_bytes: 100, ports: shares.iter().map(share).collect(), ..Talker::default() })
+    };
+    let all = [&[(0, 80), (22, 1)][..], &[(0, 100)], &[(22, 60), (0, 40)], &[(22, 100)]].map(ports);
+    assert_eq!(all, ["several", "TCP, not known", "TCP 22 and more", "TCP 22 (SSH)"]);
+}
+
+#[test]
+fn none_at_risk_is_not_mentioned_and_more_needs_some_before() {
+    let all = [(2, 0), (0, 1), (2, 1200)].map(|(affected, at_risk)| hosts::and_at_risk(affected, at_risk));
+    assert_eq!(all, ["", ", but 1 is at risk", ", and 1,200 more are at risk"]);
 }

@@ -93,7 +93,7 @@
 <p class="faint">
   A cable is as thick as its busier direction is loaded. A switch has the verdict on its uplinks.
   {#if layout.hidden}
-    The {count(layout.hidden, "calmest switch", "calmest switches")} are left out.
+    The {layout.hidden === 1 ? "calmest switch is" : `${layout.hidden} calmest switches are`} left out.
     <a href={place.with({ all: "yes" })}>Draw all</a>
   {/if}
 </p>

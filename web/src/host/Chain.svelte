@@ -4,7 +4,8 @@
   import { describe } from "../lib/owners";
   import { place } from "../lib/place.svelte";
   import { seconds, spanOf } from "../lib/time";
-  import { capital, count, someOf, spaced } from "../lib/words";
+  import { capital, someOf, spaced, times } from "../lib/words";
+  import { named } from "../link/flows";
   import Badge from "../parts/Badge.svelte";
   import Lines from "../parts/Lines.svelte";
 
@@ -13,6 +14,7 @@
   const span = $derived(
     diagnosis.start && diagnosis.end ? spanOf({ start: diagnosis.start, end: diagnosis.end }) : undefined,
   );
+  const peer = (address: string): string => named(address, diagnosis.peer_names?.[address] ?? null);
   const when = (at: string | null): string =>
     !at || !span ? "" : seconds(at) < span.start - 60 ? "earlier" : place.moment(at, span);
 </script>
@@ -28,8 +30,8 @@
             label="root cause"
           />{:else}<span class="faint">follows from it</span>{/if}
         {#if cause.minor}<Badge state="warning" label="minor: it pages nobody" />{/if}
-        {#if cause.flaps}<span class="faint">down {count(cause.flaps, "time")}</span>{/if}
-        {#if cause.peers?.length}<span class="faint">with {someOf(cause.peers)}</span>{/if}
+        {#if cause.flaps}<span class="faint">down {times(cause.flaps)}</span>{/if}
+        {#if cause.peers?.length}<span class="faint">with {someOf(cause.peers.map(peer))}</span>{/if}
       </div>
       {#each cause.evidence as step, at (at)}
         <p>

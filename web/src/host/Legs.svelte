@@ -2,12 +2,16 @@
 <script lang="ts">
   import type { Api } from "../lib/api";
   import { place } from "../lib/place.svelte";
-  import { spaced, volume } from "../lib/words";
+  import { volume } from "../lib/words";
   import Claims from "../link/Claims.svelte";
   import Badge from "../parts/Badge.svelte";
   import Table from "../parts/Table.svelte";
 
   const { host, legs }: { host: string; legs: Api["Explanation"][] } = $props();
+  const PARTINGS: Record<string, string> = {
+    switch_to_driver: "the switch and the driver",
+    driver_to_ebpf: "the driver and eBPF",
+  };
   const ways = $derived(
     legs.flatMap(({ link, directions }) =>
       directions.map((direction) => {
@@ -36,7 +40,7 @@
       <td>
         <Badge state={verdict} />
         {#if verdict !== "balanced"}<span class="faint">
-            {steps?.differs_at ? `they part from ${spaced(steps.differs_at)}` : reason}
+            {steps?.differs_at ? `they part between ${PARTINGS[steps.differs_at] ?? "two of them"}` : reason}
           </span>{/if}
       </td>
     </tr>

@@ -24,6 +24,8 @@ export const short = (value: Figure): string => quantity(value, "").trim();
 export const number = (value: Figure): string => value?.toLocaleString("en-US") ?? UNKNOWN;
 export const count = (value: number, noun: string, plural = `${noun}s`): string =>
   `${number(value)} ${value === 1 ? noun : plural}`;
+/** "once", "twice" or "3 times". */
+export const times = (value: number): string => ["once", "twice"][value - 1] ?? count(value, "time");
 export const share = (part: Figure, whole: Figure): number | null => (part == null || !whole ? null : part / whole);
 
 /** Only all is "100%", and only nothing is "0%". */

@@ -1,7 +1,7 @@
 <!-- One direction's claims, which add up to what was measured. -->
 <script lang="ts">
   import type { Api } from "../lib/api";
-  import { hosts, label, type By } from "../lib/owners";
+  import { hosts, label, program, type By } from "../lib/owners";
   import { place, type Changes } from "../lib/place.svelte";
   import { count, percent, rate, share, volume } from "../lib/words";
   import Badge from "../parts/Badge.svelte";
@@ -58,8 +58,10 @@
         {:else if by === "port"}
           <strong>{label(row, by)}</strong>
           {#if row.user ?? row.program}<Owner owner={row} {then} />{/if}
-        {:else if by === "host"}
+        {:else if by === "host" && row.host_count}
           {@render host(row)}
+        {:else if by === "host"}
+          {program(row) || "host not known"}
         {:else if by === "team" || (by && !row.user && !row.program)}
           {label(row, by)}
         {:else}

@@ -5,7 +5,7 @@
   import HeatMap from "../host/HeatMap.svelte";
   import Incidents from "../host/Incidents.svelte";
   import Legs from "../host/Legs.svelte";
-  import { answer, api } from "../lib/api";
+  import { answer, api, type Api } from "../lib/api";
   import { Asked } from "../lib/asked.svelte";
   import { place } from "../lib/place.svelte";
   import { asQuery, seconds, spanOf, spanText } from "../lib/time";
@@ -50,6 +50,11 @@
       answer(api.GET("/api/v1/explain", { params: { query: { link: `${name}:${leg}`, ...time(), rows: 6 } }, signal }));
     return isLong() ? undefined : Promise.all((JSON.parse(interfaces) as string[]).map(one));
   }, place.isLive);
+
+  function andAtRisk({ affected, at_risk }: Api["Elsewhere"]): string {
+    const risk = `${at_risk === 1 ? "is" : "are"} at risk`;
+    return !at_risk ? "" : affected ? `, and ${number(at_risk)} more ${risk}` : `, but ${number(at_risk)} ${risk}`;
+  }
 
   /** A row for each step of evidence; a cause that is only on record has one, with its summary. */
   const sheet = (): Sheet => [
@@ -141,7 +146,7 @@
         <h3>Elsewhere</h3>
         <p>
           {elsewhere.affected ? count(elsewhere.affected, "other host") : "No other host"} had {spaced(elsewhere.cause)} in
-          7 days{elsewhere.at_risk ? `, with ${number(elsewhere.at_risk)} at risk` : ""}{elsewhere.shared
+          7 days{andAtRisk(elsewhere)}{elsewhere.shared
             ? `; all have ${elsewhere.shared.key} ${elsewhere.shared.value}`
             : ""}.
           <a

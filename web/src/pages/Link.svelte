@@ -12,6 +12,7 @@
   import { command, count, duration, someOf, spaced } from "../lib/words";
   import { claimsSheet, inOrder, wayOf } from "../link/books";
   import Chart from "../link/Chart.svelte";
+  import Device from "../link/Device.svelte";
   import Diff from "../link/Diff.svelte";
   import Direction from "../link/Direction.svelte";
   import Sankey from "../link/Sankey.svelte";
@@ -145,6 +146,10 @@
     {/snippet}
   </Answer>
 </div>
+
+{#if books.value?.device && (!books.value.device.has_agent || books.value.device.suspect_in.length)}
+  <Device device={books.value.device} />
+{/if}
 
 {#if !timeline.error || timeline.value || timeline.error.status !== books.error?.status}
   <section class="card">

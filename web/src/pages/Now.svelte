@@ -113,10 +113,11 @@
   <div class="columns">
     <section class="card">
       <h2>Blind spots</h2>
-      {#each [["switches", overview.switches], ["agents", overview.agents]] as const as [noun, sources] (noun)}
+      {#each [["switch", "switches", overview.switches], ["agent", "agents", overview.agents]] as const as [one, noun, sources] (noun)}
+        {const heard = $derived(sources.total - sources.silent)}
         <p>
-          {number(sources.total - sources.silent)} of {number(sources.total)}
-          {noun} are reporting.
+          {sources.total ? `${number(heard)} of ${count(sources.total, one, noun)}` : `No ${noun}`}
+          {heard === 1 ? "is" : "are"} reporting.
           {#if sources.silent}<Badge state="silent" /> {someOf(sources.silent_names, sources.silent)}{/if}
         </p>
       {/each}

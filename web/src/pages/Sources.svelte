@@ -7,7 +7,7 @@
   import { IN_SAMPLES, upTo } from "../lib/ranges";
   import { ago, shell } from "../lib/shell.svelte";
   import { asQuery, spanOf, spanText } from "../lib/time";
-  import { command, duration, number, percent, share, UNKNOWN, volume, type Sheet } from "../lib/words";
+  import { command, count, duration, number, percent, share, UNKNOWN, volume, type Sheet } from "../lib/words";
   import Answer from "../parts/Answer.svelte";
   import Badge from "../parts/Badge.svelte";
   import Deliveries from "../parts/Deliveries.svelte";
@@ -99,15 +99,17 @@
           {#if status.disk.free_bytes === null}
             not known; set <code>database_size</code>
           {:else}
-            {volume(status.disk.free_bytes)} free{#if status.disk.days_left !== null}, {number(
+            {volume(status.disk.free_bytes)} free{#if status.disk.days_left !== null}, {count(
                 Math.round(status.disk.days_left),
-              )} days at the present growth{/if}
+                "day",
+              )} at the present growth{/if}
             {#if status.disk.will_fill}<Badge state="failed" /> It will fill before retention stops that.{/if}
           {/if}
         </dd>
         <dt>Lag</dt>
         <dd>
-          {number(status.lag.spooled_reports)} reports in spools; {number(status.lag.overdue_slots)} slots overdue
+          {status.lag.spooled_reports ? count(status.lag.spooled_reports, "report") : "nothing"} in spools;
+          {status.lag.overdue_slots ? `${count(status.lag.overdue_slots, "slot")} overdue` : "the sums are up to date"}
           {#if !status.leading}(another server leads){/if}
         </dd>
         <Deliveries {status} />
@@ -241,9 +243,9 @@
     <Answer asked={coverage} what="the ports without agents">
       {#snippet children(got)}
         <p class="faint">
-          {number(got.ports_with_agents)} of {number(got.ports)} edge ports have an agent, and carry {percent(
-            share(got.bytes_with_agents, got.bytes),
-          )} of the bytes. {place.during(spanOf(got))}.
+          {number(got.ports_with_agents)} of {count(got.ports, "edge port")}
+          {got.ports_with_agents === 1 ? "has an agent, and carries" : "have an agent, and carry"}
+          {percent(share(got.bytes_with_agents, got.bytes))} of the bytes. {place.during(spanOf(got))}.
         </p>
         {#if got.openings.length}
           <Table label="Ports without agents" headings={["Port", "On it", ">Unnamed", ">In gaps between sites"]}>

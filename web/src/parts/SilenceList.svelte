@@ -58,7 +58,7 @@
           <button disabled={change.busy || hasEnded(silence)} onclick={() => end([silence])}>End {silence.id}</button>
           {#if together.length > 1 && together[0] === silence}
             <button disabled={change.busy || together.every(hasEnded)} onclick={() => end(together)}>
-              End all {together.length} made with it
+              End {together.length === 2 ? "both" : `all ${together.length}`} made with it
             </button>
           {/if}
         </div>

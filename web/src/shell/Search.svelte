@@ -7,13 +7,16 @@
 
   let text = $state("");
   let open = $state(false);
-  let chosen = $state(0);
+  let steered = $state<number>();
   let input = $state<HTMLInputElement>();
 
   const found = new Asked((signal) =>
     text.trim() ? answer(api.GET("/api/v1/search", { params: { query: { text } }, signal })) : undefined,
   );
-  const hits = $derived(found.value?.hits ?? []);
+  const matches = $derived(found.value?.hits ?? []);
+  const hits = $derived(matches.length ? matches : (found.value?.near ?? []));
+  /** A name that is only like the text is another thing's, so Enter goes there only once it has been chosen. */
+  const chosen = $derived(steered ?? (matches.length ? 0 : -1));
   const shown = $derived(open && Boolean(text.trim()));
   /** Enter was pressed before the answer came. */
   let eager = $state(false);
@@ -22,6 +25,7 @@
     if (kind === "link" || kind === "port") return place.to("links", name);
     if (kind === "switch") return place.to("links", undefined, { text: `${name}:` });
     if (kind === "site") return place.to("links", undefined, { site: name });
+    if (kind === "team") return place.to("usage", undefined, { by: "team" });
     if (kind === "finding") return place.to("findings", name);
     // What has ended is shown in its last hour, unless the reader has chosen a time.
     const end = last_seen ? seconds(last_seen) : place.now();
@@ -32,7 +36,7 @@
   function go(hit: Api["Hit"] | undefined): void {
     if (!hit) return;
     place.go(page(hit));
-    [text, open] = ["", false];
+    [text, open, steered] = ["", false, undefined];
   }
 
   $effect(() => {
@@ -44,7 +48,7 @@
 
   function steer(event: KeyboardEvent): void {
     const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
-    if (step) chosen = (chosen + step + hits.length) % Math.max(hits.length, 1);
+    if (step) steered = ((chosen < 0 && step < 0 ? 0 : chosen) + step + hits.length) % Math.max(hits.length, 1);
     else if (event.key === "Enter") eager = true;
     else if (event.key === "Escape") open = false;
     else return;
@@ -66,20 +70,28 @@
     bind:this={input}
     bind:value={text}
     role="combobox"
-    aria-label="Search for a link, port, host, address, prefix, user, job or pod"
+    aria-label="Search for a link, port, host, address, prefix, user, team, job or pod"
     aria-expanded={shown && hits.length > 0}
     aria-controls="hits"
-    aria-activedescendant={shown && hits.length ? `hit-${chosen}` : undefined}
+    aria-activedescendant={shown && hits[chosen] ? `hit-${chosen}` : undefined}
     placeholder="Link, host, address, user, job…  /"
     autocomplete="off"
     spellcheck="false"
-    maxlength="128"
-    oninput={() => ([open, chosen] = [true, 0])}
+    maxlength="500"
+    oninput={() => ([open, steered] = [true, undefined])}
     onfocus={() => (open = true)}
     onblur={() => (open = false)}
     onkeydown={steer}
   />
   <div class="card" hidden={!shown}>
+    {#if !matches.length}
+      <p class="faint" role="status">
+        {found.error?.message ??
+          (found.loading
+            ? "Searching…"
+            : `Nothing has that name. ${hits.length ? "These are like it:" : "Try its first few letters."}`)}
+      </p>
+    {/if}
     <ul class="bare" id="hits" role="listbox" aria-label="Matches" hidden={!hits.length}>
       {#each hits as hit, at (at)}
         <li id="hit-{at}" role="option" aria-selected={at === chosen} onpointerdown={() => go(hit)}>
@@ -87,11 +99,6 @@
         </li>
       {/each}
     </ul>
-    {#if !hits.length}
-      <p class="faint" role="status">
-        {found.error?.message ?? (found.loading ? "Searching…" : "Nothing has that name. Try its first few letters.")}
-      </p>
-    {/if}
   </div>
 </div>
 

@@ -3,18 +3,24 @@
   import type { Api } from "../lib/api";
   import { portLabel } from "../lib/owners";
   import { place } from "../lib/place.svelte";
-  import { count, someOf, volume } from "../lib/words";
+  import { count, volume } from "../lib/words";
+  import Device from "../link/Device.svelte";
   import Badge from "../parts/Badge.svelte";
   import Lines from "../parts/Lines.svelte";
   import Owner from "../parts/Owner.svelte";
   import Pager, { pageOf } from "../parts/Pager.svelte";
   import Table from "../parts/Table.svelte";
+  import { ports } from "./talk";
 
   const { who, talk }: { who: Api["WordedWho"]; talk: Api["Talk"] } = $props();
   const is = $derived([talk.device, talk.site && `in site ${talk.site}`].filter(Boolean).join(", "));
 </script>
 
-{#if is}<p><span class="faint">Is</span> {is}</p>{/if}
+{#if talk.on_port}
+  <Device device={talk.on_port} />
+{:else if is}
+  <p><span class="faint">Is</span> {is}</p>
+{/if}
 
 <section class="card">
   <h2>Who talked to it</h2>
@@ -34,7 +40,7 @@
               <a href={place.to("hosts", host)}>{host}</a>
             {/if}
           </td>
-          <td>{someOf(one.ports.map(portLabel))}</td>
+          <td>{ports(one)}</td>
           <td class="number" data-bytes={one.rx_bytes}>{volume(one.rx_bytes)}</td>
           <td class="number" data-bytes={one.tx_bytes}>{volume(one.tx_bytes)}</td>
         </tr>

@@ -6,7 +6,7 @@ use crate::diagnose::diagnosis::{Cause, CauseKind, Loss, Step};
 use crate::model::host_health::fault::FEWEST;
 use crate::model::host_health::fault::may_matter;
 use crate::model::host_health::{Nic, Rise, Signal};
-use crate::model::text::{count, percent};
+use crate::model::text::{self, count, percent};
 use crate::model::time::Span;
 use crate::model::traffic::total;
 
@@ -66,7 +66,7 @@ fn pauses(inquiry: &mut Inquiry, nic: &Nic, signal: Signal, behind: &Taken) {
     }));
     let effect = match paused.total() {
         0 => format!("{name} was PAUSED until a transmit queue timed out"),
-        times => format!("{name}'s link was PAUSED {}", count(times, "time")),
+        times => format!("{name}'s link was PAUSED {}", text::times(times)),
     };
     let logged = storms.iter().map(|line| Span::new(line.at - resets::WATCHDOG, line.at));
     evidence.extend(behind.steps(case.basis, |_| "the switch dropped what it could not hold meanwhile".into()));

@@ -10,8 +10,9 @@ use crate::model::host_health::fault::Basis;
 use crate::model::host_health::reasons::Meaning;
 use crate::model::host_health::{Event, KernelDrops, LogLine, Nic, Rise, Signal};
 use crate::model::intervals::Intervals;
-use crate::model::text::count;
-use crate::model::time::Span;
+use crate::model::text;
+use crate::model::time::{Span, Time};
+use crate::samples::books::MAX_WINDOW;
 
 /// A device that is reset has its link back within this.
 const RESET_REACH: Duration = Duration::from_secs(15);
@@ -48,7 +49,7 @@ fn switchs_side(case: &Case, nic: &Nic, start: Span) -> Option<Step> {
             value: Some(total),
             ..Step::seen(
                 changes.span().start,
-                format!("{} saw its link go down or up {}", port.port, count(total, "time")),
+                format!("{} saw its link go down or up {}", port.port, text::times(total)),
             )
         },
     })
@@ -64,6 +65,13 @@ fn lost_meanwhile<'a>(inquiry: &mut Inquiry<'a>, nic: &Nic, times: &Intervals) -
         _ => false,
     };
     Dropped::all(inquiry, |one| follows(one) && times.overlaps(one.span))
+}
+
+/// Whether it was down in the latest report that can have come. Those of the last few seconds may be on their way.
+fn is_down_now(case: &Case, down: &Intervals) -> bool {
+    let is_at_the_end = |end: Time| case.vitals.watched.iter().all(|watched| watched.end <= end);
+    let is_fresh = |end: Time| case.pending.is_some_and(|present| present.since(end) <= MAX_WINDOW);
+    down.end().is_some_and(|end| is_at_the_end(end) && is_fresh(end))
 }
 
 /// A link that was down all along. Any host has spare ports, so it is a fault only if the host had no other, or tried to
@@ -89,7 +97,11 @@ fn stayed_down<'a>(inquiry: &mut Inquiry<'a>, nic: &'a Nic, down: &Intervals) {
     let far_end = case.port(name).map_or("the switch", |port| &port.port);
     let cause = Cause {
         summary: format!("{name} or its port on {far_end} is shut down, or the cable or an optic is out"),
-        effect: format!("{name}'s link was DOWN"),
+        effect: if is_down_now(case, down) {
+            format!("{name}'s link is DOWN; it has not come back")
+        } else {
+            format!("{name}'s link was DOWN")
+        },
         interface: Some(name.into()),
         loss: if lost.is_empty() { Loss::Possible } else { Loss::Seen },
         dropped: lost.total(),
@@ -159,7 +171,7 @@ pub fn find<'a>(inquiry: &mut Inquiry<'a>, nic: &'a Nic) {
         if !down.is_empty() && resets == 0 {
             stayed_down(inquiry, nic, &down);
         }
-        let note = || format!("{name} lost its link {}, as it can when a host starts", count(flaps, "time"));
+        let note = || format!("{name} lost its link {}, as it can when a host starts", text::times(flaps));
         return inquiry.notes.extend((flaps > 0).then(note));
     }
 
@@ -170,7 +182,8 @@ pub fn find<'a>(inquiry: &mut Inquiry<'a>, nic: &'a Nic) {
     take_counted(inquiry, nic, &around, &mut lost);
 
     let whole = times.hull().unwrap_or(case.span);
-    let mut signs = vec![format!("{name} lost its link {}", count(flaps, "time"))];
+    let still = if is_down_now(case, &down) { "; it is still down" } else { "" };
+    let mut signs = vec![format!("{name} lost its link {}", text::times(flaps))];
     signs.extend(counted.worst().map(|rise| reading(case.basis, &rise.counter, counted.total())));
     signs.extend(lines.first().map(|line| format!("\"{}\"", line.text)));
     let mut evidence = vec![Step { value: Some(flaps), ..Step::seen(whole.start, signs.join("; ")) }];
@@ -181,7 +194,7 @@ pub fn find<'a>(inquiry: &mut Inquiry<'a>, nic: &'a Nic) {
         summary: format!(
             "the link between {name} and {far_end} did not stay up: a cable, an optic or a port, or somebody's change"
         ),
-        effect: format!("{name}'s link went DOWN {}", count(flaps, "time")),
+        effect: format!("{name}'s link went DOWN {}{still}", text::times(flaps)),
         interface: Some(name.into()),
         loss: if flaps > 1 || !lost.is_empty() { Loss::Seen } else { Loss::Possible },
         dropped: lost.total(),

@@ -117,6 +117,7 @@ pub fn diagnose(case: &Case) -> Diagnosis {
     let blind = [kernel::blind(case), limits::blind(case)].concat();
     Diagnosis {
         mounts,
+        peer_names: Default::default(),
         basis: case.basis,
         start: timed.then_some(case.span.start),
         end: timed.then_some(case.span.end),

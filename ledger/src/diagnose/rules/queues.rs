@@ -91,7 +91,7 @@ pub fn ring(inquiry: &mut Inquiry, nic: &Nic) {
         peak_during(nic, &lost, false, true).map(|burst| burst_step(nic, burst)).into_iter().collect();
     evidence.extend(spread_step(nic, lost.span()).filter(|_| nic.queues.is_some_and(|queues| queues.count > 1)));
     evidence.extend(saturated.map(|strain| {
-        let (core, share, squeezed) = (strain.core, permille(strain.softirq), count(strain.squeezed, "time"));
+        let (core, share, squeezed) = (strain.core, permille(strain.softirq), text::times(strain.squeezed));
         let text = format!("core {core} spent {share} of its time receiving, and ran out of budget {squeezed}");
         Step { core: Some(core), ..Step::seen(strain.span.start, text) }
     }));

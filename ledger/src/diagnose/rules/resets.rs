@@ -10,7 +10,7 @@ use super::{Inquiry, hull};
 use crate::diagnose::diagnosis::{Cause, CauseKind, Step};
 use crate::model::host_health::fault::Basis;
 use crate::model::host_health::{Event, LogLine, Nic, Signal};
-use crate::model::text::{brief, count};
+use crate::model::text::{self, brief, count};
 use crate::model::time::Span;
 use crate::model::traffic::total;
 
@@ -56,7 +56,7 @@ fn note_restarts(inquiry: &mut Inquiry, nic: &Nic) {
             "{} was taken down and up {}. A change of its settings does that, and so does a reset that only the \
              kernel's log would show",
             nic.name,
-            count(ups, "time")
+            text::times(ups)
         ));
     }
     let rings = Taken(nic.rises.iter().collect()).of(Signal::RingRestarted);
@@ -125,7 +125,7 @@ pub fn find(inquiry: &mut Inquiry, nic: &Nic, stall: Option<&Stall>) -> Option<C
     signs.extend(telling.map(|line| format!("\"{}\"", line.text)));
     let like_it = lines.iter().filter(|line| telling.is_some_and(|telling| telling.event == line.event));
     let like_it = total(like_it.map(|line| line.lines.into()));
-    signs.extend((!is_certain && like_it > resets).then(|| format!("logged {}", count(like_it, "time"))));
+    signs.extend((!is_certain && like_it > resets).then(|| format!("logged {}", text::times(like_it))));
     let queue = telling.and_then(|line| line.queue);
     let mut evidence = vec![Step { value: Some(resets), queue, ..Step::seen(at, signs.join("; ")) }];
     let done = of_reset().next_back().filter(|line| line.event == Event::ResetDone);
@@ -161,10 +161,9 @@ pub fn find(inquiry: &mut Inquiry, nic: &Nic, stall: Option<&Stall>) -> Option<C
         None => reason(&counted, &lines),
     };
     let times = match (may_be_more, resets) {
-        (true, 1) => " at least once".into(),
         (false, 1) => String::new(),
-        (true, _) => format!(" at least {resets} times"),
-        (false, _) => format!(" {resets} times"),
+        (true, _) => format!(" at least {}", text::times(resets)),
+        (false, _) => format!(" {}", text::times(resets)),
     };
     let outage = Some(span.duration()).filter(|_| timed && resets == 1 && done.is_some());
     let outage = outage.map(|length| format!("; traffic was stalled or lost for {}", brief(length)));

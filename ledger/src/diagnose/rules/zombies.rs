@@ -7,7 +7,7 @@ use super::{Case, Inquiry, describe};
 use crate::collect::naming::workload::Workload;
 use crate::diagnose::diagnosis::{Cause, CauseKind, Loss, Step};
 use crate::model::host_health::{Cgroups, Maker, Strain};
-use crate::model::text::{brief, duration, number};
+use crate::model::text::{brief, duration, number, times};
 use crate::model::time::Span;
 
 /// A walk over fewer than this is over in milliseconds.
@@ -53,10 +53,10 @@ fn leak(count: &Cgroups) -> Cause {
         let every = count.span.duration() / u32::try_from(maker.made).unwrap_or(u32::MAX);
         let running = maker.owner.as_ref().map(|owner| format!(", running {}", describe(owner))).unwrap_or_default();
         let text = format!(
-            "{} is made anew every {}{running}: {} times in {}, in step with the leak",
+            "{} is made anew every {}{running}: {} in {}, in step with the leak",
             maker.path,
             brief(every),
-            number(maker.made),
+            times(maker.made),
             duration(count.span.duration())
         );
         let process = maker.owner.as_ref().map(|owner| owner.what());

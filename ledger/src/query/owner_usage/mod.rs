@@ -105,11 +105,21 @@ pub struct Who {
 /// What stands for all that could not be checked on a host that nobody watched.
 const EVERY_CAUSE: &str = "every cause of drops";
 
-/// `job:1001` or `job 1001` as the sort of name that it is, and the name.
+/// `job:1001` or `Job 1001` as the sort of name that it is, and the name.
 pub fn qualified(wanted: &str) -> Option<(&str, &str)> {
-    wanted
-        .split_once([':', ' '])
-        .filter(|(kind, _)| ["user", "program", "job", "pod", "container", "unit", "service"].contains(kind))
+    let (said, name) = wanted.split_once([':', ' '])?;
+    let kinds = ["user", "program", "job", "pod", "container", "unit", "service"];
+    Some((kinds.into_iter().find(|kind| kind.eq_ignore_ascii_case(said))?, name.trim_start()))
+}
+
+/// What to suggest when nothing is called `wanted`. `known` are names, each after its sort. One that is only of
+/// another sort than was asked for is given with its own.
+pub fn near_names<'a>(wanted: &str, known: impl IntoIterator<Item = (&'a str, String)>) -> Vec<String> {
+    let (asked, bare) = qualified(wanted).map_or((None, wanted), |(kind, name)| (Some(kind), name));
+    let (same, others): (BTreeSet<_>, BTreeSet<_>) = known.into_iter().partition(|(_, name)| name == bare);
+    let of_another_sort = same.into_iter().filter(|(kind, _)| asked.is_some_and(|asked| asked != *kind));
+    let alike = near_matches(bare, others.into_iter().map(|(_, name)| name));
+    of_another_sort.map(|(kind, name)| format!("{kind}:{name}")).chain(alike).take(5).collect()
 }
 
 /// What of `owner` has the name `wanted`, which can say what it is of: `job:1001` is no uid.
@@ -173,7 +183,7 @@ fn link_use(link: &str, direction: Direction, wanted: &str) -> Option<LinkUse> {
         .is_some_and(|(gap, all)| gap > 0 && gap.unsigned_abs() >= all / 10);
     squeezed_by
         .extend((direction.verdict == Verdict::Gap && gap_weighs).then(|| "traffic that no agent claims".into()));
-    squeezed_by.extend(failover.as_ref().map(|link| format!("the traffic of {link}, which was down")));
+    squeezed_by.extend(failover.as_ref().map(|link| format!("the traffic of {link}, which had gone down")));
     squeezed_by.retain(|_| !was_squeezed.is_empty());
     let squeezed = if squeezers.clone().any(is_own) { others } else { Vec::new() };
     let Direction { from, to, condition, measured_bytes, .. } = direction;
@@ -210,10 +220,7 @@ pub fn who(books: &Books, wanted: &str, span: Span, shared: Vec<Explanation>) ->
         }
     }
     if moved.is_empty() {
-        return Err(near_matches(
-            wanted,
-            everyone.into_iter().flat_map(names).map(|(_, name)| name).collect::<BTreeSet<_>>(),
-        ));
+        return Err(near_names(wanted, everyone.into_iter().flat_map(names)));
     }
     let (mut moved, mut owners): (Vec<_>, Vec<_>) = (moved.into_iter().collect(), owners.into_iter().collect());
     moved.sort_by_key(|(_, both)| Reverse(total(*both)));

@@ -9,7 +9,7 @@ use super::reasons;
 use super::windows::Windows;
 use crate::answer::{Confidence, Direction, Side, Suspect};
 use crate::model::series::{Grid, Series, known, whole};
-use crate::model::text::{count, percent};
+use crate::model::text::{all_of, out_of, percent};
 use crate::model::time::Span;
 use crate::model::traffic::Rate;
 use crate::summary::link_samples::{Carries, LinkSamples};
@@ -39,9 +39,10 @@ fn words(fit: &Fit, standing: &Standing, others: usize, ties: usize) -> String {
     let timing = match (fit.turns_matched, fit.turns) {
         (_, 0) if fit.is_same_size => "it carried as much as the gap, which was steady throughout".into(),
         (_, 0) => "it carried enough for the gap, which was steady throughout".into(),
-        (1, 1) => "it changed by as much as the gap, the one time that did".into(),
-        (matched, turns) if matched == turns => format!("it rose and fell with the gap all {turns} times"),
-        (matched, turns) => format!("it rose and fell with the gap {matched} of {}", count(turns, "time")),
+        (1, 1) => "it changed by as much as the gap, the one time that the gap changed".into(),
+        (0, _) => "it carried enough for the gap, but did not rise and fall with it".into(),
+        (matched, turns) if matched == turns => format!("it rose and fell with the gap {}", all_of(turns, "time")),
+        (matched, turns) => format!("it rose and fell with the gap {}", out_of(matched, turns, "time")),
     };
     let part = if fit.share < 0.9 { format!(", for about {} of it", percent(fit.share)) } else { String::new() };
     let rest = match standing {

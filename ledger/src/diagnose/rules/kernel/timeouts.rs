@@ -12,7 +12,7 @@ use crate::diagnose::diagnosis::{Cause, CauseKind, Hurt, Loss, Step};
 use crate::model::host_health::KernelDrops;
 use crate::model::host_health::fault::{Basis, FEWEST};
 use crate::model::host_health::reasons::{self, Meaning};
-use crate::model::text::count;
+use crate::model::text::{self, count};
 use crate::model::time::Span;
 use crate::model::traffic::total;
 
@@ -116,7 +116,7 @@ fn unexplained(inquiry: &mut Inquiry) {
             format!("TCP RESENT {}", count(counted("TcpRetransSegs"), "segment"))
         }
         (0, 0) => "TCP STALLED on its way".into(),
-        (0, timeouts) => format!("TCP TIMED OUT {}", count(timeouts, "time")),
+        (0, timeouts) => format!("TCP TIMED OUT {}", text::times(timeouts)),
         (given_up, _) => format!("{} TIMED OUT", count(given_up, "TCP connection")),
     };
     let path = dropped.peers().first().map(|peer| format!(" (mtr {peer})")).unwrap_or_default();

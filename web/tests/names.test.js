@@ -33,7 +33,7 @@ test("the same workloads are squeezed under every grouping, each named once", as
     assert.deepEqual(
       names.map((name) => name.replace(/\s+/g, " ").trim()),
       [
-        "svc-mirror mirrord mirror.service on ny-mirror1 · team platform",
+        "svc-mirror mirrord mirror.service on chi-cache1 · team platform",
         "u1002 python3 train.py job 883970 on 5 hosts · team speech",
       ],
       by,
@@ -50,7 +50,7 @@ test("a suspect appliance's page says what it is, whose, and in which finding", 
   await page.getByRole("link", { name: "ny-sw:Ethernet10" }).first().click();
   await settled(page);
   const card = page.locator("section", { has: page.getByRole("heading", { name: "ny-nas3", exact: true }) });
-  const says = new RegExp(`an appliance, with no agent.*storage.*${full.id}\\s.*open, strong suspect`, "s");
+  const says = new RegExp(`an appliance with no agent.*storage.*${full.id}\\s.*open, strong suspect`, "s");
   assert.match(await card.innerText(), says);
   assert.doesNotMatch(await page.innerText("main"), /add a \[\[link\]\]|network →/);
   await card.getByRole("link", { name: "198.18.0.10" }).click();
@@ -67,7 +67,7 @@ test("a suspect appliance's page says what it is, whose, and in which finding", 
     ["who", "198.18.0.10"],
   ]) {
     const text = reconcile(...words, incident).replaceAll("\n", " ");
-    assert.match(text, new RegExp(`ny-nas3.*an appliance of team storage.*strong SUSPECT in ${full.id},`));
+    assert.match(text, new RegExp(`ny-nas3.*an appliance of team storage.*strong SUSPECT in .*${full.id}\\b`));
   }
   assert.deepEqual(page.troubles, []);
 });
@@ -140,7 +140,7 @@ const SLIPS = {
   "a plural of one": new RegExp(`(?<![\\w.,:-])1 (other |more |earlier |open |edge )?(${NOUNS}|are|were|time)\\b`),
   "all of one or two": /\ball [012]\b(?![.,:]\d)/,
   "a raw number": /\+\/-\d{5}|(?<![\w.:-])\d{5,}\.\d|\d\.\d{5}|\de[+-]\d/,
-  "a doubled word": /\b([a-z]{2,}) \1\b(?![-.:@])|\b(from to|to from)\b/,
+  "a doubled word": /\b([a-z]{2,}) \1\b(?![-.:@])|unknown, unknown|\b(from to|to from)\b/,
   "a missing value": /\b(undefined|NaN|null|Infinity)\b|\[object|\(\)|, ,| [,;] /,
   "a port without its number": /\b(TCP|UDP) \+/,
 };

@@ -94,7 +94,7 @@ impl Api {
         } else if server.topology.find_bundle(name).is_some() {
             Some(format!("it is a link: ask `reconcile explain {typed}`"))
         } else if server.config.teams.values().any(|team| team == name) {
-            Some("it is a team: ask `reconcile explain LINK --by team`".into())
+            Some("it is a team: ask `reconcile usage SPAN --by team`".into())
         } else {
             None
         })

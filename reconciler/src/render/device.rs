@@ -5,9 +5,6 @@ use ledger::answer::{Confidence, Occupant};
 use ledger::model::text::some_of;
 use ledger::topology::PortRole;
 
-/// The findings that the first lines name.
-const FINDINGS: usize = 3;
-
 fn name(occupant: &Occupant) -> Option<String> {
     let addresses = some_of(occupant.addresses.iter().map(ToString::to_string));
     match (&occupant.name, addresses.is_empty()) {
@@ -16,7 +13,7 @@ fn name(occupant: &Occupant) -> Option<String> {
     }
 }
 
-/// "an appliance of team storage, with no agent".
+/// "an appliance of team storage with no agent".
 pub fn what(occupant: &Occupant) -> String {
     let sort = match occupant.role {
         Some(PortRole::Appliance) => "an appliance",
@@ -26,7 +23,7 @@ pub fn what(occupant: &Occupant) -> String {
         _ => "a device",
     };
     let team = occupant.team.as_ref().map(|team| format!(" of team {team}")).unwrap_or_default();
-    format!("{sort}{team}, with {} agent", if occupant.has_agent { "an" } else { "no" })
+    format!("{sort}{team} with {} agent", if occupant.has_agent { "an" } else { "no" })
 }
 
 /// `None` for a host with an agent and no team, of which the rest of an answer says more.
@@ -37,10 +34,11 @@ pub fn sentence(occupant: &Occupant) -> Option<String> {
     is_news.then(|| format!("On this port is {name}{}.", what(occupant)))
 }
 
-pub fn suspicions(device: &Device) -> impl Iterator<Item = String> {
-    device.suspect_in.iter().take(FINDINGS).map(|Suspicion { finding, is_live, summary, confidence }| {
-        let how = if *confidence == Confidence::Strong { "a strong" } else { "a possible" };
-        let (verb, state) = if *is_live { ("is", "open") } else { ("was", "closed") };
-        format!("It {verb} {how} SUSPECT in {finding}, which is {state}: {summary}.")
-    })
+pub fn suspicions(device: &Device) -> Option<String> {
+    let (Suspicion { finding, is_live, summary, confidence }, others) = device.suspect_in.split_first()?;
+    let how = if *confidence == Confidence::Strong { "a strong" } else { "a possible" };
+    let (verb, state) = if *is_live { ("is", "open") } else { ("was", "closed") };
+    let others = some_of(others.iter().map(|other| &other.finding));
+    let also = if others.is_empty() { others } else { format!(" See also {others}.") };
+    Some(format!("It {verb} {how} SUSPECT in {finding}, which is {state}: {summary}.{also}"))
 }

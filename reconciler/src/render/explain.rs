@@ -120,7 +120,8 @@ fn takes(row: &ClaimRow, tense: Tense) -> String {
 fn filler(direction: &Direction, full: &WhileFull, tense: Tense) -> Option<String> {
     let row = direction.culprit().filter(|row| full.share(row.bytes) >= 0.1)?;
     let caveat = if direction.verdict == Verdict::Unknown { ", by the agents that reported" } else { "" };
-    let when = if full.seconds < direction.seconds * 0.8 { " while it was full" } else { "" };
+    let when =
+        if full.seconds < direction.seconds * 0.8 { tense.verb(" while it is full", " while it was full") } else { "" };
     Some(format!("{} {} of the traffic{when}{caveat}.", takes(row, tense), percent(full.share(row.bytes))))
 }
 
@@ -249,7 +250,13 @@ fn facts(answer: &Explanation, [main, reverse]: [&Direction; 2], zone: &TimeZone
         let of_wire = of_wire
             .map_or(String::new(), |(mean, peak)| format!(", {} of the wire, peak {}", percent(mean), percent(peak)));
         let back = reverse.measured_bytes.map_or("not measured".into(), |bytes| {
-            format!("{}, {}, {}", rate(bytes, reverse), condition(reverse.condition), verdict(reverse.verdict))
+            let state = match (reverse.condition, reverse.verdict) {
+                (Condition::Unknown, Verdict::Unknown) => "state and books unknown".into(),
+                (Condition::Unknown, books) => format!("state unknown, {}", verdict(books)),
+                (state, Verdict::Unknown) => format!("{}, books unknown", condition(state)),
+                (state, books) => format!("{}, {}", condition(state), verdict(books)),
+            };
+            format!("{}, {state}", rate(bytes, reverse))
         });
         let usual = main.usual_bps.zip(main.baseline).map(|(usual, baseline)| match baseline {
             Baseline::EarlierDays => format!("; usually {} at this time of day", text::rate(Rate(usual))),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::tz::TimeZone;
-use ledger::answer::{Condition, Direction, Explanation};
+use ledger::answer::{Condition, Direction, Explanation, Verdict};
 use ledger::model::host_sample::HookState;
 use ledger::model::text::{self, count, fit, percent, table};
 use ledger::model::time::Span;
@@ -115,7 +115,10 @@ pub fn links(answer: &Links, zone: &TimeZone) -> String {
         );
     }
     let calm = left_out.links - left_out.in_trouble - left_out.idle;
-    let rest = counted(&[(left_out.in_trouble, "in trouble"), (calm, "in use"), (left_out.idle, "idle")]);
+    let is_unknown = |link: &&Explanation| link.verdict() == Verdict::Unknown;
+    let are_judged = verdicts.unknown == links.iter().filter(is_unknown).count();
+    let in_use = if are_judged { "in use" } else { "in use or unknown" };
+    let rest = counted(&[(left_out.in_trouble, "in trouble"), (calm, in_use), (left_out.idle, "idle")]);
     let rest = (left_out.links > 0).then(|| format!("{}: {rest}. --rows lists more.\n", and_more(left_out.links)));
     let listed = (rows.len() > 1).then(|| table(&rows, &[2, 3, 6, 7]));
     [Some(out), listed, rest].into_iter().flatten().collect::<Vec<_>>().join("\n")

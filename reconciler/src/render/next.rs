@@ -49,14 +49,22 @@ fn about_the_largest(main: &Direction, time: &str) -> Option<String> {
 /// For a port whose device has no agent, and needs none.
 fn about_the_device(answer: &Explanation, time: &str) -> Option<String> {
     let Device { occupant, suspect_in } = answer.device.as_ref()?;
-    if occupant.has_agent || occupant.role == Some(PortRole::Agent) {
+    if occupant.has_agent
+        || occupant.role == Some(PortRole::Agent)
+        || (answer.kind == LinkKind::Host && occupant.role.is_none())
+    {
         return None;
     }
     let whom = occupant.team.as_ref().map_or("whoever runs it".into(), |team| format!("team {team}"));
     let name = occupant.name.as_ref().unwrap_or(&occupant.port);
     let ask = suspect_in.first().map(|one| format!("Ask {whom} about {name}.\n  reconcile finding {}", one.finding));
     let talkers = occupant.addresses.first().map(|own| format!("See who talked to it.\n  reconcile who {own} {time}"));
-    ask.or(talkers)
+    let otherwise = match occupant.role {
+        Some(PortRole::Appliance) => Some("Give its [[port]] the `addresses`, to see who talks to it.".into()),
+        None => Some(format!("An agent on {name} would say whose traffic this is.")),
+        Some(_) => None,
+    };
+    ask.or(talkers).or(otherwise)
 }
 
 fn about_the_gap(answer: &Explanation, direction: &Direction, time: &str) -> Option<String> {

@@ -44,7 +44,7 @@ fn findings(answer: &Who) -> Vec<String> {
             found.push(format!("was SQUEEZED on {}{by}.", used.link));
         } else if !used.squeezed.is_empty() {
             found.push(format!(
-                "SQUEEZED {} on {}{part}.",
+                "SQUEEZED {}, on {}{part}.",
                 some_of(used.squeezed.iter().map(|one| claims::subject(&one.row))),
                 used.link
             ));
@@ -56,7 +56,7 @@ fn findings(answer: &Who) -> Vec<String> {
     let troubled: Vec<&HostUse> = answer.hosts.iter().filter(|host| !host.causes.is_empty()).collect();
     found.extend(troubled.first().map(|first| {
         let others = if troubled.len() > 1 {
-            format!(" So did {}.", count(troubled.len() - 1, "other host"))
+            format!(" {} had one too.", count(troubled.len() - 1, "other host"))
         } else {
             String::new()
         };

@@ -22,9 +22,9 @@
     <dt>Is</dt>
     <dd>
       {#if device.has_agent && device.name}
-        <a href={place.to("hosts", device.name)}>{sort}, with an agent</a>
+        <a href={place.to("hosts", device.name)}>{sort} with an agent</a>
       {:else}
-        {sort}, with no agent
+        {sort} with no agent
       {/if}
     </dd>
     <dt>Port</dt>

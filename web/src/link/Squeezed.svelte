@@ -35,3 +35,9 @@
     {/each}
   </Table>
 {/if}
+
+<style>
+  td:first-child {
+    min-width: 11em;
+  }
+</style>

@@ -110,7 +110,7 @@ impl Chart {
             |(step, &is_known): (usize, &bool)| is_known.then(|| total(owners.iter().map(|one| one.bps[step])));
         let ends = [from, 1 - from].map(|end| &bundle.members[0].ends[end]);
         let [from_site, to_site] = ends.map(|end| topology.site_of_end(end).map(String::from));
-        let [from, to] = ends.map(ToString::to_string);
+        let [from, to] = [from, 1 - from].map(|end| topology.end_name(bundle, end));
         Self {
             way: Direction { from: from.clone(), to: to.clone(), from_site, to_site, ..Direction::default() }.way(),
             from,

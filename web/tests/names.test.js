@@ -141,7 +141,8 @@ const SLIPS = {
   "all of one or two": /\ball [012]\b(?![.,:]\d)/,
   "a raw number": /\+\/-\d{5}|(?<![\w.:-])\d{5,}\.\d|\d\.\d{5}|\de[+-]\d/,
   "a doubled word": /\b([a-z]{2,}) \1\b(?![-.:@])|unknown, unknown|\b(from to|to from)\b/,
-  "a missing value": /\b(undefined|NaN|null|Infinity)\b|\[object|\(\)|, ,| [,;] /,
+  // The audit log quotes requests, in which null is a value.
+  "a missing value": /(?<!":)\b(undefined|NaN|null|Infinity)\b|\[object|\(\)|, ,| [,;] /,
   "a port without its number": /\b(TCP|UDP) \+/,
 };
 /** Cells are apart, so that a figure is not read with the next column's words. */

@@ -49,7 +49,10 @@ fn a_cut_link_is_one_trigger_and_one_resolve_and_a_port_or_host_that_is_shut_dow
     agent.stop()?;
     sandbox.sh(CHI_GPU.name, "ip link set eth0 down")?;
     pause(Duration::from_secs(16))?;
-    assert!(server.ask("explain oslo-ny")?.contains("administratively DOWN"));
+    for (link, words) in [("oslo-ny", "is administratively DOWN, since"), ("ny-chi", "was DOWN for")] {
+        let text = server.ask(&format!("explain {link}"))?;
+        assert!(text.contains(words), "{text}");
+    }
     assert_eq!(actions(&pager), ["trigger reconcile/down/ny-chi", "resolve reconcile/down/ny-chi"]);
     assert_eq!(server.json("findings")?["total"], 1, "{}", server.ask("findings")?);
 

@@ -201,8 +201,8 @@ test("a finding's own command, and its link's page, have the figures of its answ
 
 test("the commands say in words what they were filtered and sorted by", () => {
   assert.match(reconcile("links", "--for=7d", "--sort=gap"), /only links between sites.*GAP\n.*ny-chi.*b\/s\n/s);
-  assert.match(reconcile("links", "--name=nothing"), /^None of the \d+ links matches/);
+  assert.match(reconcile("links", "--name=nothing"), /^No link matches, of \d+ in all/);
   assert.match(reconcile("hosts", "--by=image", "--name=gpu17"), /IMAGE.*HOST.*\naws-gpu17 /s);
-  assert.match(reconcile("status", "--name=ny-sw"), /^1 of 1 switches .* "ny-sw" in their name.*No agent has that/s);
+  assert.match(reconcile("status", "--name=ny-sw"), /^1 of 1 switch with "ny-sw" in the name.*No agent has that/s);
   assert.match(reconcile("changes"), /route ny -> chi was added\n\s+after: links: ny-chi/);
 });

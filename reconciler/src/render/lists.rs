@@ -184,7 +184,9 @@ pub fn status(status: &Status, name: Option<&str>) -> String {
         (Some((some, switches)), None) => {
             format!("{switches}{named} {} reporting, and no agent.", text::verb(some, "is", "are"))
         }
-        (None, Some((some, agents))) => format!("{agents}{named} {} reporting, and no switch.", text::verb(some, "is", "are")),
+        (None, Some((some, agents))) => {
+            format!("{agents}{named} {} reporting, and no switch.", text::verb(some, "is", "are"))
+        }
         (None, None) => format!("No switch or agent{named} is reporting."),
     };
     let database = if status.private_database { "private PostgreSQL" } else { "PostgreSQL" };

@@ -8,7 +8,7 @@ use lab::harness::served::Served;
 fn both_incidents_are_walked_in_a_browser() -> Result<()> {
     with_tour(3, "127.0.0.1:0", true, |served| {
         // The report is first, since the tour silences a finding that it lists.
-        let each = ["report", "tour", "hosts", "commands", "ranges", "phone"]
+        let each = ["report", "names", "tour", "hosts", "commands", "ranges", "phone"]
             .map(|name| served.run_node(&format!("--test tests/{name}.test.js")));
         each.into_iter().collect()
     })

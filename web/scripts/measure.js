@@ -15,6 +15,7 @@ const PAGES = {
   Host: ["/hosts/host-7", ".lead", "main svg"],
   Job: ["/who/job:800001", "tbody tr:nth-child(10) svg"],
   "Program on all hosts": ["/who/program:filed", "tbody tr:nth-child(50)"],
+  "Usage, 30 days": ["/usage?range=30d", "tbody tr"],
   Reports: ["/reports", "main h2"],
   "A day's report": ["/reports/range?range=24h", "tbody tr"],
   Sources: ["/sources", "[aria-label=Agents] tbody tr:nth-child(50)"],

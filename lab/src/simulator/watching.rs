@@ -9,6 +9,7 @@ use ledger::findings::delivery::{Action, Fate, Target};
 use ledger::findings::evaluate::{Seen, Survey};
 use ledger::findings::links::Look;
 use ledger::findings::policy::Policy;
+use ledger::findings::shares::Holding;
 use ledger::findings::silence::Silence;
 use ledger::findings::{Finding, Pace, Watch, lifecycle};
 use ledger::model::intervals::Intervals;
@@ -16,6 +17,8 @@ use ledger::model::time::{MINUTE, Span, Time};
 use ledger::query::figures::Options;
 use ledger::query::in_memory::{Pipeline, explain};
 use ledger::samples::books::Timing;
+use ledger::summary::link_samples::Links;
+use ledger::usage::served::Agents;
 
 use super::curve::{Curve, between};
 use super::{CHI, Fleet, LINE, Loss, NY, Stage, owner};
@@ -68,15 +71,25 @@ impl Watcher {
                 Seen { books: &books, attendance: &attendance, fleet: &hosts, teams: &self.teams, links: &links };
             let survey = Survey::of(seen, &watch);
             let mut sightings: Vec<_> = survey.hosts.into_iter().map(|one| one.sighting).chain(survey.others).collect();
+            let mut unseen = survey.unseen;
             for (bundle, answer) in &links {
                 let look = Look { bundle, answer };
                 let in_full =
                     |span| explain(&record.books(&topology, at - 1800.0..at), bundle, span, &Options::default());
                 sightings.extend(look.sightings(&watch, look.to_examine(&watch).map(in_full).as_ref()));
+                let holding = Holding { look, teams: &self.teams, watch: &watch };
+                if holding.is_worth_reading() {
+                    let span = pace.span(&books);
+                    let all = Links::of(&books, span);
+                    let samples = all.samples(bundle, true);
+                    let agents = Agents::of(&books.roster);
+                    sightings.extend(holding.sightings(&samples, span, &agents));
+                    unseen.extend(holding.unseen(&samples, span, &agents));
+                }
             }
             let mut ids = (self.findings.len() + 1..).map(|number| format!("F-{number}"));
             let (mut findings, actions) =
-                lifecycle::advance(&watch, sightings, &survey.unseen, || ids.next().unwrap_or_default());
+                lifecycle::advance(&watch, sightings, &unseen, || ids.next().unwrap_or_default());
             for (place, action) in actions {
                 let finding = &mut findings[place];
                 for target in finding.post(action, &[Target::PagerDuty], books.now) {

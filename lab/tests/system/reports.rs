@@ -40,7 +40,7 @@ fn a_days_report_is_made_once_agrees_with_explain_is_mailed_and_is_revised_by_la
     std::fs::write(sandbox.folder.join("password"), "s3cret\n")?;
     let mut smtp = sandbox.peer("serve_mail.py")?.arg(cert).arg(key).arg("s3cret").arg(&inbox).start()?;
     let configuration = format!(
-        "grace = \"2s\"\n{}[[team]]\nname = \"vision\"\nusers = [\"u1002\"]\n[report]\nzone = \"{zone}\"\nat = \"23:00\"
+        "grace = \"2s\"\n{}[[team]]\nname = \"vision\"\nusers = [\"u1002\"]\n[report]\nmonthly_to = []\nzone = \"{zone}\"\nat = \"23:00\"
          [smtp]\nserver = \"{}\"\nca_file = {authority:?}\nusername = \"reconcile\"\npassword_file = \"password\"
          from = \"Reconcile <reconcile@example.com>\"\nto = [\"noc@example.com\"]",
         fleet.configuration()?,

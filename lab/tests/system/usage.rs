@@ -12,8 +12,12 @@ use lab::simulator::curve::Curve;
 use lab::simulator::feed::Feeder;
 use lab::simulator::growth_trials::{Shape, score};
 use lab::simulator::past::{self, HOSTILE, Past};
+use lab::simulator::watching::Watcher;
 use lab::simulator::{CHI, Fleet, LINE, NY, WINDOW, month, owner};
 use lab::stand_ins::pagerduty::Pager;
+use ledger::findings::FindingKind;
+use ledger::findings::delivery::Action;
+use ledger::findings::shares::Sort;
 use ledger::model::time::{DAY, HOUR, MINUTE, Span};
 use ledger::usage::cost::Money;
 use ledger::usage::diff::{Diff, How};
@@ -279,5 +283,56 @@ fn an_owner_over_its_share_is_told_to_its_own_team_once_and_pages_nobody() -> Re
     let heard: Vec<_> = of_shares.map(|(path, body)| (path.as_str(), body["event"].as_str().unwrap())).collect();
     assert_eq!(heard[..2], [("/vision", "trigger"), ("/vision", "resolve")]);
     assert!(heard.iter().all(|(path, _)| *path == "/vision") && desk.events.is_empty(), "{heard:?}");
+    Ok(())
+}
+
+/// u1001 pulls from svc-files until 900 s. The agents in `stopped` say nothing from 300 to 660 s.
+fn pull_without(stopped: &[usize]) -> Fleet {
+    let start = (now() - HOUR).floor(MINUTE * 5);
+    let mut fleet = Fleet { start, cache: 0.0, framing: 0, ..Fleet::new(1, 1200.0) };
+    let store = fleet.add("store", NY, true);
+    let gpu = fleet.add("gpu", CHI, true);
+    fleet.add("idle", CHI, true);
+    fleet.flow(store, Some(gpu), Curve::constant(0.0..900.0, LINE * 0.6), owner("u1001", "rsync", None));
+    stopped.iter().for_each(|&host| fleet.devices[host].missing.push(300.0..660.0));
+    fleet
+}
+
+#[test]
+fn an_agent_that_stops_neither_ends_its_owners_finding_nor_blames_the_server() {
+    for stopped in [&[1][..], &[0, 1]] {
+        let mut watcher = Watcher::default();
+        watcher.policy.all.shares.insert(Sort::User, 0.5);
+        watcher.policy.all.clear_after = Some(MINUTE);
+        let watcher = watcher.watch(&pull_without(stopped), 10.0);
+        let own = watcher.sent.iter().filter(|(.., finding)| finding.subject.kind == FindingKind::OverShare);
+        let sent: Vec<_> =
+            own.map(|(at, action, one)| (*action, one.subject.owner.as_deref().unwrap(), *at > 900.0)).collect();
+        assert_eq!(
+            sent,
+            [(Action::Trigger, "user u1001", false), (Action::Resolve, "user u1001", true)],
+            "{stopped:?}"
+        );
+    }
+}
+
+#[test]
+fn usage_and_diff_say_so_when_the_asking_ends_agent_was_not_running() -> Result<()> {
+    let fleet = pull_without(&[1]);
+    let sandbox = Sandbox::new()?;
+    let server = Server::start_with(&sandbox, &fleet.configuration()?)?;
+    fleet.feed(&sandbox, &server)?;
+    let [before, during, after] = [60.0..240.0, 480.0..600.0, 960.0..1140.0].map(|time| words(fleet.span(time)));
+    let doubts = |span: &str| {
+        let settled = || Ok(Some(ask::<Usage>(&server, &format!("usage {span}"))?).filter(|usage| !usage.provisional));
+        until("the samples to be summarised", settled).map(|usage| usage.links[0].doubts.concat())
+    };
+    assert_eq!([doubts(&before)?, doubts(&after)?], ["", ""]);
+    assert!(doubts(&during)?.contains("mostly svc-files, as no agent on gpu claimed it"), "{}", doubts(&during)?);
+    let changes = |later: &str| -> Result<Vec<How>> {
+        let diff: Diff = ask(&server, &format!("diff ny-chi {before} {later}"))?;
+        Ok(diff.directions[0].rows.iter().map(|row| row.change).filter(|how| *how != How::Rest).collect())
+    };
+    assert_eq!((changes(&during)?, changes(&after)?), (vec![How::Unsure; 2], vec![How::Left]));
     Ok(())
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::links::Look;
 use super::policy::Policy;
 use super::{FindingKind, Part, Severity, Sighting, Subject, Watch, silence};
-use crate::answer::{Direction, Grouping, Verdict};
+use crate::answer::{ClaimRow, Direction, Grouping, Verdict};
 use crate::attribute::grouping::Teams;
 use crate::attribute::rows::Rows;
 use crate::model::intervals::Intervals;
@@ -13,9 +13,11 @@ use crate::model::owner::Owner;
 use crate::model::series::{Grid, Series, mean, whole};
 use crate::model::text::{fit, percent, rate};
 use crate::model::time::Span;
-use crate::model::traffic::Rate;
+use crate::model::traffic::{Rate, total};
 use crate::summary::link_samples::LinkSamples;
+use crate::summary::summarise::Summariser;
 use crate::topology::LinkKind;
+use crate::usage::served::Agents;
 
 /// What a share can be set for, the narrowest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -104,7 +106,50 @@ impl Holding<'_> {
 
     /// Whether its samples need be read.
     pub fn is_worth_reading(&self) -> bool {
-        self.watch.policy.has_shares() && self.look.answer.directions.iter().any(|way| self.may_exceed(way))
+        let is_busy = || self.look.answer.directions.iter().any(|way| self.may_exceed(way));
+        self.watch.policy.has_shares() && (is_busy() || (0..2).any(|from| self.live(from).next().is_some()))
+    }
+
+    /// Those of the live findings on a direction, also from before the link was put in a bundle.
+    fn live(&self, from: usize) -> impl Iterator<Item = &Subject> {
+        let Look { bundle, answer } = self.look;
+        let is_its_end = move |end: &String| {
+            *end == answer.directions[from].from
+                || bundle.members.iter().any(|link| link.ends[from].to_string() == *end)
+        };
+        let live = self.watch.findings.iter().filter(|one| one.state.is_live()).map(|one| &one.subject);
+        live.filter(move |one| one.kind == FindingKind::OverShare && one.from.as_ref().is_some_and(is_its_end))
+    }
+
+    /// The keys of the live findings that may still hold: the link is not measured, or it carries as much as their
+    /// owners may have under no name that can be trusted, as when an agent has stopped.
+    pub fn unseen(&self, samples: &LinkSamples, span: Span, agents: &Agents) -> Vec<String> {
+        if (0..2).all(|from| self.live(from).next().is_none()) {
+            return Vec::new();
+        }
+        let record = Summariser::of(samples).record(Span::new(span.end - self.watch.pace.fresh, span.end));
+        let mut keys = Vec::new();
+        for (from, way) in record.ways.iter().enumerate() {
+            let served = total(way.claimed.owners.ungrouped(None).map(|row| agents.served(row)));
+            let nameless =
+                Rate::of(way.usage.bytes.saturating_add(served).saturating_sub(way.claimed.bytes), way.usage.time);
+            let share = way.usage.capacity.filter(|_| way.is_measured()).map(|all| nameless.0 as f64 / all as f64);
+            let is_overclaimed = self.look.answer.directions[from].verdict == Verdict::Overclaimed;
+            let may_hold = |subject: &&Subject| {
+                let least = self.watch.rules(subject).shares.into_values().reduce(f64::min);
+                least.is_some_and(|least| is_overclaimed || share.is_none_or(|share| share > least))
+            };
+            keys.extend(self.live(from).filter(may_hold).map(Subject::key));
+        }
+        keys
+    }
+
+    /// Its claims while it was over its share, the largest first.
+    fn claims(&self, samples: &LinkSamples, from: usize, excess: &Excess) -> Vec<ClaimRow> {
+        let rows = Rows { crossing: &samples.ways[from].crossing, by: None, teams: self.teams };
+        let all = rows.grouped(excess.during.hull().unwrap_or_default()).into_iter().map(|(_, row)| row);
+        all.filter(|row| Holder::of(&row.owner, excess.holder.sort, self.teams).as_ref() == Some(&excess.holder))
+            .collect()
     }
 
     fn excesses(&self, samples: &LinkSamples, from: usize, span: Span) -> Vec<Excess> {
@@ -129,6 +174,7 @@ impl Holding<'_> {
                 owner: Some(holder.name()),
                 ..Subject::default()
             };
+            let subject = self.live(from).find(|one| one.owner == subject.owner).cloned().unwrap_or(subject);
             let rules = self.watch.rules(&subject);
             let allowed = *rules.shares.get(&holder.sort)?;
             let over: Vec<usize> = (0..grid.len).filter(|&step| shares[step] > allowed).collect();
@@ -142,13 +188,10 @@ impl Holding<'_> {
         shares.into_iter().filter_map(excess).collect()
     }
 
-    /// "ny-chi NY->CHI: job 884213 holds 62% for ", and " (limit 50%): 6.2 Gb/s, mostly u1001's rsync".
-    fn headline(&self, samples: &LinkSamples, from: usize, excess: &Excess) -> [String; 2] {
+    /// "ny-chi NY->CHI: job 884213 holds 62% for ", and " (limit 50%): 6.2 Gb/s, led by u1001's rsync".
+    fn headline(&self, from: usize, excess: &Excess, claims: &[ClaimRow]) -> [String; 2] {
         let direction = &self.look.answer.directions[from];
-        let rows = Rows { crossing: &samples.ways[from].crossing, by: None, teams: self.teams };
-        let all = rows.grouped(excess.during.hull().unwrap_or_default());
-        let is_its = |owner: &Owner| Holder::of(owner, excess.holder.sort, self.teams).as_ref() == Some(&excess.holder);
-        let largest = all.iter().map(|(_, row)| &row.owner).find(|owner| is_its(owner)).map(|owner| {
+        let largest = claims.first().map(|ClaimRow { owner, .. }| {
             let workload = owner.workload().filter(|_| excess.holder.sort != Sort::Job);
             let workload = workload.map(|name| format!(" ({name})")).unwrap_or_default();
             format!(", led by {}{workload}", owner.of_user(owner.who()))
@@ -162,7 +205,7 @@ impl Holding<'_> {
     }
 
     /// `samples` are the link's, with their owners, in the look's `span`.
-    pub fn sightings(&self, samples: &LinkSamples, span: Span) -> Vec<Sighting> {
+    pub fn sightings(&self, samples: &LinkSamples, span: Span, agents: &Agents) -> Vec<Sighting> {
         let mut sightings = Vec::new();
         for from in 0..2 {
             // The same traffic is told of once: as it has been so far, or else by the narrowest name.
@@ -173,11 +216,16 @@ impl Holding<'_> {
                 if told.iter().any(|holder| holder.overlaps(&excess.holder)) {
                     continue;
                 }
+                // It only answered a host whose agent would have named the one who asked.
+                let claims = self.claims(samples, from, excess);
+                if total(claims.iter().map(|row| agents.served(row))) > total(claims.iter().map(|row| row.bytes)) / 2 {
+                    continue;
+                }
                 told.push(&excess.holder);
                 let severity = self.watch.rules(&excess.subject).severity_or(FindingKind::OverShare, Severity::Warning);
                 let scopes = silence::of_link(self.watch.topology, self.look.bundle);
                 let part = |&span: &Span| Part { scopes: scopes.clone(), span, severity, ..Part::default() };
-                let headline = self.headline(samples, from, excess);
+                let headline = self.headline(from, excess, &claims);
                 let divided = self.watch.divide(&excess.subject, excess.during.spans().iter().map(part).collect());
                 sightings.extend(divided.into_iter().map(|one| Sighting { headline: Some(headline.clone()), ..one }));
             }

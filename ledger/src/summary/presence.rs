@@ -37,7 +37,7 @@ pub struct Presence {
     pub peers: Vec<PeerShare>,
 }
 
-/// The names of hosts' and appliances' addresses.
+/// The names of hosts' and appliances' addresses. One that several have has none.
 pub struct Directory<'a>(HashMap<IpAddr, &'a str>);
 
 impl<'a> Directory<'a> {
@@ -47,12 +47,11 @@ impl<'a> Directory<'a> {
             .iter()
             .flat_map(|(name, known)| known.interfaces.iter().map(move |own| (name, &own.addresses)));
         let appliances = books.topology.ports.values().filter_map(|port| Some((port.name.as_ref()?, &port.addresses)));
-        Self(
-            hosts
-                .chain(appliances)
-                .flat_map(|(name, all)| all.iter().map(|&address| (address, name.as_str())))
-                .collect(),
-        )
+        let mut names: HashMap<IpAddr, Option<&str>> = HashMap::default();
+        for (name, address) in hosts.chain(appliances).flat_map(|(name, all)| all.iter().map(move |one| (name, one))) {
+            names.entry(*address).or_insert(Some(name)).take_if(|other| *other != name);
+        }
+        Self(names.into_iter().filter_map(|(address, name)| Some((address, name?))).collect())
     }
 
     pub fn name(&self, address: IpAddr) -> Option<&'a str> {

@@ -52,32 +52,35 @@ impl Money {
     }
 }
 
+/// What a link costs a month, in each time when it had the same members. It costs nothing at other times.
+#[derive(Clone, Debug, Default)]
+pub struct Price(pub Vec<(Span, Money)>);
+
+impl Price {
+    pub fn latest(&self) -> Option<Money> {
+        self.0.last().map(|(_, monthly)| *monthly)
+    }
+
+    /// Of spans that are apart.
+    pub fn of(&self, spans: &[Span], zone: &TimeZone) -> Money {
+        let part =
+            |span: &Span, (time, monthly): &(Span, Money)| span.overlap(*time).map(|own| monthly.over(own, zone));
+        Money::sum(spans.iter().flat_map(|span| self.0.iter().map(move |one| part(span, one)))).unwrap_or_default()
+    }
+}
+
 /// They add up to the cost exactly.
 pub struct Parts {
     pub rows: Vec<Money>,
     pub unclaimed: Money,
-    pub unmeasured: Money,
 }
 
-/// What a cost is divided by.
-pub struct Use<'a> {
-    pub rows: &'a [u64],
-    pub unclaimed: u64,
-    pub measured_seconds: u64,
-    pub unmeasured_seconds: u64,
-}
-
-/// The cost of the time that was measured goes by bytes. That of a link that carried nothing is unclaimed.
-pub fn divide(cost: Money, used: &Use) -> Parts {
-    let unmeasured = scale(cost.0, used.unmeasured_seconds, used.measured_seconds + used.unmeasured_seconds);
+/// By bytes. The cost of a link that carried nothing is unclaimed.
+pub fn divide(cost: Money, rows: &[u64], unclaimed: u64) -> Parts {
     // Rounding leaves a little to the last, which is then the largest and not the smallest.
-    let weights: Vec<u64> = [used.unclaimed].into_iter().chain(used.rows.iter().rev().copied()).collect();
-    let rows: Vec<u64> = apportion(cost.0 - unmeasured, &weights).into_iter().skip(1).rev().collect();
-    Parts {
-        unclaimed: Money(cost.0 - unmeasured - total(rows.iter().copied())),
-        rows: rows.into_iter().map(Money).collect(),
-        unmeasured: Money(unmeasured),
-    }
+    let weights: Vec<u64> = [unclaimed].into_iter().chain(rows.iter().rev().copied()).collect();
+    let rows: Vec<u64> = apportion(cost.0, &weights).into_iter().skip(1).rev().collect();
+    Parts { unclaimed: Money(cost.0 - total(rows.iter().copied())), rows: rows.into_iter().map(Money).collect() }
 }
 
 #[cfg(test)]
@@ -99,12 +102,18 @@ mod tests {
     }
 
     #[test]
-    fn nobody_pays_for_unclaimed_bytes_unmeasured_time_or_an_idle_link() {
-        let used = Use { rows: &[600, 200], unclaimed: 200, measured_seconds: 90, unmeasured_seconds: 10 };
-        let parts = divide(Money(100_000), &used);
-        assert_eq!(parts.rows, [Money(54_000), Money(18_000)]);
-        assert_eq!((parts.unclaimed, parts.unmeasured), (Money(18_000), Money(10_000)));
-        let idle = divide(Money(100_000), &Use { rows: &[], unclaimed: 0, ..used });
-        assert_eq!((idle.unclaimed, idle.unmeasured), (Money(90_000), Money(10_000)));
+    fn nobody_pays_for_unclaimed_bytes_or_an_idle_link() {
+        let parts = divide(Money(90_000), &[600, 200], 200);
+        assert_eq!((parts.rows, parts.unclaimed), (vec![Money(54_000), Money(18_000)], Money(18_000)));
+        assert_eq!(divide(Money(90_000), &[], 0).unclaimed, Money(90_000));
+    }
+
+    #[test]
+    fn a_member_that_is_added_on_the_last_day_is_paid_for_that_day_alone() {
+        let month = months::month(date(2026, 11, 1), &TimeZone::UTC).unwrap();
+        let added = month.end - DAY;
+        let price =
+            Price(vec![(Span::new(month.start, added), Money(3000)), (Span::new(added, month.end), Money(6000))]);
+        assert_eq!(price.of(&[month], &TimeZone::UTC), Money(3100));
     }
 }

@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::names::{Amounts, By, Name, add_claims};
+use super::served::{Agents, Served};
 use crate::answer::{Condition, Direction, Rerouted, Verdict};
 use crate::attribute::grouping::Teams;
 use crate::model::owner::Kind;
@@ -31,6 +32,8 @@ pub enum How {
     Grew,
     Shrank,
     Left,
+    /// Its change may be only in what agents saw: see the doubts.
+    Unsure,
     /// For the last row, which holds all that is not listed.
     Rest,
 }
@@ -104,6 +107,7 @@ pub struct Then<'a> {
 pub struct Question<'a> {
     pub by: By,
     pub teams: &'a Teams,
+    pub agents: &'a Agents,
     pub rows: usize,
 }
 
@@ -114,6 +118,7 @@ struct Seen<'a> {
     way: &'a Way,
     direction: Direction,
     amounts: Amounts,
+    served: Served,
     /// The most that an owner can have had who is not among them.
     hidden: u64,
 }
@@ -128,7 +133,9 @@ impl<'a> Seen<'a> {
         for row in &direction.claims {
             add(amounts.entry(Name::of(row, question.by)).or_default(), row.bytes);
         }
-        Self { when, record: then.record, way, direction, amounts, hidden }
+        let mut served = Served::default();
+        served.add(way, question.by, question.teams, question.agents);
+        Self { when, record: then.record, way, direction, amounts, served, hidden }
     }
 
     fn bytes(&self, name: &Name) -> u64 {
@@ -142,6 +149,17 @@ impl<'a> Seen<'a> {
     /// Whether it surely had next to nothing beside a rate of `other`.
     fn lacks(&self, name: &Name, other: u64) -> bool {
         self.rate(self.amounts.get(name).copied().unwrap_or(self.hidden)) < other / NEGLIGIBLE
+    }
+
+    /// The rate whose true owner no agent has told.
+    fn nameless(&self) -> u64 {
+        let unclaimed = self.direction.unclaimed_bytes.and_then(|bytes| u64::try_from(bytes).ok()).unwrap_or(0);
+        self.rate(unclaimed.saturating_add(self.served.bytes()))
+    }
+
+    /// Whether most of its bytes are under its name only for lack of another agent's claim.
+    fn has_served(&self, name: &Name) -> bool {
+        self.served.amounts.get(name).is_some_and(|bytes| *bytes > self.bytes(name) / 2)
     }
 
     fn side(&self) -> Side {
@@ -181,13 +199,14 @@ impl<'a> Seen<'a> {
         let absent: BTreeSet<&String> = self.record.late.iter().chain(self.record.distrusted.keys()).collect();
         let hole = unmeasured.iter().filter_map(|hole| hole.overlap(span)).map(Span::duration).sum();
         let all = [
+            self.served.doubt(self.way.usage.bytes).map(|doubt| format!("At the {when} time, {doubt}")),
             (!absent.is_empty()).then(|| {
                 format!(
                     "Reports of {} are missing at the {when} time, so their users' rates may be too low.",
                     some_of(absent)
                 )
             }),
-            (*verdict == Verdict::Gap)
+            (*verdict == Verdict::Gap || (*verdict == Verdict::Unknown && share > 0.05))
                 .then(|| format!("{} has no known owner at the {when} time, and may be anybody's.", percent(share))),
             (*verdict == Verdict::Overclaimed)
                 .then(|| format!("Agents claim {} more than was measured at the {when} time.", percent(share))),
@@ -247,10 +266,14 @@ fn rows(before: &Seen, after: &Seen, question: &Question) -> Vec<Row> {
         let bytes = [before.bytes(name), after.bytes(name)];
         let old = before.rate(bytes[0]);
         let new = after.rate(bytes[1]);
+        let [more, less] = if new > old { [after, before] } else { [before, after] };
+        // About as much lost or got its name, as when an agent stops or starts.
+        let is_hidden = less.nameless().saturating_sub(more.nameless()) > old.abs_diff(new) / 4 * 3;
         let change = match () {
             () if name.kind == Kind::Other || old.abs_diff(new) <= notable.max(old.max(new) / OF_ITS_OWN) => {
                 return None;
             }
+            () if more.has_served(name) || (is_hidden && less.lacks(name, old.max(new))) => How::Unsure,
             () if before.lacks(name, new) => How::New,
             () if after.lacks(name, old) => How::Left,
             () if new > old => How::Grew,

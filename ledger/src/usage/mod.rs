@@ -9,6 +9,7 @@ pub mod months;
 pub mod names;
 pub mod percentile;
 pub mod rates;
+pub mod served;
 pub mod sums;
 
 use schemars::JsonSchema;
@@ -81,6 +82,8 @@ pub struct LinkUsage {
     pub totals: Totals,
     pub directions: Vec<Load>,
     pub unmeasured: Vec<Span>,
+    /// What may make its rows misleading.
+    pub doubts: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

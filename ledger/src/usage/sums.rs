@@ -6,15 +6,17 @@ use std::time::Duration;
 use foldhash::HashMap;
 use jiff::tz::TimeZone;
 
-use super::cost::{self, Money, Use};
+use super::cost::{self, Money, Price};
 use super::names::{Amounts, By, Name, add_claims};
 use super::percentile::{self, Percentiles};
 use super::rates::{Part, Rates};
+use super::served::{Agents, Served};
 use super::{LinkUsage, Load, Row, Totals, Usage};
 use crate::answer::Direction;
 use crate::attribute::grouping::Teams;
 use crate::model::intervals::Intervals;
 use crate::model::owner::Kind;
+use crate::model::text::some_of;
 use crate::model::time::{SLOT, Span};
 use crate::model::traffic::{add, known_sum, signed, total};
 use crate::query::figures::{Asked, Options};
@@ -25,6 +27,7 @@ pub struct Question<'a> {
     pub span: Span,
     pub by: By,
     pub teams: &'a Teams,
+    pub agents: &'a Agents,
     /// Whose calendar months the costs are of.
     pub zone: &'a TimeZone,
 }
@@ -32,10 +35,11 @@ pub struct Question<'a> {
 /// One link, as far as it has been read.
 struct Link<'a> {
     asked: Asked<'a>,
-    monthly_cost: Option<Money>,
+    price: Price,
     /// Without its owners, which are in `amounts`.
     record: Option<Record>,
     amounts: Amounts,
+    served: Served,
     percentiles: Percentiles,
 }
 
@@ -80,19 +84,14 @@ impl Question<'_> {
 }
 
 impl Totals {
-    fn charge(&mut self, cost: Money) {
+    fn charge(&mut self, cost: Money, unmeasured: Money) {
         let rows: Vec<u64> = self.rows.iter().map(|row| row.bytes).collect();
-        let used = Use {
-            rows: &rows,
-            unclaimed: self.unclaimed_bytes.and_then(|bytes| bytes.try_into().ok()).unwrap_or(0),
-            measured_seconds: self.measured_seconds,
-            unmeasured_seconds: self.unmeasured_seconds,
-        };
-        let parts = cost::divide(cost, &used);
+        let unclaimed = self.unclaimed_bytes.and_then(|bytes| bytes.try_into().ok()).unwrap_or(0);
+        let parts = cost::divide(Money(cost.0.saturating_sub(unmeasured.0)), &rows, unclaimed);
         self.rows.iter_mut().zip(parts.rows).for_each(|(row, part)| row.cost = Some(part));
         self.cost = Some(cost);
         self.unclaimed_cost = Some(parts.unclaimed);
-        self.unmeasured_cost = Some(parts.unmeasured);
+        self.unmeasured_cost = Some(unmeasured);
     }
 
     /// Each row pays the sum of what it does on each of `links`.
@@ -141,6 +140,7 @@ impl Link<'_> {
         // Claims of a time that was not measured cannot be set against the counter.
         for way in record.ways.iter().filter(|way| way.is_measured()) {
             add_claims(&mut self.amounts, way, question.by, question.teams);
+            self.served.add(way, question.by, question.teams, question.agents);
         }
         record.drop_owners();
         match &mut self.record {
@@ -160,9 +160,12 @@ impl Link<'_> {
         let unmeasured: Intervals = holes.filter_map(|hole| hole.overlap(span)).collect();
         let measured = known_sum(directions[0].measured_bytes, directions[1].measured_bytes);
         let mut totals = question.totals(self.amounts, measured, &unmeasured, &mut self.percentiles);
-        if let Some(monthly) = self.monthly_cost {
-            totals.charge(monthly.over(span, question.zone));
+        if self.price.latest().is_some() {
+            totals.charge(self.price.of(&[span], question.zone), self.price.of(unmeasured.spans(), question.zone));
         }
+        let has_gap = totals.unclaimed_bytes.zip(measured).is_some_and(|(own, all)| own > signed((all / 100).into()));
+        let absent = (has_gap && !record.late.is_empty())
+            .then(|| format!("Some reports of {} are missing, so their users may have more.", some_of(&record.late)));
         let load = |(direction, way): (Direction, _)| Load {
             way: direction.way(),
             from: direction.from,
@@ -176,7 +179,8 @@ impl Link<'_> {
         LinkUsage {
             link: self.asked.bundle.name.clone(),
             circuits: self.asked.bundle.members.iter().filter_map(|link| link.circuit.clone()).collect(),
-            monthly_cost: self.monthly_cost,
+            monthly_cost: self.price.latest(),
+            doubts: self.served.doubt(measured.unwrap_or(0)).into_iter().chain(absent).collect(),
             totals,
             directions: directions.into_iter().zip(&record.ways).map(load).collect(),
             unmeasured: unmeasured.spans().into(),
@@ -185,12 +189,12 @@ impl Link<'_> {
 }
 
 impl<'a> Sums<'a> {
-    /// Each link with what it costs a month.
-    pub fn new(question: Question<'a>, links: impl IntoIterator<Item = (Asked<'a>, Option<Money>)>) -> Self {
+    pub fn new(question: Question<'a>, links: impl IntoIterator<Item = (Asked<'a>, Price)>) -> Self {
         let steps = question.span.steps(SLOT).count();
-        let link = |(asked, monthly_cost)| Link {
+        let link = |(asked, price)| Link {
             asked,
-            monthly_cost,
+            price,
+            served: Served::default(),
             record: None,
             amounts: Amounts::default(),
             percentiles: Percentiles::new(steps),

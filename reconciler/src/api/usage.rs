@@ -63,9 +63,12 @@ fn so_far(span: Span, now: Time) -> Result<Span, Refusal> {
     span.overlap(Span::new(Time::MIN, now)).ok_or_else(|| Refusal::bad("that time is in the future"))
 }
 
-/// By the clock, which on two days of the year is not 24 hours. For over a day, it is as long a time just before.
+/// By the clock, which on two days of the year is not 24 hours. For a month it is the one before, and for
+/// any other span of over a day, as long a time just before.
 fn day_before(span: Span, zone: &TimeZone) -> Span {
-    if span.duration() > asked::MAX_SPAN {
+    if months::around(span.start, zone) == Some(span) {
+        return months::around(span.start - DAY, zone).unwrap_or(span);
+    } else if span.duration() > asked::MAX_SPAN {
         return Span::new(span.start - span.duration(), span.start);
     }
     let back = |at: Time| {
@@ -110,10 +113,13 @@ pub async fn usage(api: Api, question: Question) -> Result<Usage, Refusal> {
         months::around(end - Duration::from_nanos(1), zone).map_or(end - DAY * 30, |month| month.start)
     };
     let asking = api.asking(&question, this_month).await?;
-    let links = match &question.link {
-        Some(name) => vec![api.link_for(name, &[asking.span]).await?],
-        None => usage::between_sites(&api.server, asking.span),
-    };
+    let mut links = usage::between_sites(&api.server, asking.span);
+    if let Some(name) = &question.link {
+        links.retain(|link| link.bundle.name == *name);
+        if links.is_empty() {
+            links.push(api.link_for(name, &[asking.span]).await?);
+        }
+    }
     let _turn = api.turn().await?;
     Ok(usage::usage(&api.server, links, asking).await?)
 }

@@ -5,6 +5,7 @@ use lettre::message::Mailbox;
 use super::Config;
 use super::names::{Once, label, name};
 use super::reader::Table;
+use super::secrets::secret;
 use super::telling::{Address, address_under, mailbox};
 
 pub struct Contact {
@@ -17,6 +18,13 @@ fn contact(table: &mut Table, has_smtp: bool) -> Option<Contact> {
         table.file.refuse(table.line, "give either webhook_url, or webhook_url_file for an address that is a secret");
     }
     let webhook = address_under(table, "webhook_url", "webhook_url_file");
+    if let Some(Address::InFile(path)) = &webhook
+        && let Err(why) = secret(path)
+    {
+        table
+            .file
+            .warn(table.line, format!("webhook_url_file: {why}; the team's messages wait until that is put right"));
+    }
     let mail: Vec<Mailbox> = table.items("mail", mailbox).into_iter().map(|at| at.value).collect();
     if let Some(line) = table.own("mail").filter(|_| !mail.is_empty() && !has_smtp) {
         table.file.refuse(line, "mail: add an [smtp] to send it through");

@@ -1,6 +1,6 @@
 //! Whom to tell, of what, and when: the policy, PagerDuty, the webhook, the heartbeat and the report.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -178,11 +178,15 @@ fn read_policies(top: &mut Table, config: &mut Config) {
     let links = config.topology.links().iter().flat_map(|link| [Some(&link.name), link.bundle.as_ref()]).flatten();
     let uplinks = config.topology.fabric_bundles().map(|bundle| bundle.name);
     let (links, mut scopes): (Vec<String>, _) = (links.cloned().chain(uplinks).collect(), Once::default());
+    let teams = Vec::from_iter(BTreeSet::from_iter(config.teams.values().cloned()));
     for mut table in top.sections("policy") {
         let (policy, mut mistaken) = (&mut config.telling.policy, Settings::default());
         let link =
             table.text("link", |text| one_of("link", &links, text)).map(|at| config.topology.fails_as(&at.value));
-        let (scope, own) = match (link, table.text("team", well_formed)) {
+        // A share holds for a team's users, so with a name that no user has it would silently hold for nobody.
+        let has_shares = Sort::KEYS.iter().any(|(_, key)| table.has(key));
+        let team = table.text("team", |text| if has_shares { one_of("team", &teams, text) } else { well_formed(text) });
+        let (scope, own) = match (link, team) {
             (Some(link), None) => (format!("link {link}"), policy.links.entry(link).or_default()),
             (None, Some(team)) => (format!("team {}", team.value), policy.teams.entry(team.value).or_default()),
             (None, None) if !table.has("link") && !table.has("team") => ("everything".into(), &mut policy.all),

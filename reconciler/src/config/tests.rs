@@ -127,3 +127,18 @@ fn a_second_outside_network_goes_behind_the_first_and_one_that_costs_a_verdict_i
     assert!(lost[0].words().contains("ny-chi will be unknown while"), "{}", lost[0].words());
     assert!(Mistakes(at_both.warnings).to_string().contains(&lost[0].words()));
 }
+
+#[test]
+fn a_share_or_a_teams_address_that_would_silently_do_nothing_is_named() {
+    let with = |more: &str| parse(&format!("[[team]]\nname = 'vision'\nusers = ['u1001']\n{more}"));
+    for (more, cause) in [
+        ("[[policy]]\nteam = 'visoin'\nuser_share = '50%'", "did you mean vision"),
+        ("[[policy]]\njob_share = '0%'", "any traffic would be a finding"),
+        ("mail = ['vision@example.com']", "add an [smtp]"),
+    ] {
+        let said = with(more).err().unwrap().to_string();
+        assert!(said.contains(cause), "{said}");
+    }
+    let warnings = with("webhook_url_file = 'no-such-file'").unwrap().warnings;
+    assert!(Mistakes(warnings).to_string().contains("webhook_url_file"));
+}

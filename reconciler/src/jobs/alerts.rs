@@ -1,5 +1,7 @@
 //! Checks every link, host and source as each window or minute comes in, and keeps the findings in step.
 
+mod shares;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,13 +14,11 @@ use ledger::findings::hosts::HostSighting;
 use ledger::findings::links::Look;
 use ledger::findings::paging::NEWS;
 use ledger::findings::renames::Renames;
-use ledger::findings::shares::Holding;
 use ledger::findings::silence::Silence;
 use ledger::findings::{Evidence, Finding, Pace, Paging, Sighting, Watch, certificates, lifecycle, number, services};
 use ledger::model::intervals::Intervals;
 use ledger::model::time::{Span, Time};
 use ledger::query::figures::Options;
-use ledger::query::records::Records;
 use ledger::samples::books::Books;
 use ledger::summary::attendance::Attendance;
 use ledger::topology::discovery::Names;
@@ -30,7 +30,6 @@ use super::host_causes;
 use super::record::Step;
 use crate::notify::routing_keys;
 use crate::pipeline::{self, Rhythm};
-use crate::query::link::Stored;
 use crate::query::links;
 use crate::query::samples::Reading;
 use crate::state::{Latest, Live, Server};
@@ -163,43 +162,6 @@ impl Sighted {
                 self.add(sighting, explanation);
             }
         }
-    }
-
-    /// The owners that hold more of a link than they may.
-    async fn add_shares(
-        &mut self,
-        server: &Arc<Server>,
-        round: &Arc<Round>,
-        answers: &links::Answers,
-        span: Span,
-    ) -> Result<()> {
-        let watch = round.watch(server);
-        let mut budget = 0..EXAMINED;
-        for (bundle, answer) in answers {
-            if !(Holding { look: Look { bundle, answer }, teams: &server.config.teams, watch: &watch })
-                .is_worth_reading()
-            {
-                continue;
-            }
-            let own = Arc::clone(server);
-            let shared = Arc::clone(round);
-            let brief = answer.clone();
-            let work = move |records: &Stored| {
-                let look = Look { bundle: records.asked().bundle, answer: &brief };
-                let holding = Holding { look, teams: &own.config.teams, watch: &shared.watch(&own) };
-                records.samples(span, true, |samples| holding.sightings(samples, span))
-            };
-            let link = links::link(server, Arc::clone(&round.topology), bundle.clone(), span.end, span);
-            for sighting in links::with_records(server, link, span.end, work).await?.unwrap_or_default() {
-                let mut in_full = None;
-                if watch.wants_evidence(watch.finding(&sighting)) && budget.next().is_some() {
-                    let start = sighting.parts.first().map_or(span.start, |part| part.span.start);
-                    in_full = examine(server, bundle.clone(), Span::new(start, span.end), span.end).await.ok();
-                }
-                self.add(sighting, in_full.as_ref());
-            }
-        }
-        Ok(())
     }
 
     async fn add_hosts(&mut self, server: &Server, round: &Round, sources: &[Source], mut all: Vec<HostSighting>) {

@@ -26,9 +26,11 @@ pub fn mail(finding: &Finding, action: Action, permalink: &str, at: Time) -> Mai
     let summary = printable(&finding.summary);
     let (label, news) = match action.event() {
         Event::Trigger => ("", "Others share this link. Please slow the transfer down, or move it to a quieter time."),
-        _ if finding.state == State::Resolved => ("Resolved: ", "This is resolved, and nothing more is needed."),
+        _ if finding.state == State::Resolved => ("Resolved: ", "Nothing more is needed."),
         _ => ("Withdrawn: ", "This no longer holds, and nothing is needed."),
     };
+    let why = finding.timeline.last().filter(|_| !finding.state.is_live());
+    let news = why.map_or(news.into(), |last| format!("{news} It was {}.", printable(&last.what)));
     let command = render::command(finding, None);
     Mail {
         id: format!("{}.{}", finding.id, at.nanos()),

@@ -1,5 +1,7 @@
 //! One link's records, as the ledger's query asks for them: the stored ones, and for the rest the same from samples.
 
+mod parts;
+
 use std::cell::{Cell, RefCell};
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
@@ -23,8 +25,7 @@ use ledger::summary::shards::shard_of_link;
 use ledger::summary::summarise::Summariser;
 use ledger::topology::history::Change;
 use ledger::topology::{Bundle, Port, Topology};
-use ledger::usage::names::By;
-use ledger::usage::rates::{Part, Rates, StoredRates};
+use ledger::usage::rates::Part;
 use tokio::runtime::Handle;
 use tokio::time::Instant;
 
@@ -259,64 +260,6 @@ impl<'a> Stored<'a> {
         let is_whole = self.bring_up_to_date(span)?;
         self.is_behind.set(self.is_behind.get() || !is_whole);
         Ok(self.as_kept(span))
-    }
-
-    /// Of the whole minutes of a long span of a link that many hosts share.
-    pub fn without_owners(&self, span: Span) -> Result<Record> {
-        let mut all = Vec::new();
-        for packed in self.packed(self.prepare(span)?, DAY, Beside::default())? {
-            let mut record = packed.unpack(|_, _| false)?;
-            record.drop_owners();
-            all.extend(self.own(Span::new(packed.start, packed.start + packed.step), record));
-        }
-        Ok(Record::of_all(all))
-    }
-
-    /// For an hour or a day that has yet to get its own, from its five minutes.
-    fn rates_of_shorter(&self, span: Span, whole: &Record, by: By) -> Result<StoredRates> {
-        let mut parts = self.stored_parts(span, SLOT, by.stored())?;
-        parts.retain(|part| part.record.ports == whole.ports);
-        Ok(Rates::of(span, &parts, by.stored(), &Default::default()).stored_with(whole, by.stored()))
-    }
-
-    fn stored_parts(&self, span: Span, longest: Duration, by: By) -> Result<Vec<Part>> {
-        let place = Rest::place(Some(by.grouping()));
-        // A record from before ports were stored has its bytes by user.
-        let rests = [place, if by == By::Port { Rest::place(Some(Grouping::User)) } else { place }];
-        let mut parts = Vec::new();
-        for packed in self.packed(span, longest, Beside { rests: &rests, rates: &[by.stored()] })? {
-            let span = Span::new(packed.start, packed.start + packed.step);
-            let Some(record) = self.own(span, packed.unpack(|_, own| own == place)?) else { continue };
-            let rates = match packed.rates(by)? {
-                None if packed.step > SLOT => Some(self.rates_of_shorter(span, &record, by)?),
-                rates => rates,
-            };
-            parts.push(Part { start: packed.start, record, rates });
-        }
-        parts.sort_by_key(|part| (part.start, part.record.ways[0].usage.span()));
-        Ok(parts)
-    }
-
-    /// The records of up to a day of a span that has been prepared, with what their percentiles need.
-    pub fn parts(&self, span: Span, by: By) -> Result<Vec<Part>> {
-        if self.is_shared {
-            return self.with_edges(span, |minutes| self.stored_parts(minutes, DAY, by));
-        }
-        let mut parts = Vec::new();
-        for (era, bundle, span) in self.configured(span) {
-            for hours in span.steps(AT_ONCE).filter_map(|hours| hours.overlap(span)) {
-                parts.extend(self.with_own_samples(era, bundle, hours, |samples| {
-                    let summariser = Summariser::of(samples);
-                    let part = |step: Span| Part {
-                        start: step.start,
-                        record: summariser.record_with_rates(step),
-                        rates: None,
-                    };
-                    hours.steps(SLOT).filter_map(|step| step.overlap(hours)).map(part).collect::<Vec<_>>()
-                })?);
-            }
-        }
-        Ok(parts)
     }
 
     /// Runs `work` on the samples of the link's own ends.

@@ -31,6 +31,7 @@ fn clause(row: &Row, by: By) -> Option<String> {
         How::Grew => Some(format!("{who} grew by {amount}")),
         How::Shrank => Some(format!("{who} shrank by {amount}")),
         How::Left => Some(format!("{who} left ({} before)", rate(row.before_bps))),
+        How::Unsure => Some(format!("{who} cannot be compared, as an agent may have been missing")),
         How::Rest => None,
     }
 }
@@ -78,7 +79,7 @@ fn table(way: &Compared, by: By) -> String {
     };
     let mut lines = vec![line(whose(None, by), ["", "BEFORE", "AFTER", "CHANGE"].map(String::from))];
     for row in &way.rows {
-        let how = ["new", "grew", "shrank", "left", ""][row.change as usize].into();
+        let how = ["new", "grew", "shrank", "left", "unsure", ""][row.change as usize].into();
         let figures = [how, rate(row.before_bps), rate(row.after_bps), change(row.change_bps)];
         lines.push(line(whose(Some((&row.name, row.team.as_ref())), by), figures));
     }

@@ -33,6 +33,7 @@ pub(super) fn subject(name: &Name, team: Option<&String>, by: By) -> String {
     match by {
         By::Team if team.is_some() => format!("team {}", name.name),
         By::Team if name.kind == Kind::Process && name.name == "no team" => "users in no team".into(),
+        By::Job if name.name == "no job" => "traffic outside jobs".into(),
         By::Job if name.name.starts_with(|first: char| first.is_ascii_digit()) => format!("job {}", name.name),
         _ => name.name.clone(),
     }
@@ -86,7 +87,9 @@ pub fn opening(answer: &Usage) -> Vec<String> {
         (!holes.is_empty()).then(|| format!("Not measured, and left out: {}.", text::some_of(holes))),
         answer.provisional.then(|| "Some of the span is still being summed up, so these figures will change.".into()),
     ];
-    [first].into_iter().chain(rest.into_iter().flatten()).collect()
+    let doubts =
+        answer.links.iter().flat_map(|link| link.doubts.iter().map(|doubt| format!("On {}: {doubt}", link.link)));
+    [first].into_iter().chain(rest.into_iter().flatten()).chain(doubts).collect()
 }
 
 /// The heading, each row, and the lines that make it add up.

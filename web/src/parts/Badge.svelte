@@ -7,7 +7,7 @@
     critical: ["▲", "critical full down lossy silent failed refused"],
     warning: ["◆", "warning gap overclaimed degraded rerouted idle new worse waiting"],
     good: ["✓", "ok balanced reporting resolved cleared active delivered"],
-    unknown: ["?", "unknown"],
+    unknown: ["?", "unknown unsure"],
   } as const;
   const [tone, [mark]] = $derived(
     Object.entries(TONES).find(([, [, states]]) => states.split(" ").includes(state)) ?? ["plain", [""]],

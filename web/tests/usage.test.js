@@ -38,7 +38,9 @@ test("the Usage page has the figures of its commands and its CSV, by each groupi
     assert.deepEqual(await figures(page, "bytes"), bytes, query);
     const shown = (await page.locator("[data-outlook]").allInnerTexts()).map((text) => text.toLowerCase());
     assert.equal(shown.length, query.includes("link") ? 2 : 4);
-    growth.directions.forEach(({ reason }, at) => assert.ok(shown[at].includes(reason.toLowerCase()), `${shown[at]}: ${reason}`));
+    growth.directions.forEach(({ reason }, at) =>
+      assert.ok(shown[at].includes(reason.toLowerCase()), `${shown[at]}: ${reason}`),
+    );
 
     const [download] = await Promise.all([page.waitForEvent("download"), page.getByText("CSV of every row").click()]);
     assert.match(download.suggestedFilename(), /^reconcile-usage-.*by-\w+-\d{4}-.*-to-.*\.csv$/);

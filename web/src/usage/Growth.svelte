@@ -8,7 +8,7 @@
   import Name from "./Name.svelte";
   import Trend from "./Trend.svelte";
 
-  const { growth }: { growth: Api["Growth"] } = $props();
+  const { growth }: { growth: Api["WordedGrowth"] } = $props();
   const BADGES = {
     full: ["full", "full"],
     filling: ["warning", "filling"],

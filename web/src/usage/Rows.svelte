@@ -9,7 +9,7 @@
 
   interface Props {
     label: string;
-    totals: Api["Usage"] | Api["LinkUsage"];
+    totals: Api["WordedUsage"] | Api["LinkUsage"];
     by: By;
     currency?: string | null;
   }

@@ -182,22 +182,26 @@ function drawMarks(plot: uPlot, { chart, changes }: Picture): void {
   }
 }
 
-/** A suspect's line over a gap of a few pixels would be lost, so there it is drawn wider than the gap, at its highest. */
-function widenLines(plot: uPlot, picture: Picture): void {
+/** Last, since a suspect's line follows the measured one. Over a gap of a few pixels it is drawn wider, at its highest. */
+function drawSuspects(plot: uPlot, picture: Picture): void {
   const { ctx, x, y } = pen(plot);
   const { chart, start, step } = picture;
   const least = 24 * uPlot.pxRatio;
   chart.ports.forEach(({ bps }, line) => {
     const values = overGap(picture, bps);
     for (const [from, to] of runs(values, (value) => value !== null)) {
-      const [left, right] = [x(start + from * step), x(start + to * step)];
-      if (right - left >= least) continue;
-      const level = y(Math.max(...values.slice(from, to).map(Number)));
-      [ctx.strokeStyle, ctx.lineWidth] = [colour("link"), 2.5 * uPlot.pxRatio];
+      const own = values.slice(from, to).map(Number);
+      const width = x(start + to * step) - x(start + from * step);
+      const levels = width < least ? [Math.max(...own)] : own;
+      const left = x(start + from * step) - Math.max(least - width, 0) / 2;
+      const each = Math.max(width, least) / levels.length;
+      [ctx.strokeStyle, ctx.lineWidth] = [colour("link"), 3 * uPlot.pxRatio];
       ctx.setLineDash((DASHES[line % DASHES.length] ?? []).map((length) => length * uPlot.pxRatio));
       ctx.beginPath();
-      ctx.moveTo((left + right - least) / 2, level);
-      ctx.lineTo((left + right + least) / 2, level);
+      levels.forEach((level, at) => {
+        ctx.lineTo(left + at * each, y(level));
+        ctx.lineTo(left + (at + 1) * each, y(level));
+      });
       ctx.stroke();
     }
   });
@@ -228,13 +232,9 @@ export function traffic(picture: Picture, width: number, height: number): [uPlot
     ...layers.reverse(),
     [{ stroke: colour("faint"), width: 1, dash: [2, 3], points }, chart.last_week_bps],
     [{ stroke: colour("ink"), width: 1.4, points }, chart.measured_bps],
-    ...chart.ports.map(({ bps }, at): [uPlot.Series, Values] => [
-      { stroke: colour("link"), width: 2.5, dash: DASHES[at % DASHES.length], points },
-      overGap(picture, bps),
-    ]),
   ];
   const base = options(picture, width, height);
-  const marks = [dimTheRest, drawGaps, nameLayers, drawMarks, widenLines].map((draw) =>
+  const marks = [dimTheRest, drawGaps, nameLayers, drawMarks, drawSuspects].map((draw) =>
     hook((plot) => draw(plot, picture)),
   );
   return [

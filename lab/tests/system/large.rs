@@ -8,10 +8,12 @@ use lab::harness::product::Server;
 use lab::harness::sandbox::Sandbox;
 use lab::harness::waiting::{now, until};
 use lab::simulator::feed::{copy_in, is_summarised};
+use ledger::model::host_sample::KnownInterface;
 use ledger::model::time::{SLOT, Span, Time};
 use ledger::query::figures::Options;
 use ledger::query::in_memory::explain;
-use ledger::samples::books::{Books, Timing};
+use ledger::query::peer_names::Fleet;
+use ledger::samples::books::{Books, Enrolment, Timing};
 use ledger::topology::history::{History, Version};
 use serde_json::{Value, json};
 
@@ -74,15 +76,18 @@ fn answers_from_stored_records_and_sealed_reports_are_those_from_all_the_samples
         .for_each(|(name, own)| own.into_iter().for_each(|report| books.add_host(&name, report)));
     switches().for_each(|(name, report)| books.add_switch(&name, report));
 
+    let addresses = model.report(3, origin).interfaces.remove(0).addresses;
+    let interfaces = vec![KnownInterface { name: "eth0".into(), addresses, speed: None, mac: None }];
+    let missed = Enrolment { reported: all, stopped: false, interfaces };
     let bundle = topology.find_bundle("ny-chi").unwrap();
     let [calm, with_gap] =
         [570, 850].map(|start| origin + Duration::from_secs(start)).map(|start| Span::new(start, start + SLOT));
     for (span, verdict) in [(calm, "balanced"), (with_gap, "gap")] {
         let ours = server.json(&format!("explain ny-chi {}..{}", span.start, span.end))?;
-        assert_eq!(
-            books_of(&ours),
-            books_of(&serde_json::to_value(explain(&books, &bundle, span, &Options::default()))?)
-        );
+        // A peer has its name also in the minutes that its agent missed.
+        let mut expected = explain(&books, &bundle, span, &Options::default());
+        Fleet { hosts: vec![("host-3", &missed)], topology: &topology, span }.name_peers(&mut expected);
+        assert_eq!(books_of(&ours), books_of(&serde_json::to_value(expected)?));
         assert_eq!(
             [&ours["directions"][0]["verdict"], &ours["directions"][0]["claims"][0]["user"]],
             [verdict, &model.leader()]

@@ -320,7 +320,8 @@ fn an_agent_that_stops_neither_ends_its_owners_finding_nor_blames_the_server() {
 fn usage_and_diff_say_so_when_the_asking_ends_agent_was_not_running() -> Result<()> {
     let fleet = pull_without(&[1]);
     let sandbox = Sandbox::new()?;
-    let server = Server::start_with(&sandbox, &fleet.configuration()?)?;
+    let route = format!("[[route]]\nfrom = 'ny'\nto = 'chi'\nlinks = ['ny-chi']\nsince = '{}'", fleet.time(780.0));
+    let server = Server::start_with(&sandbox, &(fleet.configuration()? + &route))?;
     fleet.feed(&sandbox, &server)?;
     let [before, during, after] = [60.0..240.0, 480.0..600.0, 960.0..1140.0].map(|time| words(fleet.span(time)));
     let doubts = |span: &str| {
@@ -334,5 +335,9 @@ fn usage_and_diff_say_so_when_the_asking_ends_agent_was_not_running() -> Result<
         Ok(diff.directions[0].rows.iter().map(|row| row.change).filter(|how| *how != How::Rest).collect())
     };
     assert_eq!((changes(&during)?, changes(&after)?), (vec![How::Unsure; 2], vec![How::Left]));
+    let lists_the_route = |later: &str| {
+        server.ask(&format!("diff ny-chi {before} {later}")).map(|text| text.contains("route ny -> chi was added"))
+    };
+    assert_eq!((lists_the_route(&during)?, lists_the_route(&after)?), (false, true));
     Ok(())
 }

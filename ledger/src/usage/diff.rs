@@ -153,7 +153,9 @@ impl<'a> Seen<'a> {
 
     /// The rate whose true owner no agent has told.
     fn nameless(&self) -> u64 {
-        let unclaimed = self.direction.unclaimed_bytes.and_then(|bytes| u64::try_from(bytes).ok()).unwrap_or(0);
+        // In books that balance, what is unclaimed is only timing.
+        let unclaimed = self.direction.unclaimed_bytes.filter(|_| self.direction.verdict != Verdict::Balanced);
+        let unclaimed = unclaimed.and_then(|bytes| u64::try_from(bytes).ok()).unwrap_or(0);
         self.rate(unclaimed.saturating_add(self.served.bytes()))
     }
 

@@ -101,8 +101,7 @@ fn checked(server: &Server, span: &str) -> Result<Value> {
     let waited = until("the flow records to come in", || {
         last = server.json(&format!("explain ny-chi {span}"))?["directions"][0].take();
         let check = &last["flow_check"];
-        // A few bytes can cross before the exporter's first sample, and those are never covered.
-        let is_whole = check["covered"].as_f64().is_some_and(|covered| covered > 0.99);
+        let is_whole = check["covered"].as_f64().is_some_and(|covered| covered > 0.999);
         Ok((is_whole || check["state"] == "differs" || check["state"] == "no_rate").then_some(()))
     });
     waited.map_err(|error| error.context(format!("{last:#}")))?;
@@ -177,9 +176,19 @@ impl<'a> Site<'a> {
     /// Returns once the server has the templates, and no longer holds records back in case a rate follows.
     fn export_ipfix(&self) -> Result<()> {
         self.network.export_ipfix(RATE)?;
+        self.await_first_samples("IPFIX")
+    }
+
+    /// Returns once samples come, since the bytes that cross before the first are never covered.
+    fn export_sflow(&self) -> Result<()> {
+        self.network.export_sflow(RATE)?;
+        self.await_first_samples("sFlow")
+    }
+
+    fn await_first_samples(&self, format: &str) -> Result<()> {
         let trickle = format!("udp --connect {}:9 --size 20 --send 8000 --megabits 0.2 --persist", CHI_NAS.v4());
         self.sandbox.traffic(NY_NAS.name, 0, "trickle", &trickle)?.start()?.finish()?;
-        until("the first records", || Ok((self.exporter()?["format"] == "IPFIX").then_some(())))
+        until("the first records", || Ok((self.exporter()?["format"] == format).then_some(())))
     }
 
     /// It sends from the switch's own address.
@@ -224,7 +233,7 @@ impl<'a> Site<'a> {
 fn sflow_names_three_senders_without_agents_and_nobody_once_the_rate_is_wrong() -> Result<()> {
     let sandbox = Sandbox::new()?;
     let mut site = Site::with_agents(&sandbox)?;
-    site.network.export_sflow(RATE)?;
+    site.export_sflow()?;
     site.names_those_without_agents("sFlow")?;
     site.set_keys(&format!("flow_sampling = {}", RATE * 4))?;
     site.names_nobody(4.0, RATE)?;
@@ -277,7 +286,7 @@ fn netflow_v9_names_three_senders_and_nobody_once_the_exporter_misstates_its_rat
 fn a_site_with_no_agents_gets_its_top_talkers() -> Result<()> {
     let sandbox = Sandbox::new()?;
     let site = Site::start(&sandbox, &[], "")?;
-    site.network.export_sflow(RATE)?;
+    site.export_sflow()?;
     let round = send(&sandbox, &[&UNCLAIMED[..], &CLAIMED].concat(), SECONDS)?;
     let direction = checked(&site.server, &round.span)?;
     assert_named("no agents", &direction, &round.sent);

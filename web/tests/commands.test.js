@@ -94,8 +94,9 @@ const PAGES = [
   [`${pages.who}?range=30d`, WHO],
   [`${pages.address}?range=5m`, WHO],
   ["/reports/range?range=1h", REPORT],
-  ["/sources?text=gpu%201'%3B", STATUS, COVERAGE],
-  ["/sources?text=chi", STATUS, COVERAGE],
+  // The coverage of the minute under way still moves a little as more of that minute comes in.
+  [`/sources?range=${past}&text=gpu%201'%3B`, STATUS, COVERAGE],
+  [`/sources?range=${past}&text=chi`, STATUS, COVERAGE],
   ["/changes?range=7d", ...CHANGES],
 ];
 

@@ -12,7 +12,11 @@ afterEach(() => Promise.all(browser.contexts().map((context) => context.close())
 const query = (page, key) => new URL(page.url()).searchParams.get(key);
 const table = (page, name) => page.getByRole("group", { name, exact: true });
 const picker = (page) => page.locator("header details");
-const pick = (page) => picker(page).locator("summary").click();
+/** Its contents are made after the click, once the browser has said that it is open. */
+async function pick(page) {
+  await picker(page).locator("summary").click();
+  await picker(page).locator(".card").waitFor();
+}
 const offers = (page) => picker(page).getByRole("button", { name: /^\d/ }).allInnerTexts();
 const nav = (page, name) => page.getByRole("navigation").getByRole("link", { name });
 const filled = Math.floor(Date.parse(json("finding", pages.finding.split("/")[2]).start) / 1000);

@@ -8,9 +8,11 @@ use lab::harness::sandbox::Sandbox;
 use lab::harness::waiting::{pause, until};
 use lab::netns::network::*;
 use lab::stand_ins::pagerduty::Pager;
+use ledger::model::time::Time;
 use serde_json::Value;
 
 use crate::paging::{await_history, of_kind, telling};
+use crate::psql;
 
 fn actions(pager: &Pager) -> Vec<String> {
     let events = &pager.desk().events;
@@ -60,6 +62,32 @@ fn a_cut_link_is_one_trigger_and_one_resolve_and_a_port_or_host_that_is_shut_dow
     assert!(report["exceptions"][0]["kind"] == "down" && report["pages"]["sent"] == 1, "{text}");
     let said = ["ny-chi down ", "ny-chi was down ", "oslo-ny is still administratively down: "];
     assert!(said.iter().all(|words| text.contains(words)), "{text}");
+    Ok(())
+}
+
+#[test]
+fn a_link_that_stays_down_is_one_unbroken_finding_although_each_summary_takes_longer_than_a_window() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    let pager = Pager::start()?;
+    let network = Network::build(&sandbox)?;
+    police(&sandbox, 100)?;
+    let server = Server::start(&sandbox, "127.0.0.1:0", &(network.configuration()? + &telling(&sandbox, &pager, "")?))?;
+    server.await_sources(3)?;
+    sandbox.sh("carrier", "ip link set ny down; ip link set chi down")?;
+    await_history(&pager, 1)?;
+
+    let slow_down =
+        "CREATE FUNCTION dawdle() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(6); RETURN NULL; END';
+        CREATE TRIGGER dawdle AFTER DELETE ON minutes_due FOR EACH STATEMENT EXECUTE FUNCTION dawdle()";
+    psql(&sandbox, slow_down)?;
+    let later = lab::harness::waiting::now() + Duration::from_secs(25);
+    let finding = until("the finding to go on", || {
+        let finding = of_kind(&server, "down")?.unwrap();
+        let end: Time = serde_json::from_value(finding["end"].clone())?;
+        Ok((end > later).then_some(finding))
+    })?;
+    assert_eq!(finding["spells"].as_array().unwrap().len(), 1, "{finding:#}");
+    assert_eq!(actions(&pager), ["trigger reconcile/down/ny-chi"]);
     Ok(())
 }
 

@@ -350,6 +350,16 @@ fn note_leavers(findings: &mut [Finding], given: &BTreeMap<usize, &Sighting>) {
     }
 }
 
+/// The findings as a look is to take them up. Time that neither it nor the look at `looked_at` covers ends none of them.
+pub fn resume(watch: &Watch, looked_at: Time) -> Vec<Finding> {
+    let mut findings = watch.findings.to_vec();
+    // Two looks must overlap by this much to show that something went on through both.
+    let start = watch.now - watch.pace.look + watch.pace.fresh;
+    let is_in_doubt = |one: &&mut Finding| start > looked_at && one.state.is_live() && start.since(one.end) < DOUBTED;
+    findings.iter_mut().filter(is_in_doubt).for_each(|finding| finding.lose_sight(&Watch { now: start, ..*watch }));
+    findings
+}
+
 /// The findings after one look, and what is to be sent of which. `unseen` are the subjects' keys that the look could not judge.
 pub fn advance(
     watch: &Watch,

@@ -78,6 +78,8 @@ pub struct Sighting {
 
 /// A cached counter's rate is known only over this many of its ages.
 const CACHE_AGES: u32 = 4;
+/// A look that is late goes back at most this many times as far as others, or it would make the next one later still.
+const LONGEST_LOOK: u32 = 4;
 
 /// How far back a look goes, and how old evidence of something that still holds can be.
 #[derive(Clone, Copy, Debug)]
@@ -97,6 +99,11 @@ impl Pace {
         let look = (window * 18).max(cache_age * 12).max(timing.clock_error * 12);
         let cached = cache_age * CACHE_AGES;
         Self { look, fresh: window * 4 + cached + timing.clock_error * 2, window, cached }
+    }
+
+    /// For a look that comes `pause` after the one before, and must reach back to it.
+    pub fn after(self, pause: Duration) -> Self {
+        Self { look: (pause + self.fresh).clamp(self.look, self.look * LONGEST_LOOK), ..self }
     }
 
     /// As `fresh`, for what rests on no counter.

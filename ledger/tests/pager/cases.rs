@@ -292,3 +292,24 @@ fn accepting_a_gap_resolves_its_page_and_not_its_finding_which_pages_again_when_
     assert!((only.state, only.paging) == (State::Open, Paging::Accepted) && !told(only, "without"));
     assert_eq!((world.run_until(3400).pages().len(), world.findings.len()), (2, 1));
 }
+
+#[test]
+fn a_fault_that_goes_on_while_the_server_is_too_busy_to_look_is_one_page() {
+    for (name, what) in [("ny-chi", Cut), ("ny-chi", Gap(0.2)), ("ny-chi", Lossy(0.05)), ("ny-leaf1", Silent)] {
+        for length in [300, 700, 3000] {
+            let mut world = World::new().with(name, what, 100..9000);
+            world.stalls = vec![1000..1000 + length, 5000..5000 + length];
+            world.run_until(8900);
+            assert_eq!(events(&world), [Event::Trigger], "{what:?} for {length} s: {:#?}", world.findings);
+            assert!(world.findings.iter().all(|one| !one.summary.contains("FLAPPING")), "{:#?}", world.findings);
+        }
+    }
+}
+
+#[test]
+fn a_late_look_reaches_back_to_the_one_before() {
+    let mut world = World::new().with("ny-chi", Cut, 1020..1100);
+    world.stalls.push(1000..1500);
+    let [only] = &world.run_until(1600).findings[..] else { panic!("{:#?}", world.findings) };
+    assert_eq!((only.key.as_str(), only.end), ("down/ny-chi", time(1100)));
+}

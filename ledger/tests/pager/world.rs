@@ -126,6 +126,9 @@ pub struct World {
     pub silences: Vec<Silence>,
     pub certificates: Vec<(String, Validity)>,
     pub downtime: Vec<Range<i64>>,
+    /// When the server runs, and is too busy to look.
+    pub stalls: Vec<Range<i64>>,
+    looked_at: i64,
     /// When the pager gives no answer, and when it refuses for good.
     pub outages: Vec<Range<i64>>,
     pub refusals: Vec<Range<i64>>,
@@ -327,7 +330,7 @@ impl World {
 
     fn look(&mut self) {
         let now = time(self.now);
-        let pace = Pace::of(&self.topology, Timing::default());
+        let pace = Pace::of(&self.topology, Timing::default()).after(now.since(time(self.looked_at)));
         let mut books = Books::new(&self.topology, Timing::default(), now);
         let look = Span::new(now - pace.look, books.timing.horizon(now));
         let downtime: Intervals = self.downtime.iter().map(span).collect();
@@ -355,6 +358,8 @@ impl World {
             silences: &self.silences,
             findings: &self.findings,
         };
+        let findings = lifecycle::resume(&watch, time(self.looked_at));
+        let watch = Watch { findings: &findings, ..watch };
         let seen = Seen { books: &books, attendance: &attendance, fleet: &fleet, teams: &self.teams, links: &links };
         let survey = Survey::of(seen, &watch);
         let mut sightings: Vec<_> = survey.hosts.into_iter().map(|one| one.sighting).chain(survey.others).collect();
@@ -365,6 +370,7 @@ impl World {
         let mut ids = (self.findings.len() + 1..).map(|number| format!("F-{number}"));
         let (findings, actions) = lifecycle::advance(&watch, sightings, &survey.unseen, || ids.next().unwrap());
         self.findings = findings;
+        self.looked_at = self.now;
         actions.into_iter().for_each(|(place, action)| self.post(place, action));
     }
 
@@ -416,6 +422,9 @@ impl World {
     pub fn run_until(&mut self, end: i64) -> &mut Self {
         while self.now < end {
             self.now = self.now / 10 * 10 + 11;
+            if self.stalls.iter().any(|time| time.contains(&self.now)) {
+                continue;
+            }
             self.look();
             if self.downtime.iter().any(|time| time.contains(&self.now)) {
                 for finding in &mut self.findings {

@@ -46,6 +46,8 @@ const MOST_REPORTS: f64 = 5000.0;
 /// What one look has in hand.
 struct Round {
     pub now: Time,
+    /// When the look before was.
+    looked_at: Time,
     pub pace: Pace,
     pub topology: Arc<Topology>,
     pub findings: Vec<Finding>,
@@ -68,6 +70,12 @@ impl Round {
             silences: &self.silences,
             findings: &self.findings,
         }
+    }
+
+    /// The stored findings, after all that happened to them since the look before.
+    fn take_up(&self, server: &Server, stored: &[Finding]) -> Vec<Finding> {
+        let renamed: Vec<_> = stored.iter().map(|finding| self.renames.of_finding(finding.clone(), self.now)).collect();
+        lifecycle::resume(&Watch { findings: &renamed, ..self.watch(server) }, self.looked_at)
     }
 }
 
@@ -193,10 +201,10 @@ async fn with_new_keys(server: &Server, watch: &Watch<'_>) -> Result<Vec<String>
     Ok(ids)
 }
 
-/// Returns false if it is given up, as another server has looked since `looked_at`, or a person has moved a finding meanwhile.
-async fn conclude(server: &Server, round: &Round, mut sighted: Sighted, since: Time, looked_at: Time) -> Result<bool> {
+/// Returns false if it is given up, as another server has looked, or a person has moved a finding meanwhile.
+async fn conclude(server: &Server, round: &Round, mut sighted: Sighted, since: Time) -> Result<bool> {
     let watch = round.watch(server);
-    let now = round.now;
+    let Round { now, looked_at, .. } = *round;
     let mended = with_new_keys(server, &watch).await?;
     let mut desk = server.store.desk().await?;
     let mut before = desk.findings(Which::Watched(since)).await?;
@@ -211,9 +219,9 @@ async fn conclude(server: &Server, round: &Round, mut sighted: Sighted, since: T
         last += 1;
         format!("F-{last}")
     };
-    let renamed: Vec<_> = before.iter().map(|finding| round.renames.of_finding(finding.clone(), now)).collect();
+    let findings = round.take_up(server, &before);
     let (mut after, actions) =
-        lifecycle::advance(&Watch { findings: &renamed, ..watch }, sighted.sightings, &sighted.unseen, new_id);
+        lifecycle::advance(&Watch { findings: &findings, ..watch }, sighted.sightings, &sighted.unseen, new_id);
     for (place, finding) in after.iter_mut().enumerate() {
         let was_live = before.get(place).is_none_or(|before| before.state.is_live());
         let found = was_live.then(|| sighted.evidence.remove(&finding.key)).flatten();
@@ -240,7 +248,7 @@ type Last = Option<(Time, Arc<Topology>)>;
 
 async fn look(server: &Arc<Server>, now: Time, looked_at: Time, last: &mut Last) -> Result<()> {
     let store = &server.store;
-    let pace = server.pace();
+    let pace = server.pace().after(now.since(looked_at));
     let span = Span::new(now - pace.look, now);
     pipeline::catch_up(server, span, pipeline::Which::All, Instant::now() + pace.look).await?;
     let since = span.start - pace.fresh - NEWS;
@@ -261,16 +269,10 @@ async fn look(server: &Arc<Server>, now: Time, looked_at: Time, last: &mut Last)
             moved.push(silence.clone());
         }
     }
-    let round = Arc::new(Round {
-        now,
-        pace,
-        topology,
-        findings: findings.into_iter().map(|finding| renames.of_finding(finding, now)).collect(),
-        silences,
-        moved,
-        renames,
-        downtime: server.downtime(Span::new(since, Time::MAX)).await?,
-    });
+    let downtime = server.downtime(Span::new(since, Time::MAX)).await?;
+    let mut round = Round { now, looked_at, pace, topology, findings: Vec::new(), silences, moved, renames, downtime };
+    round.findings = round.take_up(server, &findings);
+    let round = Arc::new(round);
     let lately = Span::new(now - NEWS.max(pace.look), now);
     let hosts =
         if store.occurrences(lately).await?.is_empty() { Vec::new() } else { server.fleet(&sources, lately).await? };
@@ -311,7 +313,7 @@ async fn look(server: &Arc<Server>, now: Time, looked_at: Time, last: &mut Last)
     sighted.add_links(server, &watch, &answers, known_until).await;
     sighted.add_shares(server, &round, &answers, Span::new(span.start, known_until)).await?;
     sighted.add_hosts(server, &round, &sources, survey.hosts).await;
-    if conclude(server, &round, sighted, since, looked_at).await? {
+    if conclude(server, &round, sighted, since).await? {
         *last = Some((now, Arc::clone(&round.topology)));
     }
     if now >= server.started {

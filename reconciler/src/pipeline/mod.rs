@@ -92,6 +92,9 @@ impl Rhythm {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Which {
     All,
+    /// For a question with this present. A minute that is still open falls due again each window, and a question reads
+    /// it many times: on a busy server, each of those would wait for data that it has no use for.
+    AsOf(Time),
     /// Not those for which a backlog is still arriving.
     Quiet,
     /// Only those that have no records at all.
@@ -108,16 +111,20 @@ pub async fn catch_up(server: &Arc<Server>, span: Span, which: Which, deadline: 
     }
     server.store.mark_new_minutes(server.oldest_sample(now), now).await?;
     let mut due = server.store.minutes_due(span, now).await?;
+    if let Which::AsOf(present) = which {
+        let was_final = |start: Time| rhythm.margins.is_final(Span::new(start, start + MINUTE), present);
+        due.retain(|minute| minute.since <= present || was_final(minute.start));
+    }
     let count = due.len();
     match which {
-        Which::Quiet => due.retain(|(_, since)| now.since(*since) >= server.config.timing.window / 4),
+        Which::Quiet => due.retain(|minute| now.since(minute.last_marked) >= server.config.timing.window / 4),
         Which::Missing if count > 0 => {
             let summarised = server.store.summarised(span).await?;
-            due.retain(|(minute, _)| summarised.iter().all(|done| done.start != *minute));
+            due.retain(|minute| summarised.iter().all(|done| done.start != minute.start));
         }
         _ => {}
     }
-    let blocks: BTreeSet<Time> = due.iter().map(|(minute, _)| minute.floor(rhythm.block())).collect();
+    let blocks: BTreeSet<Time> = due.iter().map(|minute| minute.start.floor(rhythm.block())).collect();
     for start in blocks.into_iter().rev() {
         if Instant::now() >= deadline {
             return Ok(false);
@@ -134,7 +141,7 @@ pub async fn catch_up(server: &Arc<Server>, span: Span, which: Which, deadline: 
 /// of, and never waits for the minute after that present, which the alerts are about to do.
 pub async fn catch_up_for(server: &Arc<Server>, span: Span, now: Time, deadline: Instant) -> Result<bool> {
     if Rhythm::of(server, &server.recent_sources().await?).is_cheap() {
-        catch_up(server, span, Which::All, deadline).await
+        catch_up(server, span, Which::AsOf(now), deadline).await
     } else {
         catch_up(server, Span::new(span.start, span.end.min(now.floor(MINUTE))), Which::Missing, deadline).await
     }

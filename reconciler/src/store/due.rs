@@ -77,6 +77,15 @@ pub(super) async fn due_minutes(executor: impl PgExecutor<'_>, span: Span, now: 
     Ok(due)
 }
 
+/// A minute whose records are out of date.
+#[derive(Clone, Copy, Debug)]
+pub struct DueMinute {
+    pub start: Time,
+    /// When it became so, and when it last got another reason to be.
+    pub since: Time,
+    pub last_marked: Time,
+}
+
 /// A step whose records are out of date.
 #[derive(Clone, Copy, Debug)]
 pub struct DueFold {
@@ -104,13 +113,14 @@ impl Store {
         Ok(())
     }
 
-    /// The minutes that start within `span` and are due, the latest first, each with when it last became so.
-    pub async fn minutes_due(&self, span: Span, now: Time) -> Result<Vec<(Time, Time)>> {
-        let select = "SELECT minute, max(due_at) FROM minutes_due WHERE minute >= $1 AND minute < $2 AND due_at <= $3
-            GROUP BY minute ORDER BY minute DESC";
+    /// The minutes that start within `span` and are due, the latest first.
+    pub async fn minutes_due(&self, span: Span, now: Time) -> Result<Vec<DueMinute>> {
+        let select = "SELECT minute, min(due_at), max(due_at) FROM minutes_due
+            WHERE minute >= $1 AND minute < $2 AND due_at <= $3 GROUP BY minute ORDER BY minute DESC";
         let select = sqlx::query_as(select).bind(Stamp(span.start)).bind(Stamp(span.end)).bind(Stamp(now));
-        let rows: Vec<(Stamp, Stamp)> = select.fetch_all(&self.pool).await?;
-        Ok(rows.into_iter().map(|(minute, since)| (minute.0, since.0)).collect())
+        let rows: Vec<(Stamp, Stamp, Stamp)> = select.fetch_all(&self.pool).await?;
+        let due = |(Stamp(start), Stamp(since), Stamp(last_marked))| DueMinute { start, since, last_marked };
+        Ok(rows.into_iter().map(due).collect())
     }
 
     /// Those of this length that reach into `span`, the latest first.

@@ -73,6 +73,9 @@ pub struct ClaimRow {
     /// Mostly on connections that the peers opened: this owner only answered.
     pub served: bool,
     pub bytes: u64,
+    /// The part of them that it served to hosts whose agents were not running, so that who asked is not known.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub for_unknown_bytes: u64,
     /// The largest of `peer_count` peers.
     pub peers: Vec<PeerShare>,
     pub peer_count: usize,
@@ -89,6 +92,10 @@ pub struct ClaimRow {
     pub rtt_ms: Option<f64>,
     /// The share of its segments that were sent again.
     pub retransmitted: Option<f64>,
+}
+
+fn is_zero(bytes: &u64) -> bool {
+    *bytes == 0
 }
 
 impl ClaimRow {

@@ -18,7 +18,6 @@ use ledger::query::figures::Options;
 use ledger::query::in_memory::{Pipeline, explain};
 use ledger::samples::books::Timing;
 use ledger::summary::link_samples::Links;
-use ledger::usage::served::Agents;
 
 use super::curve::{Curve, between};
 use super::{CHI, Fleet, LINE, Loss, NY, Stage, owner};
@@ -82,9 +81,8 @@ impl Watcher {
                     let span = pace.span(&books);
                     let all = Links::of(&books, span);
                     let samples = all.samples(bundle, true);
-                    let agents = Agents::of(&books.roster);
-                    sightings.extend(holding.sightings(&samples, span, &agents));
-                    unseen.extend(holding.unseen(&samples, span, &agents));
+                    sightings.extend(holding.sightings(&samples, span));
+                    unseen.extend(holding.unseen(&samples, span));
                 }
             }
             let mut ids = (self.findings.len() + 1..).map(|number| format!("F-{number}"));

@@ -100,6 +100,13 @@ fn play(gives_routes: bool) -> Result<()> {
         assert!(finding.contains(words), "{words} is not in {finding}");
     }
     let dead = settled(server, "ny-chi", &cut)?;
+    let diff = server.json(&format!("diff ny-chi {one_way} {cut}"))?;
+    let routes = way_from(&diff, "ny")["routes"].to_string();
+    for words in
+        ["went by oslo-ny then oslo-chi in place of this link, as ny-chi was down", "later time, the link was down"]
+    {
+        assert!(routes.contains(words), "{words} is not in {routes}");
+    }
     let moved = &way_from(&dead, "ny")["rerouted"][0];
     assert_eq!(
         [&moved["down"], &moved["overloaded"][0], &moved["squeezed"][0]["user"]],

@@ -317,7 +317,7 @@ fn an_agent_that_stops_neither_ends_its_owners_finding_nor_blames_the_server() {
 }
 
 #[test]
-fn usage_and_diff_say_so_when_the_asking_ends_agent_was_not_running() -> Result<()> {
+fn while_the_asking_ends_agent_is_not_running_the_servers_owner_is_not_charged() -> Result<()> {
     let fleet = pull_without(&[1]);
     let sandbox = Sandbox::new()?;
     let route = format!("[[route]]\nfrom = 'ny'\nto = 'chi'\nlinks = ['ny-chi']\nsince = '{}'", fleet.time(780.0));
@@ -329,7 +329,25 @@ fn usage_and_diff_say_so_when_the_asking_ends_agent_was_not_running() -> Result<
         until("the samples to be summarised", settled).map(|usage| usage.links[0].doubts.concat())
     };
     assert_eq!([doubts(&before)?, doubts(&after)?], ["", ""]);
-    assert!(doubts(&during)?.contains("mostly svc-files, as no agent on gpu claimed it"), "{}", doubts(&during)?);
+    let warning = format!("served to hosts whose agents were not running ({})", fleet.address(1));
+    assert!(doubts(&during)?.contains(&warning), "{}", doubts(&during)?);
+    // From the minutes at its edges, and from five-minute records between them.
+    let whole = words(fleet.span(30.0..1110.0));
+    let rate = LINE * 0.6;
+    for (by, asker) in [("user", "u1001"), ("program", "rsync"), ("team", "no team")] {
+        let usage: Usage = ask(&server, &format!("usage {whole} --by {by}"))?;
+        let mut rows = usage.totals.rows.iter().filter(|row| row.bytes as f64 > rate / 10.0);
+        let flowing = usage.totals.measured_bytes.unwrap() as f64 / rate;
+        for (name, seconds) in [(asker, flowing - 360.0), ("no owner: agent not running", 360.0)] {
+            let row = rows.next().unwrap();
+            assert!(row.name.name == name && (row.bytes as f64 / rate - seconds).abs() < 2.0, "{usage:#?}");
+            // A step starts at a counter sample, so up to a window of it is the other's.
+            assert!((row.p95_bps.unwrap() as f64 / 8.0 / rate - 1.0).abs() <= WINDOW / 300.0, "{row:?}");
+        }
+        assert!(rows.next().is_none(), "{usage:#?}");
+    }
+    let claims = server.json(&format!("explain ny-chi {during}"))?["directions"][0]["claims"].clone();
+    assert_eq!((&claims[0]["user"], &claims[0]["for_unknown_bytes"]), (&"svc-files".into(), &claims[0]["bytes"]));
     let changes = |later: &str| -> Result<Vec<How>> {
         let diff: Diff = ask(&server, &format!("diff ny-chi {before} {later}"))?;
         Ok(diff.directions[0].rows.iter().map(|row| row.change).filter(|how| *how != How::Rest).collect())

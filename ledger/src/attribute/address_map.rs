@@ -11,7 +11,7 @@ use super::black_holes::{self, BlackHole};
 use crate::model::host_sample::Peer;
 use crate::model::intervals::Intervals;
 use crate::model::owner::Kind;
-use crate::model::time::Span;
+use crate::model::time::{Span, Time};
 use crate::samples::books::Books;
 use crate::samples::margins::Margins;
 use crate::samples::missing_reports::{Absence, absences};
@@ -51,6 +51,8 @@ pub struct Census<'a> {
     /// When any host's reports are awaited.
     pub awaited: Intervals,
     black_holes: OnceCell<Vec<BlackHole<'a>>>,
+    /// When each address of the roster first had an agent.
+    enrolled: OnceCell<HashMap<IpAddr, Time>>,
 }
 
 impl<'a> Census<'a> {
@@ -63,6 +65,7 @@ impl<'a> Census<'a> {
             absences: BTreeMap::new(),
             awaited: Intervals::default(),
             black_holes: OnceCell::new(),
+            enrolled: OnceCell::new(),
         };
         for host in hosts {
             let missing = absences(books, host, span);
@@ -112,6 +115,22 @@ impl<'a> Census<'a> {
     pub fn hosts_at(&self, address: IpAddr, span: Span) -> impl Iterator<Item = (&'a str, Duration)> {
         let residents = self.residents.get(&address).into_iter().flatten();
         residents.map(move |one| (one.host, one.answered(span))).filter(|(_, time)| !time.is_zero())
+    }
+
+    /// Whether an address had an agent before `window`, and none answered for it then.
+    pub(super) fn has_lost_its_agent(&self, address: IpAddr, window: Span) -> bool {
+        let enrolled = self.enrolled.get_or_init(|| {
+            let mut all = HashMap::default();
+            for known in self.books.roster.values().chain(&self.books.retired) {
+                let start = known.reported.start;
+                for &address in known.interfaces.iter().flat_map(|own| &own.addresses) {
+                    all.entry(address).and_modify(|since| *since = start.min(*since)).or_insert(start);
+                }
+            }
+            all
+        });
+        enrolled.get(&address).is_some_and(|since| *since < window.end)
+            && self.hosts_at(address, window).next().is_none()
     }
 
     /// Whether a peer is an address of NAT or a load balancer, behind which agents may count the same bytes.

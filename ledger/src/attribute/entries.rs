@@ -19,6 +19,8 @@ pub enum Part {
     Pooled,
     /// Not counted, since the receiver's agent counts it; it says who opened.
     Bid,
+    /// Counted under the end that accepted, since the agent of the end that opened was not running.
+    StandIn,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -166,6 +166,7 @@ pub(crate) fn merge(rows: &[&ClaimRow], teams: &Teams) -> ClaimRow {
         received: rows[0].received,
         served: total(rows.iter().filter(|row| row.served).map(|row| row.bytes)) > bytes / 2,
         bytes,
+        for_unknown_bytes: total(rows.iter().map(|row| row.for_unknown_bytes)),
         peer_count: rows.iter().map(|row| row.peer_count).fold(peers.len(), usize::max),
         peers: peers.into_iter().take(LISTED).map(|(peer, bytes)| PeerShare { peer: peer.clone(), bytes }).collect(),
         owners: rows.iter().map(|row| row.owners).fold(owners, usize::max),

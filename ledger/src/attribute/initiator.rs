@@ -27,6 +27,7 @@ struct Charged<'a> {
     by_site: BTreeMap<&'a str, u64>,
     by_peer: BTreeMap<Option<String>, u64>,
     served: u64,
+    for_unknown: u64,
 }
 
 /// Which accounts settle with which, in order: each the bidding ones and the pooled ones.
@@ -179,6 +180,7 @@ pub fn rows<'a>(entries: impl Iterator<Item = (Entry<'a>, u64)>) -> Vec<ClaimRow
             let sum = row.by_site.entry(entry.sites.1).or_default();
             *sum = sum.saturating_add(bytes);
             row.served = row.served.saturating_add(if entry.role == Role::Accepted { bytes } else { 0 });
+            add(&mut row.for_unknown, if entry.part == Part::StandIn { bytes } else { 0 });
         }
     }
     let row = |((host, owner, received, port), charged): (RowKey, Charged)| {
@@ -195,6 +197,7 @@ pub fn rows<'a>(entries: impl Iterator<Item = (Entry<'a>, u64)>) -> Vec<ClaimRow
             received,
             served,
             bytes,
+            for_unknown_bytes: charged.for_unknown,
             peers,
             peer_count,
             to_sites: charged
@@ -224,6 +227,7 @@ pub fn shorten(rows: Vec<ClaimRow>, limit: usize) -> Vec<ClaimRow> {
         let usual_bps = rest.iter().map(|row| row.usual_bps).collect::<Option<Vec<u64>>>().map(total);
         listed.push(ClaimRow {
             bytes,
+            for_unknown_bytes: total(rest.iter().map(|row| row.for_unknown_bytes)),
             usual_bps,
             to_sites: to_sites(&rest),
             owners: rest.iter().map(|row| row.owners).sum(),

@@ -13,3 +13,4 @@ pub mod nat;
 pub mod notes;
 pub mod rows;
 pub mod services;
+mod stand_ins;

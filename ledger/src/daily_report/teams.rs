@@ -6,12 +6,13 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::answer::{ClaimRow, Direction, Grouping};
+use crate::answer::Direction;
 use crate::attribute::grouping::Teams;
 use crate::model::owner::Kind;
 use crate::model::traffic::signed;
 use crate::summary::owners::Owners;
 use crate::summary::record::Way;
+use crate::usage::names::{By, claims};
 
 /// Whose some bytes were, in the order of their rows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -20,7 +21,7 @@ pub enum Whose {
     Team,
     /// Users who are in none.
     NoTeam,
-    /// Claimed by an agent, but for no user: the kernel's own, or forwarded.
+    /// Claimed by an agent, but for no known user: the kernel's own, forwarded, or served to a host whose agent was not running.
     NoUser,
     /// Owners that were too small to be kept by name.
     SmallOwners,
@@ -42,15 +43,15 @@ pub struct TeamRow {
 type Sums<'t> = BTreeMap<(Whose, Option<&'t String>), i128>;
 
 fn sums<'t>(owners: &Owners, teams: &'t Teams) -> Sums<'t> {
-    let key = |row: &ClaimRow| match row.owner.user.as_ref().and_then(|user| teams.get(user)) {
-        _ if row.owner.kind == Kind::Other => (Whose::SmallOwners, None),
-        Some(team) => (Whose::Team, Some(team)),
-        None if row.owner.user.is_some() || row.owner.is_named() => (Whose::NoTeam, None),
-        None => (Whose::NoUser, None),
-    };
     let mut sums = Sums::new();
-    for row in owners.ungrouped(Some(Grouping::User)) {
-        *sums.entry(key(row)).or_default() += i128::from(row.bytes);
+    for (name, bytes) in claims(owners, By::User, teams) {
+        let key = match name.user.map(|user| teams.get(&user)) {
+            _ if name.kind == Kind::Other => (Whose::SmallOwners, None),
+            Some(Some(team)) => (Whose::Team, Some(team)),
+            Some(None) => (Whose::NoTeam, None),
+            None => (Whose::NoUser, None),
+        };
+        *sums.entry(key).or_default() += i128::from(bytes);
     }
     sums
 }

@@ -17,7 +17,6 @@ use crate::model::traffic::{Rate, total};
 use crate::summary::link_samples::LinkSamples;
 use crate::summary::summarise::Summariser;
 use crate::topology::LinkKind;
-use crate::usage::served::Agents;
 
 /// What a share can be set for, the narrowest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -123,14 +122,14 @@ impl Holding<'_> {
 
     /// The keys of the live findings that may still hold: the link is not measured, or it carries as much as their
     /// owners may have under no name that can be trusted, as when an agent has stopped.
-    pub fn unseen(&self, samples: &LinkSamples, span: Span, agents: &Agents) -> Vec<String> {
+    pub fn unseen(&self, samples: &LinkSamples, span: Span) -> Vec<String> {
         if (0..2).all(|from| self.live(from).next().is_none()) {
             return Vec::new();
         }
         let record = Summariser::of(samples).record(Span::new(span.end - self.watch.pace.fresh, span.end));
         let mut keys = Vec::new();
         for (from, way) in record.ways.iter().enumerate() {
-            let served = total(way.claimed.owners.ungrouped(None).map(|row| agents.served(row)));
+            let served = total(way.claimed.owners.ungrouped(None).map(|row| row.for_unknown_bytes));
             let nameless =
                 Rate::of(way.usage.bytes.saturating_add(served).saturating_sub(way.claimed.bytes), way.usage.time);
             let share = way.usage.capacity.filter(|_| way.is_measured()).map(|all| nameless.0 as f64 / all as f64);
@@ -205,7 +204,7 @@ impl Holding<'_> {
     }
 
     /// `samples` are the link's, with their owners, in the look's `span`.
-    pub fn sightings(&self, samples: &LinkSamples, span: Span, agents: &Agents) -> Vec<Sighting> {
+    pub fn sightings(&self, samples: &LinkSamples, span: Span) -> Vec<Sighting> {
         let mut sightings = Vec::new();
         for from in 0..2 {
             // The same traffic is told of once: as it has been so far, or else by the narrowest name.
@@ -218,7 +217,8 @@ impl Holding<'_> {
                 }
                 // It only answered a host whose agent would have named the one who asked.
                 let claims = self.claims(samples, from, excess);
-                if total(claims.iter().map(|row| agents.served(row))) > total(claims.iter().map(|row| row.bytes)) / 2 {
+                if total(claims.iter().map(|row| row.for_unknown_bytes)) > total(claims.iter().map(|row| row.bytes)) / 2
+                {
                     continue;
                 }
                 told.push(&excess.holder);

@@ -55,6 +55,7 @@ impl<'a> Pipeline<'a> {
             let start = |&minute: &Span| {
                 let mut books = Books::new(topology, timing, now);
                 books.roster.clone_from(&self.books.roster);
+                books.retired.clone_from(&self.books.retired);
                 books.self_reported.clone_from(&self.books.self_reported);
                 Merging::new(books, minute)
             };

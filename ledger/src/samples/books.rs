@@ -76,6 +76,8 @@ pub struct Books<'a> {
     pub timing: Timing,
     pub now: Time,
     pub roster: BTreeMap<String, Enrolment>,
+    /// The agents that have left the roster, as they stopped long ago.
+    pub retired: Vec<Enrolment>,
     /// By host: the times whose reports were set aside, and why.
     pub(crate) distrusted: BTreeMap<String, Vec<(Span, Distrust)>>,
     /// Hosts whose agents were reporting, although their reports are not at hand.
@@ -102,6 +104,7 @@ impl<'a> Books<'a> {
             timing,
             now,
             roster: BTreeMap::new(),
+            retired: Vec::new(),
             distrusted: BTreeMap::new(),
             elsewhere: Arc::default(),
             hosts: BTreeMap::new(),

@@ -45,6 +45,9 @@ struct Charged {
     amounts: Vec<(usize, usize, u64)>,
     /// Each an account and a window, with the frames, retransmits, summed round trips and their number.
     fares: Vec<(usize, usize, [u64; 4])>,
+    /// The accounts that are a [`Part::StandIn`].
+    #[serde(default)]
+    stand_ins: BTreeSet<usize>,
 }
 
 /// Nearly all of a minute's size, and so stored apart from the rest.
@@ -175,16 +178,18 @@ impl MinuteOwners {
                 Account(host, owners.place(entry.owner), entry.received, entry.role, far, [from, to], entry.port)
             };
             let accounts = entries.accounts.all.iter().map(account).collect();
-            Charged { accounts, windows: entries.windows.all, amounts: entries.amounts, fares }
+            let stand_ins = (0..).zip(&entries.accounts.all).filter(|(_, entry)| entry.part == Part::StandIn);
+            let stand_ins = stand_ins.map(|(place, _)| place).collect();
+            Charged { accounts, windows: entries.windows.all, amounts: entries.amounts, fares, stand_ins }
         });
         let owners = owners.all.into_iter().cloned().map(StoredOwner).collect();
         Self { names: names.all.into_iter().map(String::from).collect(), owners, ways, sampling }
     }
 
     fn add_to<'a>(&'a self, way: usize, crossing: &mut Crossing<'a>, is_own: impl Fn(Span) -> bool) {
-        let Charged { accounts, windows, amounts, fares } = &self.ways[way];
-        let entry = |Account(host, owner, received, role, far, [from, to], port): &'a Account| Entry {
-            part: Part::Own,
+        let Charged { accounts, windows, amounts, fares, stand_ins } = &self.ways[way];
+        let entry = |place, Account(host, owner, received, role, far, [from, to], port): &'a Account| Entry {
+            part: if stand_ins.contains(&place) { Part::StandIn } else { Part::Own },
             host: &self.names[*host],
             owner: &self.owners[*owner].0,
             received: *received,
@@ -194,7 +199,8 @@ impl MinuteOwners {
             sites: (&self.names[*from], &self.names[*to]),
         };
         let entries = &mut crossing.entries;
-        let places: Vec<usize> = accounts.iter().map(|account| entries.accounts.place(entry(account))).collect();
+        let places: Vec<usize> =
+            accounts.iter().enumerate().map(|(place, one)| entries.accounts.place(entry(place, one))).collect();
         let own: Vec<_> = windows.iter().map(|&span| is_own(span).then(|| entries.windows.place(span))).collect();
         let amounts =
             amounts.iter().filter_map(|&(account, window, bytes)| Some((places[account], own[window]?, bytes)));

@@ -75,6 +75,8 @@ struct RowFields {
     retransmitted: Option<f64>,
     #[serde(default)]
     port: Option<ServicePort>,
+    #[serde(default)]
+    for_unknown_bytes: u64,
     #[serde(skip)]
     team: Option<String>,
     #[serde(skip)]

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::names::{Amounts, By, Name, add_claims};
-use super::served::{Agents, Served};
+use super::served::{BeforeAgents, NewAgents, UnknownAskers};
 use crate::answer::{Condition, Direction, Rerouted, Verdict};
 use crate::attribute::grouping::Teams;
 use crate::model::owner::Kind;
@@ -107,7 +107,8 @@ pub struct Then<'a> {
 pub struct Question<'a> {
     pub by: By,
     pub teams: &'a Teams,
-    pub agents: &'a Agents,
+    /// Since the earlier time began.
+    pub new_agents: &'a NewAgents,
     pub rows: usize,
 }
 
@@ -118,7 +119,8 @@ struct Seen<'a> {
     way: &'a Way,
     direction: Direction,
     amounts: Amounts,
-    served: Served,
+    unknown_askers: UnknownAskers,
+    before_agents: BeforeAgents,
     /// The most that an owner can have had who is not among them.
     hidden: u64,
 }
@@ -133,9 +135,10 @@ impl<'a> Seen<'a> {
         for row in &direction.claims {
             add(amounts.entry(Name::of(row, question.by)).or_default(), row.bytes);
         }
-        let mut served = Served::default();
-        served.add(way, question.by, question.teams, question.agents);
-        Self { when, record: then.record, way, direction, amounts, served, hidden }
+        let mut unknown_askers = UnknownAskers::default();
+        unknown_askers.add(way, question.by);
+        let before_agents = BeforeAgents::of(way, question.by, question.teams, question.new_agents);
+        Self { when, record: then.record, way, direction, amounts, unknown_askers, before_agents, hidden }
     }
 
     fn bytes(&self, name: &Name) -> u64 {
@@ -156,12 +159,13 @@ impl<'a> Seen<'a> {
         // In books that balance, what is unclaimed is only timing.
         let unclaimed = self.direction.unclaimed_bytes.filter(|_| self.direction.verdict != Verdict::Balanced);
         let unclaimed = unclaimed.and_then(|bytes| u64::try_from(bytes).ok()).unwrap_or(0);
-        self.rate(unclaimed.saturating_add(self.served.bytes()))
+        self.rate(total([unclaimed, self.unknown_askers.bytes(), self.before_agents.bytes()]))
     }
 
     /// Whether most of its bytes are under its name only for lack of another agent's claim.
     fn has_served(&self, name: &Name) -> bool {
-        self.served.amounts.get(name).is_some_and(|bytes| *bytes > self.bytes(name) / 2)
+        *name == Name::unknown_asker()
+            || self.before_agents.amounts.get(name).is_some_and(|bytes| *bytes > self.bytes(name) / 2)
     }
 
     fn side(&self) -> Side {
@@ -200,8 +204,10 @@ impl<'a> Seen<'a> {
         let share = unclaimed_bytes.unwrap_or(0).unsigned_abs() as f64 / measured_bytes.unwrap_or(0).max(1) as f64;
         let absent: BTreeSet<&String> = self.record.late.iter().chain(self.record.distrusted.keys()).collect();
         let hole = unmeasured.iter().filter_map(|hole| hole.overlap(span)).map(Span::duration).sum();
+        let at_the_time = |doubt| format!("At the {when} time, {doubt}");
         let all = [
-            self.served.doubt(self.way.usage.bytes).map(|doubt| format!("At the {when} time, {doubt}")),
+            self.unknown_askers.doubt(self.way.usage.bytes).map(at_the_time),
+            self.before_agents.doubt(self.way.usage.bytes).map(at_the_time),
             (!absent.is_empty()).then(|| {
                 format!(
                     "Reports of {} are missing at the {when} time, so their users' rates may be too low.",

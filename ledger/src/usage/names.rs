@@ -9,6 +9,7 @@ use crate::attribute::grouping::Teams;
 use crate::model::owner::{Kind, Owner};
 use crate::model::service_port::ServicePort;
 use crate::model::traffic::add;
+use crate::summary::owners::Owners;
 use crate::summary::record::Way;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -64,6 +65,11 @@ impl Name {
         Self { name: "others".into(), kind: Kind::Other, user: None }
     }
 
+    /// What a server moved for hosts whose agents were not running.
+    pub fn unknown_asker() -> Self {
+        Self { name: "no owner: agent not running".into(), kind: Kind::Unseen, user: None }
+    }
+
     fn ownerless(kind: Kind) -> Self {
         let what = Owner::of_kind(kind).what();
         let name = match kind {
@@ -98,6 +104,13 @@ impl Name {
         }
     }
 
+    /// The names that a row's bytes count under, each with its part. A port is the same whoever asked.
+    pub fn parts(row: &ClaimRow, by: By) -> impl Iterator<Item = (Self, u64)> + use<> {
+        let for_unknown = if by == By::Port { 0 } else { row.for_unknown_bytes.min(row.bytes) };
+        let own = (row.bytes > for_unknown).then(|| (Self::of(row, by), row.bytes - for_unknown));
+        own.into_iter().chain((for_unknown > 0).then(|| (Self::unknown_asker(), for_unknown)))
+    }
+
     /// The row that it counts in by `by`, if it is one by [`By::stored`].
     pub fn shown(self, by: By, teams: &Teams) -> Self {
         match &self.user {
@@ -118,9 +131,12 @@ impl Name {
 /// Bytes by the name that they are shown under.
 pub type Amounts = HashMap<Name, u64>;
 
-/// Adds the claims of a direction, which must have its owners by that grouping.
+/// The bytes of each row of `owners`, which must have that grouping, with the name that they are shown under.
+pub fn claims(owners: &Owners, by: By, teams: &Teams) -> impl Iterator<Item = (Name, u64)> {
+    let parts = owners.ungrouped(Some(by.grouping())).flat_map(move |row| Name::parts(row, by.stored()));
+    parts.map(move |(name, bytes)| (name.shown(by, teams), bytes))
+}
+
 pub fn add_claims(amounts: &mut Amounts, way: &Way, by: By, teams: &Teams) {
-    for row in way.claimed.owners.ungrouped(Some(by.grouping())).filter(|row| row.bytes > 0) {
-        add(amounts.entry(Name::of(row, by.stored()).shown(by, teams)).or_default(), row.bytes);
-    }
+    claims(&way.claimed.owners, by, teams).for_each(|(name, bytes)| add(amounts.entry(name).or_default(), bytes));
 }

@@ -7,7 +7,7 @@ use std::ops::Range;
 use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 
-use super::names::{By, Name};
+use super::names::{By, Name, claims};
 use crate::attribute::grouping::Teams;
 use crate::model::owner::Kind;
 use crate::model::time::{SLOT, Span, Time};
@@ -102,10 +102,8 @@ impl Rates {
         let ([Some(there), Some(back)], Some(measured)) = (slots, self.measured.get_mut(place)) else { return };
         *measured = Some(Rate::of(there.bytes, there.time).0.saturating_add(Rate::of(back.bytes, back.time).0));
         for way in &record.ways {
-            let rows = way.claimed.owners.ungrouped(Some(by.grouping()));
-            for row in rows.filter(|row| row.owner.kind != Kind::Other) {
-                let name = Name::of(row, by.stored()).shown(by, teams);
-                self.row(name)[place] += Rate::of(row.bytes, way.usage.time).0 as f32;
+            for (name, bytes) in claims(&way.claimed.owners, by, teams).filter(|(name, _)| name.kind != Kind::Other) {
+                self.row(name)[place] += Rate::of(bytes, way.usage.time).0 as f32;
             }
         }
     }
@@ -138,7 +136,7 @@ impl Rates {
     /// Of the rows that `record`, which is of the same time and has been folded, still has by name.
     pub fn stored_with(self, record: &Record, by: By) -> StoredRates {
         let rows = record.ways.iter().flat_map(|way| way.claimed.owners.ungrouped(Some(by.grouping())));
-        let kept: HashSet<Name> = rows.map(|row| Name::of(row, by)).collect();
+        let kept: HashSet<Name> = rows.flat_map(|row| Name::parts(row, by)).map(|(name, _)| name).collect();
         let run = |(name, rates): (Name, Vec<f32>)| {
             let is_busy = |rate: &f32| *rate > 0.0;
             let busy: Range<usize> = rates.iter().position(is_busy)?..rates.iter().rposition(is_busy)? + 1;

@@ -1,63 +1,90 @@
-//! Bytes that are charged to the end that served them, although the end that asked for them has an agent.
-//!
-//! That agent would have claimed them had it been running, so the owner that they are under is not their cause.
+//! Bytes that are claimed by the end that served them, for lack of an agent at the end that asked.
 
 use std::collections::BTreeSet;
 
 use foldhash::HashMap;
 
 use super::names::{Amounts, By, Name};
-use crate::answer::ClaimRow;
 use crate::attribute::grouping::Teams;
 use crate::model::text::{some_of, volume};
+use crate::model::time::Time;
 use crate::model::traffic::{add, scale, total};
 use crate::samples::books::Enrolment;
 use crate::summary::record::Way;
 
-/// Up to one part in this many of a link's bytes, it may be timing and loss.
+/// Up to one part in this many of a link's bytes is not worth a word.
 const SLIGHT: u64 = 100;
 
-/// The hosts that have or had an agent, by each name that they can have as a peer.
+/// What went to hosts whose agents were not running.
 #[derive(Default)]
-pub struct Agents(HashMap<String, String>);
+pub struct UnknownAskers {
+    bytes: u64,
+    peers: BTreeSet<String>,
+}
 
-impl Agents {
-    pub fn of<'a>(hosts: impl IntoIterator<Item = (&'a String, &'a Enrolment)>) -> Self {
-        let mut all = HashMap::default();
-        for (host, known) in hosts {
-            let addresses = known.interfaces.iter().flat_map(|own| &own.addresses).map(ToString::to_string);
-            all.extend(addresses.chain([host.clone()]).map(|peer| (peer, host.clone())));
+impl UnknownAskers {
+    pub fn add(&mut self, way: &Way, by: By) {
+        for row in way.claimed.owners.ungrouped(Some(by.grouping())) {
+            add(&mut self.bytes, row.for_unknown_bytes);
+            // The peers of any other row may have asked for its other bytes.
+            if row.for_unknown_bytes > row.bytes / 10 * 9 && row.bytes > way.usage.bytes / SLIGHT / 10 {
+                self.peers.extend(row.peers.first().map(|one| one.peer.clone()));
+            }
         }
-        Self(all)
     }
 
-    /// The part of a row that is such.
-    pub fn served(&self, row: &ClaimRow) -> u64 {
-        if !row.served {
-            return 0;
-        }
-        let to_agents = total(row.peers.iter().filter(|one| self.0.contains_key(&one.peer)).map(|one| one.bytes));
-        scale(row.bytes, to_agents, total(row.peers.iter().map(|one| one.bytes)))
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    /// `None` if it is slight beside the `measured` bytes.
+    pub fn doubt(&self, measured: u64) -> Option<String> {
+        let examples = if self.peers.is_empty() { String::new() } else { format!(" ({})", some_of(&self.peers)) };
+        (self.bytes > measured / SLIGHT).then(|| {
+            format!(
+                "{} was served to hosts whose agents were not running{examples}, so who asked for it is not known.",
+                volume(self.bytes)
+            )
+        })
     }
 }
 
+/// The hosts that got their first agent after some time, by their addresses.
 #[derive(Default)]
-pub struct Served {
+pub struct NewAgents(HashMap<String, String>);
+
+impl NewAgents {
+    pub fn since<'a>(time: Time, hosts: impl IntoIterator<Item = (&'a String, &'a Enrolment)>) -> Self {
+        let mut all = HashMap::default();
+        for (host, known) in hosts.into_iter().filter(|(_, known)| known.reported.start > time) {
+            let addresses = known.interfaces.iter().flat_map(|own| &own.addresses);
+            all.extend(addresses.map(|address| (address.to_string(), host.clone())));
+        }
+        Self(all)
+    }
+}
+
+/// What went to hosts that had no agent yet, as far as the rows' largest peers show it.
+#[derive(Default)]
+pub struct BeforeAgents {
     pub amounts: Amounts,
     hosts: BTreeSet<String>,
 }
 
-impl Served {
-    pub fn add(&mut self, way: &Way, by: By, teams: &Teams, agents: &Agents) {
-        for row in way.claimed.owners.ungrouped(Some(by.grouping())) {
-            let bytes = agents.served(row);
+impl BeforeAgents {
+    pub fn of(way: &Way, by: By, teams: &Teams, NewAgents(agents): &NewAgents) -> Self {
+        let mut own = Self::default();
+        for row in way.claimed.owners.ungrouped(Some(by.grouping())).filter(|row| row.served) {
+            let new = || row.peers.iter().filter_map(|one| Some((agents.get(&one.peer)?, one.bytes)));
+            let listed = total(row.peers.iter().map(|one| one.bytes));
+            let bytes =
+                scale(row.bytes.saturating_sub(row.for_unknown_bytes), total(new().map(|(_, bytes)| bytes)), listed);
             if bytes > 0 {
-                add(self.amounts.entry(Name::of(row, by.stored()).shown(by, teams)).or_default(), bytes);
-            }
-            if bytes > way.usage.bytes / SLIGHT / 10 {
-                self.hosts.extend(row.peers.iter().filter_map(|one| agents.0.get(&one.peer)).cloned());
+                add(own.amounts.entry(Name::of(row, by.stored()).shown(by, teams)).or_default(), bytes);
+                own.hosts.extend(new().map(|(host, _)| host.clone()));
             }
         }
+        own
     }
 
     pub fn bytes(&self) -> u64 {
@@ -67,9 +94,9 @@ impl Served {
     /// `None` if it is slight beside the `measured` bytes.
     pub fn doubt(&self, measured: u64) -> Option<String> {
         let (largest, _) = self.amounts.iter().max_by_key(|(name, bytes)| (**bytes, *name))?;
-        (self.bytes() > measured / SLIGHT && !self.hosts.is_empty()).then(|| {
+        (self.bytes() > measured / SLIGHT).then(|| {
             format!(
-                "{} is charged to the end that served it, mostly {}, as no agent on {} claimed it. That agent may not have been running.",
+                "{} is charged to the end that served it, mostly {}, as {} had no agent yet.",
                 volume(self.bytes()),
                 largest.name,
                 some_of(&self.hosts)

@@ -10,7 +10,7 @@ use super::cost::{self, Money, Price};
 use super::names::{Amounts, By, Name, add_claims};
 use super::percentile::{self, Percentiles};
 use super::rates::{Part, Rates};
-use super::served::{Agents, Served};
+use super::served::UnknownAskers;
 use super::{LinkUsage, Load, Row, Totals, Usage};
 use crate::answer::Direction;
 use crate::attribute::grouping::Teams;
@@ -27,7 +27,6 @@ pub struct Question<'a> {
     pub span: Span,
     pub by: By,
     pub teams: &'a Teams,
-    pub agents: &'a Agents,
     /// Whose calendar months the costs are of.
     pub zone: &'a TimeZone,
 }
@@ -39,7 +38,7 @@ struct Link<'a> {
     /// Without its owners, which are in `amounts`.
     record: Option<Record>,
     amounts: Amounts,
-    served: Served,
+    unknown_askers: UnknownAskers,
     percentiles: Percentiles,
 }
 
@@ -140,7 +139,7 @@ impl Link<'_> {
         // Claims of a time that was not measured cannot be set against the counter.
         for way in record.ways.iter().filter(|way| way.is_measured()) {
             add_claims(&mut self.amounts, way, question.by, question.teams);
-            self.served.add(way, question.by, question.teams, question.agents);
+            self.unknown_askers.add(way, question.by);
         }
         record.drop_owners();
         match &mut self.record {
@@ -180,7 +179,7 @@ impl Link<'_> {
             link: self.asked.bundle.name.clone(),
             circuits: self.asked.bundle.members.iter().filter_map(|link| link.circuit.clone()).collect(),
             monthly_cost: self.price.latest(),
-            doubts: self.served.doubt(measured.unwrap_or(0)).into_iter().chain(absent).collect(),
+            doubts: self.unknown_askers.doubt(measured.unwrap_or(0)).into_iter().chain(absent).collect(),
             totals,
             directions: directions.into_iter().zip(&record.ways).map(load).collect(),
             unmeasured: unmeasured.spans().into(),
@@ -194,7 +193,7 @@ impl<'a> Sums<'a> {
         let link = |(asked, price)| Link {
             asked,
             price,
-            served: Served::default(),
+            unknown_askers: UnknownAskers::default(),
             record: None,
             amounts: Amounts::default(),
             percentiles: Percentiles::new(steps),

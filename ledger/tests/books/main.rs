@@ -15,6 +15,7 @@ mod ports;
 mod properties;
 mod search;
 mod shared_sockets;
+mod stopped_agents;
 mod stored;
 mod talkers;
 mod verdicts;

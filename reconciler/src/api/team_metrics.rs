@@ -4,12 +4,17 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::Result;
-use ledger::answer::{Explanation, Grouping};
+use ledger::answer::{Direction, Explanation, Grouping};
+use ledger::attribute::grouping::Teams;
 use ledger::model::owner::Kind;
 use ledger::model::time::Span;
-use ledger::query::figures::Options;
+use ledger::model::traffic::add;
+use ledger::query::records::Records;
+use ledger::summary::record::Way;
 use ledger::topology::LinkKind;
+use ledger::usage::names::{By, claims};
 
+use crate::query::link::Stored;
 use crate::query::links;
 use crate::state::Server;
 
@@ -21,30 +26,36 @@ pub struct TeamRate {
     pub bytes_per_second: f64,
 }
 
-/// Over the same time as the `latest` answers. A direction whose claims are not known has none.
+fn of_direction(link: &str, direction: &Direction, way: &Way, teams: &Teams) -> Vec<TeamRate> {
+    let mut bytes: BTreeMap<&str, u64> = teams.values().map(|team| (team.as_str(), 0)).chain([("", 0)]).collect();
+    for (name, own) in claims(&way.claimed.owners, By::User, teams).filter(|(name, _)| name.kind == Kind::Process) {
+        let team = name.user.and_then(|user| teams.get(&user)).map_or("", String::as_str);
+        add(bytes.entry(team).or_default(), own);
+    }
+    let rate = |(team, bytes): (&str, u64)| TeamRate {
+        link: link.into(),
+        from: direction.from.clone(),
+        team: team.into(),
+        bytes_per_second: bytes as f64 / way.usage.time.as_secs_f64(),
+    };
+    bytes.into_iter().map(rate).collect()
+}
+
+/// Over the time of the `latest` answers. A direction whose claims are not known has none.
 pub async fn rates(server: &Arc<Server>, latest: &[Explanation]) -> Result<Vec<TeamRate>> {
     let teams = &server.config.teams;
-    let options =
-        Options { rows: usize::MAX, by: Some(Grouping::Team), teams: teams.clone(), brief: true, ..Options::default() };
     let now = links::present(server).await?;
     let mut rates = Vec::new();
     for known in latest.iter().filter(|link| link.kind == LinkKind::Wan && !teams.is_empty()) {
         let Some(bundle) = server.topology.find_bundle(&known.link) else { continue };
         let span = Span::new(known.start, known.end);
         let link = links::link(server, Arc::clone(&server.topology), bundle, now, span);
-        let answer = links::explain(server, link, span, options.clone(), now).await?;
-        for way in answer.directions.iter().filter(|way| way.measured_bytes.and(way.claimed_bytes).is_some()) {
-            let mut bytes: BTreeMap<&str, u64> =
-                teams.values().map(|team| (team.as_str(), 0)).chain([("", 0)]).collect();
-            for row in way.claims.iter().filter(|row| row.owner.kind == Kind::Process) {
-                *bytes.entry(row.team.as_deref().unwrap_or_default()).or_default() += row.bytes;
+        let read = move |stored: &Stored| stored.record(span, Some(Grouping::User));
+        let record = links::with_records(server, link, now, read).await?;
+        for (direction, way) in known.directions.iter().zip(&record.ways) {
+            if way.is_measured() && direction.claimed_bytes.is_some() {
+                rates.extend(of_direction(&known.link, direction, way, teams));
             }
-            rates.extend(bytes.into_iter().map(|(team, bytes)| TeamRate {
-                link: answer.link.clone(),
-                from: way.from.clone(),
-                team: team.into(),
-                bytes_per_second: bytes as f64 / way.seconds,
-            }));
         }
     }
     Ok(rates)

@@ -17,7 +17,7 @@ use ledger::usage::growth::owners::growers;
 use ledger::usage::growth::{Forecast, Growth};
 use ledger::usage::names::By;
 use ledger::usage::rates::Part;
-use ledger::usage::served::Agents;
+use ledger::usage::served::NewAgents;
 use ledger::usage::sums::{Question, Sums};
 use tokio::task::spawn_blocking;
 
@@ -34,12 +34,6 @@ pub struct Asking {
     /// The most rows of each list.
     pub rows: usize,
     pub now: Time,
-}
-
-pub async fn agents(server: &Server) -> Result<Agents> {
-    let sources = server.recent_sources().await?;
-    let hosts = sources.iter().filter(|source| source.is_host);
-    Ok(Agents::of(hosts.filter_map(|source| Some((&source.name, source.enrolment.as_ref()?)))))
 }
 
 /// The links between sites at the end of `span`, and then those that were removed within it.
@@ -71,13 +65,12 @@ fn parts_of_all(stored: &[Stored], day: Span, by: By) -> Result<Vec<Vec<Part>>> 
 }
 
 pub async fn usage(server: &Arc<Server>, links: Vec<Link>, asking: Asking) -> Result<Usage> {
-    let agents = agents(server).await?;
     let server = Arc::clone(server);
     let work = move || {
         let config = &server.config;
         let stored = links.iter().map(|link| Stored::new(&server, link, asking.now)).collect::<Result<Vec<_>>>()?;
         let span = stored.first().map_or(Ok(asking.span), |first| first.prepare(asking.span))?;
-        let question = Question { span, by: asking.by, teams: &config.teams, agents: &agents, zone: &asking.zone };
+        let question = Question { span, by: asking.by, teams: &config.teams, zone: &asking.zone };
         let price = |link: &Stored| {
             Price(link.bundles(span).filter_map(|(time, bundle)| Some((time, config.monthly_cost(bundle)?))).collect())
         };
@@ -97,7 +90,9 @@ pub async fn usage(server: &Arc<Server>, links: Vec<Link>, asking: Asking) -> Re
 
 /// `asking` has the later time.
 pub async fn diff(server: &Arc<Server>, link: Link, before: Span, asking: Asking) -> Result<Diff> {
-    let agents = agents(server).await?;
+    let sources = server.recent_sources().await?;
+    let hosts = sources.iter().filter(|source| source.is_host);
+    let new_agents = NewAgents::since(before.start, hosts.filter_map(|one| Some((&one.name, one.enrolment.as_ref()?))));
     let own = Arc::clone(server);
     let changes = link.changes.clone();
     let work = move |stored: &Stored| {
@@ -106,7 +101,8 @@ pub async fn diff(server: &Arc<Server>, link: Link, before: Span, asking: Asking
         let after = stored.prepare(asking.span)?;
         let earlier = Then { span: before, record: &stored.record(before, by)? };
         let later = Then { span: after, record: &stored.record(after, by)? };
-        let question = diff::Question { by: asking.by, teams: &own.config.teams, agents: &agents, rows: asking.rows };
+        let question =
+            diff::Question { by: asking.by, teams: &own.config.teams, new_agents: &new_agents, rows: asking.rows };
         let answer = diff::diff(stored.asked(), &earlier, &later, &changes, &question);
         Ok(Diff { provisional: answer.provisional || stored.is_behind(), simulated: own.config.simulated, ..answer })
     };

@@ -85,7 +85,7 @@ export function whose(row: Api["TeamRow"]): string {
   return {
     team: plain(row.team ?? ""),
     no_team: "Users in no team",
-    no_user: "No user (kernel, forwarded)",
+    no_user: "No known user",
     small_owners: "Owners too small to list",
     overhead: "Lost, or tunnel headers",
     unclaimed: row.bytes < 0 ? "Claimed beyond the counter" : "Unclaimed",

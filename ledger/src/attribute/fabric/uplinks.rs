@@ -10,10 +10,10 @@ use foldhash::HashMap;
 use super::placement::{Holds, Spot};
 use super::sightings::{BothWays, Filed, Resident, Sightings, Visit};
 use crate::attribute::address_map::{Census, Far};
-use crate::attribute::black_holes;
 use crate::attribute::entries::{Entry, Part};
 use crate::attribute::link_claims::{Crossing, Scope};
 use crate::attribute::notes::Note;
+use crate::attribute::{black_holes, stand_ins};
 use crate::model::host_sample::{Claim, HostReport, Peer, Rack};
 use crate::model::owner::{Kind, Role};
 use crate::model::time::{Span, Time};
@@ -364,6 +364,7 @@ impl<'a> Walk<'a, '_> {
         }
         black_holes::note(&mut crossing, uplinks.census, Some((uplinks.group, uplinks.inward)));
         crossing.settle(uplinks.census.books.timing);
+        stand_ins::set_apart(&mut crossing.entries, uplinks.census);
         if slight > 0 {
             crossing.entries.join_the_small(slight);
         }

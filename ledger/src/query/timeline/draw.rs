@@ -117,7 +117,7 @@ impl<R: Records> Drawing<'_, R> {
         owners.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         let layer = |(_, Seen { mut first_rows, bytes, series, .. }): (Key, Seen)| {
             first_rows.sort_by_key(|row| Reverse(row.bytes));
-            (ClaimRow { bytes, ..merge(&first_rows, teams) }, series)
+            (ClaimRow { bytes, for_unknown_bytes: 0, ..merge(&first_rows, teams) }, series)
         };
         let chart = Chart::new(self.asked, from, owners.into_iter().map(layer).collect(), &is_claimable);
         chart.with_counters(grid, measured, dropped, &whole.usage.holes)

@@ -57,6 +57,7 @@ pub fn growers(first: &[Way], last: &[Way], by: By, teams: &Teams) -> Vec<Grower
         let hour = |way| {
             let mut amounts = Amounts::default();
             add_claims(&mut amounts, way, by, teams);
+            amounts.remove(&Name::unknown_asker());
             let left = way.usage.bytes.saturating_sub(total(amounts.values().copied()));
             amounts.insert(unclaimed.clone(), left);
             Hour { way, amounts }

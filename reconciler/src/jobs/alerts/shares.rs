@@ -10,7 +10,7 @@ use ledger::query::records::Records;
 
 use super::{EXAMINED, Round, Sighted, examine};
 use crate::query::link::Stored;
-use crate::query::{links, usage};
+use crate::query::links;
 use crate::state::Server;
 
 impl Sighted {
@@ -32,13 +32,10 @@ impl Sighted {
             let own = Arc::clone(server);
             let shared = Arc::clone(round);
             let brief = answer.clone();
-            let agents = usage::agents(server).await?;
             let work = move |records: &Stored| {
                 let look = Look { bundle: records.asked().bundle, answer: &brief };
                 let holding = Holding { look, teams: &own.config.teams, watch: &shared.watch(&own) };
-                records.samples(span, true, |samples| {
-                    (holding.sightings(samples, span, &agents), holding.unseen(samples, span, &agents))
-                })
+                records.samples(span, true, |samples| (holding.sightings(samples, span), holding.unseen(samples, span)))
             };
             let link = links::link(server, Arc::clone(&round.topology), bundle.clone(), span.end, span);
             let (sightings, unseen) = links::with_records(server, link, span.end, work).await?.unwrap_or_default();

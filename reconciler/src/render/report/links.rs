@@ -61,7 +61,7 @@ fn whose(row: &TeamRow) -> String {
     match row.whose {
         Whose::Team => return printable(row.team.as_deref().unwrap_or_default()),
         Whose::NoTeam => "Users in no team",
-        Whose::NoUser => "No user (kernel, forwarded)",
+        Whose::NoUser => "No known user",
         Whose::SmallOwners => "Owners too small to list",
         Whose::Overhead => "Lost, or tunnel headers",
         Whose::Unclaimed if row.bytes < 0 => "Claimed beyond the counter",

@@ -122,6 +122,15 @@ fn check_usage(server: &Server, past: &Past) -> Result<()> {
     assert_eq!(Some(bytes.unsigned_abs()), short.totals.measured_bytes);
     assert!(lines.iter().any(|line| line[4] == format!("'{HOSTILE}")), "{sheet}");
 
+    // A day's record keeps 250 jobs. So does each five minutes, of the 400 that run then: six times on each of three nights.
+    let sheet = server.ask(&format!("usage {} --by job --link ny-chi --format csv", words(span)))?;
+    let lines: Vec<csv::StringRecord> =
+        csv::Reader::from_reader(sheet.as_bytes()).records().collect::<Result<_, _>>()?;
+    let bytes: i64 = lines.iter().filter_map(|line| line[7].parse::<i64>().ok()).sum();
+    assert_eq!(Some(bytes.unsigned_abs()), short.totals.measured_bytes);
+    let jobs = lines.iter().filter(|line| &line[5] == "u1003").count();
+    assert!((240 * 6 * 3..=250 * 6 * 3).contains(&jobs), "{jobs}");
+
     let empty: Usage = ask(server, &format!("usage {}", words(Span::new(past.span.start - DAY, past.span.start))))?;
     assert_eq!((empty.totals.measured_bytes, empty.totals.unmeasured_seconds), (None, 86_400));
     assert_eq!(empty.totals.unmeasured_cost, empty.totals.cost);
@@ -321,7 +330,8 @@ fn while_the_asking_ends_agent_is_not_running_the_servers_owner_is_not_charged()
     let fleet = pull_without(&[1]);
     let sandbox = Sandbox::new()?;
     let route = format!("[[route]]\nfrom = 'ny'\nto = 'chi'\nlinks = ['ny-chi']\nsince = '{}'", fleet.time(780.0));
-    let server = Server::start_with(&sandbox, &(fleet.configuration()? + &route))?;
+    let team = "[[team]]\nname = 'storage'\nusers = ['svc-files']\n";
+    let server = Server::start_with(&sandbox, &(fleet.configuration()? + team + &route))?;
     fleet.feed(&sandbox, &server)?;
     let [before, during, after] = [60.0..240.0, 480.0..600.0, 960.0..1140.0].map(|time| words(fleet.span(time)));
     let doubts = |span: &str| {

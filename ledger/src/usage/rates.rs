@@ -11,7 +11,7 @@ use super::names::{By, Name, claims};
 use crate::attribute::grouping::Teams;
 use crate::model::owner::Kind;
 use crate::model::time::{SLOT, Span, Time};
-use crate::model::traffic::{Rate, known_sum};
+use crate::model::traffic::{Rate, known_sum, total};
 use crate::summary::record::Record;
 
 /// The bits of an `f32` that a stored rate drops, and what is left of those of 1.0.
@@ -54,6 +54,18 @@ pub struct Part {
     pub start: Time,
     pub record: Record,
     pub rates: Option<StoredRates>,
+}
+
+impl Part {
+    pub fn claimed_bytes(&self) -> u64 {
+        total(self.record.ways.iter().map(|way| way.claimed.bytes))
+    }
+
+    /// Whether it is longer than five minutes and has left out some names, which its five minutes may still have.
+    pub fn has_lost_names(&self, by: By) -> bool {
+        let mut rows = self.record.ways.iter().flat_map(|way| way.claimed.owners.ungrouped(Some(by.grouping())));
+        self.rates.is_some() && rows.any(|row| row.owner.kind == Kind::Other && row.bytes > 0)
+    }
 }
 
 /// Of up to a day, in bits a second.

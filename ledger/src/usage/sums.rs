@@ -215,6 +215,11 @@ impl<'a> Sums<'a> {
         }
     }
 
+    /// How many all the links have so far.
+    pub fn rows(&self) -> usize {
+        self.links.iter().map(|link| link.amounts.len()).sum()
+    }
+
     /// With at most `rows` in each list, and a last one for the rest.
     pub fn finish(mut self, rows: usize) -> Usage {
         let question = self.question;

@@ -1,12 +1,14 @@
 //! Reads links' records for their usage, their change from one time to another, and their growth.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use jiff::tz::TimeZone;
-use ledger::model::time::{DAY, Span, Time};
+use ledger::model::time::{DAY, SLOT, Span, Time};
+use ledger::model::traffic::total;
 use ledger::query::figures::Options;
 use ledger::query::records::Records;
 use ledger::summary::record::{Way, is_turned};
@@ -24,6 +26,10 @@ use tokio::task::spawn_blocking;
 use super::link::{Link, Stored};
 use super::links;
 use crate::state::Server;
+
+/// An answer with all its rows reads at most so many links' days in detail, and stops doing so past so many rows.
+const DETAILED_DAYS: usize = 100;
+const DETAILED_ROWS: usize = 250_000;
 
 /// What is asked of some links.
 #[derive(Clone)]
@@ -54,14 +60,29 @@ pub fn between_sites(server: &Server, span: Span) -> Vec<Link> {
     all
 }
 
+/// One link's records of `day`. While `detailed_days` last, a day that has lost names is read five minutes at a time.
+fn parts(link: &Stored, day: Span, by: By, detailed_days: &mut Range<usize>) -> Result<Vec<Part>> {
+    let long = link.parts(day, DAY, by)?;
+    if !long.iter().any(|part| part.has_lost_names(by)) || detailed_days.next().is_none() {
+        return Ok(long);
+    }
+    let short = link.parts(day, SLOT, by)?;
+    let claimed = |parts: &[Part]| total(parts.iter().map(Part::claimed_bytes));
+    // Retention can have taken the shorter records first.
+    Ok(if claimed(&short) == claimed(&long) { short } else { long })
+}
+
 /// Each link's records of `day`. Two links that were one bundle then would both find its records, and the first has them.
-fn parts_of_all(stored: &[Stored], day: Span, by: By) -> Result<Vec<Vec<Part>>> {
+fn parts_of_all(stored: &[Stored], day: Span, by: By, detailed_days: &mut Range<usize>) -> Result<Vec<Vec<Part>>> {
     let mut taken = BTreeSet::new();
     let mut is_new = |part: &Part| {
         let ports: BTreeSet<String> = part.record.ports.iter().flatten().cloned().collect();
         taken.insert((part.start, part.record.ways[0].usage.span(), ports))
     };
-    stored.iter().map(|link| Ok(link.parts(day, by)?.into_iter().filter(&mut is_new).collect())).collect()
+    stored
+        .iter()
+        .map(|link| Ok(parts(link, day, by, detailed_days)?.into_iter().filter(&mut is_new).collect()))
+        .collect()
 }
 
 pub async fn usage(server: &Arc<Server>, links: Vec<Link>, asking: Asking) -> Result<Usage> {
@@ -75,8 +96,12 @@ pub async fn usage(server: &Arc<Server>, links: Vec<Link>, asking: Asking) -> Re
             Price(link.bundles(span).filter_map(|(time, bundle)| Some((time, config.monthly_cost(bundle)?))).collect())
         };
         let mut sums = Sums::new(question, stored.iter().map(|link| (link.asked(), price(link))));
+        let mut detailed_days = 0..if asking.rows == usize::MAX { DETAILED_DAYS } else { 0 };
         for day in span.steps(DAY).filter_map(|day| day.overlap(span)) {
-            sums.add(day, parts_of_all(&stored, day, asking.by)?);
+            sums.add(day, parts_of_all(&stored, day, asking.by, &mut detailed_days)?);
+            if sums.rows() > DETAILED_ROWS {
+                detailed_days = 0..0;
+            }
         }
         Ok(Usage {
             currency: config.telling.currency.clone(),

@@ -52,10 +52,11 @@ impl Stored<'_> {
         Ok(parts)
     }
 
-    /// The records of up to a day of a span that has been prepared, with what their percentiles need.
-    pub fn parts(&self, span: Span, by: By) -> Result<Vec<Part>> {
+    /// The records of up to a day of a span that has been prepared, with what their percentiles need. None is longer
+    /// than `longest`.
+    pub fn parts(&self, span: Span, longest: Duration, by: By) -> Result<Vec<Part>> {
         if self.is_shared {
-            return self.with_edges(span, |minutes| self.stored_parts(minutes, DAY, by));
+            return self.with_edges(span, |minutes| self.stored_parts(minutes, longest, by));
         }
         let mut parts = Vec::new();
         for (era, bundle, span) in self.configured(span) {

@@ -356,6 +356,8 @@ fn while_the_asking_ends_agent_is_not_running_the_servers_owner_is_not_charged()
         }
         assert!(rows.next().is_none(), "{usage:#?}");
     }
+    let report = server.json(&format!("report {whole}"))?["links"][0].clone();
+    assert!(!report.to_string().contains("storage") && report["top_users"][0]["name"] == "u1001", "{report:#}");
     let claims = server.json(&format!("explain ny-chi {during}"))?["directions"][0]["claims"].clone();
     assert_eq!((&claims[0]["user"], &claims[0]["for_unknown_bytes"]), (&"svc-files".into(), &claims[0]["bytes"]));
     let changes = |later: &str| -> Result<Vec<How>> {
@@ -363,6 +365,8 @@ fn while_the_asking_ends_agent_is_not_running_the_servers_owner_is_not_charged()
         Ok(diff.directions[0].rows.iter().map(|row| row.change).filter(|how| *how != How::Rest).collect())
     };
     assert_eq!((changes(&during)?, changes(&after)?), (vec![How::Unsure; 2], vec![How::Left]));
+    let told = server.ask(&format!("diff ny-chi {before} {during}"))?.replace('\n', " ");
+    assert!(told.contains("traffic of hosts whose agents were not running grew by 6 Gb/s"), "{told}");
     let lists_the_route = |later: &str| {
         server.ask(&format!("diff ny-chi {before} {later}")).map(|text| text.contains("route ny -> chi was added"))
     };

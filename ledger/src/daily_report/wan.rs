@@ -88,16 +88,14 @@ fn top(way: &Way, by: Grouping, teams: &Teams) -> Vec<Share> {
             Grouping::Service => row.owner.carrier().map(String::from),
             _ => row.owner.user,
         };
-        Some(Share { name: name?, through, bytes: row.bytes })
+        let bytes = row.bytes.saturating_sub(row.for_unknown_bytes);
+        Some(Share { name: name?, through, bytes }).filter(|_| bytes > 0)
     };
-    way.claimed
-        .owners
-        .rows(Some(by), teams)
-        .into_iter()
-        .filter(|(_, row)| is_wanted(&row.owner))
-        .filter_map(share)
-        .take(TOP)
-        .collect()
+    let rows = way.claimed.owners.rows(Some(by), teams).into_iter().filter(|(_, row)| is_wanted(&row.owner));
+    let mut shares: Vec<Share> = rows.filter_map(share).collect();
+    shares.sort_by_key(|share| std::cmp::Reverse(share.bytes));
+    shares.truncate(TOP);
+    shares
 }
 
 /// What is known of one link.

@@ -128,7 +128,7 @@ fn latest_check(server: &Server) -> Option<Listed> {
     let latest = server.latest.borrow();
     let look = server.pace().look;
     let at = latest.at.filter(|&at| now().since(at) <= look + Duration::from_secs(60))?;
-    Some(Listed { asked: Span::new(at - look, at), only_wan: false, links: Arc::clone(&latest.links) })
+    Some(Listed { asked: Span::new(at - latest.length, at), only_wan: false, links: Arc::clone(&latest.links) })
 }
 
 fn without_bundles(answers: links::Answers) -> Arc<Vec<Explanation>> {

@@ -104,15 +104,19 @@ impl Api {
         let start = question.start.unwrap_or_else(|| usual(end.min(now), &zone));
         let span = so_far(asked::long_span(None, Some(start), Some(end), now)?, now)?;
         let rows = question.rows.unwrap_or(if question.by == By::Team { usize::MAX } else { DEFAULT_ROWS });
-        Ok(Asking { span, by: question.by, zone, rows, now })
+        Ok(Asking { span, by: question.by, zone, rows, in_detail: false, now })
     }
 }
 
 pub async fn usage(api: Api, question: Question) -> Result<Usage, Refusal> {
+    sum(api, question, false).await
+}
+
+async fn sum(api: Api, question: Question, in_detail: bool) -> Result<Usage, Refusal> {
     let this_month = |end: Time, zone: &TimeZone| {
         months::around(end - Duration::from_nanos(1), zone).map_or(end - DAY * 30, |month| month.start)
     };
-    let asking = api.asking(&question, this_month).await?;
+    let asking = Asking { in_detail, ..api.asking(&question, this_month).await? };
     let mut links = usage::between_sites(&api.server, asking.span);
     if let Some(name) = &question.link {
         links.retain(|link| link.bundle.name == *name);
@@ -130,7 +134,7 @@ pub async fn csv(
 ) -> Result<Response, Refusal> {
     let question = question?.0;
     let zone = api.zone(question.zone.as_deref())?;
-    let answer = usage(api, Question { rows: question.rows.or(Some(usize::MAX)), ..question }).await?;
+    let answer = sum(api, Question { rows: question.rows.or(Some(usize::MAX)), ..question }, true).await?;
     let name = format!("attachment; filename=\"{}\"", render::usage::file_name(&answer, &zone));
     let headers = [(header::CONTENT_TYPE, "text/csv; charset=utf-8".into()), (header::CONTENT_DISPOSITION, name)];
     Ok((headers, render::usage::csv(&answer)?).into_response())
@@ -158,7 +162,8 @@ pub async fn diff(api: Api, question: TwoTimes) -> Result<Diff, Refusal> {
     let before = one.min(other);
     let after = one.max(other);
     let link = api.link_for(&question.link, &[before, after]).await?;
-    let asking = Asking { span: after, by: question.by, zone, rows: question.rows.unwrap_or(DEFAULT_ROWS), now };
+    let rows = question.rows.unwrap_or(DEFAULT_ROWS);
+    let asking = Asking { span: after, by: question.by, zone, rows, in_detail: false, now };
     let _turn = api.turn().await?;
     Ok(usage::diff(&api.server, link, before, asking).await?)
 }

@@ -318,7 +318,7 @@ async fn look(server: &Arc<Server>, now: Time, looked_at: Time, last: &mut Last)
     }
     if now >= server.started {
         let links = Arc::new(answers.into_iter().map(|(_, answer)| answer).collect());
-        server.latest.send_replace(Latest { at: Some(now), links, error: None });
+        server.latest.send_replace(Latest { at: Some(now), length: pace.look, links, error: None });
     }
     Ok(())
 }

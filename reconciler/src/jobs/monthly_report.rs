@@ -26,7 +26,7 @@ async fn write(server: &Arc<Server>, month: Span, title: String) -> Result<Optio
     let telling = &server.config.telling;
     let zone = &telling.zone;
     let widest = if server.config.teams.is_empty() { By::User } else { By::Team };
-    let asking = Asking { span: month, by: widest, zone: zone.clone(), rows: usize::MAX, now: now() };
+    let asking = Asking { span: month, by: widest, zone: zone.clone(), rows: usize::MAX, in_detail: true, now: now() };
     let mut shown = Vec::new();
     let mut files = Vec::new();
     for by in [By::Team, By::User].into_iter().filter(|by| *by <= widest) {

@@ -27,7 +27,7 @@ use super::link::{Link, Stored};
 use super::links;
 use crate::state::Server;
 
-/// An answer with all its rows reads at most so many links' days in detail, and stops doing so past so many rows.
+/// An answer reads at most so many links' days in detail, and stops doing so past so many rows.
 const DETAILED_DAYS: usize = 100;
 const DETAILED_ROWS: usize = 250_000;
 
@@ -39,6 +39,8 @@ pub struct Asking {
     pub zone: TimeZone,
     /// The most rows of each list.
     pub rows: usize,
+    /// For a file: slower, with the names that only five-minute records keep.
+    pub in_detail: bool,
     pub now: Time,
 }
 
@@ -96,7 +98,7 @@ pub async fn usage(server: &Arc<Server>, links: Vec<Link>, asking: Asking) -> Re
             Price(link.bundles(span).filter_map(|(time, bundle)| Some((time, config.monthly_cost(bundle)?))).collect())
         };
         let mut sums = Sums::new(question, stored.iter().map(|link| (link.asked(), price(link))));
-        let mut detailed_days = 0..if asking.rows == usize::MAX { DETAILED_DAYS } else { 0 };
+        let mut detailed_days = 0..if asking.in_detail { DETAILED_DAYS } else { 0 };
         for day in span.steps(DAY).filter_map(|day| day.overlap(span)) {
             sums.add(day, parts_of_all(&stored, day, asking.by, &mut detailed_days)?);
             if sums.rows() > DETAILED_ROWS {

@@ -3,7 +3,7 @@
 use jiff::tz::TimeZone;
 use ledger::model::text;
 use ledger::usage::diff::{Compared, Diff, How, Row};
-use ledger::usage::names::By;
+use ledger::usage::names::{By, Name};
 
 use super::usage::{SIMULATED, rate, signed, subject, whose};
 use super::{labelled, sentence, span, stamp, under};
@@ -27,6 +27,10 @@ fn clause(row: &Row, by: By) -> Option<String> {
     let who = subject(&row.name, row.team.as_ref(), by);
     let amount = rate(row.change_bps.unsigned_abs());
     match row.change {
+        _ if row.name == Name::unknown_asker() => {
+            let verb = if row.change_bps > 0 { "grew" } else { "shrank" };
+            Some(format!("traffic of hosts whose agents were not running {verb} by {amount}"))
+        }
         How::New => Some(format!("{who} is new ({})", rate(row.after_bps))),
         How::Grew => Some(format!("{who} grew by {amount}")),
         How::Shrank => Some(format!("{who} shrank by {amount}")),

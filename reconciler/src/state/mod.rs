@@ -40,6 +40,8 @@ const MANY_SOURCES: usize = 400;
 #[derive(Default)]
 pub struct Latest {
     pub at: Option<Time>,
+    /// How far back from that it went.
+    pub length: Duration,
     pub links: Arc<Vec<Explanation>>,
     pub error: Option<String>,
 }

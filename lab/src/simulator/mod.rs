@@ -236,7 +236,7 @@ impl Fleet {
         switches
     }
 
-    pub fn address(&self, device: usize) -> IpAddr {
+    fn address(&self, device: usize) -> IpAddr {
         let number = u32::try_from((self.devices[device].site << 16) + device + 1).unwrap_or(0);
         std::net::Ipv4Addr::from_bits(u32::from_be_bytes([198, 18, 0, 0]) + number).into()
     }

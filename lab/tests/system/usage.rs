@@ -339,8 +339,7 @@ fn while_the_asking_ends_agent_is_not_running_the_servers_owner_is_not_charged()
         until("the samples to be summarised", settled).map(|usage| usage.links[0].doubts.concat())
     };
     assert_eq!([doubts(&before)?, doubts(&after)?], ["", ""]);
-    let warning = format!("served to hosts whose agents were not running ({})", fleet.address(1));
-    assert!(doubts(&during)?.contains(&warning), "{}", doubts(&during)?);
+    assert!(doubts(&during)?.contains("served to gpu while its agent was not running"), "{}", doubts(&during)?);
     // From the minutes at its edges, and from five-minute records between them.
     let whole = words(fleet.span(30.0..1110.0));
     let rate = LINE * 0.6;
@@ -358,6 +357,7 @@ fn while_the_asking_ends_agent_is_not_running_the_servers_owner_is_not_charged()
     }
     let report = server.json(&format!("report {whole}"))?["links"][0].clone();
     assert!(!report.to_string().contains("storage") && report["top_users"][0]["name"] == "u1001", "{report:#}");
+    assert!(server.ask(&format!("report {whole}"))?.contains("no agent ran on gpu for some of the time"));
     let claims = server.json(&format!("explain ny-chi {during}"))?["directions"][0]["claims"].clone();
     assert_eq!((&claims[0]["user"], &claims[0]["for_unknown_bytes"]), (&"svc-files".into(), &claims[0]["bytes"]));
     let changes = |later: &str| -> Result<Vec<How>> {

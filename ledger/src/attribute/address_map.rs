@@ -11,11 +11,14 @@ use super::black_holes::{self, BlackHole};
 use crate::model::host_sample::Peer;
 use crate::model::intervals::Intervals;
 use crate::model::owner::Kind;
-use crate::model::time::{Span, Time};
+use crate::model::time::Span;
 use crate::samples::books::Books;
 use crate::samples::margins::Margins;
 use crate::samples::missing_reports::{Absence, absences};
 use crate::topology::Port;
+
+/// A host that has been silent for longer than this may have passed its address on.
+const KEEPS_ITS_ADDRESS: Duration = Duration::from_hours(7 * 24);
 
 /// Where some bytes came from or went to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -51,8 +54,8 @@ pub struct Census<'a> {
     /// When any host's reports are awaited.
     pub awaited: Intervals,
     black_holes: OnceCell<Vec<BlackHole<'a>>>,
-    /// When each address of the roster first had an agent.
-    enrolled: OnceCell<HashMap<IpAddr, Time>>,
+    /// The hosts that each address was last known to be of, and from when to when they reported.
+    enrolled: OnceCell<HashMap<IpAddr, Vec<(&'a str, Span)>>>,
 }
 
 impl<'a> Census<'a> {
@@ -117,20 +120,22 @@ impl<'a> Census<'a> {
         residents.map(move |one| (one.host, one.answered(span))).filter(|(_, time)| !time.is_zero())
     }
 
-    /// Whether an address had an agent before `window`, and none answered for it then.
-    pub(super) fn has_lost_its_agent(&self, address: IpAddr, window: Span) -> bool {
+    /// What to call an address that had an agent before `window`, if none answered for it then.
+    pub(super) fn without_its_agent(&self, address: IpAddr, window: Span) -> Option<String> {
         let enrolled = self.enrolled.get_or_init(|| {
-            let mut all = HashMap::default();
-            for known in self.books.roster.values().chain(&self.books.retired) {
-                let start = known.reported.start;
+            let mut all: HashMap<IpAddr, Vec<_>> = HashMap::default();
+            for (host, known) in self.books.roster.iter().chain(&self.books.retired) {
                 for &address in known.interfaces.iter().flat_map(|own| &own.addresses) {
-                    all.entry(address).and_modify(|since| *since = start.min(*since)).or_insert(start);
+                    all.entry(address).or_default().push((host.as_str(), known.reported));
                 }
             }
             all
         });
-        enrolled.get(&address).is_some_and(|since| *since < window.end)
-            && self.hosts_at(address, window).next().is_none()
+        let earlier = enrolled.get(&address)?.iter().filter(|(_, reported)| reported.start < window.end);
+        let (host, reported) = earlier.max_by_key(|(_, reported)| reported.end)?;
+        let name =
+            || if window.start.since(reported.end) < KEEPS_ITS_ADDRESS { (*host).into() } else { address.to_string() };
+        self.hosts_at(address, window).next().is_none().then(name)
     }
 
     /// Whether a peer is an address of NAT or a load balancer, behind which agents may count the same bytes.

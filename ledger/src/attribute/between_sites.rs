@@ -260,7 +260,7 @@ impl<'a> Walk<'a, '_> {
         }
         super::black_holes::note(&mut crossing, census, None);
         crossing.settle(census.books.timing);
-        super::stand_ins::set_apart(&mut crossing.entries, census);
+        super::stand_ins::set_apart(&mut crossing, census);
         crossing
     }
 }

@@ -1,4 +1,4 @@
-//! Bytes that are no claims on a link, and that its verdict or its answer still needs.
+//! What a link's verdict or answer needs to know of some bytes, beyond whose claims they are.
 
 use serde::{Deserialize, Serialize};
 
@@ -26,4 +26,6 @@ pub enum Note {
     /// They may have been lost at the link of that name while routes went round it: after this one, or before it.
     LostAfter(String),
     LostBefore(String),
+    /// They were served to this host while its agent was not running. It is empty for all that a record has no room for.
+    AgentNotRunning(String),
 }

@@ -6,30 +6,34 @@ use foldhash::HashMap;
 
 use super::address_map::{Census, Far};
 use super::entries::{Entries, Entry, Part};
+use super::link_claims::Crossing;
+use super::notes::Note;
 use crate::model::host_sample::Peer;
 use crate::model::intervals::Intervals;
 use crate::model::owner::Role;
-use crate::model::time::Span;
 
-/// Moves them to accounts of their own. `entries` must have been settled.
-pub fn set_apart(entries: &mut Entries, census: &Census) {
+/// Moves them to accounts of their own, and notes the hosts that asked. `crossing` must have been settled.
+pub fn set_apart(crossing: &mut Crossing, census: &Census) {
     let mut reported: HashMap<&str, Intervals> = HashMap::default();
-    let Entries { accounts, windows, amounts } = entries;
-    for (account, window, _) in amounts {
+    let mut notes = Vec::new();
+    let Entries { accounts, windows, amounts } = &mut crossing.entries;
+    for (account, window, bytes) in amounts {
         let entry = accounts.all[*account];
-        let window: Span = windows.all[*window];
-        let was_not_running = match entry.far {
+        let window = windows.all[*window];
+        let asker = match entry.far {
             // A service says for itself who asked.
-            _ if entry.role != Role::Accepted || entry.owner.is_served() => false,
+            _ if entry.role != Role::Accepted || entry.owner.is_served() => None,
             Far::Host(host) => {
                 let times = || census.books.reports(host).map(|report| report.span).collect();
-                reported.entry(host).or_insert_with(times).within(window) < window.duration()
+                (reported.entry(host).or_insert_with(times).within(window) < window.duration()).then(|| host.into())
             }
-            Far::Peer(Peer::Address(address)) => census.has_lost_its_agent(*address, window),
-            Far::Peer(_) => false,
+            Far::Peer(Peer::Address(address)) => census.without_its_agent(*address, window),
+            Far::Peer(_) => None,
         };
-        if was_not_running {
+        if let Some(asker) = asker {
             *account = accounts.place(Entry { part: Part::StandIn, ..entry });
+            notes.push((Note::AgentNotRunning(asker), (window, *bytes)));
         }
     }
+    notes.into_iter().for_each(|(note, amount)| crossing.note(note, amount));
 }

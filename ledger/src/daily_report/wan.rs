@@ -13,6 +13,7 @@ use crate::model::intervals::Intervals;
 use crate::model::owner::Kind;
 use crate::model::time::{SLOT, Span, Time};
 use crate::model::traffic::{Rate, total};
+use crate::query::reasons;
 use crate::summary::record::{Record, Slot, Way};
 use crate::usage::percentile;
 
@@ -62,6 +63,8 @@ pub struct WanWay {
     pub top_teams: Vec<Share>,
     /// Every team, and then what is no team's. They add up to `measured_bytes`, or without that to `claimed_bytes`.
     pub teams: Vec<TeamRow>,
+    /// The largest of the hosts that were served while their agents were not running.
+    pub agents_not_running: Vec<String>,
     /// The largest user in the time when it was full, with the bytes of that time.
     pub top_user_while_full: Option<Share>,
     /// NFS and the services, by what they moved for users.
@@ -137,6 +140,7 @@ pub fn wan_ways(LinkSources { span, record, answer, last_week, teams, window }: 
         let is_load_known = direction.utilisation.is_some()
             && (direction.condition != Condition::Unknown || !direction.full.is_empty());
         let filler = direction.while_full.as_ref().and_then(|full| full.largest_user.as_ref());
+        let (_, not_running) = reasons::agents_not_running(&[way]).unwrap_or_default();
         let failed = down.without(&shut_down);
         let is_seen = direction.measured_bytes.is_some() || !down.is_empty();
         let problem = direction.flow_check.as_ref().filter(|check| {
@@ -167,6 +171,7 @@ pub fn wan_ways(LinkSources { span, record, answer, last_week, teams, window }: 
             top_users: top(way, Grouping::User, teams),
             top_teams: top(way, Grouping::Team, teams),
             teams: teams::rows(way, direction, teams),
+            agents_not_running: not_running.into_iter().take(TOP).map(String::from).collect(),
             top_user_while_full: filler.and_then(|row| {
                 let through = row.owner.carrier().map(String::from);
                 Some(Share { name: row.owner.user.clone()?, through, bytes: row.bytes })

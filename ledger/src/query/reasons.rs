@@ -1,11 +1,12 @@
 //! The one place that puts a link's reasons, and what could not be seen of it, into words.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::verdict::{Doubt, Reason};
 use crate::answer::Proof;
 use crate::balance::host_link::Step;
-use crate::model::text::{duration, rate, some_of, volume};
+use crate::model::text::{duration, rate, some_of, verb, volume};
 use crate::model::traffic::{Rate, total};
 use crate::samples::books::Distrust;
 use crate::summary::link_samples::Misnamed;
@@ -138,6 +139,26 @@ pub fn reason(reason: &Reason, step: Option<Step>, bundle: &Bundle) -> String {
     between.map_or(words.clone(), |between| format!("{words}; the figures part between {between}"))
 }
 
+/// The hosts whose agents were not running, if over a hundredth of what these directions carried was served to them.
+pub fn agents_not_running<'a>(ways: &[&'a Way]) -> Option<(u64, Vec<&'a str>)> {
+    let (bytes, hosts): (Vec<u64>, Vec<Vec<&str>>) = ways.iter().map(|way| way.agents_not_running()).unzip();
+    let mut seen = BTreeSet::new();
+    let hosts = hosts.into_iter().flatten().filter(|host| seen.insert(*host)).collect();
+    let bytes = total(bytes);
+    (bytes > total(ways.iter().map(|way| way.claimed.bytes)) / 100).then_some((bytes, hosts))
+}
+
+/// The same in words, with no full stop.
+pub fn unknown_askers(ways: &[&Way]) -> Option<String> {
+    let (bytes, hosts) = agents_not_running(ways)?;
+    let whose = verb(hosts.len(), "its agent was", "their agents were");
+    Some(format!(
+        "{} was served to {} while {whose} not running, so who asked is not known",
+        volume(bytes),
+        some_of(hosts)
+    ))
+}
+
 pub fn not_seen(record: &Record, way: &Way) -> Vec<String> {
     let unplaced = &way.claimed.unplaced;
     let amounts = [
@@ -155,6 +176,7 @@ pub fn not_seen(record: &Record, way: &Way) -> Vec<String> {
     notes.extend((!untraced.is_empty()).then(|| {
         format!("who used NFS on {}: its calls were not traced there; `reconcile status` says why", some_of(untraced))
     }));
+    notes.extend(unknown_askers(&[way]).filter(|_| !way.is_awaiting));
     let hooks = way.blind.iter().filter(|(hook, _)| *hook != "nfs");
     notes.extend(hooks.map(|(hook, hosts)| format!("the {hook} hook was not active on {}", some_of(hosts))));
     let distrusted = record.distrusted.iter().take(3);

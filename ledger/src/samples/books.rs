@@ -77,7 +77,7 @@ pub struct Books<'a> {
     pub now: Time,
     pub roster: BTreeMap<String, Enrolment>,
     /// The agents that have left the roster, as they stopped long ago.
-    pub retired: Vec<Enrolment>,
+    pub retired: BTreeMap<String, Enrolment>,
     /// By host: the times whose reports were set aside, and why.
     pub(crate) distrusted: BTreeMap<String, Vec<(Span, Distrust)>>,
     /// Hosts whose agents were reporting, although their reports are not at hand.
@@ -104,7 +104,7 @@ impl<'a> Books<'a> {
             timing,
             now,
             roster: BTreeMap::new(),
-            retired: Vec::new(),
+            retired: BTreeMap::new(),
             distrusted: BTreeMap::new(),
             elsewhere: Arc::default(),
             hosts: BTreeMap::new(),

@@ -17,7 +17,7 @@ use crate::flows::record::FlowRecord;
 use crate::measure::utilisation::Usage;
 use crate::model::intervals::Intervals;
 use crate::model::time::{Span, Time};
-use crate::model::traffic::{Traffic, add, known_sum};
+use crate::model::traffic::{Traffic, add, known_sum, total};
 use crate::samples::books::Distrust;
 use crate::topology::routes::NoRoute;
 
@@ -221,6 +221,28 @@ impl Way {
         !self.usage.measured.is_empty()
     }
 
+    /// What was served to hosts whose agents were not running, and those hosts, the busiest first.
+    pub fn agents_not_running(&self) -> (u64, Vec<&str>) {
+        let mut all: Vec<(u64, &str)> = Vec::new();
+        for (note, noted) in &self.notes {
+            if let Note::AgentNotRunning(host) = note {
+                all.push((noted.bytes, host));
+            }
+        }
+        all.sort_by_key(|(bytes, _)| std::cmp::Reverse(*bytes));
+        let bytes = total(all.iter().map(|(bytes, _)| *bytes));
+        (bytes, all.into_iter().map(|(_, host)| host).filter(|host| !host.is_empty()).collect())
+    }
+
+    fn fold_agents_not_running(&mut self, most: usize) {
+        let rest: Vec<Note> =
+            self.agents_not_running().1.into_iter().skip(most).map(|host| Note::AgentNotRunning(host.into())).collect();
+        for note in rest {
+            let bytes = self.notes.remove(&note).map_or(0, |noted| noted.bytes);
+            add(&mut self.notes.entry(Note::AgentNotRunning(String::new())).or_default().bytes, bytes);
+        }
+    }
+
     pub fn noted(&self, note: &Note) -> u64 {
         self.notes.get(note).map_or(0, |noted| noted.bytes)
     }
@@ -336,7 +358,10 @@ impl Record {
     /// Bounds its size, so that it can be stored.
     pub fn fold(&mut self, keep: Keep) {
         self.owners().for_each(|owners| owners.fold(keep));
-        self.ways.iter_mut().for_each(|way| way.flows.fold(keep.largest()));
+        for way in &mut self.ways {
+            way.flows.fold(keep.largest());
+            way.fold_agents_not_running(keep.largest());
+        }
     }
 
     /// Leaves only its totals, so that very many can be merged.

@@ -119,7 +119,11 @@ impl<'a> Prepared<'a> {
         let mut claimed = Claimed {
             reported: crossing.reported.clipped(span).into_iter().collect(),
             bytes: total(rows.iter().map(|row| row.bytes)),
-            named: total(rows.iter().filter(|row| row.owner.is_named()).map(|row| row.bytes)),
+            named: total(
+                rows.iter()
+                    .filter(|row| row.owner.is_named())
+                    .map(|row| row.bytes.saturating_sub(row.for_unknown_bytes)),
+            ),
             by_senders: sum(&crossing.by_senders),
             unplaced: Unplaced {
                 unknown_peer: sum(&crossing.unplaced),

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::names::{Amounts, By, Name, add_claims};
-use super::served::{BeforeAgents, NewAgents, UnknownAskers};
+use super::new_agents::{BeforeAgents, NewAgents};
 use crate::answer::{Condition, Direction, Rerouted, Verdict};
 use crate::attribute::grouping::Teams;
 use crate::model::owner::Kind;
@@ -15,6 +15,7 @@ use crate::model::text::{self, percent, some_of};
 use crate::model::time::{Span, Time};
 use crate::model::traffic::{Rate, add, signed, total};
 use crate::query::figures::{Asked, Options};
+use crate::query::reasons;
 use crate::summary::record::{Record, Way};
 use crate::topology::history::Change;
 
@@ -119,7 +120,6 @@ struct Seen<'a> {
     way: &'a Way,
     direction: Direction,
     amounts: Amounts,
-    unknown_askers: UnknownAskers,
     before_agents: BeforeAgents,
     /// The most that an owner can have had who is not among them.
     hidden: u64,
@@ -135,10 +135,8 @@ impl<'a> Seen<'a> {
         for row in &direction.claims {
             add(amounts.entry(Name::of(row, question.by)).or_default(), row.bytes);
         }
-        let mut unknown_askers = UnknownAskers::default();
-        unknown_askers.add(way, question.by);
-        let before_agents = BeforeAgents::of(way, question.by, question.teams, question.new_agents);
-        Self { when, record: then.record, way, direction, amounts, unknown_askers, before_agents, hidden }
+        let before_agents = BeforeAgents::of(way, then.span.start, question.by, question.teams, question.new_agents);
+        Self { when, record: then.record, way, direction, amounts, before_agents, hidden }
     }
 
     fn bytes(&self, name: &Name) -> u64 {
@@ -154,18 +152,20 @@ impl<'a> Seen<'a> {
         self.rate(self.amounts.get(name).copied().unwrap_or(self.hidden)) < other / NEGLIGIBLE
     }
 
-    /// The rate whose true owner no agent has told.
-    fn nameless(&self) -> u64 {
-        // In books that balance, what is unclaimed is only timing.
-        let unclaimed = self.direction.unclaimed_bytes.filter(|_| self.direction.verdict != Verdict::Balanced);
-        let unclaimed = unclaimed.and_then(|bytes| u64::try_from(bytes).ok()).unwrap_or(0);
-        self.rate(total([unclaimed, self.unknown_askers.bytes(), self.before_agents.bytes()]))
+    /// Whether an owner's rate of `missing`, which it had at the `other` time, may be here under no name or a server's.
+    fn may_hide(&self, missing: u64, other: &Self) -> bool {
+        let rise = |bytes: fn(&Self) -> u64| self.rate(bytes(self)).saturating_sub(other.rate(bytes(other)));
+        let served = [rise(|seen| seen.way.agents_not_running().0), rise(|seen| seen.before_agents.bytes())];
+        let unclaimed =
+            rise(|seen| seen.direction.unclaimed_bytes.and_then(|bytes| bytes.try_into().ok()).unwrap_or(0));
+        // In books that balance, what is unclaimed is taken for timing unless it is just about what went missing.
+        let is_timing = self.direction.verdict == Verdict::Balanced && unclaimed > missing / 3 * 4;
+        total(served).saturating_add(if is_timing { 0 } else { unclaimed }) > missing / 4 * 3
     }
 
-    /// Whether most of its bytes are under its name only for lack of another agent's claim.
-    fn has_served(&self, name: &Name) -> bool {
-        *name == Name::unknown_asker()
-            || self.before_agents.amounts.get(name).is_some_and(|bytes| *bytes > self.bytes(name) / 2)
+    /// The rate that is under its name only because the hosts that asked had no agent yet.
+    fn served(&self, name: &Name) -> u64 {
+        self.rate(self.before_agents.amounts.get(name).copied().unwrap_or(0))
     }
 
     fn side(&self) -> Side {
@@ -204,9 +204,9 @@ impl<'a> Seen<'a> {
         let share = unclaimed_bytes.unwrap_or(0).unsigned_abs() as f64 / measured_bytes.unwrap_or(0).max(1) as f64;
         let absent: BTreeSet<&String> = self.record.late.iter().chain(self.record.distrusted.keys()).collect();
         let hole = unmeasured.iter().filter_map(|hole| hole.overlap(span)).map(Span::duration).sum();
-        let at_the_time = |doubt| format!("At the {when} time, {doubt}");
+        let at_the_time = |doubt: String| format!("At the {when} time, {doubt}");
         let all = [
-            self.unknown_askers.doubt(self.way.usage.bytes).map(at_the_time),
+            reasons::unknown_askers(&[self.way]).map(|words| at_the_time(words + ".")),
             self.before_agents.doubt(self.way.usage.bytes).map(at_the_time),
             (!absent.is_empty()).then(|| {
                 format!(
@@ -275,13 +275,15 @@ fn rows(before: &Seen, after: &Seen, question: &Question) -> Vec<Row> {
         let old = before.rate(bytes[0]);
         let new = after.rate(bytes[1]);
         let [more, less] = if new > old { [after, before] } else { [before, after] };
-        // About as much lost or got its name, as when an agent stops or starts.
-        let is_hidden = less.nameless().saturating_sub(more.nameless()) > old.abs_diff(new) / 4 * 3;
+        let size = old.abs_diff(new);
+        let is_an_agents_doing = *name == Name::unknown_asker()
+            || more.served(name).saturating_sub(less.served(name)) > size / 4 * 3
+            || (less.lacks(name, old.max(new)) && less.may_hide(size, more));
         let change = match () {
-            () if name.kind == Kind::Other || old.abs_diff(new) <= notable.max(old.max(new) / OF_ITS_OWN) => {
+            () if name.kind == Kind::Other || size <= notable.max(old.max(new) / OF_ITS_OWN) => {
                 return None;
             }
-            () if more.has_served(name) || (is_hidden && less.lacks(name, old.max(new))) => How::Unsure,
+            () if is_an_agents_doing => How::Unsure,
             () if before.lacks(name, new) => How::New,
             () if after.lacks(name, old) => How::Left,
             () if new > old => How::Grew,

@@ -7,9 +7,9 @@ pub mod diff;
 pub mod growth;
 pub mod months;
 pub mod names;
+pub mod new_agents;
 pub mod percentile;
 pub mod rates;
-pub mod served;
 pub mod sums;
 
 use schemars::JsonSchema;

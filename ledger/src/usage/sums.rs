@@ -10,7 +10,6 @@ use super::cost::{self, Money, Price};
 use super::names::{Amounts, By, Name, add_claims};
 use super::percentile::{self, Percentiles};
 use super::rates::{Part, Rates};
-use super::served::UnknownAskers;
 use super::{LinkUsage, Load, Row, Totals, Usage};
 use crate::answer::Direction;
 use crate::attribute::grouping::Teams;
@@ -20,6 +19,7 @@ use crate::model::text::some_of;
 use crate::model::time::{SLOT, Span};
 use crate::model::traffic::{add, known_sum, signed, total};
 use crate::query::figures::{Asked, Options};
+use crate::query::reasons;
 use crate::summary::record::Record;
 
 #[derive(Clone, Copy)]
@@ -38,7 +38,6 @@ struct Link<'a> {
     /// Without its owners, which are in `amounts`.
     record: Option<Record>,
     amounts: Amounts,
-    unknown_askers: UnknownAskers,
     percentiles: Percentiles,
 }
 
@@ -139,7 +138,6 @@ impl Link<'_> {
         // Claims of a time that was not measured cannot be set against the counter.
         for way in record.ways.iter().filter(|way| way.is_measured()) {
             add_claims(&mut self.amounts, way, question.by, question.teams);
-            self.unknown_askers.add(way, question.by);
         }
         record.drop_owners();
         match &mut self.record {
@@ -165,6 +163,7 @@ impl Link<'_> {
         let has_gap = totals.unclaimed_bytes.zip(measured).is_some_and(|(own, all)| own > signed((all / 100).into()));
         let absent = (has_gap && !record.late.is_empty())
             .then(|| format!("Some reports of {} are missing, so their users may have more.", some_of(&record.late)));
+        let unknown_askers = reasons::unknown_askers(&record.ways.each_ref()).map(|words| words + ".");
         let load = |(direction, way): (Direction, _)| Load {
             way: direction.way(),
             from: direction.from,
@@ -179,7 +178,7 @@ impl Link<'_> {
             link: self.asked.bundle.name.clone(),
             circuits: self.asked.bundle.members.iter().filter_map(|link| link.circuit.clone()).collect(),
             monthly_cost: self.price.latest(),
-            doubts: self.unknown_askers.doubt(measured.unwrap_or(0)).into_iter().chain(absent).collect(),
+            doubts: unknown_askers.into_iter().chain(absent).collect(),
             totals,
             directions: directions.into_iter().zip(&record.ways).map(load).collect(),
             unmeasured: unmeasured.spans().into(),
@@ -193,7 +192,6 @@ impl<'a> Sums<'a> {
         let link = |(asked, price)| Link {
             asked,
             price,
-            unknown_askers: UnknownAskers::default(),
             record: None,
             amounts: Amounts::default(),
             percentiles: Percentiles::new(steps),

@@ -240,7 +240,7 @@ impl Run {
     ) -> Result<(Vec<Summary>, Vec<PackedMinute>, Vec<PackedRecord>)> {
         let mut merging = Merging::new(self.books(), part);
         let retired = self.sources.iter().filter(|one| one.is_host && !self.places.contains_key(&one.name));
-        merging.books.retired.extend(retired.filter_map(|one| one.enrolment.clone()));
+        merging.books.retired.extend(roster(retired));
         for extract in extracts {
             merging.add(unpack_extract(&extract.body)?);
         }

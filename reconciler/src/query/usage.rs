@@ -18,8 +18,8 @@ use ledger::usage::diff::{self, Diff, Then};
 use ledger::usage::growth::owners::growers;
 use ledger::usage::growth::{Forecast, Growth};
 use ledger::usage::names::By;
+use ledger::usage::new_agents::NewAgents;
 use ledger::usage::rates::Part;
-use ledger::usage::served::NewAgents;
 use ledger::usage::sums::{Question, Sums};
 use tokio::task::spawn_blocking;
 

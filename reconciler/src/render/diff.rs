@@ -25,6 +25,7 @@ fn in_order(answer: &Diff) -> Vec<&Compared> {
 
 fn clause(row: &Row, by: By) -> Option<String> {
     let who = subject(&row.name, row.team.as_ref(), by);
+    let who = if who.starts_with("users ") { format!("traffic of {who}") } else { who };
     let amount = rate(row.change_bps.unsigned_abs());
     match row.change {
         _ if row.name == Name::unknown_asker() => {
@@ -35,8 +36,7 @@ fn clause(row: &Row, by: By) -> Option<String> {
         How::Grew => Some(format!("{who} grew by {amount}")),
         How::Shrank => Some(format!("{who} shrank by {amount}")),
         How::Left => Some(format!("{who} left ({} before)", rate(row.before_bps))),
-        How::Unsure => Some(format!("{who} cannot be compared, as an agent may have been missing")),
-        How::Rest => None,
+        How::Unsure | How::Rest => None,
     }
 }
 
@@ -61,12 +61,17 @@ fn headline(way: &Compared, answer: &Diff) -> String {
         let size = before.abs_diff(after);
         clauses.push((size, format!("traffic with no known owner {verb} by {}", rate(size))));
     }
+    let unsure = way.rows.iter().filter(|row| row.change == How::Unsure && row.name != Name::unknown_asker());
+    let unsure: Vec<String> = unsure.map(|row| subject(&row.name, row.team.as_ref(), answer.by)).collect();
+    let unsure = (!unsure.is_empty())
+        .then(|| format!("{} cannot be compared, as an agent may have been missing", text::some_of(unsure)));
     clauses.sort_by_key(|(size, _)| std::cmp::Reverse(*size));
     let largest: Vec<String> = clauses.into_iter().take(3).map(|(_, words)| words).collect();
-    if largest.is_empty() {
+    let parts: Vec<String> = (!largest.is_empty()).then(|| largest.join(", ")).into_iter().chain(unsure).collect();
+    if parts.is_empty() {
         format!("{load}, and no {} changed by much.", answer.by.name())
     } else {
-        format!("{load}: {}.", largest.join(", "))
+        format!("{load}: {}.", parts.join("; "))
     }
 }
 

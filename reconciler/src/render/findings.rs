@@ -90,7 +90,7 @@ pub fn findings(answer: &Findings, zone: &TimeZone) -> String {
         (_, true) => format!("{} from this span still open", count(live, "finding")),
     };
     let closed = match answer.total - live {
-        0 => ", and none closed".into(),
+        0 => String::new(),
         closed => format!("; {} closed", text::number(closed as u64)),
     };
     let mut out = sentence(&format!("{opening}{closed}. {}", span(Span::new(answer.start, answer.end), zone)));

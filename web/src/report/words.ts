@@ -162,15 +162,17 @@ export function books({ books, links }: Report): string[] {
   ].filter((line) => line !== false);
 }
 
-export function blindSpots({ blind, completeness }: Report): string[] {
+export function blindSpots({ blind, completeness, links }: Report): string[] {
   const silent = (some: number, all: number, noun: string, longest: Api["Silent"][]): string | false => {
     const names = longest.map((one) => `${one.name} ${duration(one.seconds)}`);
     return some > 0 && `${some} of ${number(Math.max(all, some))} ${noun} silent (${someOf(names, some)})`;
   };
+  const notRunning = [...new Set(links.flatMap((way) => way.agents_not_running))].sort();
   const spots = [
     blind.downtime_seconds >= 60 && `Reconcile itself was not running for ${duration(blind.downtime_seconds)}`,
     silent(blind.silent_switch_count, blind.switches, "switches", blind.silent_switches),
     silent(blind.silent_agent_count, blind.agents, "agents", blind.silent_agents),
+    notRunning.length > 0 && `no agent ran on ${someOf(notRunning, notRunning.length)} for some of the time`,
     blind.counters_only > 0 && `${count(blind.counters_only, "agent")} on counters only`,
     completeness < 0.995 && `${percent(1 - completeness)} of the data is missing, and is never counted as idle`,
   ].filter((line) => line !== false);

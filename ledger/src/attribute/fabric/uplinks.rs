@@ -364,7 +364,7 @@ impl<'a> Walk<'a, '_> {
         }
         black_holes::note(&mut crossing, uplinks.census, Some((uplinks.group, uplinks.inward)));
         crossing.settle(uplinks.census.books.timing);
-        stand_ins::set_apart(&mut crossing.entries, uplinks.census);
+        stand_ins::set_apart(&mut crossing, uplinks.census);
         if slight > 0 {
             crossing.entries.join_the_small(slight);
         }

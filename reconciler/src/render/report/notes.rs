@@ -1,5 +1,7 @@
 //! A report's closing lines: outages, hosts, books, blind spots, changes and pages.
 
+use std::collections::BTreeSet;
+
 use ledger::answer::Verdict;
 use ledger::daily_report::{BookCounts, CauseCount, Pages, Report, Silent, WanWay};
 use ledger::model::text::{self, count, number, percent, some_of};
@@ -77,11 +79,13 @@ fn blind(report: &Report) -> Vec<String> {
         (some > 0)
             .then(|| format!("{some} of {} {noun} silent ({})", number(all.max(some) as u64), first_of(names, some)))
     };
+    let not_running: BTreeSet<&String> = report.links.iter().flat_map(|way| &way.agents_not_running).collect();
     let spots = [
         (blind.downtime_seconds >= 60.0)
             .then(|| format!("Reconcile itself was not running for {}", length(blind.downtime_seconds))),
         silent(blind.silent_switch_count, blind.switches, "switches", &blind.silent_switches),
         silent(blind.silent_agent_count, blind.agents, "agents", &blind.silent_agents),
+        (!not_running.is_empty()).then(|| format!("no agent ran on {} for some of the time", some_of(&not_running))),
         (blind.counters_only > 0).then(|| format!("{} on counters only", count(blind.counters_only, "agent"))),
         (report.completeness < 0.995).then(|| {
             format!("{} of the data is missing, and is never counted as idle", percent(1.0 - report.completeness))

@@ -1,4 +1,4 @@
-//! Bytes that are claimed by the end that served them, for lack of an agent at the end that asked.
+//! Bytes that the end that served them claimed until the end that asked got its first agent.
 
 use std::collections::BTreeSet;
 
@@ -15,50 +15,16 @@ use crate::summary::record::Way;
 /// Up to one part in this many of a link's bytes is not worth a word.
 const SLIGHT: u64 = 100;
 
-/// What went to hosts whose agents were not running.
+/// The hosts that got their first agent after some time, by their addresses, each with when.
 #[derive(Default)]
-pub struct UnknownAskers {
-    bytes: u64,
-    peers: BTreeSet<String>,
-}
-
-impl UnknownAskers {
-    pub fn add(&mut self, way: &Way, by: By) {
-        for row in way.claimed.owners.ungrouped(Some(by.grouping())) {
-            add(&mut self.bytes, row.for_unknown_bytes);
-            // The peers of any other row may have asked for its other bytes.
-            if row.for_unknown_bytes > row.bytes / 10 * 9 && row.bytes > way.usage.bytes / SLIGHT / 10 {
-                self.peers.extend(row.peers.first().map(|one| one.peer.clone()));
-            }
-        }
-    }
-
-    pub fn bytes(&self) -> u64 {
-        self.bytes
-    }
-
-    /// `None` if it is slight beside the `measured` bytes.
-    pub fn doubt(&self, measured: u64) -> Option<String> {
-        let examples = if self.peers.is_empty() { String::new() } else { format!(" ({})", some_of(&self.peers)) };
-        (self.bytes > measured / SLIGHT).then(|| {
-            format!(
-                "{} was served to hosts whose agents were not running{examples}, so who asked for it is not known.",
-                volume(self.bytes)
-            )
-        })
-    }
-}
-
-/// The hosts that got their first agent after some time, by their addresses.
-#[derive(Default)]
-pub struct NewAgents(HashMap<String, String>);
+pub struct NewAgents(HashMap<String, (String, Time)>);
 
 impl NewAgents {
     pub fn since<'a>(time: Time, hosts: impl IntoIterator<Item = (&'a String, &'a Enrolment)>) -> Self {
         let mut all = HashMap::default();
         for (host, known) in hosts.into_iter().filter(|(_, known)| known.reported.start > time) {
             let addresses = known.interfaces.iter().flat_map(|own| &own.addresses);
-            all.extend(addresses.map(|address| (address.to_string(), host.clone())));
+            all.extend(addresses.map(|address| (address.to_string(), (host.clone(), known.reported.start))));
         }
         Self(all)
     }
@@ -72,13 +38,18 @@ pub struct BeforeAgents {
 }
 
 impl BeforeAgents {
-    pub fn of(way: &Way, by: By, teams: &Teams, NewAgents(agents): &NewAgents) -> Self {
+    /// `way` is of the time from `start`.
+    pub fn of(way: &Way, start: Time, by: By, teams: &Teams, NewAgents(agents): &NewAgents) -> Self {
         let mut own = Self::default();
+        let (_, stopped) = way.agents_not_running();
+        let had_none = |peer: &String| {
+            let (host, since) = agents.get(peer)?;
+            (*since > start && !stopped.contains(&host.as_str())).then_some(host)
+        };
         for row in way.claimed.owners.ungrouped(Some(by.grouping())).filter(|row| row.served) {
-            let new = || row.peers.iter().filter_map(|one| Some((agents.get(&one.peer)?, one.bytes)));
+            let new = || row.peers.iter().filter_map(|one| Some((had_none(&one.peer)?, one.bytes)));
             let listed = total(row.peers.iter().map(|one| one.bytes));
-            let bytes =
-                scale(row.bytes.saturating_sub(row.for_unknown_bytes), total(new().map(|(_, bytes)| bytes)), listed);
+            let bytes = scale(row.bytes, total(new().map(|(_, bytes)| bytes)), listed);
             if bytes > 0 {
                 add(own.amounts.entry(Name::of(row, by.stored()).shown(by, teams)).or_default(), bytes);
                 own.hosts.extend(new().map(|(host, _)| host.clone()));
@@ -96,7 +67,7 @@ impl BeforeAgents {
         let (largest, _) = self.amounts.iter().max_by_key(|(name, bytes)| (**bytes, *name))?;
         (self.bytes() > measured / SLIGHT).then(|| {
             format!(
-                "{} is charged to the end that served it, mostly {}, as {} had no agent yet.",
+                "about {} is charged to the end that served it, mostly {}, as {} had no agent yet.",
                 volume(self.bytes()),
                 largest.name,
                 some_of(&self.hosts)

@@ -79,6 +79,7 @@ fn answers_from_stored_records_and_sealed_reports_are_those_from_all_the_samples
     let addresses = model.report(3, origin).interfaces.remove(0).addresses;
     let interfaces = vec![KnownInterface { name: "eth0".into(), addresses, speed: None, mac: None }];
     let missed = Enrolment { reported: all, stopped: false, interfaces };
+    books.roster.insert("host-3".into(), missed.clone());
     let bundle = topology.find_bundle("ny-chi").unwrap();
     let [calm, with_gap] =
         [570, 850].map(|start| origin + Duration::from_secs(start)).map(|start| Span::new(start, start + SLOT));

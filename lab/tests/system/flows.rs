@@ -188,7 +188,9 @@ impl<'a> Site<'a> {
     fn await_first_samples(&self, format: &str) -> Result<()> {
         let trickle = format!("udp --connect {}:9 --size 20 --send 8000 --megabits 0.2 --persist", CHI_NAS.v4());
         self.sandbox.traffic(NY_NAS.name, 0, "trickle", &trickle)?.start()?.finish()?;
-        until("the first records", || Ok((self.exporter()?["format"] == format).then_some(())))
+        until("the first records", || Ok((self.exporter()?["format"] == format).then_some(())))?;
+        // A span starts at the counter sample before it, and would then have the trickle among its flows.
+        pause(Duration::from_secs(3))
     }
 
     /// It sends from the switch's own address.

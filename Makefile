@@ -1,4 +1,4 @@
-.PHONY: build package demo tour screenshots test test-kernels test-install chaos bench soak verdicts month lint
+.PHONY: build package demo tour screenshots test test-guest test-kernels test-install chaos bench soak verdicts month lint
 
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 # The lab needs root. Tests are built as the user, and only run through sudo.
@@ -32,6 +32,12 @@ test:
 	cargo build --workspace --bins --tests --locked
 	cargo test --workspace --locked $(AS_ROOT) -- --test-threads 2
 
+test-guest:
+	@scripts/install test
+	lab/kernels/fetch $(TARGET)/kernels
+	cargo build --workspace --bins --tests --locked
+	cargo test --workspace --locked $(AS_ROOT) --test accounting -- --ignored real_guest::
+
 test-kernels:
 	@scripts/install test
 	lab/kernels/run
@@ -49,6 +55,7 @@ chaos:
 
 bench:
 	@scripts/install bench
+	scripts/released
 	cargo build --release --locked
 	@scripts/as-root $(TARGET)/release/lab bench
 

@@ -128,7 +128,7 @@ async fn live(options: &Options) -> Result<Diagnosis> {
         if last {
             watch.look_now(true).await;
         }
-        let window = sampler.close(None).await?;
+        let window = sampler.close(None, &mut |_| None).await?;
         watch.follow(sampler.watched());
         let mut interfaces = window.interfaces;
         let mut owners = window.owners;

@@ -2,9 +2,8 @@
 
 use std::net::IpAddr;
 
-use ipnet::IpNet;
 use ledger::collect::cardinality::Owners;
-use ledger::collect::classify::{Count, Sorter};
+use ledger::collect::classify::{Addresses, Count, Sorter};
 use ledger::collect::kernel_bypass::{Residue, Silence, between};
 use ledger::model::host_sample::{Claim, InterfaceReport, Peer};
 use ledger::model::owner::{Kind, Owner};
@@ -17,7 +16,6 @@ use nic_stats::ethtool::Driver;
 pub struct Reading {
     pub sample: PortSample,
     pub xdp: bool,
-    pub rdma: Option<PortSample>,
     pub functions: Vec<PortSample>,
 }
 
@@ -109,8 +107,6 @@ impl Interface {
                 claims.extend(unplaced(Kind::Bypass, Some("XDP"), residue, owners));
             }
         }
-        let rdma = self.last.rdma.zip(now.rdma).and_then(|(before, after)| between(&before, &after));
-        claims.extend(unplaced(Kind::Bypass, Some("RDMA"), rdma.unwrap_or_default(), owners));
         let functions =
             self.last.functions.iter().zip(&now.functions).filter_map(|(before, after)| between(before, after));
         claims.extend(unplaced(Kind::Bypass, Some("SR-IOV"), sum(functions), owners));
@@ -122,7 +118,7 @@ impl Interface {
         &mut self,
         now: Option<Reading>,
         counts: &[Count],
-        host: &[IpNet],
+        host: &Addresses,
         owners: &mut Owners,
     ) -> InterfaceReport {
         let mut claims = self.sorter.sort(counts, host, owners, self.last.sample.at);
@@ -133,7 +129,15 @@ impl Interface {
             samples.push(now.sample);
             (self.last, self.reported) = (now, true);
         }
-        InterfaceReport { name: self.name.clone(), addresses: self.own_addresses(), samples, claims, mac: self.mac }
+        let guests = self.sorter.guests(&self.addresses);
+        InterfaceReport {
+            name: self.name.clone(),
+            addresses: self.own_addresses(),
+            guests,
+            samples,
+            claims,
+            mac: self.mac,
+        }
     }
 }
 
@@ -154,31 +158,22 @@ mod tests {
 
     fn received(interface: &mut Interface, now: Reading, hooked_frames: u64) -> Vec<(String, u64)> {
         let rx = Traffic { bytes: hooked_frames * 1000, frames: hooked_frames, padding: 0 };
-        let count = Count {
-            owner: None,
-            role: Default::default(),
-            ends: Ends::NotIp,
-            port: None,
-            rx,
-            tx: Traffic::default(),
-            fare: Default::default(),
-        };
+        let count = Count { ends: Ends::NotIp, rx, ..Count::default() };
         let mut owners = Owners::default();
-        let claims = interface.close(Some(now), &[count], &[], &mut owners).claims;
+        let claims = interface.close(Some(now), &[count], &Addresses::default(), &mut owners).claims;
         claims.iter().map(|claim| (owners.list()[claim.owner].what(), claim.rx.bytes)).collect()
     }
 
     #[test]
-    fn rdma_and_virtual_functions_are_claims_beside_the_hooks_and_a_reset_one_adds_nothing() {
-        let reading = |second, nic, rdma, vfs: [u64; 2]| Reading {
+    fn virtual_functions_are_claims_beside_the_hooks_and_a_reset_one_adds_nothing() {
+        let reading = |second, nic, vfs: [u64; 2]| Reading {
             sample: sample(second, nic),
-            rdma: Some(sample(second, rdma)),
             functions: vfs.map(|frames| sample(second, frames)).into(),
             xdp: false,
         };
-        let mut interface = Interface::new("eth0".into(), Hooked::Yes("tcx"), reading(0, 100, 1000, [50, 900]));
-        let claims = received(&mut interface, reading(10, 130, 1700, [58, 2]), 30);
-        let expected = [("kernel", 30_000), ("kernel bypass RDMA", 700_000), ("kernel bypass SR-IOV", 8000)];
+        let mut interface = Interface::new("eth0".into(), Hooked::Yes("tcx"), reading(0, 100, [50, 900]));
+        let claims = received(&mut interface, reading(10, 130, [58, 2]), 30);
+        let expected = [("kernel", 30_000), ("kernel bypass SR-IOV", 8000)];
         assert_eq!(claims, expected.map(|(what, bytes)| (what.to_owned(), bytes)));
     }
 

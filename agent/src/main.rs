@@ -5,9 +5,11 @@ mod courier;
 mod credential;
 mod detach;
 mod diagnose;
+mod inner;
 mod interface;
 mod nics;
 mod preview;
+mod rdma;
 mod run;
 mod sampler;
 mod spool;
@@ -67,7 +69,7 @@ struct Counting {
     /// Name the processes under this cgroup [default: the root of cgroup v2]
     #[arg(long, value_name = "DIR")]
     cgroup: Option<PathBuf>,
-    /// Switch hooks off: packets, sockets, senders, receivers, readers, nfs
+    /// Switch hooks off: packets, sockets, senders, receivers, readers, nfs, guests, tunnels, rdma
     #[arg(long, value_name = "HOOK", value_delimiter = ',')]
     without: Vec<HookName>,
     /// Load no BPF at all, and report the NICs' counters alone

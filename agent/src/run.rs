@@ -14,7 +14,6 @@ use ledger::collect::kernel_bypass::between;
 use ledger::model::host_health::Facts;
 use ledger::model::host_sample::{HookState, HostReport, InterfaceReport};
 use ledger::model::owner::Kind;
-use ledger::model::prefixes::PeerMap;
 use ledger::model::text::{NAME_LIMIT, printable};
 use ledger::model::time::Span;
 use nic_stats::watch::Watched;
@@ -25,7 +24,7 @@ use wire::proto::AgentStatus;
 
 use crate::courier::{Courier, Guidance, Sampled};
 use crate::credential::Credential;
-use crate::sampler::{Sampler, Window};
+use crate::sampler::{Fold, Sampler, Window};
 use crate::spool::Spool;
 use crate::startup::{self, Stacks};
 use crate::state::State;
@@ -110,8 +109,8 @@ fn while_down(state: &State, sampler: &Sampler) -> Option<HostReport> {
             name: name.into(),
             addresses: sampler.addresses(name),
             samples: vec![*then, now],
-            mac: None,
             claims,
+            ..InterfaceReport::default()
         })
     });
     let interfaces: Vec<_> = interfaces.collect();
@@ -123,10 +122,10 @@ fn while_down(state: &State, sampler: &Sampler) -> Option<HostReport> {
     })
 }
 
-fn report_of(window: Window, map: Option<&PeerMap>, asking: &mut Asking) -> HostReport {
+fn report_of(window: Window, folded: Fold) -> HostReport {
     let Window { span, lag, mut owners, mut interfaces, mut hooks, mounts } = window;
     for interface in &mut interfaces {
-        interface.claims = fold(std::mem::take(&mut interface.claims), &mut owners, |peer| asking.fold(map, peer));
+        interface.claims = fold(std::mem::take(&mut interface.claims), &mut owners, &mut *folded);
     }
     let owners = owners.keep_used(interfaces.iter_mut().flat_map(|interface| &mut interface.claims));
     hooks.retain(|hook| hook.state != HookState::Active);
@@ -186,10 +185,11 @@ pub async fn sample(
         } else if now() < edge && edge.since(now()) < length {
             continue; // The wall clock is being slowed, and has not reached the edge yet.
         }
-        let window = sampler.close((!early).then_some(edge)).await?;
+        let mut fold = |peer| asking.fold(guidance.borrow().as_ref().map(|(map, _)| map), peer);
+        let window = sampler.close((!early).then_some(edge), &mut fold).await?;
         watch.follow(sampler.watched());
         let hooks = window.hooks.iter().chain(&unseen).map(wire::host::encode_hook).collect();
-        let report = report_of(window, guidance.borrow().as_ref().map(|(map, _)| map), &mut asking);
+        let report = report_of(window, &mut fold);
         state.inspect(|state| state.save_counters(sampler.opened(), sampler.samples()));
         let asked = asking.question().map(wire::addresses::encode).collect();
         let status =

@@ -7,23 +7,28 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use futures_util::StreamExt;
 use host_ebpf::{Accountant, Drops, Harvest, HookName, Peaks, Settings};
-use ipnet::IpNet;
 use ledger::collect::cardinality::Owners;
-use ledger::model::host_sample::{Hook, HookState, InterfaceReport};
+use ledger::collect::classify::Addresses;
+use ledger::model::host_sample::{Hook, HookState, InterfaceReport, Peer};
 use ledger::model::port_sample::{Field, PortSample};
 use ledger::model::text;
 use ledger::model::time::{Span, Time};
 use nic_stats::ethtool::Ethtool;
 use nic_stats::links::{self, Change, Changes, Kind, Link, Netlink};
+use nic_stats::stacking;
 use nic_stats::watch::Watched;
-use nic_stats::{rdma, stacking};
 use terminal::{BadInput, now};
 
 use crate::Counting;
+use crate::inner::Inner;
 use crate::interface::{Hooked, Interface, Reading};
+use crate::rdma::Rdma;
 
 /// A window that is closed later than this ends when it is closed, not when it was due.
 const MAX_LAG: Duration = Duration::from_millis(500);
+
+/// What a small peer becomes, if the server has said.
+pub type Fold<'a> = &'a mut dyn FnMut(IpAddr) -> Option<Peer>;
 
 /// All that was counted in one window, before folding.
 pub struct Window {
@@ -43,9 +48,11 @@ pub struct Sampler {
     stale: bool,
     /// The names that were asked for, each with the device that last had it, which is followed through a rename.
     asked: BTreeMap<String, Option<u32>>,
-    /// The name and controller of every device at the last survey.
-    surveyed: BTreeMap<u32, (String, Option<u32>)>,
-    addresses: Vec<IpNet>,
+    /// Every device at the last survey.
+    links: Vec<Link>,
+    addresses: Addresses,
+    inner: Inner,
+    rdma: Rdma,
     interfaces: BTreeMap<u32, Interface>,
     /// `Err` holds why there are no hooks: nothing if they are switched off.
     accountant: Result<Accountant, Option<String>>,
@@ -108,8 +115,10 @@ impl Sampler {
             changes,
             stale: true,
             asked: options.interfaces.iter().map(|name| (name.clone(), None)).collect(),
-            surveyed: BTreeMap::new(),
-            addresses: Vec::new(),
+            links: Vec::new(),
+            addresses: Addresses::default(),
+            inner: Inner::new(&options.without),
+            rdma: Rdma::new("/sys".into(), options),
             interfaces: BTreeMap::new(),
             accountant,
             mounts: Default::default(),
@@ -117,6 +126,7 @@ impl Sampler {
         };
         sampler.survey().await?;
         sampler.mounts.take();
+        sampler.rdma.start();
         sampler.opened = (now(), Instant::now());
         if need_hooks && sampler.interfaces.is_empty() {
             return Err(BadInput("there is no physical interface here; name one with --interface".into()).into());
@@ -172,12 +182,15 @@ impl Sampler {
         while let Some(change) = self.changes.next().await {
             self.stale = true;
             let Change::Link(link) = change else { continue };
-            let is_news = self.surveyed.get(&link.index) != Some(&(link.name.clone(), link.controller));
+            let before = self.links.iter().find(|known| known.index == link.index);
+            let is_news =
+                before.is_none_or(|before| (&before.name, before.controller) != (&link.name, link.controller));
             let may_be_wanted = link.kind == Kind::Physical
                 || self.asked.contains_key(&link.name)
                 || self.asked.values().any(|index| index.is_some() && *index == link.controller)
-                || (self.asked.is_empty() && self.surveyed.len() < 16);
-            if is_news && may_be_wanted {
+                || (self.asked.is_empty() && self.links.len() < 16);
+            let is_within = self.accountant.as_ref().is_ok_and(|accountant| Inner::must_see(&link, before, accountant));
+            if (is_news && may_be_wanted) || is_within {
                 return;
             }
         }
@@ -214,10 +227,9 @@ impl Sampler {
     /// Looks at every device and address, and starts counting on those that are new.
     pub async fn survey(&mut self) -> Result<()> {
         self.stale = false;
-        let first_survey = self.surveyed.is_empty();
+        let first_survey = self.links.is_empty();
         let (links, addresses) = (self.netlink.links(now()).await?, self.netlink.addresses().await?);
-        self.surveyed = links.iter().map(|link| (link.index, (link.name.clone(), link.controller))).collect();
-        self.addresses = addresses.iter().map(|&(_, address)| address).collect();
+        self.addresses.own = addresses.iter().map(|&(_, address)| address).collect();
         if let Ok(accountant) = &mut self.accountant {
             let ports = |port: fn(Kind) -> Option<u16>| {
                 links.iter().filter_map(|link| port(link.kind)).collect::<BTreeSet<_>>().into_iter().collect::<Vec<_>>()
@@ -247,6 +259,10 @@ impl Sampler {
             interface.mac = links.iter().find(|link| link.index == index).and_then(|link| link.mac);
             interface.wanted = wanted.contains(&index);
         }
+        if let Ok(accountant) = &mut self.accountant {
+            self.inner.survey(&links, &wanted, accountant)?;
+        }
+        self.links = links;
         Ok(())
     }
 
@@ -255,8 +271,7 @@ impl Sampler {
         let Some(link) = self.netlink.link(index, at).await? else { return Ok(None) };
         let sample =
             self.ethtool.speed(&link.name).map_or(link.sample, |speed| link.sample.with(Field::Speed, speed.0));
-        let rdma = (link.kind == Kind::Physical).then(|| rdma::sample("/sys".as_ref(), &link.name, at)).flatten();
-        let reading = Reading { sample, xdp: link.xdp, rdma, functions: link.functions.clone() };
+        let reading = Reading { sample, xdp: link.xdp, functions: link.functions.clone() };
         Ok(Some((link, reading)))
     }
 
@@ -270,9 +285,10 @@ impl Sampler {
         let mut hooks: Vec<Hook> = packets.collect();
         hooks.dedup();
         match &self.accountant {
-            Ok(accountant) => hooks.extend(accountant.naming_hooks()),
-            Err(_) => hooks.extend(HookName::ALL[1..].iter().map(|hook| hook.off())),
+            Ok(accountant) => hooks.extend(accountant.naming_hooks().into_iter().chain(self.inner.hooks())),
+            Err(_) => hooks.extend(HookName::OF_SOCKETS.map(HookName::off)),
         }
+        hooks.extend(self.rdma.hook());
         hooks
     }
 
@@ -284,12 +300,13 @@ impl Sampler {
     }
 
     /// Ends the open window, which was due at `edge`, and opens the next.
-    pub async fn close(&mut self, edge: Option<Time>) -> Result<Window> {
+    pub async fn close(&mut self, edge: Option<Time>, fold: Fold<'_>) -> Result<Window> {
         // The NICs first, so that their counters are never ahead of the hooks'.
         let mut readings = BTreeMap::new();
         for &index in self.interfaces.keys() {
             readings.extend(self.read(index).await?.map(|reading| (index, reading)));
         }
+        self.rdma.read_counters();
         if let Ok(accountant) = &mut self.accountant {
             accountant.close_window()?;
         }
@@ -298,11 +315,16 @@ impl Sampler {
         let (start, began) = std::mem::replace(&mut self.opened, (end, Instant::now()));
         // If the clock was set back, the window still has its true length.
         let start = if start < end { start } else { end - began.elapsed() };
-        let Harvest { mut owners, counts } =
-            self.accountant.as_mut().map_or(Ok(Harvest::default()), Accountant::harvest)?;
+        self.rdma.list();
+        let mut harvest = self.accountant.as_mut().map_or(Ok(Harvest::default()), Accountant::harvest)?;
         if self.stale {
             self.survey().await?;
         }
+        if let Ok(accountant) = &mut self.accountant {
+            self.inner.name(&mut harvest, &mut self.addresses, accountant, &self.netlink).await?;
+        }
+        self.rdma.name_packets(&mut harvest, &self.links, &self.addresses);
+        let Harvest { mut owners, counts, .. } = harvest;
 
         let mut reports = Vec::new();
         for (index, interface) in &mut self.interfaces {
@@ -324,6 +346,7 @@ impl Sampler {
                 &mut owners,
             ));
         }
+        self.rdma.close(&mut reports, &self.links, &mut owners, fold);
         let hooks = self.hooks();
         self.repair(&readings);
         Ok(Window {

@@ -168,7 +168,7 @@ impl Totals {
             } else {
                 fit(&owner.workload().unwrap_or_default(), 18)
             };
-            line([fit(owner.who(), 12), fit(&owner.what(), 22), third], row)
+            line([fit(owner.who(), 12), fit(&owner.what(), 26), third], row)
         }));
         rows.extend((!rest.is_empty()).then(|| line(label(text::count(rest.len(), "other")), rest)));
         rows.push(line(label("Total".into()), &summary.claims));
@@ -204,7 +204,7 @@ pub async fn top(options: Options, json: bool) -> Result<()> {
             }
         };
         tick = Instant::now() + REFRESH;
-        totals.add(sampler.close(None).await?);
+        totals.add(sampler.close(None, &mut |_| None).await?);
         if live {
             print(&format!("{CLEAR}{}", totals.render(!last)))?;
         }

@@ -3,6 +3,8 @@
 // The core is part of the key, so no two cores write one entry and no atomic operation is needed. There are two
 // tables: the agent switches the programs to the other one, waits until none can still be running, and empties this
 // one. No byte is lost when a table fills: first the port is given up, then the protocol, the peer and the owner.
+//
+// In front of each table every core has a small cache, which holds what is yet to be added to its recent sums.
 #pragma once
 
 #include "services.h"
@@ -55,6 +57,30 @@ struct {
 	__type(value, struct used);
 } counts_used SEC(".maps");
 
+// Where a sum is made, since the stack has no room for one.
+struct {
+	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+	__uint(max_entries, 1);
+	__type(key, u32);
+	__type(value, struct count);
+} new_count SEC(".maps");
+
+#define RECENT_SUMS 256
+
+struct recent_sum {
+	// The key that the packets ask for, and that of their sum, which is another if the table had no room for it.
+	u64 wanted, key;
+	struct tally rx, tx;
+};
+
+// One for each table. The agent empties it with the table.
+struct {
+	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+	__uint(max_entries, 2);
+	__type(key, u32);
+	__type(value, struct recent_sum[RECENT_SUMS]);
+} recent_sums SEC(".maps");
+
 struct overflow {
 	struct tally rx, tx;
 };
@@ -90,7 +116,7 @@ static __always_inline void add(struct tally *sum, const struct tally *more)
 static __always_inline u64 ends_key(u64 owner, u32 ifindex, u32 family, const struct address *local,
 				    const struct address *peer)
 {
-	u64 key = mix(mix(seed, (u64)ifindex << 32 | bpf_get_smp_processor_id() << 2 | family), owner);
+	u64 key = mix(mix(control.salt, (u64)ifindex << 32 | bpf_get_smp_processor_id() << 2 | family), owner);
 
 	if (family == V4)
 		return mix(key, local->word[0] << 32 | peer->word[0]);
@@ -136,7 +162,7 @@ __noinline int book_slowly(struct booking *amounts, u32 epoch, u64 *booked)
 
 	if (!amounts || !booked || !used)
 		return 0;
-	// Older kernels take keys and values only from this function's own stack.
+	// Older kernels take a key only from this function's own stack.
 	u64 key = *booked;
 	struct count *sum = find_count(epoch, key);
 
@@ -144,49 +170,90 @@ __noinline int book_slowly(struct booking *amounts, u32 epoch, u64 *booked)
 		add(amounts->received ? &sum->rx : &sum->tx, &amounts->tally);
 		return 0;
 	}
-	struct count entry = { .owner = amounts->owner, .local = amounts->local, .peer = amounts->peer,
-			       .ifindex = amounts->ifindex, .family = amounts->family,
-			       .protocol = amounts->protocol, .port = amounts->port };
+	struct count *entry = only_value(&new_count);
 
-	if (amounts->received)
-		entry.rx = amounts->tally;
-	else
-		entry.tx = amounts->tally;
-	if (!bpf_map_update_elem(table ? &counts_odd : &counts_even, &key, &entry, BPF_NOEXIST)) {
-		if (!entry.protocol)
+	if (!entry)
+		return 0;
+	*entry = (struct count){ .owner = amounts->owner, .local = amounts->local, .peer = amounts->peer,
+				 .ifindex = amounts->ifindex, .family = amounts->family,
+				 .protocol = amounts->protocol, .port = amounts->port };
+	*(amounts->received ? &entry->rx : &entry->tx) = amounts->tally;
+	if (!bpf_map_update_elem(table ? &counts_odd : &counts_even, &key, entry, BPF_NOEXIST)) {
+		if (!entry->protocol)
 			__sync_fetch_and_add(&used->plain, 1);
-		else if (entry.owner)
+		else if (entry->owner)
 			__sync_fetch_and_add(&used->owned_services, 1);
 		else
 			__sync_fetch_and_add(&used->unowned_services, 1);
 		return 0;
 	}
 	// Full, busy or out of memory.
-	struct overflow *rest = bpf_map_lookup_elem(&overflow, &entry.ifindex);
+	struct overflow *rest = bpf_map_lookup_elem(&overflow, &entry->ifindex);
 
 	if (rest) {
-		add(&rest->rx, &entry.rx);
-		add(&rest->tx, &entry.tx);
+		add(&rest->rx, &entry->rx);
+		add(&rest->tx, &entry->tx);
 	}
 	*booked = 0;
 	return 0;
 }
 
-// Counts a packet, and returns the key of the sum that holds it.
-static __always_inline u64 book(u32 ifindex, const struct packet *p, const struct tally *tally, u64 owner, u32 service,
-				u32 epoch, bool received)
+static __always_inline u64 wanted_key(u32 ifindex, const struct packet *p, u64 owner, u32 service, bool received)
 {
-	const struct address *local = received ? &p->dst : &p->src, *peer = received ? &p->src : &p->dst;
-	u64 key = mix(ends_key(owner, ifindex, p->family, local, peer), service);
+	return mix(ends_key(owner, ifindex, p->family, received ? &p->dst : &p->src, received ? &p->src : &p->dst), service);
+}
+
+static __always_inline struct recent_sum *recent_sum_for(u32 epoch, u64 wanted)
+{
+	u32 table = epoch & 1;
+	struct recent_sum *all = bpf_map_lookup_elem(&recent_sums, &table);
+
+	return all ? &all[wanted & (RECENT_SUMS - 1)] : NULL;
+}
+
+// Hands a place in the cache to another sum.
+__noinline int replace_recent(u32 epoch, u64 wanted, u64 key)
+{
+	struct recent_sum *recent = recent_sum_for(epoch, wanted);
+
+	if (!recent)
+		return 0;
+	struct count *sum = recent->rx.frames | recent->tx.frames ? find_count(epoch, recent->key) : NULL;
+
+	if (sum) {
+		add(&sum->rx, &recent->rx);
+		add(&sum->tx, &recent->tx);
+	}
+	*recent = (struct recent_sum){ wanted, key };
+	return 0;
+}
+
+// Counts a packet, and returns the key of the sum that holds it. The key that it asked for is left in `settled`; without
+// that, the packet may yet be moved to an owner, and goes past the cache.
+static __always_inline u64 book(u32 ifindex, const struct packet *p, const struct tally *tally, u64 owner, u32 service,
+				u32 epoch, bool received, u64 *settled)
+{
+	u64 wanted = wanted_key(ifindex, p, owner, service, received), key = wanted;
+	struct recent_sum *recent = settled ? recent_sum_for(epoch, wanted) : NULL;
+
+	if (settled)
+		*settled = wanted;
+	if (recent && recent->wanted == wanted) {
+		add(received ? &recent->rx : &recent->tx, tally);
+		return recent->key;
+	}
 	struct count *sum = find_count(epoch, key);
 
-	if (likely(sum)) {
+	if (sum) {
 		add(received ? &sum->rx : &sum->tx, tally);
-		return key;
-	}
-	struct booking entry = { *tally, owner, *local, *peer, ifindex, service, service >> 16, p->family, received };
+	} else {
+		struct booking entry = { *tally, owner, received ? p->dst : p->src, received ? p->src : p->dst,
+					 ifindex, service, service >> 16, p->family, received };
 
-	fit_booking(&entry, epoch, &key);
-	book_slowly(&entry, epoch, &key);
+		fit_booking(&entry, epoch, &key);
+		book_slowly(&entry, epoch, &key);
+	}
+	if (recent && key)
+		replace_recent(epoch, wanted, key);
 	return key;
 }

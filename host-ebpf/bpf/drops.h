@@ -20,7 +20,6 @@ enum { STALLED = 0x7fff0000, STALLED_LARGE, UNANSWERED, BLACK_HOLE, LOOKUP_FAILE
 #define NOT_IN_TABLE -11
 #define METRIC_OF_NO_ROUTE 0xffffffff
 #define TCP_FIN_OR_RST 0x05
-#define TCP_SYN 0x02
 // With the usual least timeout of 200 ms, the third comes after 1.4 s of silence.
 #define TIMEOUTS_OF_A_STALL 3
 // Payloads of less pass any tunnel; and only longer packets can be aggregates.
@@ -41,14 +40,9 @@ static __always_inline bool is_watched(u32 netns)
 	return netns == own_netns || bpf_map_lookup_elem(&drop_namespaces, &netns);
 }
 
-static __always_inline u32 current_netns(void)
-{
-	return bpf_get_current_task_btf()->nsproxy->net_ns->ns.inum;
-}
-
 static __always_inline u64 owner_of(struct sock *sk)
 {
-	struct tag *tag = bpf_sk_storage_get(&tags, sk, NULL, 0);
+	struct tag *tag = find_tag(sk, sk->__sk_common.skc_state);
 
 	if (tag)
 		return tag->owner & ~ROLE_MASK;
@@ -142,12 +136,12 @@ static __always_inline u64 owner_of_flow(struct drop_sum *drop, struct sk_buff *
 	u64 owner = recall(flow_hash(dst, src, drop->dport, drop->sport, drop->protocol, 0));
 
 	if (owner || !(drop->marks & MARK_PASSING))
-		return owner & ~ROLE_MASK;
-	owner = recall(flow_before_nat((void *)as_address(skb), 0) ?:
-			       flow_hash(src, dst, drop->sport, drop->dport, drop->protocol, 0));
+		return without_stand_ins(owner);
+	owner = without_stand_ins(recall(flow_before_nat((void *)as_address(skb), 0) ?:
+						 flow_hash(src, dst, drop->sport, drop->dport, drop->protocol, 0)));
 	if (owner)
 		drop->marks |= MARK_SENT;
-	return owner & ~ROLE_MASK;
+	return owner;
 }
 
 // The neighbour that does not answer is the gateway, if the route has one.
@@ -270,12 +264,10 @@ int reconcile_stall(u64 *arguments)
 // so they are attached only while the counter of such errors rises, or there is a route that rejects, which has none.
 static __always_inline void book_lookup(struct drop_sum *drop, int from)
 {
-	struct control *settings = only_value(&control);
 	// Any other lookup can run on top of a process that has nothing to do with it.
 	bool by_process = drop->protocol == IPPROTO_TCP ? !drop->sport : drop->protocol == IPPROTO_UDP;
 
-	if (from != LOOPBACK_INDEX || !by_process || !settings || listed(settings->vxlan_ports, drop->dport) ||
-	    listed(settings->geneve_ports, drop->dport))
+	if (from != LOOPBACK_INDEX || !by_process || is_tunnel_port(drop->dport))
 		return;
 	drop->netns = current_netns();
 	if (!is_watched(drop->netns))

@@ -40,31 +40,43 @@ static __always_inline void forget_port(u16 port)
 	++*generation_of(port);
 }
 
-// `age` is 0, or 1 for the port's generation before this one.
+// A flow's hash is that of its ends, xor this. It is kept out of the bits that choose a set, so that the two can be
+// read at once. `age` is 0, or 1 for the port's generation before this one.
+static __always_inline u64 generation_for(u8 protocol, u16 local_port, u16 age)
+{
+	return protocol == IPPROTO_TCP ? 0 : (u64)(u16)(*generation_of(local_port) - age) << 48;
+}
+
+static __always_inline u64 ends_hash(u64 local, u64 peer, u16 local_port, u16 peer_port, u8 protocol)
+{
+	return mix(mix(mix(control.salt, local), peer), (u64)protocol << 32 | (u32)local_port << 16 | peer_port);
+}
+
 static __always_inline u64 flow_hash(u64 local, u64 peer, u16 local_port, u16 peer_port, u8 protocol, u16 age)
 {
-	u64 generation = protocol == IPPROTO_TCP ? 0 : (u16)(*generation_of(local_port) - age);
+	return ends_hash(local, peer, local_port, peer_port, protocol) ^ generation_for(protocol, local_port, age);
+}
 
-	return mix(mix(mix(seed, local), peer), generation << 40 | (u64)protocol << 32 | (u32)local_port << 16 | peer_port);
+static __always_inline u64 ends_of(const struct packet *p, bool received)
+{
+	return received ? ends_hash(p->inner_dst, p->inner_src, p->dport, p->sport, p->protocol) :
+			  ends_hash(p->inner_src, p->inner_dst, p->sport, p->dport, p->protocol);
 }
 
 static __always_inline u64 flow_of(const struct packet *p, bool received)
 {
-	return received ? flow_hash(p->inner_dst, p->inner_src, p->dport, p->sport, p->protocol, 0) :
-			  flow_hash(p->inner_src, p->inner_dst, p->sport, p->dport, p->protocol, 0);
+	return ends_of(p, received) ^ generation_for(p->protocol, received ? p->dport : p->sport, 0);
 }
 
 static __always_inline struct flow_set *set_of(u64 flow)
 {
-	u32 index = flow & flow_mask;
+	u32 index = flow & control.flow_mask;
 
 	return bpf_map_lookup_elem(&flows, &index);
 }
 
-static __always_inline u64 recall(u64 flow)
+static __always_inline u64 recall_in(struct flow_set *set, u64 flow)
 {
-	struct flow_set *set = set_of(flow);
-
 	if (!set)
 		return 0;
 #pragma unroll
@@ -75,6 +87,11 @@ static __always_inline u64 recall(u64 flow)
 			return owner;
 	}
 	return 0;
+}
+
+static __always_inline u64 recall(u64 flow)
+{
+	return recall_in(set_of(flow), flow);
 }
 
 __noinline int rewrite(u64 flow, u64 owner)
@@ -108,24 +125,31 @@ static __always_inline void remember(u64 flow, u64 owner)
 		rewrite(flow, owner);
 }
 
-// The flow as its socket knows it, if this host translated the packet's addresses; else 0.
-static __always_inline u64 flow_before_nat(struct __sk_buff *skb, u16 age)
+// A packet's ends as its sender had them, if netfilter tracks its connection.
+static __always_inline bool read_before_nat(struct __sk_buff *skb, struct conntrack_tuple *tuple)
 {
 	struct sk_buff *buffer = (void *)skb;
-	struct conntrack_tuple tuple;
 
 	if (!bpf_core_field_exists(buffer->_nfct) || !bpf_core_type_exists(struct nf_conn))
-		return 0;
+		return false;
 	unsigned long tracked = BPF_CORE_READ(buffer, _nfct);
 	struct nf_conn *connection = (void *)(tracked & ~NFCT_INFO_MASK);
 
 	if (!connection)
-		return 0;
+		return false;
 	void *as_sent = &connection->tuplehash[0].tuple;
 
 	if ((tracked & NFCT_INFO_MASK) >= IP_CT_IS_REPLY)
 		as_sent += bpf_core_type_size(struct nf_conntrack_tuple_hash);
-	if (bpf_probe_read_kernel(&tuple, sizeof(tuple), as_sent))
+	return !bpf_probe_read_kernel(tuple, sizeof(*tuple), as_sent);
+}
+
+// The flow as its socket knows it, if this host translated the packet's addresses; else 0.
+static __always_inline u64 flow_before_nat(struct __sk_buff *skb, u16 age)
+{
+	struct conntrack_tuple tuple;
+
+	if (!read_before_nat(skb, &tuple))
 		return 0;
 	u64 src[2], dst[2];
 

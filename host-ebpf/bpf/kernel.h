@@ -24,9 +24,15 @@ typedef __u64 u64;
 
 #define SOCK_STREAM 1
 #define SOCK_RAW 3
+#define AF_UNSPEC 0
 #define AF_INET 2
 #define AF_INET6 10
 #define NFS_PORT 2049
+#define IPSEC_NAT_PORT 4500
+#define ROCE_PORT 4791
+#define EPOLLIN 1
+#define TCP_SYN 0x02
+#define TCP_ACK 0x10
 #define PF_KTHREAD 0x00200000
 #define IP_CT_IS_REPLY 3
 #define NFCT_INFO_MASK 7UL
@@ -172,6 +178,29 @@ struct wait_queue_head {
 	struct list_head head;
 };
 
+struct poll_wqueues {
+	struct task_struct *polling_task;
+};
+
+struct eventpoll {
+	struct wait_queue_head wq;
+};
+
+struct epoll_event {
+	u32 events;
+};
+
+struct epitem {
+	struct eventpoll *ep;
+	struct epoll_event event;
+};
+
+struct eppoll_entry {
+	struct epitem *base;
+	struct wait_queue_entry wait;
+	struct wait_queue_head *whead;
+};
+
 struct socket_wq {
 	struct wait_queue_head wait;
 };
@@ -215,7 +244,24 @@ struct sk_buff {
 	int skb_iif;
 	u16 protocol, network_header;
 	u8 pkt_type : 3;
+	u8 active_extensions;
 	unsigned char *head;
+	struct skb_ext *extensions;
+};
+
+// Each extension is this many times eight bytes from the start.
+struct skb_ext {
+	u8 offset[2];
+};
+
+struct xfrm_state {
+	struct {
+		u8 mode;
+	} props;
+};
+
+struct sec_path {
+	struct xfrm_state *xvec[1];
 };
 
 struct skb_shared_info {
@@ -287,6 +333,8 @@ struct nf_conn {
 };
 
 #pragma clang attribute pop
+
+enum skb_ext_id { SKB_EXT_SEC_PATH };
 
 // struct nf_conntrack_tuple, whose layout has not changed since Linux 2.6.
 struct conntrack_tuple {

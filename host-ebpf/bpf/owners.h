@@ -1,40 +1,9 @@
-// Who uses a socket. Each socket carries a tag that outlives the process, so bytes still queued at exit have a name.
+// Who uses a socket.
 #pragma once
 
 #include "flows.h"
 #include "processes.h"
-
-#define KERNEL_NFS_CLIENT 1
-#define KERNEL_NFS_SERVER 2
-
-struct tag {
-	u64 owner;
-	// The process that was last seen working on the socket, whether or not it became the owner.
-	u64 last_seen;
-	// Stands for the flow, owner and window that were last put in the flow table.
-	u64 remembered;
-	// When the owner started.
-	u64 born;
-	// The jiffy in which its TCP was last looked at, and its count of retransmits then.
-	u32 looked, retransmits;
-	// The port that its packets have on the wire, if NAT changes it.
-	u16 wire_port;
-	// It is in another network namespace, so its packets may reach tc without it.
-	bool foreign;
-	// It is older than its tag, so its first packet says nothing of its role.
-	bool adopted;
-	// Its owner was seen only asleep, and has yet to be announced in full.
-	bool glimpsed;
-	bool kernel, closed;
-};
-
-struct {
-	__uint(type, BPF_MAP_TYPE_SK_STORAGE);
-	// An accepted socket starts with its listener's tag.
-	__uint(map_flags, BPF_F_NO_PREALLOC | BPF_F_CLONE);
-	__type(key, int);
-	__type(value, struct tag);
-} tags SEC(".maps");
+#include "tags.h"
 
 // The owners of sockets older than the agent, by inode, as it found them in /proc.
 struct {
@@ -45,9 +14,9 @@ struct {
 	__type(value, u64);
 } inherited SEC(".maps");
 
-static __always_inline void give_to_current(struct tag *tag, u64 process)
+static __always_inline void give_to_current(struct tag *tag, u64 process, bool is_announced)
 {
-	u64 owner = announce(process, 0) ? process : OWNER(OWNER_USER, uid_of(bpf_get_current_task_btf()));
+	u64 owner = is_announced || announce(process, 0) ? process : OWNER(OWNER_USER, uid_of(bpf_get_current_task_btf()));
 
 	tag->owner = owner | (tag->owner & ROLE_MASK);
 	tag->last_seen = owner;
@@ -69,12 +38,16 @@ static __always_inline bool is_foreign(struct sock *sk)
 	return BPF_CORE_READ(sk, __sk_common.skc_net.net, ns.inum) != own_netns;
 }
 
+// After a change of hands or a close. A connection's one flow goes to its new owner.
 static __always_inline void forget_flows_of(struct sock *sk, struct tag *tag)
 {
 	u16 type = BPF_CORE_READ(sk, sk_type);
 
-	if (type == SOCK_STREAM)
+	if (type == SOCK_STREAM) {
+		if (tag->flow)
+			rewrite(tag->flow, tag->owner);
 		return;
+	}
 	forget_port(type == SOCK_RAW ? 0 : bpf_htons(BPF_CORE_READ(sk, __sk_common.skc_num)));
 	if (tag->wire_port)
 		forget_port(tag->wire_port);
@@ -128,50 +101,9 @@ static __always_inline void follow_user(void *sk, struct tag *tag)
 
 	tag->last_seen = process;
 	if ((process != (tag->owner & ~ROLE_MASK) || tag->glimpsed) && current_holds((u64)address)) {
-		give_to_current(tag, process);
+		give_to_current(tag, process, false);
 		forget_flows_of(address, tag);
 	}
-}
-
-// Past this many bytes a reader has surely opened the window itself, and so has been seen.
-#define YOUNG (1 << 20)
-// No kernel stack is larger.
-#define STACK_SIZE (64 << 10)
-
-// The address of the task that sleeps in a call on a young TCP socket that mostly receives; else 0.
-static __always_inline u64 sleeper_on(struct tcp_sock *tcp)
-{
-	if (tcp->bytes_received <= tcp->bytes_acked || tcp->bytes_received > YOUNG)
-		return 0;
-	struct socket_wq *queue = BPF_CORE_READ(as_address(tcp), sk_wq);
-	void *first = queue ? BPF_CORE_READ(queue, wait.head.next) : NULL;
-
-	if (!first || first == &queue->wait.head)
-		return 0;
-	struct wait_queue_entry *entry = first - bpf_core_field_offset(struct wait_queue_entry, entry);
-	struct task_struct *task = BPF_CORE_READ(entry, private);
-
-	// In the entries of poll, epoll and io_uring it is no task. A sleeper's entry is on its own stack.
-	return task && (u64)entry - (u64)BPF_CORE_READ(task, stack) < STACK_SIZE ? (u64)task : 0;
-}
-
-// A process that was handed a socket and only reads can otherwise go unseen for hundreds of kilobytes.
-__noinline int follow_sleeper(u64 address, struct tag *tag)
-{
-	struct task_struct *task = (void *)address;
-	u64 start = BPF_CORE_READ(task, group_leader, start_time);
-
-	if (!tag || likely(start == tag->born) || tag->kernel || (BPF_CORE_READ(task, flags) & PF_KTHREAD))
-		return 0;
-	u64 process = probed_process(task, start);
-
-	if (announce(process, address)) {
-		tag->owner = process | (tag->owner & ROLE_MASK);
-		tag->born = start;
-		tag->last_seen = 0;
-		tag->glimpsed = true;
-	}
-	return 0;
 }
 
 // The first tag of a socket that was not seen being made: an old one, the kernel's own, or not an IP socket.
@@ -187,9 +119,9 @@ __noinline int adopt(u64 address, struct tag *tag)
 	tag->kernel = BPF_CORE_READ_BITFIELD_PROBED(sk, sk_kern_sock);
 	if (tag->kernel) {
 		if (BPF_CORE_READ(sk, __sk_common.skc_dport) == bpf_htons(NFS_PORT))
-			tag->owner = OWNER(OWNER_KERNEL, KERNEL_NFS_CLIENT) | ROLE_OPENED;
+			tag->owner = STAND_IN(NFS_CLIENT, 0) | ROLE_OPENED;
 		else if (BPF_CORE_READ(sk, __sk_common.skc_num) == NFS_PORT)
-			tag->owner = OWNER(OWNER_KERNEL, KERNEL_NFS_SERVER) | ROLE_ACCEPTED;
+			tag->owner = STAND_IN(NFS_SERVER, 0) | ROLE_ACCEPTED;
 		return 0;
 	}
 	u64 inode = BPF_CORE_READ(sk, sk_socket, file, f_inode, i_ino);
@@ -203,7 +135,7 @@ __noinline int adopt(u64 address, struct tag *tag)
 
 static __always_inline struct tag *tag_of(struct bpf_sock *sk)
 {
-	struct tag *tag = bpf_sk_storage_get(&tags, sk, NULL, 0);
+	struct tag *tag = find_tag(sk, sk->state);
 
 	if (likely(tag))
 		return tag;
@@ -211,6 +143,33 @@ static __always_inline struct tag *tag_of(struct bpf_sock *sk)
 
 	adopt((u64)as_address(sk), &first);
 	return bpf_sk_storage_get(&tags, sk, &first, BPF_SK_STORAGE_GET_F_CREATE);
+}
+
+// Where a packet leaves, which is mostly in its sender's own system call. TCP also sends from interrupts, on top of
+// any process; but never while a process has the socket locked. Returns whether the current process was looked at.
+static __always_inline bool follow_sender(struct bpf_sock *sk, struct tag *tag)
+{
+	struct sock *tcp = sk->type == SOCK_STREAM ? (void *)bpf_skc_to_tcp_sock(sk) : NULL;
+	bool by_user = tcp ? tcp->sk_lock.owned : sk->type != SOCK_STREAM;
+
+	if (by_user)
+		follow_user(sk, tag);
+	return by_user;
+}
+
+// Differs for another thread, and after an exec.
+static __always_inline u64 current_thread(void)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+
+	return number_of(task) ^ task->self_exec_id << 48;
+}
+
+static __always_inline struct bpf_sock *full_socket(struct __sk_buff *skb)
+{
+	struct bpf_sock *sk = skb->sk;
+
+	return sk ? bpf_sk_fullsock(sk) : NULL;
 }
 
 // A socket's first packet settles its role: the end that speaks first opened.

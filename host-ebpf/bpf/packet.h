@@ -1,7 +1,7 @@
 // Reads a packet's headers: who it is between, and how many frames and bytes it is on the wire.
 #pragma once
 
-#include "settings.h"
+#include "control.h"
 
 // IPv4 is in the low half of the first word.
 struct address {
@@ -15,6 +15,10 @@ enum {
 	OPENS = 2,
 	FIRST_FRAGMENT = 4,
 	LATER_FRAGMENT = 8,
+	// A SYN with ACK.
+	ACCEPTS = 16,
+	// It is inside a tunnel, and has no Ethernet header.
+	BARE = 32,
 };
 
 enum family { NOT_IP, V4, V6 };
@@ -36,6 +40,8 @@ struct packet {
 	u16 sport, dport;
 	u16 ip_id;
 	u8 family, protocol, flags;
+	// The outermost TTL.
+	u8 hops_left;
 };
 
 struct tally {
@@ -60,7 +66,7 @@ static __always_inline void *peek(struct __sk_buff *skb, u32 offset, u32 length,
 
 static __always_inline u64 fold_v6(u64 high, u64 low)
 {
-	return mix(mix(seed, high), low);
+	return mix(mix(control.salt, high), low);
 }
 
 // Returns the ethertype after any VLAN tags.
@@ -83,7 +89,7 @@ static __always_inline u16 parse_ethernet(struct __sk_buff *skb, struct packet *
 
 static __always_inline void note_fragment(struct packet *p, u32 id, bool later)
 {
-	p->datagram = mix(mix(mix(seed, p->inner_src), p->inner_dst), id);
+	p->datagram = mix(mix(mix(control.salt, p->inner_src), p->inner_dst), id);
 	p->flags |= later ? LATER_FRAGMENT : FIRST_FRAGMENT;
 }
 
@@ -102,6 +108,7 @@ static __always_inline bool parse_v4(struct __sk_buff *skb, struct packet *p, bo
 	p->protocol = ip[9];
 	if (outer) {
 		p->family = V4;
+		p->hops_left = ip[8];
 		p->src.word[0] = p->inner_src;
 		p->dst.word[0] = p->inner_dst;
 		p->end = p->offset + bpf_ntohs(*(u16 *)(ip + 2));
@@ -159,6 +166,7 @@ static __always_inline bool parse_v6(struct __sk_buff *skb, struct packet *p, bo
 	p->offset += 40;
 	if (outer) {
 		p->family = V6;
+		p->hops_left = ((u8 *)ip)[7];
 		p->src = (struct address){ { ip[1], ip[2] } };
 		p->dst = (struct address){ { ip[3], ip[4] } };
 		p->end = p->offset + bpf_ntohs(((u16 *)ip)[2]);
@@ -187,8 +195,8 @@ static __always_inline void parse_transport(struct __sk_buff *skb, struct packet
 		p->sport = header[0];
 		p->dport = header[1];
 		p->offset += (((u8 *)header)[12] >> 4) * 4;
-		if ((((u8 *)header)[13] & 0x12) == 0x02)
-			p->flags |= OPENS;
+		if (((u8 *)header)[13] & TCP_SYN)
+			p->flags |= ((u8 *)header)[13] & TCP_ACK ? ACCEPTS : OPENS;
 	} else if (p->protocol == IPPROTO_UDP || p->protocol == IPPROTO_UDPLITE || p->protocol == IPPROTO_SCTP) {
 		if (!(header = peek(skb, p->offset, 4, copy)))
 			return;
@@ -259,20 +267,28 @@ __noinline int parse_tunnel(struct __sk_buff *skb, struct packet *p, int geneve)
 	return 0;
 }
 
-// For tc, where the packet starts with its Ethernet header.
-static __always_inline void parse_frame(struct __sk_buff *skb, struct packet *p, const struct control *settings)
+static __always_inline bool is_tunnel_port(u16 port)
 {
-	parse_ip(skb, p, parse_ethernet(skb, p, true), true);
-	if (p->protocol == IPPROTO_TCP || unlikely(p->flags & LATER_FRAGMENT))
-		return;
-	if (p->protocol == IPPROTO_UDP) {
-		bool geneve = listed(settings->geneve_ports, p->dport);
+	return listed(control.vxlan_ports, port) || listed(control.geneve_ports, port);
+}
 
-		if (unlikely(geneve || listed(settings->vxlan_ports, p->dport)))
-			parse_tunnel(skb, p, geneve);
+// For tc, where the packet starts with its Ethernet header, unless the device has none.
+__noinline int parse_frame(struct __sk_buff *skb, struct packet *p, int has_ethernet)
+{
+	if (!p)
+		return 0;
+	if (!has_ethernet)
+		p->flags |= BARE;
+	parse_ip(skb, p, has_ethernet ? parse_ethernet(skb, p, true) : skb->protocol, true);
+	if (p->protocol == IPPROTO_TCP || unlikely(p->flags & LATER_FRAGMENT))
+		return 0;
+	if (p->protocol == IPPROTO_UDP) {
+		if (unlikely(is_tunnel_port(p->dport)))
+			parse_tunnel(skb, p, listed(control.geneve_ports, p->dport));
 	} else if (p->protocol == IPPROTO_IPIP || p->protocol == IPPROTO_IPV6 || p->protocol == IPPROTO_GRE) {
 		parse_tunnel(skb, p, false);
 	}
+	return 0;
 }
 
 // For the cgroup hooks, where it starts with its IP header.
@@ -283,8 +299,11 @@ __noinline int parse_datagram(struct __sk_buff *skb, struct packet *p)
 	return 0;
 }
 
-static __always_inline u32 padding_of(u32 frame)
+// What Ethernet adds to a frame; or inside a tunnel, what WireGuard would.
+static __always_inline u32 padding_of(const struct packet *p, u32 frame)
 {
+	if (p->flags & BARE)
+		return -frame & 15;
 	return frame < SHORTEST_FRAME ? SHORTEST_FRAME - frame : 0;
 }
 
@@ -298,7 +317,7 @@ static __always_inline struct tally on_the_wire(struct __sk_buff *skb, const str
 		if (received && length <= SHORTEST_FRAME + p->uncounted && p->end >= p->offset && p->end < length)
 			length = p->end;
 		length -= p->uncounted;
-		return (struct tally){ length, 1, padding_of(length) };
+		return (struct tally){ length, 1, padding_of(p, length) };
 	}
 	u32 headers = p->offset - p->uncounted, payload = length - p->offset;
 	// Aggregates from a virtual machine or resized by another program do not say how many segments they hold.
@@ -307,5 +326,5 @@ static __always_inline struct tally on_the_wire(struct __sk_buff *skb, const str
 	u32 last = payload > before_last ? payload - before_last : size;
 
 	return (struct tally){ payload + frames * headers, frames,
-			       (frames - 1) * padding_of(headers + size) + padding_of(headers + last) };
+			       (frames - 1) * padding_of(p, headers + size) + padding_of(p, headers + last) };
 }

@@ -5,7 +5,7 @@
 // true amount, and whoever has more than half of the slot is certain to be `owner`.
 #pragma once
 
-#include "settings.h"
+#include "control.h"
 
 #define SLOTS 256
 
@@ -28,11 +28,11 @@ struct {
 } peaks SEC(".maps");
 
 // The key in `peaks`, which is past its end if the interface has no lane.
-static __always_inline u32 lane_of(const struct control *settings, u32 ifindex, bool received)
+static __always_inline u32 lane_of(u32 ifindex, bool received)
 {
 #pragma unroll
 	for (u32 lane = 0; lane < LANES; lane++)
-		if (settings->lanes[lane] == ifindex)
+		if (control.lanes[lane] == ifindex)
 			return 2 * lane + !received;
 	return 2 * LANES;
 }
@@ -50,18 +50,17 @@ static __always_inline void vote(struct vote *vote, u64 owner, u32 amount)
 	}
 }
 
-__noinline int note_peak(u32 lane, u32 bytes, u32 frames, u64 owner)
+static __always_inline void note_peak(u32 lane, u32 bytes, u32 frames, u64 owner)
 {
 	struct slot *ring = bpf_map_lookup_elem(&peaks, &lane);
 
 	if (!ring)
-		return 0;
-	u64 number = bpf_jiffies64() >> slot_shift;
+		return;
+	u64 number = bpf_jiffies64() >> control.slot_shift;
 	struct slot *slot = &ring[number & (SLOTS - 1)];
 
 	if (unlikely(slot->number != number))
 		*slot = (struct slot){ number };
 	vote(&slot->bytes, owner, bytes);
 	vote(&slot->frames, owner, frames);
-	return 0;
 }

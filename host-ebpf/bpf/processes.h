@@ -9,6 +9,29 @@ enum owner_type { OWNER_PROCESS = 1, OWNER_USER, OWNER_KERNEL };
 #define ROLE_MASK 3
 #define OWNER(type, number) ((u64)(number) << 4 | (type) << 2)
 
+// What stands for an owner where there is no process. The agent works out who is behind it.
+enum stand_in {
+	NFS_CLIENT = 1,
+	NFS_SERVER,
+	// The detail is the index of its tap; or its IPv4 address, if it came in by a bridge.
+	GUEST,
+	GUEST_AT,
+	// The detail is the device's index.
+	WIREGUARD,
+	// What this host put into IPsec for another.
+	FORWARDED,
+	// The detail is the number of the queue pair at this end, or at the other.
+	LOCAL_QUEUE_PAIR,
+	REMOTE_QUEUE_PAIR,
+};
+#define STAND_IN(what, detail) OWNER(OWNER_KERNEL, (u64)(detail) << 8 | (what))
+
+// The owner, without its role, if it is a process, a user or NFS; else 0.
+static __always_inline u64 without_stand_ins(u64 owner)
+{
+	return (owner >> 2 & 3) == OWNER_KERNEL && (u8)(owner >> 4) > NFS_SERVER ? 0 : owner & ~ROLE_MASK;
+}
+
 #define ARGUMENTS 384
 #define CGROUP_NAME 128
 #define CGROUP_NAMES 384
@@ -32,6 +55,7 @@ struct {
 	__uint(max_entries, PROCESS_RING);
 } processes SEC(".maps");
 
+// Each with whether its arguments were read.
 struct {
 	__uint(type, BPF_MAP_TYPE_LRU_HASH);
 	__uint(max_entries, 8192);
@@ -58,6 +82,11 @@ static __always_inline u32 probed_uid(struct task_struct *task)
 static __always_inline u64 current_start(void)
 {
 	return bpf_get_current_task_btf()->group_leader->start_time;
+}
+
+static __always_inline u32 current_netns(void)
+{
+	return bpf_get_current_task_btf()->nsproxy->net_ns->ns.inum;
 }
 
 // Differs after an exec, a change of user or cgroup, and for a later process with the same PID.
@@ -102,9 +131,9 @@ static __always_inline void read_cgroup(struct process *process, struct cgroup *
 // it is told of again. Returns 0 if there is no room to.
 __noinline int announce(u64 owner, u64 other)
 {
-	u8 yes = 1;
+	u8 in_full = !other, *before = bpf_map_lookup_elem(&announced, &owner);
 
-	if (bpf_map_lookup_elem(&announced, &owner))
+	if (before && *before >= in_full)
 		return 1;
 	struct process *process = bpf_ringbuf_reserve(&processes, sizeof(*process), 0);
 
@@ -131,7 +160,6 @@ __noinline int announce(u64 owner, u64 other)
 	bool filling = bpf_ringbuf_query(&processes, BPF_RB_AVAIL_DATA) > PROCESS_RING / 8;
 
 	bpf_ringbuf_submit(process, filling ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP);
-	if (!other)
-		bpf_map_update_elem(&announced, &owner, &yes, BPF_ANY);
+	bpf_map_update_elem(&announced, &owner, &in_full, BPF_ANY);
 	return 1;
 }

@@ -19,7 +19,7 @@ static __always_inline bool is_usual(u32 protocol, u32 port)
 }
 
 // The listening port, or 0. With no role, this is the ledger's ServicePort::between.
-__noinline int choose_port(u32 protocol, u32 local, u32 peer, u32 role)
+static __always_inline u32 choose_port(u32 protocol, u32 local, u32 peer, u32 role)
 {
 	if (protocol != IPPROTO_TCP && protocol != IPPROTO_UDP && protocol != IPPROTO_SCTP)
 		return 0;

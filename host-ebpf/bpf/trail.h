@@ -32,7 +32,6 @@ struct note {
 };
 
 struct trail {
-	u32 waiting, written;
 	struct note notes[NOTES];
 };
 
@@ -51,7 +50,7 @@ static __always_inline u64 fingerprint(struct __sk_buff *skb, const struct packe
 	bpf_skb_load_bytes(skb, p->transport + (p->protocol == IPPROTO_TCP ? 4 : 8), &sample, sizeof(sample));
 	if (p->protocol != IPPROTO_TCP && p->family == V4 && p->end < p->transport + 16)
 		sample = 0; // It was Ethernet's padding, which the socket will not see.
-	return mix(mix(mix(seed, p->inner_src), (u64)p->protocol << 32 | (u32)p->sport << 16 | p->ip_id), sample) | 1;
+	return mix(mix(mix(control.salt, p->inner_src), (u64)p->protocol << 32 | (u32)p->sport << 16 | p->ip_id), sample) | 1;
 }
 
 // Only a datagram's first fragment has ports; the others take its identity from here. They may come on any core.
@@ -86,6 +85,17 @@ __noinline int join_fragments(struct __sk_buff *skb, struct packet *p, struct id
 	return 0;
 }
 
+static __always_inline struct identity identify(struct __sk_buff *skb, struct packet *p, bool received)
+{
+	struct identity identity = { .sport = p->sport, .dport = p->dport, .protocol = p->protocol };
+
+	if (likely(p->flags & HAS_FLOW))
+		identity.flow = flow_of(p, received);
+	if (unlikely(p->flags & (FIRST_FRAGMENT | LATER_FRAGMENT)))
+		join_fragments(skb, p, &identity);
+	return identity;
+}
+
 static __always_inline bool is_fresh(u32 written)
 {
 	return (u32)bpf_jiffies64() - written <= NOTE_LIFE;
@@ -105,15 +115,16 @@ static __always_inline struct note *note_for(struct trail *own, u64 fingerprint)
 __noinline int leave_note(struct identity *identity, struct tally *tally, u64 count, u32 epoch)
 {
 	struct trail *own = only_value(&trail);
+	struct core *core = only_value(&cores);
 
-	if (!own || !identity || !tally)
+	if (!own || !core || !identity || !tally)
 		return 0;
 	struct note *note = note_for(own, identity->fingerprint);
 	bool repeated = note->fingerprint == identity->fingerprint && is_fresh(note->written);
 
 	if (!repeated) {
 		*note = (struct note){ identity->fingerprint, identity->flow, .local_port = identity->dport };
-		own->waiting++;
+		core->notes++;
 	} else if (note->flow != identity->flow) {
 		note->flow = 0;
 	}
@@ -124,15 +135,39 @@ __noinline int leave_note(struct identity *identity, struct tally *tally, u64 co
 	note->bytes += tally->bytes;
 	note->frames += tally->frames;
 	note->padding += tally->padding;
-	note->written = own->written = bpf_jiffies64();
+	note->written = core->noted = bpf_jiffies64();
 	return 0;
+}
+
+static __always_inline bool has_notes(struct core *core)
+{
+	if (likely(!core->notes))
+		return false;
+	if (!is_fresh(core->noted))
+		core->notes = 0;
+	return core->notes;
+}
+
+// The note that was left for this packet, if any.
+static __always_inline struct note *find_note(struct __sk_buff *skb, const struct packet *p)
+{
+	struct trail *own = only_value(&trail);
+	u64 wanted = fingerprint(skb, p);
+	struct note *note = own ? note_for(own, wanted) : NULL;
+
+	return note && note->fingerprint == wanted && is_fresh(note->written) ? note : NULL;
+}
+
+static __always_inline void take_note(struct core *core, struct note *note)
+{
+	note->fingerprint = 0;
+	core->notes--;
 }
 
 // Moves what `note` describes from nobody to `owner`, unless the agent has begun to read that window.
 static __always_inline void transfer(const struct note *note, u64 owner, u32 service)
 {
-	struct control *settings = only_value(&control);
-	struct count *nobodys = settings && settings->epoch == note->epoch ? find_count(note->epoch, note->count) : NULL;
+	struct count *nobodys = control.epoch == note->epoch ? find_count(note->epoch, note->count) : NULL;
 
 	if (!nobodys || nobodys->rx.bytes < note->bytes)
 		return;

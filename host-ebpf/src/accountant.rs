@@ -1,7 +1,8 @@
 //! Loads the programs, attaches them, and turns each window's sums into counts with owners.
 
 use std::collections::{BTreeMap, HashMap};
-use std::fs;
+use std::fs::{self, File};
+use std::net::IpAddr;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -12,21 +13,22 @@ use aya::maps::{MapData, MapInfo, RingBuf};
 use aya::programs::ProgramInfo;
 use aya::{Btf, Ebpf, EbpfLoader};
 use ledger::collect::cardinality::Owners;
-use ledger::collect::classify::{Count, Ends};
+use ledger::collect::classify::{Count, Counts};
 use ledger::model::host_sample::{Hook, HookState};
-use ledger::model::owner::{Owner, Role};
+use ledger::model::owner::Owner;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use crate::directory::lock;
 use crate::drop_reasons::Reasons;
 use crate::drops::{self, Drops};
-use crate::layout::{self, FLOWS_PER_SET, Who};
+use crate::guests::{GuestPort, Guests};
+use crate::layout::{self, DECRYPTED, FLOWS_PER_SET, Who};
 use crate::mounts::Exports;
 use crate::names::Names;
 use crate::nfs::{Globals, Nfs};
 use crate::peaks::{self, Peaks};
 use crate::tables::{self, Tables};
-use crate::{Error, HookName, cgroup, inherited, tc};
+use crate::{Error, Holders, HookName, cgroup, hooks, inherited, tc};
 
 const OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/accounting.bpf.o"));
 const MAX_INHERITED: usize = 1 << 20;
@@ -51,7 +53,9 @@ pub struct Settings {
 #[derive(Debug, Default)]
 pub struct Harvest {
     pub owners: Owners,
-    pub counts: BTreeMap<u32, Vec<Count>>,
+    pub counts: Counts,
+    /// What came out of IPsec, with the tunnel's far end as its peer. It is no part of `counts`.
+    pub decrypted: Counts,
 }
 
 /// The kernel's announcements of processes, and what has been learned from them.
@@ -101,10 +105,18 @@ pub struct Accountant {
     ebpf: Ebpf,
     tables: Tables,
     registry: Arc<Registry>,
+    guests: Guests,
+    wireguard_ports: aya::maps::HashMap<MapData, [u8; 2], u32>,
     cgroup_hooks: Vec<Hook>,
+    /// Where `senders` is to be attached, until it is.
+    for_containers: Option<File>,
     clsact: bool,
     /// Until the tracing of drops begins: the names of their reasons, or why its programs were not loaded.
     drop_reasons: Option<Result<Reasons, Error>>,
+}
+
+fn flow_sets(settings: &Settings) -> u32 {
+    (settings.flow_entries / FLOWS_PER_SET).max(1).next_power_of_two()
 }
 
 fn load(
@@ -114,27 +126,23 @@ fn load(
     reasons: &Reasons,
     Globals { seed, namespace, .. }: Globals,
 ) -> Result<Ebpf, Error> {
-    let sets = (settings.flow_entries / FLOWS_PER_SET).max(1).next_power_of_two();
-    let (mask, with_peer) = (sets - 1, settings.count_entries / 4 * 3);
+    let with_peer = settings.count_entries / 4 * 3;
     let owned_services = settings.count_entries / 2;
     let unowned_services = settings.count_entries / 8;
     let count_entries = settings.count_entries + owned_services + unowned_services;
-    let (shift, _) = peaks::slot();
     let drop_entries = if settings.drops { drops::ENTRIES } else { 1 };
     EbpfLoader::new()
         .btf(Some(btf))
         .override_global("seed", &seed, true)
-        .override_global("flow_mask", &mask, true)
         .override_global("counts_with_peer", &with_peer, true)
         .override_global("owned_services", &owned_services, true)
         .override_global("unowned_services", &unowned_services, true)
         .override_global("usual_ports", &layout::usual_ports(), true)
         .override_global("own_netns", &namespace, true)
-        .override_global("slot_shift", &shift, true)
         .override_global("drop_rules", &reasons.rules(), true)
         .map_max_entries("drops_even", drop_entries)
         .map_max_entries("drops_odd", drop_entries)
-        .map_max_entries("flows", sets)
+        .map_max_entries("flows", flow_sets(settings))
         .map_max_entries("counts_even", count_entries)
         .map_max_entries("counts_odd", count_entries)
         .map_max_entries("inherited", u32::try_from(inherited).unwrap_or(u32::MAX))
@@ -163,13 +171,16 @@ impl Accountant {
         let globals = Globals { seed: fastrand::u64(..), namespace, only_own_namespace: settings.cgroup.is_some() };
         let reasons = if settings.drops { Reasons::of_this_kernel() } else { Reasons::default() };
         let mut ebpf = load(settings, &btf, inherited_capacity(), &reasons, globals)?;
-        for name in HookName::Packets.programs() {
-            let loaded = tc::program(&mut ebpf, name).and_then(|program| program.load());
-            loaded.map_err(|error| Error::kernel("load the counting programs", &error))?;
-        }
+        tc::load(&mut ebpf, tc::ON_A_NIC)?;
+        let mut tables = Tables::take(&mut ebpf)?;
+        tables.control.salt = fastrand::u64(..);
+        tables.control.flow_mask = flow_sets(settings) - 1;
+        tables.control.slot_shift = peaks::slot().0;
+        tables.set_tunnel_ports(&[], &[])?;
         let attach = |hook: HookName, ebpf: &mut Ebpf| match &cgroup {
             _ if settings.off.contains(&hook) => hook.off(),
-            Ok(cgroup) => hook.attach(ebpf, &btf, cgroup, &settings.host),
+            Ok(_) if hook == HookName::Senders => hooks::prepare_senders(ebpf),
+            Ok(cgroup) => hook.attach(ebpf, cgroup),
             Err(missing) => hook.failed(missing),
         };
         // New sockets are tagged from here on, and the older ones are listed before any packet asks about them.
@@ -178,12 +189,18 @@ impl Accountant {
         if let Ok(folder) = &folder {
             inherit(&mut ebpf, &names, folder);
         }
-        cgroup_hooks
-            .extend([HookName::Senders, HookName::Receivers, HookName::Readers].map(|hook| attach(hook, &mut ebpf)));
+        cgroup_hooks.extend([HookName::Senders, HookName::Receivers].map(|hook| attach(hook, &mut ebpf)));
+        let for_readers = cgroup.as_ref().ok().filter(|_| !settings.off.contains(&HookName::Readers));
+        let every_read = for_readers.and_then(|cgroup| hooks::on_every_read(&mut ebpf, &btf, cgroup, &settings.host));
+        tables.control.follows_waiters = every_read.is_none().into();
+        cgroup_hooks.push(every_read.unwrap_or_else(|| attach(HookName::Readers, &mut ebpf)));
 
-        let mut tables = Tables::take(&mut ebpf)?;
-        tables.control.sees_close = (cgroup_hooks[0].state == HookState::Active).into();
-        tables.set_tunnel_ports(&[], &[])?;
+        let is_active =
+            |hook: HookName| cgroup_hooks.iter().any(|own| own.name == hook.name() && own.state == HookState::Active);
+        tables.control.sees_close = is_active(HookName::Sockets).into();
+        tables.control.follows_senders = (!settings.off.contains(&HookName::Senders)).into();
+        tables.write_control()?;
+        let for_containers = cgroup.ok().filter(|_| is_active(HookName::Senders));
         let ring: RingBuf<MapData> = tables::take(&mut ebpf, "processes")?;
         let readable = ring.as_fd().try_clone_to_owned().map_err(|error| Error::kernel("share the ring", &error))?;
         let nfs = Mutex::new(if settings.off.contains(&HookName::Nfs) { Nfs::Off } else { Nfs::Waiting(false) });
@@ -197,6 +214,9 @@ impl Accountant {
         std::thread::spawn(move || Registry::listen(&weak, &readable));
         Ok(Self {
             attachments: BTreeMap::new(),
+            guests: Guests::take(&mut ebpf)?,
+            wireguard_ports: tables::take(&mut ebpf, "wireguard_ports")?,
+            for_containers,
             ebpf,
             tables,
             registry,
@@ -247,8 +267,55 @@ impl Accountant {
     pub fn attach(&mut self, index: u32, name: &str) -> Result<&'static str, Error> {
         self.detach(index);
         self.tables.add_interface(index)?;
-        let attachment = tc::attach(&mut self.ebpf, index, name, !self.clsact)?;
+        let attachment = tc::attach(&mut self.ebpf, tc::ON_A_NIC, index, name, !self.clsact)?;
         Ok(self.attachments.entry(index).or_insert(attachment).method())
+    }
+
+    /// The same on a tunnel's device, whose counts are of what goes through it.
+    pub fn attach_to_tunnel(&mut self, index: u32, name: &str) -> Result<(), Error> {
+        self.detach(index);
+        tc::load(&mut self.ebpf, tc::ON_A_TUNNEL)?;
+        self.attachments.insert(index, tc::attach(&mut self.ebpf, tc::ON_A_TUNNEL, index, name, !self.clsact)?);
+        Ok(())
+    }
+
+    /// Whether what a routed container sends would have no name, until [`Self::name_containers`].
+    pub fn awaits_containers(&self) -> bool {
+        self.for_containers.is_some()
+    }
+
+    /// Attaches `senders` to the cgroup for good. Each packet that any socket sends then passes it.
+    pub fn name_containers(&mut self) {
+        let Some(cgroup) = self.for_containers.take() else { return };
+        let attached = HookName::Senders.attach(&mut self.ebpf, &cgroup);
+        self.cgroup_hooks
+            .iter_mut()
+            .filter(|hook| hook.name == attached.name)
+            .for_each(|hook| hook.clone_from(&attached));
+    }
+
+    pub fn set_guest_ports(&mut self, ports: &[GuestPort]) -> Result<(), Error> {
+        self.guests.set_ports(ports);
+        self.tables.control.has_guest_ports = (!ports.is_empty()).into();
+        self.tables.write_control()
+    }
+
+    /// The addresses that guests have shown to be their own, each with the index of its port.
+    pub fn guest_addresses(&self) -> Vec<(IpAddr, u32)> {
+        if self.tables.control.has_guest_ports == 0 { Vec::new() } else { self.guests.addresses() }
+    }
+
+    /// The index of the kernel's WireGuard device that listens on each port.
+    pub fn set_wireguard_ports(&mut self, ports: &BTreeMap<u16, u32>) -> Result<(), Error> {
+        let ports = ports.iter().map(|(port, &index)| (port.to_be_bytes(), index)).collect();
+        tables::replace(&mut self.wireguard_ports, &ports);
+        self.tables.control.has_wireguard = (!ports.is_empty()).into();
+        self.tables.write_control()
+    }
+
+    /// Finds the processes that hold taps and tuns, and names them as the sockets' are.
+    pub fn holders(&self) -> Holders {
+        Holders::new(Arc::clone(&self.registry))
     }
 
     /// Whether somebody has removed our programs from an interface, or put another in front of them.
@@ -287,8 +354,10 @@ impl Accountant {
             let (rx, tx) = (layout::traffic(count.rx), layout::traffic(count.tx));
             if !(rx.is_empty() && tx.is_empty()) {
                 let owner = (who != Who::Nobody).then(&mut place);
-                harvest.counts.entry(count.ifindex).or_default().push(Count {
+                let counts = if count.ifindex & DECRYPTED == 0 { &mut harvest.counts } else { &mut harvest.decrypted };
+                counts.entry(count.ifindex & !DECRYPTED).or_default().push(Count {
                     owner,
+                    stand_in: layout::stand_in(count.owner),
                     role,
                     ends: count.ends(),
                     port: count.port(),
@@ -301,22 +370,13 @@ impl Accountant {
         self.registry.catch_up();
         let mut owners = Vec::with_capacity(all.len());
         self.registry.names.resolve(&all, |owner| owners.push(harvest.owners.intern(&owner)));
-        for count in harvest.counts.values_mut().flatten() {
+        for count in harvest.counts.values_mut().chain(harvest.decrypted.values_mut()).flatten() {
             count.owner = count.owner.map(|place| owners[place]);
         }
         self.divide_nfs(&mut harvest);
         for (index, rx, tx) in self.tables.overflowed()? {
             let (rx, tx) = (layout::traffic(rx), layout::traffic(tx));
-            let count = Count {
-                owner: None,
-                role: Role::Unknown,
-                ends: Ends::Unknown,
-                port: None,
-                rx,
-                tx,
-                fare: Default::default(),
-            };
-            harvest.counts.entry(index).or_default().push(count);
+            harvest.counts.entry(index).or_default().push(Count { rx, tx, ..Count::default() });
         }
         self.tables.forget_interfaces(|index| self.attachments.contains_key(&index))?;
         Ok(harvest)

@@ -109,7 +109,7 @@ impl Drops {
             self.epoch ^= 1;
             self.state.set(EPOCH, u64::from(self.epoch), 0).map_err(failed)?;
             syscalls::wait_for_programs();
-            syscalls::drain(self.sums[table as usize].map().fd().as_fd(), |sum| sums.push(*sum)).map_err(failed)?;
+            syscalls::drain(self.sums[table as usize].map().fd().as_fd(), |_, sum| sums.push(*sum)).map_err(failed)?;
             self.state.set(table, 0, 0).map_err(failed)?;
         }
         Ok(sums)

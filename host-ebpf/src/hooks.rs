@@ -17,10 +17,26 @@ pub enum HookName {
     Receivers,
     Readers,
     Nfs,
+    Guests,
+    Tunnels,
+    Rdma,
 }
 
 impl HookName {
-    pub const ALL: [Self; 6] = [Self::Packets, Self::Sockets, Self::Senders, Self::Receivers, Self::Readers, Self::Nfs];
+    pub const ALL: [Self; 9] = [
+        Self::Packets,
+        Self::Sockets,
+        Self::Senders,
+        Self::Receivers,
+        Self::Readers,
+        Self::Nfs,
+        Self::Guests,
+        Self::Tunnels,
+        Self::Rdma,
+    ];
+
+    /// Those that any host has a use for, beside `packets`.
+    pub const OF_SOCKETS: [Self; 5] = [Self::Sockets, Self::Senders, Self::Receivers, Self::Readers, Self::Nfs];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -30,6 +46,9 @@ impl HookName {
             Self::Receivers => "receivers",
             Self::Readers => "readers",
             Self::Nfs => "nfs",
+            Self::Guests => "guests",
+            Self::Tunnels => "tunnels",
+            Self::Rdma => "rdma",
         }
     }
 
@@ -41,6 +60,9 @@ impl HookName {
             Self::Receivers => "received bytes have no owner until their socket sends",
             Self::Readers => "a socket handed to a process that only reads keeps its first owner's name",
             Self::Nfs => "NFS's bytes have their server but no user",
+            Self::Guests => "a virtual machine's bytes are only forwarded, and have no owner",
+            Self::Tunnels => "the bytes of WireGuard and of tun devices are not divided among their users",
+            Self::Rdma => "RDMA's bytes have no owner and no peer",
         }
     }
 
@@ -56,13 +78,12 @@ impl HookName {
         Hook { name: self.name().into(), state: HookState::Failed, detail: format!("{why}; meanwhile {}", self.loss()) }
     }
 
-    pub(crate) fn programs(self) -> &'static [&'static str] {
+    fn programs(self) -> &'static [&'static str] {
         match self {
-            Self::Packets => &[crate::tc::RECEIVE, crate::tc::TRANSMIT],
-            Self::Sockets => &["reconcile_close", "reconcile_open"],
+            Self::Sockets => &["reconcile_close", "reconcile_bind4", "reconcile_bind6", "reconcile_open"],
             Self::Senders => &["reconcile_send"],
             Self::Receivers => &["reconcile_recv"],
-            Self::Nfs => &[],
+            Self::Packets | Self::Nfs | Self::Guests | Self::Tunnels | Self::Rdma => &[],
             Self::Readers => &[
                 "reconcile_from4",
                 "reconcile_from6",
@@ -75,26 +96,21 @@ impl HookName {
     }
 
     /// Attaches beside whatever else is on the cgroup. The links end with the process.
-    pub(crate) fn attach(self, ebpf: &mut Ebpf, btf: &Btf, cgroup: &File, host: &HostRoot) -> Hook {
+    pub(crate) fn attach(self, ebpf: &mut Ebpf, cgroup: &File) -> Hook {
         // On a cgroup, links always share; asking for that explicitly is refused.
         let mode = CgroupAttachMode::Single;
         let side = if self == Self::Senders { CgroupSkbAttachType::Egress } else { CgroupSkbAttachType::Ingress };
-        let mut attach = |name: &&str| match ebpf.program_mut(name) {
+        let attach = |name: &&str| match ebpf.program_mut(name) {
             Some(Program::CgroupSock(program)) => program.load().and_then(|()| program.attach(cgroup, mode).map(drop)),
             Some(Program::CgroupSockAddr(program)) => {
                 program.load().and_then(|()| program.attach(cgroup, mode).map(drop))
             }
             Some(Program::CgroupSkb(program)) => {
-                program.load().and_then(|()| program.attach(cgroup, side, mode).map(drop))
-            }
-            Some(Program::LsmCgroup(program)) => {
-                program.load("socket_recvmsg", btf).and_then(|()| program.attach(cgroup).map(drop))
+                let loaded = if program.fd().is_ok() { Ok(()) } else { program.load() };
+                loaded.and_then(|()| program.attach(cgroup, side, mode).map(drop))
             }
             _ => Err(ProgramError::UnexpectedProgramType),
         };
-        if self == Self::Readers && has_security_module(host) && attach(&"reconcile_read").is_ok() {
-            return self.active("cgroup, on every read");
-        }
         match self.programs().iter().try_for_each(attach) {
             Ok(()) if self == Self::Readers => self.active("cgroup, on calls that return an address"),
             Ok(()) => self.active("cgroup"),
@@ -103,9 +119,23 @@ impl HookName {
     }
 }
 
-/// Without the BPF security module its programs attach but never run.
-fn has_security_module(host: &HostRoot) -> bool {
-    host.text("sys/kernel/security/lsm").is_some_and(|list| list.trim().split(',').any(|module| module == "bpf"))
+/// The better way of `readers`. Without the BPF security module its program would attach, and never run.
+pub(crate) fn on_every_read(ebpf: &mut Ebpf, btf: &Btf, cgroup: &File, host: &HostRoot) -> Option<Hook> {
+    host.text("sys/kernel/security/lsm")?.trim().split(',').find(|module| *module == "bpf")?;
+    let Program::LsmCgroup(program) = ebpf.program_mut("reconcile_read")? else { return None };
+    program.load("socket_recvmsg", btf).and_then(|()| program.attach(cgroup)).ok()?;
+    Some(HookName::Readers.active("cgroup, on every read"))
+}
+
+/// Loads the program of `senders`, so that it can be attached at once when the first container comes.
+pub(crate) fn prepare_senders(ebpf: &mut Ebpf) -> Hook {
+    let Some(Program::CgroupSkb(program)) = ebpf.program_mut(HookName::Senders.programs()[0]) else {
+        return HookName::Senders.failed(ProgramError::UnexpectedProgramType);
+    };
+    match program.load() {
+        Ok(()) => HookName::Senders.active("tc; the cgroup too once there are containers"),
+        Err(error) => HookName::Senders.failed(Error::kernel("load it", &error)),
+    }
 }
 
 impl FromStr for HookName {

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use bytemuck::{Pod, Zeroable};
-use ledger::collect::classify::Ends;
+use ledger::collect::classify::{Ends, StandIn};
 use ledger::model::owner::Role;
 use ledger::model::service_port::{ServicePort, TCP, UDP};
 use ledger::model::traffic::{Fare, Traffic};
@@ -12,15 +12,36 @@ pub const TUNNEL_PORTS: usize = 4;
 pub const LANES: usize = 4;
 pub const SLOTS: usize = 256;
 pub const FLOWS_PER_SET: u32 = 4;
+pub const RECENT_SUMS: usize = 256;
+/// Set in the interface's index of a count of decrypted packets.
+pub const DECRYPTED: u32 = 1 << 31;
 
 #[repr(C)]
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 pub struct Control {
+    pub salt: u64,
     pub epoch: u32,
-    pub sees_close: u32,
+    pub flow_mask: u32,
     pub vxlan_ports: [u16; TUNNEL_PORTS],
     pub geneve_ports: [u16; TUNNEL_PORTS],
     pub lanes: [u32; LANES],
+    pub slot_shift: u8,
+    pub sees_close: u8,
+    pub follows_senders: u8,
+    pub follows_waiters: u8,
+    pub has_wireguard: u8,
+    pub has_guest_ports: u8,
+    pub has_ipsec: u8,
+    pub unused: u8,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct RecentSum {
+    wanted: u64,
+    pub key: u64,
+    pub rx: Tally,
+    pub tx: Tally,
 }
 
 #[repr(C)]
@@ -162,6 +183,20 @@ pub fn decode_owner(word: u64) -> (Who, Role) {
         _ => Role::Unknown,
     };
     (who, role)
+}
+
+/// What the word stands in for, if it is [`Who::Nobody`]'s.
+pub fn stand_in(word: u64) -> Option<StandIn> {
+    let detail = u32::try_from(word >> 12).ok().filter(|_| word >> 2 & 3 == 3)?;
+    match word >> 4 & 0xff {
+        3 => Some(StandIn::Guest(detail)),
+        4 => Some(StandIn::GuestAt(detail.to_ne_bytes().into())),
+        5 => Some(StandIn::WireGuard(detail)),
+        6 => Some(StandIn::Forwarded),
+        7 => Some(StandIn::LocalQueuePair(detail)),
+        8 => Some(StandIn::RemoteQueuePair(detail)),
+        _ => None,
+    }
 }
 
 pub fn process_word(number: u64, role: Role) -> u64 {

@@ -145,6 +145,13 @@ impl Names {
         Some(self.complete(&sketch))
     }
 
+    /// The process of a running thread.
+    pub fn of_thread(&self, id: u32) -> Option<Owner> {
+        let status = fs::read(self.root.join(format!("proc/{id}/status"))).ok()?;
+        let status = String::from_utf8_lossy(&status);
+        self.of_process(status.lines().find_map(|line| line.strip_prefix("Tgid:"))?.trim().parse().ok()?)
+    }
+
     fn settle(&self) {
         let deadline = Instant::now() + PATIENCE;
         self.users.settle(deadline);

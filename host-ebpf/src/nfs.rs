@@ -135,7 +135,7 @@ impl Tracer {
     }
 
     fn read(&mut self) {
-        let enter = |sum: &Sum| {
+        let enter = |_, sum: &Sum| {
             let (account, idle) = self.accounts.entry(sum.caller).or_default();
             account.enter(sum.bytes, sum.awaited);
             *idle = 0;

@@ -20,7 +20,7 @@ pub(crate) fn jiffy() -> Duration {
 }
 
 /// The power of two jiffies that comes closest to 10 ms without passing it by much, and that length.
-pub(crate) fn slot() -> (u32, Duration) {
+pub(crate) fn slot() -> (u8, Duration) {
     let jiffy = jiffy();
     let shift = (0..8).find(|&shift| jiffy * (1 << shift) > Duration::from_millis(7)).unwrap_or(0);
     (shift, jiffy * (1 << shift))

@@ -10,7 +10,7 @@ use aya::programs::{BtfTracePoint, ProgramError};
 use bytemuck::Pod;
 
 const BPF_MAP_LOOKUP_AND_DELETE_BATCH: libc::c_long = 25;
-const BATCH: u32 = 2048;
+const BATCH: u32 = 512;
 
 /// The `batch` member of `union bpf_attr`.
 #[repr(C)]
@@ -25,20 +25,20 @@ struct Batch {
     flags: u64,
 }
 
-/// Empties a hash map, handing over each value.
+/// Empties a hash map, handing over each key and value.
 ///
 /// The caller has checked that the map's keys are 8 bytes and its values the size of `V`.
-pub fn drain<V: Pod>(map: BorrowedFd, mut each: impl FnMut(&V)) -> io::Result<()> {
+pub fn drain<V: Pod>(map: BorrowedFd, mut each: impl FnMut(u64, &V)) -> io::Result<()> {
     let (mut keys, mut values) = (vec![0u64; BATCH as usize], vec![V::zeroed(); BATCH as usize]);
     let mut position = 0u64;
     let cursor = (&raw mut position) as u64;
     let mut from = 0;
     loop {
-        let (keys, values_at) = (keys.as_mut_ptr() as u64, values.as_mut_ptr() as u64);
+        let (keys_at, values_at) = (keys.as_mut_ptr() as u64, values.as_mut_ptr() as u64);
         let mut batch = Batch {
             from,
             next: cursor,
-            keys,
+            keys: keys_at,
             values: values_at,
             count: BATCH,
             map: map.as_raw_fd(),
@@ -54,7 +54,7 @@ pub fn drain<V: Pod>(map: BorrowedFd, mut each: impl FnMut(&V)) -> io::Result<()
         if let Some(error) = error.filter(|error| error.raw_os_error() != Some(libc::ENOENT)) {
             return Err(error);
         }
-        values[..batch.count as usize].iter().for_each(&mut each);
+        keys.iter().zip(&values[..batch.count as usize]).for_each(|(&key, value)| each(key, value));
         if result < 0 {
             return Ok(());
         }

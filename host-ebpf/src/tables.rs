@@ -1,24 +1,27 @@
 //! Reads the kernel's sums, one window at a time.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::error::Error as StdError;
 use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex};
 
-use aya::Ebpf;
-use aya::maps::{Array, Map, MapData, MapError, PerCpuHashMap, PerCpuValues};
+use aya::maps::{Array, Map, MapData, MapError, PerCpuArray, PerCpuHashMap, PerCpuValues};
+use aya::{Ebpf, Pod};
 
 use crate::directory::lock;
-use crate::layout::{Control, Count, LANES, TUNNEL_PORTS, Tally};
+use crate::layout::{Control, Count, LANES, RECENT_SUMS, RecentSum, TUNNEL_PORTS, Tally};
 use crate::{Error, syscalls};
 
 /// Received, then sent.
 type Overflow = [u64; 6];
+/// One core's cache of sums, in words.
+type Recent = [u64; RECENT_SUMS * size_of::<RecentSum>() / 8];
 
 pub struct Tables {
     pub control: Control,
     control_map: Array<MapData, [u8; size_of::<Control>()]>,
     counts: [MapData; 2],
+    recent: PerCpuArray<MapData, Recent>,
     used: Array<MapData, [u64; 3]>,
     overflow: PerCpuHashMap<MapData, u32, Overflow>,
     overflow_seen: HashMap<u32, Overflow>,
@@ -26,12 +29,23 @@ pub struct Tables {
     lanes: Arc<Mutex<[u32; LANES]>>,
 }
 
-fn failed(error: impl StdError + 'static) -> Error {
+pub fn failed(error: impl StdError + 'static) -> Error {
     Error::kernel("read or write the agent's tables", &error)
 }
 
 pub fn take<T: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &str) -> Result<T, Error> {
     T::try_from(ebpf.take_map(name).ok_or_else(|| failed(MapError::InvalidName { name: name.into() }))?).map_err(failed)
+}
+
+/// Makes a small table hold `wanted` and nothing else, as far as it has room.
+pub fn replace<K: Pod + Ord, V: Pod>(table: &mut aya::maps::HashMap<MapData, K, V>, wanted: &BTreeMap<K, V>) {
+    let gone: Vec<K> = table.keys().flatten().filter(|key| !wanted.contains_key(key)).collect();
+    gone.iter().for_each(|key| drop(table.remove(key)));
+    wanted.iter().for_each(|(key, value)| drop(table.insert(key, value, 0)));
+}
+
+fn add(sum: &mut Tally, more: Tally) {
+    sum.iter_mut().zip(more).for_each(|(sum, more)| *sum = sum.wrapping_add(more));
 }
 
 impl Tables {
@@ -49,7 +63,8 @@ impl Tables {
         Ok(Self {
             counts: [counts("counts_even")?, counts("counts_odd")?],
             control: Control::default(),
-            control_map: take(ebpf, "control")?,
+            control_map: take(ebpf, ".data.control")?,
+            recent: take(ebpf, "recent_sums")?,
             used: take(ebpf, "counts_used")?,
             overflow: take(ebpf, "overflow")?,
             overflow_seen: HashMap::new(),
@@ -63,6 +78,9 @@ impl Tables {
 
     pub fn write_control(&mut self) -> Result<(), Error> {
         *lock(&self.lanes) = self.control.lanes;
+        // The programs set this one.
+        let now: Control = bytemuck::cast(self.control_map.get(&0, 0).map_err(failed)?);
+        self.control.has_ipsec = now.has_ipsec;
         self.control_map.set(0, bytemuck::cast::<_, [u8; size_of::<Control>()]>(self.control), 0).map_err(failed)
     }
 
@@ -103,11 +121,34 @@ impl Tables {
         self.write_control()
     }
 
+    /// Empties the cores' caches of one table, and gives what they held for each of its keys.
+    fn take_recent(&mut self, table: u32) -> Result<HashMap<u64, [Tally; 2]>, Error> {
+        let cores = self.recent.get(&table, 0).map_err(failed)?;
+        let mut sums: HashMap<u64, [Tally; 2]> = HashMap::new();
+        for recent in
+            cores.iter().flat_map(|core| bytemuck::cast_slice::<_, RecentSum>(core)).filter(|own| own.key != 0)
+        {
+            let [rx, tx] = sums.entry(recent.key).or_default();
+            add(rx, recent.rx);
+            add(tx, recent.tx);
+        }
+        let empty = PerCpuValues::try_from(vec![[0; _]; cores.len()]).map_err(failed)?;
+        self.recent.set(table, empty, 0).map_err(failed)?;
+        Ok(sums)
+    }
+
     /// Empties the table of the window that was closed last.
-    pub fn drain(&mut self, each: impl FnMut(&Count)) -> Result<(), Error> {
+    pub fn drain(&mut self, mut each: impl FnMut(&Count)) -> Result<(), Error> {
         syscalls::wait_for_programs();
         let closed = (self.control.epoch & 1) ^ 1;
-        syscalls::drain(self.counts[closed as usize].fd().as_fd(), each).map_err(failed)?;
+        let recent = self.take_recent(closed)?;
+        let with_recent = |key, count: &Count| {
+            let (mut count, [rx, tx]) = (*count, recent.get(&key).copied().unwrap_or_default());
+            add(&mut count.rx, rx);
+            add(&mut count.tx, tx);
+            each(&count);
+        };
+        syscalls::drain(self.counts[closed as usize].fd().as_fd(), with_recent).map_err(failed)?;
         self.used.set(closed, [0; 3], 0).map_err(failed)
     }
 

@@ -13,9 +13,11 @@ use aya::programs::{LinkOrder, ProgramError, SchedClassifier, TcAttachType};
 
 use crate::Error;
 
-pub(crate) const RECEIVE: &str = "reconcile_rx";
-pub(crate) const TRANSMIT: &str = "reconcile_tx";
-const SIDES: [(&str, TcAttachType); 2] = [(RECEIVE, TcAttachType::Ingress), (TRANSMIT, TcAttachType::Egress)];
+/// The programs for receiving and for sending: on a NIC, and on a tunnel's device.
+pub(crate) type Pair = [&'static str; 2];
+pub(crate) const ON_A_NIC: Pair = ["reconcile_rx", "reconcile_tx"];
+pub(crate) const ON_A_TUNNEL: Pair = ["reconcile_peel", "reconcile_seal"];
+const SIDES: [TcAttachType; 2] = [TcAttachType::Ingress, TcAttachType::Egress];
 
 /// Both directions of one interface. Dropping it detaches them.
 pub(crate) struct Attachment {
@@ -30,7 +32,15 @@ impl Attachment {
     }
 }
 
-pub(crate) fn program<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut SchedClassifier, ProgramError> {
+pub(crate) fn load(ebpf: &mut Ebpf, pair: Pair) -> Result<(), Error> {
+    let mut load = |name| match program(ebpf, name)?.load() {
+        Err(ProgramError::AlreadyLoaded) => Ok(()),
+        outcome => outcome,
+    };
+    pair.into_iter().try_for_each(&mut load).map_err(|error| Error::kernel("load the counting programs", &error))
+}
+
+fn program<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut SchedClassifier, ProgramError> {
     ebpf.program_mut(name).ok_or(ProgramError::UnexpectedProgramType)?.try_into()
 }
 
@@ -47,35 +57,43 @@ fn lease(index: u32, slot: u32) -> Option<UnixDatagram> {
 const LEASES: u32 = 8;
 
 pub fn is_ours(filter: &str) -> bool {
-    [RECEIVE, TRANSMIT].contains(&filter)
+    ON_A_NIC.contains(&filter) || ON_A_TUNNEL.contains(&filter)
 }
 
 /// Removes our filters from an interface, unless a running agent has some there. Says whether none has.
 pub fn remove_stale(index: u32, interface: &str) -> bool {
     let unused: Option<Vec<UnixDatagram>> = (0..LEASES).map(|slot| lease(index, slot)).collect();
-    for (name, side) in SIDES.iter().filter(|_| unused.is_some()) {
+    let all = [ON_A_NIC, ON_A_TUNNEL].into_iter().flat_map(|pair| pair.into_iter().zip(SIDES));
+    for (name, side) in all.filter(|_| unused.is_some()) {
         // Having none to remove is an error too.
-        tc::qdisc_detach_program(interface, *side, name).ok();
+        tc::qdisc_detach_program(interface, side, name).ok();
     }
     unused.is_some()
 }
 
 fn link_both(
     ebpf: &mut Ebpf,
+    pair: Pair,
     interface: &str,
     how: impl Fn() -> TcAttachOptions,
 ) -> Result<Vec<SchedClassifierLink>, ProgramError> {
-    let link = |&(name, side): &(&str, TcAttachType)| {
+    let link = |(name, side): (&str, TcAttachType)| {
         let program = program(ebpf, name)?;
         let id = program.attach_with_options(interface, side, how())?;
         program.take_link(id)
     };
-    SIDES.iter().map(link).collect()
+    pair.into_iter().zip(SIDES).map(link).collect()
 }
 
-pub(crate) fn attach(ebpf: &mut Ebpf, index: u32, interface: &str, try_tcx: bool) -> Result<Attachment, Error> {
+pub(crate) fn attach(
+    ebpf: &mut Ebpf,
+    pair: Pair,
+    index: u32,
+    interface: &str,
+    try_tcx: bool,
+) -> Result<Attachment, Error> {
     remove_stale(index, interface);
-    if try_tcx && let Ok(links) = link_both(ebpf, interface, || TcAttachOptions::TcxOrder(LinkOrder::first())) {
+    if try_tcx && let Ok(links) = link_both(ebpf, pair, interface, || TcAttachOptions::TcxOrder(LinkOrder::first())) {
         return Ok(Attachment { _links: links, lease: None });
     }
     let failed = |error: &(dyn std::error::Error + 'static)| Error::kernel(format!("attach to {interface}"), error);
@@ -86,7 +104,9 @@ pub(crate) fn attach(ebpf: &mut Ebpf, index: u32, interface: &str, try_tcx: bool
     // Within one priority the newest filter runs first. Another kind of filter may hold a priority, so try the next.
     let mut refusal = ProgramError::NotAttached;
     for priority in 1..=4 {
-        match link_both(ebpf, interface, || TcAttachOptions::Netlink(NlOptions { priority, ..NlOptions::default() })) {
+        match link_both(ebpf, pair, interface, || {
+            TcAttachOptions::Netlink(NlOptions { priority, ..NlOptions::default() })
+        }) {
             Ok(links) => return Ok(Attachment { _links: links, lease: Some(lease) }),
             Err(error) => refusal = error,
         }
@@ -100,9 +120,9 @@ pub(crate) fn leads(attachment: &Attachment, interface: &str, filters: Option<&[
     let first = |side: usize| match attachment.lease {
         Some(_) => Some(filters?[side].first().cloned()),
         None => {
-            let (_, programs) = SchedClassifier::query_tcx(interface, SIDES[side].1).ok()?;
+            let (_, programs) = SchedClassifier::query_tcx(interface, SIDES[side]).ok()?;
             Some(programs.first().map(|program| program.name_as_str().unwrap_or_default().to_owned()))
         }
     };
-    Some(first(0)?.as_deref() == Some(RECEIVE) && first(1)?.as_deref() == Some(TRANSMIT))
+    Some(first(0)?.as_deref() == Some(ON_A_NIC[0]) && first(1)?.as_deref() == Some(ON_A_NIC[1]))
 }

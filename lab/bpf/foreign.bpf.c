@@ -17,3 +17,16 @@ int foreign_filter(struct xdp_md *frame)
 {
 	return frame->data_end - frame->data > 1000 ? XDP_DROP : XDP_PASS;
 }
+
+// These two only allow. The benchmarks set the agent's cost beside theirs.
+SEC("cgroup_skb/ingress")
+int foreign_receive(struct __sk_buff *skb)
+{
+	return 1;
+}
+
+SEC("cgroup/recvmsg4")
+int foreign_read(struct bpf_sock_addr *call)
+{
+	return 1;
+}

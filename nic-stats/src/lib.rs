@@ -5,10 +5,13 @@ pub mod ethtool;
 pub mod filters;
 pub mod kernel_log;
 pub mod links;
+mod neighbours;
+mod netlink;
 pub mod pasted;
 pub mod rdma;
 pub mod stacking;
 pub mod watch;
+pub mod wireguard;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

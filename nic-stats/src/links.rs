@@ -31,7 +31,15 @@ pub enum Kind {
     Child,
     Vxlan(u16),
     Geneve(u16),
-    /// Loopback, a tap, a switch's stand-in for a virtual function, and the rest.
+    /// Like a veth, but never taken for a namespace's NIC.
+    Netkit,
+    Tap,
+    MacVtap,
+    Tun,
+    WireGuard,
+    /// An xfrm or VTI device.
+    Ipsec,
+    /// Loopback, a switch's stand-in for a virtual function, and the rest.
     Other,
 }
 
@@ -95,12 +103,23 @@ fn kind(details: &[LinkInfo]) -> Option<Kind> {
         LinkInfo::Kind(InfoKind::Bond | InfoKind::Team) => Some(Kind::Bond),
         LinkInfo::Kind(InfoKind::Bridge) => Some(Kind::Bridge),
         LinkInfo::Kind(InfoKind::Vlan | InfoKind::MacVlan | InfoKind::IpVlan | InfoKind::MacSec) => Some(Kind::Child),
+        LinkInfo::Kind(InfoKind::Netkit) => Some(Kind::Netkit),
+        LinkInfo::Kind(InfoKind::Tun) => Some(Kind::Tun),
+        LinkInfo::Kind(InfoKind::MacVtap) => Some(Kind::MacVtap),
+        LinkInfo::Kind(InfoKind::Wireguard) => Some(Kind::WireGuard),
+        LinkInfo::Kind(InfoKind::Xfrm | InfoKind::Vti) => Some(Kind::Ipsec),
+        LinkInfo::Kind(other) if other.to_string() == "vti6" => Some(Kind::Ipsec),
         LinkInfo::Kind(_) => Some(Kind::Other),
         _ => None,
     }))
 }
 
 impl Link {
+    /// For a tap or a tun, whether a process holds it.
+    pub fn is_up(&self) -> bool {
+        self.sample.get(Field::Up) == Some(1)
+    }
+
     pub fn from_message(message: &LinkMessage, at: Time) -> Self {
         let header = &message.header;
         let mut link = Self {
@@ -130,6 +149,9 @@ impl Link {
                 }
                 _ => {}
             }
+        }
+        if link.kind == Kind::Tun && link.ethernet {
+            link.kind = Kind::Tap;
         }
         link.parent = link.parent.filter(|&parent| !parent_elsewhere && parent != link.index);
         link

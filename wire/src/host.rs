@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use ledger::collect::cardinality::MAX_CLAIMS;
-use ledger::collect::classify::MAX_ADDRESSES;
+use ledger::collect::classify::{MAX_ADDRESSES, MAX_GUESTS};
 use ledger::model::host_health::Vitals;
 use ledger::model::host_sample::KnownInterface;
 use ledger::model::host_sample::{
     Claim, Hook, HookState, HostReport, InterfaceReport, MAX_MOUNTS, Mount, Operations, Peer, Rack,
 };
-use ledger::model::owner::{Kind, Owner, Role};
+use ledger::model::owner::{Kind, MAX_SHARERS, Owner, Role};
 use ledger::model::port_sample::{Field, latest};
 use ledger::model::service_port::ServicePort;
 use ledger::model::text::bounded;
@@ -38,14 +38,30 @@ const KINDS: [(Kind, proto::Kind); 7] = [
 ];
 
 pub(crate) fn encode_owner(owner: &Owner) -> proto::Owner {
-    let Owner { kind, uid, user, program, via, unit, container, job, pod, through, dataset, self_reported: _ } =
-        owner.clone();
+    let Owner { kind, uid, user, program, via, unit, container, job, pod, through, dataset, .. } = owner.clone();
     let kind = KINDS.iter().find(|pair| pair.0 == kind).map_or(proto::Kind::Other, |pair| pair.1).into();
-    proto::Owner { kind, uid, user, program, via, unit, container, job, pod, through, dataset }
+    proto::Owner {
+        kind,
+        uid,
+        user,
+        program,
+        via,
+        unit,
+        container,
+        job,
+        pod,
+        through,
+        dataset,
+        guest: owner.guest.as_deref().map(String::from),
+        guest_address: owner.guest_address.map(addresses::encode),
+        tunnel: owner.tunnel.as_deref().map(String::from),
+        shared_by: owner.shared_by.to_vec(),
+    }
 }
 
 fn read_owner(message: &[u8]) -> Result<Owner, Error> {
     let mut owner = Owner::of_kind(Kind::Process);
+    let mut shared_by = Vec::new();
     each_field(message, |number, value| {
         let name = || value.text().map(|name| Some(bounded(name)));
         match number {
@@ -63,11 +79,15 @@ fn read_owner(message: &[u8]) -> Result<Owner, Error> {
             9 => owner.pod = name()?,
             10 => owner.through = name()?,
             11 => owner.dataset = name()?,
+            12 => owner.guest = name()?.map(Box::from),
+            13 => owner.guest_address = Some(addresses::decode(value.bytes()?)?),
+            14 => owner.tunnel = name()?.map(Box::from),
+            15 if shared_by.len() < MAX_SHARERS => shared_by.extend(name()?),
             _ => {}
         }
         Ok(())
     })?;
-    Ok(owner)
+    Ok(Owner { shared_by: shared_by.into(), ..owner })
 }
 
 pub(crate) fn decode_owner(owner: proto::Owner) -> Option<Owner> {
@@ -212,6 +232,7 @@ fn encode_interface(interface: &InterfaceReport, start: Time) -> proto::Interfac
     proto::Interface {
         name: interface.name.clone(),
         addresses: interface.addresses.iter().copied().map(addresses::encode).collect(),
+        guests: interface.guests.iter().copied().map(addresses::encode).collect(),
         samples: encode_samples(&interface.samples, start),
         claims: interface.claims.iter().map(encode_claim).collect(),
         mac: interface.mac.map(Vec::from).unwrap_or_default(),
@@ -241,6 +262,7 @@ fn read_interface(message: &[u8], start: Time, owners: usize) -> Result<Interfac
             3 => interface.samples.push(read_sample(value.bytes()?, start)?),
             4 => interface.claims.push(read_claim(value.bytes()?, owners)?),
             5 => interface.mac = value.bytes()?.try_into().ok(),
+            6 if interface.guests.len() < MAX_GUESTS => interface.guests.push(addresses::decode(value.bytes()?)?),
             _ => {}
         }
         Ok(())
@@ -328,8 +350,8 @@ pub fn pack_interfaces(report: &HostReport) -> Vec<u8> {
             name,
             addresses,
             samples: samples.into_iter().collect(),
-            claims: Vec::new(),
             mac: interface.mac,
+            ..InterfaceReport::default()
         };
         encode_interface(&bare, Time::default())
     };

@@ -68,6 +68,7 @@ fn report() -> HostReport {
             mac: None,
             name: "eth0".into(),
             addresses: vec![v4, v6],
+            guests: vec![v6],
             samples: vec![sample()],
             claims: peers.into_iter().zip(0..).map(claim).collect(),
         }],
@@ -111,6 +112,10 @@ fn every_field_is_read_by_its_own_number() {
         through: name("h"),
         dataset: name("i"),
         self_reported: false,
+        guest: Some("k".into()),
+        guest_address: Some([198, 18, 0, 7].into()),
+        tunnel: Some("l".into()),
+        shared_by: ["m".into(), "n".into()].into(),
     };
     let sample =
         Field::ALL.into_iter().zip(1..).fold(PortSample::new(SPAN.start), |all, (field, n)| all.with(field, n));
@@ -120,8 +125,14 @@ fn every_field_is_read_by_its_own_number() {
     let port = Some(ServicePort { protocol: 17, port: 65_535 });
     let claims = vec![Claim { owner: 1, role: Role::Accepted, peer: Peer::Local, port, rx, tx, fare }];
     let addresses = vec!["198.18.1.2".parse().unwrap()];
-    let interface =
-        InterfaceReport { name: "j".into(), addresses, samples: samples.clone(), claims, mac: Some([9; 6]) };
+    let interface = InterfaceReport {
+        name: "j".into(),
+        addresses,
+        guests: vec![[198, 18, 0, 8].into()],
+        samples: samples.clone(),
+        claims,
+        mac: Some([9; 6]),
+    };
     let host = HostReport {
         span: SPAN,
         run: 2,

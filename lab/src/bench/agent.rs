@@ -1,6 +1,7 @@
 //! The agent's cost beside nethogs's and beside no monitor, on the same traffic in one run.
 
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -8,7 +9,7 @@ use anyhow::{Context, Result};
 use super::sampling;
 use crate::harness::process::Running;
 use crate::harness::product::Server;
-use crate::harness::sandbox::Sandbox;
+use crate::harness::sandbox::{Sandbox, binary};
 use crate::harness::usage::{self, Program};
 use crate::harness::waiting::pause;
 use crate::netns::rack;
@@ -16,6 +17,8 @@ use crate::netns::rack;
 /// The agent's default window, and nethogs's refresh, so that each measurement holds one of either.
 const WINDOW: Duration = Duration::from_secs(10);
 const WARM_UP: Duration = Duration::from_secs(1);
+const TURN: Duration = Duration::from_secs(1);
+const TURNS: usize = 5;
 
 /// Its name, whether the NICs segment, and each end's node and arguments; the first waits for the second.
 struct Load(&'static str, bool, [(&'static str, &'static str); 2]);
@@ -138,31 +141,66 @@ pub(crate) fn agent(sandbox: &Sandbox) -> Result<(Running, Running)> {
     Ok((agent, server.process))
 }
 
+/// An agent with its defaults and no server: this one, or the release's.
+pub(crate) fn lone_agent(sandbox: &Sandbox, program: &Path) -> Result<Running> {
+    let launch = sandbox.launch(program).on("host").args("run --interface eth0 --name host --cgroup");
+    let launch = launch.arg(sandbox.cgroup.join("host")).arg("--state-dir").arg(sandbox.folder.join("state"));
+    let mut agent = launch.arg("--server").arg(format!("unix:{}/none", sandbox.folder.display())).start()?;
+    agent.await_line("counting on")?;
+    Ok(agent)
+}
+
+pub(crate) fn released() -> Result<PathBuf> {
+    Sandbox::installed("released/unpacked/usr/bin/reconcile-agent").context("`scripts/released` builds the release")
+}
+
+pub(crate) fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+fn judged(value: f64, most: f64) -> String {
+    format!("{value:.3} (target {most}: {})", if value <= most { "met" } else { "MISSED" })
+}
+
+/// BPF's nanoseconds a packet, as timed, and its programs' runs a packet.
+fn per_packet((packets, timed): (u64, Program)) -> [f64; 2] {
+    [timed.nanos, timed.runs].map(|sum| sum as f64 / packets as f64)
+}
+
+/// The medians of turns that are taken one after another, since this machine's speed drifts: for empty programs, the
+/// release, this agent, and this agent on a host that has a container.
+fn in_turns(load: &Load) -> Result<[[f64; 2]; 4]> {
+    let own = binary("reconcile-agent")?;
+    let mut turns: [Vec<[f64; 2]>; 4] = Default::default();
+    for _ in 0..TURNS {
+        let empty = |sandbox: &Sandbox| Ok((Some(std::process::id()), Box::new(rack::foreign_tcx(sandbox)?) as _));
+        turns[0].push(per_packet(under(load, empty, TURN)?.bpf));
+        for (place, program) in [(1, &released()?), (2, &own), (3, &own)] {
+            let start = |sandbox: &Sandbox| {
+                if place == 3 {
+                    sandbox.sh("host", "ip link add pod type veth")?;
+                }
+                lone_agent(sandbox, program).map(|agent| (Some(agent.pid()), Box::new(agent) as _))
+            };
+            turns[place].push(per_packet(under(load, start, TURN)?.bpf));
+        }
+    }
+    Ok(turns.map(|all| [0, 1].map(|part| median(all.iter().map(|turn| turn[part]).collect()))))
+}
+
 fn compare(load: &Load) -> Result<()> {
     let alone = under(load, |_| Ok((None, Box::new(()))), WINDOW / 2)?;
-    let nethogs = under(
-        load,
-        |sandbox| {
-            let nethogs = sandbox
-                .launch("nethogs")
-                .on("host")
-                .args("-t -C -d 10 eth0")
-                .start()
-                .context("apt-get install nethogs")?;
-            Ok((Some(nethogs.pid()), Box::new(nethogs)))
-        },
-        WINDOW,
-    )?;
+    let start_nethogs = |sandbox: &Sandbox| {
+        let nethogs = sandbox.launch("nethogs").on("host").args("-t -C -d 10 eth0").start();
+        nethogs.context("apt-get install nethogs").map(|nethogs| (Some(nethogs.pid()), Box::new(nethogs) as _))
+    };
+    let nethogs = under(load, start_nethogs, WINDOW)?;
     let timer = aya::sys::enable_stats(aya::sys::Stats::RunTime)?;
-    let empty =
-        under(load, |sandbox| Ok((Some(std::process::id()), Box::new(rack::foreign_tcx(sandbox)?))), WINDOW / 5)?.bpf.1;
     let ours = under(load, |sandbox| agent(sandbox).map(|both| (Some(both.0.pid()), Box::new(both) as _)), WINDOW)?;
+    let [[timing, _], released, own, with_container] = in_turns(load)?;
     drop(timer);
 
-    let (packets, timed) = ours.bpf;
-    let timing = empty.nanos as f64 / empty.runs as f64;
-    let net = timed.nanos as f64 - timed.runs as f64 * timing;
-    let [gross_share, net_share] = [timed.nanos as f64, net].map(|nanos| nanos / WINDOW.as_nanos() as f64);
     println!("\n{}", load.0);
     for (name, cost) in [("no monitor", &alone), ("nethogs", &nethogs), ("agent", &ours)] {
         let (machine, process) = (cost.machine * 100.0, cost.process * 100.0);
@@ -171,16 +209,23 @@ fn compare(load: &Load) -> Result<()> {
             cost.packets, cost.gigabits
         );
     }
+    println!("  BPF, in ns a packet; an empty program times at {timing:.0}");
+    let net = |[nanos, runs]: [f64; 2]| nanos - runs * timing;
+    for (name, turn) in [("the release", released), ("this agent", own), ("with a container", with_container)] {
+        println!("    {name:16} {:4.0} ({:4.0} as timed, in {:.2} runs)", net(turn), turn[0], turn[1]);
+    }
     println!(
-        "  BPF: {:.0} ns a packet ({:.0} as timed; {:.2} runs a packet, and an empty program times at {timing:.0}), {:.3}% of a core",
-        net / packets as f64,
-        timed.nanos as f64 / packets as f64,
-        timed.runs as f64 / packets as f64,
-        net_share * 100.0,
+        "    against the release: {}; as timed {:.3}",
+        judged(net(own) / net(released), 0.5),
+        own[0] / released[0]
     );
-    let [as_timed, ratio] =
-        [gross_share, net_share].map(|bpf| ((ours.process + bpf) / ours.packets) / (nethogs.process / nethogs.packets));
-    println!("  agent and BPF against nethogs's process, packet for packet: {ratio:.3} ({as_timed:.3} as timed)");
+    let (packets, timed) = ours.bpf;
+    let in_all = |nanos: f64| ours.process + nanos / WINDOW.as_nanos() as f64;
+    let [as_timed, ratio] = [timed.nanos as f64, net(per_packet(ours.bpf)) * packets as f64]
+        .map(|nanos| (in_all(nanos) / ours.packets) / (nethogs.process / nethogs.packets));
+    let [most, most_as_timed] = if load.2 == BULK { [0.1, 0.15] } else { [1.0; 2] };
+    println!("  agent and BPF against nethogs's process, packet for packet");
+    println!("    {}; as timed {}", judged(ratio, most), judged(as_timed, most_as_timed));
     Ok(())
 }
 
@@ -217,6 +262,7 @@ pub fn bench(only: &str) -> Result<()> {
     LOADS.iter().filter(|load| load.0.contains(only)).try_for_each(compare)?;
     let parts = [
         ("live connections", live_flows as fn() -> _),
+        ("what a program feels", crate::bench::felt::bench),
         ("tracing drops", crate::bench::drops::bench),
         ("sampling a recording", sampling::recorded),
         ("sampling live", sampling::live),

@@ -2,6 +2,7 @@
 
 pub mod agent;
 pub mod drops;
+mod felt;
 pub mod fleet;
 mod flow_stream;
 pub mod flows;

@@ -236,15 +236,22 @@ impl Sandbox {
         Ok(shown[0]["ifindex"].as_u64().context("ip shows no index")?.try_into()?)
     }
 
+    /// Does something on a thread in a node's network namespace.
+    pub fn within<T: Send>(&self, node: &str, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        let enter = || {
+            setns(File::open(self.namespace_path(node))?, CloneFlags::CLONE_NEWNET)?;
+            work()
+        };
+        std::thread::scope(|scope| scope.spawn(enter).join().ok().context("a thread in a node panicked")?)
+    }
+
     /// A socket in a node, from one of its addresses to `peer`.
     pub fn udp_socket(&self, node: &str, own: &str, peer: &str) -> Result<UdpSocket> {
-        let open = || {
-            setns(File::open(self.namespace_path(node))?, CloneFlags::CLONE_NEWNET)?;
+        self.within(node, || {
             let socket = UdpSocket::bind((own, 0))?;
             socket.connect(peer)?;
             Ok(socket)
-        };
-        std::thread::scope(|scope| scope.spawn(open).join().ok().context("opening a socket panicked")?)
+        })
     }
 
     /// `lab-traffic` under another name, where any user can run it.

@@ -54,6 +54,11 @@ pub fn map_memory(pid: u32) -> u64 {
     maps.collect::<BTreeMap<_, _>>().values().sum()
 }
 
+/// The attachments of BPF programs that it holds.
+pub fn links(pid: u32) -> usize {
+    files(format!("/proc/{pid}/fdinfo"), "").filter(|info| field(info, "link_id").is_some()).count()
+}
+
 /// One BPF program's runs and nanoseconds while the kernel was timing it.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Program {

@@ -8,8 +8,9 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use aya::Ebpf;
 use aya::programs::tc::TcAttachOptions;
-use aya::programs::{LinkOrder, SchedClassifier, TcAttachType};
-use nix::sched::{CloneFlags, setns};
+use aya::programs::{
+    CgroupAttachMode, CgroupSkb, CgroupSkbAttachType, CgroupSockAddr, LinkOrder, SchedClassifier, TcAttachType,
+};
 
 use super::network::FORWARD;
 use crate::harness::sandbox::Sandbox;
@@ -78,8 +79,7 @@ pub fn foreign_object(sandbox: &Sandbox) -> Result<PathBuf> {
 
 /// Puts a program that ends the chain first on the host's eth0, both ways, by tcx. It goes when the result does.
 pub fn foreign_tcx(sandbox: &Sandbox) -> Result<Ebpf> {
-    let attach = || -> Result<Ebpf> {
-        setns(File::open(sandbox.namespace_path("host"))?, CloneFlags::CLONE_NEWNET)?;
+    sandbox.within("host", || {
         let mut ebpf = Ebpf::load(FOREIGN)?;
         let program: &mut SchedClassifier =
             ebpf.program_mut("foreign_verdict").context("no foreign_verdict")?.try_into()?;
@@ -88,6 +88,18 @@ pub fn foreign_tcx(sandbox: &Sandbox) -> Result<Ebpf> {
             program.attach_with_options("eth0", side, TcAttachOptions::TcxOrder(LinkOrder::first()))?;
         }
         Ok(ebpf)
-    };
-    std::thread::scope(|scope| scope.spawn(attach).join().ok().context("attaching panicked")?)
+    })
+}
+
+/// Puts programs that do nothing on the hooks that the agent's packets pass on a host without containers.
+pub fn empty_programs(sandbox: &Sandbox) -> Result<Ebpf> {
+    let mut ebpf = foreign_tcx(sandbox)?;
+    let cgroup = File::open(sandbox.cgroup.join("host"))?;
+    let receiving: &mut CgroupSkb = ebpf.program_mut("foreign_receive").context("no foreign_receive")?.try_into()?;
+    receiving.load()?;
+    receiving.attach(&cgroup, CgroupSkbAttachType::Ingress, CgroupAttachMode::Single)?;
+    let reading: &mut CgroupSockAddr = ebpf.program_mut("foreign_read").context("no foreign_read")?.try_into()?;
+    reading.load()?;
+    reading.attach(&cgroup, CgroupAttachMode::Single)?;
+    Ok(ebpf)
 }

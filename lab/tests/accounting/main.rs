@@ -5,12 +5,16 @@
 mod cgroups;
 mod daemonset;
 mod drops;
+mod guests;
 mod hooks;
 mod interfaces;
 mod mix;
 mod names;
 mod nfs;
 mod ports;
+mod rdma;
+mod real_guest;
+mod tunnels;
 mod volume;
 
 use std::time::Duration;
@@ -111,6 +115,32 @@ impl Seen {
             .filter(|hook| hook["name"] == name && hook["state"] == state);
         hooks.map(|hook| hook["detail"].as_str().unwrap()).collect()
     }
+}
+
+#[track_caller]
+fn assert_within_a_hundredth(claimed: u64, truth: u64, what: &str, seen: &Seen) {
+    eprintln!("{what}: {claimed} against {truth}");
+    assert!(
+        truth > 0 && claimed.abs_diff(truth) * 100 <= truth,
+        "{what}: {claimed} against {truth}, in {:#}",
+        seen.summary
+    );
+}
+
+/// Has the switch count the frames that each of these rules of nftables matches, on their way to or from the host.
+fn count_at_the_switch(sandbox: &Sandbox, rules: &[String]) -> Result<()> {
+    let rules: String = rules.iter().map(|rule| format!("{rule} counter\n")).collect();
+    let table = format!("table inet truth {{ chain passing {{ type filter hook forward priority 0;\n{rules}}}\n}}");
+    sandbox.sh("switch", &format!("nft -f - <<END\n{table}\nEND"))
+}
+
+/// Each rule's bytes so far, with their Ethernet headers.
+fn counted_at_the_switch(sandbox: &Sandbox) -> Result<Vec<u64>> {
+    let listed: Value = serde_json::from_str(&sandbox.sh_output("switch", "nft -j list table inet truth")?)?;
+    let counters =
+        listed["nftables"].as_array().unwrap().iter().filter_map(|item| item["rule"]["expr"].as_array()?.last());
+    let bytes = |counter: &Value| counter["bytes"].as_u64().unwrap() + 14 * counter["packets"].as_u64().unwrap();
+    Ok(counters.map(|last| bytes(&last["counter"])).collect())
 }
 
 /// Runs a listening end on one node and then a connecting end on the other, and waits for the second.

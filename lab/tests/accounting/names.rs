@@ -150,6 +150,50 @@ fn a_connection_passes_to_a_reader_that_sleeps_on_it_with_its_first_packets() ->
 }
 
 #[test]
+fn a_socket_passes_to_a_reader_that_waits_in_epoll_or_poll_with_its_first_packets() -> Result<()> {
+    let sandbox = rack::build()?;
+    let watch = Watch::start(&sandbox, "--without readers")?;
+    let ways = [(1001, "tcp", "epoll"), (1002, "tcp", "poll"), (1003, "udp", "epoll"), (1004, "udp", "plain")];
+    for (uid, protocol, via) in ways {
+        let reader = sandbox.program("reader")?;
+        let handing =
+            format!("{protocol} --listen 0.0.0.0:{uid} --via {via} --hand-uid {uid} --hand-to {}", reader.display());
+        let mut superserver = sandbox.traffic("host", 0, "superserver", &handing)?.ready()?;
+        // Too few bytes for the reader to open the window itself.
+        let sending = format!("{protocol} --connect 198.18.1.2:{uid} --send 50000 --size 1000 --megabits 1 --hold");
+        let mut far = sandbox.traffic("peer", 0, "far", &sending)?.ready()?;
+        superserver.await_line("reading")?;
+        far.release();
+        far.finish()?;
+    }
+    let seen = watch.stop()?;
+    seen.assert_exact();
+    for (uid, ..) in ways {
+        let [received, ..] = seen.claimed(json!({"uid": uid, "program": "reader"}));
+        assert!(received > 45_000, "{uid}: {:#}", seen.summary);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_container_that_comes_after_the_agent_has_its_datagrams_named() -> Result<()> {
+    let sandbox = rack::build()?;
+    sandbox.add_node("container")?;
+    let watch = Watch::start(&sandbox, "")?;
+    let programs = || lab::harness::usage::links(watch.top.pid());
+    let before = programs();
+    sandbox.cable(("host", "veth0"), ("container", "eth0"))?;
+    sandbox.sh("host", &format!("{}; ip address add 198.18.2.1/24 dev veth0", lab::netns::network::FORWARD))?;
+    sandbox.sh("container", "ip address add 198.18.2.2/24 dev eth0; ip route add default via 198.18.2.1")?;
+    sandbox.sh("switch", "ip route replace blackhole 198.19.0.0/17")?;
+    lab::harness::waiting::until("the senders' hook", || Ok((programs() == before + 1).then_some(())))?;
+    let sender = sandbox.traffic("container", 1001, "late", "udp --connect 198.19.0.1:9000 --send 120000")?;
+    sender.cgroup("host/container").start()?.finish()?;
+    assert_eq!(watch.stop()?.claimed(json!({"uid": 1001})), crate::DATAGRAMS);
+    Ok(())
+}
+
+#[test]
 fn datagrams_still_on_their_way_when_a_container_closes_its_socket_keep_their_owner() -> Result<()> {
     let sandbox = rack::build()?;
     sandbox.add_node("container")?;

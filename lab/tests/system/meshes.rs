@@ -158,6 +158,15 @@ fn vxlan_and_rdma_are_no_gap_and_hide_none_that_is_larger() {
 }
 
 #[test]
+fn rdma_whose_peer_is_known_balances_the_uplinks_that_it_crosses_under_its_users_name() {
+    let mut mesh = busy();
+    let flow = mesh.pull("ny-a", "ny-c", "u9", burst(0.1));
+    flow.is_rdma = true;
+    flow.owner.via = Some(ledger::model::owner::RDMA.into());
+    assert_carries(&mesh, "ny-leaf1", &["ny-leaf1~ny-spine"], &["u2", "u3", "u9"]);
+}
+
+#[test]
 fn a_loop_a_miscabled_leaf_and_a_silent_switch_touch_only_their_own_links() {
     let mut mesh = busy();
     mesh.cable("ny-leaf2", "ny-leaf2");

@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use super::black_holes::{self, BlackHole};
 use crate::model::host_sample::Peer;
 use crate::model::intervals::Intervals;
-use crate::model::owner::Kind;
+use crate::model::owner::{Kind, Owner};
 use crate::model::time::Span;
 use crate::samples::books::Books;
 use crate::samples::margins::Margins;
@@ -34,6 +34,8 @@ pub enum Far<'a> {
 struct Resident<'a> {
     host: &'a str,
     site: Option<&'a str>,
+    /// The address is that of one of the host's guests.
+    is_guest: bool,
     /// When it did, or is still expected to say that it did; in order, with neighbours joined.
     spans: Vec<Span>,
 }
@@ -49,6 +51,8 @@ impl Resident<'_> {
 pub struct Census<'a> {
     pub books: &'a Books<'a>,
     residents: HashMap<IpAddr, Vec<Resident<'a>>>,
+    /// The hosts that counted bytes of each guest's address, in the order of their names, and when.
+    hypervisors: HashMap<IpAddr, Vec<(&'a str, Intervals)>>,
     /// By host, for every host.
     pub absences: BTreeMap<&'a str, Vec<Absence>>,
     /// When any host's reports are awaited.
@@ -65,6 +69,7 @@ impl<'a> Census<'a> {
         let mut census = Self {
             books,
             residents: HashMap::default(),
+            hypervisors: HashMap::default(),
             absences: BTreeMap::new(),
             awaited: Intervals::default(),
             black_holes: OnceCell::new(),
@@ -77,14 +82,21 @@ impl<'a> Census<'a> {
                     // With its packet hook off an agent knows no peers, and senders' figures must serve.
                     let unseen = interface.claims.iter().any(|claim| report.owners[claim.owner].kind == Kind::Unseen);
                     if !unseen || interface.claims.iter().any(|claim| claim.peer != Peer::Unknown) {
-                        census.settle(host, &interface.name, &interface.addresses, report.span);
+                        census.settle(host, &interface.name, &interface.addresses, &interface.guests, report.span);
+                    }
+                }
+                for address in report.owners.iter().filter_map(|owner| owner.guest_address) {
+                    let hypervisors = census.hypervisors.entry(address).or_default();
+                    match hypervisors.last_mut().filter(|(last, _)| *last == host) {
+                        Some((_, counted)) => counted.add(report.span),
+                        None => hypervisors.push((host, [report.span].into_iter().collect())),
                     }
                 }
             }
             for absence in missing.iter().filter(|absence| absence.awaited) {
                 census.awaited.add(absence.span);
                 for interface in books.roster.get(host).iter().flat_map(|known| &known.interfaces) {
-                    census.settle(host, &interface.name, &interface.addresses, absence.span);
+                    census.settle(host, &interface.name, &interface.addresses, &[], absence.span);
                 }
             }
             census.absences.insert(host, missing);
@@ -100,12 +112,13 @@ impl<'a> Census<'a> {
         self.books.topology.site_of_interface(&Port { device: host.into(), name: interface.into() }, addresses)
     }
 
-    fn settle(&mut self, host: &'a str, interface: &str, addresses: &[IpAddr], span: Span) {
+    fn settle(&mut self, host: &'a str, interface: &str, addresses: &[IpAddr], guests: &[IpAddr], span: Span) {
         let site = self.site(host, interface, addresses);
         for &address in addresses {
             let residents = self.residents.entry(address).or_default();
-            match residents.iter_mut().find(|resident| resident.host == host && resident.site == site) {
-                None => residents.push(Resident { host, site, spans: vec![span] }),
+            let is_guest = guests.contains(&address);
+            match residents.iter_mut().find(|one| (one.host, one.site, one.is_guest) == (host, site, is_guest)) {
+                None => residents.push(Resident { host, site, is_guest, spans: vec![span] }),
                 Some(resident) => match resident.spans.last_mut() {
                     Some(last) if last.contains(span.start) => *last = last.hull(span),
                     _ => resident.spans.push(span),
@@ -138,6 +151,17 @@ impl<'a> Census<'a> {
         self.hosts_at(address, window).next().is_none().then(name)
     }
 
+    /// Whether `host` only passed on these bytes, so that another agent may count them too. That is so of a router's,
+    /// and of a guest's that has an agent of its own or is within another guest.
+    pub fn only_passes_on(&self, host: &str, owner: &Owner, window: Span) -> bool {
+        let Some(address) = owner.guest_address else { return owner.kind == Kind::Forwarded };
+        let mut residents = self.residents.get(&address).into_iter().flatten();
+        let mut hypervisors = self.hypervisors.get(&address).into_iter().flatten();
+        let first = hypervisors.find(|(_, counted)| counted.within(window) * 2 >= window.duration());
+        residents.any(|one| !one.is_guest && one.host != host && !one.answered(window).is_zero())
+            || first.is_some_and(|(first, _)| *first != host)
+    }
+
     /// Whether a peer is an address of NAT or a load balancer, behind which agents may count the same bytes.
     pub fn is_translated(&self, peer: &Peer) -> bool {
         let translated = &self.books.topology.translated;
@@ -154,8 +178,11 @@ impl<'a> Census<'a> {
         let (site, answered) = match peer {
             Peer::Address(address) | Peer::Group { source: Some(address), .. } => {
                 let residents = self.residents.get(address).into_iter().flatten();
-                let present: Vec<_> =
+                let mut present: Vec<_> =
                     residents.map(|r| (r.answered(window), r)).filter(|(time, _)| !time.is_zero()).collect();
+                if present.len() > 1 && present.iter().any(|(_, one)| !one.is_guest) {
+                    present.retain(|(_, one)| !one.is_guest);
+                }
                 match present.as_slice() {
                     [] => (prefixes.site(*address), Duration::ZERO),
                     [(time, only)] => return (only.site.or(prefixes.site(*address)), Far::Host(only.host), *time),

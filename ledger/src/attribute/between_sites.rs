@@ -13,7 +13,7 @@ use super::link_claims::{Crossing, Scope};
 use super::nat::{Share, Translated};
 use super::notes::Note;
 use crate::model::host_sample::{Claim, HostReport, InterfaceReport, Peer};
-use crate::model::owner::{Kind, Owner, Role};
+use crate::model::owner::{Owner, Role};
 use crate::model::time::{Span, Time};
 use crate::model::traffic::{Rate, Traffic, scale, total};
 use crate::topology::OR;
@@ -142,11 +142,11 @@ impl<'a> Walk<'a, '_> {
     fn claim(&mut self, seat: &Seat<'a>, window: Span, owner: &'a Owner, claim: &'a Claim, traffic: Traffic) {
         let (crossing, framing) = (&mut self.crossing, self.scope.framing);
         let bytes = framing.bytes(traffic);
-        match (owner.kind, &claim.peer) {
-            (_, Peer::Local) => return,
-            (_, Peer::Group { group, source: None }) => return self.sources.push((window, *group, bytes)),
-            (Kind::Bypass, _) => return crossing.bypassed.push((window, bytes)),
-            (_, Peer::Unknown) => return crossing.unplaced.push((window, bytes)),
+        match &claim.peer {
+            Peer::Local => return,
+            Peer::Group { group, source: None } => return self.sources.push((window, *group, bytes)),
+            _ if claim.is_bypassed(owner) => return crossing.bypassed.push((window, bytes)),
+            Peer::Unknown => return crossing.unplaced.push((window, bytes)),
             _ => {}
         }
         let (site, far, answered) = self.census.place(&claim.peer, window);
@@ -157,8 +157,9 @@ impl<'a> Walk<'a, '_> {
             Crosses::InDoubt(why) => return crossing.note(Note::Doubt((*why).into()), (window, bytes)),
             Crosses::Unrouted => return crossing.unrouted.entry(sites).or_default().push((window, bytes)),
             Crosses::Perhaps => return crossing.unplaced.push((window, bytes)),
-            // The real end may have an agent of its own, and then this would count its bytes twice.
-            _ if owner.kind == Kind::Forwarded => return crossing.unplaced.push((window, bytes)),
+            _ if self.census.only_passes_on(seat.host, owner, window) => {
+                return crossing.unplaced.push((window, bytes));
+            }
             Crosses::Yes => traffic,
             Crosses::Partly(thousandths) => {
                 let is_counted = seat.received || answered < window.duration();

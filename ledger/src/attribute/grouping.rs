@@ -41,14 +41,17 @@ impl Key {
         let Owner { kind, uid, ref user, ref program, ref job, ref through, self_reported, .. } = row.owner;
         let user = || user.clone().or_else(|| uid.map(|uid| uid.to_string()));
         let (bare, none) = (Owner::of_kind(kind), Self::default());
+        let at_any_address = || Owner { guest_address: None, ..row.owner.clone() };
         match by {
             _ if kind == Kind::Other || kind.is_the_links() => Self { owner: bare, ..none },
-            None | Some(Grouping::Job) if job.is_some() => {
+            None | Some(Grouping::Job) if job.is_some() && row.owner.guest.is_none() => {
                 let owner = Owner { user: user(), job: job.clone(), through: through.clone(), self_reported, ..bare };
                 Self { owner, ..none }
             }
-            None => Self { owner: row.owner.clone(), host: row.host.clone(), received: row.received, ..none },
-            Some(Grouping::Job) => Self { owner: Owner { uid: None, via: None, ..row.owner.clone() }, ..none },
+            None => Self { owner: at_any_address(), host: row.host.clone(), received: row.received, ..none },
+            Some(Grouping::Job) => {
+                Self { owner: Owner { uid: None, via: None, tunnel: None, ..at_any_address() }, ..none }
+            }
             Some(Grouping::User) => Self { owner: Owner { user: user(), ..bare }, ..none },
             Some(Grouping::Program) => Self { owner: Owner { program: program.clone(), ..bare }, ..none },
             Some(Grouping::Service) if row.owner.is_kernel_nfs() || through.as_deref() == Some(NFS) => {
@@ -122,6 +125,10 @@ fn common_owner(rows: &[&ClaimRow]) -> Owner {
         pod: common(rows, |row| row.owner.pod.as_ref()),
         through: common(rows, |row| row.owner.through.as_ref()),
         dataset: common(rows, |row| row.owner.dataset.as_ref()),
+        guest: common(rows, |row| row.owner.guest.as_ref()),
+        guest_address: common(rows, |row| row.owner.guest_address.as_ref()),
+        tunnel: common(rows, |row| row.owner.tunnel.as_ref()),
+        shared_by: common(rows, |row| Some(&row.owner.shared_by)).unwrap_or_default(),
         self_reported: self_reported > total(rows.iter().map(|row| row.bytes)) / 2,
     }
 }

@@ -87,14 +87,18 @@ fn fold_owners(wholes: &mut [Whole], owners: &mut Owners) {
     let claims: Vec<&mut Claim> = wholes.iter_mut().map(|whole| &mut whole.claim).collect();
     let named = largest(claims.iter().map(|claim| (claim.owner, size(claim))), NAMED_OWNERS);
     let small = |claim: &Claim, owners: &Owners| {
-        !named.contains(&claim.owner) && owners.list[claim.owner].kind == Kind::Process
+        let owner = &owners.list[claim.owner];
+        // Without its address a guest's bytes could be counted again by an agent within it.
+        !named.contains(&claim.owner) && owner.kind == Kind::Process && owner.guest_address.is_none()
     };
     let by_user = claims.iter().filter(|c| small(c, owners)).map(|c| (owners.list[c.owner].uid, size(c)));
     let users = largest(by_user, NAMED_USERS);
     for claim in claims {
         if small(claim, owners) {
             let Owner { uid, user, .. } = owners.list[claim.owner].clone();
-            let folded = if users.contains(&uid) {
+            let folded = if owners.list[claim.owner].is_rdma() {
+                super::rdma::unnamed()
+            } else if users.contains(&uid) {
                 Owner { uid, user, ..Owner::of_kind(Kind::Process) }
             } else {
                 Owner::of_kind(Kind::Other)
@@ -120,9 +124,10 @@ pub fn fold(claims: Vec<Claim>, owners: &mut Owners, mut folded: impl FnMut(IpAd
     fold_owners(&mut claims, owners);
     let mut claims = merge(claims);
     if claims.len() > MAX_CLAIMS {
-        for Whole { claim, .. } in
-            claims.iter_mut().skip(MAX_CLAIMS * 3 / 4).filter(|one| one.claim.peer != Peer::Local)
-        {
+        // Each owner can be left with one claim of unknown peer, and one in each role that is local.
+        let guests = owners.list.iter().filter(|owner| owner.guest_address.is_some()).count();
+        let kept = (MAX_CLAIMS * 3 / 4).saturating_sub(4 * guests);
+        for Whole { claim, .. } in claims.iter_mut().skip(kept).filter(|one| one.claim.peer != Peer::Local) {
             claim.peer = Peer::Unknown;
             claim.role = Role::Unknown;
         }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use ipnet::IpNet;
 
 use super::cardinality::Owners;
+use super::guests;
 use crate::model::host_sample::{Claim, Peer};
 use crate::model::owner::{Kind, Owner, Role};
 use crate::model::prefixes::is_routable;
@@ -18,8 +19,10 @@ use crate::model::traffic::{Fare, Traffic};
 const ADDRESS_MEMORY: Duration = Duration::from_secs(600);
 /// The most addresses that one interface reports.
 pub const MAX_ADDRESSES: usize = 1024;
+/// The most of them that are guests'. The bytes of any more count as forwarded.
+pub const MAX_GUESTS: usize = 256;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Ends {
     NotIp,
     Ip {
@@ -27,13 +30,48 @@ pub enum Ends {
         peer: IpAddr,
     },
     /// The table was too full to keep them.
+    #[default]
     Unknown,
 }
 
+/// What the kernel knew of some packets that had no socket of their own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StandIn {
+    /// They are of the guest on the tap with this index, or of the one that has this address on a bridge.
+    Guest(u32),
+    GuestAt(IpAddr),
+    /// They are on the port of the WireGuard device with this index.
+    WireGuard(u32),
+    /// They came in by another interface, and left in IPsec.
+    Forwarded,
+    /// They are RoCE's, and name this queue pair of this host or of the other.
+    LocalQueuePair(u32),
+    RemoteQueuePair(u32),
+}
+
+/// Each interface's, by its index.
+pub type Counts = BTreeMap<u32, Vec<Count>>;
+
+/// What an agent knows of its host's addresses.
+#[derive(Debug, Default)]
+pub struct Addresses {
+    /// Those on any interface.
+    pub own: Vec<IpNet>,
+    /// Its guests' own, each with the index of its tap if that is known.
+    pub guests: BTreeMap<IpAddr, Option<u32>>,
+}
+
+impl Addresses {
+    pub fn is_own(&self, address: IpAddr) -> bool {
+        self.own.iter().any(|net| net.addr() == address)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Count {
     /// An index into the window's owners; `None` if no socket sent or took these bytes.
     pub owner: Option<usize>,
+    pub stand_in: Option<StandIn>,
     pub role: Role,
     pub ends: Ends,
     pub port: Option<ServicePort>,
@@ -43,20 +81,24 @@ pub struct Count {
 }
 
 /// One interface's addresses: those configured on it, and those that sockets were seen to receive on through it,
-/// such as a routed container's. Other agents' figures for these addresses are set aside in favour of this one's.
+/// such as a routed container's; and its guests'. Other agents' figures for these addresses are set aside in favour of this one's.
 #[derive(Debug, Default)]
 pub struct Sorter {
     learned: BTreeMap<IpAddr, Time>,
+    guests: BTreeMap<IpAddr, Time>,
 }
 
 impl Sorter {
-    /// `host` is every address of the host, on any interface.
-    pub fn sort(&mut self, counts: &[Count], host: &[IpNet], owners: &mut Owners, now: Time) -> Vec<Claim> {
-        let broadcasts = host.iter().filter(|net| net.addr().is_ipv4() && net.prefix_len() < 31).map(IpNet::broadcast);
+    pub fn sort(&mut self, counts: &[Count], host: &Addresses, owners: &mut Owners, now: Time) -> Vec<Claim> {
+        let broadcasts =
+            host.own.iter().filter(|net| net.addr().is_ipv4() && net.prefix_len() < 31).map(IpNet::broadcast);
         let broadcasts: HashSet<IpAddr> = broadcasts.collect();
         let stays_near = |address: IpAddr| !is_routable(address) || broadcasts.contains(&address);
         self.learned.retain(|_, seen| now.since(*seen) < ADDRESS_MEMORY);
-        for count in counts.iter().filter(|count| count.owner.is_some() && count.rx.frames > 0) {
+        self.guests.retain(|_, seen| now.since(*seen) < ADDRESS_MEMORY);
+        let is_a_sockets = |owner: &Owner| owner.guest.is_none() && owner.kind != Kind::Forwarded;
+        let has_a_socket = |count: &&Count| count.owner.is_some_and(|owner| is_a_sockets(&owners.list()[owner]));
+        for count in counts.iter().filter(has_a_socket).filter(|count| count.rx.frames > 0) {
             if let Ends::Ip { local, .. } = count.ends
                 && (self.learned.len() < MAX_ADDRESSES || self.learned.contains_key(&local))
                 && !local.is_multicast()
@@ -65,7 +107,7 @@ impl Sorter {
                 self.learned.insert(local, now);
             }
         }
-        let own: HashSet<IpAddr> = host.iter().map(IpNet::addr).chain(self.learned.keys().copied()).collect();
+        let own: HashSet<IpAddr> = host.own.iter().map(IpNet::addr).chain(self.learned.keys().copied()).collect();
         let claim = |count: &Count| {
             let (peer, kind) = match count.ends {
                 Ends::NotIp => (Peer::Local, Kind::Kernel),
@@ -79,7 +121,19 @@ impl Sorter {
                     if own.contains(&local) { Kind::Kernel } else { Kind::Forwarded },
                 ),
             };
-            let owner = count.owner.unwrap_or_else(|| owners.intern(&Owner::of_kind(kind)));
+            let mut owner = count.owner.unwrap_or_else(|| match count.ends {
+                Ends::Ip { local, .. } if kind == Kind::Forwarded && host.guests.contains_key(&local) => {
+                    owners.intern(&guests::by_address(local))
+                }
+                _ => owners.intern(&Owner::of_kind(kind)),
+            });
+            if let Some(address) = owners.list()[owner].guest_address {
+                if self.guests.len() < MAX_GUESTS || self.guests.contains_key(&address) {
+                    self.guests.insert(address, now);
+                } else {
+                    owner = owners.intern(&Owner::of_kind(Kind::Forwarded));
+                }
+            }
             Claim { owner, role: count.role, peer, port: count.port, rx: count.rx, tx: count.tx, fare: count.fare }
         };
         counts.iter().map(claim).collect()
@@ -88,7 +142,15 @@ impl Sorter {
     /// `configured` first, since the first address places a host that no link does.
     pub fn addresses(&self, configured: &[IpAddr]) -> Vec<IpAddr> {
         let learned = self.learned.keys().filter(|address| !configured.contains(address));
-        configured.iter().chain(learned).copied().filter(|&address| is_routable(address)).take(MAX_ADDRESSES).collect()
+        let own = configured.iter().chain(learned).copied().filter(|&address| is_routable(address));
+        let guests = self.guests(configured);
+        own.take(MAX_ADDRESSES - guests.len()).chain(guests).collect()
+    }
+
+    /// Those of [`Self::addresses`] that are guests'.
+    pub fn guests(&self, configured: &[IpAddr]) -> Vec<IpAddr> {
+        let is_the_hosts = |address: &IpAddr| configured.contains(address) || self.learned.contains_key(address);
+        self.guests.keys().copied().filter(|address| !is_the_hosts(address)).collect()
     }
 }
 
@@ -101,9 +163,9 @@ mod tests {
         let owner = owned.then(|| owners.intern(&Owner::of_kind(Kind::Process)));
         let ends = Ends::Ip { local: local.parse().unwrap(), peer: peer.parse().unwrap() };
         let rx = Traffic { bytes: 100, frames: 1, padding: 0 };
-        let count =
-            Count { owner, role: Role::Unknown, ends, port: None, rx, tx: Traffic::default(), fare: Fare::default() };
-        let claim = sorter.sort(&[count], &["198.18.1.2/24".parse().unwrap()], &mut owners, Time::default()).remove(0);
+        let count = Count { owner, ends, rx, ..Count::default() };
+        let host = Addresses { own: vec!["198.18.1.2/24".parse().unwrap()], ..Addresses::default() };
+        let claim = sorter.sort(&[count], &host, &mut owners, Time::default()).remove(0);
         (owners.list()[claim.owner].kind, claim.peer)
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use super::cardinality::Owners;
-use super::classify::{Count, Ends};
+use super::classify::{Count, Counts, Ends};
 use crate::model::owner::{NFS, Owner};
 use crate::model::pro_rata::{self, Segments};
 use crate::model::service_port::ServicePort;
@@ -102,9 +102,9 @@ fn users(calls: &mut [&mut Calls], seen: [u64; 2], only_export: Option<String>) 
 /// An interface, the host's address, and the server's port.
 type Way = (u32, IpAddr, Option<ServicePort>);
 
-/// `counts` are each interface's. `only_export` gives a server's export, if the host has just one of them mounted.
+/// `only_export` gives a server's export, if the host has just one of them mounted.
 pub fn divide(
-    counts: &mut BTreeMap<u32, Vec<Count>>,
+    counts: &mut Counts,
     owners: &mut Owners,
     calls: &mut [Calls],
     only_export: impl Fn(IpAddr) -> Option<String>,

@@ -28,6 +28,9 @@ pub struct Share {
     /// NFS or the service's program, if nearly all of a user's bytes went through it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub through: Option<String>,
+    /// The virtual machine, if nearly all of a user's bytes were one's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub guest: Option<String>,
     pub bytes: u64,
 }
 
@@ -86,13 +89,14 @@ fn top(way: &Way, by: Grouping, teams: &Teams) -> Vec<Share> {
     };
     let share = |(_, row): (_, crate::answer::ClaimRow)| {
         let through = row.owner.carrier().filter(|_| by == Grouping::User).map(String::from);
+        let guest = row.owner.guest.as_deref().filter(|_| by == Grouping::User).map(String::from);
         let name = match by {
             Grouping::Team => row.team,
             Grouping::Service => row.owner.carrier().map(String::from),
             _ => row.owner.user,
         };
         let bytes = row.bytes.saturating_sub(row.for_unknown_bytes);
-        Some(Share { name: name?, through, bytes }).filter(|_| bytes > 0)
+        Some(Share { name: name?, through, guest, bytes }).filter(|_| bytes > 0)
     };
     let rows = way.claimed.owners.rows(Some(by), teams).into_iter().filter(|(_, row)| is_wanted(&row.owner));
     let mut shares: Vec<Share> = rows.filter_map(share).collect();
@@ -174,7 +178,12 @@ pub fn wan_ways(LinkSources { span, record, answer, last_week, teams, window }: 
             agents_not_running: not_running.into_iter().take(TOP).map(String::from).collect(),
             top_user_while_full: filler.and_then(|row| {
                 let through = row.owner.carrier().map(String::from);
-                Some(Share { name: row.owner.user.clone()?, through, bytes: row.bytes })
+                Some(Share {
+                    name: row.owner.user.clone()?,
+                    through,
+                    guest: row.owner.guest.as_deref().map(String::from),
+                    bytes: row.bytes,
+                })
             }),
             top_services: top(way, Grouping::Service, teams),
             unclaimed_flows: direction.unclaimed_flows.iter().take(TOP).cloned().collect(),

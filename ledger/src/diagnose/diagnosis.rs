@@ -39,13 +39,15 @@ pub enum CauseKind {
     MtuMismatch,
     MemoryPressure,
     LinkFlap,
+    RdmaLoss,
+    RdmaCongestion,
     /// Loss that no rule explains, or a cause from a newer release.
     #[serde(other)]
     Unexplained,
 }
 
 impl CauseKind {
-    pub const NAMES: [(Self, &str); 25] = [
+    pub const NAMES: [(Self, &str); 27] = [
         (Self::ZombieCgroups, "zombie_cgroups"),
         (Self::CpuStarvation, "cpu_starvation"),
         (Self::DeviceReset, "device_reset"),
@@ -70,6 +72,8 @@ impl CauseKind {
         (Self::MtuMismatch, "mtu_mismatch"),
         (Self::MemoryPressure, "memory_pressure"),
         (Self::LinkFlap, "link_flap"),
+        (Self::RdmaLoss, "rdma_loss"),
+        (Self::RdmaCongestion, "rdma_congestion"),
         (Self::Unexplained, "unexplained"),
     ];
 

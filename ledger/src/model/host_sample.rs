@@ -68,6 +68,8 @@ pub struct InterfaceReport {
     pub name: String,
     /// The addresses whose traffic passes this interface's hooks.
     pub addresses: Vec<IpAddr>,
+    /// Those of `addresses` that are its guests'. An agent in a guest comes before this one.
+    pub guests: Vec<IpAddr>,
     /// The driver's counters at the end of the window, and in a run's first report also at the start.
     pub samples: Vec<PortSample>,
     pub claims: Vec<Claim>,
@@ -111,6 +113,13 @@ pub struct HostReport {
     pub facts: Facts,
     /// Those that were used.
     pub mounts: Vec<Mount>,
+}
+
+impl Claim {
+    /// Whether its bytes went past the kernel, to nobody knows where.
+    pub fn is_bypassed(&self, owner: &Owner) -> bool {
+        self.peer == Peer::Unknown && owner.bypasses_the_kernel()
+    }
 }
 
 impl InterfaceReport {

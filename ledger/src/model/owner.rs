@@ -1,5 +1,7 @@
 //! Whose bytes they were.
 
+use std::net::IpAddr;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -11,7 +13,8 @@ pub enum Kind {
     Process,
     /// The host's own traffic with no socket behind it: ARP, neighbour discovery, packets to a closed port.
     Kernel,
-    /// Packets for or from an address that is not the host's, with no local socket: a router, a virtual machine.
+    /// Packets for or from an address that is not the host's, with no local socket. They are a router's, unless
+    /// `guest` says that they are a virtual machine's whose process is not known.
     Forwarded,
     /// Counted when the agent's tables were full, so neither owner nor peer is known.
     Overflow,
@@ -54,7 +57,7 @@ pub struct Owner {
     /// The account's name, or its number if it has none.
     pub user: Option<String>,
     pub program: Option<String>,
-    /// The transport that `program` started to move its bytes, such as `ssh`.
+    /// The transport that `program` started to move its bytes, such as `ssh`; or [`RDMA`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub via: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -75,7 +78,25 @@ pub struct Owner {
     /// No agent saw these bytes: they are the service's own figure.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub self_reported: bool,
+    /// The virtual machine that moved them: its name, or else its address. `user` and `program` are those that run it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub guest: Option<Box<str>>,
+    /// The guest's own address, if that is what the wire had. An agent in the guest counts the same bytes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub guest_address: Option<IpAddr>,
+    /// The encrypted tunnel that they went through: its device, or [`IPSEC`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tunnel: Option<Box<str>>,
+    /// The jobs that used an RDMA device together, where nothing tells how many of its bytes each moved.
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+    pub shared_by: Box<[String]>,
 }
+
+pub const IPSEC: &str = "IPsec";
+/// The `via` of a program's RDMA, and the program of what no one job is known to have moved.
+pub const RDMA: &str = "RDMA";
+/// The most names in `shared_by`. The last of so many says how many more there were.
+pub const MAX_SHARERS: usize = 16;
 
 /// The program of the kernel's NFS client, and what its users' bytes are `through`.
 pub const NFS: &str = "NFS";
@@ -87,7 +108,22 @@ impl Owner {
 
     /// Whether there is somebody to ask about these bytes.
     pub fn is_named(&self) -> bool {
-        self.kind == Kind::Process && (self.uid.is_some() || (self.through.is_some() && self.user.is_some()))
+        let has_a_user = self.uid.is_some() || (self.through.is_some() && self.user.is_some());
+        (self.kind == Kind::Process && has_a_user) || self.guest.is_some()
+    }
+
+    /// Whether it is a program or a guest, and not the host's own or its lack of knowledge.
+    pub fn is_a_workload(&self) -> bool {
+        self.kind == Kind::Process || self.guest.is_some()
+    }
+
+    pub fn is_rdma(&self) -> bool {
+        let transport = if self.kind == Kind::Bypass { &self.program } else { &self.via };
+        transport.as_deref() == Some(RDMA)
+    }
+
+    pub fn bypasses_the_kernel(&self) -> bool {
+        self.kind == Kind::Bypass || self.is_rdma()
     }
 
     /// Whether it is a share of a service's bytes.
@@ -110,9 +146,18 @@ impl Owner {
         self.user.as_deref().unwrap_or(if self.kind == Kind::Other { "others" } else { "no owner" })
     }
 
-    /// The program, or what stands in for one.
+    /// The program, or what stands in for one, with the tunnel that it used.
     pub fn what(&self) -> String {
+        match (&self.tunnel, self.kind, &self.program) {
+            (None, ..) => self.mover(),
+            (Some(tunnel), Kind::Kernel, None) if self.guest.is_none() => format!("tunnel {tunnel}"),
+            (Some(tunnel), ..) => format!("{} in tunnel {tunnel}", self.mover()),
+        }
+    }
+
+    fn mover(&self) -> String {
         let stand_in = match self.kind {
+            _ if self.guest.is_some() => "virtual machine",
             Kind::Process => "unknown program",
             Kind::Kernel => "kernel",
             Kind::Forwarded => "forwarded",
@@ -149,10 +194,14 @@ impl Owner {
         }
     }
 
-    /// The most telling of job, pod, container and unit.
+    /// The most telling of guest, job, pod, container and unit; or the jobs that shared an RDMA device.
     pub fn workload(&self) -> Option<String> {
         let labelled = |label: &str, name: &Option<String>| name.as_ref().map(|name| format!("{label} {name}"));
-        labelled("job", &self.job)
+        let shared = || (!self.shared_by.is_empty()).then(|| format!("shared by {}", self.shared_by.join(", ")));
+        let guest = self.guest.as_ref().map(|name| format!("guest {name}"));
+        guest
+            .or_else(shared)
+            .or_else(|| labelled("job", &self.job))
             .or_else(|| labelled("pod", &self.pod))
             .or_else(|| labelled("container", &self.container))
             .or_else(|| self.unit.clone())

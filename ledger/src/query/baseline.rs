@@ -6,7 +6,6 @@ use std::time::Duration;
 use super::figures::Options;
 use crate::answer::{Baseline, Direction, Grouping};
 use crate::attribute::grouping::Key;
-use crate::model::owner::Kind;
 use crate::model::time::SLOT;
 use crate::model::traffic::{Rate, add, scale, total};
 use crate::summary::record::Way;
@@ -87,11 +86,8 @@ impl Earlier {
             let was_seen = |past: &&Past| past.bytes(&key) > rate.bytes_in(length.min(SLOT)) / NEGLIGIBLE;
             let at_other_times = self.history.as_ref().filter(|_| is_absent).filter(was_seen);
             row.usual_bps = Some(at_other_times.map_or_else(|| mean(&then), then));
-            row.new = can_be_new
-                && row.owner.kind == Kind::Process
-                && is_absent
-                && at_other_times.is_none()
-                && row.bytes > notable;
+            row.new =
+                can_be_new && row.owner.is_a_workload() && is_absent && at_other_times.is_none() && row.bytes > notable;
         }
     }
 }

@@ -17,10 +17,11 @@ const MOST: usize = 12;
 /// The words of a pasted line that are read.
 const WORDS: usize = 40;
 /// What people write before a name, with the kinds of hit that it stands for.
-const LABELS: [(&[&str], &[&str]); 15] = [
+const LABELS: [(&[&str], &[&str]); 16] = [
     (&["user", "uid", "userid"], &["user"]),
     (&["program", "process"], &["program"]),
     (&["job", "jobid", "job_id", "slurm_job_id"], &["job"]),
+    (&["guest", "vm"], &["guest"]),
     (&["pod"], &["pod"]),
     (&["container"], &["container"]),
     (&["unit"], &["unit"]),
@@ -38,7 +39,7 @@ const LABELS: [(&[&str], &[&str]); 15] = [
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct Hit {
     /// `finding`, `link`, `host`, `site`, `switch`, `port`, `team`, `address`, `prefix`, `user`, `program`, `job`,
-    /// `pod`, `container`, `unit` or `service`.
+    /// `guest`, `pod`, `container`, `unit` or `service`.
     pub kind: String,
     pub name: String,
     /// What it was found by, if not by its name.

@@ -9,7 +9,6 @@ use crate::answer::{ClaimRow, Direction, Shift, Squeezed};
 use crate::attribute::grouping::Key;
 use crate::attribute::rows::Rows;
 use crate::measure::utilisation::{self, Usage};
-use crate::model::owner::Kind;
 use crate::model::series::{Grid, Series, mean, percentile, whole};
 use crate::model::time::{Span, Time};
 use crate::summary::link_samples::LinkSamples;
@@ -86,7 +85,7 @@ impl Crowding<'_> {
         let [before, during]: [BTreeMap<Key, ClaimRow>; 2] =
             [calm, self.grid.span(steps.start + 1..steps.end)].map(|span| rows.grouped(span).into_iter().collect());
         let mut squeezed = Vec::new();
-        for row in claims.iter_mut().filter(|row| row.owner.kind == Kind::Process) {
+        for row in claims.iter_mut().filter(|row| row.owner.is_a_workload()) {
             let key = &Key::of(row, rows.by);
             let Some(series) = self.owners.get(key) else { continue };
             // One that had reached its rate before the link filled did not fill it, however lately it began.

@@ -134,7 +134,7 @@ impl Fleet {
         report: &HostReport,
         own: &InterfaceReport,
     ) -> InterfaceReport {
-        let InterfaceReport { name, addresses, .. } = own;
+        let InterfaceReport { name, addresses, guests, .. } = own;
         let site = site(topology, host, name, addresses);
         // Whether an agent saw any peer at all says whether its own figures or its peers' count.
         let keeps_all = site.is_some_and(|site| site.contains(OR))
@@ -148,7 +148,7 @@ impl Fleet {
         let is_kept = |claim: &&Claim| {
             let owner = &report.owners[claim.owner];
             keeps_all
-                || owner.kind == Kind::Bypass
+                || claim.is_bypassed(owner)
                 || topology.is_a_services(owner)
                 || (site.is_some() && may_leave(claim))
         };
@@ -165,7 +165,14 @@ impl Fleet {
         // A service's payload is worked out with the interface's MTU.
         let is_served = claims.iter().any(|claim| topology.is_a_services(&report.owners[claim.owner]));
         let samples = if is_served { own.samples.clone() } else { Vec::new() };
-        InterfaceReport { name: name.clone(), addresses: addresses.clone(), samples, claims, mac: None }
+        InterfaceReport {
+            name: name.clone(),
+            addresses: addresses.clone(),
+            guests: guests.clone(),
+            samples,
+            claims,
+            mac: None,
+        }
     }
 
     fn filter(&self, topology: &Topology, host: &str, report: &HostReport) -> HostReport {

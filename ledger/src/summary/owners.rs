@@ -7,6 +7,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
@@ -50,6 +51,14 @@ struct OwnerFields {
     through: Option<String>,
     dataset: Option<String>,
     self_reported: bool,
+    #[serde(default)]
+    guest: Option<Box<str>>,
+    #[serde(default)]
+    guest_address: Option<IpAddr>,
+    #[serde(default)]
+    tunnel: Option<Box<str>>,
+    #[serde(default)]
+    shared_by: Box<[String]>,
 }
 
 /// An owner as it is stored, with every field in its place.

@@ -12,7 +12,7 @@ use crate::answer::PeerShare;
 use crate::attribute::entries::Numbered;
 use crate::attribute::grouping::largest;
 use crate::model::host_sample::Peer;
-use crate::model::owner::{Kind, Owner};
+use crate::model::owner::Owner;
 use crate::model::time::Span;
 use crate::model::time::share_within;
 use crate::model::traffic::{add, total};
@@ -81,7 +81,7 @@ impl<'a> Directory<'a> {
 
 /// The names that an owner goes by, each with what it is the name of.
 pub fn names(owner: &Owner) -> impl Iterator<Item = (&'static str, String)> {
-    let Owner { uid, user, program, job, pod, container, unit, through, .. } = owner.clone();
+    let Owner { uid, user, program, job, pod, container, unit, through, guest, .. } = owner.clone();
     // "train.py" for "python3 train.py", and a pod without its namespace.
     let last = |name: &Option<String>, mark| {
         name.as_ref().and_then(|name| name.rsplit_once(mark)).map(|(_, last): (&str, &str)| last.to_owned())
@@ -93,6 +93,7 @@ pub fn names(owner: &Owner) -> impl Iterator<Item = (&'static str, String)> {
         ("user", user),
         ("program", program),
         ("job", job),
+        ("guest", guest.map(String::from)),
         ("pod", pod),
         ("container", container),
         ("unit", unit),
@@ -122,7 +123,7 @@ impl Gathering {
         let mut moved: Vec<(Moved, HashMap<&Peer, u64>)> = Vec::new();
         for host in hosts {
             for report in books.reports(host).filter(|report| report.span.overlap(span).is_some()) {
-                let is_wanted = |owner: &Owner| owner.kind == Kind::Process && wanted(owner);
+                let is_wanted = |owner: &Owner| owner.is_a_workload() && wanted(owner);
                 let places: Vec<_> =
                     report.owners.iter().map(|one| is_wanted(one).then(|| owners.place(one))).collect();
                 moved.resize_with(owners.all.len(), Default::default);

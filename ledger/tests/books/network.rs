@@ -199,11 +199,10 @@ impl Network {
             sequence: window.cast_unsigned(),
             owners: owners.list().to_vec(),
             interfaces: vec![InterfaceReport {
-                mac: None,
                 name: "eth0".into(),
                 addresses: vec![address(host)],
-                samples: vec![],
                 claims,
+                ..InterfaceReport::default()
             }],
             ..HostReport::default()
         }

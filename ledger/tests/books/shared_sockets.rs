@@ -186,8 +186,7 @@ fn nfs_window(sums: &mut Sums, sockets: &[(u32, u8, u64)], calls: Vec<(u32, Opti
             Ends::Ip { local: address((CHI, 0)), peer: address((NY, server)) },
             Segments::of(false, None).wrap(payload),
         );
-        let count =
-            Count { owner, role: Role::Opened, ends, port: None, rx, tx: Traffic::default(), fare: Default::default() };
+        let count = Count { owner, role: Role::Opened, ends, rx, ..Count::default() };
         counts.entry(interface).or_default().push(count);
     }
     let one = |(uid, export, account): (u32, Option<&str>, _)| {

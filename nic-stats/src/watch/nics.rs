@@ -15,6 +15,7 @@ use super::files::Root;
 use super::interrupts::Interrupts;
 use super::{Every, PeakReader, Tick, Watched, Watcher, lock};
 use crate::drivers::{LINK, TABLE};
+use crate::rdma::health::Health;
 
 /// An interface is followed by its index, so it keeps its history through a rename.
 struct Followed {
@@ -29,6 +30,8 @@ struct Followed {
     speed: Option<Rate>,
     survey: Every,
     interrupts: Interrupts,
+    rdma: Health,
+    rdma_survey: Every,
 }
 
 pub struct Nics {
@@ -49,6 +52,8 @@ impl Followed {
             speed: None,
             survey: Every::seconds(60),
             interrupts: Interrupts::new(),
+            rdma: Health::default(),
+            rdma_survey: Every::seconds(10),
         }
     }
 
@@ -131,6 +136,10 @@ impl Watcher for Nics {
             if let Some((peaks, rise)) = self.peaks.as_mut().zip(nic.rises.iter().find(|rise| may_matter(rise))) {
                 nic.bursts = peaks(device.index, rise.span).unwrap_or_default();
             }
+            if followed.rdma_survey.is_due(tick.at, false) {
+                followed.rdma.choose(&self.root.path("sys"), &device.name, tick.interfaces.first() == Some(device));
+            }
+            followed.rdma.add_to(&mut nic, tick.at);
             vitals.nics.push(nic);
         }
         let reset = vitals.has_reset();

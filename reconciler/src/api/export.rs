@@ -31,7 +31,8 @@ const AT_ONCE: usize = 20;
 const PATIENCE: Duration = Duration::from_secs(120);
 
 const CLAIMS: &str = "start,end,host,run,sequence,interface,kind,uid,user,program,via,unit,container,job,pod,through,dataset,\
-                      role,peer,rx_bytes,rx_frames,tx_bytes,tx_frames,rtt_micros,retransmits,protocol,port,usual_service";
+                      role,peer,rx_bytes,rx_frames,tx_bytes,tx_frames,rtt_micros,retransmits,protocol,port,usual_service,\
+                      guest,guest_address,tunnel,shared_by";
 /// After the port, in the order of [`Field::ALL`].
 const SAMPLES: &str = "time,source,kind,port,in_octets,out_octets,in_packets,out_packets,in_discards,out_discards,in_errors,\
                        out_errors,speed_bps,up,mtu,queue_drops,transitions";
@@ -121,7 +122,11 @@ fn claims(host: &str, report: &HostReport) -> impl Iterator<Item = Value> {
             resent,
             protocol,
             port,
-            usual_service
+            usual_service,
+            owner.guest,
+            owner.guest_address,
+            owner.tunnel,
+            (!owner.shared_by.is_empty()).then(|| owner.shared_by.join("; "))
         ])
     })
 }

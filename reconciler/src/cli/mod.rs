@@ -72,7 +72,7 @@ enum Command {
     },
     /// Say where a user, program, job or pod moved bytes, and what harm it did or came to; or who talked to an address
     Who {
-        /// Its name or number, or an IP address or prefix; write user:NAME, program:NAME, job:NUMBER or pod:NAME if several have it
+        /// Its name or number, or an IP address or prefix; write user:NAME, program:NAME, job:NUMBER, guest:NAME or pod:NAME if several have it
         name: String,
         #[command(flatten)]
         time: Time,

@@ -31,18 +31,16 @@ fn about_the_largest(main: &Direction, time: &str) -> Option<String> {
             some_of(row.peers.iter().map(|p| &p.peer))
         ));
     }
-    let name = row
-        .owner
-        .job
-        .as_ref()
-        .map(|job| format!("job:{job}"))
-        .or(row.owner.pod.clone())
-        .unwrap_or(row.owner.who().into());
-    let ask = format!(
-        "Ask {} to limit or stop {what}{place}. That frees about {}.",
-        row.owner.who(),
-        rate(Rate::of(row.bytes, Duration::from_secs_f64(full.seconds)))
-    );
+    let guest = row.owner.guest.as_ref().map(|guest| format!("guest:{guest}"));
+    let job = row.owner.job.as_ref().map(|job| format!("job:{job}"));
+    // A guest's user is mostly the hypervisor's own account.
+    let whom = match guest {
+        Some(_) => format!("whoever runs {what}{place} to limit or stop it"),
+        None => format!("{} to limit or stop {what}{place}", row.owner.who()),
+    };
+    let name = guest.or(job).or(row.owner.pod.clone()).unwrap_or(row.owner.who().into());
+    let ask =
+        format!("Ask {whom}. That frees about {}.", rate(Rate::of(row.bytes, Duration::from_secs_f64(full.seconds))));
     Some(format!("{ask}\n  reconcile who {} {time}", argument(&name)))
 }
 

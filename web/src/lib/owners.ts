@@ -18,20 +18,31 @@ const STAND_INS: Partial<Record<Owner["kind"], string>> = {
   encapsulation: "tunnel headers",
 };
 
+/** The program, or what stands in for one, with the tunnel that it used. */
 export function program(owner: Owner): string {
+  if (!owner.tunnel) return mover(owner);
+  const isTheTunnels = owner.kind === "kernel" && !owner.program && !owner.guest;
+  return [!isTheTunnels && mover(owner), !isTheTunnels && "in", "tunnel", owner.tunnel].filter(Boolean).join(" ");
+}
+
+function mover(owner: Owner): string {
+  if (owner.guest && !owner.program) return "virtual machine";
   if (owner.through === "NFS") return [owner.program, "through NFS"].filter(Boolean).join(" ");
   if (owner.through) return `through ${owner.program ?? owner.through}`;
   return [STAND_INS[owner.kind], owner.program, owner.via && `through ${owner.via}`].filter(Boolean).join(" ");
 }
 
-/** The most telling of job, pod, container and unit. */
+/** The most telling of guest, job, pod, container and unit. */
 export function workload(owner: Owner): { label: string; name: string } | undefined {
-  const kind = (["job", "pod", "container", "unit"] as const).find((kind) => owner[kind]);
+  const kind = (["guest", "job", "pod", "container", "unit"] as const).find((kind) => owner[kind]);
   return kind && { label: `${kind === "unit" ? "" : `${kind} `}${owner[kind]}`, name: `${kind}:${owner[kind]}` };
 }
 
+/** The jobs that used an RDMA device together. */
+export const sharers = ({ shared_by }: Owner): string => (shared_by?.length ? `shared by ${shared_by.join(", ")}` : "");
+
 export const describe = (owner: Owner): string =>
-  [owner.user, program(owner), workload(owner)?.label].filter(Boolean).join(" ") || "unknown";
+  [owner.user, program(owner), workload(owner)?.label, sharers(owner)].filter(Boolean).join(" ") || "unknown";
 
 export const hosts = (row: Row): string => row.host ?? (row.host_count ? count(row.host_count, "host") : "");
 

@@ -35,10 +35,13 @@ export function claimsSheet({ directions }: Api["Explanation"]): Sheet {
         row.dataset ?? null,
         row.protocol,
         row.port,
+        row.guest ?? null,
+        row.tunnel ?? null,
+        row.shared_by?.join("; ") ?? null,
       ]),
       ...[sum("unclaimed", unclaimed_bytes), sum("measured", measured_bytes)].map((row) => [
         ...row,
-        ...Array<null>(11).fill(null),
+        ...Array<null>(14).fill(null),
       ]),
     ];
   });
@@ -61,6 +64,9 @@ export function claimsSheet({ directions }: Api["Explanation"]): Sheet {
       "dataset",
       "protocol",
       "port",
+      "guest",
+      "tunnel",
+      "shared_by",
     ],
     ...rows,
   ];

@@ -1,7 +1,7 @@
 <!-- An owner's names, each leading to its page. -->
 <script lang="ts">
   import type { Api } from "../lib/api";
-  import { program, whoPage, workload } from "../lib/owners";
+  import { program, sharers, whoPage, workload } from "../lib/owners";
   import type { Changes } from "../lib/place.svelte";
 
   const { owner, then }: { owner: Api["Owner"]; then?: Changes } = $props();
@@ -15,6 +15,7 @@
   {program(owner)}
 {/if}
 {#if work}<a href={whoPage(work.name, then)}>{work.label}</a>{/if}
+{sharers(owner)}
 {#if owner.dataset}<span class="faint">{owner.dataset}</span>{/if}
 
 <style>

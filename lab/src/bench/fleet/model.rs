@@ -171,8 +171,14 @@ impl Model {
         let mut claims: Vec<Claim> = self.flows(host).map(claim).collect();
         claims.sort_by_key(|claim| std::cmp::Reverse(claim.rx.bytes + claim.tx.bytes));
         let (addresses, samples) = (vec![self.address(host)], vec![sample(span.end, self.counters(host, span.end))]);
-        let interfaces =
-            vec![InterfaceReport { name: "eth0".into(), addresses, samples, claims, mac: Some([2, 0, 0, 0, 0, 1]) }];
+        let interfaces = vec![InterfaceReport {
+            name: "eth0".into(),
+            addresses,
+            guests: Vec::new(),
+            samples,
+            claims,
+            mac: Some([2, 0, 0, 0, 0, 1]),
+        }];
         let sequence = start.since(self.origin).as_secs() / WINDOW.as_secs();
         let mut report = HostReport { span, run: host as u64, sequence, owners, interfaces, ..HostReport::default() };
         dress::well(&mut report, ["a", "b", "c"][host % 3]);

@@ -78,8 +78,10 @@ pub fn transfer(mut socket: &Socket, options: &Options) -> Result<Moved> {
     let Some(total) = options.send else {
         let (mut buffer, mut unread) = (vec![0; 65_536], vec![MaybeUninit::uninit(); 65_536]);
         socket.set_read_timeout(Some(Duration::from_millis(200)))?;
+        let waiter = kernel::Waiter::new(socket, options.via)?;
         eprintln!("reading");
         while pace.allows(0) {
+            waiter.wait()?;
             let read = if options.via == Via::Addressed {
                 socket.recv_from(&mut unread).map(|(bytes, _)| bytes)
             } else {

@@ -3,10 +3,13 @@
 #![allow(unsafe_code)]
 
 use std::io::{Error, Result};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 
 use io_uring::{IoUring, opcode, types};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use socket2::Socket;
+
+use crate::Via;
 
 fn checked(result: impl Into<i64>) -> Result<i64> {
     Some(result.into()).filter(|&result| result >= 0).ok_or_else(Error::last_os_error)
@@ -98,4 +101,53 @@ pub fn change_pages(file: &std::fs::File) -> Result<()> {
         (0..size).step_by(4096).for_each(|at| start.cast::<u8>().add(at).write_volatile(1));
     }
     file.sync_all()
+}
+
+/// Makes a tap in the thread's network namespace, or takes over the one with this name.
+pub fn open_tap(name: &str) -> Result<std::fs::File> {
+    let tap = std::fs::File::options().read(true).write(true).open("/dev/net/tun")?;
+    let mut request = [0u8; size_of::<libc::ifreq>()];
+    request[..name.len()].copy_from_slice(name.as_bytes());
+    request[libc::IFNAMSIZ..][..2]
+        .copy_from_slice(&u16::try_from(libc::IFF_TAP | libc::IFF_NO_PI).map_err(Error::other)?.to_ne_bytes());
+    // SAFETY: the kernel reads and writes one struct ifreq.
+    checked(unsafe { libc::ioctl(tap.as_raw_fd(), libc::TUNSETIFF, request.as_mut_ptr()) })?;
+    Ok(tap)
+}
+
+/// Waits for a socket's data outside the read, in the ways of [`Via`] that do.
+pub enum Waiter<'a> {
+    None,
+    Poll(&'a Socket),
+    Epoll(OwnedFd),
+}
+
+impl<'a> Waiter<'a> {
+    pub fn new(socket: &'a Socket, via: Via) -> Result<Self> {
+        if via != Via::Epoll {
+            return Ok(if via == Via::Poll { Self::Poll(socket) } else { Self::None });
+        }
+        let mut event = libc::epoll_event { events: libc::EPOLLIN.cast_unsigned(), u64: 0 };
+        // SAFETY: the new descriptor is nobody else's, and the kernel reads one event.
+        unsafe {
+            let epoll = libc::epoll_create1(0);
+            let epoll = checked(epoll).map(|_| OwnedFd::from_raw_fd(epoll))?;
+            checked(libc::epoll_ctl(epoll.as_raw_fd(), libc::EPOLL_CTL_ADD, socket.as_raw_fd(), &raw mut event))?;
+            Ok(Self::Epoll(epoll))
+        }
+    }
+
+    pub fn wait(&self) -> Result<()> {
+        let mut event = libc::epoll_event { events: 0, u64: 0 };
+        match self {
+            Self::None => Ok(()),
+            Self::Poll(socket) => {
+                Ok(poll(&mut [PollFd::new(socket.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE).map(drop)?)
+            }
+            // SAFETY: the kernel writes at most one event.
+            Self::Epoll(epoll) => {
+                checked(unsafe { libc::epoll_wait(epoll.as_raw_fd(), &raw mut event, 1, -1) }).map(drop)
+            }
+        }
+    }
 }

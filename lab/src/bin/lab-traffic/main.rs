@@ -4,6 +4,7 @@
 
 mod datagrams;
 mod kernel;
+mod relay;
 mod streams;
 
 use std::io::Read;
@@ -33,6 +34,9 @@ enum Protocol {
     SpinInKernel,
     /// No socket: change every page of --file through a mapping.
     Mapped,
+    /// No socket: hold the tap tap0, and pass its frames to and from eth0 in the network namespace --file, as a
+    /// hypervisor does with its guest's. It then runs as --hand-uid.
+    Relay,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -49,6 +53,9 @@ enum Via {
     Nonblocking,
     /// Everything is peeked at before it is read.
     Peek,
+    /// Reads, each after a wait in poll or in epoll.
+    Poll,
+    Epoll,
 }
 
 #[derive(Clone, Parser)]
@@ -249,6 +256,8 @@ fn main() -> Result<()> {
         return Ok(kernel::change_pages(
             &std::fs::File::options().read(true).write(true).open(options.file.context("give --file")?)?,
         )?);
+    } else if options.protocol == Protocol::Relay {
+        return relay::run(&options);
     } else if options.protocol == Protocol::Tcp {
         streams::run(&options)?
     } else {

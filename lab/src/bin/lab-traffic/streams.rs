@@ -13,6 +13,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::socket::{MsgFlags, recv};
 use socket2::{Domain, Socket, Type};
 
+use crate::kernel::Waiter;
 use crate::{Moved, Options, Via, kernel};
 
 /// A header with nothing but padding in it.
@@ -40,11 +41,13 @@ struct Mover<'a> {
     ring: Option<IoUring>,
     file: Option<File>,
     pipe: Option<(std::io::PipeReader, std::io::PipeWriter)>,
+    waiter: Waiter<'a>,
 }
 
 impl<'a> Mover<'a> {
     fn new(socket: &'a Socket, via: Via, size: usize) -> Result<Self> {
-        let mut mover = Self { socket, via, buffer: vec![0; size], ring: None, file: None, pipe: None };
+        let waiter = Waiter::new(socket, via)?;
+        let mut mover = Self { socket, via, buffer: vec![0; size], ring: None, file: None, pipe: None, waiter };
         match via {
             Via::Uring => mover.ring = Some(IoUring::new(4)?),
             Via::Splice => mover.pipe = Some(std::io::pipe()?),
@@ -91,6 +94,7 @@ impl<'a> Mover<'a> {
         } else if self.via == Via::Peek {
             recv(std::os::fd::AsRawFd::as_raw_fd(self.socket), &mut self.buffer, MsgFlags::MSG_PEEK)?;
         }
+        self.waiter.wait()?;
         self.socket.read(&mut self.buffer)
     }
 }

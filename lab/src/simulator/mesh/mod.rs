@@ -57,7 +57,7 @@ pub struct Flow {
     pub curve: Curve,
     pub frame: u32,
     pub owner: Owner,
-    /// It passes the kernel by, so agents know its bytes and not its peer.
+    /// It passes the kernel by, so agents know its bytes and not its peer, unless its owner is `via` RDMA.
     pub is_rdma: bool,
 }
 

@@ -148,6 +148,7 @@ impl Played<'_> {
             let sends = flow.from == host;
             let far = mesh.address(if sends { flow.to } else { flow.from });
             let (who, role, peer) = match (flow.is_rdma, sends) {
+                (true, _) if flow.owner.is_rdma() => (flow.owner.clone(), Role::Unknown, Peer::Address(far)),
                 (true, _) => (Owner::of_kind(Kind::Bypass), Role::Opened, Peer::Unknown),
                 (_, true) => (owner("svc-files", "filed", None), Role::Accepted, Peer::Address(far)),
                 _ => (flow.owner.clone(), Role::Opened, Peer::Address(far)),

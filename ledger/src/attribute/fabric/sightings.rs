@@ -9,7 +9,6 @@ use super::seats::interfaces;
 use crate::attribute::address_map::Census;
 use crate::attribute::edge_ports::edges;
 use crate::model::host_sample::{Claim, HostReport, InterfaceReport, Peer};
-use crate::model::owner::Kind;
 use crate::model::time::Span;
 use crate::model::traffic::Traffic;
 use crate::samples::books::Books;
@@ -117,7 +116,7 @@ impl<'a> Sightings<'a> {
         if matches!(from, Spot::Among(_)) {
             add(&mut self.filed.entry(from).or_default().moved, report.span, [claim.tx, claim.rx]);
         }
-        if report.owners[claim.owner].kind == Kind::Bypass {
+        if claim.is_bypassed(&report.owners[claim.owner]) {
             let Some(&group) = self.placement.groups(&from).first() else { return };
             let site = &census.books.topology.fabric.groups[group].site;
             return add(self.bypassed.entry(site).or_default(), report.span, [claim.rx, claim.tx]);

@@ -15,7 +15,7 @@ use crate::attribute::link_claims::{Crossing, Scope};
 use crate::attribute::notes::Note;
 use crate::attribute::{black_holes, stand_ins};
 use crate::model::host_sample::{Claim, HostReport, Peer, Rack};
-use crate::model::owner::{Kind, Role};
+use crate::model::owner::Role;
 use crate::model::time::{Span, Time};
 use crate::model::traffic::{Rate, Traffic, scale, total};
 use crate::topology::fabric::GroupId;
@@ -231,16 +231,16 @@ impl<'a> Walk<'a, '_> {
         for claim in interface.claims.iter().filter(|claim| claim.peer != Peer::Local) {
             let (owner, traffic) = (&report.owners[claim.owner], if inward { claim.rx } else { claim.tx });
             let amount = (window, scope.framing.bytes(traffic));
-            match (self.holds_peer(spot, &claim.peer), owner.kind) {
+            match (self.holds_peer(spot, &claim.peer), census.only_passes_on(host, owner, window)) {
                 _ if traffic.bytes == 0 => {}
-                (_, Kind::Bypass) => self.crossing.bypassed.push(amount),
+                _ if claim.is_bypassed(owner) => self.crossing.bypassed.push(amount),
                 (Holds::Yes, _) => {
                     self.crossing.note(Note::Stayed, amount);
                     if census.place(&claim.peer, window).2.is_zero() {
                         self.count_local_agentless(window, claim);
                     }
                 }
-                (Holds::Perhaps, _) | (_, Kind::Forwarded) => self.crossing.unplaced.push(amount),
+                (Holds::Perhaps, _) | (_, true) => self.crossing.unplaced.push(amount),
                 (Holds::No, _) => {
                     let (_, far, answered) = census.place(&claim.peer, window);
                     let part = if claim.role == Role::Opened || answered.is_zero() { Part::Own } else { Part::Pooled };
@@ -304,7 +304,9 @@ impl<'a> Walk<'a, '_> {
             sites: ("", ""),
         };
         let amount = (window, scope.framing.bytes(traffic));
-        let is_plain = side == Holds::No && owner.kind != Kind::Forwarded && !matches!(claim.peer, Peer::Group { .. });
+        let is_plain = side == Holds::No
+            && !census.only_passes_on(host, owner, window)
+            && !matches!(claim.peer, Peer::Group { .. });
         if answered.is_zero() && is_inside && is_plain {
             self.crossing.note(Note::OfAgentless, amount);
             self.crossing.of_visitors.push(amount);

@@ -73,6 +73,8 @@ pub fn ruled_out(case: &Case, causes: &[Cause], warnings: &[Cause]) -> Vec<Strin
                 && quiet(&[Signal::PauseReceived, Signal::PauseSent]),
             "pause frames",
         ),
+        (offered(Signal::RdmaResent) && absent(CauseKind::RdmaLoss), "RDMA retransmissions"),
+        (offered(Signal::RdmaMarked) && quiet(&[Signal::RdmaMarked, Signal::RdmaSlowed]), "RoCE congestion"),
         (has_ports && absent(CauseKind::SwitchCongestion), "congestion at the switch"),
     ]
     .into_iter()

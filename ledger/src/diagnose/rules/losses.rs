@@ -171,7 +171,7 @@ impl<'a> Losses<'a> {
             let pauses = |rise: &&Rise| matches!(rise.signal, Signal::PauseReceived | Signal::PauseSent);
             let (named, slight): (Vec<&Rise>, Vec<&Rise>) = slight
                 .into_iter()
-                .filter(|rise| !pauses(rise))
+                .filter(|rise| !pauses(rise) && !rise.signal.is_rdma())
                 .partition(|rise| matches!(rise.signal, Signal::Unmapped | Signal::ErrorsIn | Signal::BadChecksum));
             let slight = Taken(slight);
             if let Some(worst) = slight.worst() {

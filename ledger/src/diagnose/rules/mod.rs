@@ -14,6 +14,7 @@ mod limits;
 mod losses;
 pub mod mounts;
 mod queues;
+mod rdma;
 mod readers;
 mod resets;
 mod starvation;
@@ -89,6 +90,7 @@ pub fn diagnose(case: &Case) -> Diagnosis {
         allowances::find(&mut inquiry, nic);
         queues::ring(&mut inquiry, nic);
         cabling::find(&mut inquiry, nic);
+        rdma::find(&mut inquiry, nic);
         queues::qdisc(&mut inquiry, nic);
     }
     queues::backlog(&mut inquiry);

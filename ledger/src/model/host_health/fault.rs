@@ -34,6 +34,9 @@ pub fn floor(signal: Signal) -> Option<(u64, f64)> {
         // Any host that faces the Internet is sent a few malformed packets.
         Unmapped | ErrorsIn | BadChecksum => Some((FEWEST, 1e-3)),
         PauseReceived | PauseSent => Some((100, 1e-4)),
+        RdmaResent | RdmaOutOfSequence | RdmaNoBuffer => Some((FEWEST, 1e-4)),
+        // RoCE finds its rate by these, so any busy fabric has some.
+        RdmaMarked | RdmaSlowed => Some((100, 1e-2)),
         _ => None,
     }
 }
@@ -41,7 +44,10 @@ pub fn floor(signal: Signal) -> Option<(u64, f64)> {
 /// Signals that say something only beside another.
 pub fn is_context(signal: Signal) -> bool {
     use Signal::*;
-    matches!(signal, Retransmitted | OutOfOrder | TimedOut | BroughtUp | LinkLost | RingRestarted | Arrived)
+    matches!(
+        signal,
+        Retransmitted | OutOfOrder | TimedOut | BroughtUp | LinkLost | RingRestarted | Arrived | RdmaPeerNotReady
+    )
 }
 
 pub fn is_fault(rise: &Rise, basis: Basis) -> bool {

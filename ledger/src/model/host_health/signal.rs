@@ -89,6 +89,20 @@ numbered! {
         ErrorsIn = 37,
         /// Packets that reached the NIC, with those that it then dropped. It is kept only if it dropped them all.
         Arrived = 38,
+        // The rest are of the interface's RDMA device.
+        /// Received packets that a switch had marked as congested.
+        RdmaMarked = 39,
+        /// Notices of congestion, upon which the NIC slowed what it sends.
+        RdmaSlowed = 40,
+        /// The times that it sent packets again.
+        RdmaResent = 41,
+        RdmaOutOfSequence = 42,
+        /// Received packets for which their program had posted no buffer.
+        RdmaNoBuffer = 43,
+        /// The same at the other end.
+        RdmaPeerNotReady = 44,
+        /// Transfers that failed since the other end did not answer.
+        RdmaGaveUp = 45,
     }
 }
 
@@ -210,6 +224,11 @@ impl Signal {
     /// Whether it is about what the interface sends, as opposed to receives.
     pub fn is_outbound(self) -> bool {
         matches!(self, Self::PacketsOut | Self::DroppedOut | Self::QdiscDropped | Self::BandwidthOutExceeded)
+            || matches!(self, Self::RdmaSlowed | Self::RdmaResent | Self::RdmaPeerNotReady | Self::RdmaGaveUp)
+    }
+
+    pub fn is_rdma(self) -> bool {
+        (Self::RdmaMarked..=Self::RdmaGaveUp).contains(&self)
     }
 
     /// Whether a core that does not poll can make it rise.

@@ -15,7 +15,7 @@ use crate::diagnose::diagnosis::Cause;
 use crate::diagnose::rules::describe;
 use crate::diagnose::{incidents, watched};
 use crate::model::host_sample::Peer;
-use crate::model::owner::{Kind, Owner};
+use crate::model::owner::Owner;
 use crate::model::series::{Grid, in_bits, percentile};
 use crate::model::text::{count, near_matches, percent, some_of};
 use crate::model::time::share_within;
@@ -72,7 +72,7 @@ pub struct LinkUse {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Who {
     pub name: String,
-    /// Which of `user`, `program`, `job`, `pod`, `container`, `unit` and `service` have that name; or `address` or `prefix`.
+    /// Which of `user`, `program`, `job`, `guest`, `pod`, `container`, `unit` and `service` have that name; or `address` or `prefix`.
     pub matched: Vec<String>,
     pub start: Time,
     pub end: Time,
@@ -108,7 +108,7 @@ const EVERY_CAUSE: &str = "every cause of drops";
 /// `job:1001` or `Job 1001` as the sort of name that it is, and the name.
 pub fn qualified(wanted: &str) -> Option<(&str, &str)> {
     let (said, name) = wanted.split_once([':', ' '])?;
-    let kinds = ["user", "program", "job", "pod", "container", "unit", "service"];
+    let kinds = ["user", "program", "job", "guest", "pod", "container", "unit", "service"];
     Some((kinds.into_iter().find(|kind| kind.eq_ignore_ascii_case(said))?, name.trim_start()))
 }
 
@@ -209,7 +209,7 @@ pub fn who(books: &Books, wanted: &str, span: Span, shared: Vec<Explanation>) ->
         if report.span.overlap(span).is_none() {
             continue;
         }
-        everyone.extend(report.owners.iter().filter(|owner| owner.kind == Kind::Process));
+        everyone.extend(report.owners.iter().filter(|owner| owner.is_a_workload()));
         let is_own: Vec<bool> = report.owners.iter().map(|owner| matches(owner, wanted).is_some()).collect();
         for claim in
             report.interfaces.iter().flat_map(|interface| &interface.claims).filter(|claim| is_own[claim.owner])

@@ -120,7 +120,8 @@ pub fn teams(way: &WanWay) -> Option<TeamTable> {
 fn shares(all: &[Share], whole: Option<u64>) -> Option<String> {
     let words = |one: &Share| {
         let through = one.through.as_ref().map(|carrier| format!(" through {}", fit(carrier, 24))).unwrap_or_default();
-        format!("{}{through} {}", fit(&one.name, 24), share(Some(one.bytes), whole).map_or("-".into(), percent))
+        let guest = one.guest.as_ref().map(|guest| format!(" (guest {})", fit(guest, 24))).unwrap_or_default();
+        format!("{}{guest}{through} {}", fit(&one.name, 24), share(Some(one.bytes), whole).map_or("-".into(), percent))
     };
     all.iter().map(words).reduce(|a, b| format!("{a}, {b}"))
 }

@@ -50,7 +50,8 @@ fn way() -> WanWay {
     ];
     let mut teams = teams.map(|(team, bytes, while_full)| row(Whose::Team, Some(team), bytes, while_full)).to_vec();
     teams.extend([row(Whose::NoTeam, None, 30, 0), row(Whose::Unclaimed, None, 20, 0)]);
-    let share = |name: &str, bytes: i64| Share { name: name.into(), through: None, bytes: (bytes * GB).unsigned_abs() };
+    let share =
+        |name: &str, bytes: i64| Share { name: name.into(), bytes: (bytes * GB).unsigned_abs(), ..Share::default() };
     WanWay {
         link: "ny-chi".into(),
         way: "NY -> CHI".into(),

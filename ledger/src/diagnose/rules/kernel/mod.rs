@@ -20,7 +20,7 @@ use crate::diagnose::diagnosis::CauseKind;
 /// Whether a cause of this kind names the very programs that it hurt, so that none need be guessed from the traffic.
 pub fn knows_its_victims(kind: CauseKind) -> bool {
     use CauseKind::*;
-    matches!(kind, FirewallDrop | ConntrackFull | ReversePath | NoRoute | NeighbourFailure | BadChecksum)
+    matches!(kind, FirewallDrop | ConntrackFull | ReversePath | NoRoute | NeighbourFailure | BadChecksum | RdmaLoss)
 }
 
 /// Before the rules for an interface's queues, since some of these drops are in its counters too.

@@ -12,6 +12,8 @@ use ledger::model::host_sample::Hook;
 use nic_stats::links::{Kind, Link, Netlink};
 use nic_stats::{stacking, wireguard};
 
+use crate::sampler::Fold;
+
 /// How long a window waits for the process that holds a device.
 const PATIENCE: Duration = Duration::from_secs(1);
 /// A holder that was not found is looked for again after this many windows with traffic.
@@ -194,6 +196,10 @@ impl Inner {
         let mut in_use: BTreeSet<u32> =
             harvest.counts.values().flatten().filter_map(|count| tap_of(count.stand_in)).collect();
         in_use.extend(harvest.counts.keys().chain(host.guests.values().flatten()));
+        // Another can have opened the device too soon for it to be seen down.
+        for index in self.holders.iter().flat_map(Holders::take_ended) {
+            self.devices.entry(index).and_modify(|device| device.windows_in_use = 0);
+        }
         let found = self.holders.as_ref().map(Holders::found).unwrap_or_default();
         let mut wanted = Vec::new();
         for (index, device) in
@@ -219,13 +225,14 @@ impl Inner {
         host: &mut Addresses,
         accountant: &mut Accountant,
         netlink: &Netlink,
+        fold: Fold<'_>,
     ) -> Result<()> {
         self.read_wireguard(accountant)?;
         self.find_guests(host, accountant, netlink).await;
         self.find_holders(harvest, host, accountant);
         let holders = self.holders.as_ref().map(Holders::found).unwrap_or_default();
         let Harvest { owners, counts, decrypted } = harvest;
-        guests::name(decrypted, &holders, host, owners);
+        guests::name(&mut decrypted.by_far_end, &holders, host, owners);
         guests::name(counts, &holders, host, owners);
         let tunnel = |(&index, device): (&u32, &Device)| {
             let carrier = match device.link.kind {
@@ -237,7 +244,7 @@ impl Inner {
             Some(Tunnel { index, name: device.link.name.clone(), carrier })
         };
         let tunnels: Vec<Tunnel> = self.devices.iter().filter_map(tunnel).collect();
-        self.divider.divide(Window { counts, owners, host }, &tunnels, std::mem::take(decrypted));
+        self.divider.divide(Window { counts, owners, host, fold }, &tunnels, std::mem::take(decrypted));
 
         let mut ports = self.ports.clone();
         for (index, _) in self.devices.extract_if(.., |_, device| device.is_gone) {

@@ -190,6 +190,8 @@ pub async fn sample(
         watch.follow(sampler.watched());
         let hooks = window.hooks.iter().chain(&unseen).map(wire::host::encode_hook).collect();
         let report = report_of(window, &mut fold);
+        // A busy window's counts take megabytes, for a moment.
+        host_ebpf::release_memory();
         state.inspect(|state| state.save_counters(sampler.opened(), sampler.samples()));
         let asked = asking.question().map(wire::addresses::encode).collect();
         let status =

@@ -321,7 +321,7 @@ impl Sampler {
             self.survey().await?;
         }
         if let Ok(accountant) = &mut self.accountant {
-            self.inner.name(&mut harvest, &mut self.addresses, accountant, &self.netlink).await?;
+            self.inner.name(&mut harvest, &mut self.addresses, accountant, &self.netlink, fold).await?;
         }
         self.rdma.name_packets(&mut harvest, &self.links, &self.addresses);
         let Harvest { mut owners, counts, .. } = harvest;

@@ -94,6 +94,8 @@ struct Totals {
     start: Time,
     end: Time,
     is_by_port: bool,
+    /// The table has no column for a guest's address, and so one row for all of them.
+    keeps_addresses: bool,
     /// Each owner's amounts by port: in all, and in the latest window.
     owners: HashMap<Owner, BTreeMap<Option<ServicePort>, (Amounts, Amounts)>>,
     rows_with_ports: usize,
@@ -120,6 +122,7 @@ impl Totals {
             }
         }
         for (owner, by_port) in window.owners.list().iter().zip(by_owner) {
+            let owner = &Owner { guest_address: owner.guest_address.filter(|_| self.keeps_addresses), ..owner.clone() };
             let listed = self.owners.len() < MAX_OWNERS || self.owners.contains_key(owner);
             let rows = self.owners.entry(if listed { owner.clone() } else { Owner::of_kind(Kind::Other) }).or_default();
             let mut by_port: Vec<_> = by_port.into_iter().collect();
@@ -168,7 +171,7 @@ impl Totals {
             } else {
                 fit(&owner.workload().unwrap_or_default(), 18)
             };
-            line([fit(owner.who(), 12), fit(&owner.what(), 26), third], row)
+            line([fit(owner.who(), 12), fit(&owner.what(), 22), third], row)
         }));
         rows.extend((!rest.is_empty()).then(|| line(label(text::count(rest.len(), "other")), rest)));
         rows.push(line(label("Total".into()), &summary.claims));
@@ -192,7 +195,12 @@ pub async fn top(options: Options, json: bool) -> Result<()> {
     if !live {
         eprintln!("ready");
     }
-    let mut totals = Totals { start: sampler.opened(), is_by_port: options.by == Some(By::Port), ..Totals::default() };
+    let mut totals = Totals {
+        start: sampler.opened(),
+        is_by_port: options.by == Some(By::Port),
+        keeps_addresses: json,
+        ..Totals::default()
+    };
     let (end, mut tick) = (options.duration.map(|duration| Instant::now() + duration), Instant::now() + REFRESH);
     loop {
         let last = tokio::select! {

@@ -39,7 +39,8 @@ int reconcile_seal(struct __sk_buff *skb)
 SEC("classifier")
 int reconcile_peel(struct __sk_buff *skb)
 {
-	count_received(skb, false);
+	// What IPsec has decrypted keeps the Ethernet header that it came with.
+	count_received(skb, BPF_CORE_READ((struct sk_buff *)skb, mac_len) == ETH_HLEN);
 	return TC_NEXT;
 }
 

@@ -9,6 +9,8 @@
 
 // Set in the interface's index of a count that is of decrypted packets, and so is no part of the wire's.
 #define DECRYPTED (1u << 31)
+// The index of the counts that have those packets again, under their own addresses.
+#define INSIDE_IPSEC (DECRYPTED | DECRYPTED >> 1)
 #define XFRM_MODE_TRANSPORT 0
 // From this opcode on, RoCE's packets are datagrams, which name the queue pair that sent them.
 #define FIRST_DATAGRAM 0x60

@@ -1,10 +1,11 @@
-// The sums that the agent reads: one for each interface, owner, pair of addresses, service and core.
+// The sums that the agent reads: one for each interface, owner, pair of addresses and service.
 //
-// The core is part of the key, so no two cores write one entry and no atomic operation is needed. There are two
-// tables: the agent switches the programs to the other one, waits until none can still be running, and empties this
-// one. No byte is lost when a table fills: first the port is given up, then the protocol, the peer and the owner.
+// There are two tables: the agent switches the programs to the other one, waits until none can still be running, and
+// empties this one. No byte is lost when a table fills: first the port is given up, then the protocol, the peer and
+// the owner.
 //
-// In front of each table every core has a small cache, which holds what is yet to be added to its recent sums.
+// In front of each table every core has a small cache, which holds what is yet to be added to its recent sums. So
+// cores seldom write to a sum that they share. What has no owner goes past the cache, and has a sum for each core.
 #pragma once
 
 #include "services.h"
@@ -112,11 +113,22 @@ static __always_inline void add(struct tally *sum, const struct tally *more)
 	sum->padding += more->padding;
 }
 
+static __always_inline void add_shared(struct tally *sum, const struct tally *more)
+{
+	if (!more->frames)
+		return;
+	__sync_fetch_and_add(&sum->bytes, more->bytes);
+	__sync_fetch_and_add(&sum->frames, more->frames);
+	if (more->padding)
+		__sync_fetch_and_add(&sum->padding, more->padding);
+}
+
 // A sum's key is this, mixed with its service.
 static __always_inline u64 ends_key(u64 owner, u32 ifindex, u32 family, const struct address *local,
 				    const struct address *peer)
 {
-	u64 key = mix(mix(control.salt, (u64)ifindex << 32 | bpf_get_smp_processor_id() << 2 | family), owner);
+	u32 core = owner ? 0 : bpf_get_smp_processor_id();
+	u64 key = mix(mix(control.salt, (u64)ifindex << 32 | core << 2 | family), owner);
 
 	if (family == V4)
 		return mix(key, local->word[0] << 32 | peer->word[0]);
@@ -167,7 +179,7 @@ __noinline int book_slowly(struct booking *amounts, u32 epoch, u64 *booked)
 	struct count *sum = find_count(epoch, key);
 
 	if (sum) {
-		add(amounts->received ? &sum->rx : &sum->tx, &amounts->tally);
+		add_shared(amounts->received ? &sum->rx : &sum->tx, &amounts->tally);
 		return 0;
 	}
 	struct count *entry = only_value(&new_count);
@@ -185,6 +197,11 @@ __noinline int book_slowly(struct booking *amounts, u32 epoch, u64 *booked)
 			__sync_fetch_and_add(&used->owned_services, 1);
 		else
 			__sync_fetch_and_add(&used->unowned_services, 1);
+		return 0;
+	}
+	// Another core may have made it meanwhile.
+	if ((sum = find_count(epoch, key))) {
+		add_shared(amounts->received ? &sum->rx : &sum->tx, &amounts->tally);
 		return 0;
 	}
 	// Full, busy or out of memory.
@@ -221,8 +238,8 @@ __noinline int replace_recent(u32 epoch, u64 wanted, u64 key)
 	struct count *sum = recent->rx.frames | recent->tx.frames ? find_count(epoch, recent->key) : NULL;
 
 	if (sum) {
-		add(&sum->rx, &recent->rx);
-		add(&sum->tx, &recent->tx);
+		add_shared(&sum->rx, &recent->rx);
+		add_shared(&sum->tx, &recent->tx);
 	}
 	*recent = (struct recent_sum){ wanted, key };
 	return 0;
@@ -245,7 +262,7 @@ static __always_inline u64 book(u32 ifindex, const struct packet *p, const struc
 	struct count *sum = find_count(epoch, key);
 
 	if (sum) {
-		add(received ? &sum->rx : &sum->tx, tally);
+		add_shared(received ? &sum->rx : &sum->tx, tally);
 	} else {
 		struct booking entry = { *tally, owner, received ? p->dst : p->src, received ? p->src : p->dst,
 					 ifindex, service, service >> 16, p->family, received };

@@ -98,10 +98,13 @@ __noinline int name_guest(struct __sk_buff *skb, struct packet *p, u64 *owner)
 
 	if (is_its_own && (!known || *known != index))
 		bpf_map_update_elem(&guest_addresses, &source, &index, BPF_ANY);
-	u64 guest = port->kind == PORT_TAP			      ? STAND_IN(GUEST, index) :
-		    port->kind == PORT_BRIDGE_OF_TAPS && source.family == V4 ? STAND_IN(GUEST_AT, (u32)source.address.word[0]) :
-									 0;
+	u32 passed_on = is_its_own ? 0 : PASSED_ON;
+	u64 guest = 0;
 
+	if (port->kind == PORT_TAP)
+		guest = STAND_IN(GUEST | passed_on, index);
+	else if (port->kind == PORT_BRIDGE_OF_TAPS && source.family == V4)
+		guest = STAND_IN(GUEST_AT | passed_on, (u32)source.address.word[0]);
 	if (guest && ((*owner & ~ROLE_MASK) != guest || (p->flags & (OPENS | ACCEPTS))))
 		*owner = guest | role_of_guest(p);
 	return 0;

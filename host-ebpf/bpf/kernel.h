@@ -242,7 +242,7 @@ struct sk_buff {
 	unsigned long _nfct, _skb_refdst;
 	unsigned int len, end;
 	int skb_iif;
-	u16 protocol, network_header;
+	u16 protocol, network_header, mac_len;
 	u8 pkt_type : 3;
 	u8 active_extensions;
 	unsigned char *head;

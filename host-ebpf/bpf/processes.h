@@ -24,6 +24,8 @@ enum stand_in {
 	LOCAL_QUEUE_PAIR,
 	REMOTE_QUEUE_PAIR,
 };
+// Added to a guest's, for a flow that it only passes on.
+#define PASSED_ON 0x80
 #define STAND_IN(what, detail) OWNER(OWNER_KERNEL, (u64)(detail) << 8 | (what))
 
 // The owner, without its role, if it is a process, a user or NFS; else 0.

@@ -175,9 +175,7 @@ static __always_inline void transfer(const struct note *note, u64 owner, u32 ser
 				 nobodys->ifindex, service, service >> 16, nobodys->family, true };
 	u64 key = 0;
 
-	nobodys->rx.bytes -= note->bytes;
-	nobodys->rx.frames -= note->frames;
-	nobodys->rx.padding -= note->padding;
+	add_shared(&nobodys->rx, &(struct tally){ -entry.tally.bytes, -entry.tally.frames, -entry.tally.padding });
 	fit_booking(&entry, note->epoch, &key);
 	book_slowly(&entry, note->epoch, &key);
 }

@@ -53,12 +53,12 @@ static __always_inline void note_fare(struct bpf_sock *sk, struct tag *tag, u32 
 
 	if (tcp->bytes_received > tcp->bytes_acked && of_receiver)
 		rtt = of_receiver;
-	if (tag->looked)
-		sum->retransmits += retransmits - tag->retransmits;
+	if (tag->looked && retransmits != tag->retransmits)
+		__sync_fetch_and_add(&sum->retransmits, retransmits - tag->retransmits);
 	tag->looked = now;
 	tag->retransmits = retransmits;
-	sum->rtt_samples += rtt != 0;
-	sum->rtt_micros += rtt >> 3;
+	__sync_fetch_and_add(&sum->rtt_samples, rtt != 0);
+	__sync_fetch_and_add(&sum->rtt_micros, rtt >> 3);
 }
 
 // A tunnel in the kernel keeps the socket of the packet that it wraps, and the flow on the wire is then not the socket's.
@@ -215,8 +215,11 @@ __noinline int book_received(struct __sk_buff *skb, struct packet *p)
 	struct tally tally = on_the_wire(skb, p, true);
 	u32 epoch = control.epoch;
 
-	if (unlikely(control.has_ipsec) && was_decrypted(skb, p))
+	if (unlikely(control.has_ipsec) && was_decrypted(skb, NULL)) {
+		book(INSIDE_IPSEC, p, &tally, owner, 0, epoch, true, NULL);
+		was_decrypted(skb, p);
 		ifindex |= DECRYPTED;
+	}
 	u64 wanted, count = book(ifindex, p, &tally, owner, service, epoch, true, is_named ? &wanted : NULL);
 
 	if (is_named && ifindex == skb->ifindex)

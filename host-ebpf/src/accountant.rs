@@ -1,6 +1,6 @@
 //! Loads the programs, attaches them, and turns each window's sums into counts with owners.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::net::IpAddr;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
@@ -14,6 +14,7 @@ use aya::programs::ProgramInfo;
 use aya::{Btf, Ebpf, EbpfLoader};
 use ledger::collect::cardinality::Owners;
 use ledger::collect::classify::{Count, Counts};
+use ledger::collect::tunnels::Decrypted;
 use ledger::model::host_sample::{Hook, HookState};
 use ledger::model::owner::Owner;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -54,8 +55,8 @@ pub struct Settings {
 pub struct Harvest {
     pub owners: Owners,
     pub counts: Counts,
-    /// What came out of IPsec, with the tunnel's far end as its peer. It is no part of `counts`.
-    pub decrypted: Counts,
+    /// It is no part of `counts`.
+    pub decrypted: Decrypted,
 }
 
 /// The kernel's announcements of processes, and what has been learned from them.
@@ -342,7 +343,7 @@ impl Accountant {
 
     pub fn harvest(&mut self) -> Result<Harvest, Error> {
         let mut harvest = Harvest::default();
-        let (mut all, mut places) = (Vec::new(), HashMap::new());
+        let (mut all, mut places) = (Vec::new(), foldhash::HashMap::default());
         self.tables.drain(|count| {
             let (who, role) = layout::decode_owner(count.owner);
             let mut place = || {
@@ -354,10 +355,15 @@ impl Accountant {
             let (rx, tx) = (layout::traffic(count.rx), layout::traffic(count.tx));
             if !(rx.is_empty() && tx.is_empty()) {
                 let owner = (who != Who::Nobody).then(&mut place);
-                let counts = if count.ifindex & DECRYPTED == 0 { &mut harvest.counts } else { &mut harvest.decrypted };
+                let counts = if count.ifindex & DECRYPTED == 0 {
+                    &mut harvest.counts
+                } else {
+                    &mut harvest.decrypted.by_far_end
+                };
                 counts.entry(count.ifindex & !DECRYPTED).or_default().push(Count {
                     owner,
                     stand_in: layout::stand_in(count.owner),
+                    is_passed_on: layout::is_passed_on(count.owner),
                     role,
                     ends: count.ends(),
                     port: count.port(),
@@ -370,9 +376,10 @@ impl Accountant {
         self.registry.catch_up();
         let mut owners = Vec::with_capacity(all.len());
         self.registry.names.resolve(&all, |owner| owners.push(harvest.owners.intern(&owner)));
-        for count in harvest.counts.values_mut().chain(harvest.decrypted.values_mut()).flatten() {
+        for count in harvest.counts.values_mut().chain(harvest.decrypted.by_far_end.values_mut()).flatten() {
             count.owner = count.owner.map(|place| owners[place]);
         }
+        harvest.decrypted.inner = harvest.decrypted.by_far_end.remove(&layout::INSIDE_IPSEC).unwrap_or_default();
         self.divide_nfs(&mut harvest);
         for (index, rx, tx) in self.tables.overflowed()? {
             let (rx, tx) = (layout::traffic(rx), layout::traffic(tx));

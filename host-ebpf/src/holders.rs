@@ -9,6 +9,8 @@ use std::time::Duration;
 
 use ledger::collect::naming::guest;
 use ledger::model::owner::Owner;
+use nix::sys::signal::kill;
+use nix::unistd::Pid;
 
 use crate::accountant::Registry;
 use crate::directory::lock;
@@ -23,10 +25,16 @@ pub struct Held {
     pub is_a_guests: bool,
 }
 
+struct Holder {
+    owner: Owner,
+    /// `None` once it is known to have ended.
+    pid: Option<u32>,
+}
+
 /// The thread ends when this is dropped.
 pub struct Holders {
     /// By the device's index.
-    found: Arc<Mutex<BTreeMap<u32, Owner>>>,
+    found: Arc<Mutex<BTreeMap<u32, Holder>>>,
     searches: Sender<(Vec<Held>, Sender<()>)>,
 }
 
@@ -62,7 +70,7 @@ fn choose(mut all: Vec<Candidate>, own: Option<&PathBuf>) -> Option<u32> {
     all.iter().all(|one| one.namespace == youngest.namespace).then_some(youngest.pid)
 }
 
-fn search(wanted: &[Held], registry: &Registry) -> BTreeMap<u32, Owner> {
+fn search(wanted: &[Held], registry: &Registry) -> BTreeMap<u32, Holder> {
     let mut candidates: BTreeMap<u32, Vec<Candidate>> = BTreeMap::new();
     for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
         let (Some(pid), process) = (entry.file_name().to_str().and_then(|name| name.parse().ok()), entry.path()) else {
@@ -79,7 +87,8 @@ fn search(wanted: &[Held], registry: &Registry) -> BTreeMap<u32, Owner> {
         let pid = choose(candidates.remove(&held.index)?, own.as_ref())?;
         let read = |file| fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default();
         let name = held.is_a_guests.then(|| guest::name(&read("cmdline"), &String::from_utf8_lossy(&read("cgroup"))));
-        Some((held.index, Owner { guest: name.flatten().map(Box::from), ..registry.names.of_process(pid)? }))
+        let owner = Owner { guest: name.flatten().map(Box::from), ..registry.names.of_process(pid)? };
+        Some((held.index, Holder { owner, pid: Some(pid) }))
     };
     wanted.iter().filter_map(holder).collect()
 }
@@ -109,7 +118,16 @@ impl Holders {
 
     /// By the device's index.
     pub fn found(&self) -> BTreeMap<u32, Owner> {
-        lock(&self.found).clone()
+        lock(&self.found).iter().map(|(&index, holder)| (index, holder.owner.clone())).collect()
+    }
+
+    /// The devices whose holders have ended since the last call.
+    pub fn take_ended(&self) -> Vec<u32> {
+        let has_ended = |pid: &mut u32| kill(Pid::from_raw(pid.cast_signed()), None) == Err(nix::Error::ESRCH);
+        lock(&self.found)
+            .iter_mut()
+            .filter_map(|(&index, holder)| holder.pid.take_if(has_ended).map(|_| index))
+            .collect()
     }
 
     pub fn forget(&self, index: u32) {

@@ -15,6 +15,9 @@ pub const FLOWS_PER_SET: u32 = 4;
 pub const RECENT_SUMS: usize = 256;
 /// Set in the interface's index of a count of decrypted packets.
 pub const DECRYPTED: u32 = 1 << 31;
+/// The index of the counts that have those packets under their own addresses, without that bit.
+pub const INSIDE_IPSEC: u32 = 1 << 30;
+const PASSED_ON: u64 = 0x80;
 
 #[repr(C)]
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
@@ -188,7 +191,7 @@ pub fn decode_owner(word: u64) -> (Who, Role) {
 /// What the word stands in for, if it is [`Who::Nobody`]'s.
 pub fn stand_in(word: u64) -> Option<StandIn> {
     let detail = u32::try_from(word >> 12).ok().filter(|_| word >> 2 & 3 == 3)?;
-    match word >> 4 & 0xff {
+    match word >> 4 & (PASSED_ON - 1) {
         3 => Some(StandIn::Guest(detail)),
         4 => Some(StandIn::GuestAt(detail.to_ne_bytes().into())),
         5 => Some(StandIn::WireGuard(detail)),
@@ -197,6 +200,10 @@ pub fn stand_in(word: u64) -> Option<StandIn> {
         8 => Some(StandIn::RemoteQueuePair(detail)),
         _ => None,
     }
+}
+
+pub fn is_passed_on(word: u64) -> bool {
+    stand_in(word).is_some() && word >> 4 & PASSED_ON != 0
 }
 
 pub fn process_word(number: u64, role: Role) -> u64 {

@@ -33,3 +33,4 @@ pub use host_root::HostRoot;
 pub use mounts::Mounts;
 pub use names::Names;
 pub use peaks::Peaks;
+pub use syscalls::release_memory;

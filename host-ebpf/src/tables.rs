@@ -1,12 +1,13 @@
 //! Reads the kernel's sums, one window at a time.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::error::Error as StdError;
 use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex};
 
 use aya::maps::{Array, Map, MapData, MapError, PerCpuArray, PerCpuHashMap, PerCpuValues};
 use aya::{Ebpf, Pod};
+use foldhash::HashMap;
 
 use crate::directory::lock;
 use crate::layout::{Control, Count, LANES, RECENT_SUMS, RecentSum, TUNNEL_PORTS, Tally};
@@ -67,7 +68,7 @@ impl Tables {
             recent: take(ebpf, "recent_sums")?,
             used: take(ebpf, "counts_used")?,
             overflow: take(ebpf, "overflow")?,
-            overflow_seen: HashMap::new(),
+            overflow_seen: HashMap::default(),
             lanes: Arc::default(),
         })
     }
@@ -124,7 +125,7 @@ impl Tables {
     /// Empties the cores' caches of one table, and gives what they held for each of its keys.
     fn take_recent(&mut self, table: u32) -> Result<HashMap<u64, [Tally; 2]>, Error> {
         let cores = self.recent.get(&table, 0).map_err(failed)?;
-        let mut sums: HashMap<u64, [Tally; 2]> = HashMap::new();
+        let mut sums: HashMap<u64, [Tally; 2]> = HashMap::default();
         for recent in
             cores.iter().flat_map(|core| bytemuck::cast_slice::<_, RecentSum>(core)).filter(|own| own.key != 0)
         {

@@ -239,6 +239,8 @@ fn live_flows() -> Result<()> {
     let mut flows = sandbox.traffic("host", 1001, "load", flows)?.start()?;
     flows.await_line("all open")?;
     pause(WARM_UP)?;
+    // This starts its record of the most that it had resident afresh.
+    std::fs::write(format!("/proc/{}/clear_refs", agent.pid()), "5")?;
     let cost = measure(&sandbox, Some(agent.pid()), WINDOW * 3)?;
     let (mut maps, mut now) = (0, 0);
     for _ in 0..5 {
@@ -246,10 +248,11 @@ fn live_flows() -> Result<()> {
         now = now.max(usage::resident(agent.pid()).context("the agent ended")?.1);
         pause(WINDOW / 5)?;
     }
-    let [now, peak, maps] = [now, peak, maps].map(|bytes| bytes as f64 / 1e6);
+    let (most, _) = usage::resident(agent.pid()).context("the agent ended")?;
+    let [now, most, peak, maps] = [now, most, peak, maps].map(|bytes| bytes as f64 / 1e6);
     println!("\n10,000 live TCP flows to 10,000 peers, each sending once a second");
     println!(
-        "  process {:.3}% of a core; {now:.1} MB resident ({peak:.1} while starting); {maps:.1} MB of maps",
+        "  process {:.3}% of a core; {now:.1} MB resident ({most:.1} as a window closes, {peak:.1} while starting); {maps:.1} MB of maps",
         cost.process * 100.0
     );
     Ok(())

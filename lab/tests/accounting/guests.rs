@@ -24,7 +24,7 @@ pub fn bridged_host() -> Result<Sandbox> {
     Ok(sandbox)
 }
 
-/// Port 9000 takes what a guest sends, and port 9001 gives.
+/// What the host receives from its one peer, and what it sends there.
 pub fn count_both_ways(sandbox: &Sandbox) -> Result<()> {
     count_at_the_switch(sandbox, &["ip saddr 198.19.0.1".into(), "ip daddr 198.19.0.1".into()])
 }
@@ -37,13 +37,13 @@ pub fn assert_all_is(owner: Value, seen: &Seen, sandbox: &Sandbox) {
     assert_within_a_hundredth(tx, truth[1], &format!("{owner} sent"), seen);
 }
 
-/// `join` puts tap0 to use, and the guest has host 9 of `network`.
-fn boot(sandbox: &Sandbox, join: &str, network: u8) -> Result<Running> {
+/// `join` puts tap0 to use on `node`, and the guest has host 9 of `network`.
+fn boot(sandbox: &Sandbox, node: &str, join: &str, network: u8) -> Result<Running> {
     sandbox.add_node("guest")?;
     sandbox.sh("guest", QUIET)?;
     let relay = format!("relay --hand-uid {QEMU_UID} --file {}", sandbox.namespace_path("guest").display());
-    let qemu = sandbox.traffic("host", 0, "qemu-kvm", &relay)?.cgroup(LIBVIRTS_CGROUP).ready()?;
-    sandbox.sh("host", &format!("{join}; ip link set tap0 up"))?;
+    let qemu = sandbox.traffic(node, 0, "qemu-kvm", &relay)?.cgroup(LIBVIRTS_CGROUP).ready()?;
+    sandbox.sh(node, &format!("{join}; ip link set tap0 up"))?;
     address(sandbox, "guest", network)?;
     Ok(qemu)
 }
@@ -51,6 +51,15 @@ fn boot(sandbox: &Sandbox, join: &str, network: u8) -> Result<Running> {
 fn address(sandbox: &Sandbox, node: &str, network: u8) -> Result<()> {
     let own = format!("ip link set eth0 up; ip address add 198.18.{network}.9/24 dev eth0");
     sandbox.sh(node, &format!("{own}; ip route add default via 198.18.{network}.1"))
+}
+
+fn add_a_host_beyond_the_guest(sandbox: &Sandbox) -> Result<()> {
+    sandbox.add_node("beyond")?;
+    sandbox.sh("beyond", QUIET)?;
+    sandbox.cable(("guest", "eth1"), ("beyond", "eth0"))?;
+    sandbox.sh("guest", &format!("{FORWARD}; ip address add 198.18.7.1/24 dev eth1"))?;
+    sandbox.sh("switch", "ip route add 198.18.7.0/24 via 198.18.1.9")?;
+    address(sandbox, "beyond", 7)
 }
 
 fn push_and_pull(sandbox: &Sandbox, node: &str) -> Result<()> {
@@ -76,7 +85,7 @@ fn a_guest_is_named_by_its_taps_process_whether_it_is_bridged_routed_or_behind_n
         sandbox.sh("switch", "ip route add 198.18.2.0/24 via 198.18.1.2")?;
         count_both_ways(&sandbox)?;
         let watch = Watch::start(&sandbox, "")?;
-        let _qemu = boot(&sandbox, join, network)?;
+        let _qemu = boot(&sandbox, "host", join, network)?;
         push_and_pull(&sandbox, "guest")?;
         let owner = json!({"uid": QEMU_UID, "program": "qemu-kvm", "guest": "web1", "guest_address": address});
         assert_all_is(owner, &watch.stop()?, &sandbox);
@@ -85,18 +94,17 @@ fn a_guest_is_named_by_its_taps_process_whether_it_is_bridged_routed_or_behind_n
 }
 
 #[test]
-fn a_guest_with_no_tap_here_has_its_address_and_what_it_or_the_host_only_routes_has_no_name() -> Result<()> {
+fn a_guest_with_no_tap_here_has_its_address_and_what_it_only_routes_has_no_name() -> Result<()> {
     let sandbox = bridged_host()?;
-    sandbox.add_node("guest")?;
-    sandbox.add_node("beyond")?;
-    ["guest", "beyond"].into_iter().try_for_each(|node| sandbox.sh(node, QUIET))?;
-    sandbox.cable(("host", "veth0"), ("guest", "eth0"))?;
-    sandbox.cable(("guest", "eth1"), ("beyond", "eth0"))?;
+    // As in KubeVirt, the tap is in a pod.
+    sandbox.add_node("pod")?;
+    sandbox.sh("pod", QUIET)?;
+    sandbox.cable(("host", "veth0"), ("pod", "eth0"))?;
     sandbox.sh("host", "ip link set veth0 master br0")?;
-    sandbox.sh("guest", &format!("{FORWARD}; ip address add 198.18.7.1/24 dev eth1"))?;
-    sandbox.sh("switch", "ip route add 198.18.7.0/24 via 198.18.1.9")?;
-    address(&sandbox, "guest", 1)?;
-    address(&sandbox, "beyond", 7)?;
+    let join =
+        "ip link add br0 up type bridge mcast_snooping 0; ip link set eth0 master br0; ip link set tap0 master br0";
+    let _qemu = boot(&sandbox, "pod", join, 1)?;
+    add_a_host_beyond_the_guest(&sandbox)?;
     count_both_ways(&sandbox)?;
     for (node, options, guest) in
         [("guest", "", json!("198.18.1.9")), ("beyond", "", Value::Null), ("guest", "--without guests", Value::Null)]
@@ -113,13 +121,8 @@ fn a_guest_with_no_tap_here_has_its_address_and_what_it_or_the_host_only_routes_
 #[test]
 fn what_a_guest_routes_for_others_is_forwarded() -> Result<()> {
     let sandbox = bridged_host()?;
-    let _qemu = boot(&sandbox, "ip link set tap0 master br0", 1)?;
-    sandbox.add_node("beyond")?;
-    sandbox.sh("beyond", QUIET)?;
-    sandbox.cable(("guest", "eth1"), ("beyond", "eth0"))?;
-    sandbox.sh("guest", &format!("{FORWARD}; ip address add 198.18.7.1/24 dev eth1"))?;
-    sandbox.sh("switch", "ip route add 198.18.7.0/24 via 198.18.1.9")?;
-    address(&sandbox, "beyond", 7)?;
+    let _qemu = boot(&sandbox, "host", "ip link set tap0 master br0", 1)?;
+    add_a_host_beyond_the_guest(&sandbox)?;
     count_both_ways(&sandbox)?;
     let watch = Watch::start(&sandbox, "")?;
     push_and_pull(&sandbox, "beyond")?;

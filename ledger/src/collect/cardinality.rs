@@ -1,13 +1,15 @@
 //! Bounds a report's size without dropping a byte: small ports fold first, then small peers, and small owners last.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
+
+use foldhash::HashMap;
 
 use super::port_folding::{self, Whole};
 use crate::model::host_sample::{Claim, Peer};
 use crate::model::owner::{Kind, Owner, Role};
-use crate::model::traffic::total;
+use crate::model::traffic::{add, total};
 
 /// Claims on one interface that keep their peer's address.
 pub const EXACT_CLAIMS: usize = 64;
@@ -56,7 +58,7 @@ fn size(claim: &Claim) -> u64 {
 
 /// Adds up claims that differ at most in their ports, and puts the largest first.
 fn merge(claims: impl IntoIterator<Item = Whole>) -> Vec<Whole> {
-    let mut merged: HashMap<(usize, Role, Peer), usize> = HashMap::new();
+    let mut merged: HashMap<(usize, Role, Peer), usize> = HashMap::default();
     let mut out: Vec<Whole> = Vec::new();
     for whole in claims {
         let claim = &whole.claim;
@@ -81,6 +83,48 @@ fn largest<K: Ord + Copy>(sizes: impl Iterator<Item = (K, u64)>, keep: usize) ->
     let mut sums: Vec<_> = sums.into_iter().collect();
     sums.sort_by_key(|(_, bytes)| Reverse(*bytes));
     sums.into_iter().take(keep).map(|(key, _)| key).collect()
+}
+
+/// The claims that differ at most in their ports.
+struct Alike {
+    bytes: u64,
+    /// The place of one of them.
+    first: usize,
+}
+
+/// A busy host has tens of thousands of claims, so they stay where they are, and only their sizes are ranked.
+fn fold_peers(claims: &mut [Claim], mut folded: impl FnMut(IpAddr) -> Option<Peer>) {
+    fn key(claim: &Claim) -> (usize, Role, &Peer) {
+        (claim.owner, claim.role, &claim.peer)
+    }
+    let mut groups: Vec<Alike> = Vec::new();
+    let mut places: HashMap<_, usize> = HashMap::with_capacity_and_hasher(claims.len(), Default::default());
+    let mut firsts = Vec::with_capacity(claims.len());
+    for (at, claim) in claims.iter().enumerate() {
+        let place = *places.entry(key(claim)).or_insert(groups.len());
+        groups.extend((place == groups.len()).then_some(Alike { bytes: 0, first: at }));
+        add(&mut groups[place].bytes, size(claim));
+        firsts.push(groups[place].first);
+    }
+    drop(places);
+    if groups.len() <= EXACT_CLAIMS {
+        return;
+    }
+    let order = |claims: &[Claim], a: &Alike, b: &Alike| {
+        b.bytes.cmp(&a.bytes).then_with(|| key(&claims[a.first]).cmp(&key(&claims[b.first])))
+    };
+    groups.select_nth_unstable_by(EXACT_CLAIMS, |a, b| order(claims, a, b));
+    let mut small = groups.split_off(EXACT_CLAIMS);
+    small.retain(|group| {
+        let peer = &mut claims[group.first].peer;
+        let Peer::Address(address) = *peer else { return false };
+        folded(address).map(|known| *peer = known).is_none()
+    });
+    small.sort_unstable_by(|a, b| order(claims, a, b));
+    small.iter().skip(MAX_CLAIMS / 2 - EXACT_CLAIMS).for_each(|group| claims[group.first].peer = Peer::Unknown);
+    for (at, first) in firsts.into_iter().enumerate().filter(|(at, first)| at != first) {
+        claims[at].peer = claims[first].peer.clone();
+    }
 }
 
 fn fold_owners(wholes: &mut [Whole], owners: &mut Owners) {
@@ -112,15 +156,9 @@ fn fold_owners(wholes: &mut [Whole], owners: &mut Owners) {
 ///
 /// `folded` says what a small peer becomes. The largest of those that it does not know keep their addresses, and the rest
 /// become unknown. Ports have no say in which peers and owners keep their names.
-pub fn fold(claims: Vec<Claim>, owners: &mut Owners, mut folded: impl FnMut(IpAddr) -> Option<Peer>) -> Vec<Claim> {
+pub fn fold(mut claims: Vec<Claim>, owners: &mut Owners, folded: impl FnMut(IpAddr) -> Option<Peer>) -> Vec<Claim> {
+    fold_peers(&mut claims, folded);
     let mut claims = merge(claims.into_iter().map(Whole::from));
-    let mut room = EXACT_CLAIMS..MAX_CLAIMS / 2;
-    for Whole { claim, .. } in claims.iter_mut().skip(EXACT_CLAIMS) {
-        if let Peer::Address(address) = claim.peer {
-            claim.peer =
-                folded(address).or_else(|| room.next().map(|_| Peer::Address(address))).unwrap_or(Peer::Unknown);
-        }
-    }
     fold_owners(&mut claims, owners);
     let mut claims = merge(claims);
     if claims.len() > MAX_CLAIMS {

@@ -1,9 +1,10 @@
 //! Sorts the kernel's raw counts into claims: what kind each is, and who its peer was.
 
-use std::collections::{BTreeMap, HashSet};
-use std::net::IpAddr;
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
 
+use foldhash::HashSet;
 use ipnet::IpNet;
 
 use super::cardinality::Owners;
@@ -39,7 +40,7 @@ pub enum Ends {
 pub enum StandIn {
     /// They are of the guest on the tap with this index, or of the one that has this address on a bridge.
     Guest(u32),
-    GuestAt(IpAddr),
+    GuestAt(Ipv4Addr),
     /// They are on the port of the WireGuard device with this index.
     WireGuard(u32),
     /// They came in by another interface, and left in IPsec.
@@ -72,6 +73,8 @@ pub struct Count {
     /// An index into the window's owners; `None` if no socket sent or took these bytes.
     pub owner: Option<usize>,
     pub stand_in: Option<StandIn>,
+    /// They are a guest's, whose TTL says that it passed them on: from a container of its own, or from another host.
+    pub is_passed_on: bool,
     pub role: Role,
     pub ends: Ends,
     pub port: Option<ServicePort>,
@@ -98,8 +101,10 @@ impl Sorter {
         self.guests.retain(|_, seen| now.since(*seen) < ADDRESS_MEMORY);
         let is_a_sockets = |owner: &Owner| owner.guest.is_none() && owner.kind != Kind::Forwarded;
         let has_a_socket = |count: &&Count| count.owner.is_some_and(|owner| is_a_sockets(&owners.list()[owner]));
-        for count in counts.iter().filter(has_a_socket).filter(|count| count.rx.frames > 0) {
+        let mut last = None;
+        for count in counts.iter().filter(|count| count.rx.frames > 0).filter(has_a_socket) {
             if let Ends::Ip { local, .. } = count.ends
+                && last.replace(local) != Some(local)
                 && (self.learned.len() < MAX_ADDRESSES || self.learned.contains_key(&local))
                 && !local.is_multicast()
                 && !stays_near(local)
@@ -127,7 +132,9 @@ impl Sorter {
                 }
                 _ => owners.intern(&Owner::of_kind(kind)),
             });
-            if let Some(address) = owners.list()[owner].guest_address {
+            // Inside a tunnel, no other host sees its address.
+            let Owner { guest_address, ref tunnel, .. } = owners.list()[owner];
+            if let Some(address) = guest_address.filter(|_| tunnel.is_none()) {
                 if self.guests.len() < MAX_GUESTS || self.guests.contains_key(&address) {
                     self.guests.insert(address, now);
                 } else {

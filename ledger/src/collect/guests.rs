@@ -9,8 +9,8 @@ use crate::model::owner::{Kind, Owner};
 use crate::model::prefixes::is_routable;
 use crate::model::traffic::{add, total};
 
-/// A guest is a router if one part in this many of its bytes is for addresses that are not its own. What it then sends
-/// from its own address may be the same bytes after NAT.
+/// A guest is a router if one part in this many of its bytes is for addresses that are not its own. What it then passes
+/// on under its own address may be the same bytes after NAT.
 const ROUTER: u64 = 4;
 
 /// What tells one guest from another.
@@ -43,9 +43,9 @@ impl<'a> Hypervisor<'a> {
     fn guest_of(&self, count: &Count) -> Option<Guest<'a>> {
         let tap = match count.stand_in {
             Some(StandIn::Guest(tap)) => tap,
-            Some(StandIn::GuestAt(address)) => match self.host.guests.get(&address)? {
+            Some(StandIn::GuestAt(address)) => match self.host.guests.get(&address.into())? {
                 Some(tap) => *tap,
-                None => return Some(Guest::At(address)),
+                None => return Some(Guest::At(address.into())),
             },
             _ => {
                 (*self
@@ -81,6 +81,9 @@ impl<'a> Hypervisor<'a> {
 
 /// `holders` are by their taps' indexes.
 pub fn name(counts: &mut Counts, holders: &BTreeMap<u32, Owner>, host: &Addresses, owners: &mut Owners) {
+    if holders.is_empty() && host.guests.is_empty() {
+        return;
+    }
     let routable = host.guests.iter().rev().filter(|(address, _)| is_routable(**address));
     let usual = routable.filter_map(|(&address, &tap)| Some((tap?, address))).collect();
     let hypervisor = Hypervisor { host, holders, usual };
@@ -95,7 +98,7 @@ pub fn name(counts: &mut Counts, holders: &BTreeMap<u32, Owner>, host: &Addresse
     for count in counts.values_mut().flatten() {
         let Some(guest) = hypervisor.guest_of(count) else { continue };
         let [own, routed] = moved[&guest];
-        let owner = if hypervisor.is_routed(count) || routed > total([own, routed]) / ROUTER {
+        let owner = if hypervisor.is_routed(count) || (count.is_passed_on && routed > total([own, routed]) / ROUTER) {
             let name = hypervisor.owner(guest, None).and_then(|owner| owner.guest);
             Some(Owner { program: name.map(|name| format!("by guest {name}")), ..Owner::of_kind(Kind::Forwarded) })
         } else {
@@ -110,10 +113,14 @@ mod tests {
     use super::*;
     use crate::model::traffic::Traffic;
 
+    /// Counts of this size have a TTL that no router has lowered.
+    const UNTOUCHED: u64 = 900;
+
     /// What each of these local addresses' bytes is called, and the guest's address that goes with it.
     fn named(holder: Option<Owner>, moved: &[(&str, u64)]) -> Vec<(String, Option<String>, bool)> {
         let count = |&(local, bytes): &(&str, u64)| Count {
             stand_in: Some(StandIn::Guest(7)),
+            is_passed_on: bytes != UNTOUCHED,
             ends: Ends::Ip { local: local.parse().unwrap(), peer: [198, 19, 0, 1].into() },
             tx: Traffic { bytes, frames: 1, padding: 0 },
             ..Count::default()
@@ -137,14 +144,15 @@ mod tests {
         let both = [("198.18.1.9", 100), ("198.18.1.2", 100)];
         let each = |what: &str, name: &str| [true, false].map(|own| (what.into(), Some(name.into()), own));
         assert_eq!(named(qemu(), &both), each("qemu", "guest web1"));
-        assert_eq!(named(None, &both), each("virtual machine", "guest 198.18.1.9"));
+        assert_eq!(named(None, &both), each("unknown program", "guest 198.18.1.9"));
     }
 
     #[test]
-    fn what_a_guest_routes_is_forwarded_and_so_is_the_rest_if_that_is_much() {
+    fn what_a_guest_routes_is_forwarded_and_if_that_is_much_so_is_what_it_may_have_translated() {
         let forwarded = ("forwarded by guest web1".to_owned(), None, false);
         let little = named(qemu(), &[("198.18.1.9", 1000), ("198.18.7.7", 10)]);
         assert_eq!(little, [("qemu".into(), Some("guest web1".into()), true), forwarded.clone()]);
         assert_eq!(named(qemu(), &[("198.18.1.9", 1000), ("198.18.7.7", 1000)]), [forwarded.clone(), forwarded]);
+        assert_eq!(named(qemu(), &[("198.18.1.9", UNTOUCHED), ("198.18.7.7", 1000)]), little);
     }
 }

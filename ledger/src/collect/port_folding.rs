@@ -51,7 +51,12 @@ impl Whole {
         self.claim.rx += other.claim.rx;
         self.claim.tx += other.claim.tx;
         self.claim.fare += other.claim.fare;
-        self.parts.extend(other.parts);
+        for part in other.parts {
+            match self.parts.last_mut().filter(|last| last.port == part.port) {
+                Some(last) => last.add(&part),
+                None => self.parts.push(part),
+            }
+        }
     }
 
     /// Leaves one part for each port, the largest first.

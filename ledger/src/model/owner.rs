@@ -157,7 +157,7 @@ impl Owner {
 
     fn mover(&self) -> String {
         let stand_in = match self.kind {
-            _ if self.guest.is_some() => "virtual machine",
+            _ if self.guest.is_some() => "unknown program",
             Kind::Process => "unknown program",
             Kind::Kernel => "kernel",
             Kind::Forwarded => "forwarded",

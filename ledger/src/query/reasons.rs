@@ -162,7 +162,7 @@ pub fn unknown_askers(ways: &[&Way]) -> Option<String> {
 pub fn not_seen(record: &Record, way: &Way) -> Vec<String> {
     let unplaced = &way.claimed.unplaced;
     let amounts = [
-        (unplaced.unknown_peer, "had no known peer"),
+        (unplaced.unknown_peer, "had no known peer or was only passed on"),
         (total(unplaced.unrouted.values().copied()), "went between sites that have several paths and no route"),
         (unplaced.outside, "was exchanged with addresses in no site"),
         (unplaced.bypassed, "bypassed hosts' kernels"),

@@ -39,7 +39,7 @@ const LABELS: [(&[&str], &[&str]); 16] = [
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct Hit {
     /// `finding`, `link`, `host`, `site`, `switch`, `port`, `team`, `address`, `prefix`, `user`, `program`, `job`,
-    /// `guest`, `pod`, `container`, `unit` or `service`.
+    /// `guest`, `pod`, `container`, `unit`, `service` or `tunnel`.
     pub kind: String,
     pub name: String,
     /// What it was found by, if not by its name.

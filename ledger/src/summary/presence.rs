@@ -81,7 +81,7 @@ impl<'a> Directory<'a> {
 
 /// The names that an owner goes by, each with what it is the name of.
 pub fn names(owner: &Owner) -> impl Iterator<Item = (&'static str, String)> {
-    let Owner { uid, user, program, job, pod, container, unit, through, guest, .. } = owner.clone();
+    let Owner { uid, user, program, job, pod, container, unit, through, guest, tunnel, .. } = owner.clone();
     // "train.py" for "python3 train.py", and a pod without its namespace.
     let last = |name: &Option<String>, mark| {
         name.as_ref().and_then(|name| name.rsplit_once(mark)).map(|(_, last): (&str, &str)| last.to_owned())
@@ -98,6 +98,7 @@ pub fn names(owner: &Owner) -> impl Iterator<Item = (&'static str, String)> {
         ("container", container),
         ("unit", unit),
         ("service", through),
+        ("tunnel", tunnel.map(String::from)),
     ];
     all.into_iter().filter_map(|(kind, name)| Some((kind, name?)))
 }

@@ -190,7 +190,7 @@ fn bytes_whose_peer_is_unknown_withhold_a_gap_that_they_could_explain() {
     }
     let east = network.explain_from(samples, "ny-chi", windows(5, 25)).directions.remove(0);
     assert_eq!(east.verdict, Verdict::Unknown);
-    assert_eq!(east.not_seen, ["500 MB had no known peer, and may have crossed this link"]);
+    assert_eq!(east.not_seen, ["500 MB had no known peer or was only passed on, and may have crossed this link"]);
 }
 
 #[test]

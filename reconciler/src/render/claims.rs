@@ -58,7 +58,7 @@ pub fn subject(row: &ClaimRow) -> String {
     let name = match (&owner.user, &owner.program) {
         (Some(user), _) if owner.program.is_some() || owner.through.is_some() => owner.of_user(user),
         (Some(user), _) => user.clone(),
-        (None, program) if program.is_some() || owner.through.is_some() || owner.guest.is_some() => owner.what(),
+        (None, program) if program.is_some() || owner.through.is_some() => owner.what(),
         (None, _) => row.team.as_ref().map_or("traffic".into(), |team| format!("team {team}")),
     };
     let name = match row.port {

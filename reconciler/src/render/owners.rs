@@ -104,11 +104,17 @@ pub fn who(answer: &Who, zone: &TimeZone) -> String {
     let opening = opening(answer).iter().map(|line| sentence(line)).collect();
     let [received, sent] = [|host: &HostUse| host.rx_bytes, |host: &HostUse| host.tx_bytes]
         .map(|bytes| volume(total(answer.hosts.iter().map(bytes))));
+    // One guest can have several addresses, and is an owner for each.
+    let mut said = std::collections::BTreeSet::new();
     let about = labelled("Span", 7, &span(Span::new(answer.start, answer.end), zone))
         + &labelled(
             "Is",
             7,
-            &format!("{}, by its {}", some_of(answer.owners.iter().map(describe)), answer.matched.join(" or ")),
+            &format!(
+                "{}, by its {}",
+                some_of(answer.owners.iter().map(describe).filter(|name| said.insert(name.clone()))),
+                answer.matched.join(" or ")
+            ),
         )
         + &labelled("Moved", 7, &format!("{received} in and {sent} out, on {}", count(answer.hosts.len(), "host")))
         + &answer.peers.first().map_or(String::new(), |_| {

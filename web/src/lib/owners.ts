@@ -26,7 +26,7 @@ export function program(owner: Owner): string {
 }
 
 function mover(owner: Owner): string {
-  if (owner.guest && !owner.program) return "virtual machine";
+  if (owner.guest && !owner.program) return "unknown program";
   if (owner.through === "NFS") return [owner.program, "through NFS"].filter(Boolean).join(" ");
   if (owner.through) return `through ${owner.program ?? owner.through}`;
   return [STAND_INS[owner.kind], owner.program, owner.via && `through ${owner.via}`].filter(Boolean).join(" ");

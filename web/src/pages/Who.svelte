@@ -72,7 +72,7 @@
 </script>
 
 <Title
-  title={name.replace(/^(user|program|job|guest|pod|container|unit|address|prefix):/, "$1 ")}
+  title={name.replace(/^(user|program|job|guest|pod|container|unit|tunnel|address|prefix):/, "$1 ")}
   command={asked.value && command("who", name, spanText(asked.value.asked))}
   span={asked.value?.asked}
   text={asked.value?.words?.text}

@@ -1,5 +1,6 @@
 //! Divides each encrypted tunnel's bytes on the wire among the owners of what went through it. The total stays the wire's.
 
+mod gateways;
 mod ipsec;
 mod routes;
 mod shares;
@@ -13,10 +14,11 @@ use ipnet::IpNet;
 
 use super::cardinality::Owners;
 use super::classify::{Addresses, Count, Counts, Ends, StandIn};
+use crate::model::host_sample::Peer;
 use crate::model::owner::{Kind, Owner};
 use crate::model::prefixes::is_routable;
 use routes::Learned;
-use shares::{Inside, Wire};
+use shares::{Carried, Inside, Wire};
 
 #[derive(Clone, Debug)]
 pub struct Tunnel {
@@ -37,8 +39,8 @@ pub enum Carrier {
 /// What one window's division needs of those before it.
 #[derive(Debug, Default)]
 pub struct Divider {
-    /// By tunnel and far end: what was put into the tunnel and had not reached the wire.
-    queued: BTreeMap<(String, IpAddr), Vec<Inside>>,
+    /// By tunnel and far end.
+    carried: BTreeMap<(String, IpAddr), Carried>,
     /// By the name of a program's first tunnel.
     learned: BTreeMap<String, Learned>,
     ipsec: ipsec::Memory,
@@ -49,6 +51,17 @@ pub struct Window<'a> {
     pub counts: &'a mut Counts,
     pub owners: &'a mut Owners,
     pub host: &'a Addresses,
+    /// What the server has said of an address: its site's prefix, and whether it has an agent.
+    pub fold: &'a mut dyn FnMut(IpAddr) -> Option<Peer>,
+}
+
+/// What came out of IPsec.
+#[derive(Debug, Default)]
+pub struct Decrypted {
+    /// With the tunnel's far end as their peer.
+    pub by_far_end: Counts,
+    /// The same packets with their own addresses.
+    pub inner: Vec<Count>,
 }
 
 /// The tunnel's own: its handshakes, and whatever cannot be divided.
@@ -58,6 +71,10 @@ fn itself(tunnel: &str) -> Owner {
 
 fn peer_of(count: &Count) -> Option<IpAddr> {
     if let Ends::Ip { peer, .. } = count.ends { Some(peer) } else { None }
+}
+
+fn local_of(count: &Count) -> Option<IpAddr> {
+    if let Ends::Ip { local, .. } = count.ends { Some(local) } else { None }
 }
 
 impl Window<'_> {
@@ -79,7 +96,6 @@ impl Window<'_> {
         taken
     }
 
-    /// A gateway's bytes stay forwarded, since their real ends may have agents.
     fn inside(&self, count: &Count, tunnel: &str) -> Inside {
         let is_forwarded = |local: IpAddr| is_routable(local) && !local.is_multicast() && !self.host.is_own(local);
         let kind = match count.ends {
@@ -91,7 +107,9 @@ impl Window<'_> {
             owner: Owner { tunnel: Some(tunnel.into()), ..owner },
             role: count.role,
             port: count.port,
+            local: local_of(count),
             peer: peer_of(count),
+            is_counted_elsewhere: false,
             traffic: [count.rx, count.tx],
             fare: count.fare,
         }
@@ -99,9 +117,8 @@ impl Window<'_> {
 }
 
 impl Divider {
-    /// `decrypted` is what came out of IPsec, with the tunnel's far end as its peer.
-    pub fn divide(&mut self, mut window: Window, tunnels: &[Tunnel], decrypted: Counts) {
-        let mut queued = std::mem::take(&mut self.queued);
+    pub fn divide(&mut self, mut window: Window, tunnels: &[Tunnel], decrypted: Decrypted) {
+        let mut carried = std::mem::take(&mut self.carried);
         // One program's sockets do not say which of its devices they carry.
         let mut by_carrier: BTreeMap<Result<&Owner, u32>, Vec<&Tunnel>> = BTreeMap::new();
         for tunnel in tunnels {
@@ -124,15 +141,32 @@ impl Divider {
                 Carrier::Program(_) => self.learned.entry(name.clone()).or_default().by_size(insides, &wires),
             };
             let unexplained = wires.iter().filter(|(end, _)| !by_end.contains_key(end)).map(|(_, wire)| wire);
-            let rest = shares::sole_owner(&astray, unexplained).unwrap_or_else(|| itself(name));
+            let rest = shares::owner_of_the_rest(&astray, unexplained, itself(name));
             for (end, wire) in wires {
                 let key = (name.clone(), end);
-                let earlier = queued.remove(&key).unwrap_or_default();
+                let earlier = carried.remove(&key).unwrap_or_default();
                 let insides = by_end.remove(&end).unwrap_or_default();
-                let rest = if insides.is_empty() { &rest } else { &itself(name) };
-                self.queued.insert(key, wire.divide(insides, earlier, rest, &mut window));
+                // A program that holds a tun can have traffic of its own too, with other hosts.
+                let is_the_programs = carrier.is_ok() && insides.is_empty() && earlier.is_empty();
+                let rest = match &rest {
+                    Some(rest) if insides.is_empty() => rest.clone(),
+                    None if is_the_programs => {
+                        wire.0
+                            .into_iter()
+                            .for_each(|(index, count)| window.counts.entry(index).or_default().push(count));
+                        continue;
+                    }
+                    _ => itself(name),
+                };
+                let insides = insides.into_iter().map(|inside| window.settle(inside, end)).collect();
+                self.carried.insert(key, wire.divide(insides, earlier, &rest, &mut window));
             }
-            self.queued.extend(by_end.into_iter().map(|(end, insides)| ((name.clone(), end), shares::queue(insides))));
+            for (end, insides) in by_end {
+                let key = (name.clone(), end);
+                let earlier = carried.remove(&key).unwrap_or_default();
+                let insides = insides.into_iter().map(|inside| window.settle(inside, end)).collect();
+                self.carried.insert(key, earlier.behind(insides));
+            }
         }
         self.learned.retain(|name, _| tunnels.iter().any(|tunnel| tunnel.name == *name));
         self.ipsec.divide(&mut window, decrypted);

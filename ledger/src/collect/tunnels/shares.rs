@@ -3,21 +3,24 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use super::Window;
-use crate::collect::classify::{Count, StandIn};
+use super::{Window, itself};
+use crate::collect::classify::{Count, Ends, StandIn};
 use crate::model::owner::{Owner, Role};
 use crate::model::service_port::ServicePort;
-use crate::model::traffic::{Fare, Traffic, apportion, scale, total};
+use crate::model::traffic::{Fare, Traffic, add, apportion, scale, total};
 
+pub(super) const ETHERNET: u64 = 14;
 /// The least and the most that a tunnel adds to a packet.
-pub(super) const LEAST_HEADERS: u64 = 14;
+const LEAST_HEADERS: u64 = ETHERNET;
 const MOST_HEADERS: u64 = 160;
 /// No tunnel holds more packets than this while it encrypts. Any more were dropped.
 const LONGEST_QUEUE: u64 = 2048;
 const SENT: usize = 1;
 /// What WireGuard adds over IPv4 and over IPv6, beside its padding; and how near a mean must come to be taken for that.
 const WIREGUARD: [u64; 2] = [74, 94];
-const NEAR: u64 = 6;
+const NEAR: u64 = 3;
+/// The two counts had the same packets if there were this many, and they agree to one in as many.
+const ENOUGH: u64 = 100;
 
 /// What a tunnel adds to each packet.
 #[derive(Clone, Copy, Debug)]
@@ -28,12 +31,12 @@ struct Format {
 }
 
 impl Format {
-    /// From the packets' mean sizes, which do not depend on both counts being of the same instant.
+    /// From the packets' mean sizes.
     fn fit(inner: Traffic, wire: Traffic, known: Option<u64>) -> Self {
         let mean = |bytes: u64, frames: u64| bytes / frames.max(1);
         let added = mean(wire.bytes, wire.frames).saturating_sub(mean(inner.bytes, inner.frames));
         let unpadded = added.saturating_sub(mean(inner.padding, inner.frames));
-        match known.or(WIREGUARD.into_iter().find(|headers| headers.abs_diff(unpadded) <= NEAR)) {
+        match known.or(WIREGUARD.into_iter().find(|headers| inner.padding > 0 && headers.abs_diff(unpadded) <= NEAR)) {
             Some(headers) => Self { headers, pads: true },
             None => Self { headers: added.clamp(LEAST_HEADERS, MOST_HEADERS), pads: false },
         }
@@ -50,7 +53,10 @@ pub(super) struct Inside {
     pub owner: Owner,
     pub role: Role,
     pub port: Option<ServicePort>,
+    pub local: Option<IpAddr>,
     pub peer: Option<IpAddr>,
+    /// An agent beyond the tunnel claims these packets, as they are without its headers.
+    pub is_counted_elsewhere: bool,
     pub traffic: [Traffic; 2],
     pub fare: Fare,
 }
@@ -58,6 +64,26 @@ pub(super) struct Inside {
 /// The counts of the tunnel's packets to and from one far end, each with its interface.
 #[derive(Debug, Default)]
 pub(super) struct Wire(pub Vec<(u32, Count)>);
+
+/// What one window leaves for the next, of one far end.
+#[derive(Debug, Default)]
+pub(super) struct Carried {
+    /// What had been sent into the tunnel, and had yet to come out.
+    queued: Vec<Inside>,
+    /// As found when both counts last had the same packets.
+    formats: [Option<Format>; 2],
+}
+
+impl Carried {
+    pub fn is_empty(&self) -> bool {
+        self.queued.is_empty()
+    }
+
+    /// For a window in which none of `sent` reached the wire.
+    pub fn behind(self, sent: Vec<Inside>) -> Self {
+        Self { queued: queue(sent), ..self }
+    }
+}
 
 pub(super) fn sum(all: impl IntoIterator<Item = [Traffic; 2]>) -> [Traffic; 2] {
     all.into_iter().fold(Default::default(), |[mut rx, mut tx], more| {
@@ -72,7 +98,7 @@ pub(super) fn size(traffic: Traffic, headers: u64) -> u64 {
 }
 
 /// The two counts are not of quite the same instant, so a quarter more on the wire is still the owners'.
-fn explains(inside: u64, wire: u64) -> bool {
+pub(super) fn explains(inside: u64, wire: u64) -> bool {
     wire <= inside.saturating_add(inside / 4)
 }
 
@@ -88,35 +114,40 @@ fn part_of_the_sent(insides: &[Inside], part: u64, whole: u64) -> Vec<Inside> {
 }
 
 /// As much of what was sent as can still be waiting in the tunnel.
-pub(super) fn queue(insides: Vec<Inside>) -> Vec<Inside> {
+fn queue(insides: Vec<Inside>) -> Vec<Inside> {
     let frames = total(insides.iter().map(|inside| inside.traffic[SENT].frames));
     part_of_the_sent(&insides, LONGEST_QUEUE, frames)
 }
 
-/// The one owner of nearly all of `insides`, if they account for `wires`. Which far end each went to is then no matter.
-pub(super) fn sole_owner<'a>(insides: &[Inside], wires: impl Iterator<Item = &'a Wire>) -> Option<Owner> {
+/// Whose are the `wires` that nothing is known to have gone by, given the `insides` whose far end is not known: their
+/// one owner's, or else the `tunnel`'s. `None` if they are too few to have been what went there.
+pub(super) fn owner_of_the_rest<'a>(
+    insides: &[Inside],
+    wires: impl Iterator<Item = &'a Wire>,
+    tunnel: Owner,
+) -> Option<Owner> {
     let mut sizes: BTreeMap<&Owner, u64> = BTreeMap::new();
     for inside in insides {
-        crate::model::traffic::add(
-            sizes.entry(&inside.owner).or_default(),
-            total(inside.traffic.map(|own| size(own, MOST_HEADERS))),
-        );
+        add(sizes.entry(&inside.owner).or_default(), total(inside.traffic.map(|own| size(own, MOST_HEADERS))));
     }
     let all = total(sizes.values().copied());
     let on_the_wire = total(wires.flat_map(Wire::traffic).map(|own| own.bytes));
-    let (owner, _) = sizes.into_iter().find(|&(_, own)| own >= all - all / 100)?;
-    explains(all, on_the_wire).then(|| owner.clone())
+    let sole = sizes.into_iter().find(|&(_, own)| own >= all - all / 100 && explains(all, on_the_wire));
+    (all > on_the_wire / 2).then(|| sole.map_or(tunnel, |(owner, _)| owner.clone()))
 }
 
 /// One for each owner, role and port.
 fn merge(insides: impl IntoIterator<Item = Inside>) -> Vec<Inside> {
     let mut merged: BTreeMap<_, Inside> = BTreeMap::new();
     for inside in insides {
-        let add = |own: &mut Inside| {
+        let join = |own: &mut Inside| {
             own.traffic = sum([own.traffic, inside.traffic]);
             own.fare += inside.fare;
         };
-        merged.entry((inside.owner.clone(), inside.role, inside.port)).and_modify(add).or_insert(inside);
+        merged
+            .entry((inside.owner.clone(), inside.role, inside.port, inside.is_counted_elsewhere))
+            .and_modify(join)
+            .or_insert(inside);
     }
     merged.into_values().collect()
 }
@@ -145,6 +176,27 @@ impl Weights {
     }
 }
 
+impl Inside {
+    /// Its `part` of the wire's bytes. What is counted elsewhere loses its peer, so that no shared link counts it again;
+    /// but only this host has seen its headers.
+    fn claim(&self, part: Count, formats: [Format; 2]) -> Vec<(Owner, Count)> {
+        let own = Count { role: self.role, port: self.port, ..part };
+        let Some(tunnel) = self.owner.tunnel.as_deref().filter(|_| self.is_counted_elsewhere) else {
+            return vec![(self.owner.clone(), own)];
+        };
+        let [rx, tx] = [(0, part.rx), (1, part.tx)].map(|(way, all)| {
+            let plain = size(self.traffic[way], ETHERNET);
+            Traffic { bytes: scale(all.bytes, plain, formats[way].size(self.traffic[way])).min(all.bytes), ..all }
+        });
+        let headers =
+            Count { role: Role::Unknown, rx: part.rx.saturating_sub(rx), tx: part.tx.saturating_sub(tx), ..part };
+        vec![
+            (self.owner.clone(), Count { ends: Ends::Unknown, rx, tx, ..own }),
+            (itself(tunnel), Count { fare: Fare::default(), ..headers }),
+        ]
+    }
+}
+
 impl Wire {
     pub fn traffic(&self) -> [Traffic; 2] {
         sum(self.0.iter().map(|(_, count)| [count.rx, count.tx]))
@@ -156,12 +208,19 @@ impl Wire {
         Some(WIREGUARD[usize::from(super::peer_of(count)?.is_ipv6())])
     }
 
-    /// Puts its bytes back in the window under their owners, with `rest` for what they do not account for. `earlier` is
-    /// what the last call returned: what had been sent into the tunnel, and had yet to come out.
-    pub fn divide(self, fresh: Vec<Inside>, earlier: Vec<Inside>, rest: &Owner, window: &mut Window) -> Vec<Inside> {
+    /// Puts its bytes back in the window under their owners, with `rest` for what they do not account for.
+    pub fn divide(self, fresh: Vec<Inside>, carried: Carried, rest: &Owner, window: &mut Window) -> Carried {
+        let Carried { queued: earlier, formats: mut sound } = carried;
         let wire = self.traffic();
         let inner = sum(fresh.iter().chain(&earlier).map(|inside| inside.traffic));
-        let formats = [0, 1].map(|way| Format::fit(inner[way], wire[way], self.known_headers()));
+        let formats = [0, 1].map(|way| {
+            let fit = Format::fit(inner[way], wire[way], self.known_headers());
+            if inner[way].frames >= ENOUGH && inner[way].frames.abs_diff(wire[way].frames) <= inner[way].frames / ENOUGH
+            {
+                sound[way] = Some(fit);
+            }
+            sound[way].unwrap_or(fit)
+        });
         let sent = |insides: &[Inside]| total(insides.iter().map(|inside| formats[SENT].size(inside.traffic[SENT])));
         let (new, old) = (sent(&fresh), sent(&earlier));
         // What waited counts only as far as the wire has more than this window put in, since it may have been dropped.
@@ -174,18 +233,16 @@ impl Wire {
             let parts = weights[0].share(count.rx).into_iter().zip(weights[1].share(count.tx));
             for (place, (rx, tx)) in parts.enumerate().filter(|(_, (rx, tx))| !rx.is_empty() || !tx.is_empty()) {
                 let part = Count { stand_in: None, rx, tx, fare: Fare::default(), ..count };
-                window.counts.entry(interface).or_default().push(match insides.get(place) {
-                    Some(Inside { owner, role, port, .. }) => Count {
-                        owner: Some(window.owners.intern(owner)),
-                        role: *role,
-                        port: *port,
-                        fare: std::mem::take(&mut fares[place]),
-                        ..part
-                    },
-                    None => Count { owner: Some(window.owners.intern(rest)), role: Role::Unknown, ..part },
-                });
+                let parts = match insides.get(place) {
+                    Some(inside) => inside.claim(Count { fare: std::mem::take(&mut fares[place]), ..part }, formats),
+                    None => vec![(rest.clone(), Count { role: Role::Unknown, ..part })],
+                };
+                for (owner, part) in parts {
+                    let owner = Some(window.owners.intern(&owner));
+                    window.counts.entry(interface).or_default().push(Count { owner, ..part });
+                }
             }
         }
-        waiting
+        Carried { queued: waiting, formats: sound }
     }
 }

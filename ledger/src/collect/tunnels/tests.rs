@@ -22,7 +22,9 @@ fn packets(frames: u64, size: u64) -> Traffic {
 #[derive(Default)]
 struct Scene {
     counts: Counts,
-    decrypted: Counts,
+    decrypted: Decrypted,
+    /// The last byte of each address that has an agent, if the server has said. Only 198.19.128.0/24 is in no site.
+    agents: Option<Vec<u8>>,
     owners: Owners,
 }
 
@@ -42,24 +44,29 @@ impl Scene {
         self
     }
 
-    /// Each name's bytes to each far end.
+    /// Each name's bytes to each far end, which is 0 where it is left unknown.
     fn divide(mut self, divider: &mut Divider, carrier: &Carrier) -> BTreeMap<(String, u8), u64> {
         let host = Addresses { own: vec![IpAddr::from(HOST).into()], ..Addresses::default() };
         let on_the_nic =
             |counts: &Counts| sum(counts.get(&NIC).into_iter().flatten().map(|count| [count.rx, count.tx]));
         let before = on_the_nic(&self.counts);
         let tunnel = Tunnel { index: DEVICE, name: "wg0".into(), carrier: carrier.clone() };
-        let window = Window { counts: &mut self.counts, owners: &mut self.owners, host: &host };
+        let mut fold = |address: IpAddr| {
+            let IpAddr::V4(v4) = address else { return None };
+            let prefix = IpNet::new(address, if v4.octets()[2] == 128 { 0 } else { 24 }).unwrap().trunc();
+            let has_agent = self.agents.as_ref()?.contains(&v4.octets()[3]);
+            Some(Peer::Folded { prefix, has_agent, site: None, rack: Default::default() })
+        };
+        let window = Window { counts: &mut self.counts, owners: &mut self.owners, host: &host, fold: &mut fold };
         let is_offloaded = before == [Traffic::default(); 2];
         divider.divide(window, &[tunnel], self.decrypted);
         assert!(on_the_nic(&self.counts) == before || is_offloaded);
         let mut named = BTreeMap::new();
         for count in self.counts.get(&NIC).into_iter().flatten() {
-            let (owner, Some(IpAddr::V4(end))) = (&self.owners.list()[count.owner.unwrap()], peer_of(count)) else {
-                panic!()
-            };
+            let owner = &self.owners.list()[count.owner.unwrap()];
+            let end = if let Some(IpAddr::V4(end)) = peer_of(count) { end.octets()[3] } else { 0 };
             let name = owner.user.clone().unwrap_or(owner.what());
-            *named.entry((name, end.octets()[3])).or_default() += count.rx.bytes + count.tx.bytes;
+            *named.entry((name, end)).or_default() += count.rx.bytes + count.tx.bytes;
         }
         named
     }
@@ -118,6 +125,47 @@ fn a_user_is_not_given_what_is_far_more_than_went_into_the_tunnel() {
 }
 
 #[test]
+fn what_was_sent_to_a_peer_that_the_tunnel_cannot_reach_is_not_charged_to_the_one_that_it_can() {
+    let (program, full) = (Carrier::Program(user(0)), 1000 + HEADERS);
+    let beside = |lost| {
+        let scene = Scene::default().inside(1, 1, packets(lost, 1000)).inside(2, 2, packets(2000, 1000));
+        scene.wire(2, packets(2000, full)).divide(&mut Divider::default(), &program)
+    };
+    assert_eq!([beside(6000), beside(500)], [(); 2].map(|()| rows([("u2", 2, 2000 * full)])));
+    assert_eq!(beside(2000), rows([("tunnel wg0", 2, 2000 * full)]));
+    let overloaded = Scene::default().inside(1, 1, packets(9000, 1000)).wire(1, packets(2000, full));
+    assert_eq!(overloaded.divide(&mut Divider::default(), &program), rows([("u1", 1, 2000 * full)]));
+}
+
+#[test]
+fn what_a_tuns_program_moves_for_itself_stays_its_own() {
+    let scene = Scene::default().wire(3, packets(9000, 1500));
+    assert_eq!(scene.divide(&mut Divider::default(), &Carrier::Program(user(0))), rows([("u0", 3, 13_500_000)]));
+}
+
+#[test]
+fn a_gateway_claims_only_the_headers_of_what_another_agent_counts_and_all_of_what_none_does() {
+    let through = |uid: Option<u32>, local: [u8; 4], peer: [u8; 4], agents: Option<&[u8]>| {
+        let mut scene =
+            Scene { agents: agents.map(Vec::from), ..Scene::default() }.wire(1, packets(1000, 1000 + HEADERS));
+        let (owner, ends) =
+            (uid.map(|uid| scene.owners.intern(&user(uid))), Ends::Ip { local: local.into(), peer: peer.into() });
+        scene.counts.insert(DEVICE, vec![Count { owner, ends, tx: packets(1000, 1000), ..Count::default() }]);
+        scene.divide(&mut Divider::default(), &wireguard())
+    };
+    let (near, far, in_no_site) = ([198, 18, 1, 50], [198, 18, 2, 60], [198, 19, 128, 9]);
+    let headers_beside = |name| rows([(name, 0, 1_014_000), ("tunnel wg0", 1, 60_000)]);
+    for agent in [50, 60] {
+        assert_eq!(through(None, near, far, Some(&[agent])), headers_beside("forwarded in tunnel wg0"));
+    }
+    assert_eq!(through(Some(7), HOST, far, Some(&[60])), headers_beside("u7"));
+    assert_eq!(through(Some(7), HOST, far, Some(&[2])), rows([("u7", 1, 1_074_000)]));
+    assert_eq!(through(None, near, far, Some(&[])), rows([("tunnel wg0", 1, 1_074_000)]));
+    assert_eq!(through(None, near, in_no_site, Some(&[50])), rows([("tunnel wg0", 1, 1_074_000)]));
+    assert_eq!(through(None, near, far, None), rows([("forwarded in tunnel wg0", 1, 1_074_000)]));
+}
+
+#[test]
 fn ipsec_that_is_decrypted_before_tc_is_counted_once_and_so_is_what_passes_it_twice() {
     let ends = Ends::Ip { local: HOST.into(), peer: [198, 19, 0, 1].into() };
     let arriving = |encrypted: bool| {
@@ -126,7 +174,7 @@ fn ipsec_that_is_decrypted_before_tc_is_counted_once_and_so_is_what_passes_it_tw
             Count { owner: Some(scene.owners.intern(&user(1))), ends, rx: packets(100, 1000), ..Count::default() };
         let port = Some(ServicePort { protocol: 50, port: 0 });
         let sealed = Count { ends, port, rx: packets(100, 1054), ..Count::default() };
-        scene.decrypted.insert(NIC, vec![plain]);
+        scene.decrypted.by_far_end.insert(NIC, vec![plain]);
         scene.counts.insert(NIC, Vec::from_iter(encrypted.then_some(sealed)));
         scene.divide(&mut Divider::default(), &wireguard())
     };

@@ -72,7 +72,7 @@ pub struct LinkUse {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Who {
     pub name: String,
-    /// Which of `user`, `program`, `job`, `guest`, `pod`, `container`, `unit` and `service` have that name; or `address` or `prefix`.
+    /// Which of `user`, `program`, `job`, `guest`, `pod`, `container`, `unit`, `service` and `tunnel` have that name; or `address` or `prefix`.
     pub matched: Vec<String>,
     pub start: Time,
     pub end: Time,
@@ -108,7 +108,7 @@ const EVERY_CAUSE: &str = "every cause of drops";
 /// `job:1001` or `Job 1001` as the sort of name that it is, and the name.
 pub fn qualified(wanted: &str) -> Option<(&str, &str)> {
     let (said, name) = wanted.split_once([':', ' '])?;
-    let kinds = ["user", "program", "job", "guest", "pod", "container", "unit", "service"];
+    let kinds = ["user", "program", "job", "guest", "pod", "container", "unit", "service", "tunnel"];
     Some((kinds.into_iter().find(|kind| kind.eq_ignore_ascii_case(said))?, name.trim_start()))
 }
 

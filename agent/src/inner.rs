@@ -238,7 +238,7 @@ impl Inner {
             let carrier = match device.link.kind {
                 _ if !self.divides_tunnels => return None,
                 Kind::WireGuard => Carrier::WireGuard(device.wireguard.allowed.clone()),
-                Kind::Tun => Carrier::Program(holders.get(&index)?.clone()),
+                Kind::Tun => Carrier::Program(holders.get(&index)?.clone().into()),
                 _ => return None,
             };
             Some(Tunnel { index, name: device.link.name.clone(), carrier })

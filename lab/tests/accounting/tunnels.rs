@@ -120,7 +120,7 @@ fn the_users_of_the_kernels_wireguard_have_their_own() -> Result<()> {
 /// `both` is added to each state and policy.
 fn pair_ipsec(sandbox: &Sandbox, mode: &str, both: &str) -> Result<()> {
     let key = format!("aead 'rfc4106(gcm(aes))' 0x{} 128", "5a".repeat(20));
-    for side in 0..2 {
+    for (side, (host, ..)) in ENDS.iter().enumerate() {
         let mut script = String::new();
         for (direction, from) in [("out", side), ("in", 1 - side)] {
             let ((_, source, inner_source), (_, destination, inner_destination)) = (ENDS[from], ENDS[1 - from]);
@@ -135,7 +135,7 @@ fn pair_ipsec(sandbox: &Sandbox, mode: &str, both: &str) -> Result<()> {
                 256 + from
             );
         }
-        sandbox.sh(ENDS[side].0, &script)?;
+        sandbox.sh(host, &script)?;
     }
     Ok(())
 }

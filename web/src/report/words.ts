@@ -95,7 +95,12 @@ export function whose(row: Api["TeamRow"]): string {
 /** The lines under a direction's teams. */
 export function remarks(way: Way): { label: string; words: string }[] {
   const shares = (all: Api["Share"][], whole = wholeOf(way)): string =>
-    all.map((one) => `${one.name}${one.guest ? ` (guest ${one.guest})` : ""}${one.through ? ` through ${one.through}` : ""} ${part(one.bytes, whole)}`).join(", ");
+    all
+      .map(
+        (one) =>
+          `${one.name}${one.guest ? ` (guest ${one.guest})` : ""}${one.through ? ` through ${one.through}` : ""} ${part(one.bytes, whole)}`,
+      )
+      .join(", ");
   return [
     // A report that an earlier release made has only these.
     { label: "Largest teams", words: way.teams.length ? "" : shares(way.top_teams) },

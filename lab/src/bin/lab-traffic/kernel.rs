@@ -144,8 +144,8 @@ impl<'a> Waiter<'a> {
             Self::Poll(socket) => {
                 Ok(poll(&mut [PollFd::new(socket.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE).map(drop)?)
             }
-            // SAFETY: the kernel writes at most one event.
             Self::Epoll(epoll) => {
+                // SAFETY: the kernel writes at most one event.
                 checked(unsafe { libc::epoll_wait(epoll.as_raw_fd(), &raw mut event, 1, -1) }).map(drop)
             }
         }

@@ -33,7 +33,7 @@ pub enum Carrier {
     /// The kernel's, with the endpoint that each inner prefix is reached by.
     WireGuard(Vec<(IpNet, IpAddr)>),
     /// The sockets of the program that holds a tun device.
-    Program(Owner),
+    Program(Box<Owner>),
 }
 
 /// What one window's division needs of those before it.
@@ -122,7 +122,7 @@ impl Divider {
         // One program's sockets do not say which of its devices they carry.
         let mut by_carrier: BTreeMap<Result<&Owner, u32>, Vec<&Tunnel>> = BTreeMap::new();
         for tunnel in tunnels {
-            let carrier = if let Carrier::Program(owner) = &tunnel.carrier { Ok(owner) } else { Err(tunnel.index) };
+            let carrier = if let Carrier::Program(owner) = &tunnel.carrier { Ok(&**owner) } else { Err(tunnel.index) };
             by_carrier.entry(carrier).or_default().push(tunnel);
         }
         for (carrier, group) in by_carrier {

@@ -104,7 +104,7 @@ fn what_waits_in_the_tunnel_keeps_its_owner_and_what_was_dropped_takes_nothing_f
 
 #[test]
 fn a_programs_far_ends_are_told_by_their_sizes_and_nobody_is_named_where_those_are_alike() {
-    let (mut divider, program, full) = (Divider::default(), Carrier::Program(user(0)), 1000 + HEADERS);
+    let (mut divider, program, full) = (Divider::default(), Carrier::Program(user(0).into()), 1000 + HEADERS);
     let two = |second: u64| {
         let first = Scene::default().inside(1, 1, packets(1000, 1000)).wire(1, packets(1000, full));
         first.inside(2, 2, packets(second, 1000)).wire(2, packets(second, full))
@@ -126,7 +126,7 @@ fn a_user_is_not_given_what_is_far_more_than_went_into_the_tunnel() {
 
 #[test]
 fn what_was_sent_to_a_peer_that_the_tunnel_cannot_reach_is_not_charged_to_the_one_that_it_can() {
-    let (program, full) = (Carrier::Program(user(0)), 1000 + HEADERS);
+    let (program, full) = (Carrier::Program(user(0).into()), 1000 + HEADERS);
     let beside = |lost| {
         let scene = Scene::default().inside(1, 1, packets(lost, 1000)).inside(2, 2, packets(2000, 1000));
         scene.wire(2, packets(2000, full)).divide(&mut Divider::default(), &program)
@@ -140,7 +140,7 @@ fn what_was_sent_to_a_peer_that_the_tunnel_cannot_reach_is_not_charged_to_the_on
 #[test]
 fn what_a_tuns_program_moves_for_itself_stays_its_own() {
     let scene = Scene::default().wire(3, packets(9000, 1500));
-    assert_eq!(scene.divide(&mut Divider::default(), &Carrier::Program(user(0))), rows([("u0", 3, 13_500_000)]));
+    assert_eq!(scene.divide(&mut Divider::default(), &Carrier::Program(user(0).into())), rows([("u0", 3, 13_500_000)]));
 }
 
 #[test]
@@ -190,7 +190,7 @@ proptest! {
         windows in prop::collection::vec(prop::collection::vec((0..4u32, 1..4u8, 1..3000u64, 40..1500u64), 0..8), 1..4),
         is_the_kernels: bool,
     ) {
-        let carrier = if is_the_kernels { wireguard() } else { Carrier::Program(user(0)) };
+        let carrier = if is_the_kernels { wireguard() } else { Carrier::Program(user(0).into()) };
         let mut divider = Divider::default();
         for window in windows {
             let wire: u64 = window.iter().filter(|one| one.0 == 0).map(|&(.., frames, size)| frames * size).sum();

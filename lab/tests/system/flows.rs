@@ -277,6 +277,7 @@ fn netflow_v9_names_three_senders_and_nobody_once_the_exporter_misstates_its_rat
     let sandbox = Sandbox::new()?;
     let site = Site::with_agents(&sandbox)?;
     let probe = site.network.export_netflow(Sampling::OneIn(RATE))?;
+    site.await_first_samples("NetFlow v9")?;
     site.names_those_without_agents("NetFlow v9")?;
     probe.stop()?;
     let probe = site.network.export_netflow(Sampling::Misstated(10))?;

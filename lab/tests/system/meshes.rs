@@ -160,10 +160,14 @@ fn vxlan_and_rdma_are_no_gap_and_hide_none_that_is_larger() {
 #[test]
 fn rdma_whose_peer_is_known_balances_the_uplinks_that_it_crosses_under_its_users_name() {
     let mut mesh = busy();
-    let flow = mesh.pull("ny-a", "ny-c", "u9", burst(0.1));
-    flow.is_rdma = true;
-    flow.owner.via = Some(ledger::model::owner::RDMA.into());
-    assert_carries(&mesh, "ny-leaf1", &["ny-leaf1~ny-spine"], &["u2", "u3", "u9"]);
+    // Each is beside a connection between the same two hosts.
+    for (to, user) in [("ny-c", "u8"), ("chi-a", "u9")] {
+        let flow = mesh.pull("ny-a", to, user, burst(0.1));
+        flow.is_rdma = true;
+        flow.owner.via = Some(ledger::model::owner::RDMA.into());
+    }
+    assert_carries(&mesh, "ny-leaf1", &["ny-leaf1~ny-spine"], &["u2", "u3", "u8", "u9"]);
+    assert_carries(&mesh, "ny-chi", &["ny-chi"], &["u3", "u9"]);
 }
 
 #[test]

@@ -180,7 +180,7 @@ impl<'a> Walk<'a, '_> {
             port: claim.port,
             sites,
         };
-        let (opened, is_translated) = (claim.role == Role::Opened, self.census.is_translated(&claim.peer));
+        let is_translated = self.census.is_translated(&claim.peer);
         crossing.note_fare(entry(Part::Own), window, claim);
         let receiver = if let (false, Far::Host(far)) = (seat.received, far) {
             Some(far)
@@ -194,7 +194,8 @@ impl<'a> Walk<'a, '_> {
         } else if seat.received {
             let is_known = is_translated || !answered.is_zero();
             self.translated.received(sites, if is_known { bytes } else { 0 });
-            crossing.count(entry(if opened || !is_known { Part::Own } else { Part::Pooled }), window, traffic, framing);
+            let part = if is_known && claim.yields(owner) { Part::Pooled } else { Part::Own };
+            crossing.count(entry(part), window, traffic, framing);
         } else if is_translated {
             self.translated.sent_through(entry(Part::Own), window, traffic);
         } else if answered.is_zero() {
@@ -205,7 +206,7 @@ impl<'a> Walk<'a, '_> {
                 // The receiver's agent started or stopped in this window and may have missed any of these.
                 crossing.unplaced.push((window, bytes));
             }
-            if opened {
+            if claim.bids(owner) {
                 crossing.count(entry(Part::Bid), window, traffic, framing);
             }
         }

@@ -120,6 +120,17 @@ impl Claim {
     pub fn is_bypassed(&self, owner: &Owner) -> bool {
         self.peer == Peer::Unknown && owner.bypasses_the_kernel()
     }
+
+    /// Whether it asks for the bytes that its peer's agent counted.
+    pub fn bids(&self, owner: &Owner) -> bool {
+        self.role == Role::Opened && !owner.is_rdma()
+    }
+
+    /// Whether its bytes go to a peer that bids. RDMA's never do: no end of it is known to have opened, and they would
+    /// be taken for those of some connection between the same hosts.
+    pub fn yields(&self, owner: &Owner) -> bool {
+        self.role != Role::Opened && !owner.is_rdma()
+    }
 }
 
 impl InterfaceReport {

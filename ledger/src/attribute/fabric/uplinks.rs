@@ -15,7 +15,6 @@ use crate::attribute::link_claims::{Crossing, Scope};
 use crate::attribute::notes::Note;
 use crate::attribute::{black_holes, stand_ins};
 use crate::model::host_sample::{Claim, HostReport, Peer, Rack};
-use crate::model::owner::Role;
 use crate::model::time::{Span, Time};
 use crate::model::traffic::{Rate, Traffic, scale, total};
 use crate::topology::fabric::GroupId;
@@ -243,7 +242,7 @@ impl<'a> Walk<'a, '_> {
                 (Holds::Perhaps, _) | (_, true) => self.crossing.unplaced.push(amount),
                 (Holds::No, _) => {
                     let (_, far, answered) = census.place(&claim.peer, window);
-                    let part = if claim.role == Role::Opened || answered.is_zero() { Part::Own } else { Part::Pooled };
+                    let part = if claim.yields(owner) && !answered.is_zero() { Part::Pooled } else { Part::Own };
                     let entry = Entry {
                         part,
                         host,
@@ -320,7 +319,7 @@ impl<'a> Walk<'a, '_> {
         }
         if !answered.is_zero() && is_plain && matches!(far, Far::Host(_)) {
             self.note_fare(entry(Part::Own), window, claim);
-            if claim.role == Role::Opened {
+            if claim.bids(owner) {
                 self.crossing.count(entry(Part::Bid), window, traffic, scope.framing);
             }
         }

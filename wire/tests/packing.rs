@@ -68,7 +68,7 @@ fn report() -> HostReport {
             mac: None,
             name: "eth0".into(),
             addresses: vec![v4, v6],
-            guests: vec![v6],
+            guests: Vec::new(),
             samples: vec![sample()],
             claims: peers.into_iter().zip(0..).map(claim).collect(),
         }],

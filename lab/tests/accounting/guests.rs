@@ -76,11 +76,10 @@ fn a_guest_is_named_by_its_taps_process_whether_it_is_bridged_routed_or_behind_n
     let behind_nat = "ip link add virbr0 up type bridge mcast_snooping 0; ip link set tap0 master virbr0
         ip address add 198.18.3.1/24 dev virbr0; nft add table nat
         nft 'add chain nat out { type nat hook postrouting priority 100; }; add rule nat out ip saddr 198.18.3.9 masquerade'";
-    for (join, network, address) in [
-        ("ip link set tap0 master br0", 1, json!("198.18.1.9")),
-        ("ip address add 198.18.2.1/24 dev tap0", 2, json!("198.18.2.9")),
-        (behind_nat, 3, Value::Null),
-    ] {
+    for (join, network) in
+        [("ip link set tap0 master br0", 1), ("ip address add 198.18.2.1/24 dev tap0", 2), (behind_nat, 3)]
+    {
+        let address = format!("198.18.{network}.9");
         let sandbox = bridged_host()?;
         sandbox.sh("switch", "ip route add 198.18.2.0/24 via 198.18.1.2")?;
         count_both_ways(&sandbox)?;

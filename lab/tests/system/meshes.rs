@@ -171,6 +171,22 @@ fn rdma_whose_peer_is_known_balances_the_uplinks_that_it_crosses_under_its_users
 }
 
 #[test]
+fn a_guest_behind_nat_that_has_an_agent_is_counted_once_on_uplinks() {
+    for far in ["ny-c", "ny-filer", "chi-c", "chi-filer"] {
+        let mut mesh = triangle(1, 900.0);
+        let [host, guest] = ["ny-a", "ny-b"].map(|name| mesh.node(name));
+        mesh.nodes[guest].behind = Some(host);
+        mesh.pull("ny-b", far, "u1", burst(0.3));
+        mesh.pull(far, "ny-b", "u2", burst(0.2));
+        let links = ["ny-leaf1", if far.starts_with("ny") { "ny-leaf2" } else { "chi-leaf2" }];
+        for (link, way) in links.iter().flat_map(|link| std::iter::repeat(link).zip(ask(&mesh, link).directions)) {
+            assert_ne!(way.verdict, Verdict::Overclaimed, "{link}, with {far}");
+            assert_within(0.5, &format!("{link}, with {far}"), way.claimed_bytes.unwrap(), way.measured_bytes.unwrap());
+        }
+    }
+}
+
+#[test]
 fn a_loop_a_miscabled_leaf_and_a_silent_switch_touch_only_their_own_links() {
     let mut mesh = busy();
     mesh.cable("ny-leaf2", "ny-leaf2");

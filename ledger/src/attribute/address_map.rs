@@ -85,7 +85,10 @@ impl<'a> Census<'a> {
                         census.settle(host, &interface.name, &interface.addresses, &interface.guests, report.span);
                     }
                 }
-                for address in report.owners.iter().filter_map(|owner| owner.guest_address) {
+                for owner in &report.owners {
+                    let Some(address) = owner.guest_address.filter(|_| !census.is_behind_nat(host, owner)) else {
+                        continue;
+                    };
                     let hypervisors = census.hypervisors.entry(address).or_default();
                     match hypervisors.last_mut().filter(|(last, _)| *last == host) {
                         Some((_, counted)) => counted.add(report.span),
@@ -151,10 +154,26 @@ impl<'a> Census<'a> {
         self.hosts_at(address, window).next().is_none().then(name)
     }
 
+    /// Whether these are bytes of a guest that had its host's address on the wire.
+    fn is_behind_nat(&self, host: &str, owner: &Owner) -> bool {
+        let answers_for = |address| self.residents.get(&address).into_iter().flatten().any(|one| one.host == host);
+        owner.tunnel.is_none() && owner.guest_address.is_some_and(|address| !answers_for(address))
+    }
+
+    /// The address of a guest behind NAT, if an agent within it has a site and so claims these bytes too.
+    pub fn agent_behind_nat(&self, host: &str, owner: &Owner, window: Span) -> Option<IpAddr> {
+        let address = owner.guest_address.filter(|_| self.is_behind_nat(host, owner))?;
+        let mut residents = self.residents.get(&address)?.iter();
+        residents.any(|one| !one.is_guest && one.site.is_some() && !one.answered(window).is_zero()).then_some(address)
+    }
+
     /// Whether `host` only passed on these bytes, so that another agent may count them too. That is so of a router's,
     /// and of a guest's that has an agent of its own or is within another guest.
     pub fn only_passes_on(&self, host: &str, owner: &Owner, window: Span) -> bool {
         let Some(address) = owner.guest_address else { return owner.kind == Kind::Forwarded };
+        if self.is_behind_nat(host, owner) {
+            return false;
+        }
         let mut residents = self.residents.get(&address).into_iter().flatten();
         let mut hypervisors = self.hypervisors.get(&address).into_iter().flatten();
         let first = hypervisors.find(|(_, counted)| counted.within(window) * 2 >= window.duration());

@@ -152,17 +152,18 @@ impl<'a> Walk<'a, '_> {
         let (site, far, answered) = self.census.place(&claim.peer, window);
         let Some(site) = site else { return crossing.outside.push((window, bytes)) };
         let sites = if seat.received { (site, seat.site) } else { (seat.site, site) };
+        let is_counted = seat.received || answered < window.duration();
+        // Its host still bids for what a guest behind NAT sends, since the receiver knows only the host.
+        let is_anothers = self.census.only_passes_on(seat.host, owner, window)
+            || (is_counted && self.census.agent_behind_nat(seat.host, owner, window).is_some());
         let traffic = match self.way.crosses(sites.0, sites.1, window) {
             Crosses::No => return,
             Crosses::InDoubt(why) => return crossing.note(Note::Doubt((*why).into()), (window, bytes)),
             Crosses::Unrouted => return crossing.unrouted.entry(sites).or_default().push((window, bytes)),
             Crosses::Perhaps => return crossing.unplaced.push((window, bytes)),
-            _ if self.census.only_passes_on(seat.host, owner, window) => {
-                return crossing.unplaced.push((window, bytes));
-            }
+            _ if is_anothers => return crossing.unplaced.push((window, bytes)),
             Crosses::Yes => traffic,
             Crosses::Partly(thousandths) => {
-                let is_counted = seat.received || answered < window.duration();
                 crossing.unsure.extend(is_counted.then_some((window, bytes)));
                 let [bytes, frames, padding] =
                     [traffic.bytes, traffic.frames, traffic.padding].map(|all| scale(all, thousandths, 1000));

@@ -140,6 +140,12 @@ impl Sorter {
                 } else {
                     owner = owners.intern(&Owner::of_kind(Kind::Forwarded));
                 }
+            } else if tunnel.is_none()
+                && owners.list()[owner].guest.is_some()
+                && let Some(address) = guests::behind_nat(count, host)
+            {
+                // This host does not answer for it, since many can have a guest at the same one.
+                owner = owners.intern(&Owner { guest_address: Some(address), ..owners.list()[owner].clone() });
             }
             Claim { owner, role: count.role, peer, port: count.port, rx: count.rx, tx: count.tx, fare: count.fare }
         };
@@ -182,6 +188,19 @@ mod tests {
         assert_eq!(sort(&mut sorter, "198.18.1.2", "198.18.2.2", false), (Kind::Kernel, far.clone()));
         assert_eq!(sort(&mut sorter, "198.18.9.9", "198.18.2.2", false), (Kind::Forwarded, far));
         assert_eq!(sort(&mut sorter, "198.18.1.255", "198.18.1.3", false), (Kind::Kernel, Peer::Local));
+    }
+
+    #[test]
+    fn a_guest_behind_nat_has_its_own_address_which_its_host_does_not_answer_for() {
+        let (mut sorter, mut owners, private) = (Sorter::default(), Owners::default(), IpAddr::from([198, 18, 3, 9]));
+        let owner = Some(owners.intern(&Owner { guest: Some("web1".into()), ..Owner::of_kind(Kind::Process) }));
+        let ends = Ends::Ip { local: [198, 18, 1, 2].into(), peer: [198, 18, 2, 2].into() };
+        let host = Addresses { own: vec!["198.18.1.2/24".parse().unwrap()], guests: [(private, Some(7))].into() };
+        for stand_in in [StandIn::Guest(7), StandIn::GuestAt([198, 18, 3, 9].into())] {
+            let count = Count { owner, ends, stand_in: Some(stand_in), ..Count::default() };
+            let claim = sorter.sort(&[count], &host, &mut owners, Time::default()).remove(0);
+            assert_eq!((owners.list()[claim.owner].guest_address, sorter.addresses(&[])), (Some(private), vec![]));
+        }
     }
 
     #[test]

@@ -39,6 +39,19 @@ fn local(count: &Count) -> Option<IpAddr> {
     if let Ends::Ip { local, .. } = count.ends { Some(local) } else { None }
 }
 
+/// The own address of the guest whose bytes these are, if the wire had the host's.
+pub fn behind_nat(count: &Count, host: &Addresses) -> Option<IpAddr> {
+    let is_translated = || local(count).is_some_and(|local| host.is_own(local));
+    match count.stand_in? {
+        StandIn::GuestAt(address) if is_translated() => Some(address.into()),
+        StandIn::Guest(tap) if is_translated() => {
+            let on_its_tap = host.guests.iter().filter(|(_, own)| **own == Some(tap));
+            on_its_tap.map(|(&address, _)| address).find(|&address| is_routable(address))
+        }
+        _ => None,
+    }
+}
+
 impl<'a> Hypervisor<'a> {
     fn guest_of(&self, count: &Count) -> Option<Guest<'a>> {
         let tap = match count.stand_in {

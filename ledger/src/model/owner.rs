@@ -81,7 +81,7 @@ pub struct Owner {
     /// The virtual machine that moved them: its name, or else its address. `user` and `program` are those that run it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub guest: Option<Box<str>>,
-    /// The guest's own address, if that is what the wire had. An agent in the guest counts the same bytes.
+    /// The guest's own address. Behind NAT the wire had its host's. An agent in the guest counts the same bytes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub guest_address: Option<IpAddr>,
     /// The encrypted tunnel that they went through: its device, or [`IPSEC`].

@@ -17,6 +17,17 @@ fn web1() -> Owner {
 
 /// The guest pushes to `far`. Each of `hosts` counts that under `owner` in the windows that `passes` picks for it.
 fn east(far: Host, owner: &Owner, hosts: &[&str], has_an_agent: bool, passes: fn(&str, u64) -> bool) -> Direction {
+    east_with(far, owner, hosts, has_an_agent, passes, false)
+}
+
+fn east_with(
+    far: Host,
+    owner: &Owner,
+    hosts: &[&str],
+    has_an_agent: bool,
+    passes: fn(&str, u64) -> bool,
+    is_behind_nat: bool,
+) -> Direction {
     let mut network = Network::new(push(GUEST, far, 1001, BYTES).chain(push((NY, 1), (CHI, 1), 1002, BYTES / 10)));
     network.agents.push(GUEST);
     let mut samples = network.samples();
@@ -27,14 +38,15 @@ fn east(far: Host, owner: &Owner, hosts: &[&str], has_an_agent: bool, passes: fn
     for host in hosts {
         edit_host(&mut samples, host, |report| {
             let interface = &mut report.interfaces[0];
-            interface.addresses.extend(owner.guest_address);
-            interface.guests.extend(owner.guest_address);
+            let on_the_wire = owner.guest_address.filter(|_| !is_behind_nat);
+            interface.addresses.extend(on_the_wire);
+            interface.guests.extend(on_the_wire);
             let claims = &own[usize::try_from(report.sequence).unwrap()].interfaces[0].claims;
             for claim in claims.iter().filter(|_| passes(host, report.sequence)) {
                 interface.claims.push(claim.clone());
                 interface.claims.last_mut().unwrap().owner = report.owners.len();
-                report.owners.push(owner.clone());
             }
+            report.owners.extend((is_behind_nat || passes(host, report.sequence)).then(|| owner.clone()));
         });
     }
     network.first_way(samples, "ny-chi")
@@ -66,6 +78,23 @@ fn an_agent_in_the_guest_comes_first_and_two_hosts_that_count_one_guest_count_it
     }
     let nested = east((CHI, 2), &web1(), &["ny0", "ny1"], false, |_, _| true);
     assert_eq!(largest(&nested), (Verdict::Balanced, Some("ny0"), Some("guest web1".into()), 10 * BYTES));
+}
+
+#[test]
+fn a_guest_behind_nat_is_counted_once_whether_or_not_it_has_an_agent() {
+    let inside = east_with((CHI, 2), &web1(), &["ny0"], true, |_, _| true, true);
+    assert_eq!(largest(&inside), (Verdict::Balanced, Some("ny2"), None, 10 * BYTES));
+    let without = east_with((CHI, 2), &web1(), &["ny0"], false, |_, _| true, true);
+    assert_eq!(largest(&without), (Verdict::Balanced, Some("ny0"), Some("guest web1".into()), 10 * BYTES));
+}
+
+#[test]
+fn two_hosts_guests_behind_nat_are_both_counted_though_they_have_one_address() {
+    // Each host's report names its guest in every window, and has its bytes in every other.
+    let way =
+        east_with((CHI, 2), &web1(), &["ny0", "ny1"], false, |host, window| (host == "ny0") == (window % 2 == 0), true);
+    assert_eq!((way.verdict, way.unclaimed_bytes), (Verdict::Balanced, Some(0)));
+    assert_eq!(charged(&way)[..2].iter().map(|row| row.2).collect::<Vec<_>>(), [5 * BYTES; 2]);
 }
 
 #[test]

@@ -36,6 +36,8 @@ pub struct Node {
     pub tells_routes: Option<f64>,
     /// A switch cannot be read.
     pub is_silent: bool,
+    /// It is a guest behind this host's NAT.
+    pub behind: Option<usize>,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -6,6 +6,7 @@ use std::ops::Range;
 use fastrand::Rng;
 use ledger::attribute::fabric::seats::{Seats, interfaces};
 use ledger::collect::cardinality::Owners;
+use ledger::collect::guests::by_address;
 use ledger::model::host_sample::{Claim, HostReport, InterfaceReport, KnownInterface, Peer};
 use ledger::model::owner::{Kind, Owner, Role};
 use ledger::model::port_sample::{Field, Labels, PortSample, PortSamples, RouteTable, SwitchReport};
@@ -144,10 +145,13 @@ impl Played<'_> {
     fn add_agent(&self, books: &mut Books, host: usize, map: &PeerMap, windows: Range<u64>) {
         let (mesh, mut owners) = (self.mesh, Owners::default());
         let offset = between(&mut Rng::with_seed(mesh.seed ^ (host as u64 + 3) << 32), -0.5..0.5);
+        let is_here = |node: usize| node == host || mesh.nodes[node].behind == Some(host);
         let claim = |(number, flow): (usize, &super::Flow)| {
-            let sends = flow.from == host;
-            let far = mesh.address(if sends { flow.to } else { flow.from });
+            let sends = is_here(flow.from);
+            let (near, far) = if sends { (flow.from, flow.to) } else { (flow.to, flow.from) };
+            let far = mesh.address(mesh.nodes[far].behind.unwrap_or(far));
             let (who, role, peer) = match (flow.is_rdma, sends) {
+                _ if near != host => (by_address(mesh.address(near)), Role::Unknown, Peer::Address(far)),
                 (true, _) if flow.owner.is_rdma() => (flow.owner.clone(), Role::Unknown, Peer::Address(far)),
                 (true, _) => (Owner::of_kind(Kind::Bypass), Role::Opened, Peer::Unknown),
                 (_, true) => (owner("svc-files", "filed", None), Role::Accepted, Peer::Address(far)),
@@ -157,8 +161,13 @@ impl Played<'_> {
             let passage = self.passage(number, |leg| if sends { !leg.steps.is_empty() } else { leg.arrives });
             (passage, sends, Claim { owner: owners.intern(&who), role, peer, ..Claim::default() })
         };
-        let own: Vec<_> =
-            mesh.flows.iter().enumerate().filter(|(_, flow)| flow.from == host || flow.to == host).map(claim).collect();
+        let own: Vec<_> = mesh
+            .flows
+            .iter()
+            .enumerate()
+            .filter(|(_, flow)| is_here(flow.from) || is_here(flow.to))
+            .map(claim)
+            .collect();
         for window in windows {
             let time = window as f64 * WINDOW..(window + 1) as f64 * WINDOW;
             let claim = |(passage, sends, claim): &(Passage, bool, Claim)| {

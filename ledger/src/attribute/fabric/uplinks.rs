@@ -230,7 +230,10 @@ impl<'a> Walk<'a, '_> {
         for claim in interface.claims.iter().filter(|claim| claim.peer != Peer::Local) {
             let (owner, traffic) = (&report.owners[claim.owner], if inward { claim.rx } else { claim.tx });
             let amount = (window, scope.framing.bytes(traffic));
-            match (self.holds_peer(spot, &claim.peer), census.only_passes_on(host, owner, window)) {
+            let within = census.agent_behind_nat(host, owner, window);
+            let is_anothers = census.only_passes_on(host, owner, window)
+                || within.is_some_and(|agent| self.holds_peer(spot, &Peer::Address(agent)) == Holds::Yes);
+            match (self.holds_peer(spot, &claim.peer), is_anothers) {
                 _ if traffic.bytes == 0 => {}
                 _ if claim.is_bypassed(owner) => self.crossing.bypassed.push(amount),
                 (Holds::Yes, _) => {
@@ -306,7 +309,7 @@ impl<'a> Walk<'a, '_> {
         let is_plain = side == Holds::No
             && !census.only_passes_on(host, owner, window)
             && !matches!(claim.peer, Peer::Group { .. });
-        if answered.is_zero() && is_inside && is_plain {
+        if answered.is_zero() && is_inside && is_plain && census.agent_behind_nat(host, owner, window).is_none() {
             self.crossing.note(Note::OfAgentless, amount);
             self.crossing.of_visitors.push(amount);
             self.crossing.lag = self.crossing.lag.max(report.lag);

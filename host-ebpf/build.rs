@@ -3,4 +3,5 @@ mod clang;
 fn main() {
     clang::compile("accounting");
     clang::compile("nfs");
+    clang::compile("rdma");
 }

@@ -102,13 +102,13 @@ async fn live(options: &Options) -> Result<Diagnosis> {
     if !(STEP..=LONGEST).contains(&length) {
         return Err(BadInput("--for is from 1s to 1h; to watch for longer, use `reconcile-agent run`".into()).into());
     }
-    let stacks = crate::startup::begin(&options.counting, true)?;
+    let begun = crate::startup::begin(&options.counting, true)?;
     let mut stop = std::pin::pin!(terminal::stop_signal()?);
-    let mut sampler = Sampler::start(&options.counting, false).await?;
+    let mut sampler = Sampler::start(&options.counting, false, begun.rdma).await?;
     let (ethtool, watched) = (Ethtool::open()?, sampler.watched());
     let notes = watched.iter().filter_map(|interface| history(&ethtool, interface)).collect();
     let start = now();
-    let watch = Watch::start(&options.counting, stacks, &mut sampler).await?;
+    let watch = Watch::start(&options.counting, begun.stacks, &mut sampler).await?;
     if std::io::stderr().is_terminal() {
         eprintln!("Watching for {}; Ctrl-C ends it sooner.", ledger::model::text::duration(length));
     } else {

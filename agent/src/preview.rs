@@ -56,10 +56,9 @@ fn lines(path: &str, value: &Value) -> String {
 
 pub async fn preview(Options { window, reporting }: Options, json: bool) -> Result<()> {
     let (host, (out, mut sampled)) = (reporting.host()?, mpsc::channel(1));
-    let stacks = reporting.begin()?;
+    let begun = reporting.begin()?;
     let (_guidance, guided) = watch::channel(Some((PeerMap::default(), window.max(Duration::from_secs(1)))));
-    let (done, first) =
-        tokio::join!(sample(&reporting, stacks, None, guided, out), async move { sampled.recv().await });
+    let (done, first) = tokio::join!(sample(&reporting, begun, None, guided, out), async move { sampled.recv().await });
     let (packed, status) = done.and_then(|()| first.context("it was stopped before the first window ended"))?;
     let report: proto::HostReport = wire::unpack(&packed)?;
     let mut upload = serde_json::to_value(courier::upload(&host, Vec::new(), status, 0))?;

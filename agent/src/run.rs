@@ -26,7 +26,7 @@ use crate::courier::{Courier, Guidance, Sampled};
 use crate::credential::Credential;
 use crate::sampler::{Fold, Sampler, Window};
 use crate::spool::Spool;
-use crate::startup::{self, Stacks};
+use crate::startup::{self, Begun};
 use crate::state::State;
 use crate::unseen::Unseen;
 use crate::upload::{self, Server};
@@ -137,13 +137,13 @@ fn report_of(window: Window, folded: Fold) -> HostReport {
 /// Until a signal, or until nobody takes the reports. Without a `state`, time down is not booked.
 pub async fn sample(
     options: &Reporting,
-    stacks: Stacks,
+    Begun { stacks, rdma }: Begun,
     state: Option<&State>,
     mut guidance: watch::Receiver<Guidance>,
     out: mpsc::Sender<Sampled>,
 ) -> Result<()> {
     let mut stop = std::pin::pin!(terminal::stop_signal()?);
-    let mut sampler = Sampler::start(&options.counting, false).await?;
+    let mut sampler = Sampler::start(&options.counting, false, rdma).await?;
     sampler.warn();
     let watch = Watch::start(&options.counting, stacks, &mut sampler).await?;
     let unseen: Vec<_> = watch.unseen.iter().map(Unseen::hook).collect();
@@ -205,7 +205,7 @@ pub async fn sample(
 }
 
 impl Reporting {
-    pub fn begin(&self) -> Result<Stacks> {
+    pub fn begin(&self) -> Result<Begun> {
         startup::begin(&self.counting, true)
     }
 
@@ -225,7 +225,7 @@ impl Reporting {
 }
 
 pub async fn run(options: Options) -> Result<()> {
-    let stacks = options.reporting.begin()?;
+    let begun = options.reporting.begin()?;
     let (host, server) = (options.reporting.host()?, Server::new(&options.upload)?);
     let state = Arc::new(State::open(&options.state_dir)?);
     let spool = Spool::open(&state.spool_folder(), options.spool_size * 1_000_000).context("cannot open the spool")?;
@@ -235,7 +235,7 @@ pub async fn run(options: Options) -> Result<()> {
     let (out, sampled) = mpsc::channel(360);
     let url = options.upload.server.clone();
     let sampling = std::thread::spawn(move || {
-        crate::runtime()?.block_on(sample(&options.reporting, stacks, Some(&state), guided, out))
+        crate::runtime()?.block_on(sample(&options.reporting, begun, Some(&state), guided, out))
     });
     courier.run(&url, sampled).await;
     sampling.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))

@@ -22,7 +22,7 @@ use terminal::{BadInput, now};
 use crate::Counting;
 use crate::inner::Inner;
 use crate::interface::{Hooked, Interface, Reading};
-use crate::rdma::Rdma;
+use crate::rdma::{Rdma, Tracing};
 
 /// A window that is closed later than this ends when it is closed, not when it was due.
 const MAX_LAG: Duration = Duration::from_millis(500);
@@ -84,7 +84,7 @@ pub fn chosen<'a>(
 
 impl Sampler {
     /// If BPF cannot be had, fails when `need_hooks`, and otherwise runs on the NICs' counters.
-    pub async fn start(options: &Counting, need_hooks: bool) -> Result<Self> {
+    pub async fn start(options: &Counting, need_hooks: bool, rdma: Tracing) -> Result<Self> {
         let (changes, netlink) = (links::changes()?, Netlink::open()?);
         let links = netlink.links(now()).await?;
         for name in &options.interfaces {
@@ -118,7 +118,7 @@ impl Sampler {
             links: Vec::new(),
             addresses: Addresses::default(),
             inner: Inner::new(&options.without),
-            rdma: Rdma::new("/sys".into(), options),
+            rdma: Rdma::new(options, rdma),
             interfaces: BTreeMap::new(),
             accountant,
             mounts: Default::default(),
@@ -301,6 +301,7 @@ impl Sampler {
 
     /// Ends the open window, which was due at `edge`, and opens the next.
     pub async fn close(&mut self, edge: Option<Time>, fold: Fold<'_>) -> Result<Window> {
+        self.rdma.end();
         // The NICs first, so that their counters are never ahead of the hooks'.
         let mut readings = BTreeMap::new();
         for &index in self.interfaces.keys() {

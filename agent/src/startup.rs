@@ -1,4 +1,4 @@
-//! Does the two things that need `CAP_SYS_ADMIN`, and gives it up for good.
+//! Does the things that need `CAP_SYS_ADMIN`, and gives it up for good.
 //!
 //! Debian's and Ubuntu's kernels have a patch by which `perf_event_open` demands it, and not `CAP_PERFMON`, while
 //! `perf_event_paranoid` is at their default of 3 or 4. Only the opening is checked. And a container has a cgroup namespace
@@ -16,10 +16,17 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use terminal::BadInput;
 
 use crate::Counting;
+use crate::rdma::Tracing;
 use crate::unseen::{self, Granted};
 
 /// `Err` says why there are no samples, and what to do: nothing if they are switched off.
 pub type Stacks = Result<Profiler, Option<String>>;
+
+/// What only the agent's start can open.
+pub struct Begun {
+    pub stacks: Stacks,
+    pub rdma: Tracing,
+}
 
 pub fn has(capability: Capability) -> bool {
     caps::has_cap(None, CapSet::Effective, capability).unwrap_or(false)
@@ -77,7 +84,7 @@ fn give_up_sys_admin() -> Result<()> {
 }
 
 /// Call it before any thread starts, and before anything is read from the network.
-pub fn begin(options: &Counting, wants_stacks: bool) -> Result<Stacks> {
+pub fn begin(options: &Counting, wants_stacks: bool) -> Result<Begun> {
     check_host_root(options)?;
     // A few files are held open for each core.
     getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most)).ok();
@@ -92,10 +99,11 @@ pub fn begin(options: &Counting, wants_stacks: bool) -> Result<Stacks> {
         tracing::warn!("cannot join the host's cgroup namespace ({error}), so some pods may have no names; {fix}");
     }
     let stacks = if wants_stacks && !options.no_stacks { sample_stacks() } else { Err(None) };
+    let rdma = Tracing::begin(options);
     // One that may load a module is plain root, from whom nothing can be kept.
     if has(Capability::CAP_SYS_ADMIN) && !has(Capability::CAP_SYS_MODULE) && !options.keep_sys_admin {
         give_up_sys_admin()
             .context("cannot give up CAP_SYS_ADMIN; start the agent without it, or pass --keep-sys-admin")?;
     }
-    Ok(stacks)
+    Ok(Begun { stacks, rdma })
 }

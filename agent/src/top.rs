@@ -189,8 +189,8 @@ impl Totals {
 pub async fn top(options: Options, json: bool) -> Result<()> {
     const CLEAR: &str = "\x1b[H\x1b[2J";
     let mut stop = std::pin::pin!(terminal::stop_signal()?);
-    crate::startup::begin(&options.counting, false)?.ok();
-    let mut sampler = Sampler::start(&options.counting, true).await?;
+    let begun = crate::startup::begin(&options.counting, false)?;
+    let mut sampler = Sampler::start(&options.counting, true, begun.rdma).await?;
     let live = !json && std::io::stdout().is_terminal();
     if !live {
         eprintln!("ready");

@@ -110,7 +110,7 @@ struct css_set {
 struct task_struct {
 	void *stack;
 	unsigned int flags;
-	int tgid;
+	int pid, tgid;
 	u64 start_time, self_exec_id;
 	char comm[16];
 	struct task_struct *group_leader, *real_parent;
@@ -122,7 +122,7 @@ struct task_struct {
 };
 
 struct pt_regs___x86 {
-	unsigned long di, dx;
+	unsigned long di, si, dx;
 };
 
 struct pt_regs___arm64 {

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::net::IpAddr;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
@@ -24,9 +23,10 @@ use crate::drop_reasons::Reasons;
 use crate::drops::{self, Drops};
 use crate::guests::{GuestPort, Guests};
 use crate::layout::{self, DECRYPTED, FLOWS_PER_SET, Who};
+use crate::modules::Globals;
 use crate::mounts::Exports;
 use crate::names::Names;
-use crate::nfs::{Globals, Nfs};
+use crate::nfs::Nfs;
 use crate::peaks::{self, Peaks};
 use crate::tables::{self, Tables};
 use crate::{Error, Holders, HookName, cgroup, hooks, inherited, tc};
@@ -69,12 +69,7 @@ pub(crate) struct Registry {
 
 impl Registry {
     pub fn catch_up(&self) {
-        let mut ring = lock(&self.ring);
-        while let Some(record) = ring.next() {
-            if let Ok(process) = bytemuck::try_pod_read_unaligned(&record) {
-                self.names.learn_announced(&process);
-            }
-        }
+        self.names.catch_up(&mut lock(&self.ring));
     }
 
     /// Starts tracing NFS when that is due, which takes too long for the end of a window.
@@ -167,9 +162,7 @@ impl Accountant {
             Err(missing) => Err(missing),
         };
         let btf = Btf::from_sys_fs().map_err(|_| Error::NoBtf)?;
-        let namespace =
-            fs::metadata("/proc/thread-self/ns/net").map_or(0, |file| u32::try_from(file.ino()).unwrap_or(0));
-        let globals = Globals { seed: fastrand::u64(..), namespace, only_own_namespace: settings.cgroup.is_some() };
+        let globals = Globals::new(settings.cgroup.is_some());
         let reasons = if settings.drops { Reasons::of_this_kernel() } else { Reasons::default() };
         let mut ebpf = load(settings, &btf, inherited_capacity(), &reasons, globals)?;
         tc::load(&mut ebpf, tc::ON_A_NIC)?;

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use aya::maps::{MapData, RingBuf};
 use ledger::collect::naming::program::{self, Seen};
 use ledger::collect::naming::workload::{Job, Workload};
 use ledger::model::owner::{Kind, Owner};
@@ -163,7 +164,14 @@ impl Names {
         lock(&self.processes).insert(number, pid, sketch);
     }
 
-    pub(crate) fn learn_announced(&self, process: &layout::Process) {
+    /// Learns of the processes that were announced in a ring.
+    pub(crate) fn catch_up(&self, ring: &mut RingBuf<MapData>) {
+        while let Some(record) = ring.next() {
+            bytemuck::try_pod_read_unaligned(&record).iter().for_each(|process| self.learn_announced(process));
+        }
+    }
+
+    fn learn_announced(&self, process: &layout::Process) {
         let (Who::Process(number), _) = layout::decode_owner(process.owner) else { return };
         let folders =
             process.cgroup.get(..process.cgroup_length as usize).unwrap_or_default().rsplit(|&byte| byte == 0);

@@ -6,14 +6,15 @@ use std::net::IpAddr;
 use std::os::fd::AsFd;
 use std::time::Duration;
 
+use aya::Ebpf;
 use aya::maps::{HashMap, IterableMap, MapData, RingBuf};
 use aya::programs::{ProgramError, RawTracePoint};
-use aya::{Btf, Ebpf, EbpfLoader, Endianness};
 use bytemuck::{Pod, Zeroable};
 use ledger::collect::nfs::Account;
 use ledger::model::host_sample::Hook;
 
 use crate::layout::{self, Who};
+use crate::modules::{self, Globals};
 use crate::{Error, HookName, Names, syscalls, tables};
 
 const OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/nfs.bpf.o"));
@@ -68,25 +69,6 @@ pub fn is_in_use() -> bool {
     fs::read_to_string("/proc/thread-self/net/nfsfs/servers").is_ok_and(|table| table.lines().count() > 1)
 }
 
-/// The kernel's types followed by a module's, whose numbers and strings go on from where those end. aya reads only whole ones.
-fn joined(kernel: &[u8], module: &[u8]) -> Option<Vec<u8>> {
-    let word = |btf: &[u8], at: usize| Some(u32::from_ne_bytes(btf.get(at..at + 4)?.try_into().ok()?) as usize);
-    let section =
-        |btf: &[u8], at: usize| Some(btf.get(word(btf, 4)? + word(btf, at)?..)?.get(..word(btf, at + 4)?)?.to_vec());
-    let [types, strings] = [8, 16].map(|at| Some([section(kernel, at)?, section(module, at)?].concat()));
-    let (types, strings) = (types?, strings?);
-    let sizes =
-        [24, 0, types.len(), types.len(), strings.len()].map(|size| u32::try_from(size).unwrap_or(0).to_ne_bytes());
-    Some([kernel.get(..4)?, &sizes.concat(), &types, &strings].concat())
-}
-
-fn types() -> Result<Btf, Error> {
-    let kernel = fs::read("/sys/kernel/btf/vmlinux").map_err(|_| Error::NoBtf)?;
-    let whole = fs::read("/sys/kernel/btf/sunrpc").ok().and_then(|module| joined(&kernel, &module)).unwrap_or(kernel);
-    Btf::parse(&whole, Endianness::default())
-        .map_err(|error| Error::kernel("read the types of the module sunrpc", &error))
-}
-
 pub struct Tracer {
     pub ebpf: Ebpf,
     sums: HashMap<MapData, u64, [u8; size_of::<Sum>()]>,
@@ -95,24 +77,9 @@ pub struct Tracer {
     accounts: BTreeMap<Caller, (Account, u32)>,
 }
 
-/// What the accounting programs were loaded with, so that a process has one number in both.
-#[derive(Clone, Copy)]
-pub struct Globals {
-    pub seed: u64,
-    pub namespace: u32,
-    pub only_own_namespace: bool,
-}
-
 impl Tracer {
     fn attach(globals: Globals) -> Result<Self, Error> {
-        let (btf, only_own) = (types()?, u32::from(globals.only_own_namespace));
-        let mut ebpf = EbpfLoader::new()
-            .btf(Some(&btf))
-            .override_global("seed", &globals.seed, true)
-            .override_global("own_netns", &globals.namespace, true)
-            .override_global("only_own_netns", &only_own, true)
-            .load(OBJECT)
-            .map_err(|error| Error::kernel("make the tables for NFS", &error))?;
+        let mut ebpf = modules::load(OBJECT, "sunrpc", globals)?;
         for (name, tracepoints) in PROGRAMS {
             let mut attach = || {
                 let program: &mut RawTracePoint =
@@ -129,9 +96,7 @@ impl Tracer {
     }
 
     pub fn catch_up(&mut self, names: &Names) {
-        while let Some(record) = self.ring.next() {
-            bytemuck::try_pod_read_unaligned(&record).iter().for_each(|process| names.learn_announced(process));
-        }
+        names.catch_up(&mut self.ring);
     }
 
     fn read(&mut self) {

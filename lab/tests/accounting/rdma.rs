@@ -5,12 +5,14 @@
 use std::collections::HashMap;
 
 use anyhow::{Context, Result, ensure};
+use host_ebpf::{HostRoot, Names, QueuePairTracer};
 use lab::harness::process::Running;
 use lab::harness::product::agent;
 use lab::harness::sandbox::Sandbox;
 use lab::harness::waiting::until;
 use lab::netns::network::FORWARD;
 use nic_stats::rdma::queue_pairs::Lister;
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::{Watch, assert_within_a_hundredth, count_at_the_switch, counted_at_the_switch};
@@ -81,14 +83,18 @@ fn queue_pair(printed: &str, end: &str) -> Result<usize> {
 }
 
 /// Under emulation some packets are sent again, so the truth is what the switch counted for each queue pair.
-fn two_jobs_have_their_own_bytes_once(sandbox: &Sandbox) -> Result<()> {
+fn each_job_has_its_own_bytes_once(sandbox: &Sandbox) -> Result<()> {
     let rule = |side: &str, number| format!("ip {side} 198.18.1.2 udp dport 4791 @th,104,24 {number}");
     let rules: Vec<String> = (0..NUMBERS).flat_map(|number| [rule("daddr", number), rule("saddr", number)]).collect();
     count_at_the_switch(sandbox, &rules)?;
-    let watch = Watch::start(sandbox, "")?;
-    let jobs = [(7, 400), (8, 200)];
-    let running = jobs.map(|(job, messages)| start_job(sandbox, job, messages));
-    let printed: Vec<String> = running.into_iter().map(|ends| finish(ends?)).collect::<Result<_>>()?;
+    let mut watch = Watch::start(sandbox, "")?;
+    let jobs = [(7, 400), (8, 200), (6, 10)];
+    let running = [jobs[0], jobs[1]].map(|(job, messages)| start_job(sandbox, job, messages));
+    let mut printed: Vec<String> = running.into_iter().map(|ends| finish(ends?)).collect::<Result<_>>()?;
+    // No listing can have the last one.
+    watch.top.signal(Signal::SIGSTOP)?;
+    printed.push(finish(start_job(sandbox, jobs[2].0, jobs[2].1)?)?);
+    watch.top.signal(Signal::SIGCONT)?;
     let (seen, counted) = (watch.stop()?, counted_at_the_switch(sandbox)?);
     seen.assert_exact();
     assert!(seen.hook("rdma", "active").contains("rxe0"), "{:#}", seen.summary);
@@ -116,6 +122,23 @@ fn loss_is_a_cause_with_the_job_that_it_hurt(sandbox: &Sandbox) -> Result<()> {
     Ok(())
 }
 
+/// A NIC's claims depend on it. Like NCCL, these programs exchange their addresses themselves.
+fn a_queue_pair_is_traced_with_its_peer(sandbox: &Sandbox) -> Result<()> {
+    let mut tracer = QueuePairTracer::start(true)?;
+    let printed = finish(start_job(sandbox, 5, 1)?)?;
+    let readied = tracer.take(&Names::of(HostRoot::default()));
+    let device = Lister::open()?.devices()?["rxe0"].index;
+    let [own] = &readied.iter().filter(|one| one.device == device).collect::<Vec<_>>()[..] else {
+        panic!("{readied:?}")
+    };
+    let (port, own) = (own.port, &own.queue_pair);
+    let numbers = [queue_pair(&printed, "local")?, queue_pair(&printed, "remote")?];
+    assert_eq!([own.number as usize, own.remote.unwrap() as usize], numbers);
+    assert_eq!((port, own.peer), (1, Some([198, 18, 2, 2].into())));
+    assert_eq!(own.owner.as_ref().unwrap().job.as_deref(), Some("5"));
+    Ok(())
+}
+
 /// A NIC's claims depend on these, which soft RoCE's do not.
 fn the_connection_manager_gives_peers_and_sequence_numbers_rise(sandbox: &Sandbox) -> Result<()> {
     let _server = sandbox.launch("rping").on("host").args("-s -a 198.18.1.2").start()?;
@@ -139,7 +162,8 @@ fn the_connection_manager_gives_peers_and_sequence_numbers_rise(sandbox: &Sandbo
 #[ignore = "needs soft RoCE, and a machine of its own"]
 fn jobs_that_use_rdma_are_named_with_their_bytes_and_their_losses() -> Result<()> {
     let sandbox = build()?;
-    two_jobs_have_their_own_bytes_once(&sandbox)?;
+    each_job_has_its_own_bytes_once(&sandbox)?;
+    a_queue_pair_is_traced_with_its_peer(&sandbox)?;
     loss_is_a_cause_with_the_job_that_it_hurt(&sandbox)?;
     the_connection_manager_gives_peers_and_sequence_numbers_rise(&sandbox)?;
     sandbox.sh("host", "rdma link delete rxe0; rdma link delete rxe1; ip link delete eth0; ip link delete eth1")

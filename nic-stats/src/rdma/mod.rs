@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use ledger::model::port_sample::{Field, PortSample};
 use ledger::model::time::Time;
 
+const DEVICES: &str = "class/infiniband";
 /// Each field's file under a port's folder, and its unit: as InfiniBand defines them, in words of four bytes, and as EFA does.
 const TRAFFIC: [[(Field, &str, u64); 4]; 2] = [
     [
@@ -69,10 +70,15 @@ fn attachment(device: &Path, port: u32, folder: &Path) -> Option<Attachment> {
         .or(folder.join(TRAFFIC[1][0].1).exists().then_some(Attachment::Alone))
 }
 
+/// Whether the kernel has its RDMA module, with or without a device.
+pub fn is_loaded(sysfs: &Path) -> bool {
+    sysfs.join(DEVICES).exists()
+}
+
 /// `sysfs` is normally /sys.
 pub fn ports(sysfs: &Path) -> Vec<Port> {
     let mut ports = Vec::new();
-    for (name, device) in entries(&sysfs.join("class/infiniband")) {
+    for (name, device) in entries(&sysfs.join(DEVICES)) {
         ports.extend(entries(&device.join("ports")).filter_map(|(number, folder)| {
             let number = number.parse().ok()?;
             Some(Port { device: name.clone(), number, attachment: attachment(&device, number, &folder)?, folder })

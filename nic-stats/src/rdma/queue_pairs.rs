@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::io;
 
-use ledger::collect::rdma::{BoundCounter, Listing, QueuePair};
+use ledger::collect::rdma::{BoundCounter, Listing, QueuePair, carries_data};
 use ledger::model::owner::{Kind, Owner};
 use ledger::model::text::bounded;
 use ledger::model::traffic::Traffic;
@@ -40,22 +40,21 @@ const COUNTER_ID: u16 = 79;
 const HWCOUNTERS: u16 = 80;
 const HWCOUNTER_NAME: u16 = 82;
 const HWCOUNTER_VALUE: u16 = 83;
-/// The fabric's two kinds for its management, and raw Ethernet, whose bytes are not counted as RDMA.
-const WITHOUT_DATA: [u8; 3] = [0, 1, 8];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Device {
-    index: u32,
+    pub index: u32,
     pub queue_pairs: u64,
 }
 
 pub struct Lister(Connection);
 
 fn queue_pair(entry: Attributes, owner_of: &mut dyn FnMut(u32) -> Option<Owner>) -> Option<QueuePair> {
-    entry.number(RES_TYPE).filter(|kind| !WITHOUT_DATA.contains(kind))?;
+    entry.number(RES_TYPE).filter(|&kind| carries_data(kind))?;
     let module = |name| Owner { program: Some(bounded(name)), ..Owner::of_kind(Kind::Kernel) };
     Some(QueuePair {
         number: entry.number(LQPN)?,
+        thread: entry.number(RES_PID),
         remote: entry.number(RQPN).filter(|&number| number != 0),
         owner: entry.text(KERN_NAME).map(module).or_else(|| owner_of(entry.number(RES_PID)?)),
         peer: None,

@@ -17,14 +17,19 @@ use crate::model::owner::{Kind, MAX_SHARERS, Owner, RDMA};
 use crate::model::text::bounded;
 use crate::model::traffic::Traffic;
 
+/// The most queue pairs that one window keeps. With more, it names nobody.
+const MOST_SEEN: usize = 16_384;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct QueuePair {
     pub number: u32,
+    /// The one that made it, unless the kernel did.
+    pub thread: Option<u32>,
     /// That of the other end, if it is connected.
     pub remote: Option<u32>,
     /// `None` if its process could not be found.
     pub owner: Option<Owner>,
-    /// Only the connection manager knows it.
+    /// A listing has it only from the connection manager.
     pub peer: Option<IpAddr>,
     /// The next sequence numbers to be received and sent, if it is connected.
     pub sequence: Option<[u32; 2]>,
@@ -65,21 +70,38 @@ struct Seen {
     began: Option<[u32; 2]>,
     /// It was in the last listing.
     lasts: bool,
+    /// It was there as the window ended, so its last bytes can be in the next.
+    outlasts: bool,
+}
+
+/// A number can be used again: by another thread, or for another peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Key {
+    number: u32,
+    thread: Option<u32>,
+    /// Tells its earlier uses apart. It is 0 for the latest.
+    earlier: usize,
 }
 
 /// One port of an RDMA device, followed from window to window.
 #[derive(Debug, Default)]
 pub struct Port {
-    /// A number can be used again by another process.
-    seen: BTreeMap<(u32, Option<Owner>), Seen>,
+    seen: BTreeMap<Key, Seen>,
     counters: BTreeMap<u32, BoundCounter>,
     counters_before: BTreeMap<u32, BoundCounter>,
-    /// Some listing of this window failed, or none has been made before it.
+    /// Some of this window's queue pairs may not be known.
     is_partial: bool,
+    is_ending: bool,
     /// Its driver has been seen to move sequence numbers. Some give the first ones for ever.
     tells_sequences: bool,
     /// Where soft RoCE's packets for each queue pair came from.
     heard_from: BTreeMap<u32, IpAddr>,
+}
+
+/// Whether the bytes of a queue pair of this `ib_qp_type` are counted as RDMA. Those of the fabric's management and of
+/// raw Ethernet are not.
+pub fn carries_data(kind: u32) -> bool {
+    ![0, 1, 8].contains(&kind)
 }
 
 /// RDMA of which no owner is known.
@@ -120,6 +142,12 @@ fn shared(users: &[&Seen]) -> Owner {
     Owner { shared_by: if is_anybody_known { names.into() } else { Box::default() }, ..unnamed() }
 }
 
+impl Key {
+    fn of(queue_pair: &QueuePair) -> Self {
+        Self { number: queue_pair.number, thread: queue_pair.thread, earlier: 0 }
+    }
+}
+
 impl Seen {
     /// The packets that it received and sent, unless it came or went in the window. The numbers have 24 bits.
     fn rise(&self) -> Option<[u64; 2]> {
@@ -129,32 +157,55 @@ impl Seen {
 }
 
 impl Port {
+    /// Takes in a queue pair that a program has made ready. It may have gone since, and so be in no listing.
+    pub fn ready(&mut self, latest: QueuePair) {
+        if self.seen.len() >= MOST_SEEN {
+            return self.is_partial = true;
+        }
+        let key = Key::of(&latest);
+        let led_elsewhere = |known: &QueuePair| {
+            known.remote.is_some() && (known.remote, known.peer.or(latest.peer)) != (latest.remote, latest.peer)
+        };
+        if let Some(before) = self.seen.remove(&key).filter(|before| led_elsewhere(&before.latest)) {
+            self.seen.insert(Key { earlier: self.seen.len() + 1, ..key }, Seen { lasts: false, ..before });
+        }
+        self.seen.insert(key, Seen { latest, began: None, lasts: true, outlasts: self.is_ending });
+    }
+
     /// Takes in what it has now. `None` if that could not be listed.
     pub fn glance(&mut self, listing: Option<Listing>) {
         let Some(listing) = listing else { return self.is_partial = true };
         self.seen.values_mut().for_each(|seen| seen.lasts = false);
         for latest in listing.queue_pairs {
-            let key = (latest.number, latest.owner.clone());
+            let key = Key::of(&latest);
             let before = self.seen.remove(&key);
             // A queue pair that is being taken down loses its connection before it goes.
             let known = before.as_ref().map(|seen| &seen.latest);
             let peer = latest.peer.or(known.and_then(|known| known.peer));
             let remote = latest.remote.or(known.and_then(|known| known.remote));
+            let owner = latest.owner.or_else(|| known?.owner.clone());
             let began = before.and_then(|seen| seen.began);
-            self.seen.insert(key, Seen { latest: QueuePair { peer, remote, ..latest }, began, lasts: true });
+            let latest = QueuePair { peer, remote, owner, ..latest };
+            self.seen.insert(key, Seen { latest, began, lasts: true, outlasts: self.is_ending });
         }
         self.counters.extend(listing.counters);
     }
 
+    /// Call it just before the window's bytes are read. The listing that follows them comes a moment later.
+    pub fn end(&mut self) {
+        self.is_ending = true;
+        self.seen.values_mut().for_each(|seen| seen.outlasts = seen.lasts);
+    }
+
     /// Begins a window, with the last listing.
     pub fn open(&mut self) {
-        self.seen.retain(|_, seen| seen.lasts);
+        self.seen.retain(|_, seen| std::mem::take(&mut seen.outlasts) || seen.lasts);
         self.seen.values_mut().for_each(|seen| seen.began = seen.latest.sequence);
-        let numbers: BTreeSet<u32> = self.seen.keys().map(|(number, _)| *number).collect();
+        let numbers: BTreeSet<u32> = self.seen.keys().map(|key| key.number).collect();
         self.heard_from.retain(|number, _| numbers.contains(number));
         self.counters.retain(|_, counter| counter.queue_pairs.iter().any(|number| numbers.contains(number)));
         self.counters_before.clone_from(&self.counters);
-        self.is_partial = false;
+        (self.is_partial, self.is_ending) = (false, false);
     }
 
     /// The claims on what a NIC's port counted since [`Self::open`]. They add up to it.

@@ -14,7 +14,8 @@ fn queue_pair(number: u32, job: u32, peer: Option<u8>, sent: u32) -> QueuePair {
         ..Owner::of_kind(Kind::Process)
     };
     let peer = peer.map(|last| [198, 18, 0, last].into());
-    QueuePair { number, remote: Some(17), owner: Some(owner), peer, sequence: Some([0, sent & 0xff_ffff]) }
+    let sequence = Some([0, sent & 0xff_ffff]);
+    QueuePair { number, thread: Some(job), remote: Some(17), owner: Some(owner), peer, sequence }
 }
 
 fn sent(bytes: u64) -> [Traffic; 2] {
@@ -25,13 +26,25 @@ fn listing(queue_pairs: &[QueuePair]) -> Option<Listing> {
     Some(Listing { queue_pairs: queue_pairs.into(), ..Listing::default() })
 }
 
-/// The first listing opens the window. Peers below 100 are in one rack.
 fn claims(listings: Vec<Option<Listing>>, bytes: u64) -> Vec<(String, String, u64)> {
-    let (mut port, mut owners) = (Port::default(), Owners::default());
+    claims_with(&[], listings, bytes)
+}
+
+/// The first listing opens the window, and then some are made ready. Peers below 100 are in one rack.
+fn claims_with(readied: &[QueuePair], listings: Vec<Option<Listing>>, bytes: u64) -> Vec<(String, String, u64)> {
+    let mut port = Port::default();
     for (place, listing) in listings.into_iter().enumerate() {
         port.glance(listing);
-        (place == 0).then(|| port.open());
+        if place == 0 {
+            port.open();
+            readied.iter().for_each(|own| port.ready(QueuePair { sequence: None, ..own.clone() }));
+        }
     }
+    claims_of(&mut port, bytes)
+}
+
+fn claims_of(port: &mut Port, bytes: u64) -> Vec<(String, String, u64)> {
+    let mut owners = Owners::default();
     let mut fold = |address: IpAddr| {
         let rack = Rack::Beyond((address > IpAddr::from([198, 18, 0, 99])).into());
         Some(Peer::Folded { prefix: "198.18.0.0/24".parse().unwrap(), has_agent: true, site: None, rack })
@@ -64,6 +77,52 @@ fn jobs_that_shared_a_device_are_listed_with_no_figure_even_one_that_came_and_we
     let first = |sent| queue_pair(1, 7, Some(9), sent);
     let listings = vec![listing(&[first(0)]), listing(&[first(1), queue_pair(2, 8, Some(9), 0)]), listing(&[first(2)])];
     assert_eq!(claims(listings, 9000), [row("shared by job 7 (u1007), job 8 (u1008)", "198.18.0.9", 9000)]);
+}
+
+#[test]
+fn a_job_that_no_listing_had_keeps_its_bytes_from_the_one_that_holds_the_device() {
+    let (holder, brief) = (|sent| listing(&[queue_pair(1, 7, Some(9), sent)]), [queue_pair(2, 8, Some(9), 0)]);
+    let expected = [row("shared by job 7 (u1007), job 8 (u1008)", "198.18.0.9", 9000)];
+    assert_eq!(claims_with(&brief, vec![holder(0), holder(5)], 9000), expected);
+    assert_eq!(claims_with(&brief, vec![listing(&[]), listing(&[])], 9000), [row("job 8", "198.18.0.9", 9000)]);
+}
+
+#[test]
+fn a_job_that_goes_between_a_windows_end_and_its_listing_has_its_last_bytes_in_the_next_window_only() {
+    let mut port = Port::default();
+    let [gone, going, brief] = [6, 7, 8].map(|job| queue_pair(job, job, Some(9), 0));
+    port.glance(listing(&[gone, going.clone()]));
+    port.glance(listing(&[going]));
+    port.end();
+    port.ready(brief);
+    port.glance(listing(&[]));
+    for expected in [row("shared by job 7 (u1007), job 8 (u1008)", "198.18.0.9", 9000), row("", "unknown", 9000)] {
+        port.open();
+        port.end();
+        port.glance(listing(&[]));
+        assert_eq!(claims_of(&mut port, 9000), [expected]);
+    }
+}
+
+#[test]
+fn a_listing_loses_neither_the_peer_nor_the_owner_that_were_traced() {
+    let ending = QueuePair { owner: None, ..queue_pair(1, 7, None, 5) };
+    let claims = claims_with(&[queue_pair(1, 7, Some(9), 0)], vec![listing(&[]), listing(&[ending])], 9000);
+    assert_eq!(claims, [row("job 7", "198.18.0.9", 9000)]);
+}
+
+#[test]
+fn a_queue_pair_that_is_connected_again_gives_neither_peer_the_others_bytes() {
+    let both = [9, 200].map(|peer| queue_pair(1, 7, Some(peer), 0));
+    let listings = vec![listing(&[]), listing(&[queue_pair(1, 7, None, 5)])];
+    assert_eq!(claims_with(&both, listings, 9000), [row("job 7", "unknown", 9000)]);
+}
+
+#[test]
+fn nobody_is_named_for_a_window_with_more_queue_pairs_than_are_kept() {
+    let mut all: Vec<_> = (0..).take(MOST_SEEN).map(|number| queue_pair(number, 7, Some(9), 0)).collect();
+    all.push(queue_pair(1, 8, Some(9), 0));
+    assert_eq!(claims_with(&all, vec![listing(&[]), listing(&[])], 9000), [row("", "unknown", 9000)]);
 }
 
 #[test]

@@ -4,6 +4,7 @@ pub(crate) mod health;
 pub mod queue_pairs;
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use ledger::model::port_sample::{Field, PortSample};
@@ -70,9 +71,9 @@ fn attachment(device: &Path, port: u32, folder: &Path) -> Option<Attachment> {
         .or(folder.join(TRAFFIC[1][0].1).exists().then_some(Attachment::Alone))
 }
 
-/// Whether the kernel has its RDMA module, with or without a device.
-pub fn is_loaded(sysfs: &Path) -> bool {
-    sysfs.join(DEVICES).exists()
+/// If the kernel has its RDMA module, with or without a device: a number that changes each time it is loaded.
+pub fn loading(sysfs: &Path) -> Option<u64> {
+    fs::metadata(sysfs.join(DEVICES)).ok().map(|folder| folder.ino())
 }
 
 /// `sysfs` is normally /sys.
@@ -89,6 +90,12 @@ pub fn ports(sysfs: &Path) -> Vec<Port> {
 }
 
 impl Port {
+    /// Whether its device has been deleted, or made again on another interface.
+    pub fn is_gone(&self) -> bool {
+        let device = self.folder.ancestors().nth(2).unwrap_or(&self.folder);
+        attachment(device, self.number, &self.folder).as_ref() != Some(&self.attachment)
+    }
+
     /// `None` if it gives no counters of bytes, and for soft RoCE, whose bytes are counted at tc.
     pub fn sample(&self, at: Time) -> Option<PortSample> {
         let files = match self.attachment {

@@ -16,6 +16,7 @@ use crate::model::host_sample::{Claim, Peer};
 use crate::model::owner::{Kind, MAX_SHARERS, Owner, RDMA};
 use crate::model::text::bounded;
 use crate::model::traffic::Traffic;
+pub use soft::name_packets;
 
 /// The most queue pairs that one window keeps. With more, it names nobody.
 const MOST_SEEN: usize = 16_384;

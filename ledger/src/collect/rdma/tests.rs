@@ -1,6 +1,7 @@
-//! A NIC's port, from invented listings. Soft RoCE is tested on real packets, in the lab.
+//! Ports with invented listings. Soft RoCE is also tested on real packets, in the lab.
 
 use super::*;
+use crate::collect::classify::{Addresses, Count, Ends, StandIn};
 use crate::model::host_sample::Rack;
 
 const FULL: u64 = 4096 + 58;
@@ -155,4 +156,25 @@ fn peers_are_divided_by_sequence_numbers_only_if_those_account_for_the_bytes() {
         assert_eq!(window(200, short_or_wrapped), [row("job 7", "unknown", short_or_wrapped)]);
         assert_eq!(window(10, short_or_wrapped), [row("job 7", "one rack", short_or_wrapped)]);
     }
+}
+
+#[test]
+fn soft_devices_on_one_interface_give_no_job_the_bytes_of_another_with_the_same_number() {
+    let named = |second: Option<Listing>| {
+        let mut ports = [Port::default(), Port::default()];
+        ports[0].glance(listing(&[queue_pair(17, 7, Some(9), 0)]));
+        ports[1].glance(second);
+        let host = Addresses { own: vec!["198.18.0.1/24".parse().unwrap()], ..Addresses::default() };
+        let mut counts = [9, 10].map(|peer| Count {
+            stand_in: Some(StandIn::LocalQueuePair(17)),
+            ends: Ends::Ip { local: [198, 18, 0, 1].into(), peer: [198, 18, 0, peer].into() },
+            ..Count::default()
+        });
+        let mut owners = Owners::default();
+        name_packets(ports.iter_mut().collect(), &mut counts, &host, &mut owners);
+        counts.map(|count| count.owner.and_then(|owner| owners.list()[owner].job.clone()).unwrap_or_default())
+    };
+    assert_eq!(named(listing(&[queue_pair(17, 8, Some(10), 0)])), ["7", "8"]);
+    assert_eq!(named(listing(&[queue_pair(17, 8, Some(9), 0)])), ["", ""]);
+    assert_eq!(named(None), ["", ""]);
 }

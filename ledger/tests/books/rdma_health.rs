@@ -5,7 +5,7 @@ use ledger::diagnose::diagnosis::CauseKind::{self, *};
 use ledger::diagnose::diagnosis::{Diagnosis, Loss};
 use ledger::diagnose::rules::{Case, PortSide, Usage, diagnose};
 use ledger::model::host_health::Signal::{self, *};
-use ledger::model::host_health::{Nic, Rise, Vitals};
+use ledger::model::host_health::{KernelDrops, Nic, Rise, Source, Vitals};
 use ledger::model::owner::{Kind, Owner, RDMA};
 use ledger::model::traffic::Traffic;
 
@@ -16,7 +16,7 @@ fn job(number: &str, via: Option<&str>) -> Owner {
 }
 
 /// Each signal rose by so much in ten seconds, in which a million packets passed. Job 5 uses only TCP.
-fn host(signals: &[(Signal, u64)], dropped_by_the_switch: u64, user: Owner) -> Diagnosis {
+fn case(signals: &[(Signal, u64)], dropped_by_the_switch: u64, user: Owner) -> Case {
     let span = windows(10, 11);
     let rise = |&(signal, total): &(Signal, u64)| Rise {
         signal,
@@ -36,13 +36,17 @@ fn host(signals: &[(Signal, u64)], dropped_by_the_switch: u64, user: Owner) -> D
         let traffic = Traffic { bytes, frames: 1, padding: 0 };
         Usage { interface: "eth0".into(), span, owner, rx: traffic, tx: traffic }
     };
-    diagnose(&Case {
+    Case {
         span: windows(0, 30),
         vitals: Vitals { watched: vec![windows(0, 30)], nics: vec![nic], ..Vitals::default() },
         ports: vec![port],
         usage: vec![moved(user, 1_000_000_000), moved(job("5", None), 1000)],
         ..Case::default()
-    })
+    }
+}
+
+fn host(signals: &[(Signal, u64)], dropped_by_the_switch: u64, user: Owner) -> Diagnosis {
+    diagnose(&case(signals, dropped_by_the_switch, user))
 }
 
 fn kinds(answer: &Diagnosis) -> Vec<(CauseKind, Option<CauseKind>)> {
@@ -96,4 +100,42 @@ fn the_marks_of_a_healthy_fabric_are_no_cause() {
         answer.ruled_out.contains(&"RoCE congestion".into()) && answer.notes[0].contains("RdmaResent"),
         "{answer:#?}"
     );
+}
+
+#[test]
+fn the_hosts_own_firewall_is_the_root_of_a_loss_only_if_it_dropped_enough_of_roces_packets() {
+    let with = |port, total| {
+        let mut case = case(&[(RdmaOutOfSequence, 5000)], 0, job("7", Some(RDMA)));
+        case.vitals.drops.push(KernelDrops {
+            span: windows(10, 11),
+            reason: "NETFILTER_DROP".into(),
+            traced: true,
+            wanted: true,
+            protocol: 17,
+            port: Some(port),
+            total,
+            worst: total / 10,
+            ..KernelDrops::default()
+        });
+        diagnose(&case)
+    };
+    let blocked = with(4791, 5000);
+    assert_eq!(kinds(&blocked), [(FirewallDrop, Some(RdmaLoss)), (RdmaLoss, None)]);
+    assert!(blocked.causes[1].remedy.contains("nft list ruleset") && hurt(&blocked) == ["job 7"], "{blocked:#?}");
+    for other in [with(4791, 50), with(53, 5000)] {
+        assert_eq!(kinds(&other), [(RdmaLoss, None), (FirewallDrop, None)]);
+    }
+}
+
+#[test]
+fn a_loss_rules_out_no_mtu_on_the_path_and_is_sure_of_no_victim_among_several_jobs() {
+    let with = |signals| {
+        let mut case = case(signals, 0, job("7", Some(RDMA)));
+        case.usage[1].owner = job("8", Some(RDMA));
+        case.vitals.seen.add(Source::DropReasons);
+        diagnose(&case)
+    };
+    let [sound, lossy] = [with(&[]), with(&[(RdmaResent, 5000)])];
+    assert_eq!([&sound, &lossy].map(|answer| answer.ruled_out.contains(&"MTU mismatches".into())), [true, false]);
+    assert_eq!(lossy.hurt.iter().filter(|one| one.text.ends_with("which jobs were hurt")).count(), 2, "{lossy:#?}");
 }

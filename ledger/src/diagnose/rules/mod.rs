@@ -84,6 +84,7 @@ pub fn diagnose(case: &Case) -> Diagnosis {
             }
         }
         flaps::find(&mut inquiry, nic);
+        rdma::find_blocked(&mut inquiry, nic);
     }
     kernel::find(&mut inquiry);
     for nic in &case.vitals.nics {

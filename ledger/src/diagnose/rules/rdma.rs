@@ -2,16 +2,20 @@
 
 use std::collections::BTreeMap;
 
+use super::kernel::{Dropped, blocked};
 use super::losses::{Taken, near};
 use super::{Case, Inquiry, describe};
 use crate::diagnose::diagnosis::{Cause, CauseKind, Hurt, Loss, Step};
 use crate::model::host_health::fault::FEWEST;
-use crate::model::host_health::{Nic, Rise, Signal};
+use crate::model::host_health::reasons::Meaning;
+use crate::model::host_health::{KernelDrops, Nic, Rise, Signal};
 use crate::model::owner::Owner;
 use crate::model::text::{count, some_of, times, volume};
 use crate::model::traffic::{add, total};
 
 const JOBS_SHOWN: usize = 8;
+const ROCE_PORT: u32 = 4791;
+const LOST: [Signal; 3] = [Signal::RdmaResent, Signal::RdmaOutOfSequence, Signal::RdmaGaveUp];
 
 fn words(nic: &Nic, signal: Signal) -> String {
     let name = &nic.name;
@@ -26,11 +30,14 @@ fn words(nic: &Nic, signal: Signal) -> String {
     }
 }
 
+fn is_another_nic(case: &Case, nic: &Nic, name: &str) -> bool {
+    name != nic.name && case.vitals.nics.iter().any(|other| other.name == name)
+}
+
 /// Those who used RDMA then, largest first. A device that has no interface, as EFA, is watched with the first one.
 fn users<'a>(case: &'a Case, nic: &Nic, during: &Taken) -> Vec<(&'a Owner, u64)> {
-    let is_another_nic = |name: &str| name != nic.name && case.vitals.nics.iter().any(|other| other.name == name);
     let mut sums: BTreeMap<&Owner, u64> = BTreeMap::new();
-    for used in case.usage.iter().filter(|used| used.owner.is_rdma() && !is_another_nic(&used.interface)) {
+    for used in case.usage.iter().filter(|used| used.owner.is_rdma() && !is_another_nic(case, nic, &used.interface)) {
         if during.spans().any(|span| span.overlap(used.span).is_some()) {
             add(sums.entry(&used.owner).or_default(), total([used.rx.bytes, used.tx.bytes]));
         }
@@ -41,8 +48,10 @@ fn users<'a>(case: &'a Case, nic: &Nic, during: &Taken) -> Vec<(&'a Owner, u64)>
 }
 
 fn note_the_hurt(inquiry: &mut Inquiry, nic: &Nic, during: &Taken) {
-    for (owner, bytes) in users(inquiry.case, nic, during).into_iter().take(JOBS_SHOWN) {
-        let moved = format!("moved {} by RDMA around that time", volume(bytes));
+    let users = users(inquiry.case, nic, during);
+    let doubt = if users.len() > 1 { "; the device does not tell which jobs were hurt" } else { "" };
+    for (owner, bytes) in users.into_iter().take(JOBS_SHOWN) {
+        let moved = format!("moved {} in and out by RDMA around that time{doubt}", volume(bytes));
         let hurt = match &owner.shared_by[..] {
             [] if owner.is_named() => Hurt { owner: Some(owner.clone()), text: moved },
             [] => continue,
@@ -74,6 +83,12 @@ fn evidence(case: &Case, nic: &Nic, during: &Taken) -> Vec<Step> {
     steps
 }
 
+fn follow(chain: &mut Vec<Cause>, cause: Cause) {
+    let (summary, remedy) = (chain[0].summary.clone(), chain[0].remedy.clone());
+    let minor = cause.minor && chain[0].minor;
+    chain.push(Cause { summary, remedy, minor, ..cause });
+}
+
 /// After the cause on this link that explains it, if there is one of these kinds; else by itself.
 fn add_after(inquiry: &mut Inquiry, nic: &Nic, roots: &[CauseKind], cause: Cause) {
     let explains = |chain: &&mut Vec<Cause>| match &chain[..] {
@@ -84,19 +99,14 @@ fn add_after(inquiry: &mut Inquiry, nic: &Nic, roots: &[CauseKind], cause: Cause
         _ => false,
     };
     match inquiry.chains.iter_mut().find(explains) {
-        Some(chain) => {
-            let (summary, remedy) = (chain[0].summary.clone(), chain[0].remedy.clone());
-            let minor = cause.minor && chain[0].minor;
-            chain.push(Cause { summary, remedy, minor, ..cause });
-        }
+        Some(chain) => follow(chain, cause),
         None => inquiry.chains.push(vec![cause]),
     }
 }
 
-fn loss(inquiry: &mut Inquiry, nic: &Nic, lost: &Taken) {
+fn loss_of(case: &Case, nic: &Nic, lost: &Taken) -> Cause {
     let name = &nic.name;
-    let [resent, disordered, failed] =
-        [Signal::RdmaResent, Signal::RdmaOutOfSequence, Signal::RdmaGaveUp].map(|signal| lost.of(signal).total());
+    let [resent, disordered, failed] = LOST.map(|signal| lost.of(signal).total());
     let effect = match (resent, disordered) {
         (0, 0) => format!("{name} GAVE UP {}", count(failed, "RDMA transfer")),
         (0, _) => format!("{name} received {} OUT OF SEQUENCE", count(disordered, "RDMA packet")),
@@ -108,19 +118,23 @@ fn loss(inquiry: &mut Inquiry, nic: &Nic, lost: &Taken) {
         true => "the other end of an RDMA connection stopped answering".into(),
         false => format!("RDMA packets were lost or reordered between {name} and its peers"),
     };
-    let cause = Cause {
+    Cause {
         summary,
         effect,
         interface: Some(name.clone()),
         minor: only_gave_up,
         spares_tcp: true,
-        evidence: evidence(inquiry.case, nic, lost),
+        evidence: evidence(case, nic, lost),
         remedy:
-            "Run `reconcile host` for the job's other hosts, and check that PFC and ECN are set for RDMA's priority on \
-                 every switch between them."
+            "Run `reconcile host` for the job's other hosts. Check that every switch between them has PFC and ECN set \
+             for RDMA's priority, and an MTU as large as theirs."
                 .into(),
         ..Cause::during(CauseKind::RdmaLoss, lost.spans())
-    };
+    }
+}
+
+fn loss(inquiry: &mut Inquiry, nic: &Nic, lost: &Taken) {
+    let cause = loss_of(inquiry.case, nic, lost);
     add_after(inquiry, nic, &[CauseKind::SwitchCongestion, CauseKind::PhysicalErrors, CauseKind::LinkFlap], cause);
 }
 
@@ -158,10 +172,33 @@ fn slow_receiver(inquiry: &mut Inquiry, nic: &Nic, refused: &Taken) {
     }]);
 }
 
+/// Soft RoCE passes the host's own firewall. This comes before the rule for that, which would take its drops.
+pub fn find_blocked(inquiry: &mut Inquiry, nic: &Nic) {
+    let case = inquiry.case;
+    let lost = Taken(inquiry.losses.open(&nic.name).filter(|rise| LOST.contains(&rise.signal)).collect());
+    let dropped = Dropped::all(inquiry, |one: &KernelDrops| {
+        (one.meaning(), one.protocol, one.port) == (Meaning::Filtered, 17, Some(ROCE_PORT))
+            && !one.interface.as_deref().is_some_and(|name| is_another_nic(case, nic, name))
+            && lost.is_near(one.span)
+    });
+    let is_then = |rise: &Rise| LOST.contains(&rise.signal) && dropped.spans().any(|span| near(span, rise.span));
+    let then = Taken(lost.0.into_iter().filter(|rise| is_then(rise)).collect());
+    // A packet that is dropped raises each counter once at most.
+    if LOST.iter().any(|&signal| dropped.total() < Some(then.of(signal).total() / 2)) {
+        return inquiry.drops.extend(dropped.drops);
+    }
+    let lost = inquiry.losses.take(Some(&nic.name), is_then);
+    blocked(inquiry, &dropped, "soft RoCE");
+    if let Some(chain) = inquiry.chains.last_mut() {
+        follow(chain, loss_of(case, nic, &lost));
+    }
+    note_the_hurt(inquiry, nic, &lost);
+}
+
 pub fn find(inquiry: &mut Inquiry, nic: &Nic) {
     let mut take = |signals: &[Signal]| inquiry.losses.take(Some(&nic.name), |rise| signals.contains(&rise.signal));
     let refused = take(&[Signal::RdmaNoBuffer]);
-    let lost = take(&[Signal::RdmaResent, Signal::RdmaOutOfSequence, Signal::RdmaGaveUp]);
+    let lost = take(&LOST);
     let marked = take(&[Signal::RdmaMarked, Signal::RdmaSlowed]);
     // What a receiver refuses is sent again, and what follows it arrives out of sequence.
     let not_ready = Taken(nic.rises.iter().filter(|rise| rise.signal == Signal::RdmaPeerNotReady).collect());

@@ -148,6 +148,8 @@ fn of_function(name: &str) -> Meaning {
         "ip_error" | "ip6_pkt_drop" | "dst_discard" | "dst_discard_out" => Meaning::NoRoute,
         CONNTRACK_HOOK => Meaning::Untracked,
         "ipv4_link_failure" | "arp_error_report" | "ndisc_error_report" | "neigh_invalidate" => Meaning::NoNeighbour,
+        // Soft RoCE frees each packet that it has delivered as if it dropped it. Its real drops are in `rxe_rcv`.
+        "rxe_responder" | "rxe_receiver" | "rxe_completer" | "free_pkt" => Meaning::Routine,
         // Sockets that close, copies for listeners, multicast that nobody joined, and TCP's strays.
         _ if is_in(&["purge", "destruct", "release", "kill", "packet_rcv", "raw", "_mc_", "mcast", "igmp"]) => {
             Meaning::Routine

@@ -89,12 +89,13 @@ fn filter(reason: &str, interface: &str) -> (&'static str, String) {
     }
 }
 
-fn blocked(inquiry: &mut Inquiry, dropped: &Dropped) {
+/// `nameless` stands for the victim if the drops have no owner.
+pub fn blocked(inquiry: &mut Inquiry, dropped: &Dropped, nameless: &str) {
     let Some(most) = dropped.drops.iter().max_by_key(|one| one.total) else { return };
     let (what, remedy) = filter(&most.reason, most.interface.as_deref().unwrap_or("INTERFACE"));
     let victims = dropped.victims();
     let who = match &victims[..] {
-        [] => "a program here".into(),
+        [] => nameless.into(),
         [(only, _)] => describe(only),
         several => format!("{} programs", several.len()),
     };
@@ -121,5 +122,5 @@ pub fn firewall(inquiry: &mut Inquiry) {
     inquiry.drops.extend(slight.into_iter().flat_map(|own| own.drops));
     let others = faults.split_off(PROGRAMS_SHOWN.min(faults.len())).into_iter().flat_map(|own| own.drops).collect();
     faults.push(Dropped { drops: others, ..Dropped::default() });
-    faults.iter().for_each(|own| blocked(inquiry, own));
+    faults.iter().for_each(|own| blocked(inquiry, own, "a program here"));
 }

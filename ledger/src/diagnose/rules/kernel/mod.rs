@@ -12,6 +12,7 @@ mod timeouts;
 mod unseen;
 
 pub use dropped::Dropped;
+pub use filters::blocked;
 pub use unseen::{blind, ruled_out};
 
 use super::Inquiry;

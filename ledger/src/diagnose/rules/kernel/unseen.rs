@@ -39,7 +39,7 @@ pub fn ruled_out(case: &Case, causes: &[Cause], warnings: &[Cause]) -> Vec<Strin
         (Kind::NeighbourFailure, NoNeighbour, is_traced, "neighbour failures"),
         (Kind::BadChecksum, BadChecksum, is_counted, "bad checksums"),
         // Loss with no cause can be one.
-        (Kind::MtuMismatch, TooBig, is_traced && absent(Kind::Unexplained), "MTU mismatches"),
+        (Kind::MtuMismatch, TooBig, is_traced && absent(Kind::Unexplained) && absent(Kind::RdmaLoss), "MTU mismatches"),
         (Kind::MemoryPressure, NoMemory, is_counted, "memory pressure"),
     ];
     let quiet = rules.into_iter().filter(|&(kind, meaning, was_read, _)| was_read && absent(kind) && !stirred(meaning));

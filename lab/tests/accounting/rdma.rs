@@ -3,6 +3,7 @@
 //! Both ends are in that namespace, on eth0 and eth1, and reach each other through the switch.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use host_ebpf::{HostRoot, Names, QueuePairTracer};
@@ -24,6 +25,9 @@ const HEADERS: u64 = 14 + 20 + 8 + 12 + 4;
 /// A new device numbers its queue pairs from 17.
 const NUMBERS: usize = 24;
 const PACKETS_IN_A_MESSAGE: u64 = 8;
+const LOAD: &str = "modprobe rdma_rxe; modprobe rdma_ucm";
+const ADD: &str = "for n in 0 1; do rdma link add rxe$n type rxe netdev eth$n; done; chmod 666 /dev/infiniband/*";
+const DELETE: &str = "rdma link delete rxe0; rdma link delete rxe1";
 
 fn build() -> Result<Sandbox> {
     ensure!(std::env::var_os("LAB_GUEST").is_some(), "this changes the whole machine; run `make test-kernels`");
@@ -33,7 +37,7 @@ fn build() -> Result<Sandbox> {
     sandbox.launch("sh").arg("-ec").arg(first).start()?.finish()?;
     let quiet = "echo 1 > /proc/sys/net/ipv6/conf/default/disable_ipv6";
     sandbox.sh("switch", &format!("{FORWARD}; {quiet}"))?;
-    sandbox.sh("host", &format!("{quiet}; modprobe rdma_rxe; modprobe rdma_ucm"))?;
+    sandbox.sh("host", quiet)?;
     for (device, own, other) in [(0, 1, 2), (1, 2, 1)] {
         sandbox.cable(("host", &format!("eth{device}")), ("switch", &format!("Ethernet{own}")))?;
         let end = |name: String, own_end: u8, far_end: u8| {
@@ -44,12 +48,11 @@ fn build() -> Result<Sandbox> {
         };
         sandbox.sh("switch", &end(format!("Ethernet{own}"), 1, 2))?;
         sandbox.sh("host", &format!(
-            "{}; ip route add 198.18.{other}.2 via 198.18.{own}.1; echo 1 > /proc/sys/net/ipv4/conf/eth{device}/accept_local
-             rdma link add rxe{device} type rxe netdev eth{device}",
+            "{}; ip route add 198.18.{other}.2 via 198.18.{own}.1; echo 1 > /proc/sys/net/ipv4/conf/eth{device}/accept_local",
             end(format!("eth{device}"), 2, 1)
         ))?;
     }
-    sandbox.sh("host", "chmod 666 /dev/infiniband/*")?;
+    sandbox.sh("host", &format!("{LOAD}; {ADD}"))?;
     Ok(sandbox)
 }
 
@@ -109,16 +112,78 @@ fn each_job_has_its_own_bytes_once(sandbox: &Sandbox) -> Result<()> {
     Ok(())
 }
 
-fn loss_is_a_cause_with_the_job_that_it_hurt(sandbox: &Sandbox) -> Result<()> {
+fn diagnose_job(sandbox: &Sandbox, job: u32) -> Result<Value> {
     let diagnose = agent(sandbox, "host", "diagnose --json --interface eth0 --for 10m")?.ready()?;
-    // Only from the middle of messages, so that each loss is noticed at once.
-    let lose = "add table lossy; add chain lossy passing { type filter hook forward priority 0; }
-                add rule lossy passing udp dport 4791 @th,64,8 1 numgen inc mod 23 == 0 drop";
-    sandbox.sh("switch", &format!("nft '{lose}'"))?;
-    finish(start_job(sandbox, 9, 300)?)?;
-    let answer: Value = serde_json::from_str(&diagnose.stop()?)?;
-    assert!(answer["causes"].as_array().unwrap().iter().any(|cause| cause["cause"] == "rdma_loss"), "{answer:#}");
-    assert_eq!(answer["hurt"][0]["owner"]["job"], "9", "{answer:#}");
+    finish(start_job(sandbox, job, 300)?)?;
+    Ok(serde_json::from_str(&diagnose.stop()?)?)
+}
+
+fn packets_that_are_delivered_are_no_drops(sandbox: &Sandbox) -> Result<()> {
+    let answer = diagnose_job(sandbox, 4)?.to_string();
+    assert!(["rxe_responder", "rxe_receiver", "rxe_completer"].iter().all(|name| !answer.contains(name)), "{answer}");
+    Ok(())
+}
+
+fn loss_is_a_cause_with_the_job_that_it_hurt(sandbox: &Sandbox) -> Result<()> {
+    for (job, node, hook, root) in [(9, "switch", "forward", None), (10, "host", "input", Some("firewall_drop"))] {
+        // Only from the middle of messages, so that each loss is noticed at once.
+        sandbox.sh(
+            node,
+            &format!(
+                "nft 'add table lossy; add chain lossy passing {{ type filter hook {hook} priority 0; }}
+                  add rule lossy passing udp dport 4791 @th,64,8 1 numgen inc mod 23 == 0 drop'"
+            ),
+        )?;
+        let answer = diagnose_job(sandbox, job)?;
+        let cause_with = |field: &str| {
+            let mut causes = answer["causes"].as_array().unwrap().iter();
+            causes.find(|cause| cause[field] == "rdma_loss").and_then(|cause| cause["cause"].as_str())
+        };
+        assert_eq!([cause_with("cause"), cause_with("leads_to")], [Some("rdma_loss"), root], "{answer:#}");
+        assert_eq!(answer["hurt"][0]["owner"]["job"], job.to_string(), "{answer:#}");
+        sandbox.sh(node, "nft delete table lossy")?;
+    }
+    Ok(())
+}
+
+/// Each new device gives its first job the same number, and the agent looks at none of them in between.
+fn a_device_that_is_added_again_gives_no_job_anothers_bytes(sandbox: &Sandbox) -> Result<()> {
+    let again = || sandbox.sh("host", &format!("{DELETE}; {ADD}"));
+    for jobs in [&[(11, 50), (12, 1)][..], &[(13, 1), (14, 50), (15, 1)]] {
+        again()?;
+        let mut watch = Watch::start(sandbox, "")?;
+        watch.top.signal(Signal::SIGSTOP)?;
+        for (place, &(job, messages)) in jobs.iter().enumerate() {
+            (place > 0).then(again).transpose()?;
+            finish(start_job(sandbox, job, messages)?)?;
+        }
+        watch.top.signal(Signal::SIGCONT)?;
+        let seen = watch.stop()?;
+        seen.assert_exact();
+        for (job, _) in jobs.iter().filter(|(_, messages)| *messages == 1) {
+            let [rx, ..] = seen.claimed(json!({"job": job.to_string()}));
+            assert!(rx < 50 * PACKETS_IN_A_MESSAGE * PAYLOAD, "{:#}", seen.summary);
+        }
+        assert_eq!(seen.hook("rdma", "failed"), "");
+    }
+    Ok(())
+}
+
+/// As an upgrade of the driver does.
+fn the_driver_can_be_loaded_again_and_is_traced_again(sandbox: &Sandbox) -> Result<()> {
+    let mut watch = Watch::start(sandbox, "")?;
+    sandbox.sh("host", DELETE)?;
+    until("the driver to be unloaded", || {
+        Ok(sandbox.sh("host", "modprobe -r rdma_ucm rdma_rxe iw_cm ib_cm ib_core; ! test -e /sys/module/ib_core").ok())
+    })?;
+    sandbox.sh("host", &format!("{LOAD}; {ADD}"))?;
+    // Nobody is named in the window in which it came back, and nothing shows when that has ended.
+    std::thread::sleep(Duration::from_secs(10));
+    watch.top.signal(Signal::SIGSTOP)?;
+    finish(start_job(sandbox, 16, 1)?)?;
+    watch.top.signal(Signal::SIGCONT)?;
+    let seen = watch.stop()?;
+    assert!(seen.claimed(json!({"job": "16"}))[0] >= PACKETS_IN_A_MESSAGE * PAYLOAD, "{:#}", seen.summary);
     Ok(())
 }
 
@@ -164,7 +229,10 @@ fn jobs_that_use_rdma_are_named_with_their_bytes_and_their_losses() -> Result<()
     let sandbox = build()?;
     each_job_has_its_own_bytes_once(&sandbox)?;
     a_queue_pair_is_traced_with_its_peer(&sandbox)?;
+    packets_that_are_delivered_are_no_drops(&sandbox)?;
     loss_is_a_cause_with_the_job_that_it_hurt(&sandbox)?;
+    a_device_that_is_added_again_gives_no_job_anothers_bytes(&sandbox)?;
+    the_driver_can_be_loaded_again_and_is_traced_again(&sandbox)?;
     the_connection_manager_gives_peers_and_sequence_numbers_rise(&sandbox)?;
-    sandbox.sh("host", "rdma link delete rxe0; rdma link delete rxe1; ip link delete eth0; ip link delete eth1")
+    sandbox.sh("host", &format!("{DELETE}; ip link delete eth0; ip link delete eth1"))
 }

@@ -10,6 +10,7 @@ use crate::model::host_health::KernelDrops;
 use crate::model::host_health::fault::FEWEST;
 use crate::model::host_health::reasons::{self, Meaning};
 use crate::model::owner::Owner;
+use crate::model::service_port::ROCE;
 use crate::model::time::{Span, Time};
 
 /// A peer that is dropped at this many ports that nothing listens on is scanning.
@@ -109,6 +110,11 @@ impl Traced {
             || matches!(self.meaning(), NoRoute | NoNeighbour | NeighbourTableFull | TooBig | QueueFull)
     }
 
+    /// Its sockets are the kernel's, and have no owner.
+    fn is_sent_by_soft_roce(&self) -> bool {
+        (self.way, self.protocol, self.destination.map(|end| end.port())) == (Way::Sent, 17, Some(ROCE))
+    }
+
     fn service(&self) -> Option<u32> {
         let [from, to] = [self.source, self.destination].map(|end| end.map(|end| end.port()).filter(|port| *port != 0));
         let is_an_answer = |from: &u16| *from < FIRST_EPHEMERAL_PORT && to >= Some(FIRST_EPHEMERAL_PORT);
@@ -193,7 +199,7 @@ impl Sorter {
             return false;
         }
         match (one.has_listener, one.source) {
-            (false, _) => one.owner.is_some(),
+            (false, _) => one.owner.is_some() || one.is_sent_by_soft_roce(),
             (true, Some(peer)) => {
                 self.scanners.get(&peer.ip()).is_none_or(|scanner| scanner.is_a_client_with(one.packets))
             }
@@ -268,6 +274,12 @@ mod tests {
         assert_eq!(wanted(sorter, 1, vec![knock(7, 22, 2), knock(8, 22, 1)]), 1);
         assert_eq!(wanted(sorter, 2, vec![knock(7, 22, 500)]), 500);
         assert_eq!(wanted(sorter, 99, vec![knock(7, 22, 2)]), 2);
+    }
+
+    #[test]
+    fn what_soft_roce_sends_is_no_scan_though_it_has_no_owner() {
+        let sent = |port| vec![Traced { way: Way::Sent, protocol: 17, ..knock(7, port, 1) }];
+        assert_eq!([ROCE, 9000].map(|port| wanted(&mut Sorter::default(), 0, sent(port))), [1, 0]);
     }
 
     #[test]

@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 
 pub const TCP: u8 = 6;
 pub const UDP: u8 = 17;
+/// The UDP port of RDMA over Ethernet.
+pub const ROCE: u16 = 4791;
 const SCTP: u8 = 132;
 /// Linux picks a client's port from here up. Other systems start higher.
 const FIRST_EPHEMERAL: u16 = 32_768;
@@ -63,7 +65,7 @@ fn usual_service(protocol: u8, port: u16) -> Option<&'static str> {
         (TCP | UDP, 3389) => "RDP",
         (TCP, 4420) => "NVMe over TCP",
         (UDP, 4789) => "VXLAN",
-        (UDP, 4791) => "RoCE",
+        (UDP, ROCE) => "RoCE",
         (TCP | UDP, 5201) => "iperf3",
         (TCP, 5432) => "PostgreSQL",
         (TCP, 5672) => "AMQP",

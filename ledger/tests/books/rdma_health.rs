@@ -122,6 +122,7 @@ fn the_hosts_own_firewall_is_the_root_of_a_loss_only_if_it_dropped_enough_of_roc
     let blocked = with(4791, 5000);
     assert_eq!(kinds(&blocked), [(FirewallDrop, Some(RdmaLoss)), (RdmaLoss, None)]);
     assert!(blocked.causes[1].remedy.contains("nft list ruleset") && hurt(&blocked) == ["job 7"], "{blocked:#?}");
+    assert_eq!(blocked.notes, [""; 0]);
     for other in [with(4791, 50), with(53, 5000)] {
         assert_eq!(kinds(&other), [(RdmaLoss, None), (FirewallDrop, None)]);
     }

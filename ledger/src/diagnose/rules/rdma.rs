@@ -10,11 +10,11 @@ use crate::model::host_health::fault::FEWEST;
 use crate::model::host_health::reasons::Meaning;
 use crate::model::host_health::{KernelDrops, Nic, Rise, Signal};
 use crate::model::owner::Owner;
+use crate::model::service_port::ROCE;
 use crate::model::text::{count, some_of, times, volume};
 use crate::model::traffic::{add, total};
 
 const JOBS_SHOWN: usize = 8;
-const ROCE_PORT: u32 = 4791;
 const LOST: [Signal; 3] = [Signal::RdmaResent, Signal::RdmaOutOfSequence, Signal::RdmaGaveUp];
 
 fn words(nic: &Nic, signal: Signal) -> String {
@@ -177,7 +177,7 @@ pub fn find_blocked(inquiry: &mut Inquiry, nic: &Nic) {
     let case = inquiry.case;
     let lost = Taken(inquiry.losses.open(&nic.name).filter(|rise| LOST.contains(&rise.signal)).collect());
     let dropped = Dropped::all(inquiry, |one: &KernelDrops| {
-        (one.meaning(), one.protocol, one.port) == (Meaning::Filtered, 17, Some(ROCE_PORT))
+        (one.meaning(), one.protocol, one.port) == (Meaning::Filtered, 17, Some(ROCE.into()))
             && !one.interface.as_deref().is_some_and(|name| is_another_nic(case, nic, name))
             && lost.is_near(one.span)
     });
@@ -220,8 +220,14 @@ pub fn find(inquiry: &mut Inquiry, nic: &Nic) {
             .push(format!("{name}'s RDMA peers had no buffer ready {refusals}: a receiver on another host is slow"));
         note_the_hurt(inquiry, nic, &not_ready);
     }
-    let is_told =
-        |rise: &Rise| [&refused, &lost, &marked].iter().any(|taken| taken.is_near(rise.span)) || is_of_a_refusal(rise);
+    let is_its_loss =
+        |cause: &&Cause| cause.cause == CauseKind::RdmaLoss && cause.interface.as_ref() == Some(&nic.name);
+    let losses: Vec<_> = inquiry.chains.iter().flatten().filter(is_its_loss).filter_map(Cause::span).collect();
+    let is_told = |rise: &Rise| {
+        [&refused, &marked].iter().any(|taken| taken.is_near(rise.span))
+            || losses.iter().any(|&span| near(span, rise.span))
+            || is_of_a_refusal(rise)
+    };
     let slight: std::collections::BTreeSet<&str> = nic
         .rises
         .iter()

@@ -10,7 +10,7 @@ use crate::model::host_health::KernelDrops;
 use crate::model::host_health::fault::FEWEST;
 use crate::model::host_health::reasons::{self, Meaning};
 use crate::model::owner::Owner;
-use crate::model::service_port::ROCE;
+use crate::model::service_port::{ROCE, UDP};
 use crate::model::time::{Span, Time};
 
 /// A peer that is dropped at this many ports that nothing listens on is scanning.
@@ -112,7 +112,7 @@ impl Traced {
 
     /// Its sockets are the kernel's, and have no owner.
     fn is_sent_by_soft_roce(&self) -> bool {
-        (self.way, self.protocol, self.destination.map(|end| end.port())) == (Way::Sent, 17, Some(ROCE))
+        (self.way, self.protocol, self.destination.map(|end| end.port())) == (Way::Sent, UDP, Some(ROCE))
     }
 
     fn service(&self) -> Option<u32> {

@@ -10,7 +10,7 @@ use crate::model::host_health::fault::FEWEST;
 use crate::model::host_health::reasons::Meaning;
 use crate::model::host_health::{KernelDrops, Nic, Rise, Signal};
 use crate::model::owner::Owner;
-use crate::model::service_port::ROCE;
+use crate::model::service_port::{ROCE, UDP};
 use crate::model::text::{count, some_of, times, volume};
 use crate::model::traffic::{add, total};
 
@@ -177,7 +177,7 @@ pub fn find_blocked(inquiry: &mut Inquiry, nic: &Nic) {
     let case = inquiry.case;
     let lost = Taken(inquiry.losses.open(&nic.name).filter(|rise| LOST.contains(&rise.signal)).collect());
     let dropped = Dropped::all(inquiry, |one: &KernelDrops| {
-        (one.meaning(), one.protocol, one.port) == (Meaning::Filtered, 17, Some(ROCE.into()))
+        (one.meaning(), one.protocol, one.port) == (Meaning::Filtered, UDP.into(), Some(ROCE.into()))
             && !one.interface.as_deref().is_some_and(|name| is_another_nic(case, nic, name))
             && lost.is_near(one.span)
     });

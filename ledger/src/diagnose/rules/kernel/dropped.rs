@@ -17,6 +17,7 @@ use crate::model::host_health::reasons::{Meaning, UNSORTED, UNSPECIFIED};
 use crate::model::host_health::{Event, KernelDrops, LogLine, Signal};
 use crate::model::intervals::Intervals;
 use crate::model::owner::Owner;
+use crate::model::service_port::UDP;
 use crate::model::text::{count, some_of};
 use crate::model::time::Span;
 use crate::model::traffic::total;
@@ -169,7 +170,7 @@ impl<'a> Dropped<'a> {
     /// Whether all that the tracer saw of them is UDP.
     fn spares_tcp(&self) -> bool {
         let mut traced = self.drops.iter().filter(|one| one.traced).peekable();
-        self.counted.is_empty() && traced.peek().is_some() && traced.all(|one| one.protocol == 17)
+        self.counted.is_empty() && traced.peek().is_some() && traced.all(|one| one.protocol == u32::from(UDP))
     }
 
     pub fn peers(&self) -> Vec<IpAddr> {

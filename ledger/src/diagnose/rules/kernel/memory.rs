@@ -8,14 +8,14 @@ use crate::model::host_health::fault::Basis;
 use crate::model::host_health::reasons::Meaning;
 use crate::model::host_health::{Event, KernelDrops, Level, Signal, Table};
 use crate::model::intervals::Intervals;
+use crate::model::service_port::UDP;
 use crate::model::text::number;
 use crate::model::time::Span;
 
-const UDP: u32 = 17;
 const MORE_FOR_TCP: &str = "Raise net.ipv4.tcp_mem, or find the sockets that hold the memory with `ss -tm`.";
 
 fn is_udps(drops: &KernelDrops) -> bool {
-    drops.reason.ends_with("MemErrors") || (drops.reason == "PROTO_MEM" && drops.protocol == UDP)
+    drops.reason.ends_with("MemErrors") || (drops.reason == "PROTO_MEM" && drops.protocol == u32::from(UDP))
 }
 
 fn level_step(level: &Level) -> Step {

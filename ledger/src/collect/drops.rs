@@ -10,7 +10,7 @@ use crate::model::host_health::KernelDrops;
 use crate::model::host_health::fault::FEWEST;
 use crate::model::host_health::reasons::{self, Meaning};
 use crate::model::owner::Owner;
-use crate::model::service_port::{ROCE, UDP};
+use crate::model::service_port::{ROCE, TCP, UDP};
 use crate::model::time::{Span, Time};
 
 /// A peer that is dropped at this many ports that nothing listens on is scanning.
@@ -93,7 +93,7 @@ impl Traced {
             // The listener for what passes is a container's.
             Way::Received | Way::Passing => self.destination,
             // The answer to a SYN has no socket of its own yet.
-            Way::Sent => self.source.filter(|_| self.protocol == 6),
+            Way::Sent => self.source.filter(|_| self.protocol == TCP),
         };
         let could_listen = self.owner.is_none() && self.stage == Stage::Opening && self.reason != "NO_SOCKET";
         end.filter(|end| could_listen && end.port() != 0)

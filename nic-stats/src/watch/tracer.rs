@@ -7,6 +7,7 @@ use ledger::collect::drops::{Asked, Sorter, Traced, Way};
 use ledger::model::host_health::KernelDrops;
 use ledger::model::host_health::fault::FEWEST;
 use ledger::model::host_health::reasons::CONNTRACK_HOOK;
+use ledger::model::service_port::TCP;
 use ledger::model::time::{Span, Time};
 
 use super::files::Root;
@@ -19,7 +20,6 @@ use super::{DropReader, Every};
 /// While few packets are dropped, a list of listeners is used for this long.
 const LISTENERS_LAST: Duration = Duration::from_secs(5);
 const MAX_SITES: usize = 4096;
-const TCP: u8 = 6;
 
 pub struct Tracer {
     root: Root,

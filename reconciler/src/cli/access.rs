@@ -19,28 +19,28 @@ use crate::store::JoinToken;
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Make a token for a person or a script, and the lines of configuration that let it in; needs no server
+    /// Make a login token for a person or a script, and print the lines to add to the configuration; needs no server
     Token {
-        /// Whose it is, as the audit log will say
+        /// Whose token it is; the audit log shows this name
         name: String,
         #[arg(long, default_value = "viewer")]
         role: Role,
-        /// How long it holds [default: until it is removed]
+        /// How long the token is valid [default: until it is removed from the configuration]
         #[arg(long = "for", value_name = "DURATION", value_parser = units::duration)]
         duration: Option<Duration>,
     },
     /// Make a token with which any number of agents can enrol, until it expires
     JoinToken {
-        /// At most 366d
+        /// How long the token is valid; at most 366d
         #[arg(long = "for", value_name = "DURATION", value_parser = units::duration, default_value = "24h")]
         duration: Duration,
-        /// Only for hosts with such names, such as 'gpu-*'
+        /// Enrol only hosts whose names match this pattern, such as 'gpu-*'
         #[arg(long, value_name = "GLOB", default_value = "*")]
         names: String,
     },
-    /// List the join tokens that are in force
+    /// List the join tokens that are still valid
     JoinTokens {
-        /// End this one now. The agents that it enrolled go on
+        /// End this join token now. The agents that it enrolled keep working
         #[arg(long, value_name = "ID")]
         end: Option<String>,
     },
@@ -48,7 +48,7 @@ pub enum Command {
     Revoke { host: String },
     /// List who changed what, over the last 30 days unless a time is given
     Audit {
-        /// Also each agent's enrolment
+        /// Also list each agent's enrolment
         #[arg(long)]
         agents: bool,
         #[command(flatten)]

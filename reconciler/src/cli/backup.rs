@@ -13,7 +13,7 @@ use crate::store::backup::Database;
 #[derive(clap::Args)]
 pub struct Options {
     file: PathBuf,
-    /// It says which database
+    /// The configuration file, which says which database to use
     #[arg(long, value_name = "FILE")]
     config: PathBuf,
     /// Where the private PostgreSQL lives [default: as for serve]

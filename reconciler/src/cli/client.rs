@@ -29,10 +29,10 @@ pub struct Options {
     /// The server to ask
     #[arg(long, global = true, value_name = "URL", env = "RECONCILE_SERVER", default_value = USUAL_SERVER)]
     server: String,
-    /// A file with your token, if it needs a login; or put the token itself in RECONCILE_TOKEN
+    /// A file with your token, if the server needs a login; or put the token itself in RECONCILE_TOKEN
     #[arg(long, global = true, value_name = "FILE", env = "RECONCILE_TOKEN_FILE")]
     server_token_file: Option<PathBuf>,
-    /// Trust this authority for its certificate [default: the system's]
+    /// The CA that signed the server's certificate [default: the system's CAs]
     #[arg(long, global = true, value_name = "FILE", env = "RECONCILE_CA_FILE")]
     server_ca_file: Option<PathBuf>,
 }

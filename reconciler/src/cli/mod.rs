@@ -47,39 +47,39 @@ pub struct Cli {
 pub struct Time {
     /// now, 14:05, yesterday 14:05, 10m ago, 2026-12-15 14:05, RFC 3339, epoch seconds, or A..B [default: now]
     time: Vec<String>,
-    /// How long, forward from TIME but back from now
+    /// Length of the span: it starts at TIME, or ends now if TIME is now
     #[arg(long = "for", value_name = "DURATION", value_parser = units::duration)]
     duration: Option<Duration>,
 }
 
 #[derive(Subcommand)]
 enum Command {
-    /// Say who used a link, and whether its books balance
+    /// Say who used a link, and whether the agents' counts match the port's counter
     Explain {
         /// A link's or bundle's name, SWITCH:PORT, HOST:INTERFACE, or HOST for all its links
         link: String,
         #[command(flatten)]
         time: Time,
-        /// Owners to list each way [default: 10, or 50 with --json]
+        /// Rows to list for each direction [default: 10, or 50 with --json]
         #[arg(long, value_name = "N")]
         rows: Option<usize>,
-        /// One row for each of these [default: each owner, with a job's hosts together]
+        /// Group the rows by this [default: a row for each owner, with a job's hosts together]
         #[arg(long, value_name = "WHAT", value_parser = ["user", "program", "job", "host", "team", "service", "port"])]
         by: Option<String>,
         /// Also print the arithmetic, from the raw counters
         #[arg(long)]
         working: bool,
     },
-    /// Say where a user, program, job or pod moved bytes, and what harm it did or came to; or who talked to an address
+    /// Show the traffic of a user, program, job or pod, whom it slowed and what slowed it; or who talked to an address
     Who {
-        /// Its name or number, or an IP address or prefix; write user:NAME, program:NAME, job:NUMBER, guest:NAME or pod:NAME if several have it
+        /// A name, a number, or an IP address or prefix. If it is ambiguous, write user:NAME, program:NAME, job:NUMBER, guest:NAME or pod:NAME
         name: String,
         #[command(flatten)]
         time: Time,
     },
     #[command(flatten)]
     Usage(usage::Command),
-    /// Rank the ports where the next agents would name the most bytes
+    /// Rank the ports where a new agent would find the owners of the most bytes
     Coverage {
         #[command(flatten)]
         time: Time,
@@ -96,35 +96,35 @@ enum Command {
         /// Only the links of this kind, or with a port that has this role
         #[arg(long, value_parser = ["wan", "fabric", "host", "agent", "appliance", "uplink", "mirror", "other"])]
         role: Option<String>,
-        /// Only the links with this in their name or in a port's
+        /// Only the links with this text in their name or in a port's name
         #[arg(long, value_name = "TEXT")]
         name: Option<String>,
         /// Leave out the links whose only trouble is an accepted gap
         #[arg(long)]
         hide_accepted: bool,
-        /// The highest first, by the direction that ranks higher [default: concern]
+        /// Sort by this, highest first, using each link's higher direction [default: concern, the need for attention]
         #[arg(long, value_name = "BY", value_parser = ["concern", "name", "load", "full", "loss", "gap"])]
         sort: Option<String>,
-        /// Links to list; the rest are counted [default: 30, or all with --json]
+        /// Links to list; the rest are only counted [default: 30, or all with --json]
         #[arg(long, value_name = "N")]
         rows: Option<usize>,
     },
     /// Name the cause of a host's drops and resets
     Host {
-        /// The name that its agent reports under
+        /// The host's name, as its agent reports it
         name: String,
         #[command(flatten)]
         time: Time,
     },
-    /// List the hosts with their causes, over the last 7 days unless a time is given
+    /// List the hosts with the causes of their drops, over the last 7 days unless a time is given
     Hosts {
         /// Only the hosts that had this cause or are at risk of it, such as zombie_cgroups
         #[arg(long)]
         cause: Option<String>,
-        /// Set affected against unaffected hosts by image, kernel, driver, zone or a label
+        /// Compare affected and unaffected hosts by image, kernel, driver, zone or a label
         #[arg(long, value_name = "FACT")]
         by: Option<String>,
-        /// List only the hosts with this in their name; the counts and groups are still of all
+        /// List only the hosts with this text in their name; the counts and groups still cover all hosts
         #[arg(long, value_name = "TEXT")]
         name: Option<String>,
         #[command(flatten)]
@@ -139,11 +139,11 @@ enum Command {
     Telling(telling::Command),
     /// Show how the server, the switches and the agents are doing
     Status {
-        /// Only the switches and agents with this in their name
+        /// Only the switches and agents with this text in their name
         #[arg(long, value_name = "TEXT")]
         name: Option<String>,
     },
-    /// Print claims or samples as they were reported, a row each
+    /// Print agents' claims, port samples or flows as they were reported, one row each
     Export {
         what: export::Rows,
         #[command(flatten)]
@@ -172,9 +172,9 @@ enum Command {
         #[arg(long, value_name = "FILE")]
         config: PathBuf,
     },
-    /// Connect to each switch and the database of a configuration, and say what is wrong and the fix
+    /// Connect to each switch and the database in a configuration, and say what is wrong and how to fix it
     Doctor(crate::doctor::Options),
-    /// Write sites, switches and links as configuration, from another inventory
+    /// Convert another inventory into configuration for sites, switches and links
     Import(crate::import::Options),
     /// Read one switch's counters for a while, with no server
     Probe(Box<probe::Options>),

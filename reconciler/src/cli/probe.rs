@@ -30,10 +30,10 @@ pub struct Options {
     /// The switch's gNMI address
     #[arg(long, value_name = "HOST:PORT", value_parser = check_address, group = "address")]
     gnmi: Option<String>,
-    /// Or its SNMP address
+    /// The switch's SNMP address, instead of --gnmi
     #[arg(long, value_name = "HOST:PORT", value_parser = check_address, group = "address", requires = "secret")]
     snmp: Option<String>,
-    /// How the switch counts [default: detected]
+    /// The kind of switch, which says how to query it and how it counts bytes [default: detected]
     #[arg(long, value_name = "NAME", value_parser = Profile::named)]
     profile: Option<&'static Profile>,
     /// How often to ask for samples
@@ -53,16 +53,16 @@ struct ByGnmi {
     /// [default: verify]
     #[arg(long, value_name = "MODE")]
     tls: Option<TlsMode>,
-    /// Trust this authority for the switch's certificate [default: the system's]
+    /// The CA that signed the switch's certificate [default: the system's CAs]
     #[arg(long, value_name = "FILE")]
     ca_file: Option<PathBuf>,
-    /// Or trust the one certificate with this SHA-256
+    /// Trust only the certificate with this SHA-256, instead of a CA
     #[arg(long, value_name = "HEX", value_parser = Fingerprint::parse, conflicts_with = "ca_file")]
     fingerprint: Option<Fingerprint>,
-    /// The name on the switch's certificate [default: its address]
+    /// The name on the switch's certificate [default: the switch's address]
     #[arg(long, value_name = "NAME")]
     tls_name: Option<String>,
-    /// Show this certificate to the switch
+    /// A client certificate to present to the switch
     #[arg(long, value_name = "FILE", requires = "key_file")]
     cert_file: Option<PathBuf>,
     #[arg(long, value_name = "FILE", requires = "cert_file")]
@@ -76,18 +76,18 @@ struct ByGnmi {
 #[derive(Args)]
 #[group(conflicts_with = "gnmi")]
 struct BySnmp {
-    /// For version 2c
+    /// A file with the community, for SNMP v2c
     #[arg(long, value_name = "FILE", group = "secret")]
     community_file: Option<PathBuf>,
-    /// For version 3
+    /// The user, for SNMP v3
     #[arg(long, value_name = "NAME", group = "secret", requires = "snmp_auth_file")]
     snmp_user: Option<String>,
-    /// [default: sha]
+    /// The v3 authentication protocol [default: sha]
     #[arg(long, value_name = "HASH", value_parser = snmp::authentication, requires = "snmp_user")]
     snmp_auth: Option<AuthProtocol>,
     #[arg(long, value_name = "FILE", requires = "snmp_user")]
     snmp_auth_file: Option<PathBuf>,
-    /// [default: aes]
+    /// The v3 privacy protocol [default: aes]
     #[arg(long, value_name = "CIPHER", value_parser = snmp::privacy, requires = "snmp_privacy_file")]
     snmp_privacy: Option<PrivProtocol>,
     #[arg(long, value_name = "FILE", requires = "snmp_user")]

@@ -28,33 +28,33 @@ pub enum Command {
         #[command(flatten)]
         time: Time,
     },
-    /// Show a finding, with its answer from when it opened and the latest; or with `test`, the test pages
+    /// Show a finding, with its explanation from when it opened and the latest one. `finding test` lists the test pages
     Finding { id: String },
     /// Acknowledge a finding, here and in PagerDuty
     #[command(visible_alias = "acknowledge")]
     Ack { id: String },
     /// Resolve a finding, here and in PagerDuty. If the problem lasts, a new one opens
     Resolve { id: String },
-    /// Keep a scope's findings from paging for a time. They are still recorded
+    /// Keep the findings of a site, switch, host or link from paging for a time. They are still recorded
     Silence {
         /// A site, switch, host or link, or all; write switch:NAME and so on if several have the name
         scope: String,
-        /// At most 30d
+        /// How long the silence lasts; at most 30d
         #[arg(long = "for", value_name = "DURATION", value_parser = units::duration)]
         duration: Duration,
-        /// When it starts: the next 22:00, or a date and time [default: now]
+        /// When the silence starts: a date and time, or a time of day such as 22:00 for the next one [default: now]
         #[arg(long, value_name = "TIME")]
         start: Option<String>,
         #[arg(long)]
         reason: Option<String>,
     },
-    /// Accept a link's known gap up to a rate, for a time
+    /// Accept a link's known gap (traffic with no known owner), so that it does not page for a time
     Accept {
         link: String,
-        /// Such as 500M; above it the gap counts again
+        /// The rate to accept, such as 500M; above this rate the gap can page again
         #[arg(long, value_name = "RATE", value_parser = units::rate)]
         up_to: Rate,
-        /// At most 366d
+        /// How long to accept the gap; at most 366d
         #[arg(long = "for", value_name = "DURATION", value_parser = units::duration)]
         duration: Duration,
         /// Only the direction from this site or switch
@@ -69,14 +69,14 @@ pub enum Command {
     Unsilence { id: String },
     /// Send a real page that resolves itself in a minute, and say whether it was delivered
     TestPage {
-        /// By this team's policy
+        /// Page as this team's policy says
         #[arg(long)]
         team: Option<String>,
-        /// By this link's policy
+        /// Page as this link's policy says
         #[arg(long, conflicts_with = "team")]
         link: Option<String>,
     },
-    /// Report on a day or any span
+    /// Print the report for a day, or for any span of time
     Report {
         /// A date in the server's report zone, today, yesterday, or A..B of dates or times [default: yesterday]
         #[arg(value_name = "DATE")]
@@ -86,7 +86,7 @@ pub enum Command {
         /// An earlier revision of a day's report
         #[arg(long, value_name = "N")]
         revision: Option<u16>,
-        /// The zone of its times, such as America/Chicago [default: for dates the report's, and else this machine's]
+        /// The time zone to show times in, such as America/Chicago [default: the report's zone if DATE is in dates, or else this machine's]
         #[arg(long, value_parser = time_zone)]
         zone: Option<TimeZone>,
     },

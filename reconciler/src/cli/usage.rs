@@ -31,16 +31,16 @@ pub enum Command {
     Usage {
         /// 2026-12, this month, last month, 30d, yesterday, 2026-12-15, or A..B [default: this month]
         span: Vec<String>,
-        /// How long, forward from SPAN's start but back from now
+        /// Length of the span: it starts where SPAN starts, or ends now if SPAN is now
         #[arg(long = "for", value_name = "DURATION", value_parser = units::duration)]
         duration: Option<Duration>,
-        /// One row for each of these
+        /// Group the rows by this
         #[arg(long, value_name = "WHAT", value_parser = GROUPINGS, default_value = "user")]
         by: String,
         /// Only this link [default: each link between sites, and all together]
         #[arg(long)]
         link: Option<String>,
-        /// Rows to list; a last one has the rest [default: 10, or 50 with --json; all teams; all in CSV]
+        /// Rows to list; a last row sums the rest [default: 10, or 50 with --json; all with --by team or in CSV]
         #[arg(long, value_name = "N")]
         rows: Option<usize>,
         #[arg(long, default_value = "text")]
@@ -50,25 +50,25 @@ pub enum Command {
     Diff {
         /// A link's or bundle's name, SWITCH:PORT or HOST:INTERFACE
         link: String,
-        /// 14:05, "yesterday 14:05", 2026-12-15, 2026-12 or FROM..TO; an instant is its five minutes [default: now]
+        /// 14:05, "yesterday 14:05", 2026-12-15, 2026-12 or FROM..TO; an instant means the five minutes around it [default: now]
         a: Option<String>,
-        /// What to compare it with [default: the same time the day before]
+        /// The time to compare A with [default: the same time the day before]
         b: Option<String>,
-        /// How long each is, forward from its time but back from now
+        /// Length of both spans: each starts at its time, or ends now if that time is now
         #[arg(long = "for", value_name = "DURATION", value_parser = units::duration)]
         duration: Option<Duration>,
-        /// One row for each of these
+        /// Group the rows by this
         #[arg(long, value_name = "WHAT", value_parser = GROUPINGS, default_value = "user")]
         by: String,
-        /// Changes to list each way [default: 10, or 50 with --json]
+        /// Changes to list for each direction [default: 10, or 50 with --json]
         #[arg(long, value_name = "N")]
         rows: Option<usize>,
     },
     /// Say how each link's busy hour grows, when the link would be full, and whose growth that is
     Growth {
-        /// The time to take the trend from, written as for usage [default: the last 90 days]
+        /// The span to take the trend from, written as for `reconcile usage` [default: the last 90 days]
         span: Vec<String>,
-        /// Name the growth by these
+        /// Break the growth down by this
         #[arg(long, value_name = "WHAT", value_parser = GROUPINGS, default_value = "user")]
         by: String,
         /// Only this link [default: each link between sites]

@@ -31,13 +31,13 @@ use roles::Roles;
 pub struct Options {
     #[command(subcommand)]
     from: From,
-    /// The configuration that will include the result: what it has is left out, and the two are checked together
+    /// The configuration that will include the result. Entries that it already has are left out, and the two are checked together
     #[arg(long, global = true, value_name = "FILE")]
     config: Option<PathBuf>,
     /// Write this file, which must be new or from an earlier import [default: standard output]
     #[arg(long, short, global = true, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// The site of the switches that name none
+    /// The site for switches that have none in the inventory
     #[arg(long, global = true, value_name = "NAME")]
     site: Option<String>,
 }

@@ -29,7 +29,8 @@ const MAX_FILE: u64 = 32 << 20;
 #[derive(Args)]
 pub struct Options {
     /// Instead of watching, read pasted text: `ethtool -S`, `dmesg`, `ip -s link`, `nstat`, `netstat -s`, `tc -s qdisc`
-    /// and the like, mixed or not, once or before and after; - is standard input
+    /// and the like. A file may mix several commands. Give one reading, or one from before and one from after; - is
+    /// standard input
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
     /// How long to watch, up to 1h; Ctrl-C ends it sooner [default: 10s]
@@ -41,7 +42,7 @@ pub struct Options {
     /// Instead of watching, read the output of `dmesg` or `journalctl -k`
     #[arg(long, value_name = "FILE")]
     dmesg: Option<PathBuf>,
-    /// The driver that the dumps are of [default: told from their counters]
+    /// The NIC driver that the pasted counters come from [default: detected from the counters' names]
     #[arg(long, value_name = "NAME")]
     driver: Option<String>,
     #[command(flatten)]

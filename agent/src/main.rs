@@ -35,7 +35,7 @@ struct Cli {
     /// Print one JSON document
     #[arg(long, global = true)]
     json: bool,
-    /// Log more, including the verifier's output if a program is refused
+    /// Log more, including the verifier's output if the kernel refuses a BPF program
     #[arg(long, short, global = true)]
     verbose: bool,
     #[command(subcommand)]
@@ -44,7 +44,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Report to a server, once a window
+    /// Count traffic and send a report to the server after each window (10s by default)
     Run(run::Options),
     /// Print exactly what would leave this host in one window, and send nothing
     Preview(preview::Options),
@@ -54,7 +54,7 @@ enum Command {
     Diagnose(diagnose::Options),
     /// Show each interface's link and driver statistics; needs no privilege
     Nics(nics::Options),
-    /// Remove the filters that a killed agent left behind
+    /// Remove the tc filters that a killed agent left behind
     Detach(detach::Options),
     #[command(flatten)]
     Manual(terminal::manual::Command),
@@ -63,37 +63,37 @@ enum Command {
 /// What to count, and how.
 #[derive(Args, Clone)]
 struct Counting {
-    /// Count on this interface; a bond, VLAN or bridge stands for its NICs [default: every physical interface]
+    /// Count on this interface; a bond, VLAN or bridge selects the NICs beneath it [default: every physical interface]
     #[arg(long = "interface", short, value_name = "IF")]
     interfaces: Vec<String>,
-    /// Name the processes under this cgroup [default: the root of cgroup v2]
+    /// Identify only the processes under this cgroup [default: the root of cgroup v2]
     #[arg(long, value_name = "DIR")]
     cgroup: Option<PathBuf>,
-    /// Switch hooks off: packets, sockets, senders, receivers, readers, nfs, guests, tunnels, rdma
+    /// Switch off these BPF hooks: packets, sockets, senders, receivers, readers, nfs, guests, tunnels, rdma
     #[arg(long, value_name = "HOOK", value_delimiter = ',')]
     without: Vec<HookName>,
     /// Load no BPF at all, and report the NICs' counters alone
     #[arg(long)]
     counters_only: bool,
-    /// Take no samples of what the cores are running
+    /// Do not sample kernel stacks, which show what kept a CPU core busy
     #[arg(long)]
     no_stacks: bool,
-    /// Do not trace the kernel's drops; its counters are still read
+    /// Do not trace why the kernel drops packets; its drop counters are still read
     #[arg(long)]
     no_drop_reasons: bool,
-    /// Flows whose owner is remembered
+    /// Remember the owners of up to this many flows
     #[arg(long, value_name = "N", default_value_t = 131_072, value_parser = value_parser!(u32).range(4..=1 << 24))]
     flow_entries: u32,
-    /// Sums kept in one window, each for an owner, a peer and a core; those with a port have more room
+    /// Keep up to this many byte counts per window, one for each owner and peer; counts by port get extra room
     #[arg(long, value_name = "N", default_value_t = 65_536, value_parser = value_parser!(u32).range(4..=1 << 22))]
     count_entries: u32,
     /// Attach as clsact filters even if the kernel has tcx
     #[arg(long)]
     clsact: bool,
-    /// In a container: where the host's / is mounted, for its image, users, pods, interrupts and cgroups
+    /// In a container: where the host's / is mounted, to read its OS image, users, pods, interrupts and cgroups
     #[arg(long, value_name = "DIR", env = "RECONCILE_HOST_ROOT")]
     host_root: Option<PathBuf>,
-    /// Do not give up CAP_SYS_ADMIN after starting, as any agent but plain root's does; it times the BPF programs
+    /// Keep CAP_SYS_ADMIN after start-up, to measure the BPF programs' CPU time; unrestricted root always keeps it
     #[arg(long)]
     keep_sys_admin: bool,
 }

@@ -14,7 +14,7 @@ use crate::run::{Reporting, sample};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The window; the first ends at the next multiple of it
+    /// The window's length. Counting ends when the clock next reaches a multiple of it, so it may take less time
     #[arg(long = "for", value_name = "DURATION", default_value = "10s", value_parser = terminal::units::duration)]
     window: Duration,
     #[command(flatten)]

@@ -43,10 +43,10 @@ const MAX_LABELS: usize = 32;
 pub struct Options {
     #[command(flatten)]
     upload: upload::Options,
-    /// Where reports wait for the server
+    /// Where reports are queued until the server has them
     #[arg(long, value_name = "DIR", default_value = "/var/lib/reconcile-agent")]
     state_dir: PathBuf,
-    /// The most disk that waiting reports take; past it the oldest are given up
+    /// The most disk space for queued reports; beyond it the oldest are discarded
     #[arg(long, value_name = "MB", default_value_t = 256, value_parser = value_parser!(u64).range(1..=100_000))]
     spool_size: u64,
     #[command(flatten)]
@@ -59,7 +59,7 @@ pub struct Reporting {
     /// The name to report under [default: the host's name]
     #[arg(long, value_name = "HOST")]
     name: Option<String>,
-    /// Something to group hosts by, such as rack=r12; also overrides image, zone and the other facts
+    /// A label to group hosts by, such as rack=r12; it can also override a detected value, such as image or zone
     #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]
     labels: Vec<(String, String)>,
     #[command(flatten)]

@@ -18,19 +18,19 @@ const MAX_REPLY: usize = 16 << 20;
 #[derive(Args, Clone)]
 #[group(id = "upload")]
 pub struct Options {
-    /// The server's agent_listen: https://HOST:PORT, http://ADDRESS:PORT on loopback, or unix:PATH
+    /// The server's agent_listen address: https://HOST:PORT, http://ADDRESS:PORT on loopback, or unix:PATH
     #[arg(long, value_name = "URL", env = "RECONCILE_AGENT_SERVER")]
     pub server: String,
-    /// Trust this authority for the server's certificate [default: the system's]
+    /// Trust this CA for the server's certificate [default: the system's]
     #[arg(long, value_name = "FILE", env = "RECONCILE_CA_FILE")]
     ca_file: Option<PathBuf>,
     /// Enrol with the token in this file, from `reconcile join-token`
     #[arg(long, value_name = "FILE", env = "RECONCILE_JOIN_TOKEN_FILE")]
     pub join_token_file: Option<PathBuf>,
-    /// A certificate for this host's name, in place of enrolling
+    /// Use this client certificate, issued for this host's name, instead of enrolling
     #[arg(long, value_name = "FILE", requires = "key_file")]
     cert_file: Option<PathBuf>,
-    /// The key of that certificate
+    /// The private key for --cert-file
     #[arg(long, value_name = "FILE", requires = "cert_file")]
     key_file: Option<PathBuf>,
 }

@@ -1,4 +1,4 @@
-.PHONY: build package demo tour screenshots test test-guest test-kernels test-install chaos bench soak verdicts month lint
+.PHONY: build package demo tour screenshots test test-citus test-guest test-kernels test-install chaos bench soak verdicts month lint
 
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 # The lab needs root. Tests are built as the user, and only run through sudo.
@@ -32,6 +32,12 @@ test:
 	cargo build --workspace --bins --tests --locked
 	cargo test --workspace --locked $(AS_ROOT) -- --test-threads 2
 
+test-citus:
+	@test -n "$(RECONCILE_TEST_CITUS)" || { echo "set RECONCILE_TEST_CITUS to a folder of PostgreSQL's programs with Citus"; exit 1; }
+	@scripts/install test
+	cargo build --workspace --bins --tests --locked
+	cargo test --workspace --locked $(AS_ROOT) -- --test-threads 2 citus
+
 test-guest:
 	@scripts/install test
 	lab/kernels/fetch $(TARGET)/kernels
@@ -52,6 +58,7 @@ chaos:
 	@scripts/install test
 	cargo build --release --locked
 	@scripts/as-root $(TARGET)/release/lab chaos
+	@scripts/as-root $(TARGET)/release/lab chaos-servers
 
 bench:
 	@scripts/install bench

@@ -48,6 +48,12 @@ enum Command {
         #[arg(long, default_value_t = 10_000)]
         crowd: usize,
     },
+    /// Kill and cut off three servers and their database, which is Citus if RECONCILE_TEST_CITUS names its programs
+    ChaosServers {
+        /// Simulated hosts; a multiple of 40. With under 400 the servers do not share the shards
+        #[arg(long, default_value_t = 1000)]
+        hosts: usize,
+    },
     /// Try the verdicts and suspects on simulated fleets, and print how they did; needs no privilege
     Verdicts {
         /// Run only this part: gaps, fabrics, detection, suspects, flows, growth or pages
@@ -112,6 +118,9 @@ fn run(command: Command) -> Result<()> {
         Command::Soak { seconds } => waiting::catch_interrupts().and_then(|()| lab::netns::faults::soak(seconds))?,
         Command::Chaos { rounds, seed, crowd } => {
             waiting::catch_interrupts().and_then(|()| lab::chaos::chaos(seed, rounds, crowd))?
+        }
+        Command::ChaosServers { hosts } => {
+            waiting::catch_interrupts().and_then(|()| lab::chaos::servers::all(hosts))?
         }
         Command::Verdicts { only, first_seed, percent } => trials::table(&only, first_seed, percent)?,
         Command::Month { days, seed } => {

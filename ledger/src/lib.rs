@@ -3,7 +3,7 @@
 //! Each module imports only those before it here:
 //!
 //! [`model`], [`access`], [`topology`], [`answer`], [`samples`], [`collect`], [`measure`], [`attribute`], [`flows`],
-//! [`balance`], [`routing`], [`diagnose`], [`summary`], [`query`], [`usage`], [`findings`], [`daily_report`].
+//! [`balance`], [`routing`], [`diagnose`], [`summary`], [`leases`], [`query`], [`usage`], [`findings`], [`daily_report`].
 
 #![forbid(unsafe_code)]
 
@@ -16,6 +16,7 @@ pub mod daily_report;
 pub mod diagnose;
 pub mod findings;
 pub mod flows;
+pub mod leases;
 pub mod measure;
 pub mod model;
 pub mod query;

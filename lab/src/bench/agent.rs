@@ -277,6 +277,9 @@ pub fn bench(only: &str) -> Result<()> {
         ("services' points", crate::bench::services::bench),
         ("large fleet: a tenth", || crate::bench::fleet::bench(1000)),
         ("large fleet: whole", || crate::bench::fleet::bench(10_000)),
+        ("several servers", || crate::bench::fleet::servers::bench(10_000)),
+        ("each part: to 10,000 hosts", || crate::bench::fleet::parts::bench(&[1000, 10_000])),
+        ("each part: to 100,000 hosts", || crate::bench::fleet::parts::bench(&[1000, 10_000, 100_000])),
         ("a fabric's books", || crate::bench::fleet::fabric::bench(10_000)),
     ];
     parts.into_iter().filter(|(title, _)| title.contains(only)).try_for_each(|(_, part)| part())

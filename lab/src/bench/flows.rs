@@ -55,7 +55,7 @@ fn free_address() -> Result<SocketAddr> {
 }
 
 /// The gNMI side of the switch that the stream is from.
-fn switch() -> Result<Scripted> {
+pub fn switch() -> Result<Scripted> {
     let pass = |path: &str, number: u64| -> Vec<_> {
         let port = |index: u32| {
             let name = format!("Ethernet{index}");

@@ -4,6 +4,7 @@
 //! nothing. The clock of `b` is stepped by libfaketime, since the machine's own is not the lab's to set.
 
 pub mod fuzz;
+pub mod servers;
 mod witness;
 
 use std::collections::BTreeSet;

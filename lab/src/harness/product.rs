@@ -10,6 +10,7 @@ use serde_json::Value;
 use wire::proto::UploadRequest;
 use wire::proto::ingest_client::IngestClient;
 
+use super::database::{Database, citus_programs, is_citus_wanted};
 use super::process::{Ended, Launch, Running};
 use super::sandbox::{Sandbox, binary, callers_group};
 use super::waiting::until;
@@ -62,6 +63,8 @@ pub struct Server<'a> {
     pub process: Running,
     pub url: String,
     pub agents_url: String,
+    /// The two other servers, when a test is run again on Citus.
+    _beside: Vec<Running>,
 }
 
 impl<'a> Server<'a> {
@@ -80,8 +83,19 @@ impl<'a> Server<'a> {
     }
 
     pub fn start_on(sandbox: &'a Sandbox, node: Option<&'a str>, configuration: &str) -> Result<Self> {
-        let launch = sandbox.launch(binary("reconcile")?).group(callers_group().unwrap_or(0));
-        Self::start_as(sandbox, launch, node, configuration)
+        let start = |configuration: &str| {
+            let launch = sandbox.launch(binary("reconcile")?).group(callers_group().unwrap_or(0));
+            Self::start_as(sandbox, launch, node, configuration)
+        };
+        let Some(programs) = is_citus_wanted().then(citus_programs).flatten() else { return start(configuration) };
+        let cluster = match sandbox.cluster.get() {
+            Some(cluster) => cluster,
+            None => Database::citus(sandbox, &programs, 2).map(|new| sandbox.cluster.get_or_init(|| new))?,
+        };
+        // The one that is asked does not lead.
+        let configuration = cluster.setting() + configuration;
+        let beside = vec![start(&configuration)?.process, start(&configuration)?.process];
+        Ok(Self { _beside: beside, ..start(&configuration)? })
     }
 
     /// `launch` is of the server's program, as some user.
@@ -92,7 +106,7 @@ impl<'a> Server<'a> {
         let mut process = serve.arg("--data-dir").arg(Self::data_dir(sandbox)).start()?;
         let line = process.await_line("listening on ")?;
         let (url, agents_url) = line.split_once(", and for agents on ").context("the server named no addresses")?;
-        Ok(Self { sandbox, node, process, url: url.into(), agents_url: agents_url.into() })
+        Ok(Self { sandbox, node, process, url: url.into(), agents_url: agents_url.into(), _beside: Vec::new() })
     }
 
     /// As [`Self::start`] takes it, for a server that was started on any port of loopback.

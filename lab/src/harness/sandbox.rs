@@ -9,6 +9,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
@@ -17,6 +18,7 @@ use nix::sched::{CloneFlags, setns};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, Uid};
 
+use super::database::Database;
 use super::process::Launch;
 
 pub const PREFIX: &str = "reconcile-lab-";
@@ -119,6 +121,8 @@ pub fn sweep() {
 pub struct Sandbox {
     pub folder: PathBuf,
     pub cgroup: PathBuf,
+    /// For a test that is run again on Citus.
+    pub(super) cluster: OnceLock<Database>,
     janitor: Child,
     _lock: File,
 }
@@ -141,7 +145,8 @@ impl Sandbox {
         lock.lock()?;
         fs::rename(folder.join("locking"), folder.join("lock"))?;
         fs::write(folder.join("cgroup"), cgroup.as_os_str().as_encoded_bytes())?;
-        let sandbox = Self { janitor: janitor.process_group(0).spawn()?, folder, cgroup, _lock: lock };
+        let sandbox =
+            Self { janitor: janitor.process_group(0).spawn()?, folder, cgroup, cluster: OnceLock::new(), _lock: lock };
         fs::create_dir(&sandbox.cgroup)
             .with_context(|| format!("cannot make the cgroup {}", sandbox.cgroup.display()))?;
         Ok(sandbox)
@@ -275,6 +280,7 @@ impl Sandbox {
 
 impl Drop for Sandbox {
     fn drop(&mut self) {
+        self.cluster.take();
         remove(&self.folder);
         self.janitor.wait().ok();
     }

@@ -109,3 +109,40 @@ pub fn allow_many_files() -> nix::Result<()> {
     use nix::sys::resource::{Resource, getrlimit, setrlimit};
     getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard))
 }
+
+/// The time that a process's threads have run since some moment, by their names. A thread that ends takes its figure with it,
+/// so they are sampled more often than an idle one lasts.
+pub struct Threads {
+    pid: u32,
+    /// By the thread's id: its name, and its nanoseconds at the start and as last seen.
+    seen: BTreeMap<String, (String, u64, u64)>,
+}
+
+impl Threads {
+    pub fn of(pid: u32) -> Self {
+        let mut threads = Self { pid, seen: BTreeMap::new() };
+        threads.sample();
+        threads.seen.values_mut().for_each(|(_, start, latest)| *start = *latest);
+        threads
+    }
+
+    pub fn sample(&mut self) {
+        for thread in fs::read_dir(format!("/proc/{}/task", self.pid)).into_iter().flatten().flatten() {
+            let read = |name| fs::read_to_string(thread.path().join(name)).ok();
+            let nanos = read("schedstat").and_then(|stat| stat.split(' ').next()?.parse().ok());
+            if let Some((name, nanos)) = read("comm").zip(nanos) {
+                let own = self.seen.entry(thread.file_name().to_string_lossy().into()).or_default();
+                *own = (name.trim_end().into(), own.1, nanos);
+            }
+        }
+    }
+
+    pub fn named(&self, name: &str) -> Duration {
+        let those = self.seen.values().filter(|(own, ..)| own == name);
+        Duration::from_nanos(those.map(|(_, start, latest)| latest - start).sum())
+    }
+
+    pub fn total(&self) -> Duration {
+        Duration::from_nanos(self.seen.values().map(|(_, start, latest)| latest - start).sum())
+    }
+}

@@ -38,15 +38,20 @@ pub fn pause(length: Duration) -> Result<()> {
 }
 
 /// Tries until `attempt` has an answer.
-pub fn until<T>(what: &str, mut attempt: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+pub fn until<T>(what: &str, attempt: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+    until_within(PATIENCE, what, attempt)
+}
+
+/// The same for what takes minutes even when all is well.
+pub fn until_within<T>(patience: Duration, what: &str, mut attempt: impl FnMut() -> Result<Option<T>>) -> Result<T> {
     let started = Instant::now();
     loop {
         if let Some(answer) = attempt()? {
             return Ok(answer);
-        } else if started.elapsed() > PATIENCE {
+        } else if started.elapsed() > patience {
             bail!("gave up waiting for {what}");
         }
-        pause((started.elapsed() / 8).clamp(Duration::from_millis(2), Duration::from_millis(200)))?;
+        pause((started.elapsed() / 8).clamp(Duration::from_millis(2), patience / 450))?;
     }
 }
 

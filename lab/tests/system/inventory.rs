@@ -18,7 +18,7 @@ use crate::{during, reconcile};
 const DEFAULTS: &str = "include = ['switches/*.toml']\n[switch_defaults]\ntls = 'off'\nsite = 'ny'\n[[site]]\nname = 'ny'\n[[site]]\nname = 'chi'\n";
 
 /// An EOS switch with `neighbour` on Ethernet49/1, whose queue drops 10 packets a pass.
-fn eos(neighbour: &'static str) -> Result<Scripted> {
+pub fn eos(neighbour: &'static str) -> Result<Scripted> {
     const PORT: &str = "interfaces/interface[name=Ethernet49/1]";
     Scripted::start("arista-intf-augments", None, move |_, path| {
         let passes: Passes = if path.ends_with("counters") {

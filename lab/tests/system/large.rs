@@ -179,3 +179,8 @@ fn answers_from_stored_records_and_sealed_reports_are_those_from_all_the_samples
     assert_eq!(server.json("links")?["links"].as_array().unwrap().len(), 321);
     Ok(())
 }
+
+#[test]
+fn on_citus_with_three_servers_those_answers_are_the_same() -> Result<()> {
+    lab::harness::database::on_citus(&[answers_from_stored_records_and_sealed_reports_are_those_from_all_the_samples])
+}

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use fastrand::Rng;
+use lab::harness::database::on_citus;
 use lab::harness::product::Server;
 use lab::harness::sandbox::Sandbox;
 use lab::harness::waiting::{now, until};
@@ -451,4 +452,25 @@ fn an_agent_that_was_paused_is_not_missing_once_its_long_report_is_in() -> Resul
     server.upload("gpu", [long])?;
     assert_eq!(ask(&server, &question)?.late_agents, [""; 0]);
     Ok(())
+}
+
+#[test]
+fn on_citus_with_three_servers_holes_owners_conditions_and_incidents_are_as_on_one() -> Result<()> {
+    on_citus(&[
+        a_hole_in_the_samples_loses_the_timing_and_not_the_bytes,
+        many_small_jobs_add_up_to_their_user_and_their_host_at_any_length,
+        a_long_span_has_the_condition_and_the_certainty_of_its_parts,
+        an_incident_is_blamed_on_who_filled_the_link_from_any_span_that_meets_it,
+        a_nightly_job_and_a_half_hourly_backup_are_not_new_on_a_page_or_in_an_answer,
+    ])
+}
+
+#[test]
+fn on_citus_with_three_servers_bad_late_and_long_reports_and_sums_of_spans_are_as_on_one() -> Result<()> {
+    on_citus(&[
+        an_unreadable_report_and_a_wrong_clock_cost_only_their_hosts_own_time_and_are_named,
+        a_host_links_gap_of_hours_is_retracted_when_its_reports_come,
+        adjoining_spans_add_up_to_the_whole_and_a_gap_in_a_part_is_one_in_the_whole,
+        an_agent_that_was_paused_is_not_missing_once_its_long_report_is_in,
+    ])
 }

@@ -16,21 +16,21 @@ use crate::connecting::tls_of;
 use crate::mishaps::{counting, octets};
 use crate::{assert_refused, certify, claimed, during, pair, reconcile, send_1_242_000_bytes, settled};
 
-fn listening(address: &str) -> String {
+pub fn listening(address: &str) -> String {
     format!(
         "tunnel_listen = '{address}'\n[tunnel_tls]\ncert_file = 'server.pem'\nkey_file = 'server.key'
          client_ca_file = 'leaf1-ca.pem'\n[switch_defaults]\nsite = 'x'\n[[site]]\nname = 'x'\n"
     )
 }
 
-struct Dialler<'a> {
-    sandbox: &'a Sandbox,
-    address: String,
+pub struct Dialler<'a> {
+    pub sandbox: &'a Sandbox,
+    pub address: String,
 }
 
 impl Dialler<'_> {
     /// With the certificate that [`certify`] made for `own`, or none for `-`. It registers itself as `name`.
-    fn dial(&self, own: &str, name: &str, gnmi: &str) -> Result<Running> {
+    pub fn dial(&self, own: &str, name: &str, gnmi: &str) -> Result<Running> {
         let file =
             |ending: &str| if own == "-" { own.into() } else { self.sandbox.folder.join(format!("{own}{ending}")) };
         let peer = self.sandbox.peer("dial_out.py")?.arg(&self.address).arg(self.sandbox.folder.join("server-ca.pem"));

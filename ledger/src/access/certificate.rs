@@ -9,7 +9,7 @@ const DAY: i64 = 86_400;
 const NOTICE: i64 = 30 * DAY;
 
 /// In seconds since 1970, since a certificate may run to the year 9999 and a [`Time`] does not.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Validity {
     pub from: i64,
     pub until: i64,

@@ -5,6 +5,7 @@
 
 mod cables;
 pub mod certificates;
+pub mod database;
 pub mod delivery;
 pub mod evaluate;
 pub mod failovers;
@@ -67,6 +68,8 @@ pub enum FindingKind {
     Misreported,
     /// A user, team or job holds more of a link than the policy allows.
     OverShare,
+    /// One of its workers is down.
+    Database,
     /// From a newer release.
     #[default]
     #[serde(other)]
@@ -74,7 +77,7 @@ pub enum FindingKind {
 }
 
 impl FindingKind {
-    pub const NAMES: [(Self, &str); 15] = [
+    pub const NAMES: [(Self, &str); 16] = [
         (Self::Down, "down"),
         (Self::Blind, "blind"),
         (Self::Full, "full"),
@@ -90,6 +93,7 @@ impl FindingKind {
         (Self::HostAtRisk, "host_at_risk"),
         (Self::Misreported, "misreported"),
         (Self::OverShare, "over_share"),
+        (Self::Database, "database"),
     ];
 
     pub fn name(self) -> &'static str {
@@ -186,6 +190,9 @@ pub struct Subject {
     pub team: Option<String>,
     /// Who is over their share: "user u1001", "team vision" or "job 884213".
     pub owner: Option<String>,
+    /// The address of a worker of the database.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub worker: Option<String>,
 }
 
 impl Subject {
@@ -208,6 +215,7 @@ impl Subject {
             self.program.as_deref(),
             self.file.as_deref(),
             self.owner.as_deref(),
+            self.worker.as_deref(),
             team,
         ];
         [self.kind.name()].into_iter().chain(parts.into_iter().flatten()).collect::<Vec<_>>().join("/")

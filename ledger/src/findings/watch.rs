@@ -151,7 +151,8 @@ impl<'a> Watch<'a> {
     /// How old evidence of it can be while it still holds. A slow switch elsewhere makes no difference.
     pub(super) fn fresh(&self, subject: &Subject) -> Duration {
         let Some(bundle) = subject.link.as_ref().and_then(|name| self.topology.find_bundle(name)) else {
-            let is_prompt = matches!(subject.kind, FindingKind::Blind | FindingKind::Certificate);
+            let is_prompt =
+                matches!(subject.kind, FindingKind::Blind | FindingKind::Certificate | FindingKind::Database);
             return if is_prompt { self.pace.prompt() } else { self.pace.fresh };
         };
         let ports = bundle.members.iter().flat_map(Link::switch_ports);

@@ -265,6 +265,13 @@ impl Gatherer {
         self.lateness.delay()
     }
 
+    /// Drops the sums of the windows that ended by `end`, which another collector has stored.
+    pub fn skip(&mut self, end: Time) {
+        self.took_all = end - MINUTE;
+        self.take(|_| None, 0.0, end);
+        self.unknown_indexes.clear();
+    }
+
     /// One report for each minute that there is news of, up to the last window that has ended. `lost` is the share of
     /// the switch's exports that have lately not come.
     pub fn take(&mut self, interface: impl Fn(u32) -> Option<Interface>, lost: f64, now: Time) -> Vec<FlowReport> {

@@ -128,7 +128,7 @@ pub type RouteTable = BTreeMap<IpNet, BTreeSet<String>>;
 pub type Mac = [u8; 6];
 
 /// What an LLDP neighbour says of itself. An id that is a MAC address is written in hex.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Neighbour {
     pub system: Option<String>,
     pub chassis: Option<String>,

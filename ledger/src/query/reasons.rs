@@ -24,6 +24,7 @@ fn size(proof: Proof) -> String {
 pub fn distrust(host: &str, why: Distrust) -> String {
     match why {
         Distrust::Unreadable => format!("a stored report of {host} cannot be read"),
+        Distrust::WorkerDown => format!("the reports of {host} are late, since its database worker was down"),
         Distrust::Clock { seconds_behind } => {
             let side = if seconds_behind < 0 { "ahead" } else { "behind" };
             format!("the clock of {host} is {} {side}", duration(Duration::from_secs(seconds_behind.unsigned_abs())))

@@ -55,6 +55,8 @@ pub enum Distrust {
     Clock {
         seconds_behind: i64,
     },
+    /// The worker of the database that keeps them is down, or was when they were made.
+    WorkerDown,
 }
 
 /// What is known of a host's agent apart from the reports at hand.

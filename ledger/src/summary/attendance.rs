@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::intervals::Intervals;
 use crate::model::time::Span;
-use crate::samples::books::Books;
+use crate::samples::books::{Books, Distrust};
 use crate::samples::margins::Margins;
 use crate::samples::missing_ports::{MissingPort, missing_ports};
 use crate::samples::missing_reports::{absences, unheard};
@@ -35,7 +35,10 @@ impl Attendance {
         let around = Margins::of(books.topology, books.timing).hosts(span);
         let mut attendance = Self { span, ..Self::default() };
         for name in own.iter().filter(|name| books.topology.switches.contains_key(*name)) {
-            let silent: Intervals = unheard(books, name, around).iter().filter_map(|hole| hole.overlap(span)).collect();
+            let distrusted = || books.distrusted.get(name).into_iter().flatten();
+            let held_up = || distrusted().filter(|(_, why)| *why == Distrust::WorkerDown).map(|(span, _)| *span);
+            let holes = unheard(books, name, around).into_iter().filter_map(|hole| hole.overlap(span));
+            let silent: Intervals = holes.flat_map(|hole| hole.without(held_up())).collect();
             attendance.switches += 1;
             attendance.missing_ports.extend(missing_ports(books, name, span));
             attendance.silent_switches.extend((!silent.is_empty()).then(|| (name.clone(), silent)));

@@ -9,6 +9,7 @@ mod harm;
 mod history;
 mod incidents;
 mod large_fleets;
+mod leases;
 mod names;
 mod network;
 mod pipeline;

@@ -6,5 +6,6 @@ pub mod findings;
 pub mod flows;
 pub mod hosts;
 pub mod links;
+pub mod servers;
 pub mod status;
 pub mod test_pages;

@@ -9,6 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::flows::FlowStatus;
+use super::servers::{ServerStatus, WorkerStatus};
 use crate::store::Delivery;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -74,6 +75,9 @@ pub struct SwitchStatus {
     /// Its profile is not set, and follows from what the switch says.
     #[serde(default)]
     pub profile_detected: bool,
+    /// The one that reads it.
+    #[serde(default)]
+    pub server: Option<String>,
     /// By LLDP.
     pub neighbours: Option<usize>,
     /// What it has refused to give, such as LLDP. Its counters do not depend on these.
@@ -113,6 +117,7 @@ pub struct Status {
     pub clock_error_seconds: f64,
     pub retention_seconds: u64,
     pub private_database: bool,
+    /// With its workers.
     pub database_bytes: u64,
     #[serde(default)]
     pub disk: Disk,
@@ -120,9 +125,18 @@ pub struct Status {
     pub lag: Lag,
     #[serde(default)]
     pub certificates: Vec<Certificate>,
-    /// This server is the one that reads the switches, looks for findings and pages.
+    /// The server that answered is the one that looks for findings and pages.
     #[serde(default)]
     pub leading: bool,
+    /// All that share the database.
+    #[serde(default)]
+    pub servers: Vec<ServerStatus>,
+    /// Those of a Citus cluster.
+    #[serde(default)]
+    pub workers: Vec<WorkerStatus>,
+    /// What is wrong with the cluster's settings, each with the fix.
+    #[serde(default)]
+    pub database_problems: Vec<String>,
     pub switches: Vec<SwitchStatus>,
     pub agents: Vec<AgentStatus>,
     /// Before `offset` and `limit`.
@@ -173,7 +187,7 @@ pub struct ServiceStatus {
     pub problems: Vec<String>,
 }
 
-/// Points since the server started.
+/// Points since the servers started.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Tally {
     pub accepted: u64,
@@ -188,6 +202,21 @@ pub struct Tally {
     pub last_refusal: Option<String>,
     /// By host.
     pub scrape_errors: BTreeMap<String, String>,
+}
+
+impl Tally {
+    /// Adds those that came to another server.
+    pub fn with(mut self, other: &Self) -> Self {
+        self.accepted += other.accepted;
+        self.unmapped += other.unmapped;
+        self.refused += other.refused;
+        self.folded += other.folded;
+        self.nameless += other.nameless;
+        self.last_heard = self.last_heard.max(other.last_heard);
+        self.last_refusal = self.last_refusal.or_else(|| other.last_refusal.clone());
+        self.scrape_errors.extend(other.scrape_errors.clone());
+        self
+    }
 }
 
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]

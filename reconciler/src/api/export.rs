@@ -218,6 +218,7 @@ pub async fn export(
         }
         sources.retain(|one| one.name == name);
     }
+    api.server.store.check_reach(&Vec::from_iter(&sources)).map_err(anyhow::Error::from)?;
     let busy = |_| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "two exports are under way; try again");
     let (turn, (out, parts)) = (EXPORTS.try_acquire().map_err(busy)?, mpsc::channel::<Result<Vec<u8>>>(1));
     let work = async move |out: &mpsc::Sender<_>| {

@@ -63,7 +63,7 @@ impl Api {
         span: Span,
     ) -> Result<(Vec<&'a Source>, Vec<fleet_correlation::Host>, bool), Refusal> {
         let _turn = self.turn().await?;
-        let provisional = host_causes::catch_up(&self.server, PATIENCE).await? > 0;
+        let provisional = host_causes::catch_up(&self.server, crate::store::Whose::All, PATIENCE).await? > 0;
         let (members, hosts) = self.server.fleet(sources, span).await?.into_iter().unzip();
         Ok((members, hosts, provisional))
     }

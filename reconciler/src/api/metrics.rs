@@ -1,14 +1,15 @@
-//! Prometheus's text format. Every label is from the configuration or a fixed list, so their number is bounded.
+//! Prometheus's text format. Every label is from the configuration, a fixed list or the names of the servers, so their number is bounded.
 
 use axum::extract::State;
 use ledger::answer::{Condition, Direction, Verdict};
 use ledger::findings::{FindingKind, Severity};
-use ledger::topology::LinkKind;
 use terminal::now;
 
 use super::status::gather;
 use super::{Api, Refusal};
-use crate::answers::status::Health;
+use crate::answers::servers::{ServerStatus, WorkerStatus};
+use crate::answers::status::{Health, Status};
+use crate::query::check::Check;
 use crate::store::Which;
 
 /// A value that is not known has no line.
@@ -28,6 +29,25 @@ fn quoted(text: &str) -> String {
     format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
 }
 
+fn of_servers(status: &Status) -> String {
+    let each = |figure: fn(&ServerStatus) -> f64| {
+        status.servers.iter().map(move |one| (format!("server={}", quoted(&one.name)), Some(figure(one))))
+    };
+    let is_up =
+        |one: &WorkerStatus| (format!("worker={}", quoted(&one.name)), Some(f64::from(one.down_since.is_none())));
+    [
+        gauge(
+            "server_lag_seconds",
+            "How long the oldest minute that it has to summarise has waited.",
+            each(|one| one.lag_seconds),
+        ),
+        gauge("server_agents", "The agents that reported to it in the last window.", each(|one| one.agents as f64)),
+        gauge("server_switches", "The switches that it reads.", each(|one| one.switches as f64)),
+        gauge("database_worker_up", "1 if that worker of a Citus cluster is up.", status.workers.iter().map(is_up)),
+    ]
+    .concat()
+}
+
 pub(super) async fn metrics(State(api): State<Api>) -> Result<String, Refusal> {
     let (status, server) = (gather(&api.server).await?, &api.server);
     let switches: Vec<Health> = status.switches.iter().map(|switch| switch.heard.state).collect();
@@ -45,17 +65,22 @@ pub(super) async fn metrics(State(api): State<Api>) -> Result<String, Refusal> {
         &gauge("database_bytes", "The database's size on disk.", [(String::new(), Some(status.database_bytes as f64))]);
     out += &gauge(
         "look_age_seconds",
-        "Since findings were looked for.",
+        "Since the last check for findings.",
         [(String::new(), Some(now().since(status.looked_at).as_secs_f64()))],
     );
     for (name, help, value) in [
         ("leading", "1 on the server that leads.", Some(f64::from(status.leading))),
         ("ingest_lag_seconds", "Since the end of the latest report.", status.lag.ingest_seconds),
-        ("overdue_slots", "Five-minute slots that wait to be summed up.", Some(status.lag.overdue_slots as f64)),
+        (
+            "overdue_slots",
+            "Five-minute steps that should have been summarised by now.",
+            Some(status.lag.overdue_slots as f64),
+        ),
         ("disk_days_left", "At the present growth, before anything expires.", status.disk.days_left),
     ] {
         out += &gauge(name, help, [(String::new(), value)]);
     }
+    out += &of_servers(&status);
     let days = status.certificates.iter().map(|one| (format!("file={}", quoted(&one.file)), Some(one.days_left)));
     out += &gauge("certificate_days_left", "Until a listener's certificate expires.", days);
     let waiting =
@@ -73,7 +98,7 @@ pub(super) async fn metrics(State(api): State<Api>) -> Result<String, Refusal> {
     });
     out += &gauge("findings", "Open and acknowledged findings.", live);
 
-    let links = super::overview::latest_links(server).await?;
+    let check = Check::current(server).await?;
     let by_verdict = [
         ("balanced", Verdict::Balanced),
         ("gap", Verdict::Gap),
@@ -81,10 +106,11 @@ pub(super) async fn metrics(State(api): State<Api>) -> Result<String, Refusal> {
         ("unknown", Verdict::Unknown),
     ]
     .map(|(name, verdict)| {
-        let count = links.iter().filter(|link| link.verdict() == verdict).count();
-        (format!("verdict=\"{name}\""), status.leading.then_some(count as f64))
+        let count = check.verdicts.iter().find(|(own, _)| *own == verdict);
+        (format!("verdict=\"{name}\""), count.map(|(_, count)| *count as f64))
     });
     out += &gauge("links", "All links by their latest verdict.", by_verdict);
+    let links = &check.between_sites;
     type Figure = fn(&Direction) -> Option<f64>;
     let figures: [(&str, &str, Figure); 7] = [
         ("measured_bytes_per_second", "What the port counted.", |way| Some(way.measured_bytes? as f64 / way.seconds)),
@@ -100,18 +126,15 @@ pub(super) async fn metrics(State(api): State<Api>) -> Result<String, Refusal> {
         ("full", "1 if it was full.", |way| way.utilisation.map(|_| f64::from(way.condition == Condition::Full))),
     ];
     for (name, help, figure) in figures {
-        let ways = links
-            .iter()
-            .filter(|link| link.kind == LinkKind::Wan)
-            .flat_map(|link| link.directions.iter().map(move |way| (link, way)));
+        let ways = links.iter().flat_map(|link| link.directions.iter().map(move |way| (link, way)));
         let values =
             ways.map(|(link, way)| (format!("link={},from={}", quoted(&link.link), quoted(&way.from)), figure(way)));
-        out += &gauge(&format!("link_{name}"), &format!("Between sites, over the latest look. {help}"), values);
+        out += &gauge(&format!("link_{name}"), &format!("Between sites, over the last few minutes. {help}"), values);
     }
-    let rates = super::team_metrics::rates(server, &links).await?.into_iter().map(|one| {
+    let rates = super::team_metrics::rates(server, links).await?.into_iter().map(|one| {
         let [link, from, team] = [&one.link, &one.from, &one.team].map(|label| quoted(label));
         (format!("link={link},from={from},team={team}"), Some(one.bytes_per_second))
     });
-    let help = "Between sites, over the latest look. A team's claims; with no team, those of all other users.";
+    let help = "Between sites, over the last few minutes. A team's claims; with no team, those of all other users.";
     Ok(out + &gauge("link_team_bytes_per_second", help, rates))
 }

@@ -22,6 +22,7 @@ mod owners;
 mod reports;
 mod routes;
 mod search;
+mod servers;
 mod services;
 mod session;
 pub mod silences;
@@ -190,6 +191,8 @@ impl From<anyhow::Error> for Refusal {
     fn from(error: anyhow::Error) -> Self {
         if error.is::<TooMuch>() {
             Self::bad(error.to_string())
+        } else if error.is::<crate::store::WorkerDown>() {
+            Self::new(StatusCode::SERVICE_UNAVAILABLE, error.to_string())
         } else if error.is::<sqlx::Error>() {
             Self::new(
                 StatusCode::SERVICE_UNAVAILABLE,

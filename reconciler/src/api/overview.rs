@@ -1,7 +1,6 @@
 //! Many links at a glance: those between sites now, any of them as a list, and a site's fabric.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use ledger::answer::Explanation;
 use ledger::model::time::{Span, Time};
@@ -9,18 +8,18 @@ use ledger::query::explain::AROUND;
 use ledger::query::fabric_map::FabricMap;
 use ledger::query::figures::Options;
 use ledger::query::link_list::{LinkGlance, Sort};
-use ledger::topology::LinkKind;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use terminal::now;
 
-use super::books::{MOST_REPORTS, measured};
+use super::books::measured;
 use super::first_agent::FirstAgent;
 use super::link_filter::{Filter, Filtered};
 use super::routes::Nothing;
 use super::status;
 use super::{Api, Refusal, asked};
 use crate::answers::status::{Health, Heard};
+use crate::query::check::{Check, without_bundles};
 use crate::query::links;
 use crate::state::Server;
 
@@ -123,31 +122,10 @@ struct Listed {
     links: Arc<Vec<Explanation>>,
 }
 
-/// The answers of the latest check for findings, if this server made one lately.
-fn latest_check(server: &Server) -> Option<Listed> {
-    let latest = server.latest.borrow();
-    let look = server.pace().look;
-    let at = latest.at.filter(|&at| now().since(at) <= look + Duration::from_secs(60))?;
-    Some(Listed { asked: Span::new(at - latest.length, at), only_wan: false, links: Arc::clone(&latest.links) })
-}
-
-fn without_bundles(answers: links::Answers) -> Arc<Vec<Explanation>> {
-    Arc::new(answers.into_iter().map(|(_, answer)| answer).collect())
-}
-
 /// Every link over the last few minutes.
 async fn latest(server: &Arc<Server>) -> anyhow::Result<Listed> {
-    if let Some(listed) = latest_check(server) {
-        return Ok(listed);
-    }
-    let now = links::present(server).await?;
-    let asked = Span::new(now - server.pace().look, now);
-    let links = without_bundles(links::all(server, asked, &brief(), now, MOST_REPORTS).await?);
-    Ok(Listed { asked, only_wan: false, links })
-}
-
-pub(super) async fn latest_links(server: &Arc<Server>) -> anyhow::Result<Arc<Vec<Explanation>>> {
-    Ok(latest(server).await?.links)
+    let check = Check::current(server).await?;
+    Ok(Listed { asked: check.asked, only_wan: false, links: check.all_links(server).await? })
 }
 
 fn brief() -> Options {
@@ -163,12 +141,12 @@ fn attendance(all: impl Iterator<Item = Heard>) -> Attendance {
 
 pub async fn overview(api: Api, _: Nothing) -> Result<Overview, Refusal> {
     let (server, config) = (&api.server, &api.server.config);
-    let Listed { asked, links, .. } = latest(server).await?;
+    let Check { asked, between_sites, .. } = Check::current(server).await?;
     // Every page asks this. A source is silent only after three windows.
     let sources = server.sources_within(config.timing.window / 2).await?;
     let now = now();
     let lately = Span::new(now - AROUND, now);
-    let mut wan: Vec<&Explanation> = links.iter().filter(|link| link.kind == LinkKind::Wan).collect();
+    let mut wan: Vec<&Explanation> = between_sites.iter().collect();
     Sort::Name.arrange(&mut wan);
     let ends = sources.iter().filter_map(|source| Some(source.enrolment.as_ref()?.reported.end));
     Ok(Overview {

@@ -99,7 +99,7 @@ pub async fn report(api: Api, Question { date, start, end, revision }: Question)
     }
     let _turn = api.turn().await?;
     let is_whole = pipeline::complete(server, span, PATIENCE).await?
-        && host_causes::catch_up(server, Duration::from_secs(1)).await? == 0;
+        && host_causes::catch_up(server, crate::store::Whose::All, Duration::from_secs(1)).await? == 0;
     Ok(match server.store.report(&name, None).await? {
         Some(kept) if is_whole && report::stale(server, terminal::now()).await?.contains(&name) => {
             report::revise(server, kept).await?

@@ -1,10 +1,10 @@
 //! How the server and its sources are doing.
 
-use std::collections::HashMap;
-use std::sync::Arc;
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use ledger::answer::Direction;
+use ledger::leases::Work;
 use ledger::model::host_sample::{Hook, HookState};
 use ledger::model::text::count;
 use ledger::model::time::{Span, Time};
@@ -16,12 +16,14 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use terminal::now;
 
-use super::{Api, Refusal, asked, flow_status, upkeep};
-use crate::answers::status::{AgentStatus, Health, Heard, ServiceStatus, Status, SwitchStatus};
+use super::{Api, Refusal, asked, flow_status, servers, upkeep};
+use crate::answers::status::{AgentStatus, Health, Heard, ServiceStatus, Status, SwitchStatus, Tally};
 use crate::config::{Config, SwitchSource};
+use crate::query::check::Check;
 use crate::query::samples::Reading;
 use crate::state::Server;
-use crate::store::Source;
+use crate::state::notes::{AllNotes, LeadersNotes, Notes};
+use crate::store::{Member, Source, WorkerDown};
 
 /// How long after it was last seen a second agent of one name is told of.
 const TWIN: Duration = Duration::from_mins(10);
@@ -36,8 +38,12 @@ pub struct Question {
     limit: Option<usize>,
 }
 
-fn service(server: &Server, name: &str) -> ServiceStatus {
-    let points = server.services.of(name);
+fn points_of(all: &AllNotes, service: &str) -> Tally {
+    all.each().filter_map(|notes| notes.services.get(service)).fold(Tally::default(), Tally::with)
+}
+
+fn service(all: &AllNotes, name: &str) -> ServiceStatus {
+    let points = points_of(all, name);
     let scrapes = points.scrape_errors.iter().map(|(host, why)| format!("{host} cannot be scraped: {why}"));
     let others = [
         points
@@ -68,7 +74,7 @@ pub fn heard(server: &Server, name: &str, source: Option<&Source>, now: Time) ->
             Health::Reporting
         }
         // It could not report to a server that was not running.
-        Some(_) if now.since(server.started) <= server.config.timing.window * 3 && !server.config.simulated => {
+        Some(_) if now.since(server.serving_since()) <= server.config.timing.window * 3 && !server.config.simulated => {
             Health::Waiting
         }
         Some(_) => Health::Silent,
@@ -93,8 +99,12 @@ pub fn agent(server: &Server, source: &Source, now: Time) -> AgentStatus {
     let offset =
         heard.clock_offset_seconds.filter(|offset| offset.abs() > server.config.timing.clock_error.as_secs_f64());
     let others = [
-        (heard.state == Health::Silent)
-            .then(|| "it is silent; check that the agent runs and can reach agent_listen".into()),
+        (heard.state == Health::Silent).then(|| match server.store.check_reach(&[source]) {
+            Ok(()) => "it is silent; check that the agent runs and can reach agent_listen".into(),
+            Err(WorkerDown(worker)) => {
+                format!("its reports wait in its spool until the database's worker {worker} is back")
+            }
+        }),
         (status.lost_reports > 0)
             .then(|| format!("it gave up {}: its spool was full or damaged", count(status.lost_reports, "report"))),
         source
@@ -151,6 +161,7 @@ async fn route_problems(server: &Server, sources: &[Source], now: Time) -> anyho
     let ports: Vec<Port> = topology.wan_bundles().flat_map(|bundle| bundle.switch_ports()).collect();
     let is_a_border = |source: &&Source| !source.is_host && ports.iter().any(|port| port.device == source.name);
     let borders: Vec<&Source> = sources.iter().filter(is_a_border).collect();
+    let (borders, _) = server.store.within_reach(&borders);
     let latest = Span::new(now.floor(window) - window * 2, now.floor(window) - window);
     let reading = Reading::of(topology, &borders, latest, now).only(&ports).unasked();
     let found = server.with_books(reading, move |books| routing::contradictions(books, latest)).await?;
@@ -158,8 +169,8 @@ async fn route_problems(server: &Server, sources: &[Source], now: Time) -> anyho
 }
 
 /// A missing route is left out while the switches make up for it.
-fn unjudged(server: &Server) -> Vec<String> {
-    let latest = Arc::clone(&server.latest.borrow().links);
+fn unjudged(server: &Server, check: Option<&Check>) -> Vec<String> {
+    let latest = check.map_or(&[][..], |check| &check.between_sites);
     let asks_for_a_route =
         |way: &Direction| way.suggestion.as_ref().is_some_and(|one| one.add.starts_with("[[route]]"));
     let is_made_up_for =
@@ -169,42 +180,49 @@ fn unjudged(server: &Server) -> Vec<String> {
     all.take(1000).map(|one| one.words()).collect()
 }
 
+/// `reader` is the server that reads it.
+fn switch(
+    server: &Server,
+    switch: &SwitchSource,
+    source: Option<&Source>,
+    reader: Option<&(Member, Notes)>,
+    now: Time,
+) -> SwitchStatus {
+    let config = &server.config;
+    let detected = server.detected(&switch.name);
+    let habits = server.topology.switches.get(&switch.name).map_or_else(|| switch.habits(detected), |own| own.habits);
+    let notes = reader.and_then(|(_, notes)| notes.switches.get(&switch.name)).cloned().unwrap_or_default();
+    SwitchStatus {
+        cache_age_seconds: habits.cache_age.as_secs_f64(),
+        framing_bytes: habits.framing.per_frame,
+        framing_range: habits.framing_doubt.around(habits.framing.per_frame),
+        interval_seconds: (habits.shortest_interval > config.timing.window)
+            .then_some(habits.shortest_interval.as_secs_f64()),
+        warnings: notes.warnings,
+        heard: heard(server, &switch.name, source, now),
+        site: config.topology.switches[&switch.name].site.clone(),
+        address: switch.target.address.clone(),
+        profile: switch.target.profile_or(detected).name.clone(),
+        profile_detected: switch.target.profile.is_none() && detected.is_some(),
+        protocol: if switch.target.is_snmp() { "snmp" } else { "gnmi" }.into(),
+        server: reader.map(|(member, _)| member.name.clone()),
+        neighbours: notes.neighbours,
+        routes: notes.routes,
+        routes_error: notes.routes_error,
+        lacks: notes.lacks,
+        ports: source.and_then(|source| source.ports),
+        error: source.and_then(|source| source.error.clone().or_else(|| unreadable(server, source, now))),
+    }
+}
+
 pub async fn gather(server: &Server) -> anyhow::Result<Status> {
     let (config, sources, now) = (&server.config, server.sources().await?, now());
-    let switches = switches(config, &sources).map(|(switch, source)| {
-        let (detected, feed) = (server.detected(&switch.name), server.feeds.borrow().get(&switch.name).cloned());
-        let (habits, received) = (
-            server.topology.switches.get(&switch.name).map_or_else(|| switch.habits(detected), |own| own.habits),
-            feed.as_ref().map(|feed| feed.lock()),
-        );
-        let received = received.filter(|received| received.health.streaming_since.is_some());
-        SwitchStatus {
-            cache_age_seconds: habits.cache_age.as_secs_f64(),
-            framing_bytes: habits.framing.per_frame,
-            framing_range: habits.framing_doubt.around(habits.framing.per_frame),
-            interval_seconds: (habits.shortest_interval > config.timing.window)
-                .then_some(habits.shortest_interval.as_secs_f64()),
-            warnings: received
-                .iter()
-                .flat_map(|received| received.health.warnings.iter().cloned().chain(received.ports.warning()))
-                .collect(),
-            heard: heard(server, &switch.name, source, now),
-            site: config.topology.switches[&switch.name].site.clone(),
-            address: switch.target.address.clone(),
-            profile: switch.target.profile_or(detected).name.clone(),
-            profile_detected: switch.target.profile.is_none() && detected.is_some(),
-            protocol: if switch.target.is_snmp() { "snmp" } else { "gnmi" }.into(),
-            neighbours: received.as_ref().map(|received| received.ports.neighbour_count()),
-            routes: received.as_ref().and_then(|received| Some(received.routes()?.len())),
-            routes_error: received.as_ref().and_then(|received| Some(received.health.no_routes.as_ref()?.cause())),
-            lacks: received
-                .iter()
-                .flat_map(|received| received.health.missing.keys())
-                .map(|stream| stream.words().into())
-                .collect(),
-            ports: source.and_then(|source| source.ports),
-            error: source.and_then(|source| source.error.clone().or_else(|| unreadable(server, source, now))),
-        }
+    let notes = server.all_notes().await?;
+    let leases = server.store.leases().await?;
+    let check = Check::latest(server).await?;
+    let switches = switches(config, &sources).map(|(own, source)| {
+        let holder = leases.get(&Work::Switch(own.name.clone()));
+        switch(server, own, source, notes.0.iter().find(|(member, _)| Some(&member.id) == holder), now)
     });
     let mut agents: Vec<AgentStatus> = agents(config, &sources, now).map(|source| agent(server, source, now)).collect();
     let place = |agents: &[AgentStatus], name: &String| agents.binary_search_by(|one| one.heard.name.cmp(name)).ok();
@@ -216,28 +234,27 @@ pub async fn gather(server: &Server) -> anyhow::Result<Status> {
     for at in server.store.revoked().await?.iter().filter_map(|name| place(&agents, name)).collect::<Vec<_>>() {
         agents[at].problems = vec!["it is revoked; a new join token enrols it again".into()];
     }
-    let database_bytes = server.store.size().await?;
-    let webhook_error = server.webhook_error.borrow().clone();
-    let (look_error, heartbeat_error) = (server.latest.borrow().error.clone(), server.heartbeat_error.borrow().clone());
-    let (reload_error, disagreements) =
-        (server.reload_error.borrow().clone(), server.disagreements.borrow().iter().take(1000).cloned().collect());
+    let workers = servers::workers(server, now).await?;
+    let database_bytes = server.store.size().await? + workers.iter().filter_map(|one| one.bytes).sum::<u64>();
+    let LeadersNotes { look_error, heartbeat_error, disagreements } = notes.leader();
+    let refused_tunnels: BTreeSet<&String> = notes.each().flat_map(|own| &own.refused_tunnels).collect();
     Ok(Status {
-        reload_error,
+        reload_error: notes.join(|own| own.reload_error.as_ref()),
         disagreements,
         route_problems: route_problems(server, &sources, now).await?,
-        unjudged: unjudged(server),
-        refused_tunnels: server.tunnels.refusals(),
-        flows: flow_status::of(server),
+        unjudged: unjudged(server, check.as_ref()),
+        refused_tunnels: refused_tunnels.into_iter().take(100).cloned().collect(),
+        flows: flow_status::of(&notes, &leases, check.as_ref()),
         discovered_links: server.topology.links().iter().filter(|link| link.discovered).count(),
-        services: config.services.iter().map(|own| service(server, &own.name)).collect(),
-        stray_points: server.services.of(""),
+        services: config.services.iter().map(|own| service(&notes, &own.name)).collect(),
+        stray_points: points_of(&notes, ""),
         simulated: config.simulated,
         looked_at: server.store.watched().await?.end,
         look_error,
         pages: config.telling.policy.all.route.is_some(),
         deliveries: server.store.deliveries(now).await?,
         heartbeat_error,
-        webhook_error,
+        webhook_error: notes.join(|own| own.webhook_error.as_ref()),
         version: env!("CARGO_PKG_VERSION").into(),
         now,
         window_seconds: config.timing.window.as_secs_f64(),
@@ -247,8 +264,11 @@ pub async fn gather(server: &Server) -> anyhow::Result<Status> {
         database_bytes,
         disk: upkeep::disk(server, &sources, database_bytes, now).await?,
         lag: upkeep::lag(server, &sources, now).await?,
-        certificates: upkeep::certificates(server, now),
+        certificates: upkeep::certificates(&notes, now),
         leading: server.is_leading(),
+        servers: servers::servers(server, &notes, &leases, now).await?,
+        workers,
+        database_problems: server.store.cluster_warnings().await?,
         switches: switches.collect(),
         agents_matched: agents.len(),
         agents,

@@ -11,7 +11,6 @@ use ledger::model::time::Span;
 use ledger::model::traffic::add;
 use ledger::query::records::Records;
 use ledger::summary::record::Way;
-use ledger::topology::LinkKind;
 use ledger::usage::names::{By, claims};
 
 use crate::query::link::Stored;
@@ -41,12 +40,12 @@ fn of_direction(link: &str, direction: &Direction, way: &Way, teams: &Teams) -> 
     bytes.into_iter().map(rate).collect()
 }
 
-/// Over the time of the `latest` answers. A direction whose claims are not known has none.
+/// Over the time of the `latest` answers between sites. A direction whose claims are not known has none.
 pub async fn rates(server: &Arc<Server>, latest: &[Explanation]) -> Result<Vec<TeamRate>> {
     let teams = &server.config.teams;
     let now = links::present(server).await?;
     let mut rates = Vec::new();
-    for known in latest.iter().filter(|link| link.kind == LinkKind::Wan && !teams.is_empty()) {
+    for known in latest.iter().filter(|_| !teams.is_empty()) {
         let Some(bundle) = server.topology.find_bundle(&known.link) else { continue };
         let span = Span::new(known.start, known.end);
         let link = links::link(server, Arc::clone(&server.topology), bundle, now, span);

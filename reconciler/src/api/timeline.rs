@@ -49,7 +49,7 @@ pub async fn timeline(api: Api, Question { link, start, end, by, ports }: Questi
     let changes = link.changes.iter().filter(|change| change.at > span.start).cloned().collect();
     let ports: Vec<Port> =
         ports.iter().flat_map(|all| all.split(',')).filter_map(Port::parse).take(MOST_PORTS).collect();
-    let is_cheap = Rhythm::of(server, &server.recent_sources().await?).is_cheap();
+    let is_cheap = Rhythm::of(server).await?.is_cheap();
     let turn = api.turn().await?;
     let draw = move |records: &Stored| {
         let _turn = turn;

@@ -8,15 +8,17 @@ use ledger::model::time::{Span, Time};
 
 use crate::answers::status::{Certificate, Disk, Lag};
 use crate::state::Server;
+use crate::state::notes::AllNotes;
 use crate::store::Source;
 
-pub fn certificates(server: &Server, now: Time) -> Vec<Certificate> {
-    let each = server.certificates().into_iter().map(|(file, validity)| {
-        let problems = [server.certificate_refusal(&file), validity.problem(now)].into_iter().flatten();
+pub fn certificates(all: &AllNotes, now: Time) -> Vec<Certificate> {
+    let each = all.certificates().into_iter().map(|(server, own)| {
+        let problems = [own.refusal.clone(), own.validity.problem(now)].into_iter().flatten();
+        let problem = problems.reduce(|refusal, end| format!("{refusal}. And {end}"));
         Certificate {
-            file: file.display().to_string(),
-            days_left: validity.days_left(now),
-            problem: problems.reduce(|refusal, end| format!("{refusal}. And {end}")),
+            file: own.file.clone(),
+            days_left: own.validity.days_left(now),
+            problem: problem.map(|problem| all.said_by(server, &problem)),
         }
     });
     each.collect()

@@ -61,6 +61,9 @@ impl Options {
     }
 
     pub async fn restore(&self, as_json: bool) -> Result<()> {
+        // Before a private database is made for it.
+        let unreadable = |error| terminal::BadInput(format!("cannot read {}: {error}", self.file.display()));
+        std::fs::File::open(&self.file).map_err(unreadable)?;
         self.with(false, async |own| own.restore(&self.file).await).await?;
         if as_json {
             print_json(&json!({ "file": self.file.to_string_lossy() }))

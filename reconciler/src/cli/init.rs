@@ -27,17 +27,20 @@ pub struct Options {
     /// Where to write [default: /etc/reconcile for root, and otherwise the current folder]
     #[arg(long, value_name = "DIR")]
     dir: Option<PathBuf>,
-    /// A name or address by which other machines reach this one. With it the server listens on every address, with
-    /// TLS and a login; without it, on loopback
+    /// A name or address by which other machines reach this server; may be repeated. With it, the server listens on every
+    /// address, with TLS and a login; without it, only on loopback
     #[arg(long = "name", value_name = "HOST")]
     names: Vec<String>,
-    /// The address, the port or both of the dashboard and the API. An address off loopback brings TLS and a login
-    /// [default port: 8470]
+    /// Where the dashboard and the API listen: an address, a port or both. Any address but loopback turns on TLS and a
+    /// login [default port: 8470]
     #[arg(long, value_name = "ADDRESS:PORT", value_parser = Place::parse)]
     listen: Option<Place>,
-    /// The same for agents [default port: 8471]
+    /// Where agents report to: an address, a port or both [default port: 8471]
     #[arg(long, value_name = "ADDRESS:PORT", value_parser = Place::parse)]
     agent_listen: Option<Place>,
+    /// Use this PostgreSQL or Citus coordinator, such as postgres://reconcile@db.example.com/reconcile [default: a private one]
+    #[arg(long, value_name = "URL", value_parser = crate::config::database_url)]
+    database_url: Option<String>,
 }
 
 fn valid(mut params: CertificateParams, name: &str, years: i16) -> CertificateParams {
@@ -70,7 +73,7 @@ fn write(path: &Path, text: &str, mode: u32, group: u32) -> std::io::Result<()> 
     file.write_all(text.as_bytes()).and_then(|()| file.sync_all())
 }
 
-pub fn init(Options { dir, names, listen, agent_listen }: &Options, as_json: bool) -> Result<()> {
+pub fn init(Options { dir, names, listen, agent_listen, database_url }: &Options, as_json: bool) -> Result<()> {
     let dir = dir
         .clone()
         .unwrap_or_else(|| if nix::unistd::Uid::effective().is_root() { "/etc/reconcile" } else { "." }.into());
@@ -87,7 +90,10 @@ pub fn init(Options { dir, names, listen, agent_listen }: &Options, as_json: boo
     let url = addresses.url();
     let agents_url = addresses.agents_url();
     let is_public = !addresses.names.is_empty();
+    let example = "# database_url = \"postgres://reconcile@db.example.com/reconcile\"";
+    let database = database_url.clone().map(|url| format!("database_url = {}", toml::Value::from(url)));
     let template = TEMPLATE
+        .replace(example, database.as_deref().unwrap_or(example))
         .replace("\nlisten = \"127.0.0.1:8470\"", &format!("\nlisten = \"{}\"", addresses.listen))
         .replace("agent_listen = \"127.0.0.1:8471\"", &format!("agent_listen = \"{}\"", addresses.agent_listen));
     let configuration = if is_public {

@@ -32,6 +32,7 @@ use ledger::topology::history::Dated;
 use ledger::topology::{Bundle, Entry, Topology};
 use ledger::usage::cost::Money;
 use serde::Serialize;
+pub use server::database_url;
 use switch_clients::profile::Profile;
 use switch_clients::target::Target;
 

@@ -97,11 +97,6 @@ pub fn read(top: &mut Table) -> Config {
     let for_flows =
         |text: &str| address(text).map_err(|_| format!("\"{text}\" is not ADDRESS:PORT, such as 0.0.0.0:6343"));
     // The URL may hold a password, so it is never repeated in a message.
-    let database = |text: &str| {
-        let valid = ["postgres://", "postgresql://"].iter().any(|s| text.starts_with(s))
-            && text.parse::<PgConnectOptions>().is_ok();
-        if valid { Ok(text.to_owned()) } else { Err("write it like postgres://USER@HOST/DATABASE".into()) }
-    };
     let (listen, usual) =
         (top.text("listen", guarded).map_or(([127, 0, 0, 1], 8470).into(), |at| at.value), Timing::default());
     Config {
@@ -113,7 +108,7 @@ pub fn read(top: &mut Table) -> Config {
         tunnel_listen: tunnel_listen(top),
         flow_listen: top.text("flow_listen", for_flows).map(|at| at.value),
         services: Vec::new(),
-        database_url: top.text("database_url", database).map(|at| at.value),
+        database_url: top.text("database_url", database_url).map(|at| at.value),
         database_size: top.text("database_size", size).map(|at| at.value),
         retention: between(top, "retention", "1h", "90d").unwrap_or(Duration::from_secs(7 * 86_400)),
         timing: Timing {
@@ -132,4 +127,10 @@ pub fn read(top: &mut Table) -> Config {
         simulated: top.flag("simulated"),
         warnings: Vec::new(),
     }
+}
+
+pub fn database_url(text: &str) -> Result<String, String> {
+    let has_scheme = ["postgres://", "postgresql://"].iter().any(|scheme| text.starts_with(scheme));
+    let is_valid = has_scheme && text.parse::<PgConnectOptions>().is_ok();
+    if is_valid { Ok(text.to_owned()) } else { Err("write it like postgres://USER@HOST/DATABASE".into()) }
 }

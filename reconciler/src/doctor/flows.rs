@@ -20,6 +20,7 @@ use crate::config::Config;
 use crate::ingest::flows::socket::Socket;
 use crate::ingest::flows::{interfaces, read_at};
 use crate::state::exporters::{Exporters, lock};
+use crate::store::FlowLease;
 
 /// The switches are read this often here, whatever the configuration's window.
 const WINDOW: std::time::Duration = std::time::Duration::from_secs(1);
@@ -50,8 +51,11 @@ impl Listening {
         let exporters = Arc::new(Exporters::default());
         let mut addresses = BTreeMap::new();
         read_at(config, &mut addresses).await;
-        exporters.expect(config, &addresses, &BTreeMap::new());
-        exporters.all().values().for_each(|one| lock(one).set_window(WINDOW));
+        exporters.expect(config, &addresses);
+        for (switch, exporter) in exporters.all() {
+            lock(&exporter).set_window(WINDOW);
+            lock(&exporter).take_over(&FlowLease { switch, templates: Vec::new(), progress: None }, now());
+        }
         socket.serve(&exporters)?;
         Ok(Self { exporters, address, since: now() })
     }

@@ -36,7 +36,7 @@ pub struct Options {
     /// Only this switch; may be repeated
     #[arg(long = "switch", value_name = "NAME")]
     switches: Vec<String>,
-    /// How long to watch each switch. To measure a cache, allow three times its period
+    /// How long to watch each switch. To measure the age of cached counters, allow three times their refresh period
     #[arg(long = "for", value_name = "DURATION", default_value = "15s", value_parser = units::duration)]
     duration: Duration,
 }
@@ -58,9 +58,23 @@ async fn database(config: &Config) -> Note {
         };
         let options = url.parse()?;
         crate::store::examine(&options).await?;
-        Ok(match crate::store::check_backups(&options).await {
-            Ok(()) => (Level::Ok, "it can be used".into()),
-            Err(error) => (Level::Warning, format!("it can be used, but not backed up: {error:#}")),
+        let cluster = crate::store::examine_cluster(&options).await?.unwrap_or_default();
+        if let Some((worker, Some(why))) = cluster.workers.iter().find(|(_, why)| why.is_some()) {
+            bail!(
+                "its worker {worker} does not answer ({why}); start it, and check that the coordinator can log in to it"
+            );
+        }
+        let mut faults = cluster.warnings;
+        faults
+            .extend(crate::store::check_backups(&options).await.err().map(|error| format!("not backed up: {error:#}")));
+        let usable = match cluster.workers.len() {
+            0 => "it can be used".into(),
+            workers => format!("it can be used, with Citus and {}", count(workers, "worker")),
+        };
+        Ok(if faults.is_empty() {
+            (Level::Ok, usable)
+        } else {
+            (Level::Warning, format!("{usable}, but {}", faults.join("; and ")))
         })
     };
     let (level, text) = examined.await.unwrap_or_else(|error| (Level::Failed, format!("{error:#}")));
@@ -108,7 +122,7 @@ fn render(Findings { database, flows, switches, .. }: &Findings) -> String {
 fn listen_for_tunnels(config: &Config, chosen: &[&SwitchSource], tunnels: &Arc<Tunnels>) -> Result<()> {
     let is_needed = chosen.iter().any(|switch| switch.target.tunnel().is_some());
     if let Some(listen) = config.tunnel_listen.as_ref().filter(|_| is_needed) {
-        tunnels.expect(Some(config.tunnels()));
+        tunnels.expect(config.tunnels());
         tokio::spawn(tunnel::Listener::bind(listen)?.serve(Arc::clone(tunnels)));
     }
     Ok(())

@@ -58,6 +58,7 @@ pub async fn current(server: &Server) -> Result<Directory> {
     let sources = server.sources().await?;
     let in_a_fabric = |source: &&Source| !source.is_host && topology.fabric.group_of(&source.name).is_some();
     let switches: Vec<&Source> = sources.iter().filter(in_a_fabric).collect();
+    let (switches, _) = server.store.within_reach(&switches);
     let all = Arc::clone(&sources);
     let work = move |books: &mut Books| {
         let seeing = all.iter().filter(|source| source.is_host && sees_peers(source));

@@ -188,10 +188,13 @@ impl Ingest for Service {
         let map = directory.map_for(&request.host, asked, request.map_version);
         let room = self.room(request.reports.iter().map(Vec::len).sum(), is_backlog);
         let room = room.ok_or_else(|| Status::resource_exhausted("the server is busy with other agents' reports"))?;
+        let window = server.config.timing.window;
         let read = move || read(&server, request, heard_at);
         let (upload, refused) = if is_backlog { self.in_turn(read).await? } else { read() }?;
         if !self.queue.store(upload, room).await {
             return Err(Status::unavailable("the server cannot reach its database"));
+        } else if !is_backlog {
+            self.live.now().uploads.count(window, heard_at);
         }
         Ok(dated(UploadReply { map, refused, renew }))
     }

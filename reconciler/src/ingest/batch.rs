@@ -1,6 +1,6 @@
 //! Commits what many agents or switches sent together, since a commit for each would cost more than all else.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -18,6 +18,8 @@ const LINGER: Duration = Duration::from_millis(25);
 /// What one source sent at one time.
 pub trait Parcel: Sized + Send + Sync + 'static {
     const WHOSE: &str;
+    /// As in the table of sources.
+    const KIND: &str;
     fn source(&self) -> &str;
     fn bytes(&self) -> usize;
     fn add(server: &Server, all: &[Self]) -> impl Future<Output = Result<()>> + Send;
@@ -25,6 +27,7 @@ pub trait Parcel: Sized + Send + Sync + 'static {
 
 impl Parcel for HostUpload {
     const WHOSE: &str = "agents' reports";
+    const KIND: &str = "host";
 
     fn source(&self) -> &str {
         &self.host
@@ -41,6 +44,7 @@ impl Parcel for HostUpload {
 
 impl Parcel for SwitchWindow {
     const WHOSE: &str = "switches' samples";
+    const KIND: &str = "switch";
 
     fn source(&self) -> &str {
         &self.switch
@@ -109,11 +113,34 @@ async fn keep_storing<P: Parcel, H>(live: Live, mut queue: mpsc::UnboundedReceiv
     }
 }
 
+/// Each of the database's workers has a queue of its own, so that one that hangs holds up only its own sources. What is
+/// dropped here counts as not stored.
+async fn keep_sorting<P: Parcel, H: Send + 'static>(live: Live, mut queue: mpsc::UnboundedReceiver<Waiting<P, H>>) {
+    let mut queues = HashMap::new();
+    let mut arrived = Vec::new();
+    while queue.recv_many(&mut arrived, 1000).await > 0 {
+        let server = live.now();
+        let names: Vec<&str> = arrived.iter().map(|one| one.parcel.source()).collect();
+        let workers = server.store.workers_of(&names, P::KIND).await;
+        let workers =
+            workers.inspect_err(|error| tracing::warn!("cannot store {}: {error}", P::WHOSE)).unwrap_or_default();
+        let layout = server.store.layout();
+        for (one, worker) in arrived.drain(..).zip(workers).filter(|(_, worker)| layout.check(worker).is_ok()) {
+            let own = queues.entry(worker).or_insert_with(|| {
+                let (waiting, own) = mpsc::unbounded_channel();
+                tokio::spawn(keep_storing(live.clone(), own));
+                waiting
+            });
+            own.send(one).ok();
+        }
+    }
+}
+
 impl<P: Parcel, H: Send + 'static> Queue<P, H> {
     /// It stores until it is dropped.
     pub fn start(live: Live) -> Self {
         let (waiting, queue) = mpsc::unbounded_channel();
-        tokio::spawn(keep_storing(live, queue));
+        tokio::spawn(keep_sorting(live, queue));
         Self(waiting)
     }
 

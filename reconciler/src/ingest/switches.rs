@@ -124,16 +124,18 @@ async fn collect(
     tokio::join!(gather(&live, &switch, &feed, windows, stop), store);
 }
 
-/// A switch whose settings stay the same keeps its connection through a reload.
+/// Reads the switches that are leased to this server. A switch whose settings stay the same keeps its connection through a reload.
 pub async fn keep_collecting(mut live: Live, stopping: Stopping) -> Result<()> {
     let (mut running, mut tasks) =
         (BTreeMap::<String, (SwitchSource, Arc<Feed>, oneshot::Sender<()>)>::new(), JoinSet::new());
-    let (mut leading, queue) = (live.now().leading.subscribe(), Arc::new(Queue::start(live.clone())));
+    let (mut share, queue) = (live.now().share.subscribe(), Arc::new(Queue::start(live.clone())));
     loop {
-        let is_reading = *leading.borrow_and_update() && !live.now().config.simulated;
+        let own = Arc::clone(&share.borrow_and_update());
         let (server, mut before) = (live.now(), std::mem::take(&mut running));
-        server.tunnels.expect(is_reading.then(|| server.config.tunnels()));
-        for switch in server.config.switches.iter().filter(|_| is_reading) {
+        // Every server lets a switch dial in, and the switch is then leased to one that it has reached.
+        server.tunnels.expect(server.config.tunnels());
+        let is_read = |switch: &&SwitchSource| own.switches.contains(&switch.name) && !server.config.simulated;
+        for switch in server.config.switches.iter().filter(is_read) {
             let kept =
                 before.remove(&switch.name).filter(|(old, ..)| old.target == switch.target).unwrap_or_else(|| {
                     let feed =
@@ -157,7 +159,7 @@ pub async fn keep_collecting(mut live: Live, stopping: Stopping) -> Result<()> {
         drop((server, before));
         tokio::select! {
             Ok(()) = live.0.changed() => {}
-            Ok(()) = leading.changed() => {}
+            Ok(()) = share.changed() => {}
             Some(ended) = tasks.join_next() => ended?,
             () = stopping.clone().begun() => break,
         }

@@ -15,7 +15,9 @@ use ledger::findings::links::Look;
 use ledger::findings::paging::NEWS;
 use ledger::findings::renames::Renames;
 use ledger::findings::silence::Silence;
-use ledger::findings::{Evidence, Finding, Pace, Paging, Sighting, Watch, certificates, lifecycle, number, services};
+use ledger::findings::{
+    Evidence, Finding, Pace, Paging, Sighting, Watch, certificates, database, lifecycle, number, services,
+};
 use ledger::model::intervals::Intervals;
 use ledger::model::time::{Span, Time};
 use ledger::query::figures::Options;
@@ -30,18 +32,16 @@ use super::host_causes;
 use super::record::Step;
 use crate::notify::routing_keys;
 use crate::pipeline::{self, Rhythm};
+use crate::query::check::{self, Check};
 use crate::query::links;
 use crate::query::samples::Reading;
 use crate::state::{Latest, Live, Server};
 use crate::store::packing::unpack;
 use crate::store::summaries::Kind;
-use crate::store::{Source, Which, roster};
+use crate::store::{Source, Which, Whose, roster};
 
 /// The most answers that one look works out in full. The others keep their brief ones until a later look.
 const EXAMINED: usize = 16;
-
-/// With more reports than this, a look takes the links inside sites from their stored minutes.
-const MOST_REPORTS: f64 = 5000.0;
 
 /// What one look has in hand.
 struct Round {
@@ -128,6 +128,7 @@ async fn misreported(
     let labels = batches.iter().flat_map(|(_, batch)| &batch.labels);
     let hosts: BTreeSet<&str> = labels.filter_map(|labels| names.find(&labels.host)).collect();
     let theirs: Vec<&Source> = sources.iter().filter(|one| one.is_host && hosts.contains(one.name.as_str())).collect();
+    let (theirs, _) = server.store.within_reach(&theirs);
     if theirs.is_empty() {
         return Ok(Vec::new());
     }
@@ -150,6 +151,19 @@ impl Sighted {
         let evidence = explanation.map(|answer| Evidence { explanation: Some(answer.clone()), ..Evidence::default() });
         self.evidence.extend(evidence.map(|evidence| (sighting.key.clone(), evidence)));
         self.sightings.push(sighting);
+    }
+
+    /// Those of the servers and their database.
+    async fn add_own_troubles(&mut self, server: &Server, watch: &Watch<'_>) -> Result<()> {
+        let notes = server.all_notes().await?;
+        let in_use: Vec<_> =
+            notes.certificates().into_iter().map(|(_, one)| (one.file.clone(), one.validity)).collect();
+        self.sightings.extend(certificates::sightings(&in_use, watch));
+        self.sightings.extend(database::sightings(&server.store.layout().down, watch));
+        if server.store.was_a_worker_down(watch.now - watch.pace.fresh).await? {
+            self.unseen.extend(database::out_of_sight(watch));
+        }
+        Ok(())
     }
 
     async fn add_links(&mut self, server: &Arc<Server>, watch: &Watch<'_>, answers: &links::Answers, until: Time) {
@@ -253,7 +267,7 @@ async fn look(server: &Arc<Server>, now: Time, looked_at: Time, last: &mut Last)
     pipeline::catch_up(server, span, pipeline::Which::All, Instant::now() + pace.look).await?;
     let since = span.start - pace.fresh - NEWS;
     let sources = server.recent_sources().await?;
-    store.note_uptime(server.started, terminal::now()).await?;
+    note_uptime(server).await?;
     let findings = store.findings(Which::Watched(since)).await?;
     let topology = server.topology_at(now);
     let changed_at = server.eras.start(now);
@@ -278,8 +292,7 @@ async fn look(server: &Arc<Server>, now: Time, looked_at: Time, last: &mut Last)
         if store.occurrences(lately).await?.is_empty() { Vec::new() } else { server.fleet(&sources, lately).await? };
     let fleet: Vec<_> = hosts.into_iter().map(|(_, host)| host).collect();
     let known_until = links::present(server).await?.min(now);
-    let mut answers =
-        links::all(server, Span::new(span.start, known_until), &Survey::options(), known_until, MOST_REPORTS).await?;
+    let mut answers = check::answers(server, span.start, known_until).await?;
     for (bundle, answer) in answers.iter_mut().filter(|_| changed_at > span.start && changed_at < known_until) {
         if (Look { bundle, answer }).was_regrouped() {
             let since_then = examine(server, bundle.clone(), Span::new(changed_at, known_until), known_until).await;
@@ -306,9 +319,7 @@ async fn look(server: &Arc<Server>, now: Time, looked_at: Time, last: &mut Last)
         let answer = answer.filter(|_| is_current || watch.finding(&sighting).is_none());
         sighted.add(sighting, answer.map(|(_, answer)| answer));
     }
-    let in_use: Vec<_> =
-        server.certificates().iter().map(|(file, dates)| (file.display().to_string(), *dates)).collect();
-    sighted.sightings.extend(certificates::sightings(&in_use, &watch));
+    sighted.add_own_troubles(server, &watch).await?;
     sighted.sightings.extend(misreported(server, &round, &sources, span).await?);
     sighted.add_links(server, &watch, &answers, known_until).await;
     sighted.add_shares(server, &round, &answers, Span::new(span.start, known_until)).await?;
@@ -317,8 +328,11 @@ async fn look(server: &Arc<Server>, now: Time, looked_at: Time, last: &mut Last)
         *last = Some((now, Arc::clone(&round.topology)));
     }
     if now >= server.started {
-        let links = Arc::new(answers.into_iter().map(|(_, answer)| answer).collect());
-        server.latest.send_replace(Latest { at: Some(now), length: pace.look, links, error: None });
+        let links = check::without_bundles(answers);
+        let mut listed = server.listed.lock().await;
+        Check::of(span, known_until, &links).publish(server).await?;
+        *listed = (span, links);
+        server.latest.send_replace(Latest { at: Some(now), error: None });
     }
     Ok(())
 }
@@ -353,7 +367,9 @@ async fn step(server: &Arc<Server>, last: &mut Last) -> Result<Time> {
     let looked_at = server.store.watched().await?.end;
     let next = (looked_at + server.pace().look / 2).max(now() - server.config.retention);
     let is_past = next < server.started;
-    host_causes::catch_up(server, server.config.timing.window).await?;
+    if !Rhythm::of(server).await?.is_shared() {
+        host_causes::catch_up(server, Whose::All, server.config.timing.window).await?;
+    }
     let at = if is_past { next } else { now() };
     look(server, at, looked_at, last).await?;
     reconsider(server, at).await?;
@@ -363,14 +379,19 @@ async fn step(server: &Arc<Server>, last: &mut Last) -> Result<Time> {
     server.posted.notify_waiters();
     // For no more than a third of the time, unless that would leave some of it unwatched.
     let pause = (now().since(at) * 2).min(server.pace().look / 6);
-    Ok(Rhythm::of(server, &server.recent_sources().await?).next(now() + pause))
+    Ok(Rhythm::of(server).await?.next(now() + pause))
+}
+
+/// While a server hangs its switches are not read, and their silence is not their fault.
+async fn note_uptime(server: &Server) -> Result<()> {
+    if server.are_all_running() { server.store.note_uptime(server.started, now()).await } else { Ok(()) }
 }
 
 async fn keep_noting_uptime(live: &Live) {
     loop {
         let server = live.now();
         // A look that fails for the same reason says why.
-        server.store.note_uptime(server.started, now()).await.ok();
+        note_uptime(&server).await.ok();
         drop(server);
         sleep(Duration::from_secs(1)).await;
     }
@@ -384,7 +405,11 @@ async fn keep_looking(live: &Live) {
     let mut last = None;
     loop {
         let server = live.now();
-        let next = step(&server, &mut last).await.unwrap_or_else(|error| {
+        let outcome = tokio::select! {
+            outcome = step(&server, &mut last) => outcome,
+            () = server.store.worker_lost() => Ok(now()),
+        };
+        let next = outcome.unwrap_or_else(|error| {
             tracing::warn!("cannot look for findings: {error:#}");
             server
                 .latest

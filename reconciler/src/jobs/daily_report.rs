@@ -24,7 +24,7 @@ async fn make_those_due(server: &Arc<Server>) -> Result<()> {
     for &(date, span) in days.iter().filter(|(date, _)| editions.iter().all(|kept| kept.date != date.to_string())) {
         // The day's findings, causes and slots must all be in.
         if watched.end < span.end
-            || host_causes::catch_up(server, Duration::from_secs(60)).await? > 0
+            || host_causes::catch_up(server, crate::store::Whose::All, Duration::from_secs(60)).await? > 0
             || !store.slots_due(span).await?.is_empty()
         {
             break;

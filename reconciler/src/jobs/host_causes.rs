@@ -13,7 +13,7 @@ use terminal::now;
 use tokio::time::Instant;
 
 use crate::state::Server;
-use crate::store::{Due, Reach, Source};
+use crate::store::{Due, Reach, Source, Whose, WorkerDown};
 
 const BATCH: i64 = 10_000;
 
@@ -63,7 +63,7 @@ async fn derive(server: &Arc<Server>, due: Due, sources: &[Source]) -> Result<()
 /// As [`catch_up`], for one host. It reads no other host, so it takes no longer in a large fleet.
 pub async fn catch_up_on(server: &Arc<Server>, host: &Source, patience: Duration) -> Result<usize> {
     let deadline = Instant::now() + patience;
-    let all = server.store.causes_due(BATCH, Some(host)).await?;
+    let all = server.store.causes_due(BATCH, Whose::Host(host)).await?;
     for (done, &due) in all.iter().enumerate() {
         if Instant::now() >= deadline {
             return Ok(all.len() - done);
@@ -76,14 +76,15 @@ pub async fn catch_up_on(server: &Arc<Server>, host: &Source, patience: Duration
 }
 
 /// Derives the slots that are due now, for as long as `patience` lasts. Returns how many are left.
-pub async fn catch_up(server: &Arc<Server>, patience: Duration) -> Result<usize> {
-    let (deadline, all) = (Instant::now() + patience, server.store.causes_due(BATCH, None).await?);
-    let sources = if all.is_empty() { Vec::new() } else { server.store.sources().await? };
-    for (done, &due) in all.iter().enumerate() {
-        if Instant::now() >= deadline {
-            return Ok(all.len() - done);
+pub async fn catch_up(server: &Arc<Server>, whose: Whose<'_>, patience: Duration) -> Result<usize> {
+    let (deadline, all) = (Instant::now() + patience, server.store.causes_due(BATCH, whose).await?);
+    let sources = if all.is_empty() { Arc::default() } else { server.sources().await? };
+    let mut left = all.len();
+    for due in all.into_iter().take_while(|_| Instant::now() < deadline) {
+        match derive(server, due, &sources).await {
+            Err(error) if error.is::<WorkerDown>() => {}
+            outcome => left -= outcome.map(|()| 1)?,
         }
-        derive(server, due, &sources).await?;
     }
-    Ok(0)
+    Ok(left)
 }

@@ -1,4 +1,4 @@
-//! The work that the leading server repeats.
+//! The work that servers repeat.
 
 pub mod alerts;
 pub mod daily_report;
@@ -8,3 +8,4 @@ pub mod monthly_report;
 pub mod record;
 pub mod retention;
 pub mod summarise;
+pub mod workers;

@@ -1,58 +1,82 @@
 //! Keeps the database in order: partitions ahead, reports sealed, and nothing past its time.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use ledger::model::time::SLOT;
-use ledger::model::time::{HOUR, Span, Time};
+use ledger::model::time::{DAY, HOUR, SLOT, Span};
 use terminal::now;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use crate::state::{Live, Server};
 
 /// A slot is sealed this long after its end. By then it and the next, which reads its margin, have been summed up.
 const SETTLED: Duration = Duration::from_mins(10);
+/// Looking through all partitions takes longer on a cluster. It is followed by a pause of this many times as long.
+const REST: u32 = 100;
 
-async fn expire(server: &Server) -> Result<()> {
+async fn expire(server: &Server) -> Result<Duration> {
     // An hour's margin, so that a report that was just young enough to accept still finds its partition.
     let (store, oldest) = (&server.store, now() - server.config.retention - HOUR);
     let expired = store.expire(oldest).await.and(store.expire_owners(oldest).await);
     let expired = expired.and(store.expire_records(now()).await).and(store.expire_services(oldest).await);
-    expired.and(store.expire_sessions(now()).await).and(store.prepare_for(now() + HOUR).await)
+    let expired = expired.and(store.expire_sessions(now()).await);
+    // A cluster can make no partition while a worker is down, and the other workers need theirs.
+    let ahead = if store.layout().is_distributed() { DAY } else { HOUR };
+    for hour in Span::new(now(), now() + ahead).steps(HOUR) {
+        store.prepare_for(hour.start).await?;
+    }
+    expired.map(|()| Duration::from_mins(10))
 }
 
-async fn seal(server: &Server) -> Result<()> {
+fn usual_pause(server: &Server) -> Duration {
+    server.config.timing.window * 6
+}
+
+async fn reclaim(server: &Server) -> Result<Duration> {
+    let started = Instant::now();
+    server.store.reclaim((now() - SETTLED).floor(SLOT)).await?;
+    Ok(usual_pause(server).max((started.elapsed() * REST).min(SETTLED)))
+}
+
+async fn seal(server: &Server) -> Result<Duration> {
     let (store, until) = (&server.store, (now() - SETTLED).floor(SLOT));
-    // First, so that a backup that began before an hour's last reports were sealed has had time to lock it.
-    store.reclaim(until).await?;
-    let mut from = now() - server.config.retention;
-    while let Some(slot) = store.next_unsealed(from, until).await? {
+    let started = Instant::now();
+    let mut next = store.next_unsealed(now() - server.config.retention, until).await?;
+    let pause = usual_pause(server).max((started.elapsed() * REST).min(SLOT));
+    while let Some(slot) = next {
         // While a backlog comes in or waits to be summed up, its reports are cheaper to read as they are.
         if store.slots_due(Span::new(slot, slot + SLOT).widen(SLOT)).await?.is_empty() {
-            store.seal(slot, &store.sources().await?).await?;
+            let own = Arc::clone(&server.lasting);
+            server.background.seal.spawn(async move { own.store.seal(slot, &own.share().shards).await }).await??;
         }
-        from = Time::max(from, slot + SLOT);
+        next = store.next_unsealed(slot + SLOT, until).await?;
     }
-    Ok(())
+    Ok(pause)
 }
 
-async fn repeat(
-    live: &Live,
-    what: &str,
-    pause: impl Fn(&Server) -> Duration,
-    work: impl AsyncFn(&Server) -> Result<()>,
-) {
+/// `work` returns how long to wait before the next round. None of it can be done while a worker is down.
+async fn repeat(live: &Live, what: &str, work: impl AsyncFn(&Server) -> Result<Duration>) {
     loop {
-        if let Err(error) = work(&live.now()).await {
-            tracing::warn!("cannot {what}: {error:#}");
+        let server = live.now();
+        let mut pause = usual_pause(&server);
+        if server.store.layout().is_whole() {
+            match work(&server).await {
+                Ok(wanted) => pause = wanted,
+                Err(error) => tracing::warn!("cannot {what}: {error:#}"),
+            }
         }
-        sleep(pause(&live.now())).await;
+        drop(server);
+        sleep(pause).await;
     }
 }
 
+/// For the server that leads.
 pub async fn keep_house(live: &Live) {
-    tokio::join!(
-        repeat(live, "tidy the database", |_| Duration::from_mins(10), expire),
-        repeat(live, "seal reports", |server| server.config.timing.window * 6, seal),
-    );
+    tokio::join!(repeat(live, "tidy the database", expire), repeat(live, "free the disk of sealed reports", reclaim));
+}
+
+/// Each server seals the reports that go with its shards.
+pub async fn keep_sealing(live: &Live) {
+    repeat(live, "seal reports", seal).await;
 }

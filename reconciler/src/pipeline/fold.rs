@@ -23,7 +23,7 @@ use tokio::task::spawn_blocking;
 
 use super::published::published;
 use crate::state::Server;
-use crate::store::due::{Cover, DueFold};
+use crate::store::due::Cover;
 use crate::store::packing::{pack, unpack};
 use crate::store::records::PackedRecord;
 use crate::store::roster;
@@ -208,17 +208,17 @@ impl Folding {
     }
 }
 
-async fn work(server: Arc<Server>, due: DueFold) -> Result<()> {
-    let span = due.span;
+async fn work(server: Arc<Server>, span: Span) -> Result<()> {
     let step = span.duration();
     let has_samples = span.end > server.oldest_sample(terminal::now());
     if has_samples && step < DAY {
         server.store.prepare_for(span.start).await?;
     }
-    let mut deriving = server.store.derive(span.start).await?;
+    let mut deriving = server.store.derive_fold(span.start).await?;
+    let Some(mark) = deriving.fold_mark(span).await? else { return Ok(()) };
     // Once the minutes are gone, what was folded from them is all there is.
     if step == SLOT && span.start < server.kept(terminal::now()).start {
-        return deriving.commit_fold(due).await;
+        return deriving.commit_fold(span, mark).await;
     }
     let shorter = [HOUR, SLOT].into_iter().find(|&other| other < step).unwrap_or(MINUTE);
     let cover = server.store.cover(span, shorter).await?;
@@ -243,9 +243,9 @@ async fn work(server: Arc<Server>, due: DueFold) -> Result<()> {
     if step == SLOT {
         folding.tally_and_owners(&mut deriving, &cover, verdicts).await?;
     }
-    deriving.commit_fold(due).await
+    deriving.commit_fold(span, mark).await
 }
 
-pub async fn fold(server: &Arc<Server>, due: DueFold) -> Result<()> {
-    server.background.spawn(work(Arc::clone(server), due)).await?
+pub async fn fold(server: &Arc<Server>, step: Span) -> Result<()> {
+    server.background.fold.spawn(work(Arc::clone(server), step)).await?
 }

@@ -120,7 +120,7 @@ impl<'a> Stored<'a> {
         Ok(Self {
             eras: link.eras(server),
             is_shared: link.topology.is_shared(&link.bundle),
-            is_cheap: Rhythm::of(server, &sources).is_cheap(),
+            is_cheap: runtime.block_on(Rhythm::of(server))?.is_cheap(),
             sources,
             deadline: Instant::now() + PATIENCE,
             is_behind: Cell::new(false),
@@ -304,7 +304,7 @@ impl<'a> Stored<'a> {
         let shard = shard_of_link(&self.link.topology, &self.link.bundle).cast_signed();
         let cover = self.runtime.block_on(self.server.store.cover(span, HOUR))?;
         let mut parts = Vec::new();
-        for summary in self.runtime.block_on(self.server.store.summaries(Kind::Links, &cover, shard..=shard))? {
+        for summary in self.runtime.block_on(self.server.store.link_summaries(&cover, shard..=shard))? {
             parts.extend(
                 unpack::<Vec<Record>>(&summary.body)?.into_iter().filter_map(|one| self.own(summary.span, one)),
             );

@@ -26,7 +26,7 @@ use super::uplinks;
 use crate::pipeline::{self, Rhythm};
 use crate::state::Server;
 use crate::store::packing::unpack;
-use crate::store::summaries::{ALL_SHARDS, Kind, Summary};
+use crate::store::summaries::{ALL_SHARDS, Summary};
 use crate::store::{Source, UNASKED};
 
 /// Each link with its answer.
@@ -35,7 +35,7 @@ pub type Answers = Vec<(Bundle, Explanation)>;
 /// The present, as far as stored records know it. In a large fleet that is up to a minute ago.
 pub async fn present(server: &Server) -> Result<Time> {
     let now = terminal::now();
-    if Rhythm::of(server, &server.recent_sources().await?).is_cheap() {
+    if Rhythm::of(server).await?.is_cheap() {
         return Ok(now);
     }
     let latest = server.store.summarised(Span::new(now - MINUTE * 3, now)).await?.last().map(|last| last.end);
@@ -116,7 +116,7 @@ pub fn in_whole_minutes(span: Span, now: Time) -> Span {
 
 /// Summarises what a list needs of `span`, if that can be done while it waits.
 pub(super) async fn catch_up(server: &Arc<Server>, span: Span, now: Time) -> Result<()> {
-    let is_cheap = Rhythm::of(server, &server.recent_sources().await?).is_cheap();
+    let is_cheap = Rhythm::of(server).await?.is_cheap();
     let deadline = Instant::now() + if is_cheap || span.duration() <= SLOT * 6 { PATIENCE } else { Duration::ZERO };
     pipeline::catch_up_for(server, span, now, deadline).await.map(drop)
 }
@@ -218,7 +218,7 @@ impl Listing {
         let span = in_whole_minutes(self.span, self.now);
         catch_up(&self.server, span, self.now).await?;
         let cover = self.server.store.cover(span, HOUR).await?;
-        let summaries = self.server.store.summaries(Kind::Links, &cover, ALL_SHARDS).await?;
+        let summaries = self.server.store.link_summaries(&cover, ALL_SHARDS).await?;
         let work = move || {
             let answers = self.answers(&summaries, Span::new(span.start, span.end.min(self.now)))?;
             Ok(self.bundles.into_iter().zip(answers).collect())

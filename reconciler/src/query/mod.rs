@@ -1,5 +1,6 @@
 //! Reads what an answer needs, and has the ledger work it out.
 
+pub mod check;
 pub mod incidents;
 pub mod link;
 pub mod links;

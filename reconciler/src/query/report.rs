@@ -82,18 +82,16 @@ pub async fn make(server: &Arc<Server>, span: Span, date: Option<Date>) -> Resul
     let lasting = telling.policy.rules(None, None).after;
     let installed = store.watched().await?.start;
     let downtime = server.downtime(Span::new(span.start.max(installed), span.end)).await?.length();
+    let disagreements = server.all_notes().await?.leader().disagreements;
     Ok(Report {
         date: date.map(|date| date.to_string()),
         zone: telling.zone.iana_name().unwrap_or("UTC").into(),
         fabric: in_fabrics(server, span, date).await?,
         simulated: server.config.simulated,
-        disagreements: server
-            .disagreements
-            .borrow()
-            .iter()
+        disagreements: disagreements
+            .into_iter()
             .filter(|_| now.since(span.end) < Duration::from_hours(24))
             .take(50)
-            .cloned()
             .collect(),
         changes: server.history.all_changes(span).into_iter().take(50).collect(),
         ..Report::of(Sources {

@@ -164,9 +164,7 @@ fn upkeep(status: &Status) -> String {
             format!("Disk: {free} free, {days} days at {} a day. {end}.", text::volume(growth))
         }
     };
-    let role =
-        (!status.leading).then(|| "Another server leads: it reads the switches, looks for findings and pages.".into());
-    [lag, Some(room), role].into_iter().flatten().map(|line| sentence(&line)).collect()
+    [lag, Some(room)].into_iter().flatten().map(|line| sentence(&line)).collect()
 }
 
 /// `name` is the text that its switches and agents were chosen by.
@@ -205,7 +203,8 @@ pub fn status(status: &Status, name: Option<&str>) -> String {
         let age = heard.last_seen.map(|at| format!("{} ago", text::duration(status.now.since(at))));
         vec![fit(&heard.name, 24), heard.state.word().into(), age.unwrap_or_else(|| "never".into())]
     };
-    let mut problems: Vec<(&str, String)> = Vec::new();
+    parts.extend(super::servers::tables(status));
+    let mut problems: Vec<(&str, String)> = super::servers::problems(status).collect();
     let mut rows = heading(&["SWITCH", "STATE", "LAST SEEN", "PORTS", "NEIGHBOURS", "SITE", "PROFILE", "LACKS"]);
     for switch in &status.switches {
         let own = [

@@ -19,6 +19,7 @@ pub mod monthly;
 mod next;
 mod owners;
 pub mod report;
+mod servers;
 mod silences;
 mod talkers;
 mod test_pages;

@@ -2,9 +2,9 @@
 
 mod activity;
 mod connection;
-mod lead;
 mod listen;
 mod reload;
+mod sharing;
 mod socket_owner;
 pub mod tunnel;
 
@@ -27,7 +27,7 @@ use crate::api;
 use crate::config::Config;
 use crate::ingest::{self, address_map};
 use crate::jobs;
-use crate::state::{Lasting, Live, Server, Stopping, gate, tls};
+use crate::state::{Background, Lasting, Live, Server, Stopping, gate, tls};
 use crate::store::private::Private;
 use crate::store::{MAX_BYTES, Store, Vault};
 
@@ -44,6 +44,13 @@ fn lower_priority(name: &str, threads: usize) -> Result<&'static Handle> {
     let give_way = move || _ = setpriority_process(None, lower);
     let runtime = builder.worker_threads(threads).thread_name(name).on_thread_start(give_way).enable_all().build()?;
     Ok(Box::leak(Box::new(runtime)).handle())
+}
+
+/// `address` is the URL that it listens on. Several servers can run on one machine.
+fn own_name(address: &str) -> String {
+    let machine = nix::unistd::gethostname().unwrap_or_default();
+    let port = address.rsplit(':').next().unwrap_or_default();
+    ledger::model::text::printable(&format!("{}:{port}", machine.to_string_lossy()))
 }
 
 /// What is ready before the database is.
@@ -67,8 +74,11 @@ async fn run(
     let lasting = Lasting {
         store,
         vault,
+        name: own_name(&address),
         started: now(),
         latest,
+        listed: Mutex::default(),
+        uploads: Default::default(),
         heartbeat_error,
         webhook_error: Default::default(),
         reload_error,
@@ -80,18 +90,26 @@ async fn run(
         services,
         posted,
         summarising: Mutex::default(),
-        background: lower_priority("summarise", 1)?,
+        background: Background {
+            summarise: lower_priority("summarise", 1)?,
+            merge: lower_priority("merge", 1)?,
+            fold: lower_priority("fold", 1)?,
+            seal: lower_priority("seal", 1)?,
+        },
         memory: Arc::new(Semaphore::new(MAX_BYTES)),
-        counted: Sender::default(),
-        leading: Sender::default(),
+        roster: Sender::default(),
+        share: Sender::default(),
+        members: Sender::default(),
         gate: gate::Gate::default(),
         data_dir,
         agent_url: sockets.agents.url.clone(),
         tls: sockets.tls(),
     };
-    let lock = lasting.stand().await.unwrap_or(None);
     let (publish, live) = channel(Server::adopt(Arc::new(lasting), reload::reachable_at(config, &address)).await?);
     let ((announce_stop, stopping), live) = (channel(false), Live(live));
+    let mut sharing = sharing::Sharing::default();
+    // If it fails it is tried again each second.
+    sharing.beat(&live.now()).await.ok();
     let (stopping, (publish_map, map)) =
         (Stopping(stopping), channel(Arc::new(address_map::current(&live.now()).await?)));
     // A fleet reports all at once, and a question would otherwise wait behind thousands of tasks at each of its steps.
@@ -128,7 +146,7 @@ async fn run(
             crate::ingest::services::keep_scraping(&live),
             jobs::retention::keep_house(&live),
             jobs::alerts::keep_watch(&live),
-            jobs::summarise::keep_up(&live),
+            jobs::workers::keep_checking(&live),
             jobs::daily_report::keep_reporting(&live),
             jobs::monthly_report::keep_reporting(&live),
             jobs::deliver::keep_telling(&live),
@@ -137,8 +155,10 @@ async fn run(
     let outcome = tokio::select! {
         () = stop => Ok(()),
         () = reload::keep_current(&path, &address, hangups, &publish) => Ok(()),
-        unsafe_to_use = lead::keep_standing(&live, lock) => unsafe_to_use,
-        () = lead::while_leading(&live, lead) => Ok(()),
+        unsafe_to_use = sharing.keep_on(&live) => unsafe_to_use,
+        () = sharing::while_leading(&live, lead) => Ok(()),
+        () = jobs::summarise::keep_up(&live) => Ok(()),
+        () = jobs::retention::keep_sealing(&live) => Ok(()),
         () = gate::keep_current(&live) => Ok(()),
         () = tls::keep_current(live.now().tls.clone()) => Ok(()),
         () = address_map::keep_current(&live, publish_map) => Ok(()),

@@ -71,7 +71,9 @@ impl Server {
         let eras = Eras::of(&history, &topology);
         let margins = Margins::of(&topology, config.timing);
         let needs_login = settle_logins(store, &config.logins).await?;
-        Ok(Arc::new(Self { lasting, config, needs_login, traits, history, topology, eras, margins }))
+        let shared = format!("{} {:?} {:?}", serde_json::to_string(&config.entries)?, config.timing, config.retention);
+        let fingerprint = hex::encode(ring::digest::digest(&ring::digest::SHA256, shared.as_bytes()));
+        Ok(Arc::new(Self { lasting, config, needs_login, fingerprint, traits, history, topology, eras, margins }))
     }
 
     pub fn detected(&self, switch: &str) -> Option<&'static Profile> {
@@ -99,10 +101,17 @@ async fn reload(server: &Server, path: &Path, address: &str) -> Result<Arc<Serve
     Server::adopt(Arc::clone(&server.lasting), reachable_at(new, address)).await
 }
 
+/// `None` unless some server has stored more of the switches than this one has adopted.
+async fn with_what_is_stored(server: &Server) -> Result<Option<Arc<Server>>> {
+    let has_all_cables = !server.config.discover || server.store.cable_count().await? == server.history.cables.len();
+    if has_all_cables && server.store.traits().await? == server.traits {
+        return Ok(None);
+    }
+    Server::adopt(Arc::clone(&server.lasting), Arc::clone(&server.config)).await.map(Some)
+}
+
 pub async fn keep_current(path: &Path, address: &str, mut hangups: Signal, publish: &Sender<Arc<Server>>) {
-    // What was stored is in force only once it has been adopted, which can fail by itself.
-    let mut is_behind = false;
-    let locator = Arc::default();
+    let mut discovery = lldp::Discovery::default();
     loop {
         let server = Arc::clone(&publish.borrow());
         tokio::select! {
@@ -127,15 +136,15 @@ pub async fn keep_current(path: &Path, address: &str, mut hangups: Signal, publi
             },
             () = sleep((server.config.timing.window * 2).min(Duration::from_secs(30))) => {
                 let renewed = async {
-                    if server.is_leading() {
-                        lldp::learn(&server, &locator, &mut is_behind).await?;
-                    } else {
-                        let (traits, cables) = (server.store.traits().await?, server.store.cable_count().await?);
-                        is_behind = traits != server.traits || (server.config.discover && cables != server.history.cables.len());
+                    lldp::store_traits(&server).await?;
+                    // What is known must be in force first, or a cable that is stored already would be new again.
+                    if let Some(new) = with_what_is_stored(&server).await? {
+                        publish.send_replace(new);
                     }
-                    if is_behind {
-                        publish.send_replace(Server::adopt(Arc::clone(&server.lasting), Arc::clone(&server.config)).await?);
-                        is_behind = false;
+                    let server = Arc::clone(&publish.borrow());
+                    discovery.learn(&server).await?;
+                    if let Some(new) = with_what_is_stored(&server).await? {
+                        publish.send_replace(new);
                     }
                     anyhow::Ok(())
                 };

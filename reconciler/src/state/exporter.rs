@@ -1,5 +1,6 @@
 //! One switch's flow export: its datagrams decoded, scaled and summed.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use flow_decode::{Counts, Decoded, Decoder, Discard, Flow, Format, Layer, Packet, discard_reason};
@@ -11,6 +12,7 @@ use ledger::model::time::{Span, Time};
 
 use crate::answers::flows::ExporterStatus;
 use crate::config::flows::FlowExport;
+use crate::store::FlowLease;
 
 const ETHERNET_HEADER: u64 = 14;
 /// A fault is told of for between once and twice this long.
@@ -20,12 +22,34 @@ const SILENCE: Duration = Duration::from_secs(90);
 const SLOW: Duration = Duration::from_secs(100);
 const NANOS_A_MILLI: i64 = 1_000_000;
 
+/// Another server's work moves to this one within 30 s of its end, and it may not have stored the window before.
+const HANDOVER: Duration = Duration::from_secs(35);
+
+/// The latest datagrams of a switch whose flows another server stores, in case this one has to go on for it.
+#[derive(Default)]
+struct Standby {
+    datagrams: VecDeque<(Time, Box<[u8]>)>,
+    bytes: usize,
+}
+
+impl Standby {
+    fn trim(&mut self, oldest: Time, room: usize) {
+        while let Some((_, datagram)) = self.datagrams.pop_front_if(|(at, _)| *at < oldest || self.bytes > room) {
+            self.bytes -= datagram.len();
+        }
+    }
+}
+
 pub struct Exporter {
     pub settings: FlowExport,
+    /// The bytes of datagrams that it may keep while it stands by.
+    pub room: usize,
+    /// `None` while this server stores its flows.
+    standby: Option<Standby>,
     pub decoder: Decoder,
     gatherer: Gatherer,
     decoded: Decoded,
-    heard: Option<Time>,
+    pub heard: Option<Time>,
     latest: Option<(Format, Option<u32>)>,
     /// The counts at two earlier times, the later one last, with that time.
     earlier: ([Counts; 2], Time),
@@ -65,10 +89,13 @@ fn discarded(Discard { input, output, reason, detail, packet, bytes }: Discard) 
 }
 
 impl Exporter {
-    pub fn new(settings: FlowExport, decoder: Decoder, window: Duration, now: Time) -> Self {
+    /// It stands by.
+    pub fn new(settings: FlowExport, window: Duration, now: Time) -> Self {
         Self {
             settings,
-            decoder,
+            room: 0,
+            standby: Some(Standby::default()),
+            decoder: Decoder::default(),
             gatherer: Gatherer::new(window, now),
             decoded: Decoded::default(),
             heard: None,
@@ -76,6 +103,33 @@ impl Exporter {
             earlier: (Default::default(), now),
             has_indexes: true,
         }
+    }
+
+    pub fn is_standing_by(&self) -> bool {
+        self.standby.is_some()
+    }
+
+    /// Leaves its flows to another server, and keeps only the latest datagrams.
+    pub fn stand_by(&mut self, now: Time) {
+        if !self.is_standing_by() {
+            *self = Self { room: self.room, heard: self.heard, ..Self::new(self.settings, self.gatherer.window, now) };
+        }
+        let oldest = now - HANDOVER - self.gatherer.window * 2;
+        self.standby.iter_mut().for_each(|kept| kept.trim(oldest, self.room));
+    }
+
+    /// Goes on where the last holder left off, with the datagrams that have come since.
+    pub fn take_over(&mut self, lease: &FlowLease, now: Time) {
+        let Some(Standby { mut datagrams, .. }) = self.standby.take() else { return };
+        self.decoder = Decoder::with_templates(&lease.templates);
+        self.gatherer = Gatherer::new(self.gatherer.window, datagrams.front().map_or(now, |(at, _)| *at));
+        if let Some(stored) = lease.progress {
+            while let Some((at, datagram)) = datagrams.pop_front_if(|(at, _)| *at < stored.taken_at) {
+                self.receive(&datagram, at);
+            }
+            self.gatherer.skip(stored.until);
+        }
+        datagrams.into_iter().for_each(|(at, datagram)| self.receive(&datagram, at));
     }
 
     pub fn set_window(&mut self, window: Duration) {
@@ -91,6 +145,12 @@ impl Exporter {
     }
 
     pub fn receive(&mut self, datagram: &[u8], now: Time) {
+        if let Some(kept) = &mut self.standby {
+            self.heard = Some(now);
+            kept.bytes += datagram.len();
+            kept.datagrams.push_back((now, datagram.into()));
+            return kept.trim(Time::MIN, self.room);
+        }
         let now = now.floor(Duration::from_millis(1));
         self.heard = Some(now);
         self.decoder.decode(datagram, now.nanos() / NANOS_A_MILLI, &mut self.decoded);

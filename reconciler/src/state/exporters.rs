@@ -1,11 +1,10 @@
 //! Which switch each flow datagram is from. Those of any other sender are only counted.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use flow_decode::Decoder;
 use ledger::model::text::{count, some_of};
 use ledger::model::time::Time;
 
@@ -14,6 +13,8 @@ use crate::answers::flows::{FlowStatus, UnknownExporter};
 use crate::config::Config;
 
 const MAX_STRANGERS: usize = 20;
+/// For the datagrams of all the switches whose flows other servers store.
+const STANDBY_BYTES: usize = 128 << 20;
 const REMEMBERED: Duration = Duration::from_mins(10);
 
 type Shared = Arc<Mutex<Exporter>>;
@@ -37,25 +38,18 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Exporters {
-    /// `read_at` has the addresses that each switch is read at, and `templates` what a new one starts with. A switch that
-    /// stays keeps all that it has.
-    pub fn expect(
-        &self,
-        config: &Config,
-        read_at: &BTreeMap<String, Vec<IpAddr>>,
-        templates: &BTreeMap<String, Vec<u8>>,
-    ) {
+    /// `read_at` has the addresses that each switch is read at. A switch that stays keeps all that it has.
+    pub fn expect(&self, config: &Config, read_at: &BTreeMap<String, Vec<IpAddr>>) {
         let known = &mut *lock(&self.0);
         let mut before = std::mem::take(&mut known.by_name);
         known.by_address.clear();
         let is_taken = |address: &&IpAddr| config.switches.iter().any(|one| one.flows.exporter == Some(**address));
         for switch in &config.switches {
             let exporter = before.remove(&switch.name).unwrap_or_else(|| {
-                let decoder =
-                    templates.get(&switch.name).map(|saved| Decoder::with_templates(saved)).unwrap_or_default();
-                Arc::new(Mutex::new(Exporter::new(switch.flows, decoder, config.timing.window, terminal::now())))
+                Arc::new(Mutex::new(Exporter::new(switch.flows, config.timing.window, terminal::now())))
             });
             lock(&exporter).settings = switch.flows;
+            lock(&exporter).room = STANDBY_BYTES / config.switches.len();
             lock(&exporter).set_window(config.timing.window);
             let own = read_at.get(&switch.name).filter(|_| switch.flows.exporter.is_none()).into_iter().flatten();
             for &address in switch.flows.exporter.iter().chain(own.filter(|address| !is_taken(address))) {
@@ -68,6 +62,12 @@ impl Exporters {
 
     pub fn all(&self) -> BTreeMap<String, Shared> {
         lock(&self.0).by_name.clone()
+    }
+
+    /// The switches whose flows come to this server. Even an idle one sends something in this time.
+    pub fn heard_lately(&self, now: Time) -> BTreeSet<String> {
+        let is_heard = |one: &Shared| lock(one).heard.is_some_and(|at| now.since(at) < Duration::from_secs(90));
+        self.all().into_iter().filter(|(_, one)| is_heard(one)).map(|(name, _)| name).collect()
     }
 
     /// `overflowed` is the socket's count of the datagrams that it has dropped.

@@ -4,8 +4,10 @@ pub mod eras;
 pub mod exporter;
 pub mod exporters;
 pub mod gate;
+pub mod notes;
 pub mod peer;
 pub mod services;
+pub mod share;
 pub mod tls;
 
 use std::collections::BTreeMap;
@@ -31,27 +33,56 @@ use tokio::sync::watch::{Receiver, Sender};
 use tokio::sync::{Mutex, Notify, Semaphore};
 
 use crate::config::Config;
-use crate::store::{Source, Store, Traits, Vault};
+use crate::store::{Member, Source, Store, Traits, Vault};
 
 /// With more sources than this, their list is slow to read.
 const MANY_SOURCES: usize = 400;
 
-/// The answers of the latest check for findings, kept for questions about the present.
+/// This server's latest check for findings.
 #[derive(Default)]
 pub struct Latest {
     pub at: Option<Time>,
-    /// How far back from that it went.
-    pub length: Duration,
-    pub links: Arc<Vec<Explanation>>,
     pub error: Option<String>,
+}
+
+/// The sources as they were last read.
+#[derive(Clone, Default)]
+pub struct Roster {
+    at: Time,
+    sources: Arc<Vec<Source>>,
+    /// How many of them were reporting or expected to.
+    present: usize,
+}
+
+/// The sources that reported around `span`, or were expected to.
+pub fn present(sources: &[Source], span: Span) -> impl Iterator<Item = &Source> {
+    sources.iter().filter(move |source| {
+        source.enrolment.as_ref().is_some_and(|known| {
+            let expected = Duration::from_mins(if known.stopped { 10 } else { 24 * 60 });
+            known.reported.start < span.end + Duration::from_mins(10) && span.start < known.reported.end + expected
+        })
+    })
+}
+
+/// Threads that give way to questions. Each kind of work has its own, so that `top -H` shows what it costs.
+pub struct Background {
+    pub summarise: &'static Handle,
+    pub merge: &'static Handle,
+    pub fold: &'static Handle,
+    pub seal: &'static Handle,
 }
 
 /// What lasts as long as the process.
 pub struct Lasting {
     pub store: Store,
     pub vault: Vault,
+    /// Its machine's name and its port.
+    pub name: String,
     pub started: Time,
     pub latest: Sender<Latest>,
+    /// Every link's answer in a check for findings, with the time that it was of.
+    pub listed: Mutex<(Span, Arc<Vec<Explanation>>)>,
+    pub uploads: notes::Uploads,
     pub heartbeat_error: Sender<Option<String>>,
     /// Why the latest of PagerDuty's webhooks was refused.
     pub webhook_error: Sender<Option<String>>,
@@ -69,13 +100,13 @@ pub struct Lasting {
     pub posted: Notify,
     /// Held while minutes are summarised, which takes too much memory to do twice at once.
     pub summarising: Mutex<()>,
-    /// Threads that give way to questions.
-    pub background: &'static Handle,
+    pub background: Background,
     /// The packed bytes that may be unpacked at once.
     pub memory: Arc<Semaphore>,
-    /// The sources as they were last read, and when.
-    pub counted: Sender<(Time, Arc<Vec<Source>>)>,
-    pub leading: Sender<bool>,
+    pub roster: Sender<Roster>,
+    pub share: Sender<Arc<share::Share>>,
+    /// The servers that share the database, this one too.
+    pub members: Sender<Vec<Member>>,
     pub gate: gate::Gate,
     /// That of the private database.
     pub data_dir: Option<PathBuf>,
@@ -91,6 +122,8 @@ pub struct Server {
     pub config: Arc<Config>,
     /// The configuration has logins, or had them and does not say `no_login`.
     pub needs_login: bool,
+    /// Of the configuration's network and timing, which all servers must have alike.
+    pub fingerprint: String,
     pub traits: BTreeMap<String, Traits>,
     pub history: History,
     /// The network as it is now.
@@ -135,19 +168,27 @@ impl Server {
     /// As they are now.
     pub async fn sources(&self) -> Result<Arc<Vec<Source>>> {
         let sources = Arc::new(self.store.sources().await?);
-        self.counted.send_replace((now(), Arc::clone(&sources)));
+        let at = now();
+        let present = present(&sources, Span::new(at, at)).count();
+        self.roster.send_replace(Roster { at, sources: Arc::clone(&sources), present });
         Ok(sources)
     }
 
     /// If they are many, they may be as they were read up to `age` ago.
     pub async fn sources_within(&self, age: Duration) -> Result<Arc<Vec<Source>>> {
-        let (at, sources) = self.counted.borrow().clone();
+        let Roster { at, sources, .. } = self.roster.borrow().clone();
         if sources.len() > MANY_SOURCES && now().distance(at) < age { Ok(sources) } else { self.sources().await }
     }
 
     /// For work that needs only who they are, which the latest minute's summary has read.
     pub async fn recent_sources(&self) -> Result<Arc<Vec<Source>>> {
         self.sources_within(Duration::from_secs(90)).await
+    }
+
+    /// How many hosts and switches are reporting, or expected to.
+    pub async fn fleet_size(&self) -> Result<usize> {
+        self.recent_sources().await?;
+        Ok(self.roster.borrow().present)
     }
 
     /// Those that the findings about a link can be under.

@@ -22,8 +22,4 @@ impl Tallies {
     pub fn lock(&self) -> MutexGuard<'_, BTreeMap<String, Kept>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
-
-    pub fn of(&self, service: &str) -> Tally {
-        self.lock().get(service).map(|kept| kept.tally.clone()).unwrap_or_default()
-    }
 }

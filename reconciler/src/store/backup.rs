@@ -8,13 +8,14 @@ use std::process::Stdio;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use reqwest::Url;
+use sqlx::Connection;
 use sqlx::postgres::PgConnectOptions;
 use terminal::BadInput;
 use tokio::process::Command;
 
 use super::clear_keys::clear_keys;
 use super::private::{self, Private};
-use super::{MIGRATIONS, connect, programs};
+use super::{Lock, MIGRATIONS, connect, programs, workers};
 
 /// A database as PostgreSQL's own programs reach it.
 pub struct Database {
@@ -96,8 +97,15 @@ impl Database {
         }
         let mut dump = self.command(&programs::find("pg_dump", version(&self.options).await?, "the database")?);
         let is_ours = sqlx::query_scalar::<_, bool>("SELECT to_regclass('_sqlx_migrations') IS NOT NULL");
-        let is_ours = is_ours.fetch_one(&mut connect(&self.options).await?).await?;
+        let mut connection = connect(&self.options).await?;
+        let is_ours = is_ours.fetch_one(&mut connection).await?;
         ensure!(is_ours, "no server has used this database, so there is nothing to back up; check database_url");
+        let cluster = workers::examine(&mut connection).await?.unwrap_or_default();
+        if let Some((worker, _)) = cluster.workers.iter().find(|(_, why)| why.is_some()) {
+            bail!("the database's worker {worker} is down, and a backup would lack its reports; start it first");
+        }
+        // Until the connection closes, no report moves where the dump would miss it.
+        sqlx::query("SELECT pg_advisory_lock($1)").bind(Lock::Copying.key()).execute(&mut connection).await?;
         fs::remove_file(&draft).ok();
         let file = File::options().write(true).create_new(true).mode(0o600).open(&draft);
         let file = file.map_err(|error| BadInput(format!("cannot write {}: {error}", draft.display())))?;
@@ -105,7 +113,11 @@ impl Database {
         dump.args(["--format=custom", "--compress=1", "--no-owner", "--no-privileges", "--dbname", &self.url]);
         // A restore must not bring back a login that has ended since.
         dump.arg("--exclude-table-data=sessions");
+        dump.args(["servers", "leases", "switch_neighbours"].map(|table| format!("--exclude-table-data={table}")));
+        // That leaves out Citus, so that a cluster's backup can be restored into a single PostgreSQL too.
+        dump.arg("--extension=plpgsql");
         run(dump.stdout(file.try_clone()?)).await.inspect_err(|_| drop(fs::remove_file(&draft)))?;
+        connection.ping().await.context("the connection to the database was lost during the backup; try again")?;
         file.sync_all()?;
         fs::rename(&draft, path)?;
         Ok(file.metadata()?.len())

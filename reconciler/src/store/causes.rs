@@ -18,6 +18,14 @@ pub fn slots(span: Span) -> impl Iterator<Item = Time> {
     BTreeSet::from([start.floor(SLOT), end.floor(SLOT)]).into_iter()
 }
 
+#[derive(Clone, Copy)]
+pub enum Whose<'a> {
+    All,
+    Host(&'a Source),
+    /// The hosts that go with these shards' leases.
+    Shards(&'a [i16]),
+}
+
 /// A slot that waits to be derived.
 #[derive(Clone, Copy, Debug)]
 pub struct Due {
@@ -86,10 +94,18 @@ impl Store {
     }
 
     /// The latest first, since people ask about those.
-    pub async fn causes_due(&self, limit: i64, only: Option<&Source>) -> Result<Vec<Due>> {
-        let select = "SELECT source, slot, mark FROM host_slots_due WHERE $2::integer IS NULL OR source = $2
-                      ORDER BY slot DESC LIMIT $1";
-        let select = sqlx::query_as(select).bind(limit).bind(only.map(|host| host.id));
+    pub async fn causes_due(&self, limit: i64, whose: Whose<'_>) -> Result<Vec<Due>> {
+        let (host, shards) = match whose {
+            Whose::All => (None, None),
+            Whose::Host(host) => (Some(host.id), None),
+            Whose::Shards(shards) => (None, Some(shards)),
+        };
+        let select = format!(
+            "SELECT source, slot, mark FROM host_slots_due WHERE ($2 IS NULL OR source = $2) AND ($3 IS NULL OR {} = ANY($3))
+             ORDER BY slot DESC LIMIT $1",
+            super::lot_of("source")
+        );
+        let select = sqlx::query_as(sqlx::AssertSqlSafe(select)).bind(limit).bind(host).bind(shards);
         let rows: Vec<(i32, Stamp, i64)> = select.fetch_all(&self.pool).await?;
         Ok(rows.into_iter().map(|(source, Stamp(slot), mark)| Due { source, slot, mark }).collect())
     }

@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
+use ledger::leases::ServerId;
 use sqlx::postgres::PgConnectOptions;
-use sqlx::{Connection, PgConnection, Row};
+use sqlx::{AssertSqlSafe, Connection, PgConnection, Row};
 use tokio::time::timeout;
 
 const OLDEST_POSTGRES: u32 = 150_000;
 const PATIENCE: Duration = Duration::from_secs(10);
-/// With one for the lead, one for expiry and two for a backup, this fits PgBouncer's default pool of 20.
+/// With one for its seat, one for expiry and two for a backup, this fits PgBouncer's default pool of 20.
 pub const POOLED: u32 = 16;
 
 #[derive(Debug, thiserror::Error)]
@@ -25,11 +26,22 @@ pub fn plain(options: &PgConnectOptions) -> PgConnectOptions {
 }
 
 /// Agents delete what is acknowledged, so a commit must be on disk whatever the database's default.
-/// A server that hangs must not hold its locks for ever, and no query here is worth compiling.
+/// A server that hangs must not hold its locks for ever, and no query here is worth compiling. With Citus, a new
+/// connection to a worker costs more than any query here gains by it.
 pub async fn settle(connection: &mut PgConnection) -> sqlx::Result<()> {
     let settings = "SET synchronous_commit = on; SET idle_in_transaction_session_timeout = '120s'; SET jit = off;
-                    SET extra_float_digits = 2";
+                    SET extra_float_digits = 2;
+                    SET citus.max_adaptive_executor_pool_size = 1; SET citus.node_connection_timeout = '5s'";
     sqlx::raw_sql(settings).execute(connection).await.map(drop)
+}
+
+/// The server that leads finds a dead one's connections by their name.
+pub async fn settle_for(server: ServerId, connection: &mut PgConnection) -> sqlx::Result<()> {
+    settle(connection).await?;
+    sqlx::raw_sql(AssertSqlSafe(format!("SET application_name = 'reconcile {server}'")))
+        .execute(connection)
+        .await
+        .map(drop)
 }
 
 /// It prepares nothing and sets nothing, so it leaves no trace in a session that others share.
@@ -52,7 +64,8 @@ async fn keeps_sessions(first: &mut PgConnection, options: &PgConnectOptions) ->
 /// One connection, to a database that is fit for use.
 pub async fn connect(options: &PgConnectOptions) -> Result<PgConnection> {
     let options = plain(options);
-    let place = format!("{}:{}", options.get_host(), options.get_port());
+    let host = options.get_socket().map_or(options.get_host().into(), |folder| folder.to_string_lossy());
+    let place = format!("{host}:{}", options.get_port());
     let failed = |cause: String| {
         anyhow!(
             "cannot connect to PostgreSQL at {place} ({cause}); check database_url, or remove it for a private database"

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use ledger::model::time::{DAY, HOUR, MINUTE, SLOT, Span, Time};
+use ledger::summary::shards::SHARDS;
 use sqlx::PgExecutor;
 
 use super::Store;
@@ -61,17 +62,42 @@ pub(super) async fn mark(executor: impl PgExecutor<'_>, marks: &Marks, due_at: T
 #[derive(Default)]
 pub struct DueMinutes {
     pub minutes: BTreeMap<Time, BTreeSet<Redo>>,
+    /// By the minute: since when.
+    pub(super) since: BTreeMap<Time, Time>,
     pub(super) rows: Vec<i64>,
 }
 
-pub(super) async fn due_minutes(executor: impl PgExecutor<'_>, span: Span, now: Time) -> Result<DueMinutes> {
-    let select =
-        sqlx::query_as("SELECT id, minute, shard FROM minutes_due WHERE minute >= $1 AND minute < $2 AND due_at <= $3");
-    let rows: Vec<(i64, Stamp, i16)> =
-        select.bind(Stamp(span.start)).bind(Stamp(span.end)).bind(Stamp(now)).fetch_all(executor).await?;
+/// Which rows of a minute are wanted.
+#[derive(Clone, Copy)]
+pub enum Rows<'a> {
+    All,
+    Merges,
+    Shards(&'a [i16]),
+}
+
+/// On a cluster a row here is seen a moment before the reports or summaries that it was written with. Its transaction
+/// holds its lock until they are seen too.
+const DUE_ROWS: &str = "
+SELECT id, minute, shard, due_at FROM minutes_due WHERE minute >= $1 AND minute < $2 AND due_at <= $3
+AND ($4 IS NULL OR shard = ANY($4)) AND xmin NOT IN (SELECT transactionid FROM pg_locks WHERE locktype = 'transactionid' AND pid <> pg_backend_pid())";
+
+pub(super) async fn due_minutes(
+    executor: impl PgExecutor<'_>,
+    span: Span,
+    rows: Rows<'_>,
+    now: Time,
+) -> Result<DueMinutes> {
+    let shards = match rows {
+        Rows::All => None,
+        Rows::Merges => Some(vec![Redo::Merge.number()]),
+        Rows::Shards(shards) => Some(shards.into()),
+    };
+    let select = sqlx::query_as(DUE_ROWS).bind(Stamp(span.start)).bind(Stamp(span.end)).bind(Stamp(now));
+    let rows: Vec<(i64, Stamp, i16, Stamp)> = select.bind(shards).fetch_all(executor).await?;
     let mut due = DueMinutes::default();
-    for (id, Stamp(minute), shard) in rows {
+    for (id, Stamp(minute), shard, Stamp(due_at)) in rows {
         due.minutes.entry(minute).or_default().insert(Redo::of(shard));
+        due.since.entry(minute).and_modify(|since| *since = due_at.min(*since)).or_insert(due_at);
         due.rows.push(id);
     }
     Ok(due)
@@ -84,16 +110,27 @@ pub struct DueMinute {
     /// When it became so, and when it last got another reason to be.
     pub since: Time,
     pub last_marked: Time,
+    /// Since when any of its shards is due, and since when any of those that were asked about.
+    pub shards_since: Option<Time>,
+    pub own_since: Option<Time>,
 }
 
 /// A step whose records are out of date.
 #[derive(Clone, Copy, Debug)]
 pub struct DueFold {
     pub span: Span,
-    pub(super) mark: i64,
     /// None of its minutes is due, other than for reports that are still awaited.
     pub is_settled: bool,
 }
+
+const DUE_MINUTES: &str = "
+SELECT minute, min(due_at), max(due_at), min(due_at) FILTER (WHERE shard <> -2), min(due_at) FILTER (WHERE shard = -1 OR shard = ANY($4))
+FROM minutes_due WHERE minute >= $1 AND minute < $2 AND due_at <= $3 GROUP BY minute ORDER BY minute DESC";
+
+const DIVIDE: &str = "
+WITH whole AS (DELETE FROM minutes_due WHERE shard = -1 AND minute >= $1 AND minute < $2 AND due_at <= $3 RETURNING minute, due_at)
+INSERT INTO minutes_due (minute, shard, due_at)
+SELECT minute, shard, min(due_at) FROM whole, generate_series(0, $4 - 1) AS shard GROUP BY minute, shard";
 
 const MARK_NEW: &str = "
 WITH old AS (SELECT next_minute FROM pipeline WHERE next_minute <= $2 FOR UPDATE),
@@ -102,7 +139,7 @@ INSERT INTO minutes_due (minute, shard, due_at)
 SELECT minute, -1, minute FROM old, generate_series(greatest(next_minute, $1), $2, interval '1 minute') AS minute";
 
 const DUE_FOLDS: &str = "
-SELECT start, mark, NOT EXISTS (
+SELECT start, NOT EXISTS (
     SELECT FROM minutes_due WHERE minute >= start AND minute < start + seconds * interval '1 second' AND (shard = -1 OR due_at <= $4)
 ) FROM folds_due WHERE seconds = $1 AND start >= $2 AND start < $3 ORDER BY start DESC";
 
@@ -113,23 +150,43 @@ impl Store {
         Ok(())
     }
 
-    /// The minutes that start within `span` and are due, the latest first.
-    pub async fn minutes_due(&self, span: Span, now: Time) -> Result<Vec<DueMinute>> {
-        let select = "SELECT minute, min(due_at), max(due_at) FROM minutes_due
-            WHERE minute >= $1 AND minute < $2 AND due_at <= $3 GROUP BY minute ORDER BY minute DESC";
-        let select = sqlx::query_as(select).bind(Stamp(span.start)).bind(Stamp(span.end)).bind(Stamp(now));
-        let rows: Vec<(Stamp, Stamp, Stamp)> = select.fetch_all(&self.pool).await?;
-        let due = |(Stamp(start), Stamp(since), Stamp(last_marked))| DueMinute { start, since, last_marked };
+    /// The minutes that start within `span` and are due, the latest first. `own` are the shards that are asked about.
+    pub async fn minutes_due(&self, span: Span, own: &[i16], now: Time) -> Result<Vec<DueMinute>> {
+        let select = sqlx::query_as(DUE_MINUTES).bind(Stamp(span.start)).bind(Stamp(span.end)).bind(Stamp(now));
+        type Row = (Stamp, Stamp, Stamp, Option<Stamp>, Option<Stamp>);
+        let rows: Vec<Row> = select.bind(own).fetch_all(&self.pool).await?;
+        let due = |(Stamp(start), Stamp(since), Stamp(last_marked), shards, own): Row| DueMinute {
+            start,
+            since,
+            last_marked,
+            shards_since: shards.map(|stamp| stamp.0),
+            own_since: own.map(|stamp| stamp.0),
+        };
         Ok(rows.into_iter().map(due).collect())
+    }
+
+    /// Makes each shard due by itself where a whole minute of `span` is, so that each server can take its own.
+    pub async fn divide_minutes(&self, span: Span, now: Time) -> Result<()> {
+        let divide = sqlx::query(DIVIDE).bind(Stamp(span.start)).bind(Stamp(span.end)).bind(Stamp(now));
+        divide.bind(i32::from(SHARDS)).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    /// Since when each part of the work has waited, of the minutes of `span`. A minute is not waited for before its end.
+    pub async fn waiting_since(&self, span: Span, due_by: Time) -> Result<Vec<(Redo, Time)>> {
+        let select = "SELECT shard, min(greatest(due_at, minute + interval '1 minute')) FROM minutes_due
+                      WHERE minute >= $1 AND minute < $2 AND due_at <= $3 GROUP BY shard";
+        let select = sqlx::query_as(select).bind(Stamp(span.start)).bind(Stamp(span.end)).bind(Stamp(due_by));
+        let rows: Vec<(i16, Stamp)> = select.fetch_all(&self.pool).await?;
+        Ok(rows.into_iter().map(|(shard, Stamp(since))| (Redo::of(shard), since)).collect())
     }
 
     /// Those of this length that reach into `span`, the latest first.
     pub async fn folds_due(&self, step: Duration, span: Span, now: Time) -> Result<Vec<DueFold>> {
         let select =
             sqlx::query_as(DUE_FOLDS).bind(seconds(step)).bind(Stamp(span.start.floor(step))).bind(Stamp(span.end));
-        let rows: Vec<(Stamp, i64, bool)> = select.bind(Stamp(now)).fetch_all(&self.pool).await?;
-        let fold =
-            |(Stamp(start), mark, is_settled)| DueFold { span: Span::new(start, start + step), mark, is_settled };
+        let rows: Vec<(Stamp, bool)> = select.bind(Stamp(now)).fetch_all(&self.pool).await?;
+        let fold = |(Stamp(start), is_settled)| DueFold { span: Span::new(start, start + step), is_settled };
         Ok(rows.into_iter().map(fold).collect())
     }
 

@@ -47,6 +47,19 @@ impl Store {
         select.fetch_all(&self.pool).await?.into_iter().map(traits).collect()
     }
 
+    /// Of each switch whose row is not at the version that is `known`: its name, its version and its body.
+    pub async fn new_neighbours(&self, known: &BTreeMap<String, i64>) -> Result<Vec<(String, i64, Vec<u8>)>> {
+        let select = sqlx::query_as("SELECT name, version, body FROM switch_neighbours WHERE version <> ALL($1)");
+        Ok(select.bind(Vec::from_iter(known.values().copied())).fetch_all(&self.pool).await?)
+    }
+
+    pub async fn set_neighbours(&self, switch: &str, body: &[u8]) -> Result<()> {
+        let put = "INSERT INTO switch_neighbours (name, body) VALUES ($1, $2)
+                   ON CONFLICT (name) DO UPDATE SET version = excluded.version, body = $2";
+        sqlx::query(put).bind(switch).bind(body).execute(&self.pool).await?;
+        Ok(())
+    }
+
     pub async fn set_traits(&self, switch: &str, traits: &Traits) -> Result<()> {
         let upsert = "INSERT INTO switch_traits VALUES ($1, $2, $3::jsonb, $4)
             ON CONFLICT (name) DO UPDATE SET profile = $2, lags = $3::jsonb, interval_ms = $4";

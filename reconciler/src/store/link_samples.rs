@@ -1,6 +1,7 @@
 //! Reads the samples that links' records rest on: with their margins, the far sides of holes, and clocks that were wrong.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use anyhow::Result;
 use ledger::model::time::{HOUR, SLOT, Span, Time};
@@ -10,13 +11,25 @@ use ledger::samples::margins::Margins;
 
 use super::timestamp::Stamp;
 use super::write::column;
-use super::{MAX_BYTES, Packed, Reach, Source, Store, put_in_order};
+use super::{MAX_BYTES, Packed, Reach, Source, Store, put_in_order, roster};
 
 /// The slots in which each of some switches has reports.
 const SLOTS: &str = "
-SELECT source, slot FROM sealed_reports WHERE slot = ANY($2) AND source = ANY($1) AND slot >= $3 AND slot < $4
-UNION SELECT source, slot_of(window_start) FROM switch_reports
-WHERE slot_of(window_start) = ANY($2) AND source = ANY($1) AND window_start >= $3 AND window_start < $4";
+SELECT * FROM (
+    SELECT source, slot FROM sealed_reports WHERE slot = ANY($2) AND source = ANY($1) AND slot >= $3 AND slot < $4
+    UNION SELECT source, slot_of(window_start) FROM switch_reports
+    WHERE slot_of(window_start) = ANY($2) AND source = ANY($1) AND window_start >= $3 AND window_start < $4
+) AS found";
+
+/// When some sources' clocks were wrong, and with no figure, when they could not report because their worker was down.
+const DISTRUSTED: &str = "
+SELECT name, start, finish, seconds_behind FROM clock_faults JOIN sources ON id = source
+WHERE finish > $1 AND start < $2 AND source = ANY($3)
+UNION ALL SELECT name, start - $4, coalesce(finish + $4, $2), NULL FROM worker_outages JOIN sources ON hashint4(id)::bigint <@ hashes
+WHERE coalesce(finish + $4, $2) > $1 AND start - $4 < $2 AND id = ANY($3) AND last_end > start - $4";
+
+/// Reports from this long before a worker went down may have been on their way. Agents take as long to find it back.
+const AROUND_AN_OUTAGE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Side {
@@ -107,6 +120,7 @@ impl Store {
     }
 
     /// All that the records of `span` rest on. `kept` is the time that has samples. Fails past `times` a question's limits.
+    /// A source whose worker is down has no samples, and is distrusted.
     pub async fn link_samples(
         &self,
         sources: &[&Source],
@@ -118,18 +132,22 @@ impl Store {
         // What is on a port is stored only once in this time, which a minute that is not over may lack.
         let labelled = Span::new(span.start.min(span.end.min(kept.end) - MAX_WINDOW), span.end);
         let reach = Reach { hosts: margins.service_hosts(span), switches: margins.switches(labelled) };
+        let (sources, unreachable) = self.within_reach(sources);
+        let sources = &sources[..];
         let mut packed = self.reports(sources, reach, times).await?;
+        packed.roster.extend(roster(unreachable.iter().copied()));
+        let all = reach.hosts.hull(reach.switches);
+        packed.distrusted.extend(unreachable.iter().map(|one| (one.name.clone(), all, Distrust::WorkerDown)));
         for side in [Side::Before, Side::After] {
             self.add_neighbours(&mut packed, sources, [span, reach.switches, kept], side).await?;
         }
         packed.flows = self.flows(sources, reach.switches, MAX_BYTES * times).await?;
-        let select = "SELECT name, start, finish, seconds_behind FROM clock_faults JOIN sources ON id = source
-            WHERE finish > $1 AND start < $2 AND source = ANY($3)";
-        let select = sqlx::query_as(select).bind(Stamp(reach.hosts.start)).bind(Stamp(reach.hosts.end));
-        let faults: Vec<(String, Stamp, Stamp, i64)> =
-            select.bind(column(sources, |one| one.id)).fetch_all(&self.pool).await?;
-        for (host, Stamp(start), Stamp(end), seconds_behind) in faults {
-            packed.distrusted.push((host, Span::new(start, end), Distrust::Clock { seconds_behind }));
+        let select = sqlx::query_as(DISTRUSTED).bind(Stamp(reach.hosts.start)).bind(Stamp(reach.hosts.end));
+        let select = select.bind(column(sources, |one| one.id)).bind(AROUND_AN_OUTAGE);
+        let rows: Vec<(String, Stamp, Stamp, Option<i64>)> = select.fetch_all(&self.pool).await?;
+        for (source, Stamp(start), Stamp(end), behind) in rows {
+            let why = behind.map_or(Distrust::WorkerDown, |seconds_behind| Distrust::Clock { seconds_behind });
+            packed.distrusted.push((source, Span::new(start, end), why));
         }
         Ok(packed)
     }

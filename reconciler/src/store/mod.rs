@@ -4,13 +4,14 @@ mod access;
 mod audit;
 pub mod backup;
 mod causes;
+mod citus;
 mod clear_keys;
 mod connect;
 pub mod due;
 mod findings;
 mod flows;
 mod inventory;
-mod lead;
+mod latest_check;
 mod link_samples;
 mod outbox;
 mod owners;
@@ -22,6 +23,7 @@ mod read;
 pub mod records;
 mod reports;
 mod sealed;
+mod seat;
 mod services;
 mod sessions;
 mod silences;
@@ -37,35 +39,40 @@ mod upgrade;
 mod uptime;
 mod vault;
 mod watches;
+mod workers;
 mod write;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use ledger::leases::ServerId;
 use ledger::model::time::Time;
 use sqlx::migrate::{MigrateError, Migrator};
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
-use sqlx::{Connection, PgPool};
-use tokio::sync::Mutex;
+use sqlx::{Connection, PgConnection, PgPool};
+use tokio::sync::{Mutex, watch};
 
 pub use access::{Credential, JoinToken};
 pub use audit::Deed;
-pub use causes::{Due, FactHistory};
+pub use causes::{Due, FactHistory, Whose};
+pub use citus::{Layout, WorkerDown};
 use connect::connect;
 pub use findings::{Answers, Desk, Which};
-pub use flows::PackedFlows;
+pub use flows::{FlowLease, PackedFlows, Progress};
 pub use inventory::Traits;
-pub use lead::Lead;
 pub use outbox::{Delivery, Letter, Outcome, Taken};
 pub use read::{MAX_BYTES, Packed, Reach, Source, TooMuch, UNASKED, roster};
 pub use reports::Edition;
 pub use sealed::put_in_order;
+pub use seat::{Greeting, Member, Seat};
 pub use services::Said;
 pub use sessions::StoredSession;
 pub use switches::SwitchWindow;
 pub use test_pages::TestLetter;
 pub use vault::{StoredKey, Vault};
+pub use workers::{Cluster, Worker};
 pub use write::{Arrival, ClockFault, HostUpload};
 
 static MIGRATIONS: Migrator = sqlx::migrate!("../migrations");
@@ -74,8 +81,11 @@ pub struct Store {
     pool: PgPool,
     /// The hours that are known to have partitions.
     hours: Mutex<HashSet<Time>>,
-    /// The ids of the hosts that have reported here on that day. One changes only after a year of silence.
-    hosts: Mutex<(Time, HashMap<String, i32>)>,
+    enrolled: Mutex<write::Enrolled>,
+    /// Random for each start. Its connections carry it in their names.
+    pub server_id: ServerId,
+    has_citus: bool,
+    layout: watch::Sender<Arc<Layout>>,
 }
 
 /// Whether a server could use this database. It changes nothing.
@@ -87,9 +97,19 @@ pub async fn examine(options: &PgConnectOptions) -> Result<()> {
     Ok(())
 }
 
+/// `None` for a single PostgreSQL.
+pub async fn examine_cluster(options: &PgConnectOptions) -> Result<Option<Cluster>> {
+    workers::examine(&mut connect(options).await?).await
+}
+
 /// Whether a backup of it could be made here.
 pub async fn check_backups(options: &PgConnectOptions) -> Result<()> {
     programs::find("pg_dump", backup::version(options).await?, "it").map(drop)
+}
+
+/// Work that is done source by source goes with the lease of this shard. `id` is a column of sources' ids.
+fn lot_of(id: &str) -> String {
+    format!("({id} / 16 % {})", ledger::summary::shards::SHARDS)
 }
 
 /// Advisory locks, so that several servers take turns.
@@ -101,11 +121,36 @@ enum Lock {
     Leading,
     Converting,
     Silencing,
+    /// A backup is being made.
+    Copying,
+    /// Each of these is one of many locks: on a server's id, a minute, an hour or a shard. So is `Sealing`.
+    Serving,
+    Summarising,
+    Folding,
+    Extracting,
 }
 
 impl Lock {
     fn key(self) -> i64 {
         0x7265_636f_6e00_0000 + self as i64
+    }
+
+    /// The first of two keys.
+    fn class(self) -> i32 {
+        0x7265_6300 + self as i32
+    }
+
+    /// Until the transaction ends.
+    async fn try_shared(self, transaction: &mut PgConnection) -> Result<bool> {
+        let lock = sqlx::query_scalar("SELECT pg_try_advisory_xact_lock_shared($1)").bind(self.key());
+        Ok(lock.fetch_one(transaction).await?)
+    }
+
+    /// Waits for those with these second keys, until the transaction ends. All take them in one order.
+    async fn take_each(self, keys: BTreeSet<i32>, transaction: &mut PgConnection) -> Result<()> {
+        let lock = sqlx::query("SELECT pg_advisory_xact_lock($1, key) FROM unnest($2) AS key").bind(self.class());
+        lock.bind(Vec::from_iter(keys)).execute(transaction).await?;
+        Ok(())
     }
 }
 
@@ -124,16 +169,23 @@ impl Store {
             }
             Ok(()) => {}
         }
-        first.close().await.ok();
+        let has_citus = citus::is_installed(&mut first).await?;
+        if has_citus {
+            citus::distribute(&mut first).await.context("the reports were left on the coordinator")?;
+        }
+        let server_id = fastrand::i32(1..);
         // A connection would otherwise keep buffers as large as the most that it ever sent or read.
         let pool = PgPoolOptions::new().after_release(|connection, _| {
             connection.shrink_buffers();
             Box::pin(async { Ok(true) })
         });
-        let pool = pool.after_connect(|connection, _| Box::pin(connect::settle(connection)));
+        let pool = pool.after_connect(move |connection, _| Box::pin(connect::settle_for(server_id, connection)));
         let pool = pool.max_connections(connect::POOLED).acquire_timeout(Duration::from_secs(5));
         let pool = pool.connect_lazy_with(connect::plain(&options));
-        let store = Self { pool, hours: Mutex::default(), hosts: Mutex::default() };
+        let layout = watch::Sender::default();
+        let store = Self { pool, hours: Mutex::default(), enrolled: Mutex::default(), server_id, has_citus, layout };
+        store.read_layout(&mut first).await?;
+        first.close().await.ok();
         store.convert_rollups().await.context("cannot bring the database's history up to date")?;
         Ok(store)
     }

@@ -16,6 +16,15 @@ pub fn unpack<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
     expand(body).and_then(|bytes| Ok(rmp_serde::from_slice(&bytes)?)).context("a stored record cannot be read")
 }
 
+/// For what running servers tell each other. Fields are named, so that servers of two releases can.
+pub fn pack_json(value: &impl Serialize) -> Result<Vec<u8>> {
+    compress(&serde_json::to_vec(value)?)
+}
+
+pub fn unpack_json<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
+    Ok(serde_json::from_slice(&expand(body)?)?)
+}
+
 /// Its samples are packed as they are on the wire.
 type StoredExtract = (Vec<(String, Vec<ByteBuf>)>, Vec<(String, ByteBuf)>, Notes);
 

@@ -16,7 +16,7 @@ use wire::proto::AgentStatus;
 
 use super::flows::unpack_flows;
 use super::timestamp::Stamp;
-use super::{Store, sealed};
+use super::{Store, WorkerDown, sealed};
 
 /// The most reports that one question may read, and the most bytes of them. Unpacked, they are some five times as large.
 pub const MAX_REPORTS: usize = 400_000;
@@ -32,6 +32,8 @@ pub struct TooMuch;
 #[derive(Debug)]
 pub struct Source {
     pub(super) id: i32,
+    /// By which Citus places its rows.
+    pub(super) hash: i32,
     pub name: String,
     pub is_host: bool,
     /// `None` until it has sent a report.
@@ -54,6 +56,7 @@ fn source(row: &PgRow) -> Result<Source> {
     let (reported, stopped) = (time("first_start")?.zip(time("last_end")?), row.try_get("stopped")?);
     Ok(Source {
         id: row.try_get("id")?,
+        hash: row.try_get("hash")?,
         name: row.try_get("name")?,
         is_host: row.try_get::<&str, _>("kind")? == "host",
         enrolment: reported.map(|(start, end)| Enrolment { reported: Span::new(start, end), stopped, interfaces }),
@@ -102,7 +105,7 @@ impl PackedSource {
 #[derive(Default)]
 pub struct Packed {
     pub sources: Vec<PackedSource>,
-    roster: Vec<(String, Enrolment)>,
+    pub(super) roster: Vec<(String, Enrolment)>,
     pub(super) distrusted: Vec<(String, Span, Distrust)>,
     /// Each with its switch and its minute.
     pub(super) flows: Vec<(String, Time, Vec<u8>)>,
@@ -174,33 +177,34 @@ pub fn roster<'a>(sources: impl IntoIterator<Item = &'a Source>) -> impl Iterato
     hosts.filter_map(|source| Some((source.name.clone(), source.enrolment.clone()?)))
 }
 
-/// One statement, so that a report that is being sealed is seen once. It asks the index for each slot of each source,
-/// since partitions are too young for the planner to know anything of them.
+/// One statement, so that a report that is being sealed is seen once.
+///
+/// Partitions are too young for the planner to know anything of them. If PostgreSQL 15 or 16 saw how many sources are
+/// wanted, it would read those of the whole fleet and throw most away. So the index gets each list from a subquery, and the
+/// last line, which no index can use, tells Citus which workers to ask.
 const READ: &str = "
-    SELECT id, found.*, due FROM unnest($8) AS due, unnest($4) AS id, LATERAL (
-        SELECT false, body FROM host_reports WHERE slot_of(window_start) = due AND source = id
-            AND window_start >= $1 AND window_start < $3 AND window_start >= due AND window_start < due + interval '5 minutes'
-            AND window_end > $2 OFFSET 0
-    ) AS found
-    UNION ALL SELECT id, found.*, due FROM unnest($8) AS due, unnest($7) AS id, LATERAL (
-        SELECT false, body FROM switch_reports WHERE slot_of(window_start) = due AND source = id
-            AND window_start >= $5 AND window_start < $6 AND window_start >= due AND window_start < due + interval '5 minutes' OFFSET 0
-    ) AS found
-    UNION ALL SELECT id, found.*, due FROM unnest($8) AS due, unnest($4 || $7) AS id, LATERAL (
-        SELECT true, body FROM sealed_reports WHERE slot = due AND source = id AND slot >= $9 AND slot < $10 OFFSET 0
-    ) AS found
-    UNION ALL SELECT source, false, body, slot_of(window_start) FROM long_reports WHERE window_end > $2 AND window_start < $3 AND source = ANY($4)";
+    SELECT * FROM (
+        SELECT source, false, body, slot_of(window_start) FROM host_reports
+        WHERE slot_of(window_start) = ANY($8) AND source = ANY((SELECT $4)::integer[])
+            AND window_start >= $1 AND window_start < $3 AND window_end > $2
+        UNION ALL SELECT source, false, body, slot_of(window_start) FROM switch_reports
+        WHERE slot_of(window_start) = ANY($8) AND source = ANY((SELECT $7)::integer[]) AND window_start >= $5 AND window_start < $6
+        UNION ALL SELECT source, true, body, slot FROM sealed_reports
+        WHERE slot = ANY($8) AND source = ANY((SELECT $11)::integer[]) AND slot >= $9 AND slot < $10
+        UNION ALL SELECT source, false, body, slot_of(window_start) FROM long_reports
+        WHERE window_end > $2 AND window_start < $3 AND source = ANY((SELECT $4)::integer[])
+    ) AS found WHERE source = $11[1] OR source = ANY($11)";
 
 impl Store {
     pub async fn sources(&self) -> Result<Vec<Source>> {
-        let rows = sqlx::query("SELECT * FROM sources").fetch_all(&self.pool).await?;
+        let rows = sqlx::query("SELECT *, hashint4(id) AS hash FROM sources").fetch_all(&self.pool).await?;
         let mut sources: Vec<Source> = rows.iter().map(source).collect::<Result<_>>()?;
         sources.sort_unstable_by(|a, b| a.name.cmp(&b.name));
         Ok(sources)
     }
 
     pub async fn sources_named(&self, names: &[&str]) -> Result<Vec<Source>> {
-        sqlx::query("SELECT * FROM sources WHERE name = ANY($1)")
+        sqlx::query("SELECT *, hashint4(id) AS hash FROM sources WHERE name = ANY($1)")
             .bind(names)
             .fetch_all(&self.pool)
             .await?
@@ -216,8 +220,24 @@ impl Store {
         Ok(first.map(|stamp| stamp.0))
     }
 
+    /// Fails if any of them is on a worker that is down.
+    pub fn check_reach(&self, sources: &[&Source]) -> Result<(), WorkerDown> {
+        let layout = self.layout();
+        sources.iter().try_for_each(|source| layout.check(layout.worker_of(source.hash)))
+    }
+
+    /// Those whose reports can be read now, and the others.
+    pub fn within_reach<'a>(&self, sources: &[&'a Source]) -> (Vec<&'a Source>, Vec<&'a Source>) {
+        let layout = self.layout();
+        sources.iter().partition(|source| layout.check(layout.worker_of(source.hash)).is_ok())
+    }
+
     /// Fails with [`TooMuch`] past `times` the limits of a question.
     pub async fn reports(&self, sources: &[&Source], Reach { hosts, switches }: Reach, times: usize) -> Result<Packed> {
+        self.check_reach(sources)?;
+        if sources.is_empty() {
+            return Ok(Packed::default());
+        }
         let places: HashMap<i32, usize> =
             sources.iter().enumerate().map(|(place, source)| (source.id, place)).collect();
         let ids = |is_host| sources.iter().filter(|one| one.is_host == is_host).map(|one| one.id).collect::<Vec<_>>();
@@ -229,6 +249,7 @@ impl Store {
         let (first, end) = (earliest.min(switches.start).floor(SLOT), hosts.end.max(switches.end));
         let slots = std::iter::successors(Some(first), |&slot| Some(slot + SLOT)).take_while(|&slot| slot < end);
         let select = select.bind(slots.map(Stamp).collect::<Vec<_>>()).bind(Stamp(first)).bind(Stamp(end));
+        let select = select.bind([ids(true), ids(false)].concat());
         let mut packed = Packed {
             sources: sources
                 .iter()

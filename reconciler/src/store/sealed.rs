@@ -15,12 +15,17 @@ use zstd::bulk::{Compressor, Decompressor};
 use super::Lock;
 use super::partitions::UNSEALED;
 use super::timestamp::Stamp;
-use super::{Source, Store};
+use super::write::column;
+use super::{Store, lot_of};
 
 /// Sources that are sealed in one transaction, which a resend of one of their reports has to wait for.
 const AT_ONCE: usize = 200;
 /// A frame that would expand to more is damaged.
 const LARGEST: u64 = 1 << 30;
+
+const EARLIER: &str = "
+    SELECT source, body FROM sealed_reports
+    WHERE slot = $1 AND source = ANY((SELECT $2)::integer[]) AND (source = $2[1] OR source = ANY($2))";
 
 const PUT: &str = "
     INSERT INTO sealed_reports SELECT $1, * FROM unnest($2, $3, $4)
@@ -73,30 +78,40 @@ impl Store {
         Ok(select.bind(Stamp(from)).bind(Stamp(until)).fetch_one(&self.pool).await?.map(|stamp| stamp.0))
     }
 
-    /// Moves a slot's reports into blocks. A reader finds each report in the one place or in the other.
-    pub async fn seal(&self, slot: Time, sources: &[Source]) -> Result<()> {
+    /// Moves a slot's reports into blocks, of the sources that go with these `shards`. A reader finds each report in the
+    /// one place or in the other.
+    pub async fn seal(&self, slot: Time, shards: &[i16]) -> Result<()> {
         self.prepare_for(slot).await?;
-        let mut ids: Vec<i32> = sources.iter().map(|source| source.id).collect();
-        ids.sort_unstable();
+        let layout = self.layout();
+        let select = format!("SELECT id, {0}, hashint4(id) FROM sources WHERE {0} = ANY($1)", lot_of("id"));
+        let mut sources: Vec<(i32, i32, i32)> =
+            sqlx::query_as(AssertSqlSafe(select)).bind(shards).fetch_all(&self.pool).await?;
+        sources.sort_unstable_by_key(|&(id, _, hash)| (layout.part_of(hash), id));
+        // The list is there twice for the reason given at `read::READ`.
         let take = |table| {
             format!(
-                "DELETE FROM {table} WHERE window_start >= $1 AND window_start < $2 AND slot_of(window_start) = $1 AND source BETWEEN $3 AND $4 RETURNING source, body"
+                "DELETE FROM {table} WHERE window_start >= $1 AND window_start < $2 AND slot_of(window_start) = $1
+                 AND source = ANY((SELECT $3)::integer[]) AND (source = $3[1] OR source = ANY($3)) RETURNING source, body"
             )
         };
-        for some in ids.chunks(AT_ONCE) {
+        for some in sources.chunks(AT_ONCE) {
             let (mut transaction, mut all) = (self.pool.begin().await?, BTreeMap::<i32, Vec<Vec<u8>>>::new());
-            sqlx::query("SELECT pg_advisory_xact_lock($1)")
-                .bind(Lock::Sealing.key())
-                .execute(&mut *transaction)
-                .await?;
+            // A backup reads a cluster's tables at different times, and would miss a report that moved meanwhile.
+            if layout.is_distributed() && !Lock::Copying.try_shared(&mut transaction).await? {
+                return Ok(());
+            }
+            Lock::Sealing.take_each(some.iter().map(|(_, lot, _)| *lot).collect(), &mut transaction).await?;
             for statement in UNSEALED.map(take) {
                 let take = sqlx::query_as(AssertSqlSafe(statement)).persistent(false).bind(Stamp(slot));
-                let take = take.bind(Stamp(slot + SLOT)).bind(some.first()).bind(some.last());
+                let take = take.bind(Stamp(slot + SLOT)).bind(column(some, |(id, ..)| *id));
                 let rows: Vec<(i32, Vec<u8>)> = take.fetch_all(&mut *transaction).await?;
                 rows.into_iter().for_each(|(source, body)| all.entry(source).or_default().push(body));
             }
+            if all.is_empty() {
+                continue;
+            }
             let ids: Vec<i32> = all.keys().copied().collect();
-            let select = sqlx::query_as("SELECT source, body FROM sealed_reports WHERE slot = $1 AND source = ANY($2)");
+            let select = sqlx::query_as(EARLIER);
             let earlier: Vec<(i32, Vec<u8>)> =
                 select.persistent(false).bind(Stamp(slot)).bind(&ids).fetch_all(&mut *transaction).await?;
             let compress = move || {

@@ -1,35 +1,50 @@
 //! How much disk the database takes, and how fast that grows.
 
 use anyhow::Result;
-use ledger::model::time::Time;
+use ledger::model::time::{SLOT, Time};
+use sqlx::AssertSqlSafe;
 
 use super::Store;
 use super::timestamp::Stamp;
 
-/// What the latest sealed slot left behind, with a tenth more for rows' headers and indexes.
-const GROWTH: &str = "
-    SELECT (288 * 1.1 * (
-        (SELECT sum(pg_column_size(body)) FROM sealed_reports WHERE slot = latest AND slot > $1)
-        + (SELECT coalesce(sum(pg_column_size(body)), 0) FROM summaries
-        WHERE start >= latest AND start < latest + interval '5 minutes' AND start > $1 AND seconds <= 300)
-    + (SELECT coalesce(sum(pg_column_size(body) + pg_column_size(owners)), 0) FROM link_minutes
-        WHERE start >= latest AND start < latest + interval '5 minutes' AND start > $1)
-    + (SELECT coalesce(sum(pg_column_size(body)), 0) FROM flow_reports
-        WHERE minute >= latest AND minute < latest + interval '5 minutes' AND minute > $1)
-    + (SELECT coalesce(sum(pg_column_size(body)), 0) FROM owner_slots WHERE slot = latest)
-    ))::bigint
-    FROM (SELECT max(slot) AS latest FROM sealed_reports WHERE slot > $1) AS found";
+/// What five minutes leave behind: each table, its column of time, the bytes of a row, and the rows that count.
+const KEPT: [[&str; 4]; 6] = [
+    ["sealed_reports", "slot", "pg_column_size(body)", "true"],
+    ["summaries", "start", "pg_column_size(body)", "seconds <= 300"],
+    ["fleet_summaries", "start", "pg_column_size(body)", "seconds <= 300"],
+    ["link_minutes", "start", "pg_column_size(body) + pg_column_size(owners)", "true"],
+    ["flow_reports", "minute", "pg_column_size(body)", "true"],
+    ["owner_slots", "slot", "pg_column_size(body)", "true"],
+];
 
 impl Store {
+    /// On a cluster, that of the coordinator.
     pub async fn size(&self) -> Result<u64> {
         let bytes: i64 =
             sqlx::query_scalar("SELECT pg_database_size(current_database())").fetch_one(&self.pool).await?;
         Ok(bytes.unsigned_abs())
     }
 
-    /// Bytes a day, before anything expires; `None` unless something has been sealed since `since`.
+    /// Bytes a day, before anything expires; `None` unless something has been sealed since `since`, and every worker is up.
     pub async fn growth(&self, since: Time) -> Result<Option<u64>> {
-        let select = sqlx::query_scalar::<_, Option<i64>>(GROWTH).persistent(false).bind(Stamp(since));
-        Ok(select.fetch_one(&self.pool).await?.map(i64::unsigned_abs))
+        if !self.layout().is_whole() {
+            return Ok(None);
+        }
+        // The latest may be only partly sealed, by one of several servers.
+        let latest = "SELECT slot FROM sealed_reports WHERE slot > $1
+                      AND slot >= (SELECT max(slot) FROM sealed_reports WHERE slot > $1) - interval '5 minutes'
+                      GROUP BY slot ORDER BY count(*) DESC, slot DESC LIMIT 1";
+        let latest = sqlx::query_scalar(latest).persistent(false).bind(Stamp(since)).fetch_optional(&self.pool);
+        let Some(Stamp(slot)) = latest.await? else { return Ok(None) };
+        let mut bytes = 0;
+        for [table, time, size, rows] in KEPT {
+            let sum = format!(
+                "SELECT coalesce(sum({size}), 0)::bigint FROM {table} WHERE {time} >= $1 AND {time} < $2 AND {rows}"
+            );
+            let sum = sqlx::query_scalar::<_, i64>(AssertSqlSafe(sum)).persistent(false).bind(Stamp(slot));
+            bytes += sum.bind(Stamp(slot + SLOT)).fetch_one(&self.pool).await?.unsigned_abs();
+        }
+        // A tenth more, for rows' headers and indexes.
+        Ok(Some(bytes * 288 * 11 / 10))
     }
 }

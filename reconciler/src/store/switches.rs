@@ -28,13 +28,13 @@ pub struct SwitchWindow {
     pub touched: Span,
 }
 
-/// `due` is in the order of the statement for hosts, so that the two take their locks alike. `late` is for a report that
-/// was held up, or that ends a hole: the minutes of the hole then get the bytes that moved in it.
+/// `due` is in the order of the statement for hosts, so that the two take their locks alike. The last part is for a report
+/// that was held up, or that ends a hole: the minutes of the hole then get the bytes that moved in it. If `stored` read
+/// from `new`, Citus would need every worker for it.
 const ADD: &str = "
     WITH new AS (
-        SELECT id, last_end AS before, new.* FROM unnest($1, $2, $3, $4, $5, $6, $7, $8, $9)
-            AS new (name, start, finish, ports, behind, error, run, sequence, body)
-        JOIN sources ON sources.name = new.name AND kind = 'switch'
+        SELECT name, last_end AS before, new.* FROM unnest($1, $2, $3, $4, $5, $6) AS new (id, start, finish, ports, behind, error)
+        JOIN sources USING (id)
     ), heard AS (
         UPDATE sources SET
             first_start = least(first_start, start), last_end = greatest(last_end, finish), heard_at = greatest(heard_at, finish),
@@ -42,18 +42,16 @@ const ADD: &str = "
         FROM new WHERE sources.id = new.id
     ), stored AS (
         INSERT INTO switch_reports (window_start, run, sequence, body, source)
-        SELECT start, run, sequence, body, id FROM new WHERE start IS NOT NULL ON CONFLICT DO NOTHING
+        SELECT * FROM unnest($2, $7, $8, $9, $1) AS own (start) WHERE start IS NOT NULL ON CONFLICT DO NOTHING
     ), due AS (
         INSERT INTO host_slots_due (source, slot)
         SELECT id, slot FROM unnest($10, $11) AS troubled (name, slot) JOIN sources USING (name) WHERE kind = 'host' ORDER BY id, slot
         ON CONFLICT (source, slot) DO UPDATE SET mark = host_slots_due.mark + 1
-    ), late AS (
-        INSERT INTO minutes_due (minute, shard, due_at)
+    )
+    INSERT INTO minutes_due (minute, shard, due_at)
     SELECT minute, shard, $16 FROM new JOIN unnest($12, $13, $14, $15) AS touched (name, shard, first, last) USING (name),
         generate_series(date_bin('1 minute', greatest(least(before - (start - first), first), $17), 'epoch'), least(last, $16), interval '1 minute') AS minute
-    WHERE start - before > finish - start OR $16 - finish > finish - start
-    )
-    SELECT count(*) FROM new";
+    WHERE start - before > finish - start OR $16 - finish > finish - start";
 
 impl SwitchWindow {
     fn reported(&self) -> Option<Span> {
@@ -73,31 +71,27 @@ impl Store {
         let (names, now) = (column(windows, |one| one.switch.as_str()), terminal::now());
         let touched: Vec<_> =
             windows.iter().flat_map(|one| one.shards.iter().map(move |&shard| (one, shard))).collect();
-        let add = || {
-            sqlx::query_scalar::<_, i64>(ADD)
-                .bind(&names)
-                .bind(column(windows, |one| one.reported().map(|span| Stamp(span.start))))
-                .bind(column(windows, |one| one.reported().map(|span| Stamp(span.end))))
-                .bind(column(windows, |one| one.report.as_ref().map(|(_, ports)| *ports)))
-                .bind(column(windows, |one| one.clock_offset_ns))
-                .bind(column(windows, |one| one.error.as_deref()))
-                .bind(column(windows, |one| one.run))
-                .bind(column(windows, |one| one.sequence))
-                .bind(column(windows, |one| one.report.as_ref().map(|(body, _)| &body[..])))
-                .bind(column(&due, |(host, _)| *host))
-                .bind(column(&due, |(_, slot)| Stamp(*slot)))
-                .bind(column(&touched, |(one, _)| one.switch.as_str()))
-                .bind(column(&touched, |(_, shard)| shard.cast_signed()))
-                .bind(column(&touched, |(one, _)| Stamp(one.touched.start)))
-                .bind(column(&touched, |(one, _)| Stamp(one.touched.end)))
-                .bind(Stamp(now))
-                .bind(Stamp(now - retention))
-                // To the end of the results, which come only after the commit.
-                .fetch_all(&self.pool)
-        };
-        while add().await? != [i64::try_from(names.len())?] {
-            self.enrol(&names, "switch").await?;
-        }
+        let ids = column(self.keys(&names, "switch").await?, |key| key.id);
+        sqlx::query(ADD)
+            .bind(ids)
+            .bind(column(windows, |one| one.reported().map(|span| Stamp(span.start))))
+            .bind(column(windows, |one| one.reported().map(|span| Stamp(span.end))))
+            .bind(column(windows, |one| one.report.as_ref().map(|(_, ports)| *ports)))
+            .bind(column(windows, |one| one.clock_offset_ns))
+            .bind(column(windows, |one| one.error.as_deref()))
+            .bind(column(windows, |one| one.run))
+            .bind(column(windows, |one| one.sequence))
+            .bind(column(windows, |one| one.report.as_ref().map(|(body, _)| &body[..])))
+            .bind(column(&due, |(host, _)| *host))
+            .bind(column(&due, |(_, slot)| Stamp(*slot)))
+            .bind(column(&touched, |(one, _)| one.switch.as_str()))
+            .bind(column(&touched, |(_, shard)| shard.cast_signed()))
+            .bind(column(&touched, |(one, _)| Stamp(one.touched.start)))
+            .bind(column(&touched, |(one, _)| Stamp(one.touched.end)))
+            .bind(Stamp(now))
+            .bind(Stamp(now - retention))
+            .execute(&self.pool)
+            .await?;
         Ok(())
     }
 }

@@ -1,3 +1,7 @@
+use std::path::Path;
+
+use lab::harness::database::citus_programs;
+use lab::harness::sandbox::Sandbox;
 use ledger::answer::Grouping;
 use ledger::model::time::{HOUR, MINUTE, SLOT, Span};
 use ledger::samples::books::{Books, Timing};
@@ -24,13 +28,57 @@ fn assert_no_port_is_recorded(record: &Record) {
     }
 }
 
-/// Its fleet is simulated: 80 hosts and their switches for 10 minutes, with a gap in the second five.
+/// A backup from `fixtures/`, restored into the private database or into a cluster.
+struct Restored {
+    store: Store,
+    database: Database,
+    _kept: (tempfile::TempDir, Option<(lab::harness::database::Database, Sandbox)>),
+}
+
+impl Restored {
+    async fn of(format: &str, citus: Option<&Path>) -> Result<Self> {
+        let folder = tempfile::tempdir()?;
+        let sandbox = citus.map(|_| Sandbox::new()).transpose()?;
+        let start = |(programs, sandbox)| {
+            anyhow::Ok((lab::harness::database::Database::citus(&sandbox, programs, 2)?, sandbox))
+        };
+        let cluster = citus.zip(sandbox).map(start).transpose()?;
+        let url = cluster.as_ref().map(|(cluster, _)| cluster.url());
+        let database = Database::open(url.as_deref(), folder.path(), false).await?;
+        database.restore(format!("{}/../fixtures/{format}/database.dump", env!("CARGO_MANIFEST_DIR")).as_ref()).await?;
+        let store = Store::open(database.options.clone()).await?;
+        assert_eq!(store.layout().is_distributed(), citus.is_some());
+        Ok(Self { store, database, _kept: (folder, cluster) })
+    }
+
+    async fn close(self) -> Result<()> {
+        self.store.close().await;
+        self.database.close().await;
+        Ok(())
+    }
+}
+
 #[tokio::test]
 async fn a_database_in_format_1_opens_whole() -> Result<()> {
-    let folder = tempfile::tempdir()?;
-    let database = Database::open(None, folder.path(), false).await?;
-    database.restore(concat!(env!("CARGO_MANIFEST_DIR"), "/../fixtures/format-1/database.dump").as_ref()).await?;
-    let store = Store::open(database.options.clone()).await?;
+    check_format_1(None).await
+}
+
+#[tokio::test]
+async fn what_is_derived_in_format_2_opens_whole() -> Result<()> {
+    check_format_2(None).await
+}
+
+#[tokio::test]
+async fn both_formats_open_whole_on_citus() -> Result<()> {
+    let Some(programs) = citus_programs() else { return Ok(()) };
+    check_format_1(Some(&programs)).await?;
+    check_format_2(Some(&programs)).await
+}
+
+/// Its fleet is simulated: 80 hosts and their switches for 10 minutes, with a gap in the second five.
+async fn check_format_1(citus: Option<&Path>) -> Result<()> {
+    let restored = Restored::of("format-1", citus).await?;
+    let store = &restored.store;
     let (sources, start) = (store.sources().await?, store.first_report().await?.unwrap());
     let (span, always) = (Span::new(start, start + SLOT * 2), Span::new(start - HOUR * 24, start + HOUR * 24));
 
@@ -68,18 +116,13 @@ async fn a_database_in_format_1_opens_whole() -> Result<()> {
     assert_eq!(store.deeds(always, true, 10).await?.len(), 3);
     assert!(store.credential("host-0").await?.is_some_and(|known| known.hash.is_some()));
     assert!(!store.adopt(&[], span.end + HOUR, HOUR).await?[0].entries.is_empty());
-    store.close().await;
-    database.close().await;
-    Ok(())
+    restored.close().await
 }
 
 /// Its fleet is simulated: two hosts on a link that is full for five of twenty minutes, with a gap and a hole.
-#[tokio::test]
-async fn what_is_derived_in_format_2_opens_whole() -> Result<()> {
-    let folder = tempfile::tempdir()?;
-    let database = Database::open(None, folder.path(), false).await?;
-    database.restore(concat!(env!("CARGO_MANIFEST_DIR"), "/../fixtures/format-2/database.dump").as_ref()).await?;
-    let store = Store::open(database.options.clone()).await?;
+async fn check_format_2(citus: Option<&Path>) -> Result<()> {
+    let restored = Restored::of("format-2", citus).await?;
+    let store = &restored.store;
     let start = (store.first_report().await?.unwrap() + SLOT).floor(HOUR);
     let (span, ports) = (Span::new(start, start + SLOT * 4), [Port::parse("ny-sw:Wan1").unwrap().key().to_string()]);
 
@@ -113,7 +156,5 @@ async fn what_is_derived_in_format_2_opens_whole() -> Result<()> {
     bodies(Kind::Owners).await?.iter().try_for_each(|body| unpack::<Gathering>(body).map(drop))?;
     bodies(Kind::Attendance).await?.iter().try_for_each(|body| unpack::<Attendance>(body).map(drop))?;
     bodies(Kind::Ports).await?.iter().try_for_each(|body| unpack::<PortRates>(body).map(drop))?;
-    store.close().await;
-    database.close().await;
-    Ok(())
+    restored.close().await
 }

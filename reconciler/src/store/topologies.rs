@@ -31,7 +31,7 @@ pub(super) async fn versions(executor: impl sqlx::PgExecutor<'_>) -> Result<Vec<
 /// Only the minutes that have been summarised, and so still have their samples.
 const SUMMARISE_AGAIN: &str = "
 INSERT INTO minutes_due (minute, shard, due_at)
-SELECT DISTINCT date_bin('1 minute', start, 'epoch'), -1, $2 FROM summaries WHERE kind = 'attendance' AND seconds = 60 AND finish > $1";
+SELECT DISTINCT date_bin('1 minute', start, 'epoch'), -1, $2 FROM fleet_summaries WHERE kind = 'attendance' AND seconds = 60 AND finish > $1";
 
 impl Store {
     /// Records `entries` as in force from `now`, unless they are already, and returns every version.

@@ -1,6 +1,6 @@
 //! Stores hosts' reports. Each write is one statement, so it is all committed or not at all, and repeating it is harmless.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use anyhow::{Context, Result};
 use ledger::diagnose::watched::Sight;
@@ -141,33 +141,58 @@ pub(super) fn column<R, T>(rows: impl IntoIterator<Item = R>, value: impl Fn(R) 
     rows.into_iter().map(value).collect()
 }
 
+/// A source's id, and the hash by which Citus places its rows.
+#[derive(Clone, Copy)]
+pub(super) struct Key {
+    pub(super) id: i32,
+    pub(super) hash: i32,
+}
+
+/// The sources that have reported here on one day. An id changes only after a year of silence.
+#[derive(Default)]
+pub(super) struct Enrolled {
+    day: Time,
+    /// By kind and name.
+    known: HashMap<&'static str, HashMap<String, Key>>,
+}
+
 impl Store {
     /// Apart from the writes, and only for those that are new, because an insert that conflicts still uses up an id.
-    pub(super) async fn enrol(&self, names: &[&str], kind: &str) -> Result<Vec<(String, i32)>> {
+    async fn enrol(&self, names: &[&str], kind: &str) -> Result<Vec<(String, Key)>> {
         let insert = "INSERT INTO sources (name, kind) SELECT new, $2 FROM unnest($1) AS new
                       WHERE NOT EXISTS (SELECT FROM sources WHERE name = new AND kind = $2) ORDER BY new ON CONFLICT DO NOTHING";
         sqlx::query(insert).bind(names).bind(kind).execute(&self.pool).await?;
-        let select = sqlx::query_as("SELECT name, id FROM sources WHERE name = ANY($1) AND kind = $2");
-        Ok(select.bind(names).bind(kind).fetch_all(&self.pool).await?)
+        let select = sqlx::query_as("SELECT name, id, hashint4(id) FROM sources WHERE name = ANY($1) AND kind = $2");
+        let rows = select.bind(names).bind(kind).fetch_all(&self.pool).await?;
+        Ok(rows.into_iter().map(|(name, id, hash)| (name, Key { id, hash })).collect())
     }
 
-    async fn host_ids(&self, uploads: &[HostUpload]) -> Result<Vec<i32>> {
-        let (day, known) = &mut *self.hosts.lock().await;
+    pub(super) async fn keys(&self, names: &[&str], kind: &'static str) -> Result<Vec<Key>> {
+        let Enrolled { day, known } = &mut *self.enrolled.lock().await;
         let today = terminal::now().floor(DAY);
         if std::mem::replace(day, today) != today {
             known.clear();
         }
-        let new: Vec<&str> =
-            uploads.iter().map(|one| one.host.as_str()).filter(|name| !known.contains_key(*name)).collect();
+        let known = known.entry(kind).or_default();
+        let new: Vec<&str> = names.iter().copied().filter(|name| !known.contains_key(*name)).collect();
         if !new.is_empty() {
-            known.extend(self.enrol(&new, "host").await?);
+            known.extend(self.enrol(&new, kind).await?);
         }
-        uploads.iter().map(|one| known.get(&one.host).copied().context("a host was not recorded")).collect()
+        names.iter().map(|name| known.get(*name).copied().context("a source was not recorded")).collect()
+    }
+
+    /// The worker that stores each one's reports. `kind` is `host` or `switch`. A single PostgreSQL has no name.
+    pub async fn workers_of(&self, names: &[&str], kind: &'static str) -> Result<Vec<String>> {
+        let layout = self.layout();
+        if !layout.is_distributed() {
+            return Ok(vec![String::new(); names.len()]);
+        }
+        Ok(column(self.keys(names, kind).await?, |key| layout.worker_of(key.hash).into()))
     }
 
     /// No host may come twice.
     pub async fn add_hosts(&self, uploads: &[HostUpload]) -> Result<()> {
-        let ids = self.host_ids(uploads).await?;
+        let ids = column(self.keys(&column(uploads, |one| one.host.as_str()), "host").await?, |key| key.id);
         let reports: Vec<(i32, &Arrival)> =
             ids.iter().zip(uploads).flat_map(|(&id, upload)| upload.reports.iter().map(move |one| (id, one))).collect();
         let hours: BTreeSet<Time> = reports.iter().map(|(_, one)| one.span.start.floor(HOUR)).collect();

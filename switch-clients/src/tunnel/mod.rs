@@ -51,8 +51,7 @@ struct Sessions {
 /// The switches that have dialled in.
 #[derive(Default)]
 pub struct Tunnels {
-    /// `None` while another server reads the switches.
-    expected: watch::Sender<Option<BTreeSet<Identity>>>,
+    expected: watch::Sender<BTreeSet<Identity>>,
     /// Oldest first.
     offers: watch::Sender<BTreeMap<Identity, Vec<Offer>>>,
     sessions: Mutex<Sessions>,
@@ -87,7 +86,7 @@ fn twins(offers: &[Offer]) -> Option<Failure> {
 
 impl Tunnels {
     /// Any other is turned away, even if it is connected.
-    pub fn expect(&self, switches: Option<BTreeSet<Identity>>) {
+    pub fn expect(&self, switches: BTreeSet<Identity>) {
         self.expected.send_if_modified(|old| std::mem::replace(old, switches.clone()) != switches);
     }
 
@@ -112,7 +111,6 @@ impl Tunnels {
     /// Which switch it is.
     fn admit(&self, visitor: &Visitor) -> Result<Identity, tonic::Status> {
         let expected = self.expected.borrow();
-        let expected = expected.as_ref().ok_or(tonic::Status::unavailable("another server reads the switches"))?;
         let known: Vec<Identity> = visitor.identities().filter(|identity| expected.contains(identity)).collect();
         let why = match &known[..] {
             [only] => return Ok(only.clone()),
@@ -140,7 +138,11 @@ impl Tunnels {
 
     /// Whether it is a switch that is wanted here.
     pub fn knows(&self, visitor: &Visitor) -> bool {
-        self.expected.borrow().as_ref().is_some_and(|all| visitor.identities().any(|own| all.contains(&own)))
+        visitor.identities().any(|own| self.expected.borrow().contains(&own))
+    }
+
+    pub fn has_dialled_in(&self, switch: &Identity) -> bool {
+        self.offers.borrow().contains_key(switch)
     }
 
     async fn offers_of(&self, switch: &Identity) -> Vec<Offer> {

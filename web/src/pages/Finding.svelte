@@ -94,7 +94,7 @@
             See it on {evidence.host}
           </a>
         {/if}
-        {#if ["blind", "misreported", "unmeasured", "certificate"].includes(finding.kind)}<a
+        {#if ["blind", "misreported", "unmeasured", "certificate", "database"].includes(finding.kind)}<a
             class="button"
             href={place.to("sources")}
           >

@@ -14,6 +14,7 @@
   import Exporters from "../parts/Exporters.svelte";
   import Filter from "../parts/Filter.svelte";
   import Pager, { loadPage, PAGE, pageOf } from "../parts/Pager.svelte";
+  import Servers from "../parts/Servers.svelte";
   import Table from "../parts/Table.svelte";
   import Title from "../parts/Title.svelte";
   import Welcome from "../parts/Welcome.svelte";
@@ -81,7 +82,7 @@
 <Answer {asked} what="the sources">
   {#snippet children(status)}
     <section class="card">
-      <h2>The server</h2>
+      <h2>{status.servers.length > 1 ? "All servers" : "The server"}</h2>
       <dl>
         <dt>Release</dt>
         <dd>{status.version}, with windows of {duration(status.window_seconds)}</dd>
@@ -110,7 +111,6 @@
         <dd>
           {status.lag.spooled_reports ? count(status.lag.spooled_reports, "report") : "nothing"} in spools;
           {status.lag.overdue_slots ? `${count(status.lag.overdue_slots, "slot")} overdue` : "the sums are up to date"}
-          {#if !status.leading}(another server leads){/if}
         </dd>
         <Deliveries {status} />
         {#if status.heartbeat_error}<dt>Heartbeat</dt>
@@ -140,6 +140,8 @@
           <dd>{problem}</dd>{/each}
       </dl>
     </section>
+
+    <Servers {status} />
 
     <p><Filter label="Name" key="text" /></p>
     <section class="card">
@@ -173,6 +175,7 @@
               <td class="number">{number(one.neighbours)}</td>
               <td>
                 {one.profile}{one.protocol === "snmp" ? ", by SNMP" : ""}
+                {#if status.servers.length > 1 && one.server}<div class="faint">read by {one.server}</div>{/if}
                 {#if one.lacks.length}<div class="faint">gives no {one.lacks.join(", ")}</div>{/if}
                 {#if one.interval_seconds}<div class="faint">samples every {duration(one.interval_seconds)}</div>{/if}
                 {#if one.routes !== null}<div class="faint">gives its routes</div>{/if}

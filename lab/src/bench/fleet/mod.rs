@@ -5,7 +5,9 @@ pub mod agents;
 pub mod fabric;
 mod history;
 pub mod model;
+pub mod parts;
 mod questions;
+pub mod servers;
 
 use std::io::Write;
 use std::path::Path;
@@ -44,7 +46,7 @@ struct Run {
     _kept: (Vec<Scripted>, tempfile::TempDir),
 }
 
-fn switch(model: &Arc<Model>, switch: usize) -> Result<Scripted> {
+pub fn switch(model: &Arc<Model>, switch: usize) -> Result<Scripted> {
     let model = Arc::clone(model);
     Scripted::start("openconfig-interfaces", None, move |_, path| {
         switches::of_port(path, "", [0; 4], "")?;
@@ -58,7 +60,7 @@ fn switch(model: &Arc<Model>, switch: usize) -> Result<Scripted> {
 }
 
 /// The threads that `start` makes stand for other machines, so they give way to the server on this one.
-fn elsewhere<T: Send>(start: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+pub(super) fn elsewhere<T: Send>(start: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     let lowly = || {
         // On Linux it changes only this thread, and those that it starts.
         rustix::process::nice(10)?;

@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::{Agents, Names, Outlets};
 use crate::model::port_names;
 use crate::model::port_sample::Mac;
@@ -16,7 +18,7 @@ pub const MAX_ADDRESSES: usize = 256;
 const REMEMBERED: Duration = Duration::from_hours(4);
 
 /// One switch's, each entry with the interface that it was learnt on.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tables {
     pub arp: Vec<(IpAddr, Mac, String)>,
     pub macs: Vec<(Mac, String)>,

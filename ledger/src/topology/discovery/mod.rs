@@ -19,7 +19,7 @@ use crate::model::text::near_matches;
 use crate::model::time::Time;
 
 /// What a switch says of one of its ports.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Outlet {
     pub description: Option<String>,
     /// Another name, by which it speaks LLDP.

@@ -19,10 +19,11 @@ use terminal::now;
 use tokio::time::{sleep, timeout};
 
 use crate::config::{Config, SwitchSource};
+use crate::state::exporter::Exporter;
 use crate::state::exporters::lock;
 use crate::state::{Live, Server, Stopping};
-use crate::store::PackedFlows;
 use crate::store::due::{Marks, Redo, marks};
+use crate::store::{PackedFlows, Progress};
 
 /// The packed reports that are held while the database is away. The oldest are given up first.
 const BACKLOG: usize = 64 << 20;
@@ -74,7 +75,11 @@ fn due(server: &Server, switch: &str, report: &FlowReport) -> (Time, Marks) {
 
 #[derive(Default)]
 struct Waiting {
+    /// Random for each start of the server.
+    run: i64,
     reports: Vec<PackedFlows>,
+    /// By the switch: how far those reports go.
+    progress: BTreeMap<String, Progress>,
     templates: BTreeMap<String, Vec<u8>>,
     sequence: i64,
     /// Since when each switch has had no ifIndexes.
@@ -82,43 +87,84 @@ struct Waiting {
 }
 
 impl Waiting {
-    /// Of the windows that ended by `end`.
-    fn take(&mut self, server: &Server, end: Time) -> Result<()> {
-        let feeds = server.feeds.borrow().clone();
-        for (name, exporter) in server.exporters.all() {
-            let feed = feeds.get(&name);
-            let indexes = feed.map(|feed| feed.lock().ports.indexes()).unwrap_or_default();
-            if feed.is_none() || !indexes.is_empty() {
-                self.unplaced.remove(&name);
-            } else if end.since(*self.unplaced.entry(name.clone()).or_insert(end)) < FOR_INDEXES {
-                continue;
-            }
-            let reports = lock(&exporter).take(interfaces(&server.topology, &name, indexes), end);
-            // Only the server that reads a switch stores its flows.
-            if feed.is_none() {
-                continue;
-            }
-            self.templates.extend(lock(&exporter).decoder.changed_templates().map(|saved| (name.clone(), saved)));
-            for report in reports {
-                self.sequence += 1;
-                let due = due(server, &name, &report);
-                self.reports.push(PackedFlows::of(&name, report, self.sequence, due)?);
+    fn give_up(&mut self, switch: &str, exporter: &mut Exporter) {
+        if !exporter.is_standing_by() {
+            self.reports.retain(|one| one.switch != switch);
+            self.progress.remove(switch);
+            self.templates.remove(switch);
+            self.unplaced.remove(switch);
+        }
+        exporter.stand_by(now());
+    }
+
+    /// Only the server that reads a switch stores its flows.
+    async fn follow_leases(&mut self, server: &Server) -> Result<()> {
+        let share = server.share();
+        let (own, others): (BTreeMap<_, _>, BTreeMap<_, _>) =
+            server.exporters.all().into_iter().partition(|(name, _)| share.switches.contains(name));
+        others.iter().for_each(|(name, exporter)| self.give_up(name, &mut lock(exporter)));
+        let new: Vec<&String> =
+            own.iter().filter(|(_, one)| lock(one).is_standing_by()).map(|(name, _)| name).collect();
+        if !new.is_empty() {
+            for lease in server.store.lease_flows(self.run, &new).await? {
+                lock(&own[&lease.switch]).take_over(&lease, now());
             }
         }
         Ok(())
     }
 
-    async fn store(&mut self, server: &Server, run: i64) -> Result<()> {
+    /// Of the windows that ended by `end`.
+    fn take(&mut self, server: &Server, end: Time) -> Result<()> {
+        let feeds = server.feeds.borrow().clone();
+        for (name, exporter) in server.exporters.all().into_iter().filter(|(_, one)| !lock(one).is_standing_by()) {
+            let feed = feeds.get(&name);
+            let indexes = feed.map(|feed| feed.lock().ports.indexes()).unwrap_or_default();
+            if !indexes.is_empty() {
+                self.unplaced.remove(&name);
+            } else if end.since(*self.unplaced.entry(name.clone()).or_insert(end)) < FOR_INDEXES {
+                continue;
+            }
+            let interfaces = interfaces(&server.topology, &name, indexes);
+            let mut exporter = lock(&exporter);
+            let progress = Progress { until: end, taken_at: now() };
+            let reports = exporter.take(interfaces, end);
+            self.templates.extend(exporter.decoder.changed_templates().map(|saved| (name.clone(), saved)));
+            drop(exporter);
+            for report in reports {
+                self.sequence += 1;
+                let due = due(server, &name, &report);
+                self.reports.push(PackedFlows::of(&name, report, self.sequence, due)?);
+                self.progress.insert(name.clone(), progress);
+            }
+        }
+        Ok(())
+    }
+
+    /// Each worker's by themselves, so that one that is down holds up no other.
+    async fn store(&mut self, server: &Server) -> Result<()> {
         let mut room = BACKLOG;
         let mut fits = |one: &PackedFlows| room.checked_sub(one.body.len()).map(|left| room = left).is_some();
         let kept = self.reports.iter().rev().take_while(|one| fits(one)).count();
         self.reports.drain(..self.reports.len() - kept);
-        if !self.reports.is_empty() {
-            server.store.add_flows(run, &self.reports).await?;
-            self.reports.clear();
+        let names: Vec<&str> = self.progress.keys().map(String::as_str).collect();
+        let mut by_worker: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
+        for (name, worker) in names.iter().zip(server.store.workers_of(&names, "switch").await?) {
+            by_worker.entry(worker).or_default().insert((*name).into());
+        }
+        for (_, switches) in by_worker.iter().filter(|(worker, _)| server.store.layout().check(worker).is_ok()) {
+            let reports: Vec<_> = self.reports.iter().filter(|one| switches.contains(&one.switch)).collect();
+            let progress: Vec<_> = self.progress.iter().filter(|(name, _)| switches.contains(*name)).collect();
+            let held = server.store.add_flows(self.run, &reports, &progress).await?;
+            self.reports.retain(|one| !switches.contains(&one.switch));
+            self.progress.retain(|name, _| !switches.contains(name));
+            for (name, exporter) in
+                server.exporters.all().iter().filter(|(name, _)| switches.contains(*name) && !held.contains(*name))
+            {
+                self.give_up(name, &mut lock(exporter));
+            }
         }
         if !self.templates.is_empty() {
-            server.store.set_flow_templates(&self.templates).await?;
+            server.store.set_flow_templates(self.run, &self.templates).await?;
             self.templates.clear();
         }
         Ok(())
@@ -126,24 +172,31 @@ impl Waiting {
 }
 
 pub async fn keep_collecting(live: Live, socket: socket::Socket, stopping: Stopping) -> Result<()> {
-    let run = fastrand::i64(..);
-    let mut waiting = Waiting::default();
+    let mut waiting = Waiting { run: fastrand::i64(..), ..Waiting::default() };
     let mut addresses = BTreeMap::new();
     let mut config = Arc::clone(&live.now().config);
-    let templates = live.now().store.flow_templates().await?;
+    let mut share = live.now().share.subscribe();
     read_at(&config, &mut addresses).await;
-    live.now().exporters.expect(&config, &addresses, &templates);
+    live.now().exporters.expect(&config, &addresses);
+    waiting.follow_leases(&live.now()).await?;
     socket.serve(&live.now().exporters)?;
     let mut looked_up = now();
     loop {
         let window = config.timing.window;
         let end = now().floor(window) + window;
-        let is_last = tokio::select! {
-            () = sleep(end.since(now())) => false,
-            () = stopping.clone().begun() => true,
+        let (is_due, is_last) = tokio::select! {
+            () = sleep(end.since(now())) => (true, false),
+            Ok(()) = share.changed() => (false, false),
+            () = stopping.clone().begun() => (true, true),
         };
         let server = live.now();
-        if let Err(error) = async { waiting.take(&server, end).and(waiting.store(&server, run).await) }.await {
+        let work = async {
+            let taken = if is_due { waiting.take(&server, end) } else { Ok(()) };
+            // Before a switch is given up, since the server that gets it may not have been sent its flows.
+            let stored = waiting.store(&server).await;
+            taken.and(stored).and(waiting.follow_leases(&server).await)
+        };
+        if let Err(error) = work.await {
             tracing::warn!("cannot store flow samples: {error:#}");
         }
         if is_last {
@@ -152,7 +205,7 @@ pub async fn keep_collecting(live: Live, socket: socket::Socket, stopping: Stopp
             config = Arc::clone(&server.config);
             looked_up = now();
             read_at(&config, &mut addresses).await;
-            server.exporters.expect(&config, &addresses, &templates);
+            server.exporters.expect(&config, &addresses);
         }
     }
 }

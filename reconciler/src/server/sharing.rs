@@ -1,0 +1,160 @@
+//! Keeps this server's seat among those that share the database, and learns its share of the work. The one that leads
+//! also deals the shares. All of the work is safe to do twice, so it does no harm that two servers have some for a moment.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use ledger::leases::{Access, Failures, ServerId, deal};
+use ledger::model::time::Time;
+use ledger::topology::Topology;
+use terminal::now;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::state::share::Share;
+use crate::state::{Live, Server};
+use crate::store::packing::pack_json;
+use crate::store::{Greeting, Seat};
+
+const BEAT: Duration = Duration::from_secs(1);
+/// When the database is back after an outage, the other servers get this long to find it before their work is dealt out.
+const TO_RETURN: Duration = Duration::from_secs(5);
+
+struct Seated {
+    seat: Seat,
+    deals_from: Instant,
+    /// What the leases were last dealt for.
+    dealt_for: Option<(Arc<Topology>, BTreeMap<ServerId, Access>)>,
+    /// When they had been dealt, as of when this server last read its own.
+    read_at: Option<Time>,
+    told: Vec<u8>,
+}
+
+#[derive(Default)]
+pub struct Sharing {
+    seated: Option<Seated>,
+    has_been_seated: bool,
+    failures: Failures,
+}
+
+impl Seated {
+    async fn lead(&mut self, server: &Server) -> Result<()> {
+        for name in self.seat.remove_the_dead().await? {
+            tracing::info!("the server {name} has gone, and its work is dealt out");
+        }
+        let servers: BTreeMap<ServerId, Access> = self.seat.access().await?.into_iter().collect();
+        let is_the_same = |(topology, before): &(_, _)| Arc::ptr_eq(topology, &server.topology) && *before == servers;
+        if !self.dealt_for.as_ref().is_some_and(is_the_same) {
+            let held = self.seat.all_leases().await?;
+            self.seat.deal(&deal(&server.topology, &servers, server.store.server_id, &held)).await?;
+            self.dealt_for = Some((Arc::clone(&server.topology), servers));
+        }
+        Ok(())
+    }
+
+    async fn beat(&mut self, server: &Server, access: &Access) -> Result<()> {
+        let notes = if server.is_alone() { None } else { Some(pack_json(&server.notes(now()))?) };
+        let notes = notes.filter(|notes| *notes != self.told);
+        self.seat
+            .greet(Greeting { name: &server.name, started: server.started, access, notes: notes.as_deref() })
+            .await?;
+        self.told = notes.unwrap_or(std::mem::take(&mut self.told));
+
+        let is_leading = self.seat.try_to_lead().await?;
+        if is_leading && Instant::now() >= self.deals_from {
+            self.lead(server).await?;
+        }
+        let members = self.seat.members().await?;
+        let dealt_at = members.iter().find(|one| one.id == server.store.server_id).and_then(|own| own.dealt_at);
+        server.members.send_replace(members);
+        let before = server.share();
+        if dealt_at.is_none() || dealt_at != self.read_at || is_leading != before.is_leading {
+            let share = Share::of(self.seat.own_leases().await?, is_leading);
+            self.read_at = dealt_at;
+            if share != *before {
+                server.share.send_replace(Arc::new(share));
+            }
+        }
+        if is_leading != before.is_leading {
+            tracing::info!("{}", if is_leading { "this server leads" } else { "another server leads now" });
+        }
+        server.store.renew_layout(&mut self.seat).await
+    }
+}
+
+impl Sharing {
+    fn access(&mut self, server: &Server) -> Access {
+        let now = now();
+        let mut hears = server.exporters.heard_lately(now);
+        let feeds = server.feeds.borrow().clone();
+        for switch in &server.config.switches {
+            // A tunnel says more of where a switch can be read than any failure does.
+            if let Some(identity) = switch.target.tunnel() {
+                hears.remove(&switch.name);
+                hears.extend(server.tunnels.has_dialled_in(identity).then(|| switch.name.clone()));
+            } else if let Some(feed) = feeds.get(&switch.name) {
+                let received = feed.lock();
+                if received.health.failure.is_some() {
+                    self.failures.note_failure(&switch.name, now);
+                } else if received.health.streaming_since.is_some() {
+                    self.failures.note_success(&switch.name);
+                }
+            }
+        }
+        let share = server.share();
+        let unknown = share.switches.iter().filter(|name| !server.topology.switches.contains_key(*name));
+        unknown.for_each(|name| self.failures.note_failure(name, now));
+        Access { hears, cannot_read: self.failures.cannot_read(now) }
+    }
+
+    /// While the database is away no other server can be given this one's work, so things stay as they are.
+    pub async fn beat(&mut self, server: &Server) -> Result<()> {
+        let access = if server.is_alone() { Access::default() } else { self.access(server) };
+        let mut seated = match self.seated.take() {
+            Some(seated) => seated,
+            None => Seated {
+                seat: timeout(BEAT * 10, server.store.take_seat()).await??,
+                deals_from: Instant::now() + if self.has_been_seated { TO_RETURN } else { Duration::ZERO },
+                dealt_for: None,
+                read_at: None,
+                told: Vec::new(),
+            },
+        };
+        self.has_been_seated = true;
+        let outcome = timeout(BEAT * 15, seated.beat(server, &access)).await.map_err(anyhow::Error::from).flatten();
+        match outcome {
+            Ok(()) => self.seated = Some(seated),
+            Err(_) => drop(timeout(BEAT, seated.seat.give_up()).await),
+        }
+        outcome
+    }
+
+    /// Ends if the database is no longer safe to use.
+    pub async fn keep_on(mut self, live: &Live) -> Result<()> {
+        let mut was_well = true;
+        loop {
+            sleep(BEAT).await;
+            let server = live.now();
+            let outcome = self.beat(&server).await;
+            if let Err(error) = &outcome {
+                if was_well {
+                    tracing::warn!("cannot renew this server's leases: {error:#}");
+                }
+                server.store.check_pooler().await?;
+            }
+            was_well = outcome.is_ok();
+        }
+    }
+}
+
+/// Runs `work` whenever this server leads.
+pub async fn while_leading<F: Future>(live: &Live, work: impl Fn() -> F) {
+    let mut share = live.now().share.subscribe();
+    while share.wait_for(|own| own.is_leading).await.is_ok() {
+        tokio::select! {
+            _ = work() => return,
+            _ = async { share.wait_for(|own| !own.is_leading).await.is_ok() } => {}
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! The part of the work that this server has been leased.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ledger::leases::Work;
+use ledger::model::time::Time;
+
+use super::Lasting;
+
+/// A server says each second that it runs. One that has not for this long may be hanging, with its switches unread.
+pub const OVERDUE: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Share {
+    /// It deals the leases, looks for findings, pages, reports, scrapes services and removes what is old.
+    pub is_leading: bool,
+    pub merges: bool,
+    pub folds: bool,
+    pub shards: Vec<i16>,
+    pub switches: BTreeSet<String>,
+}
+
+impl Share {
+    pub fn of(leases: impl IntoIterator<Item = Work>, is_leading: bool) -> Self {
+        let mut share = Self { is_leading, ..Self::default() };
+        for work in leases {
+            match work {
+                Work::Merge => share.merges = true,
+                Work::Fold => share.folds = true,
+                Work::Shard(number) => share.shards.push(number.cast_signed()),
+                Work::Switch(name) => drop(share.switches.insert(name)),
+            }
+        }
+        share
+    }
+}
+
+impl Lasting {
+    pub fn share(&self) -> Arc<Share> {
+        Arc::clone(&self.share.borrow())
+    }
+
+    pub fn is_leading(&self) -> bool {
+        self.share.borrow().is_leading
+    }
+
+    pub fn is_alone(&self) -> bool {
+        self.members.borrow().len() <= 1
+    }
+
+    pub fn are_all_running(&self) -> bool {
+        self.members.borrow().iter().all(|member| member.silent_for < OVERDUE)
+    }
+
+    /// Since when some server that is running now has been.
+    pub fn serving_since(&self) -> Time {
+        self.members.borrow().iter().map(|member| member.started).fold(self.started, Time::min)
+    }
+}

@@ -60,6 +60,9 @@ pub const FAULTS: [Fault; 8] = [
 /// Minutes are summarised and findings looked for only now and then, and a backlog has to be caught up.
 const PATIENCE: Duration = Duration::from_mins(6);
 
+/// What the database may say to a server through these faults. Anything else shows a statement that it cannot run.
+const EXPECTED: [&str; 5] = ["connection", "connect to", "the database system is", "canceling", "EOF"];
+
 struct Member<'a> {
     sandbox: &'a Sandbox,
     configuration: String,
@@ -318,6 +321,13 @@ pub fn chaos(citus: Option<&Path>, faults: &[Fault], hosts: usize) -> Result<Dur
     lab.await_check(end)?;
     let outages = faults.iter().filter(|fault| fault.is_of_a_worker()).count();
     lab.check_pages(outages)?;
+    for member in &lab.members {
+        let log = member.server.process.log();
+        let is_odd = |line: &&str| {
+            line.contains("error returned from database") && !EXPECTED.iter().any(|words| line.contains(words))
+        };
+        ensure!(!log.lines().any(|line| is_odd(&line)), "{}", log.lines().find(is_odd).unwrap_or_default());
+    }
     let sheet = lab.members[0].server.ask(&format!("export claims {origin}..{}", now()))?;
     println!(
         "Each of {} reports is stored once, after {} retries, and each of {} incidents paged once.",

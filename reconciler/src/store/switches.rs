@@ -1,4 +1,4 @@
-//! Stores switches' samples, many switches' in one statement. Repeating it is harmless.
+//! Stores switches' samples, many switches' in one transaction. Repeating it is harmless.
 
 use std::collections::BTreeSet;
 
@@ -28,10 +28,13 @@ pub struct SwitchWindow {
     pub touched: Span,
 }
 
+const ADD_REPORTS: &str = "
+    INSERT INTO switch_reports (source, window_start, run, sequence, body) SELECT * FROM unnest($1, $2, $3, $4, $5)
+    ON CONFLICT DO NOTHING";
+
 /// `due` is in the order of the statement for hosts, so that the two take their locks alike. The last part is for a report
-/// that was held up, or that ends a hole: the minutes of the hole then get the bytes that moved in it. If `stored` read
-/// from `new`, Citus would need every worker for it.
-const ADD: &str = "
+/// that was held up, or that ends a hole: the minutes of the hole then get the bytes that moved in it.
+const NOTE: &str = "
     WITH new AS (
         SELECT name, last_end AS before, new.* FROM unnest($1, $2, $3, $4, $5, $6) AS new (id, start, finish, ports, behind, error)
         JOIN sources USING (id)
@@ -40,18 +43,15 @@ const ADD: &str = "
             first_start = least(first_start, start), last_end = greatest(last_end, finish), heard_at = greatest(heard_at, finish),
             ports = coalesce(new.ports, sources.ports), clock_offset_ns = behind, error = new.error
         FROM new WHERE sources.id = new.id
-    ), stored AS (
-        INSERT INTO switch_reports (window_start, run, sequence, body, source)
-        SELECT * FROM unnest($2, $7, $8, $9, $1) AS own (start) WHERE start IS NOT NULL ON CONFLICT DO NOTHING
     ), due AS (
         INSERT INTO host_slots_due (source, slot)
-        SELECT id, slot FROM unnest($10, $11) AS troubled (name, slot) JOIN sources USING (name) WHERE kind = 'host' ORDER BY id, slot
+        SELECT id, slot FROM unnest($7, $8) AS troubled (name, slot) JOIN sources USING (name) WHERE kind = 'host' ORDER BY id, slot
         ON CONFLICT (source, slot) DO UPDATE SET mark = host_slots_due.mark + 1
     )
     INSERT INTO minutes_due (minute, shard, due_at)
-    SELECT minute, shard, $16 FROM new JOIN unnest($12, $13, $14, $15) AS touched (name, shard, first, last) USING (name),
-        generate_series(date_bin('1 minute', greatest(least(before - (start - first), first), $17), 'epoch'), least(last, $16), interval '1 minute') AS minute
-    WHERE start - before > finish - start OR $16 - finish > finish - start";
+    SELECT minute, shard, $13 FROM new JOIN unnest($9, $10, $11, $12) AS touched (name, shard, first, last) USING (name),
+        generate_series(date_bin('1 minute', greatest(least(before - (start - first), first), $14), 'epoch'), least(last, $13), interval '1 minute') AS minute
+    WHERE start - before > finish - start OR $13 - finish > finish - start";
 
 impl SwitchWindow {
     fn reported(&self) -> Option<Span> {
@@ -72,16 +72,24 @@ impl Store {
         let touched: Vec<_> =
             windows.iter().flat_map(|one| one.shards.iter().map(move |&shard| (one, shard))).collect();
         let ids = column(self.keys(&names, "switch").await?, |key| key.id);
-        sqlx::query(ADD)
+        let reports = ids.iter().zip(windows).filter_map(|(&id, one)| Some((id, one, &one.report.as_ref()?.0)));
+        let reports: Vec<_> = reports.collect();
+        let mut transaction = self.pool.begin().await?;
+        sqlx::query(ADD_REPORTS)
+            .bind(column(&reports, |(id, ..)| *id))
+            .bind(column(&reports, |(_, one, _)| Stamp(one.span.start)))
+            .bind(column(&reports, |(_, one, _)| one.run))
+            .bind(column(&reports, |(_, one, _)| one.sequence))
+            .bind(column(&reports, |(.., body)| &body[..]))
+            .execute(&mut *transaction)
+            .await?;
+        sqlx::query(NOTE)
             .bind(ids)
             .bind(column(windows, |one| one.reported().map(|span| Stamp(span.start))))
             .bind(column(windows, |one| one.reported().map(|span| Stamp(span.end))))
             .bind(column(windows, |one| one.report.as_ref().map(|(_, ports)| *ports)))
             .bind(column(windows, |one| one.clock_offset_ns))
             .bind(column(windows, |one| one.error.as_deref()))
-            .bind(column(windows, |one| one.run))
-            .bind(column(windows, |one| one.sequence))
-            .bind(column(windows, |one| one.report.as_ref().map(|(body, _)| &body[..])))
             .bind(column(&due, |(host, _)| *host))
             .bind(column(&due, |(_, slot)| Stamp(*slot)))
             .bind(column(&touched, |(one, _)| one.switch.as_str()))
@@ -90,8 +98,8 @@ impl Store {
             .bind(column(&touched, |(one, _)| Stamp(one.touched.end)))
             .bind(Stamp(now))
             .bind(Stamp(now - retention))
-            .execute(&self.pool)
+            .execute(&mut *transaction)
             .await?;
-        Ok(())
+        Ok(transaction.commit().await?)
     }
 }

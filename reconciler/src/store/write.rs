@@ -1,4 +1,7 @@
-//! Stores hosts' reports. Each write is one statement, so it is all committed or not at all, and repeating it is harmless.
+//! Stores hosts' reports. Each write is one transaction, and repeating it is harmless.
+//!
+//! No statement writes both to a table of reports and to another. Citus 14.0.1 accepts such statements, but one of them
+//! failed there again and again, with garbled values.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -8,9 +11,9 @@ use ledger::model::host_health::Facts;
 use ledger::model::host_sample::HostReport;
 use ledger::model::time::{DAY, HOUR, SLOT, Span, Time};
 use ledger::samples::books::MAX_WINDOW;
-use sqlx::Postgres;
 use sqlx::postgres::PgArguments;
 use sqlx::query::Query;
+use sqlx::{AssertSqlSafe, Postgres};
 use wire::proto::Hole;
 
 use super::Store;
@@ -83,7 +86,7 @@ impl HostUpload {
 }
 
 /// Two runs that both report most of one window are two agents.
-const ADD_HOSTS: &str = "
+const NOTE_HOSTS: &str = "
     WITH heard AS (
         UPDATE sources SET
             first_start = least(first_start, new.first), last_end = greatest(last_end, new.finish),
@@ -98,30 +101,22 @@ const ADD_HOSTS: &str = "
         FROM unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)
             AS new (id, first, start, finish, run, stopped, interfaces, at, behind, status)
         WHERE sources.id = new.id
-    ), stored AS (
-        INSERT INTO host_reports (source, window_start, window_end, run, sequence, body)
-        SELECT * FROM (SELECT unnest($11), unnest($12) AS start, unnest($13) AS finish, unnest($14), unnest($15), unnest($16)) AS new
-        WHERE finish - start <= $23 ON CONFLICT DO NOTHING
-    ), long AS (
-        INSERT INTO long_reports (source, window_start, window_end, run, sequence, body)
-        SELECT $11[place], $12[place], $13[place], $14[place], $15[place], $16[place] FROM unnest($24) AS place
-        ON CONFLICT DO NOTHING
     ), due AS (
-        INSERT INTO host_slots_due (source, slot) SELECT * FROM unnest($17, $18)
+        INSERT INTO host_slots_due (source, slot) SELECT * FROM unnest($11, $12)
         ON CONFLICT (source, slot) DO UPDATE SET mark = host_slots_due.mark + 1
     ), late AS (
-        INSERT INTO minutes_due (minute, shard, due_at) SELECT *, $26 FROM unnest($19, $25)
+        INSERT INTO minutes_due (minute, shard, due_at) SELECT *, $18 FROM unnest($13, $17)
     ), watched AS (
         INSERT INTO host_watches AS own
         SELECT id, coalesce(earlier.start, new.start), max(new.finish), bit_or(new.sources), every(new.knows_drivers)
-        FROM unnest($27, $28, $29, $30, $31) AS new (id, start, finish, sources, knows_drivers) LEFT JOIN LATERAL (
+        FROM unnest($19, $20, $21, $22, $23) AS new (id, start, finish, sources, knows_drivers) LEFT JOIN LATERAL (
             SELECT start, finish, sources FROM host_watches WHERE source = id AND start <= new.start ORDER BY start DESC LIMIT 1
         ) AS earlier ON earlier.finish >= new.start AND earlier.sources IS NOT NULL
         GROUP BY 1, 2
         ON CONFLICT (source, start) DO UPDATE SET finish = greatest(own.finish, excluded.finish),
             sources = own.sources | excluded.sources, knows_drivers = own.knows_drivers AND excluded.knows_drivers
     )
-    INSERT INTO host_facts SELECT id, said.since, said.facts::jsonb FROM unnest($20, $21, $22) AS said (id, since, facts)
+    INSERT INTO host_facts SELECT id, said.since, said.facts::jsonb FROM unnest($14, $15, $16) AS said (id, since, facts)
     WHERE said.facts::jsonb IS DISTINCT FROM
         (SELECT facts FROM host_facts WHERE source = id AND since <= said.since ORDER BY since DESC LIMIT 1)
     ON CONFLICT DO NOTHING";
@@ -207,9 +202,26 @@ impl Store {
             sqlx::query(ADD_HOLE).bind(id).bind(start).bind(end).bind(count).execute(&self.pool).await?;
         }
         self.add_clock_faults(&ids, uploads).await?;
-        // To the end of the results, which come only after the commit.
-        Self::statement(&ids, uploads, &reports)?.execute(&self.pool).await?;
-        Ok(())
+        let mut transaction = self.pool.begin().await?;
+        let (long, usual) = reports.iter().partition::<Vec<_>, _>(|(_, one)| one.span.duration() > MAX_WINDOW);
+        for (table, own) in [("host_reports", usual), ("long_reports", long)].iter().filter(|(_, own)| !own.is_empty())
+        {
+            let insert = format!(
+                "INSERT INTO {table} (source, window_start, window_end, run, sequence, body)
+                 SELECT * FROM unnest($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING"
+            );
+            sqlx::query(AssertSqlSafe(insert))
+                .bind(column(own, |(id, _)| *id))
+                .bind(column(own, |(_, one)| Stamp(one.span.start)))
+                .bind(column(own, |(_, one)| Stamp(one.span.end)))
+                .bind(column(own, |(_, one)| one.run))
+                .bind(column(own, |(_, one)| one.sequence))
+                .bind(column(own, |(_, one)| &one.body[..]))
+                .execute(&mut *transaction)
+                .await?;
+        }
+        Self::statement(&ids, uploads, &reports)?.execute(&mut *transaction).await?;
+        Ok(transaction.commit().await?)
     }
 
     async fn add_clock_faults(&self, ids: &[i32], uploads: &[HostUpload]) -> Result<()> {
@@ -244,13 +256,12 @@ impl Store {
         let described: Vec<_> = reports.iter().filter(|(_, one)| !one.facts.is_empty()).collect();
         let facts =
             described.iter().map(|(_, one)| serde_json::to_string(&one.facts)).collect::<Result<Vec<_>, _>>()?;
-        let long = reports.iter().zip(1..).filter(|((_, one), _)| one.span.duration() > MAX_WINDOW);
         let mut watched = Vec::new();
         for (&id, upload) in ids.iter().zip(uploads) {
             let looked = upload.reports.iter().filter_map(|one| Some((one.span, one.sight?)));
             watched.extend(watches::runs(looked).into_iter().map(|(span, sight)| (id, span, sight)));
         }
-        Ok(sqlx::query(ADD_HOSTS)
+        Ok(sqlx::query(NOTE_HOSTS)
             .bind(ids)
             .bind(column(uploads, |all| all.reports.iter().map(|one| one.span.start).min().map(Stamp)))
             .bind(column(uploads, |all| all.last().map(|one| Stamp(one.span.start))))
@@ -261,20 +272,12 @@ impl Store {
             .bind(column(uploads, |all| Stamp(all.heard_at)))
             .bind(column(uploads, |all| all.clock_offset_ns))
             .bind(column(uploads, |all| all.status.as_deref()))
-            .bind(column(reports, |(id, _)| *id))
-            .bind(column(reports, |(_, one)| Stamp(one.span.start)))
-            .bind(column(reports, |(_, one)| Stamp(one.span.end)))
-            .bind(column(reports, |(_, one)| one.run))
-            .bind(column(reports, |(_, one)| one.sequence))
-            .bind(column(reports, |(_, one)| &one.body[..]))
             .bind(column(&due, |(id, _)| *id))
             .bind(column(&due, |(_, slot)| Stamp(*slot)))
             .bind(column(&late, |(minute, _)| Stamp(*minute)))
             .bind(column(&described, |(id, _)| *id))
             .bind(column(&described, |(_, one)| Stamp(one.span.start)))
             .bind(facts)
-            .bind(MAX_WINDOW)
-            .bind(long.map(|(_, place)| place).collect::<Vec<i32>>())
             .bind(column(&late, |(_, redo)| redo.number()))
             .bind(Stamp(terminal::now()))
             .bind(column(&watched, |(id, ..)| *id))

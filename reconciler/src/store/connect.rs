@@ -27,10 +27,11 @@ pub fn plain(options: &PgConnectOptions) -> PgConnectOptions {
 
 /// Agents delete what is acknowledged, so a commit must be on disk whatever the database's default.
 /// A server that hangs must not hold its locks for ever, and no query here is worth compiling. With Citus, a new
-/// connection to a worker costs more than any query here gains by it.
+/// connection to a worker costs more than any query here gains by it. And its prevention of deadlocks would make servers
+/// take turns at whole tables, and deadlock over those, although their own locks keep them to different rows.
 pub async fn settle(connection: &mut PgConnection) -> sqlx::Result<()> {
     let settings = "SET synchronous_commit = on; SET idle_in_transaction_session_timeout = '120s'; SET jit = off;
-                    SET extra_float_digits = 2;
+                    SET extra_float_digits = 2; SET citus.enable_deadlock_prevention = off;
                     SET citus.max_adaptive_executor_pool_size = 1; SET citus.node_connection_timeout = '5s'";
     sqlx::raw_sql(settings).execute(connection).await.map(drop)
 }

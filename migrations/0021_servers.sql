@@ -49,8 +49,9 @@ CREATE TABLE worker_sizes (
 CREATE TABLE worker_outages (
     worker text NOT NULL,
     start  timestamptz NOT NULL,
-    -- Null while it is down.
+    -- Null while it is down. If it was up and only took no reports, this moves on for as long as that lasts.
     finish timestamptz,
+    reason text NOT NULL,
     -- hashint4 of the ids of the sources that it held.
     hashes int8multirange NOT NULL,
     PRIMARY KEY (worker, start)

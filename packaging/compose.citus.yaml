@@ -18,8 +18,16 @@ x-node: &node
     POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?put POSTGRES_PASSWORD in .env}
     # The nodes log in to each other with it.
     PGPASSWORD: ${POSTGRES_PASSWORD}
+  # The certificate that Citus would make for itself is of a version that Reconcile cannot use.
+  entrypoint:
+    - sh
+    - -ec
+    - |
+      openssl req -x509 -newkey rsa:2048 -nodes -days 3650 -subj /CN=citus -keyout /tmp/tls.key -out /tmp/tls.crt 2> /dev/null
+      chown postgres /tmp/tls.key
+      exec docker-entrypoint.sh postgres --ssl=on --ssl_cert_file=/tmp/tls.crt --ssl_key_file=/tmp/tls.key "$$@"
+    - sh
   command:
-    - postgres
     - --citus.node_conninfo=sslmode=require keepalives_idle=3 keepalives_interval=2 tcp_user_timeout=10000
     - --tcp_keepalives_idle=3
     - --tcp_keepalives_interval=2

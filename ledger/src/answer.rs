@@ -440,6 +440,9 @@ pub struct Explanation {
     /// Agents owe reports for this span, so the answer may change.
     pub provisional: bool,
     pub late_agents: Vec<String>,
+    /// The hosts whose reports are missing because a worker of the database was down. Their bytes may be under the other end's name.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub held_up_agents: Vec<String>,
     /// The hosts that could have claimed bytes here, late ones included.
     pub agents: usize,
     pub directions: Vec<Direction>,

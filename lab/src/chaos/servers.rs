@@ -36,17 +36,18 @@ pub enum Fault {
     CutOffServer(&'static str),
     KillWorker,
     CutOffWorker,
+    FreezeWorker,
     KillCoordinator,
     CutOffCoordinator,
 }
 
 impl Fault {
     fn is_of_a_worker(self) -> bool {
-        matches!(self, Self::KillWorker | Self::CutOffWorker)
+        matches!(self, Self::KillWorker | Self::CutOffWorker | Self::FreezeWorker)
     }
 }
 
-pub const FAULTS: [Fault; 8] = [
+pub const FAULTS: [Fault; 9] = [
     Fault::KillServer("findings"),
     Fault::CutOffServer("merge"),
     Fault::KillCoordinator,
@@ -55,13 +56,14 @@ pub const FAULTS: [Fault; 8] = [
     Fault::CutOffCoordinator,
     Fault::KillWorker,
     Fault::CutOffWorker,
+    Fault::FreezeWorker,
 ];
 
 /// Minutes are summarised and findings looked for only now and then, and a backlog has to be caught up.
 const PATIENCE: Duration = Duration::from_mins(6);
 
 /// What the database may say to a server through these faults. Anything else shows a statement that it cannot run.
-const EXPECTED: [&str; 5] = ["connection", "connect to", "the database system is", "canceling", "EOF"];
+const EXPECTED: [&str; 4] = ["connection", "connect to", "the database system is", "EOF"];
 
 struct Member<'a> {
     sandbox: &'a Sandbox,
@@ -155,7 +157,10 @@ impl Lab<'_> {
             ensure!(ways().all(|way| way["verdict"] != "gap" && way["verdict"] != "overclaimed"), "{links}");
             ensure!(ways().any(|way| way["verdict"] == "balanced"), "no link is judged while a worker is down");
             let status = member.server.ask("status")?;
-            ensure!(status.contains("DOWN") && status.contains("wait in its spool"), "{status}");
+            ensure!(
+                status.contains("DOWN") && status.contains("waiting") && !status.contains("it is silent"),
+                "{status}"
+            );
         }
         Ok(())
     }
@@ -167,6 +172,8 @@ impl Lab<'_> {
 
     fn stage(&mut self, fault: Fault) -> Result<()> {
         let pages = self.events("trigger", "DATABASE worker").len();
+        let are_resolved = || Ok((self.events("resolve", "DATABASE worker").len() == pages).then_some(()));
+        until_within(PATIENCE, "the last worker's incident to be resolved", are_resolved)?;
         let cut_all = |lab: &Self, is_cut| {
             lab.members.iter().for_each(|one| one.to_database.set_cut(is_cut));
             lab.database.workers().try_for_each(|worker| lab.database.set_cut_off(lab.home, worker, is_cut))
@@ -199,6 +206,11 @@ impl Lab<'_> {
                 self.database.kill(self.home, 1)?;
                 self.sit_out(pages)?;
                 self.database.restart(self.home, 1)?;
+            }
+            Fault::FreezeWorker => {
+                self.database.signal(self.home, 1, Signal::SIGSTOP)?;
+                let outcome = self.sit_out(pages);
+                self.database.signal(self.home, 1, Signal::SIGCONT).and(outcome)?;
             }
             Fault::CutOffWorker => {
                 self.database.set_cut_off(self.home, 2, true)?;
@@ -244,10 +256,13 @@ impl Lab<'_> {
         Ok(())
     }
 
-    fn check_pages(&self, outages: usize) -> Result<()> {
-        let are_resolved = || Ok((self.events("resolve", "DATABASE worker").len() == outages).then_some(()));
+    fn check_pages(&self, outages: usize, since: Time) -> Result<()> {
+        let are_resolved = || {
+            let [opened, resolved] = ["trigger", "resolve"].map(|action| self.events(action, "DATABASE worker").len());
+            Ok((resolved >= opened).then_some(()))
+        };
         until_within(PATIENCE, "the workers' incidents to be resolved", are_resolved)?;
-        let findings = self.members[0].server.json(&format!("findings {}..{}", self.model.origin, now()))?;
+        let findings = self.members[0].server.json(&format!("findings {}..{}", since, now()))?;
         let mut by_kind: BTreeMap<&str, usize> = BTreeMap::new();
         for finding in list(&findings["findings"]).iter().filter(|one| one["severity"] != "info") {
             *by_kind.entry(finding["kind"].as_str().unwrap_or_default()).or_default() += 1;
@@ -320,7 +335,8 @@ pub fn chaos(citus: Option<&Path>, faults: &[Fault], hosts: usize) -> Result<Dur
     lab.check_books(Span::new(start.ceil(MINUTE), end.ceil(MINUTE)))?;
     lab.await_check(end)?;
     let outages = faults.iter().filter(|fault| fault.is_of_a_worker()).count();
-    lab.check_pages(outages)?;
+    // Before that the agents had not all begun to report.
+    lab.check_pages(outages, start)?;
     for member in &lab.members {
         let log = member.server.process.log();
         let is_odd = |line: &&str| {

@@ -192,14 +192,16 @@ impl Database {
         self.nodes.iter().map(|node| super::usage::cpu_of_family(node.pid())).collect()
     }
 
-    /// All its processes at once, as when its machine loses power.
+    /// To all its processes at once. Returns whether it has any.
+    pub fn signal(&self, sandbox: &Sandbox, node: usize, signal: Signal) -> Result<bool> {
+        let members = fs::read_to_string(sandbox.cgroup.join(node_name(node)).join("cgroup.procs"))?;
+        members.lines().flat_map(str::parse).for_each(|pid| _ = kill(Pid::from_raw(pid), signal));
+        Ok(!members.is_empty())
+    }
+
+    /// As when its machine loses power.
     pub fn kill(&mut self, sandbox: &Sandbox, node: usize) -> Result<()> {
-        let members = sandbox.cgroup.join(node_name(node)).join("cgroup.procs");
-        until("the database's processes to end", || {
-            let pids: Vec<i32> = fs::read_to_string(&members)?.lines().flat_map(str::parse).collect();
-            pids.iter().for_each(|&pid| _ = kill(Pid::from_raw(pid), Signal::SIGKILL));
-            Ok(pids.is_empty().then_some(()))
-        })?;
+        until("the database's processes to end", || Ok((!self.signal(sandbox, node, Signal::SIGKILL)?).then_some(())))?;
         self.nodes[node].end().map(drop)
     }
 

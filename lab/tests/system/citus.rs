@@ -72,9 +72,9 @@ fn a_history_moves_from_a_private_database_to_a_cluster_onto_a_new_worker_and_ba
     assert!(assert_done(run(&home, &cluster, "doctor", &cluster.setting())).contains("Citus and 2 workers."));
 
     cluster.add_worker(&home)?;
-    assert!(server.ask("status")?.contains("citus_rebalance_start"));
+    assert!(server.ask("status")?.contains("start a rebalance"));
     cluster.sql(
-        "SELECT citus_rebalance_start(rebalance_strategy => 'by_shard_count', shard_transfer_mode => 'block_writes')",
+        "SELECT citus_rebalance_start(rebalance_strategy => 'by_shard_count', shard_transfer_mode => 'force_logical')",
     )?;
     let began = since_epoch().as_secs() - 100;
     let mut sent = 0;
@@ -168,7 +168,7 @@ fn with_a_worker_down_a_server_starts_and_takes_the_others_reports_and_nothing_p
     let backup = format!("backup {}/books.dump", home.folder.display());
     assert_refused(&run(&home, &cluster, &backup, &setting)?, 1, &["198.18.50.12:5432 is down"]);
     let doctor = run(&home, &cluster, "doctor", &setting)?;
-    assert!(!doctor.status.success() && doctor.out.contains("198.18.50.12:5432 does not answer"), "{doctor:?}");
+    assert!(!doctor.status.success() && doctor.out.contains("198.18.50.12:5432 cannot be used"), "{doctor:?}");
 
     cluster.restart(&home, 2)?;
     until("the worker to be found", || Ok((is_down(&server) == Some(false)).then_some(())))?;
@@ -177,6 +177,82 @@ fn with_a_worker_down_a_server_starts_and_takes_the_others_reports_and_nothing_p
     })?;
     assert_eq!(server.ask(&export)?.lines().count(), 41);
     assert!(number(&server.json("status")?["database_bytes"]) > 0);
+    Ok(())
+}
+
+#[test]
+fn a_worker_that_is_up_but_takes_no_reports_is_named_with_the_reason() -> Result<()> {
+    let Some(programs) = citus_programs() else { return Ok(()) };
+    let home = Sandbox::new()?;
+    let cluster = Database::citus(&home, &programs, 2)?;
+    let server = Server::start(&home, "127.0.0.1:0", &cluster.setting())?;
+    let now = since_epoch().as_secs();
+    upload(&server, "h1", vec![report(now - 1, 1)])?;
+    let await_findings = |words: &str| {
+        until(words, || {
+            Ok(Some(server.ask("findings --open")?).filter(|all| all.replace(char::is_whitespace, "").contains(words)))
+        })
+    };
+
+    let holder = home.launch("psql").args("-XAtq -U reconcile -d postgres -h").arg(cluster.folder(0));
+    let steps = ["BEGIN", "LOCK host_reports IN SHARE MODE", "DO 'BEGIN RAISE NOTICE ''locked''; END'"];
+    let mut holder = steps.into_iter().fold(holder, |psql, step| psql.arg("-c").arg(step)).args("-f -").start()?;
+    holder.await_line("locked")?;
+    std::thread::scope(|scope| {
+        let waiting = scope.spawn(|| upload(&server, "h1", vec![report(now, 1)]));
+        let found = await_findings("DATABASEworker");
+        let status = server.ask("status");
+        holder.release();
+        found?;
+        assert!(status?.split_whitespace().collect::<Vec<_>>().join(" ").contains("writes to it are waiting"));
+        anyhow::Ok(waiting.join().unwrap()?)
+    })?;
+    assert_eq!(server.ask(&format!("export claims {}..{}", now - 5, now + 5))?.lines().count(), 3);
+
+    // As on a full disk, no file can be written.
+    let on_the_worker = |sql: &str| {
+        home.launch("psql")
+            .args("-Xq -U reconcile -d postgres -h")
+            .arg(cluster.folder(2))
+            .arg("-c")
+            .arg(sql)
+            .start()?
+            .finish()
+    };
+    on_the_worker("ALTER SYSTEM SET temp_file_limit = 0")?;
+    on_the_worker("SELECT pg_reload_conf()")?;
+    until("the worker to count as down", || {
+        let worker = server.json("status")?["workers"][1].take();
+        Ok((!worker["down_since"].is_null()
+            && worker["problems"][0].as_str().is_some_and(|why| why.contains("temp_file_limit")))
+        .then_some(()))
+    })
+}
+
+#[test]
+fn the_doctor_names_a_clusters_wrong_settings_and_a_worker_is_not_taken_for_the_coordinator() -> Result<()> {
+    let Some(programs) = citus_programs() else { return Ok(()) };
+    let home = Sandbox::new()?;
+    let mut cluster = Database::citus(&home, &programs, 2)?;
+    let worker = cluster.setting().replace("/postgres'", "/db1'");
+    let doctor = run(&home, &cluster, "doctor", &worker)?;
+    assert!(!doctor.status.success() && doctor.out.contains("names a worker"), "{doctor:?}");
+    for command in ["serve", "backup /nowhere"] {
+        assert_refused(
+            &run(&home, &cluster, command, &format!("{worker}listen = '127.0.0.1:0'\nagent_listen = '127.0.0.1:0'"))?,
+            1,
+            &["names a worker"],
+        );
+    }
+    cluster.kill(&home, 1)?;
+    let settings = cluster.folder(1).join("data/postgresql.conf");
+    fs::write(&settings, fs::read_to_string(&settings)? + "wal_level = replica\ntcp_user_timeout = 0\n")?;
+    cluster.restart(&home, 1)?;
+    let said = assert_done(run(&home, &cluster, "doctor --json", &cluster.setting()));
+    for wanted in ["wal_level to logical", "tcp_user_timeout to 10000"] {
+        assert!(said.contains(&format!("set {wanted} on 198.18.50.11:5432, or")), "{said}");
+    }
+    assert!(!said.contains("max_connections") && !said.contains("coordinator"), "{said}");
     Ok(())
 }
 

@@ -21,7 +21,7 @@ use crate::model::intervals::Intervals;
 use crate::model::owner::{Kind, Owner};
 use crate::model::time::{Span, Time};
 use crate::model::traffic::{Rate, clamp, signed, total};
-use crate::samples::books::Timing;
+use crate::samples::books::{Distrust, Timing};
 use crate::summary::owners::Owners;
 use crate::summary::record::{MemberRecord, Noted, Record, Way};
 use crate::topology::routes::NoRoute;
@@ -389,6 +389,13 @@ impl Asked<'_> {
             let most = options.rows.max(direction.squeezed.len().max(direction.squeezed_groups.len()) + 1);
             direction.while_full.iter_mut().for_each(|full| cut(&mut full.claims, most));
         }
+        let held_up = record.distrusted.iter().filter(|(_, why)| **why == Distrust::WorkerDown);
+        let held_up_agents: Vec<String> = held_up.map(|(host, _)| host.clone()).collect();
+        // An owner may seem new only because it has their bytes.
+        for direction in directions.iter_mut().filter(|_| !held_up_agents.is_empty()) {
+            let while_full = direction.while_full.iter_mut().flat_map(|full| &mut full.claims);
+            direction.claims.iter_mut().chain(while_full).for_each(|row| row.new = false);
+        }
         let measured = record.ways.iter().filter_map(|way| way.usage.span());
         let Span { start, end } = measured.reduce(Span::hull).unwrap_or(asked);
         Explanation {
@@ -397,7 +404,8 @@ impl Asked<'_> {
             uplinks_of: self.topology.switches_under(self.bundle).into(),
             start,
             end,
-            provisional: !record.late.is_empty(),
+            provisional: !record.late.is_empty() || !held_up_agents.is_empty(),
+            held_up_agents,
             late_agents: record.late.iter().cloned().collect(),
             agents: record.agents.max(record.late.len()),
             directions: directions.into(),

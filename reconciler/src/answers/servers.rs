@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct ServerStatus {
-    /// Its machine's name, and the port of its `listen`.
+    /// Its machine's name and its port; or its `listen`, if that has a particular address.
     pub name: String,
     pub version: String,
     pub started: Time,

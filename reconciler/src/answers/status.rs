@@ -16,7 +16,7 @@ use crate::store::Delivery;
 #[serde(rename_all = "snake_case")]
 pub enum Health {
     Reporting,
-    /// It has not been heard from yet.
+    /// It has not been heard from yet, or cannot be: the servers have just started, or its worker of the database is down.
     Waiting,
     /// An agent that said goodbye.
     Stopped,
@@ -134,9 +134,6 @@ pub struct Status {
     /// Those of a Citus cluster.
     #[serde(default)]
     pub workers: Vec<WorkerStatus>,
-    /// What is wrong with the cluster's settings, each with the fix.
-    #[serde(default)]
-    pub database_problems: Vec<String>,
     pub switches: Vec<SwitchStatus>,
     pub agents: Vec<AgentStatus>,
     /// Before `offset` and `limit`.

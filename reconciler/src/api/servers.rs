@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use ledger::findings::database::Outage;
 use ledger::leases::{Leases, ServerId, Work};
 use ledger::model::text::duration;
 use ledger::model::time::{Span, Time};
@@ -78,14 +79,21 @@ pub async fn servers(server: &Server, all: &AllNotes, leases: &Leases, now: Time
 }
 
 pub async fn workers(server: &Server, now: Time) -> Result<Vec<WorkerStatus>> {
-    let status = |Worker { name, share, bytes, down_since }| {
-        let down = down_since.map(|since| {
-            let time = duration(now.since(since));
-            format!("it has been down for {time}, so the hosts and switches that it stores are late; start it, or its standby")
+    let outages = server.store.outages(now - OVERDUE).await?;
+    let status = |Worker { name, share, bytes }| {
+        let own = || outages.iter().filter(|one| one.worker == name);
+        let down = own().find(|one| one.finish.is_none());
+        let trouble = down.or(own().next()).map(|Outage { start, reason, .. }| {
+            let time = duration(now.since(*start));
+            format!(
+                "it has taken no reports for {time} ({reason}), so the hosts and switches that it stores are late; see its \
+                 log, and whether it runs, can be reached, and has disk and connections left"
+            )
         });
-        let unused = (share == 0.0)
-            .then(|| "it has no reports yet; run SELECT citus_rebalance_start() on the coordinator".into());
-        WorkerStatus { name, share, bytes, down_since, problems: down.into_iter().chain(unused).collect() }
+        let unused =
+            (share == 0.0).then(|| "it has no reports yet; start a rebalance, as the manual's scaling.md shows".into());
+        let down_since = down.map(|one| one.start);
+        WorkerStatus { problems: trouble.into_iter().chain(unused).collect(), name, share, bytes, down_since }
     };
     let mut all: Vec<WorkerStatus> = server.store.workers().await?.into_iter().map(status).collect();
     if !server.store.layout().is_distributed() {

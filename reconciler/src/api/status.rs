@@ -23,7 +23,7 @@ use crate::query::check::Check;
 use crate::query::samples::Reading;
 use crate::state::Server;
 use crate::state::notes::{AllNotes, LeadersNotes, Notes};
-use crate::store::{Member, Source, WorkerDown};
+use crate::store::{Member, Source};
 
 /// How long after it was last seen a second agent of one name is told of.
 const TWIN: Duration = Duration::from_mins(10);
@@ -68,6 +68,7 @@ pub fn heard(server: &Server, name: &str, source: Option<&Source>, now: Time) ->
         _ if source.is_some_and(|source| source.error.is_some()) => Health::Silent,
         None => Health::Waiting,
         Some(known) if known.stopped => Health::Stopped,
+        Some(_) if source.is_some_and(|source| server.store.check_reach(&[source]).is_err()) => Health::Waiting,
         Some(known)
             if now.since(known.reported.end) <= server.config.timing.window.max(shortest.unwrap_or_default()) * 3 =>
         {
@@ -99,12 +100,8 @@ pub fn agent(server: &Server, source: &Source, now: Time) -> AgentStatus {
     let offset =
         heard.clock_offset_seconds.filter(|offset| offset.abs() > server.config.timing.clock_error.as_secs_f64());
     let others = [
-        (heard.state == Health::Silent).then(|| match server.store.check_reach(&[source]) {
-            Ok(()) => "it is silent; check that the agent runs and can reach agent_listen".into(),
-            Err(WorkerDown(worker)) => {
-                format!("its reports wait in its spool until the database's worker {worker} is back")
-            }
-        }),
+        (heard.state == Health::Silent)
+            .then(|| "it is silent; check that the agent runs and can reach agent_listen".into()),
         (status.lost_reports > 0)
             .then(|| format!("it gave up {}: its spool was full or damaged", count(status.lost_reports, "report"))),
         source
@@ -268,7 +265,6 @@ pub async fn gather(server: &Server) -> anyhow::Result<Status> {
         leading: server.is_leading(),
         servers: servers::servers(server, &notes, &leases, now).await?,
         workers,
-        database_problems: server.store.cluster_warnings().await?,
         switches: switches.collect(),
         agents_matched: agents.len(),
         agents,

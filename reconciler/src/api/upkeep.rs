@@ -40,7 +40,8 @@ pub async fn disk(server: &Server, sources: &[Source], size: u64, now: Time) -> 
     let seen = server.data_dir.as_ref().and_then(|folder| nix::sys::statvfs::statvfs(folder).ok());
     let seen = seen.map(|disk| disk.blocks_available().saturating_mul(disk.fragment_size()));
     let free_bytes = seen.into_iter().chain(server.config.database_size.map(|most| most.saturating_sub(size))).min();
-    let growth_bytes_per_day = server.store.growth(now - Duration::from_hours(3)).await?;
+    let growth_bytes_per_day =
+        server.store.unless_a_worker_goes(server.store.growth(now - Duration::from_hours(3))).await?;
     let days_left = free_bytes.zip(growth_bytes_per_day).map(|(free, growth)| free as f64 / growth.max(1) as f64);
     let first =
         sources.iter().filter_map(|source| Some(source.enrolment.as_ref()?.reported.start)).min().unwrap_or(now);

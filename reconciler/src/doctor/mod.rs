@@ -61,7 +61,7 @@ async fn database(config: &Config) -> Note {
         let cluster = crate::store::examine_cluster(&options).await?.unwrap_or_default();
         if let Some((worker, Some(why))) = cluster.workers.iter().find(|(_, why)| why.is_some()) {
             bail!(
-                "its worker {worker} does not answer ({why}); start it, and check that the coordinator can log in to it"
+                "its worker {worker} cannot be used ({why}); see its log, and whether it runs, lets this user in from the coordinator, and has disk and connections left"
             );
         }
         let mut faults = cluster.warnings;

@@ -4,10 +4,12 @@ use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use anyhow::Result;
+use ledger::model::text::printable;
+use terminal::now;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::state::{Live, Server};
-use crate::store::{HostUpload, SwitchWindow};
+use crate::store::{HostUpload, SwitchWindow, WorkerDown};
 
 /// What a parcel counts for, however small.
 pub const LEAST: usize = 1024;
@@ -75,8 +77,16 @@ fn is_bad_data(error: &anyhow::Error) -> bool {
 }
 
 /// Whether each was stored.
-async fn store<P: Parcel>(server: &Server, parcels: &[P]) -> Vec<bool> {
-    let Err(error) = P::add(server, parcels).await else { return vec![true; parcels.len()] };
+async fn store<P: Parcel>(server: &Server, worker: &str, parcels: &[P]) -> Vec<bool> {
+    if server.store.layout().check(worker).is_err() {
+        return vec![false; parcels.len()];
+    }
+    server.stalls.begin(worker, P::KIND, now());
+    let outcome = server.store.unless_a_worker_goes(P::add(server, parcels)).await;
+    let why =
+        outcome.as_ref().err().filter(|error| !error.is::<WorkerDown>()).map(|error| printable(&error.to_string()));
+    server.stalls.end(worker, P::KIND, why, now());
+    let Err(error) = outcome else { return vec![true; parcels.len()] };
     tracing::warn!("cannot store {}: {error}", P::WHOSE);
     let mut stored = Vec::new();
     for parcel in parcels.chunks(1) {
@@ -85,7 +95,7 @@ async fn store<P: Parcel>(server: &Server, parcels: &[P]) -> Vec<bool> {
     stored
 }
 
-async fn keep_storing<P: Parcel, H>(live: Live, mut queue: mpsc::UnboundedReceiver<Waiting<P, H>>) {
+async fn keep_storing<P: Parcel, H>(live: Live, worker: String, mut queue: mpsc::UnboundedReceiver<Waiting<P, H>>) {
     let (mut left, mut was_a_crowd) = (Vec::new(), false);
     while !left.is_empty() || queue.recv_many(&mut left, 1).await > 0 {
         if was_a_crowd && left.len() == 1 && left[0].parcel.bytes() < BATCH / 64 && queue.len() < 256 {
@@ -107,7 +117,7 @@ async fn keep_storing<P: Parcel, H>(live: Live, mut queue: mpsc::UnboundedReceiv
         was_a_crowd = batch.len() > 2;
         let (parcels, answers): (Vec<_>, Vec<_>) =
             batch.into_iter().map(|one| (one.parcel, (one.stored, one.held))).unzip();
-        for (is_stored, (answer, _held)) in store(&live.now(), &parcels).await.into_iter().zip(answers) {
+        for (is_stored, (answer, _held)) in store(&live.now(), &worker, &parcels).await.into_iter().zip(answers) {
             answer.send(is_stored).ok();
         }
     }
@@ -126,9 +136,9 @@ async fn keep_sorting<P: Parcel, H: Send + 'static>(live: Live, mut queue: mpsc:
             workers.inspect_err(|error| tracing::warn!("cannot store {}: {error}", P::WHOSE)).unwrap_or_default();
         let layout = server.store.layout();
         for (one, worker) in arrived.drain(..).zip(workers).filter(|(_, worker)| layout.check(worker).is_ok()) {
-            let own = queues.entry(worker).or_insert_with(|| {
+            let own = queues.entry(worker).or_insert_with_key(|worker| {
                 let (waiting, own) = mpsc::unbounded_channel();
-                tokio::spawn(keep_storing(live.clone(), own));
+                tokio::spawn(keep_storing(live.clone(), worker.clone(), own));
                 waiting
             });
             own.send(one).ok();

@@ -159,10 +159,9 @@ impl Sighted {
         let in_use: Vec<_> =
             notes.certificates().into_iter().map(|(_, one)| (one.file.clone(), one.validity)).collect();
         self.sightings.extend(certificates::sightings(&in_use, watch));
-        self.sightings.extend(database::sightings(&server.store.layout().down, watch));
-        if server.store.was_a_worker_down(watch.now - watch.pace.fresh).await? {
-            self.unseen.extend(database::out_of_sight(watch));
-        }
+        let outages = server.store.outages(watch.now - watch.pace.look).await?;
+        self.sightings.extend(database::sightings(&outages, watch));
+        self.unseen.extend(database::out_of_sight(&outages, watch));
         Ok(())
     }
 
@@ -216,7 +215,8 @@ async fn with_new_keys(server: &Server, watch: &Watch<'_>) -> Result<Vec<String>
 }
 
 /// Returns false if it is given up, as another server has looked, or a person has moved a finding meanwhile.
-async fn conclude(server: &Server, round: &Round, mut sighted: Sighted, since: Time) -> Result<bool> {
+async fn conclude(server: &Server, round: &Round, mut sighted: Sighted) -> Result<bool> {
+    let since = Round::since(round.now, round.pace);
     let watch = round.watch(server);
     let Round { now, looked_at, .. } = *round;
     let mended = with_new_keys(server, &watch).await?;
@@ -260,33 +260,61 @@ async fn conclude(server: &Server, round: &Round, mut sighted: Sighted, since: T
 /// The time of this server's last look, and the topology that it had: a reload can be dated before a look that missed it.
 type Last = Option<(Time, Arc<Topology>)>;
 
+impl Round {
+    /// Findings that ended after this may still be taken up again.
+    fn since(now: Time, pace: Pace) -> Time {
+        now - pace.look - pace.fresh - NEWS
+    }
+
+    async fn read(server: &Server, now: Time, looked_at: Time, last: &Last) -> Result<Self> {
+        let store = &server.store;
+        let pace = server.pace().after(now.since(looked_at));
+        let since = Self::since(now, pace);
+        let findings = store.findings(Which::Watched(since)).await?;
+        let topology = server.topology_at(now);
+        let changed_at = server.eras.start(now);
+        let is_the_last = |(at, _): &(Time, _)| at.distance(looked_at) < Duration::from_millis(1);
+        let before = last.clone().filter(is_the_last).map_or_else(|| server.topology_at(looked_at), |(_, own)| own);
+        let renames =
+            if Arc::ptr_eq(&before, &topology) { Renames::default() } else { Renames::between(&before, &topology) };
+        let mut silences = store.silences(since).await?;
+        let mut moved = Vec::new();
+        for silence in silences.iter_mut().filter(|silence| silence.made_at < changed_at) {
+            if let Some(scope) = renames.of_scope(&silence.scope) {
+                silence.scope = scope;
+                moved.push(silence.clone());
+            }
+        }
+        let downtime = server.downtime(Span::new(since, Time::MAX)).await?;
+        let mut round =
+            Self { now, looked_at, pace, topology, findings: Vec::new(), silences, moved, renames, downtime };
+        round.findings = round.take_up(server, &findings);
+        Ok(round)
+    }
+}
+
+/// For when a check has failed. If a worker of the database is why, that must page, whatever else cannot be seen.
+async fn look_at_the_workers_alone(server: &Server, last: &Last) -> Result<()> {
+    let outages = server.store.outages(now() - server.pace().fresh).await?;
+    if !outages.is_empty() {
+        let round = Round::read(server, now(), server.store.watched().await?.end, last).await?;
+        let mut sighted = Sighted::default();
+        sighted.add_own_troubles(server, &round.watch(server)).await?;
+        conclude(server, &round, sighted).await?;
+        server.posted.notify_waiters();
+    }
+    Ok(())
+}
+
 async fn look(server: &Arc<Server>, now: Time, looked_at: Time, last: &mut Last) -> Result<()> {
     let store = &server.store;
     let pace = server.pace().after(now.since(looked_at));
     let span = Span::new(now - pace.look, now);
     pipeline::catch_up(server, span, pipeline::Which::All, Instant::now() + pace.look).await?;
-    let since = span.start - pace.fresh - NEWS;
     let sources = server.recent_sources().await?;
     note_uptime(server).await?;
-    let findings = store.findings(Which::Watched(since)).await?;
-    let topology = server.topology_at(now);
     let changed_at = server.eras.start(now);
-    let is_the_last = |(at, _): &(Time, _)| at.distance(looked_at) < Duration::from_millis(1);
-    let before = last.clone().filter(is_the_last).map_or_else(|| server.topology_at(looked_at), |(_, own)| own);
-    let renames =
-        if Arc::ptr_eq(&before, &topology) { Renames::default() } else { Renames::between(&before, &topology) };
-    let mut silences = store.silences(since).await?;
-    let mut moved = Vec::new();
-    for silence in silences.iter_mut().filter(|silence| silence.made_at < changed_at) {
-        if let Some(scope) = renames.of_scope(&silence.scope) {
-            silence.scope = scope;
-            moved.push(silence.clone());
-        }
-    }
-    let downtime = server.downtime(Span::new(since, Time::MAX)).await?;
-    let mut round = Round { now, looked_at, pace, topology, findings: Vec::new(), silences, moved, renames, downtime };
-    round.findings = round.take_up(server, &findings);
-    let round = Arc::new(round);
+    let round = Arc::new(Round::read(server, now, looked_at, last).await?);
     let lately = Span::new(now - NEWS.max(pace.look), now);
     let hosts =
         if store.occurrences(lately).await?.is_empty() { Vec::new() } else { server.fleet(&sources, lately).await? };
@@ -324,7 +352,7 @@ async fn look(server: &Arc<Server>, now: Time, looked_at: Time, last: &mut Last)
     sighted.add_links(server, &watch, &answers, known_until).await;
     sighted.add_shares(server, &round, &answers, Span::new(span.start, known_until)).await?;
     sighted.add_hosts(server, &round, &sources, survey.hosts).await;
-    if conclude(server, &round, sighted, since).await? {
+    if conclude(server, &round, sighted).await? {
         *last = Some((now, Arc::clone(&round.topology)));
     }
     if now >= server.started {
@@ -405,10 +433,10 @@ async fn keep_looking(live: &Live) {
     let mut last = None;
     loop {
         let server = live.now();
-        let outcome = tokio::select! {
-            outcome = step(&server, &mut last) => outcome,
-            () = server.store.worker_lost() => Ok(now()),
-        };
+        let outcome = server.store.unless_a_worker_goes(step(&server, &mut last)).await;
+        if outcome.is_err() {
+            look_at_the_workers_alone(&server, &last).await.ok();
+        }
         let next = outcome.unwrap_or_else(|error| {
             tracing::warn!("cannot look for findings: {error:#}");
             server

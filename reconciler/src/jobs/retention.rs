@@ -48,7 +48,11 @@ async fn seal(server: &Server) -> Result<Duration> {
         // While a backlog comes in or waits to be summed up, its reports are cheaper to read as they are.
         if store.slots_due(Span::new(slot, slot + SLOT).widen(SLOT)).await?.is_empty() {
             let own = Arc::clone(&server.lasting);
-            server.background.seal.spawn(async move { own.store.seal(slot, &own.share().shards).await }).await??;
+            server
+                .background
+                .seal
+                .spawn(async move { own.store.unless_a_worker_goes(own.store.seal(slot, &own.share().shards)).await })
+                .await??;
         }
         next = store.next_unsealed(slot + SLOT, until).await?;
     }
@@ -61,7 +65,7 @@ async fn repeat(live: &Live, what: &str, work: impl AsyncFn(&Server) -> Result<D
         let server = live.now();
         let mut pause = usual_pause(&server);
         if server.store.layout().is_whole() {
-            match work(&server).await {
+            match server.store.unless_a_worker_goes(work(&server)).await {
                 Ok(wanted) => pause = wanted,
                 Err(error) => tracing::warn!("cannot {what}: {error:#}"),
             }

@@ -80,11 +80,7 @@ async fn repeat(
 ) {
     loop {
         let server = live.now();
-        let outcome = tokio::select! {
-            outcome = step(&server) => outcome,
-            () = server.store.worker_lost() => Ok(true),
-        };
-        let pause = match outcome {
+        let pause = match step(&server).await {
             Ok(true) => continue,
             Ok(false) => pause(&server),
             Err(error) => {

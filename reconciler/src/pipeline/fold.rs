@@ -247,5 +247,10 @@ async fn work(server: Arc<Server>, span: Span) -> Result<()> {
 }
 
 pub async fn fold(server: &Arc<Server>, step: Span) -> Result<()> {
-    server.background.fold.spawn(work(Arc::clone(server), step)).await?
+    let own = Arc::clone(server);
+    server
+        .background
+        .fold
+        .spawn(async move { own.store.unless_a_worker_goes(work(Arc::clone(&own), step)).await })
+        .await?
 }

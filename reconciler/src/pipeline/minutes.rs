@@ -10,6 +10,7 @@ use ledger::samples::margins::Margins;
 use super::run::{Due, Run};
 use crate::state::Server;
 use crate::store::due::{Redo, Rows};
+use crate::store::is_locked_out;
 use crate::store::summaries::Deriving;
 
 fn minutes(due: &Due) -> impl Iterator<Item = Span> {
@@ -34,7 +35,24 @@ async fn mark_open(server: &Server, deriving: &mut Deriving, due: &Due, now: Tim
 
 /// The minutes that start within `block`, which is within one hour, and have such `rows`. Returns whether there were any.
 pub async fn summarise(server: Arc<Server>, block: Span, rows: Rows<'static>) -> Result<bool> {
+    in_turn(&server, whole(Arc::clone(&server), block, rows)).await
+}
+
+/// The same for some `shards` alone, which leaves their minutes to be merged.
+pub async fn summarise_shards(server: Arc<Server>, block: Span, shards: Vec<i16>) -> Result<bool> {
+    in_turn(&server, some_shards(Arc::clone(&server), block, shards)).await
+}
+
+/// While a worker is down, a minute that is locked is left for later.
+async fn in_turn(server: &Server, work: impl Future<Output = Result<bool>>) -> Result<bool> {
     let _turn = server.summarising.lock().await;
+    match server.store.unless_a_worker_goes(work).await {
+        Err(error) if is_locked_out(&error) => Ok(false),
+        outcome => outcome,
+    }
+}
+
+async fn whole(server: Arc<Server>, block: Span, rows: Rows<'static>) -> Result<bool> {
     server.store.prepare_for(block.start).await?;
     let mut deriving = server.store.derive_minutes(block).await?;
     let now = terminal::now();
@@ -56,9 +74,7 @@ pub async fn summarise(server: Arc<Server>, block: Span, rows: Rows<'static>) ->
     deriving.commit_minutes(due).await.map(|()| true)
 }
 
-/// The same for some `shards` alone, which leaves their minutes to be merged.
-pub async fn summarise_shards(server: Arc<Server>, block: Span, shards: Vec<i16>) -> Result<bool> {
-    let _turn = server.summarising.lock().await;
+async fn some_shards(server: Arc<Server>, block: Span, shards: Vec<i16>) -> Result<bool> {
     server.store.prepare_for(block.start).await?;
     server.store.divide_minutes(block, terminal::now()).await?;
     let mut deriving = server.store.derive_shards(block, &shards).await?;

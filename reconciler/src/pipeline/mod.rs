@@ -16,10 +16,12 @@ pub use fold::fold;
 use ledger::model::time::{MINUTE, SLOT, Span, Time};
 pub use rhythm::Rhythm;
 use terminal::now;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
 use crate::state::Server;
 use crate::store::due::Rows;
+
+const WHILE_LOCKED: Duration = Duration::from_secs(3);
 
 /// The whole minutes of `span` that can be summarised now. While a worker is down, an earlier minute would only lose by it.
 fn workable(server: &Server, span: Span, now: Time) -> Span {
@@ -49,6 +51,9 @@ pub async fn catch_up(server: &Arc<Server>, span: Span, which: Which, deadline: 
     let Some(span) = all.overlap(Span::new(span.start.floor(MINUTE), span.end)) else { return Ok(true) };
     server.store.mark_new_minutes(server.oldest_sample(now), now).await?;
     if rhythm.is_shared() {
+        // While a worker is down, a minute may stay locked.
+        let deadline =
+            if server.store.layout().is_whole() { deadline } else { deadline.min(Instant::now() + WHILE_LOCKED) };
         return shared::wait_for(server, rhythm, span, which, deadline).await;
     }
     let mut due = server.store.minutes_due(span, &[], now).await?;
@@ -72,11 +77,7 @@ pub async fn catch_up(server: &Arc<Server>, span: Span, which: Which, deadline: 
             return Ok(false);
         }
         // By itself, so that the work is not lost if the question is given up.
-        let work = server.background.summarise.spawn(minutes::summarise(Arc::clone(server), block, Rows::All));
-        // What began before a worker went down may hold its locks for long.
-        let done = if server.store.layout().is_whole() { Ok(work.await) } else { timeout_at(deadline, work).await };
-        let Ok(done) = done else { return Ok(false) };
-        done??;
+        server.background.summarise.spawn(minutes::summarise(Arc::clone(server), block, Rows::All)).await??;
     }
     Ok(due.len() == count)
 }

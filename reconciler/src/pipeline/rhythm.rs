@@ -18,6 +18,7 @@ pub struct Rhythm {
     pub(super) margins: Margins,
     reports_a_minute: u64,
     is_alone: bool,
+    has_all_workers: bool,
 }
 
 impl Rhythm {
@@ -30,6 +31,7 @@ impl Rhythm {
             margins: server.margins,
             reports_a_minute: reports_a_minute.unwrap_or(u64::MAX),
             is_alone: server.is_alone(),
+            has_all_workers: server.store.layout().is_whole(),
         })
     }
 
@@ -76,7 +78,14 @@ impl Rhythm {
     /// The minutes `within` some time that are summarised together with the one at `start`, so that their margins are
     /// decoded once.
     pub(super) fn block_of(self, start: Time, within: Span) -> Span {
-        let length = if self.is_cheap() { SLOT * 6 } else { SLOT };
+        // While a worker is down one minute may stay locked, and must not hold up the others.
+        let length = if !self.has_all_workers {
+            MINUTE
+        } else if self.is_cheap() {
+            SLOT * 6
+        } else {
+            SLOT
+        };
         let first = start.floor(length);
         Span::new(first.max(within.start), (first + length).min(within.end))
     }

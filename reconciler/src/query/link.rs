@@ -157,6 +157,9 @@ impl<'a> Stored<'a> {
     fn bring_up_to_date(&self, span: Span) -> Result<bool> {
         let deadline = if self.is_cheap || span.duration() <= SHORT { self.deadline } else { Instant::now() };
         let is_whole = self.runtime.block_on(pipeline::catch_up_for(self.server, span, self.now, deadline))?;
+        if self.server.store.layout().down.iter().any(|(_, since)| *since < span.end) {
+            return Ok(false);
+        }
         // The latest minutes of such a fleet are always about to be done again.
         Ok(is_whole || (!self.is_cheap && span.start > terminal::now() - SLOT * 2))
     }

@@ -204,6 +204,14 @@ pub fn opening(answer: &Explanation, both: [&Direction; 2], zone: &TimeZone, now
             if unknown.len() == 2 && lines.len() == 1 && both[0].measured_bytes.is_some() { 0 } else { lines.len() };
         lines.splice(place..place, device::sentence(&on_it.occupant).into_iter().chain(device::suspicions(on_it)));
     }
+    if !answer.held_up_agents.is_empty() {
+        let hosts = text::some_of(&answer.held_up_agents);
+        let doubt = format!(
+            "NAMES IN DOUBT: a database worker was down, so the reports of {hosts} are missing. What they asked for may be \
+             shown under the other end's user."
+        );
+        lines.insert(usize::from(both.iter().any(|way| trouble(way, zone, now).is_some())), doubt);
+    }
     lines[0] = format!("{}  {}", answer.link, lines[0]);
     lines.extend(detours::sentences(both, now));
     let full = if both[0].condition == Condition::Full { &both[0].full[..] } else { &[] };

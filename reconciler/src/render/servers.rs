@@ -41,6 +41,6 @@ pub fn tables(status: &Status) -> Vec<String> {
 pub fn problems(status: &Status) -> impl Iterator<Item = (&str, String)> {
     let servers = status.servers.iter().map(|one| (one.name.as_str(), &one.problems));
     let workers = status.workers.iter().map(|one| (one.name.as_str(), &one.problems));
-    let all = workers.chain(servers).chain([("database", &status.database_problems)]);
+    let all = workers.chain(servers);
     all.flat_map(|(name, problems)| problems.iter().map(move |problem| (name, problem.clone())))
 }

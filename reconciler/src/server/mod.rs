@@ -8,6 +8,7 @@ mod sharing;
 mod socket_owner;
 pub mod tunnel;
 
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -46,11 +47,15 @@ fn lower_priority(name: &str, threads: usize) -> Result<&'static Handle> {
     Ok(Box::leak(Box::new(runtime)).handle())
 }
 
-/// `address` is the URL that it listens on. Several servers can run on one machine.
-fn own_name(address: &str) -> String {
-    let machine = nix::unistd::gethostname().unwrap_or_default();
-    let port = address.rsplit(':').next().unwrap_or_default();
-    ledger::model::text::printable(&format!("{}:{port}", machine.to_string_lossy()))
+/// `url` is where it listens. Several servers can run on one machine, at other ports or other addresses.
+fn own_name(listen: SocketAddr, url: &str) -> String {
+    let port = url.rsplit(':').next().unwrap_or_default();
+    if listen.ip().is_unspecified() || listen.ip() == Ipv4Addr::LOCALHOST {
+        let machine = nix::unistd::gethostname().unwrap_or_default();
+        ledger::model::text::printable(&format!("{}:{port}", machine.to_string_lossy()))
+    } else {
+        url.rsplit('/').next().unwrap_or_default().into()
+    }
 }
 
 /// What is ready before the database is.
@@ -74,11 +79,12 @@ async fn run(
     let lasting = Lasting {
         store,
         vault,
-        name: own_name(&address),
+        name: own_name(config.listen, &address),
         started: now(),
         latest,
         listed: Mutex::default(),
         uploads: Default::default(),
+        stalls: Default::default(),
         heartbeat_error,
         webhook_error: Default::default(),
         reload_error,

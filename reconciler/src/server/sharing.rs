@@ -21,6 +21,9 @@ const BEAT: Duration = Duration::from_secs(1);
 /// When the database is back after an outage, the other servers get this long to find it before their work is dealt out.
 const TO_RETURN: Duration = Duration::from_secs(5);
 
+/// A worker that takes less than this over a batch of reports is only busy, however short the window.
+const SLOW_WRITE: Duration = Duration::from_secs(3);
+
 struct Seated {
     seat: Seat,
     deals_from: Instant,
@@ -78,6 +81,10 @@ impl Seated {
         }
         if is_leading != before.is_leading {
             tracing::info!("{}", if is_leading { "this server leads" } else { "another server leads now" });
+        }
+        let stalls = server.stalls.lasting(server.config.timing.window.max(SLOW_WRITE), now());
+        if !stalls.is_empty() && server.store.layout().is_distributed() {
+            self.seat.note_stalls(&stalls).await?;
         }
         server.store.renew_layout(&mut self.seat).await
     }

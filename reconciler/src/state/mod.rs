@@ -8,6 +8,7 @@ pub mod notes;
 pub mod peer;
 pub mod services;
 pub mod share;
+pub mod stalls;
 pub mod tls;
 
 use std::collections::BTreeMap;
@@ -83,6 +84,7 @@ pub struct Lasting {
     /// Every link's answer in a check for findings, with the time that it was of.
     pub listed: Mutex<(Span, Arc<Vec<Explanation>>)>,
     pub uploads: notes::Uploads,
+    pub stalls: stalls::Stalls,
     pub heartbeat_error: Sender<Option<String>>,
     /// Why the latest of PagerDuty's webhooks was refused.
     pub webhook_error: Sender<Option<String>>,

@@ -15,7 +15,7 @@ use tokio::process::Command;
 
 use super::clear_keys::clear_keys;
 use super::private::{self, Private};
-use super::{Lock, MIGRATIONS, connect, programs, workers};
+use super::{Lock, MIGRATIONS, cluster_checks, connect, programs};
 
 /// A database as PostgreSQL's own programs reach it.
 pub struct Database {
@@ -98,12 +98,12 @@ impl Database {
         let mut dump = self.command(&programs::find("pg_dump", version(&self.options).await?, "the database")?);
         let is_ours = sqlx::query_scalar::<_, bool>("SELECT to_regclass('_sqlx_migrations') IS NOT NULL");
         let mut connection = connect(&self.options).await?;
-        let is_ours = is_ours.fetch_one(&mut connection).await?;
-        ensure!(is_ours, "no server has used this database, so there is nothing to back up; check database_url");
-        let cluster = workers::examine(&mut connection).await?.unwrap_or_default();
+        let cluster = cluster_checks::examine(&mut connection).await?.unwrap_or_default();
         if let Some((worker, _)) = cluster.workers.iter().find(|(_, why)| why.is_some()) {
             bail!("the database's worker {worker} is down, and a backup would lack its reports; start it first");
         }
+        let is_ours = is_ours.fetch_one(&mut connection).await?;
+        ensure!(is_ours, "no server has used this database, so there is nothing to back up; check database_url");
         // Until the connection closes, no report moves where the dump would miss it.
         sqlx::query("SELECT pg_advisory_lock($1)").bind(Lock::Copying.key()).execute(&mut connection).await?;
         fs::remove_file(&draft).ok();
@@ -147,6 +147,7 @@ impl Database {
             MIGRATIONS.iter().any(|known| known.version == newest),
             "the backup was written by a newer release; upgrade reconcile"
         );
+        cluster_checks::refuse_a_worker(&mut connect(&self.options).await?).await?;
         let tables = sqlx::query_scalar::<_, i64>("SELECT count(*) FROM pg_tables WHERE schemaname = current_schema()");
         if tables.fetch_one(&mut connect(&self.options).await?).await? > 0 {
             bail!("the database is not empty, and was left as it is; restore into a new --data-dir or a new database");

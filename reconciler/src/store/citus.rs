@@ -40,7 +40,7 @@ const PLACES: &str = "
     WHERE logicalrelid IN ('host_reports'::regclass, 'summaries'::regclass) ORDER BY 2";
 
 #[derive(Debug, thiserror::Error)]
-#[error("this needs data on the database's worker {0}, which is down; start it, and ask again")]
+#[error("this needs data on the database's worker {0}, which is down; `reconcile status` says why")]
 pub struct WorkerDown(pub String);
 
 /// Where the rows are. For a single PostgreSQL it is empty.
@@ -119,7 +119,7 @@ pub(super) async fn is_installed(connection: &mut PgConnection) -> Result<bool> 
     Ok(select.fetch_one(connection).await?)
 }
 
-pub(super) async fn workers(connection: &mut PgConnection) -> Result<Vec<String>> {
+async fn workers(connection: &mut PgConnection) -> Result<Vec<String>> {
     let select = format!("SELECT worker FROM ({WORKERS}) AS nodes ORDER BY worker");
     Ok(sqlx::query_scalar(AssertSqlSafe(select)).fetch_all(connection).await?)
 }

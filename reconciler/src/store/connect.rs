@@ -62,6 +62,12 @@ async fn keeps_sessions(first: &mut PgConnection, options: &PgConnectOptions) ->
     Ok(is_kept)
 }
 
+fn has_an_unusable_certificate(error: &sqlx::Error) -> bool {
+    let sqlx::Error::Io(error) = error else { return false };
+    let cause = error.get_ref().and_then(|cause| cause.downcast_ref());
+    matches!(cause, Some(rustls::Error::InvalidCertificate(rustls::CertificateError::Other(_))))
+}
+
 /// One connection, to a database that is fit for use.
 pub async fn connect(options: &PgConnectOptions) -> Result<PgConnection> {
     let options = plain(options);
@@ -73,7 +79,13 @@ pub async fn connect(options: &PgConnectOptions) -> Result<PgConnection> {
         )
     };
     let connected = timeout(PATIENCE, PgConnection::connect_with(&options)).await;
-    let mut first = connected.map_err(|_| failed("no answer in 10 s".into()))?.map_err(|e| failed(e.to_string()))?;
+    let mut first = match connected.map_err(|_| failed("no answer in 10 s".into()))? {
+        Err(error) if has_an_unusable_certificate(&error) => bail!(
+            "the certificate of the PostgreSQL at {place} cannot be used ({error}). The one that Citus makes for itself is of \
+             X.509 version 1: put another in its ssl_cert_file and ssl_key_file, such as one from `openssl req -x509`"
+        ),
+        outcome => outcome.map_err(|error| failed(error.to_string()))?,
+    };
     if first.server_version_num().is_some_and(|version| version < OLDEST_POSTGRES) {
         bail!("the PostgreSQL at {place} is too old; use version 15 or later");
     }

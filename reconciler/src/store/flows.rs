@@ -159,7 +159,10 @@ impl Store {
     }
 
     pub async fn only_flows(&self, sources: &[&Source], span: Span) -> Result<Packed> {
-        Ok(Packed { flows: self.flows(sources, span, MAX_BYTES).await?, ..Packed::default() })
+        Ok(Packed {
+            flows: self.unless_a_worker_goes(self.flows(sources, span, MAX_BYTES)).await?,
+            ..Packed::default()
+        })
     }
 
     /// By the switch's name.

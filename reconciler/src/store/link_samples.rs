@@ -139,9 +139,10 @@ impl Store {
         let all = reach.hosts.hull(reach.switches);
         packed.distrusted.extend(unreachable.iter().map(|one| (one.name.clone(), all, Distrust::WorkerDown)));
         for side in [Side::Before, Side::After] {
-            self.add_neighbours(&mut packed, sources, [span, reach.switches, kept], side).await?;
+            self.unless_a_worker_goes(self.add_neighbours(&mut packed, sources, [span, reach.switches, kept], side))
+                .await?;
         }
-        packed.flows = self.flows(sources, reach.switches, MAX_BYTES * times).await?;
+        packed.flows = self.unless_a_worker_goes(self.flows(sources, reach.switches, MAX_BYTES * times)).await?;
         let select = sqlx::query_as(DISTRUSTED).bind(Stamp(reach.hosts.start)).bind(Stamp(reach.hosts.end));
         let select = select.bind(column(sources, |one| one.id)).bind(AROUND_AN_OUTAGE);
         let rows: Vec<(String, Stamp, Stamp, Option<i64>)> = select.fetch_all(&self.pool).await?;

@@ -6,6 +6,7 @@ pub mod backup;
 mod causes;
 mod citus;
 mod clear_keys;
+mod cluster_checks;
 mod connect;
 pub mod due;
 mod findings;
@@ -53,11 +54,13 @@ use sqlx::migrate::{MigrateError, Migrator};
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
 use sqlx::{Connection, PgConnection, PgPool};
 use tokio::sync::{Mutex, watch};
+use tokio::time::timeout;
 
 pub use access::{Credential, JoinToken};
 pub use audit::Deed;
 pub use causes::{Due, FactHistory, Whose};
 pub use citus::{Layout, WorkerDown};
+pub use cluster_checks::Cluster;
 use connect::connect;
 pub use findings::{Answers, Desk, Which};
 pub use flows::{FlowLease, PackedFlows, Progress};
@@ -72,7 +75,7 @@ pub use sessions::StoredSession;
 pub use switches::SwitchWindow;
 pub use test_pages::TestLetter;
 pub use vault::{StoredKey, Vault};
-pub use workers::{Cluster, Worker};
+pub use workers::{Probe, Worker};
 pub use write::{Arrival, ClockFault, HostUpload};
 
 static MIGRATIONS: Migrator = sqlx::migrate!("../migrations");
@@ -91,7 +94,9 @@ pub struct Store {
 /// Whether a server could use this database. It changes nothing.
 pub async fn examine(options: &PgConnectOptions) -> Result<()> {
     let may_create = sqlx::query_scalar::<_, Option<bool>>("SELECT has_schema_privilege(current_schema(), 'CREATE')");
-    if may_create.fetch_one(&mut connect(options).await?).await? != Some(true) {
+    let mut connection = connect(options).await?;
+    cluster_checks::refuse_a_worker(&mut connection).await?;
+    if may_create.fetch_one(&mut connection).await? != Some(true) {
         bail!("its user may not make tables; run GRANT CREATE ON SCHEMA public TO {}", options.get_username());
     }
     Ok(())
@@ -99,12 +104,22 @@ pub async fn examine(options: &PgConnectOptions) -> Result<()> {
 
 /// `None` for a single PostgreSQL.
 pub async fn examine_cluster(options: &PgConnectOptions) -> Result<Option<Cluster>> {
-    workers::examine(&mut connect(options).await?).await
+    cluster_checks::examine(&mut connect(options).await?).await
 }
 
 /// Whether a backup of it could be made here.
 pub async fn check_backups(options: &PgConnectOptions) -> Result<()> {
     programs::find("pg_dump", backup::version(options).await?, "it").map(drop)
+}
+
+/// Whether PostgreSQL refused a statement with this SQLSTATE.
+fn has_code(error: &sqlx::Error, code: &str) -> bool {
+    error.as_database_error().and_then(|error| error.code()).is_some_and(|own| own == code)
+}
+
+/// Whether a statement gave up waiting for a lock.
+pub fn is_locked_out(error: &anyhow::Error) -> bool {
+    error.downcast_ref().is_some_and(|error| has_code(error, "55P03"))
 }
 
 /// Work that is done source by source goes with the lease of this shard. `id` is a column of sources' ids.
@@ -159,6 +174,7 @@ impl Store {
     pub async fn open(options: PgConnectOptions) -> Result<Self> {
         let mut first = connect(&options).await?;
         connect::settle(&mut first).await?;
+        cluster_checks::refuse_a_worker(&mut first).await?;
         match MIGRATIONS.run(&mut first).await {
             Err(MigrateError::VersionMissing(_)) => {
                 bail!("the database was written by a newer release; upgrade reconcile")
@@ -174,15 +190,18 @@ impl Store {
             citus::distribute(&mut first).await.context("the reports were left on the coordinator")?;
         }
         let server_id = fastrand::i32(1..);
-        // A connection would otherwise keep buffers as large as the most that it ever sent or read.
-        let pool = PgPoolOptions::new().after_release(|connection, _| {
+        let layout = watch::Sender::<Arc<Layout>>::default();
+        let latest = layout.subscribe();
+        let pool = PgPoolOptions::new().after_release(move |connection, _| {
+            // It would otherwise keep buffers as large as the most that it ever sent or read.
             connection.shrink_buffers();
-            Box::pin(async { Ok(true) })
+            // One whose query was given up may be waiting for a worker that hangs, and would keep its place in the pool.
+            let may_hang = !latest.borrow().is_whole();
+            Box::pin(async move { Ok(!may_hang || timeout(Duration::from_secs(1), connection.ping()).await.is_ok()) })
         });
         let pool = pool.after_connect(move |connection, _| Box::pin(connect::settle_for(server_id, connection)));
         let pool = pool.max_connections(connect::POOLED).acquire_timeout(Duration::from_secs(5));
         let pool = pool.connect_lazy_with(connect::plain(&options));
-        let layout = watch::Sender::default();
         let store = Self { pool, hours: Mutex::default(), enrolled: Mutex::default(), server_id, has_citus, layout };
         store.read_layout(&mut first).await?;
         first.close().await.ok();

@@ -42,9 +42,7 @@ async fn unless_busy(connection: &mut PgConnection, statement: &str) -> Result<b
     let mut transaction = connection.begin().await?;
     match run_each(&mut transaction, [BRIEFLY, ONE_AT_A_TIME, statement]).await {
         Ok(()) => Ok(transaction.commit().await.map(|()| true)?),
-        Err(sqlx::Error::Database(error)) if error.code().is_some_and(|code| code == "55P03") => {
-            Ok(transaction.rollback().await.map(|()| false)?)
-        }
+        Err(error) if super::has_code(&error, "55P03") => Ok(transaction.rollback().await.map(|()| false)?),
         Err(error) => Err(error.into()),
     }
 }

@@ -233,7 +233,16 @@ impl Store {
     }
 
     /// Fails with [`TooMuch`] past `times` the limits of a question.
-    pub async fn reports(&self, sources: &[&Source], Reach { hosts, switches }: Reach, times: usize) -> Result<Packed> {
+    pub async fn reports(&self, sources: &[&Source], reach: Reach, times: usize) -> Result<Packed> {
+        self.unless_a_worker_goes(self.read_reports(sources, reach, times)).await
+    }
+
+    async fn read_reports(
+        &self,
+        sources: &[&Source],
+        Reach { hosts, switches }: Reach,
+        times: usize,
+    ) -> Result<Packed> {
         self.check_reach(sources)?;
         if sources.is_empty() {
             return Ok(Packed::default());

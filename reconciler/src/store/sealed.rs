@@ -94,7 +94,8 @@ impl Store {
                  AND source = ANY((SELECT $3)::integer[]) AND (source = $3[1] OR source = ANY($3)) RETURNING source, body"
             )
         };
-        for some in sources.chunks(AT_ONCE) {
+        let parts = sources.chunk_by(|a, b| layout.part_of(a.2) == layout.part_of(b.2));
+        'sources: for some in parts.flat_map(|part| part.chunks(AT_ONCE)) {
             let (mut transaction, mut all) = (self.pool.begin().await?, BTreeMap::<i32, Vec<Vec<u8>>>::new());
             // A backup reads a cluster's tables at different times, and would miss a report that moved meanwhile.
             if layout.is_distributed() && !Lock::Copying.try_shared(&mut transaction).await? {
@@ -104,7 +105,11 @@ impl Store {
             for statement in UNSEALED.map(take) {
                 let take = sqlx::query_as(AssertSqlSafe(statement)).persistent(false).bind(Stamp(slot));
                 let take = take.bind(Stamp(slot + SLOT)).bind(column(some, |(id, ..)| *id));
-                let rows: Vec<(i32, Vec<u8>)> = take.fetch_all(&mut *transaction).await?;
+                let rows: Vec<(i32, Vec<u8>)> = match take.fetch_all(&mut *transaction).await {
+                    // While Citus copies these to another worker, none of their rows can be deleted.
+                    Err(error) if super::has_code(&error, "55000") => continue 'sources,
+                    rows => rows?,
+                };
                 rows.into_iter().for_each(|(source, body)| all.entry(source).or_default().push(body));
             }
             if all.is_empty() {

@@ -246,7 +246,12 @@ impl Store {
         let mut transaction = self.pool.begin().await?;
         // If a crash loses this, it loses the marks' removal too, and the work is done again.
         sqlx::query("SELECT set_config('synchronous_commit', 'off', true)").execute(&mut *transaction).await?;
-        Ok(Deriving { transaction, layout: self.layout() })
+        let layout = self.layout();
+        if !layout.is_whole() {
+            // What began before a worker hung keeps its minutes' locks until that worker is back.
+            sqlx::query("SELECT set_config('lock_timeout', '100ms', true)").execute(&mut *transaction).await?;
+        }
+        Ok(Deriving { transaction, layout })
     }
 
     /// Waits until no other server is working on any part of the minutes of `span`.
@@ -259,9 +264,11 @@ impl Store {
     /// Waits until no other server is working on those `shards`, or on the whole of those minutes.
     pub async fn derive_shards(&self, span: Span, shards: &[i16]) -> Result<Deriving> {
         let mut deriving = self.derive().await?;
-        Lock::Extracting
-            .take_each(shards.iter().map(|&shard| shard.into()).collect(), &mut deriving.transaction)
-            .await?;
+        // Minutes that are years apart have the same keys.
+        let of_minute =
+            |minute: i32| shards.iter().map(move |&shard| minute % (1 << 22) * i32::from(SHARDS) + i32::from(shard));
+        let keys = numbers(span, MINUTE)?.into_iter().flat_map(of_minute).collect();
+        Lock::Extracting.take_each(keys, &mut deriving.transaction).await?;
         let share = sqlx::query("SELECT pg_advisory_xact_lock_shared($1, key) FROM unnest($2) AS key");
         let share = share.bind(Lock::Summarising.class()).bind(Vec::from_iter(numbers(span, MINUTE)?));
         share.execute(&mut *deriving.transaction).await?;
@@ -277,14 +284,14 @@ impl Store {
 
     /// Fails if any of the `shards` is on a worker that is down.
     pub async fn summaries(&self, kind: Kind, cover: &Cover, shards: RangeInclusive<i16>) -> Result<Vec<Summary>> {
-        read_whole(&self.pool, &self.layout(), kind, cover, shards).await
+        self.unless_a_worker_goes(read_whole(&self.pool, &self.layout(), kind, cover, shards)).await
     }
 
     /// The records of the links inside those `shards`. A shard whose worker is down has none, so its links are unknown.
     pub async fn link_summaries(&self, cover: &Cover, shards: RangeInclusive<i16>) -> Result<Vec<Summary>> {
         let layout = self.layout();
         let shards: Vec<i16> = real_shards(shards).into_iter().filter(|&shard| layout.has_shard(shard)).collect();
-        read(&self.pool, Kind::Links, cover, false, &shards).await
+        self.unless_a_worker_goes(read(&self.pool, Kind::Links, cover, false, &shards)).await
     }
 
     /// Those of the minutes that `span` reaches into.

@@ -1,28 +1,30 @@
 //! Whether each worker of a Citus cluster is up, when it was not, and its size.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use ledger::findings::database::Outage;
+use ledger::model::text::printable;
 use ledger::model::time::{MINUTE, Span, Time};
-use sqlx::{AssertSqlSafe, PgConnection, PgExecutor};
+use sqlx::{AssertSqlSafe, Connection, PgConnection, PgExecutor};
 
-use super::citus::{self, Layout, WORKERS};
+use super::citus::{Layout, WORKERS};
 use super::due::{Redo, mark, marks};
 use super::timestamp::Stamp;
-use super::{Seat, Store};
+use super::write::column;
+use super::{Seat, Store, WorkerDown};
 
-/// The transactions that the coordinator has not told it the end of. Their rows may have been acknowledged, and are unseen.
-const UNFINISHED: &str =
-    "SELECT count(*) FROM pg_prepared_xacts WHERE gid LIKE 'citus%' AND database = current_database()
-    AND prepared < greatest(pg_postmaster_start_time(), now() - interval '20 s')";
+/// Counts the transactions that the coordinator has not told the worker the end of. Their rows may have been acknowledged,
+/// and are unseen. The series is too long for its memory and goes to a file, so that a full disk fails it.
+pub(super) const PROBE: &str = "
+    SELECT count(*) FROM pg_prepared_xacts WHERE gid LIKE 'citus%' AND database = current_database()
+        AND prepared < greatest(pg_postmaster_start_time(), now() - interval '20 s')
+    HAVING (SELECT count(*) FROM set_config('work_mem', '64kB', true) AS limited, generate_series(length(limited), 10000)) > 0";
 
 /// By then every server knows that a worker is back.
 const TO_SPREAD: Duration = Duration::from_secs(4);
-
-/// Without these a worker that is cut off holds each query that it has for a quarter of an hour or more.
-const TIME_LIMITS: [&str; 2] = ["tcp_user_timeout", "keepalives_idle"];
 
 pub struct Worker {
     pub name: String,
@@ -30,48 +32,99 @@ pub struct Worker {
     pub share: f64,
     /// When it was last measured.
     pub bytes: Option<u64>,
-    pub down_since: Option<Time>,
 }
 
 /// Each worker's answer, or why it gave none.
-async fn ask_each(executor: impl PgExecutor<'_>, query: &str) -> Result<BTreeMap<String, Result<String, String>>> {
+pub(super) async fn ask_each(
+    executor: impl PgExecutor<'_>,
+    query: &str,
+) -> Result<BTreeMap<String, Result<String, String>>> {
     let ask = "SELECT nodename || ':' || nodeport, success, coalesce(result, '') FROM run_command_on_workers($1)";
     let rows: Vec<(String, bool, String)> = sqlx::query_as(ask).bind(query).fetch_all(executor).await?;
-    Ok(rows.into_iter().map(|(worker, is_up, said)| (worker, if is_up { Ok(said) } else { Err(said) })).collect())
+    Ok(rows
+        .into_iter()
+        .map(|(worker, is_up, said)| (worker, if is_up { Ok(said) } else { Err(printable(&said)) }))
+        .collect())
 }
 
-/// What is wrong with a cluster's settings, each with the fix.
-async fn warnings(connection: &mut PgConnection) -> Result<Vec<String>> {
-    if citus::workers(connection).await?.is_empty() {
-        return Ok(Vec::new());
+/// Returns the workers of the rows that were written.
+async fn record(executor: impl PgExecutor<'_>, outages: &[Outage], on_conflict: &str) -> Result<Vec<String>> {
+    let insert = format!(
+        "INSERT INTO worker_outages SELECT DISTINCT ON (worker, start) worker, start, finish, reason, hashes
+         FROM unnest($1, $2, $3, $4) AS new (worker, start, finish, reason) JOIN ({WORKERS}) AS nodes USING (worker)
+         ON CONFLICT {on_conflict} RETURNING worker"
+    );
+    let insert = sqlx::query_scalar(AssertSqlSafe(insert))
+        .bind(column(outages, |one| one.worker.as_str()))
+        .bind(column(outages, |one| Stamp(one.start)))
+        .bind(column(outages, |one| one.finish.map(Stamp)))
+        .bind(column(outages, |one| one.reason.as_str()));
+    Ok(insert.fetch_all(executor).await?)
+}
+
+impl Seat {
+    /// Of workers that are up, and have not taken this server's reports until now.
+    pub async fn note_stalls(&mut self, stalls: &[Outage]) -> Result<()> {
+        let extend = "(worker, start) DO UPDATE SET finish = excluded.finish, reason = excluded.reason WHERE worker_outages.finish IS NOT NULL";
+        record(&mut self.connection, stalls, extend).await.map(drop)
     }
-    // It is hidden from a user who is neither a superuser nor in pg_read_all_settings.
-    let settings = sqlx::query_scalar("SELECT setting FROM pg_settings WHERE name = 'citus.node_conninfo'");
-    let settings: Option<String> = settings.fetch_optional(connection).await?;
-    let lacks_limits = settings.is_some_and(|own| TIME_LIMITS.iter().any(|name| !own.contains(name)));
-    Ok(Vec::from_iter(lacks_limits.then(|| {
-        "a worker that is cut off would hold up the others; on the coordinator, add \"keepalives_idle=3 \
-         keepalives_interval=2 tcp_user_timeout=10000\" to citus.node_conninfo"
-            .into()
-    })))
 }
 
-/// What `doctor` says of a cluster.
-#[derive(Default)]
-pub struct Cluster {
-    /// Each worker, and why it does not answer if it does not.
-    pub workers: Vec<(String, Option<String>)>,
-    pub warnings: Vec<String>,
-}
+/// A connection of its own, since all of the pool's may be waiting for the worker that has gone.
+pub struct Probe(PgConnection);
 
-/// `None` without Citus.
-pub(super) async fn examine(connection: &mut PgConnection) -> Result<Option<Cluster>> {
-    if !citus::is_installed(connection).await? {
-        return Ok(None);
+impl Probe {
+    /// Asks each worker, and records those that have gone or come back. `last_up` is when all were last asked. The minutes
+    /// of an outage and the `margin` before it are summarised again when it ends.
+    pub async fn check(&mut self, layout: &Layout, last_up: Time, margin: Duration) -> Result<()> {
+        let answers = ask_each(&mut self.0, PROBE).await?;
+        let all_answer = answers.values().all(Result::is_ok);
+        if all_answer && answers.values().flatten().any(|count| count != "0") {
+            // Only a superuser may. Citus also does it by itself, each minute.
+            sqlx::query("SELECT recover_prepared_transactions()").execute(&mut self.0).await.ok();
+        }
+        let outage = |(worker, said): (String, Result<String, String>)| {
+            // While another is down, a worker that is well can have a transaction that waits for that one.
+            let is_unfinished = |count: &str| count != "0" && (all_answer || layout.check(&worker).is_err());
+            let reason = match said {
+                Ok(count) => {
+                    is_unfinished(&count).then(|| "it has transactions that Citus has yet to recover".into())?
+                }
+                Err(why) => why,
+            };
+            Some(Outage { worker, start: last_up, finish: None, reason })
+        };
+        let down: Vec<Outage> = answers.into_iter().filter_map(outage).collect();
+        if down.is_empty() && layout.is_whole() {
+            return Ok(());
+        }
+        let now = terminal::now();
+        let mut transaction = self.0.begin().await?;
+        let gone = record(&mut *transaction, &down, "DO NOTHING").await?;
+        let end =
+            "UPDATE worker_outages SET finish = $2 WHERE finish IS NULL AND worker <> ALL($1) RETURNING worker, start";
+        let end = sqlx::query_as(end).bind(column(&down, |one| one.worker.as_str())).bind(Stamp(now));
+        let back: Vec<(String, Stamp)> = end.fetch_all(&mut *transaction).await?;
+        for (_, Stamp(start)) in &back {
+            let during = Span::new((*start - margin).floor(MINUTE), now + TO_SPREAD);
+            mark(&mut *transaction, &marks(during, Redo::All).collect(), during.end).await?;
+        }
+        transaction.commit().await?;
+        for Outage { worker, reason, .. } in down.iter().filter(|one| gone.contains(&one.worker)) {
+            tracing::warn!("the database's worker {worker} is down: {reason}");
+        }
+        back.iter().for_each(|(worker, _)| tracing::info!("the database's worker {worker} is back"));
+        Ok(())
     }
-    super::connect::settle(connection).await?;
-    let workers = ask_each(&mut *connection, "SELECT 1").await?.into_iter().map(|(name, said)| (name, said.err()));
-    Ok(Some(Cluster { workers: workers.collect(), warnings: warnings(connection).await? }))
+
+    pub async fn measure(&mut self) -> Result<()> {
+        let sizes = ask_each(&mut self.0, "SELECT pg_database_size(current_database())").await?;
+        let known = sizes.iter().filter_map(|(worker, said)| Some((worker, said.as_ref().ok()?.parse::<i64>().ok()?)));
+        let (workers, bytes): (Vec<&String>, Vec<i64>) = known.unzip();
+        let put = "INSERT INTO worker_sizes SELECT * FROM unnest($1, $2) ON CONFLICT (worker) DO UPDATE SET bytes = excluded.bytes";
+        sqlx::query(put).bind(workers).bind(bytes).execute(&mut self.0).await?;
+        Ok(())
+    }
 }
 
 impl Store {
@@ -92,67 +145,41 @@ impl Store {
         self.read_layout(&mut seat.connection).await
     }
 
-    /// Ends when a worker goes down. Work that began before then may wait for it for a long time.
-    pub async fn worker_lost(&self) {
-        let before = self.layout();
-        let has_more = |now: &Arc<Layout>| now.down.iter().any(|one| !before.down.contains(one));
-        self.layout.subscribe().wait_for(has_more).await.ok();
-    }
-
-    /// Asks each worker, and records those that have gone or come back. `last_up` is when all were last asked. The minutes
-    /// of an outage and the `margin` before it are summarised again when it ends.
-    pub async fn check_workers(&self, last_up: Time, margin: Duration) -> Result<()> {
-        let answers = ask_each(&self.pool, UNFINISHED).await?;
-        let all_answer = answers.values().all(Result::is_ok);
-        if all_answer && answers.values().flatten().any(|count| count != "0") {
-            // Only a superuser may. Citus also does it by itself, each minute.
-            sqlx::query("SELECT recover_prepared_transactions()").execute(&self.pool).await.ok();
-        }
-        let layout = self.layout();
-        // While another is down, a worker that is well can have a transaction that waits for that one.
-        let is_down = |(worker, said): &(&String, &Result<String, String>)| {
-            said.as_ref().map_or(true, |count| count != "0" && (all_answer || layout.check(worker).is_err()))
+    /// Gives `work` up if a worker goes down meanwhile, since it may wait for that worker for as long as it is.
+    pub async fn unless_a_worker_goes<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let mut layout = self.layout.subscribe();
+        let before = Arc::clone(&layout.borrow_and_update());
+        let gone = async {
+            while layout.changed().await.is_ok() {
+                if let Some((worker, _)) = layout.borrow().down.iter().find(|one| !before.down.contains(one)) {
+                    return Some(WorkerDown(worker.clone()));
+                }
+            }
+            None
         };
-        let down: Vec<&String> = answers.iter().filter(is_down).map(|(worker, _)| worker).collect();
-        if down.is_empty() && layout.is_whole() {
-            return Ok(());
+        tokio::select! {
+            outcome = work => outcome,
+            Some(worker) = gone => Err(worker.into()),
         }
-        let now = terminal::now();
-        let mut transaction = self.pool.begin().await?;
-        let begin = format!(
-            "INSERT INTO worker_outages SELECT worker, $2, NULL, hashes FROM ({WORKERS}) AS nodes WHERE worker = ANY($1)
-             ON CONFLICT DO NOTHING RETURNING worker"
-        );
-        let begin = sqlx::query_scalar(AssertSqlSafe(begin)).bind(&down).bind(Stamp(last_up));
-        let gone: BTreeSet<String> = begin.fetch_all(&mut *transaction).await?.into_iter().collect();
-        let end =
-            "UPDATE worker_outages SET finish = $2 WHERE finish IS NULL AND worker <> ALL($1) RETURNING worker, start";
-        let back: Vec<(String, Stamp)> =
-            sqlx::query_as(end).bind(&down).bind(Stamp(now)).fetch_all(&mut *transaction).await?;
-        for (_, Stamp(start)) in &back {
-            let during = Span::new((*start - margin).floor(MINUTE), now + TO_SPREAD);
-            mark(&mut *transaction, &marks(during, Redo::All).collect(), during.end).await?;
-        }
-        transaction.commit().await?;
-        gone.iter().for_each(|worker| tracing::warn!("the database's worker {worker} is down"));
-        back.iter().for_each(|(worker, _)| tracing::info!("the database's worker {worker} is back"));
-        Ok(())
     }
 
-    /// At any time from `since` on.
-    pub async fn was_a_worker_down(&self, since: Time) -> Result<bool> {
-        let select =
-            sqlx::query_scalar("SELECT EXISTS (SELECT FROM worker_outages WHERE finish IS NULL OR finish > $1)");
-        Ok(select.bind(Stamp(since)).fetch_one(&self.pool).await?)
+    pub async fn probe(&self) -> Result<Probe> {
+        let mut connection = super::connect(&self.pool.connect_options()).await?;
+        super::connect::settle_for(self.server_id, &mut connection).await?;
+        Ok(Probe(connection))
     }
 
-    pub async fn measure_workers(&self) -> Result<()> {
-        let sizes = ask_each(&self.pool, "SELECT pg_database_size(current_database())").await?;
-        let known = sizes.iter().filter_map(|(worker, said)| Some((worker, said.as_ref().ok()?.parse::<i64>().ok()?)));
-        let (workers, bytes): (Vec<&String>, Vec<i64>) = known.unzip();
-        let put = "INSERT INTO worker_sizes SELECT * FROM unnest($1, $2) ON CONFLICT (worker) DO UPDATE SET bytes = excluded.bytes";
-        sqlx::query(put).bind(workers).bind(bytes).execute(&self.pool).await?;
-        Ok(())
+    /// Those that go on, or ended after `since`; in order of their starts.
+    pub async fn outages(&self, since: Time) -> Result<Vec<Outage>> {
+        let select = "SELECT worker, start, finish, reason FROM worker_outages WHERE finish IS NULL OR finish > $1 ORDER BY start";
+        let rows = sqlx::query_as(select).bind(Stamp(since)).fetch_all(&self.pool).await?;
+        let outage = |(worker, Stamp(start), finish, reason): (_, _, Option<Stamp>, _)| Outage {
+            worker,
+            start,
+            finish: finish.map(|stamp| stamp.0),
+            reason,
+        };
+        Ok(rows.into_iter().map(outage).collect())
     }
 
     /// In order of their names. A single PostgreSQL has none.
@@ -162,20 +189,15 @@ impl Store {
         }
         let select = format!(
             "SELECT worker, (SELECT coalesce(sum(upper(part) - lower(part)), 0) FROM unnest(hashes) AS part)::float8 / 2 ^ 32,
-                bytes, (SELECT start FROM worker_outages WHERE worker = nodes.worker AND finish IS NULL)
+                bytes
              FROM ({WORKERS}) AS nodes LEFT JOIN worker_sizes USING (worker) ORDER BY worker"
         );
         let rows = sqlx::query_as(AssertSqlSafe(select)).fetch_all(&self.pool).await?;
-        let worker = |(name, share, bytes, since): (String, f64, Option<i64>, Option<Stamp>)| Worker {
+        let worker = |(name, share, bytes): (String, f64, Option<i64>)| Worker {
             name,
             share,
             bytes: bytes.map(i64::unsigned_abs),
-            down_since: since.map(|stamp| stamp.0),
         };
         Ok(rows.into_iter().map(worker).collect())
-    }
-
-    pub async fn cluster_warnings(&self) -> Result<Vec<String>> {
-        if self.has_citus { warnings(&mut *self.pool.acquire().await?).await } else { Ok(Vec::new()) }
     }
 }

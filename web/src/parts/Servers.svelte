@@ -36,7 +36,6 @@
 {#if status.workers.length}
   <section class="card">
     <h2>Database workers: {number(status.workers.length)}</h2>
-    {#each status.database_problems as problem, at (at)}<p><Badge state="warning" /> {problem}</p>{/each}
     <Table label="Database workers" headings={["Worker", "State", ">Share", ">Size"]}>
       {#each status.workers as one (one.name)}
         <tr>

@@ -85,8 +85,14 @@ fn measure(hosts: usize) -> Result<Costs> {
 
     // Nothing falls due while the reports come in, and no minute after them does.
     let servers = start()?;
+    // On a cluster the servers first make a day's partitions, which is no part of a minute's cost.
+    let ahead = if database.workers().is_empty() { 1 } else { 24 };
+    wait(
+        "the partitions",
+        &format!("count(*) >= {ahead} FROM pg_inherits WHERE inhparent = 'host_reports'::regclass"),
+    )?;
     database.sql(
-        "UPDATE pipeline SET next_minute = now() + interval '1 day'; UPDATE watch SET looked_at = now() + interval '1 day';
+        "UPDATE pipeline SET next_minute = now() + interval '1 day';
          ALTER TABLE minutes_due ALTER due_at DROP NOT NULL; DELETE FROM minutes_due;
          CREATE FUNCTION later() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.due_at = NULL; RETURN NEW; END';
          CREATE TRIGGER later BEFORE INSERT ON minutes_due FOR EACH ROW EXECUTE FUNCTION later();",
@@ -115,7 +121,7 @@ fn measure(hosts: usize) -> Result<Costs> {
             span.end - MINUTE,
         ))?;
         wait("the summaries", &is_summarised(span.end))?;
-        wait("the sealing", "NOT EXISTS (SELECT FROM host_reports) AND NOT EXISTS (SELECT FROM switch_reports)")
+        wait("the sealing", "NOT EXISTS (SELECT 1 FROM host_reports) AND NOT EXISTS (SELECT 1 FROM switch_reports)")
     })?;
     costs.extend(PARTS[1..].iter().map(|(thread, part)| ((*part).into(), of_threads(&pipeline, thread))));
     costs.push(("database: the rest".into(), a_minute(database_cpu() - before)));
@@ -123,9 +129,12 @@ fn measure(hosts: usize) -> Result<Costs> {
     println!("  {hosts} hosts: the two servers' memory was at most {:?} MB", Vec::from_iter(peaks));
     drop(servers);
 
-    // A server that starts looks at the time that it has missed. The first of those looks is of the last of the five minutes.
-    database.sql(&rewind(span.end - MINUTE * 2))?;
+    // A server checks the time that it has missed. The first of those checks is of the five minutes.
+    database.sql("UPDATE watch SET looked_at = now()")?;
+    let started = now();
     let server = Server::start_with(&sandboxes[0], &configuration)?;
+    wait("a first check", &format!("looked_at > '{started}' FROM watch"))?;
+    database.sql(&rewind(span.end - MINUTE * 2))?;
     let looked_at = || database.sql("SELECT looked_at FROM watch");
     let first = looked_at()?;
     let check = while_measuring(std::slice::from_ref(&server), || {

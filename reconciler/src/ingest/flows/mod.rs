@@ -196,7 +196,7 @@ pub async fn keep_collecting(live: Live, socket: socket::Socket, stopping: Stopp
             let stored = waiting.store(&server).await;
             taken.and(stored).and(waiting.follow_leases(&server).await)
         };
-        if let Err(error) = work.await {
+        if let Err(error) = server.store.unless_a_worker_goes(work).await {
             tracing::warn!("cannot store flow samples: {error:#}");
         }
         if is_last {

@@ -1,0 +1,71 @@
+//! Whether a Citus cluster is set up as it must be.
+
+use anyhow::{Result, ensure};
+use ledger::model::text::some_of;
+use sqlx::{AssertSqlSafe, PgConnection};
+
+use super::citus;
+use super::workers::ask_each;
+
+/// Each setting that every node needs: its name, an SQL condition on its `value`, what to set it to, and what goes wrong otherwise.
+const SETTINGS: [[&str; 4]; 5] = [
+    ["max_connections", "value::int >= 60", "40 for each server and 20 more", "servers will be turned away"],
+    ["max_locks_per_transaction", "value::int >= 512", "1024", "moving or backing up many hours will fail"],
+    ["wal_level", "value = 'logical'", "logical", "a worker cannot be added without stopping writes"],
+    ["tcp_user_timeout", "value <> '0'", "10000", "a node that is cut off will hold locks for long"],
+    // It is hidden from a user who is neither a superuser nor in pg_read_all_settings, and then passes.
+    [
+        "citus.node_conninfo",
+        "value ~ 'tcp_user_timeout' AND value ~ 'keepalives_idle'",
+        "'sslmode=require keepalives_idle=3 keepalives_interval=2 tcp_user_timeout=10000'",
+        "queries will wait long for a node that is cut off",
+    ],
+];
+
+#[derive(Default)]
+pub struct Cluster {
+    /// Each worker, and why it cannot be used if it cannot.
+    pub workers: Vec<(String, Option<String>)>,
+    /// Each with the fix.
+    pub warnings: Vec<String>,
+}
+
+/// A worker has tables of the same names as the coordinator's, which hold only a part or nothing.
+pub(super) async fn refuse_a_worker(connection: &mut PgConnection) -> Result<()> {
+    if citus::is_installed(connection).await? {
+        let group: i32 = sqlx::query_scalar("SELECT groupid FROM pg_dist_local_group").fetch_one(connection).await?;
+        ensure!(group == 0, "database_url names a worker of a Citus cluster; put the coordinator there");
+    }
+    Ok(())
+}
+
+async fn warnings(connection: &mut PgConnection) -> Result<Vec<String>> {
+    let mut warnings = Vec::new();
+    for [name, is_right, wanted, harm] in SETTINGS {
+        // Over a Unix socket a setting of TCP shows as 0, but for the value that it would be reset to.
+        let is_wrong = format!(
+            "SELECT count(*) FROM (SELECT reset_val AS value FROM pg_settings WHERE name = '{name}') AS own WHERE NOT ({is_right})"
+        );
+        let here: i64 = sqlx::query_scalar(AssertSqlSafe(is_wrong.as_str())).fetch_one(&mut *connection).await?;
+        let there =
+            ask_each(&mut *connection, &is_wrong).await?.into_iter().filter(|(_, said)| said.as_deref() == Ok("1"));
+        let nodes: Vec<String> =
+            (here > 0).then(|| "the coordinator".into()).into_iter().chain(there.map(|(worker, _)| worker)).collect();
+        warnings
+            .extend((!nodes.is_empty()).then(|| format!("set {name} to {wanted} on {}, or {harm}", some_of(&nodes))));
+    }
+    Ok(warnings)
+}
+
+/// `None` without Citus.
+pub(super) async fn examine(connection: &mut PgConnection) -> Result<Option<Cluster>> {
+    if !citus::is_installed(connection).await? {
+        return Ok(None);
+    }
+    refuse_a_worker(connection).await?;
+    super::connect::settle(connection).await?;
+    let answers = ask_each(&mut *connection, super::workers::PROBE).await?;
+    let workers: Vec<_> = answers.into_iter().map(|(name, said)| (name, said.err())).collect();
+    let can_be_asked = !workers.is_empty() && workers.iter().all(|(_, why)| why.is_none());
+    Ok(Some(Cluster { warnings: if can_be_asked { warnings(connection).await? } else { Vec::new() }, workers }))
+}

@@ -268,6 +268,10 @@ impl Lab<'_> {
             *by_kind.entry(finding["kind"].as_str().unwrap_or_default()).or_default() += 1;
         }
         ensure!(!by_kind.contains_key("gap") && !by_kind.contains_key("overclaimed"), "{findings:#}");
+        ensure!(
+            by_kind.get("database").copied().unwrap_or(0) == outages,
+            "a worker was blamed for another fault: {findings:#}"
+        );
         let history = self.pager.desk().history.clone();
         let opened = history.iter().filter(|what| **what == "opened").count();
         let counts = [self.events("trigger", "dead-sw").len(), self.events("resolve", "dead-sw").len(), opened];

@@ -10,14 +10,9 @@ use ledger::topology::{End, Entry, Link, Port, Route, Switch, Topology};
 use terminal::units;
 
 use super::Config;
+use super::lookalikes::Lookalikes;
 use super::names::{Once, label, name, one_of, well_formed};
 use super::reader::{At, File, Table};
-
-/// One slip apart, or the same but that one has its domain.
-fn is_like(one: &str, other: &str) -> bool {
-    let is_short_for = |short: &str, long: &str| long.split_once('.').is_some_and(|(first, _)| first == short);
-    strsim::osa_distance(one, other) <= 1 || is_short_for(one, other) || is_short_for(other, one)
-}
 
 fn end(text: &str, sites: &[String], switches: &BTreeMap<String, Switch>) -> Result<End, String> {
     if !text.contains(':') {
@@ -36,6 +31,7 @@ fn ends(
     table: &mut Table,
     sites: &[String],
     switches: &BTreeMap<String, Switch>,
+    lookalikes: &Lookalikes,
     ports: &mut Once<Port>,
 ) -> Option<[End; 2]> {
     table.require("ends", "[\"ny-sw:Ethernet49\", \"chi-sw:Ethernet49\"]");
@@ -58,7 +54,7 @@ fn ends(
             (None, _) => {}
         }
         if let End::Host(Port { device, .. }) = end {
-            let like = switches.keys().find(|switch| is_like(&switch.to_lowercase(), &device.to_lowercase()));
+            let like = lookalikes.find(device);
             like_a_switch = like
                 .map(|switch| format!("{device} is taken for a host; did you mean the switch {switch}?"))
                 .or(like_a_switch);
@@ -95,9 +91,10 @@ fn capacity(table: &mut Table) -> Option<Rate> {
 /// The links, each with its line.
 pub fn read(top: &mut Table, config: &mut Config, switches: &BTreeMap<String, Switch>) -> Vec<At<Link>> {
     let (mut names, mut ports, mut links) = (Once::default(), Once::default(), Vec::new());
+    let lookalikes = Lookalikes::of(switches.keys());
     for mut table in top.sections("link") {
         let name = name(&mut table, "the link", &mut names);
-        let ends = ends(&mut table, &config.sites, switches, &mut ports);
+        let ends = ends(&mut table, &config.sites, switches, &lookalikes, &mut ports);
         let capacity = capacity(&mut table);
         let framing = table.integer("framing", -14..=200);
         let encapsulation = table.text("encapsulation", encapsulation).map_or(0, |at| at.value);

@@ -4,6 +4,7 @@ mod access;
 pub mod flows;
 mod links;
 pub mod logins;
+mod lookalikes;
 pub mod mapping;
 mod names;
 mod network;

@@ -57,6 +57,7 @@ impl Seated {
     }
 
     async fn beat(&mut self, server: &Server, access: &Access) -> Result<()> {
+        let began = Instant::now();
         let notes = if server.is_alone() { None } else { Some(pack_json(&server.notes(now()))?) };
         let notes = notes.filter(|notes| *notes != self.told);
         self.seat
@@ -81,6 +82,9 @@ impl Seated {
         }
         if is_leading != before.is_leading {
             tracing::info!("{}", if is_leading { "this server leads" } else { "another server leads now" });
+        }
+        if began.elapsed() >= SLOW_WRITE {
+            server.stalls.start_again(now());
         }
         let stalls = server.stalls.lasting(server.config.timing.window.max(SLOW_WRITE), now());
         if !stalls.is_empty() && server.store.layout().is_distributed() {
@@ -129,6 +133,9 @@ impl Sharing {
             },
         };
         self.has_been_seated = true;
+        if seated.read_at.is_none() {
+            server.stalls.start_again(now());
+        }
         let outcome = timeout(BEAT * 15, seated.beat(server, &access)).await.map_err(anyhow::Error::from).flatten();
         match outcome {
             Ok(()) => self.seated = Some(seated),

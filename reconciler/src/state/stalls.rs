@@ -44,6 +44,11 @@ impl Stalls {
         }
     }
 
+    /// Until `now` this server could not use the coordinator, for which no worker is to blame.
+    pub fn start_again(&self, now: Time) {
+        lock(&self.0).values_mut().for_each(|stall| *stall = Stall { since: now, error: None, ..*stall });
+    }
+
     /// Those that have lasted `at_least` so long, up to now.
     pub fn lasting(&self, at_least: Duration, now: Time) -> Vec<Outage> {
         let all = lock(&self.0);

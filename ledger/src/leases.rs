@@ -66,8 +66,8 @@ impl Access {
     }
 }
 
-/// What the work that cannot be divided costs, in percent of summarising all shards. `lab bench servers` shows the result.
-const LEADING: u64 = 20;
+/// What the work that cannot be divided costs, in percent of summarising all shards. `lab bench "each part"` measures it.
+const LEADING: u64 = 35;
 const JOBS: [(Work, u64); 2] = [(Work::Merge, 15), (Work::Fold, 10)];
 
 /// The hosts and switches of each shard. One more stands for those that are cabled to no known port.

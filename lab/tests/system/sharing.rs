@@ -139,6 +139,7 @@ pub fn three_answer_as_one(home: &Sandbox, database: &Database) -> Result<()> {
     })?;
     let shown = servers[1].ask("status")?;
     assert!(shown.contains("SERVER") && shown.contains("findings") && shown.contains("merge"), "{shown}");
+    assert!(lab::harness::served::node(&servers[1].url, "--test tests/servers.test.js")?.status()?.success());
     let unsealed = "SELECT (SELECT count(*) FROM host_reports) + (SELECT count(*) FROM switch_reports)";
     until_within(Duration::from_mins(6), "the reports to be sealed", || {
         Ok((database.sql(unsealed)? == "0").then_some(()))

@@ -32,6 +32,7 @@ fn agents(sources: &[Source]) -> Agents<'_> {
 
 /// Matching takes longer in a larger fleet, so the pause between two rounds of it is longer too: 1 min at 10,000 sources.
 const PAUSE_FOR_EACH: Duration = Duration::from_millis(6);
+const LONGEST_PAUSE: Duration = Duration::from_mins(10);
 
 /// What one switch says is on its ports.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -51,8 +52,9 @@ pub struct Discovery {
     next_round: Time,
 }
 
-/// Stores what has changed of the switches that this server reads.
-pub async fn store_traits(server: &Server) -> Result<()> {
+/// Stores what has changed of the switches that this server reads. Returns whether anything has.
+pub async fn store_traits(server: &Server) -> Result<bool> {
+    let mut is_new = false;
     let feeds = server.feeds.borrow().clone();
     for (name, feed) in feeds {
         let (detected, interval, is_settled, ports) = {
@@ -67,13 +69,19 @@ pub async fn store_traits(server: &Server) -> Result<()> {
         };
         new.lags.extend(ports.into_iter().filter_map(|(port, outlet)| Some((port, outlet.lag?))));
         if new != old {
+            is_new = true;
             server.store.set_traits(&name, &new).await?;
         }
     }
-    Ok(())
+    Ok(is_new)
 }
 
 impl Discovery {
+    /// Also if the clock has been set back.
+    pub fn is_due(&self) -> bool {
+        now() >= self.next_round || self.next_round.since(now()) > LONGEST_PAUSE
+    }
+
     /// A cable's two ends, or a device's address and its port, can be on switches that different servers read.
     async fn exchange(&mut self, server: &Server, feeds: &BTreeMap<String, Arc<Feed>>) -> Result<()> {
         if !server.is_alone() {
@@ -103,11 +111,8 @@ impl Discovery {
     /// Gives each port of this server's switches its addresses, for its next report. The server that leads also stores the
     /// cables that are new.
     pub async fn learn(&mut self, server: &Arc<Server>) -> Result<()> {
-        if now() < self.next_round && now().distance(self.next_round) <= Duration::from_mins(10) {
-            return Ok(());
-        }
         let pause = PAUSE_FOR_EACH * u32::try_from(server.fleet_size().await?)?;
-        self.next_round = now() + pause.min(Duration::from_mins(10));
+        self.next_round = now() + pause.min(LONGEST_PAUSE);
         let feeds = server.feeds.borrow().clone();
         self.exchange(server, &feeds).await?;
         let has_any =

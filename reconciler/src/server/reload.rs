@@ -136,7 +136,9 @@ pub async fn keep_current(path: &Path, address: &str, mut hangups: Signal, publi
             },
             () = sleep((server.config.timing.window * 2).min(Duration::from_secs(30))) => {
                 let renewed = async {
-                    lldp::store_traits(&server).await?;
+                    if !lldp::store_traits(&server).await? && !discovery.is_due() {
+                        return Ok(());
+                    }
                     // What is known must be in force first, or a cable that is stored already would be new again.
                     if let Some(new) = with_what_is_stored(&server).await? {
                         publish.send_replace(new);

@@ -1,12 +1,11 @@
 //! Keeps this server's seat among those that share the database, and learns its share of the work. The one that leads
 //! also deals the shares. All of the work is safe to do twice, so it does no harm that two servers have some for a moment.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use ledger::leases::{Access, Failures, ServerId, deal};
+use ledger::leases::{Access, Failures, deal};
 use ledger::model::time::Time;
 use ledger::topology::Topology;
 use terminal::now;
@@ -27,8 +26,8 @@ const SLOW_WRITE: Duration = Duration::from_secs(3);
 struct Seated {
     seat: Seat,
     deals_from: Instant,
-    /// What the leases were last dealt for.
-    dealt_for: Option<(Arc<Topology>, BTreeMap<ServerId, Access>)>,
+    /// The network and the digest of the servers that the leases were last dealt for.
+    dealt_for: Option<(Arc<Topology>, String)>,
     /// When they had been dealt, as of when this server last read its own.
     read_at: Option<Time>,
     told: Vec<u8>,
@@ -46,12 +45,13 @@ impl Seated {
         for name in self.seat.remove_the_dead().await? {
             tracing::info!("the server {name} has gone, and its work is dealt out");
         }
-        let servers: BTreeMap<ServerId, Access> = self.seat.access().await?.into_iter().collect();
-        let is_the_same = |(topology, before): &(_, _)| Arc::ptr_eq(topology, &server.topology) && *before == servers;
+        let digest = self.seat.digest().await?;
+        let is_the_same = |(topology, before): &(_, _)| Arc::ptr_eq(topology, &server.topology) && *before == digest;
         if !self.dealt_for.as_ref().is_some_and(is_the_same) {
+            let servers = self.seat.access().await?;
             let held = self.seat.all_leases().await?;
             self.seat.deal(&deal(&server.topology, &servers, server.store.server_id, &held)).await?;
-            self.dealt_for = Some((Arc::clone(&server.topology), servers));
+            self.dealt_for = Some((Arc::clone(&server.topology), digest));
         }
         Ok(())
     }
@@ -121,7 +121,7 @@ impl Sharing {
 
     /// While the database is away no other server can be given this one's work, so things stay as they are.
     pub async fn beat(&mut self, server: &Server) -> Result<()> {
-        let access = if server.is_alone() { Access::default() } else { self.access(server) };
+        let access = self.access(server);
         let mut seated = match self.seated.take() {
             Some(seated) => seated,
             None => Seated {

@@ -49,7 +49,8 @@ pub struct Exporter {
     pub decoder: Decoder,
     gatherer: Gatherer,
     decoded: Decoded,
-    pub heard: Option<Time>,
+    /// From the first of its datagrams that have come without a long silence to the latest.
+    heard: Option<Span>,
     latest: Option<(Format, Option<u32>)>,
     /// The counts at two earlier times, the later one last, with that time.
     earlier: ([Counts; 2], Time),
@@ -109,6 +110,12 @@ impl Exporter {
         self.standby.is_some()
     }
 
+    /// Whether its datagrams come here, and have for so long that another server has stored all that came before them.
+    pub fn is_heard(&self, now: Time) -> bool {
+        self.heard
+            .is_some_and(|heard| now.since(heard.end) < SILENCE && now.since(heard.start) > self.gatherer.window * 2)
+    }
+
     /// Leaves its flows to another server, and keeps only the latest datagrams.
     pub fn stand_by(&mut self, now: Time) {
         if !self.is_standing_by() {
@@ -145,14 +152,15 @@ impl Exporter {
     }
 
     pub fn receive(&mut self, datagram: &[u8], now: Time) {
+        let latest = Span::new(now, now);
+        let unbroken = self.heard.filter(|heard| now.since(heard.end) < SILENCE);
+        self.heard = Some(unbroken.map_or(latest, |heard| heard.hull(latest)));
         if let Some(kept) = &mut self.standby {
-            self.heard = Some(now);
             kept.bytes += datagram.len();
             kept.datagrams.push_back((now, datagram.into()));
             return kept.trim(Time::MIN, self.room);
         }
         let now = now.floor(Duration::from_millis(1));
-        self.heard = Some(now);
         self.decoder.decode(datagram, now.nanos() / NANOS_A_MILLI, &mut self.decoded);
         self.gather(now);
     }
@@ -182,7 +190,7 @@ impl Exporter {
     }
 
     fn problems(&self, now: Time) -> Vec<String> {
-        let Some(heard) = self.heard else {
+        let Some(Span { end: heard, .. }) = self.heard else {
             let from = self.settings.exporter.map(|address| format!(" from {address}")).unwrap_or_default();
             return vec![format!("no flows have come{from}; point its export at flow_listen, and open that UDP port")];
         };
@@ -230,7 +238,7 @@ impl Exporter {
         });
         (self.heard.is_some() || self.settings.exporter.is_some()).then(|| ExporterStatus {
             name: name.into(),
-            last_heard: self.heard,
+            last_heard: self.heard.map(|heard| heard.end),
             format: format.map(String::from),
             sampling: self.latest.and_then(|(_, rate)| rate),
             delay_seconds: self.gatherer.delay().as_secs_f64(),

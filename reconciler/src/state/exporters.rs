@@ -64,10 +64,9 @@ impl Exporters {
         lock(&self.0).by_name.clone()
     }
 
-    /// The switches whose flows come to this server. Even an idle one sends something in this time.
+    /// The switches whose flows come to this server.
     pub fn heard_lately(&self, now: Time) -> BTreeSet<String> {
-        let is_heard = |one: &Shared| lock(one).heard.is_some_and(|at| now.since(at) < Duration::from_secs(90));
-        self.all().into_iter().filter(|(_, one)| is_heard(one)).map(|(name, _)| name).collect()
+        self.all().into_iter().filter(|(_, one)| lock(one).is_heard(now)).map(|(name, _)| name).collect()
     }
 
     /// `overflowed` is the socket's count of the datagrams that it has dropped.

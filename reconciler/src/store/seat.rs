@@ -1,6 +1,6 @@
 //! A server's place among those that share the database, and its leases. Both last as long as one connection.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -108,8 +108,14 @@ impl Seat {
         members(&mut self.connection).await
     }
 
+    /// It changes when a server comes or goes, or its access to the switches does.
+    pub async fn digest(&mut self) -> Result<String> {
+        let select = sqlx::query_scalar("SELECT md5(string_agg(id || access, '' ORDER BY id)) FROM servers");
+        Ok(select.fetch_one(&mut self.connection).await?)
+    }
+
     /// What a newer release says that this one cannot read counts as nothing.
-    pub async fn access(&mut self) -> Result<Vec<(ServerId, Access)>> {
+    pub async fn access(&mut self) -> Result<BTreeMap<ServerId, Access>> {
         let rows: Vec<(ServerId, String)> =
             sqlx::query_as("SELECT id, access FROM servers").fetch_all(&mut self.connection).await?;
         Ok(rows.into_iter().map(|(id, json)| (id, serde_json::from_str(&json).unwrap_or_default())).collect())

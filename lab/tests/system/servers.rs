@@ -11,8 +11,8 @@ use lab::harness::waiting::{since_epoch, until};
 use lab::stand_ins::pagerduty::Pager;
 use nix::sys::signal::Signal;
 
-use crate::psql;
 use crate::storage::{report, upload};
+use crate::{assert_refused, psql, reconcile};
 
 /// A PostgreSQL that outlives any server, and the line of configuration for it.
 pub fn database(sandbox: &Sandbox) -> Result<(Running, String)> {
@@ -32,6 +32,20 @@ pub fn run_postgres(sandbox: &Sandbox) -> Result<(Running, String)> {
     let mut postgres = postgres.arg(&folder).arg("-D").arg(folder.join("data")).start()?;
     postgres.await_line("ready to accept connections")?;
     Ok((postgres, format!("database_url = 'postgres://reconcile@localhost/postgres?host={}'\n", folder.display())))
+}
+
+#[test]
+fn init_writes_the_database_that_it_is_given_and_refuses_what_is_none() -> Result<()> {
+    let (home, own) = (Sandbox::new()?, Sandbox::new()?);
+    let (_postgres, setting) = database(&home)?;
+    let (folder, url) = (own.folder.display(), setting.split('\'').nth(1).unwrap());
+    let refused = reconcile(&own, &format!("init --dir {folder} --database-url db.example.com:5432"))?;
+    assert_refused(&refused, 2, &["postgres://"]);
+    let made = reconcile(&own, &format!("init --dir {folder} --database-url {url}"))?;
+    assert!(made.status.success(), "{made:?}");
+    let backup = reconcile(&own, &format!("backup {folder}/dump --config {folder}/reconcile.toml"))?;
+    assert!(backup.status.success() && fs::read(own.folder.join("dump"))?.starts_with(b"PGDMP"), "{backup:?}");
+    Ok(())
 }
 
 #[test]

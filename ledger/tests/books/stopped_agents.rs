@@ -1,7 +1,8 @@
 //! Whose the bytes are that a server moves for a host whose agent is not running.
 
-use ledger::answer::{Direction, Grouping};
+use ledger::answer::{Direction, Grouping, Verdict};
 use ledger::query::figures::{Asked, Options};
+use ledger::samples::books::Distrust;
 use ledger::summary::link_samples::Links;
 use ledger::summary::summarise::Summariser;
 use ledger::usage::diff::{How, Question, Then, diff};
@@ -73,6 +74,24 @@ fn an_agent_that_stopped_long_ago_is_remembered() {
     let bundle = topology.find_bundle("ny-chi").unwrap();
     let answer = explain_every_way(&books, &bundle, windows(5, 25), &Options::default());
     assert_eq!(rows(&answer.directions[0]), [(SERVER_UID, 1000, 1000)]);
+}
+
+#[test]
+fn a_host_whose_database_worker_is_down_is_named_and_its_bytes_are_no_gap() {
+    let network = Network::new(pull(SERVER, CLIENT, 1001, 100 * MB));
+    let topology = network.topology();
+    let bundle = topology.find_bundle("ny-chi").unwrap();
+    for held_up in [&["chi0"][..], &["chi0", "ny0"]] {
+        let mut samples = network.samples();
+        samples.retain(|one| !matches!(one, Sample::Host(host, _) if held_up.contains(&host.as_str())));
+        let mut books = network.books(&topology, samples);
+        books.roster = network.books(&topology, network.samples()).roster;
+        held_up.iter().for_each(|host| books.distrust(host, windows(0, 30), Distrust::WorkerDown));
+        let answer = explain_every_way(&books, &bundle, windows(5, 25), &Options::default());
+        assert!(answer.provisional && answer.held_up_agents == held_up, "{answer:?}");
+        let Direction { verdict, reason, .. } = &answer.directions[0];
+        assert_eq!(*verdict, if held_up.len() == 1 { Verdict::Balanced } else { Verdict::Unknown }, "{reason}");
+    }
 }
 
 /// How each user changed from before window 15 to after it, by name.

@@ -119,6 +119,22 @@ fn a_healthy_link_says_so_in_one_line() {
 }
 
 #[test]
+fn names_that_a_workers_outage_puts_in_doubt_are_called_so_before_any_ok() {
+    let way = |from, to| direction(from, to, vec![row("svc-mirror", "mirrord", None, 9 * GB)], 0);
+    let answer = Explanation {
+        link: "ny-chi".into(),
+        held_up_agents: vec!["chi-gpu1".into()],
+        directions: vec![way("ny", "chi"), way("chi", "ny")],
+        ..Explanation::default()
+    };
+    let text = explain(&answer, &TimeZone::UTC, SPAN.end);
+    assert!(
+        text.starts_with("ny-chi  NAMES IN DOUBT: a database worker was down, so the reports of chi-gpu1"),
+        "{text}"
+    );
+}
+
+#[test]
 fn a_link_that_is_no_longer_measured_says_that_first() {
     let end = SPAN.start + std::time::Duration::from_mins(6);
     let cut_short = Direction { end, unmeasured: vec![Span::new(end, SPAN.end)], ..direction("ny", "chi", vec![], 0) };

@@ -9,11 +9,13 @@ mod socket_owner;
 pub mod tunnel;
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::panic::{AssertUnwindSafe, resume_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use futures_util::FutureExt;
 use rustix::process::{getpriority_process, setpriority_process};
 use sqlx::postgres::PgConnectOptions;
 use terminal::now;
@@ -158,17 +160,26 @@ async fn run(
             jobs::deliver::keep_telling(&live),
         )
     };
-    let outcome = tokio::select! {
-        () = stop => Ok(()),
-        () = reload::keep_current(&path, &address, hangups, &publish) => Ok(()),
-        unsafe_to_use = sharing.keep_on(&live) => unsafe_to_use,
-        () = sharing::while_leading(&live, lead) => Ok(()),
-        () = jobs::summarise::keep_up(&live) => Ok(()),
-        () = jobs::retention::keep_sealing(&live) => Ok(()),
-        () = gate::keep_current(&live) => Ok(()),
-        () = tls::keep_current(live.now().tls.clone()) => Ok(()),
-        () = address_map::keep_current(&live, publish_map) => Ok(()),
-        Some(ended) = parts.join_next() => ended?,
+    let work = async {
+        tokio::select! {
+            () = stop => Ok(()),
+            () = reload::keep_current(&path, &address, hangups, &publish) => Ok(()),
+            unsafe_to_use = sharing.keep_on(&live) => unsafe_to_use,
+            () = sharing::while_leading(&live, lead) => Ok(()),
+            () = jobs::summarise::keep_up(&live) => Ok(()),
+            () = jobs::retention::keep_sealing(&live) => Ok(()),
+            () = gate::keep_current(&live) => Ok(()),
+            () = tls::keep_current(live.now().tls.clone()) => Ok(()),
+            () = address_map::keep_current(&live, publish_map) => Ok(()),
+            Some(ended) = parts.join_next() => ended?,
+        }
+    };
+    let outcome = match AssertUnwindSafe(work).catch_unwind().await {
+        Ok(Ok(())) => Ok(()),
+        // In a session that is shared, a statement may get the rows of another client's, and the driver panics at those.
+        failed => {
+            live.now().store.check_pooler().await.and_then(|()| failed.unwrap_or_else(|panic| resume_unwind(panic)))
+        }
     };
     announce_stop.send_replace(true);
     timeout(Duration::from_secs(5), parts.join_all()).await.ok();

@@ -165,7 +165,8 @@ fn answers_from_stored_records_and_sealed_reports_are_those_from_all_the_samples
     // It seals as it starts.
     server.process.stop()?;
     let server = Server::start_with(&sandbox, &configuration)?;
-    let sealed = "SELECT (SELECT count(*) FROM host_reports) + (SELECT count(*) FROM switch_reports), sum(reports) FROM sealed_reports";
+    let sealed = "SELECT (SELECT count(*) FROM host_reports) + (SELECT count(*) FROM switch_reports),
+                         (SELECT sum(reports) FROM sealed_reports)";
     let whole = format!("0|{}", (model.hosts + model.switches()) * windows(all).count() - 12);
     until("the reports to be sealed", || Ok((psql(&sandbox, sealed)? == whole).then_some(())))?;
     server.upload("host-7", [model.report(7, slot), model.report(7, slot + WINDOW)])?;

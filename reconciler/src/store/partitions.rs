@@ -79,7 +79,10 @@ impl Store {
             return Ok(());
         }
         let name_in = |table| format!("{table}_{}", hour.timestamp().strftime(SUFFIX));
-        let is_missing = |table| sqlx::query_scalar::<_, bool>("SELECT to_regclass($1) IS NULL").bind(name_in(table));
+        // `to_regclass` answers from a cache, which lacks what another made while this one waited for the lock.
+        let is_missing = "SELECT count(*) = 0 FROM pg_class
+                          WHERE relname = $1::name AND relnamespace = current_schema()::regnamespace";
+        let is_missing = |table| sqlx::query_scalar::<_, bool>(is_missing).bind(name_in(table));
         let any_missing = sqlx::query_scalar("SELECT bool_or(to_regclass(name) IS NULL) FROM unnest($1) AS name");
         if any_missing.bind(TABLES.map(name_in)).fetch_one(&self.pool).await? {
             self.layout().check_all()?;

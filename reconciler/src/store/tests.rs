@@ -75,6 +75,15 @@ async fn both_formats_open_whole_on_citus() -> Result<()> {
     check_format_2(Some(&programs)).await
 }
 
+#[tokio::test]
+async fn many_may_ask_for_the_same_new_hour_at_once() -> Result<()> {
+    let restored = Restored::of("format-1", None).await?;
+    for hour in (0..5).map(|hours| terminal::now() + HOUR * hours) {
+        futures_util::future::try_join_all((0..8).map(|_| restored.store.prepare_for(hour))).await?;
+    }
+    restored.close().await
+}
+
 /// Its fleet is simulated: 80 hosts and their switches for 10 minutes, with a gap in the second five.
 async fn check_format_1(citus: Option<&Path>) -> Result<()> {
     let restored = Restored::of("format-1", citus).await?;

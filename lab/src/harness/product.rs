@@ -93,7 +93,7 @@ impl<'a> Server<'a> {
             None => Database::citus(sandbox, &programs, 2).map(|new| sandbox.cluster.get_or_init(|| new))?,
         };
         // The one that is asked does not lead.
-        let configuration = cluster.setting() + configuration;
+        let configuration = cluster.setting() + "database_size = '1TB'\n" + configuration;
         let beside = vec![start(&configuration)?.process, start(&configuration)?.process];
         Ok(Self { _beside: beside, ..start(&configuration)? })
     }

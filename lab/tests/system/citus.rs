@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use lab::chaos::servers::{FAULTS, chaos};
 use lab::harness::database::{Database, citus_programs};
+use lab::harness::http::Request;
 use lab::harness::process::Ended;
 use lab::harness::product::Server;
 use lab::harness::sandbox::{Sandbox, binary};
@@ -221,11 +222,45 @@ fn a_worker_that_is_up_but_takes_no_reports_is_named_with_the_reason() -> Result
     };
     on_the_worker("ALTER SYSTEM SET temp_file_limit = 0")?;
     on_the_worker("SELECT pg_reload_conf()")?;
+    let await_down = |reason: &str| {
+        until("the worker to count as down", || {
+            let worker = server.json("status")?["workers"][1].take();
+            let is_why = worker["problems"][0].as_str().is_some_and(|why| why.contains(reason));
+            Ok((!worker["down_since"].is_null() && is_why).then_some(()))
+        })
+    };
+    let mend = |setting: &str| {
+        on_the_worker(&format!("ALTER SYSTEM RESET {setting}"))?;
+        on_the_worker("SELECT pg_reload_conf()")?;
+        until("it to be back", || Ok(server.json("status")?["workers"][1]["down_since"].is_null().then_some(())))
+    };
+    await_down("temp_file_limit")?;
+    mend("temp_file_limit")?;
+
+    on_the_worker("ALTER SYSTEM SET default_transaction_read_only = on")?;
+    on_the_worker("SELECT pg_reload_conf()")?;
+    await_down("it is read-only")?;
+    let doctor = run(&home, &cluster, "doctor", &cluster.setting())?;
+    assert!(!doctor.status.success() && doctor.out.contains("read-only"), "{doctor:?}");
+    mend("default_transaction_read_only")?;
+    until_within(Duration::from_mins(3), "the finding to say that it is back", || {
+        let all = server.ask("findings --open")?.replace(char::is_whitespace, "");
+        Ok(all.contains("198.18.50.12:5432tooknoreports").then_some(()))
+    })
+}
+
+#[test]
+fn status_and_metrics_answer_from_the_first_moment_of_a_workers_outage() -> Result<()> {
+    let Some(programs) = citus_programs() else { return Ok(()) };
+    let home = Sandbox::new()?;
+    let mut cluster = Database::citus(&home, &programs, 2)?;
+    let server = Server::start(&home, "127.0.0.1:0", &cluster.setting())?;
+    upload(&server, "h1", vec![report(since_epoch().as_secs() - 10, 10)])?;
+    cluster.kill(&home, 2)?;
     until("the worker to count as down", || {
-        let worker = server.json("status")?["workers"][1].take();
-        Ok((!worker["down_since"].is_null()
-            && worker["problems"][0].as_str().is_some_and(|why| why.contains("temp_file_limit")))
-        .then_some(()))
+        let metrics = Request::default().send(&format!("{}/metrics", server.url))?.1;
+        assert!(metrics.contains("reconcile_database_worker_up"), "{metrics}");
+        Ok((!server.json("status")?["workers"][1]["down_since"].is_null()).then_some(()))
     })
 }
 
@@ -247,11 +282,14 @@ fn the_doctor_names_a_clusters_wrong_settings_and_a_worker_is_not_taken_for_the_
     cluster.kill(&home, 1)?;
     let settings = cluster.folder(1).join("data/postgresql.conf");
     fs::write(&settings, fs::read_to_string(&settings)? + "wal_level = replica\ntcp_user_timeout = 0\n")?;
+    let access = cluster.folder(1).join("data/pg_hba.conf");
+    fs::write(&access, "host all all 198.18.50.12/32 reject\n".to_owned() + &fs::read_to_string(&access)?)?;
     cluster.restart(&home, 1)?;
     let said = assert_done(run(&home, &cluster, "doctor --json", &cluster.setting()));
     for wanted in ["wal_level to logical", "tcp_user_timeout to 10000"] {
         assert!(said.contains(&format!("set {wanted} on 198.18.50.11:5432, or")), "{said}");
     }
+    assert!(said.contains("cannot log in from 198.18.50.12:5432 to 198.18.50.11:5432, so"), "{said}");
     assert!(!said.contains("max_connections") && !said.contains("coordinator"), "{said}");
     Ok(())
 }

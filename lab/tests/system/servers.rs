@@ -49,6 +49,21 @@ fn init_writes_the_database_that_it_is_given_and_refuses_what_is_none() -> Resul
 }
 
 #[test]
+fn servers_on_cloned_machines_are_told_apart() -> Result<()> {
+    let sandboxes = [Sandbox::new()?, Sandbox::new()?];
+    let (_postgres, setting) = database(&sandboxes[0])?;
+    let mut servers = Vec::new();
+    for own in &sandboxes {
+        servers.push(Server::start(own, "127.0.0.1:0", &setting)?);
+    }
+    psql(&sandboxes[0], "UPDATE servers SET name = 'clone:8470'")?;
+    let status = servers[0].json("status")?;
+    let [one, other] = [0, 1].map(|place| status["servers"][place]["name"].as_str().unwrap());
+    assert!(one != other && one.starts_with("clone:8470#") && other.starts_with("clone:8470#"), "{status}");
+    Ok(())
+}
+
+#[test]
 fn both_take_reports_and_when_the_leader_dies_the_other_closes_windows_and_pages_once() -> Result<()> {
     let ([home, first, second], pager) = ([(); 3].map(|()| Sandbox::new().unwrap()), Pager::start()?);
     let (_postgres, url) = database(&home)?;

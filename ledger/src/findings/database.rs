@@ -15,6 +15,13 @@ pub struct Outage {
     pub reason: String,
 }
 
+impl Outage {
+    /// It goes on, or its hosts may still be catching up.
+    fn is_recent(&self, watch: &Watch) -> bool {
+        self.finish.is_none_or(|finish| watch.now.since(finish) <= watch.pace.fresh)
+    }
+}
+
 /// `outages` are in order of their starts.
 pub fn sightings(outages: &[Outage], watch: &Watch) -> Vec<Sighting> {
     let mut by_worker: BTreeMap<&str, Vec<&Outage>> = BTreeMap::new();
@@ -32,9 +39,14 @@ pub fn sightings(outages: &[Outage], watch: &Watch) -> Vec<Sighting> {
             ..Part::default()
         };
         let reason = own.iter().max_by_key(|one| one.finish.unwrap_or(Time::MAX)).map_or("", |one| &one.reason);
+        let (takes, effect) = if own.iter().any(|one| one.is_recent(watch)) {
+            ("takes", "The hosts and switches that it stores are late")
+        } else {
+            ("took", "It is back")
+        };
         let headline = [
-            format!("Reconcile's DATABASE worker {} takes no reports for ", fit(worker, 60)),
-            format!(": {}. The hosts and switches that it stores are late", fit(reason, 200)),
+            format!("Reconcile's DATABASE worker {} {takes} no reports for ", fit(worker, 60)),
+            format!(": {}. {effect}", fit(reason, 100)),
         ];
         let all = watch.divide(&subject, own.iter().map(part).collect());
         sightings.extend(all.into_iter().map(|sighting| Sighting { headline: Some(headline.clone()), ..sighting }));
@@ -49,7 +61,7 @@ pub fn out_of_sight(outages: &[Outage], watch: &Watch) -> Vec<String> {
         FindingKind::Database => {
             outages.iter().any(|one| one.start >= watch.now && subject.worker.as_ref() == Some(&one.worker))
         }
-        _ => outages.iter().any(|one| one.finish.is_none_or(|finish| watch.now.since(finish) <= watch.pace.fresh)),
+        _ => outages.iter().any(|one| one.is_recent(watch)),
     };
     let live = watch.findings.iter().filter(|one| one.state.is_live() && is_hidden(&one.subject));
     live.map(|one| one.subject.key()).collect()

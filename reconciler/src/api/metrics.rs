@@ -1,5 +1,7 @@
 //! Prometheus's text format. Every label is from the configuration, a fixed list or the names of the servers, so their number is bounded.
 
+use std::sync::Arc;
+
 use axum::extract::State;
 use ledger::answer::{Condition, Direction, Verdict};
 use ledger::findings::{FindingKind, Severity};
@@ -10,6 +12,7 @@ use super::{Api, Refusal};
 use crate::answers::servers::{ServerStatus, WorkerStatus};
 use crate::answers::status::{Health, Status};
 use crate::query::check::Check;
+use crate::state::Server;
 use crate::store::Which;
 
 /// A value that is not known has no line.
@@ -97,7 +100,10 @@ pub(super) async fn metrics(State(api): State<Api>) -> Result<String, Refusal> {
         })
     });
     out += &gauge("findings", "Open and acknowledged findings.", live);
+    Ok(out + &server.store.if_workers_answer(of_links(server)).await?.unwrap_or_default())
+}
 
+async fn of_links(server: &Arc<Server>) -> anyhow::Result<String> {
     let check = Check::current(server).await?;
     let by_verdict = [
         ("balanced", Verdict::Balanced),
@@ -109,7 +115,7 @@ pub(super) async fn metrics(State(api): State<Api>) -> Result<String, Refusal> {
         let count = check.verdicts.iter().find(|(own, _)| *own == verdict);
         (format!("verdict=\"{name}\""), count.map(|(_, count)| *count as f64))
     });
-    out += &gauge("links", "All links by their latest verdict.", by_verdict);
+    let mut out = gauge("links", "All links by their latest verdict.", by_verdict);
     let links = &check.between_sites;
     type Figure = fn(&Direction) -> Option<f64>;
     let figures: [(&str, &str, Figure); 7] = [

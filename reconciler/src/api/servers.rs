@@ -79,6 +79,7 @@ pub async fn servers(server: &Server, all: &AllNotes, leases: &Leases, now: Time
 }
 
 pub async fn workers(server: &Server, now: Time) -> Result<Vec<WorkerStatus>> {
+    let layout = server.store.layout();
     let outages = server.store.outages(now - OVERDUE).await?;
     let status = |Worker { name, share, bytes }| {
         let own = || outages.iter().filter(|one| one.worker == name);
@@ -92,11 +93,12 @@ pub async fn workers(server: &Server, now: Time) -> Result<Vec<WorkerStatus>> {
         });
         let unused =
             (share == 0.0).then(|| "it has no reports yet; start a rebalance, as the manual's scaling.md shows".into());
-        let down_since = down.map(|one| one.start);
+        // As this server knows it, so that what it refuses agrees with its status.
+        let down_since = layout.down.iter().find(|(worker, _)| *worker == name).map(|(_, since)| *since);
         WorkerStatus { problems: trouble.into_iter().chain(unused).collect(), name, share, bytes, down_since }
     };
     let mut all: Vec<WorkerStatus> = server.store.workers().await?.into_iter().map(status).collect();
-    if !server.store.layout().is_distributed() {
+    if !layout.is_distributed() {
         let fix = "it was added after the servers started; restart one of them to move the reports to the workers";
         all.iter_mut().for_each(|worker| worker.problems = vec![fix.into()]);
     }

@@ -231,14 +231,21 @@ pub async fn gather(server: &Server) -> anyhow::Result<Status> {
     for at in server.store.revoked().await?.iter().filter_map(|name| place(&agents, name)).collect::<Vec<_>>() {
         agents[at].problems = vec!["it is revoked; a new join token enrols it again".into()];
     }
+    let (route_problems, growth) = tokio::try_join!(
+        server.store.if_workers_answer(route_problems(server, &sources, now)),
+        server.store.if_workers_answer(server.store.growth(now - Duration::from_hours(3))),
+    )?;
     let workers = servers::workers(server, now).await?;
     let database_bytes = server.store.size().await? + workers.iter().filter_map(|one| one.bytes).sum::<u64>();
     let LeadersNotes { look_error, heartbeat_error, disagreements } = notes.leader();
+    // A check that fails may still have looked at the workers alone.
+    let whole = Check::stored(server).await?.filter(|_| look_error.is_some());
+    let looked_at = server.store.watched().await?.end.min(whole.map_or(Time::MAX, |check| check.asked.end));
     let refused_tunnels: BTreeSet<&String> = notes.each().flat_map(|own| &own.refused_tunnels).collect();
     Ok(Status {
         reload_error: notes.join(|own| own.reload_error.as_ref()),
         disagreements,
-        route_problems: route_problems(server, &sources, now).await?,
+        route_problems: route_problems.unwrap_or_default(),
         unjudged: unjudged(server, check.as_ref()),
         refused_tunnels: refused_tunnels.into_iter().take(100).cloned().collect(),
         flows: flow_status::of(&notes, &leases, check.as_ref()),
@@ -246,7 +253,7 @@ pub async fn gather(server: &Server) -> anyhow::Result<Status> {
         services: config.services.iter().map(|own| service(&notes, &own.name)).collect(),
         stray_points: points_of(&notes, ""),
         simulated: config.simulated,
-        looked_at: server.store.watched().await?.end,
+        looked_at,
         look_error,
         pages: config.telling.policy.all.route.is_some(),
         deliveries: server.store.deliveries(now).await?,
@@ -259,7 +266,7 @@ pub async fn gather(server: &Server) -> anyhow::Result<Status> {
         retention_seconds: config.retention.as_secs(),
         private_database: config.database_url.is_none(),
         database_bytes,
-        disk: upkeep::disk(server, &sources, database_bytes, now).await?,
+        disk: upkeep::disk(server, &sources, database_bytes, growth.flatten(), now),
         lag: upkeep::lag(server, &sources, now).await?,
         certificates: upkeep::certificates(&notes, now),
         leading: server.is_leading(),

@@ -1,10 +1,7 @@
 //! Whether the server keeps up, and how long its disk and its certificates will last.
 
-use std::time::Duration;
-
 use anyhow::Result;
-use ledger::model::time::SLOT;
-use ledger::model::time::{Span, Time};
+use ledger::model::time::{SLOT, Span, Time};
 
 use crate::answers::status::{Certificate, Disk, Lag};
 use crate::state::Server;
@@ -36,16 +33,14 @@ pub async fn lag(server: &Server, sources: &[Source], now: Time) -> Result<Lag> 
     })
 }
 
-pub async fn disk(server: &Server, sources: &[Source], size: u64, now: Time) -> Result<Disk> {
+pub fn disk(server: &Server, sources: &[Source], size: u64, growth_bytes_per_day: Option<u64>, now: Time) -> Disk {
     let seen = server.data_dir.as_ref().and_then(|folder| nix::sys::statvfs::statvfs(folder).ok());
     let seen = seen.map(|disk| disk.blocks_available().saturating_mul(disk.fragment_size()));
     let free_bytes = seen.into_iter().chain(server.config.database_size.map(|most| most.saturating_sub(size))).min();
-    let growth_bytes_per_day =
-        server.store.unless_a_worker_goes(server.store.growth(now - Duration::from_hours(3))).await?;
     let days_left = free_bytes.zip(growth_bytes_per_day).map(|(free, growth)| free as f64 / growth.max(1) as f64);
     let first =
         sources.iter().filter_map(|source| Some(source.enrolment.as_ref()?.reported.start)).min().unwrap_or(now);
     // Even then a day is wanted in hand, for a fleet that grows and for reports that wait to be sealed.
     let growing = server.config.retention.saturating_sub(now.since(first)).as_secs_f64() / 86_400.0;
-    Ok(Disk { free_bytes, growth_bytes_per_day, days_left, will_fill: days_left.map(|days| days < growing.max(1.0)) })
+    Disk { free_bytes, growth_bytes_per_day, days_left, will_fill: days_left.map(|days| days < growing.max(1.0)) }
 }

@@ -126,6 +126,8 @@ impl Client {
             "renew the server's certificate"
         } else if cause.contains("certificate") {
             "give its authority with --server-ca-file or RECONCILE_CA_FILE, and use a name that is in its certificate"
+        } else if cause.contains("handshake eof") {
+            "a load balancer does that while no server is ready, so see the servers' logs"
         } else {
             "start `reconcile serve`, or name another with --server or RECONCILE_SERVER"
         };

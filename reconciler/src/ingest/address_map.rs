@@ -8,7 +8,7 @@ use anyhow::Result;
 use ledger::attribute::fabric::seats::{Seats, interfaces};
 use ledger::collect::asking::MAX_ASKED;
 use ledger::model::host_sample::HookState;
-use ledger::model::time::Span;
+use ledger::model::time::{MINUTE, Span};
 use ledger::samples::books::Books;
 use ledger::topology::Topology;
 use prost::Message;
@@ -79,6 +79,8 @@ pub async fn keep_current(live: &Live, publish: watch::Sender<Arc<Directory>>) {
         let pause = PAUSE_FOR_EACH * u32::try_from(publish.borrow().seats.addresses()).unwrap_or(u32::MAX);
         let has_fabric = !live.now().topology.fabric.is_empty();
         let least = live.now().config.timing.window * if has_fabric { 4 } else { 1 } / 2;
+        // Also while few of a large fleet's agents report, or see their peers.
+        let least = if live.now().has_many_sources() { least.max(MINUTE) } else { least };
         tokio::time::sleep(pause.clamp(least, Duration::from_mins(10))).await;
         // While the database is away the last map stands; ingest says what is wrong.
         if let Ok(map) = current(&live.now()).await {

@@ -192,7 +192,9 @@ impl Ingest for Service {
         let read = move || read(&server, request, heard_at);
         let (upload, refused) = if is_backlog { self.in_turn(read).await? } else { read() }?;
         if !self.queue.store(upload, room).await {
-            return Err(Status::unavailable("the server cannot reach its database"));
+            let is_on_workers = self.live.now().store.layout().is_distributed();
+            let worker = if is_on_workers { ", or the worker of it that stores this host" } else { "" };
+            return Err(Status::unavailable(format!("the server cannot reach its database{worker}")));
         } else if !is_backlog {
             self.live.now().uploads.count(window, heard_at);
         }

@@ -67,9 +67,14 @@ impl Check {
         server.store.set_latest_check(&pack_json(self)?).await
     }
 
+    /// The last that succeeded, however old.
+    pub async fn stored(server: &Server) -> Result<Option<Self>> {
+        Ok(server.store.latest_check().await?.and_then(|body| unpack_json(&body).ok()))
+    }
+
     /// `None` unless there has been one lately.
     pub async fn latest(server: &Server) -> Result<Option<Self>> {
-        let stored = server.store.latest_check().await?.and_then(|body| unpack_json::<Self>(&body).ok());
+        let stored = Self::stored(server).await?;
         Ok(stored.filter(|one| now().distance(one.asked.end) <= server.pace().look + Duration::from_secs(60)))
     }
 

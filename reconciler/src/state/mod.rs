@@ -176,10 +176,14 @@ impl Server {
         Ok(sources)
     }
 
+    pub fn has_many_sources(&self) -> bool {
+        self.roster.borrow().sources.len() > MANY_SOURCES
+    }
+
     /// If they are many, they may be as they were read up to `age` ago.
     pub async fn sources_within(&self, age: Duration) -> Result<Arc<Vec<Source>>> {
         let Roster { at, sources, .. } = self.roster.borrow().clone();
-        if sources.len() > MANY_SOURCES && now().distance(at) < age { Ok(sources) } else { self.sources().await }
+        if self.has_many_sources() && now().distance(at) < age { Ok(sources) } else { self.sources().await }
     }
 
     /// For work that needs only who they are, which the latest minute's summary has read.

@@ -5,14 +5,15 @@ use ledger::model::text::some_of;
 use sqlx::{AssertSqlSafe, PgConnection};
 
 use super::citus;
-use super::workers::ask_each;
+use super::workers::{ask_each, probe_each};
 
 /// Each setting that every node needs: its name, an SQL condition on its `value`, what to set it to, and what goes wrong otherwise.
-const SETTINGS: [[&str; 4]; 5] = [
+const SETTINGS: [[&str; 4]; 6] = [
     ["max_connections", "value::int >= 60", "40 for each server and 20 more", "servers will be turned away"],
     ["max_locks_per_transaction", "value::int >= 512", "1024", "moving or backing up many hours will fail"],
     ["wal_level", "value = 'logical'", "logical", "a worker cannot be added without stopping writes"],
     ["tcp_user_timeout", "value <> '0'", "10000", "a node that is cut off will hold locks for long"],
+    ["tcp_keepalives_idle", "value::int BETWEEN 1 AND 60", "3", "a node that is cut off will hold locks for long"],
     // It is hidden from a user who is neither a superuser nor in pg_read_all_settings, and then passes.
     [
         "citus.node_conninfo",
@@ -54,6 +55,16 @@ async fn warnings(connection: &mut PgConnection) -> Result<Vec<String>> {
         warnings
             .extend((!nodes.is_empty()).then(|| format!("set {name} to {wanted} on {}, or {harm}", some_of(&nodes))));
     }
+    // Workers connect to each other only when pieces are moved, which would then be tried for ever.
+    let apart = "SELECT from_nodename || ':' || from_nodeport || ' to ' || to_nodename || ':' || to_nodeport
+                 FROM citus_check_cluster_node_health() WHERE result IS NOT TRUE ORDER BY 1";
+    let apart: Vec<String> = sqlx::query_scalar(apart).fetch_all(connection).await?;
+    warnings.extend((!apart.is_empty()).then(|| {
+        format!(
+            "Citus cannot log in from {}, so a worker cannot be added; check .pgpass on the first and pg_hba.conf on the second",
+            some_of(&apart)
+        )
+    }));
     Ok(warnings)
 }
 
@@ -64,7 +75,7 @@ pub(super) async fn examine(connection: &mut PgConnection) -> Result<Option<Clus
     }
     refuse_a_worker(connection).await?;
     super::connect::settle(connection).await?;
-    let answers = ask_each(&mut *connection, super::workers::PROBE).await?;
+    let answers = probe_each(&mut *connection).await?;
     let workers: Vec<_> = answers.into_iter().map(|(name, said)| (name, said.err())).collect();
     let can_be_asked = !workers.is_empty() && workers.iter().all(|(_, why)| why.is_none());
     Ok(Some(Cluster { warnings: if can_be_asked { warnings(connection).await? } else { Vec::new() }, workers }))

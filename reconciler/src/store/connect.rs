@@ -1,9 +1,11 @@
 //! Connections to PostgreSQL, direct or through a pooler that keeps sessions.
 
+use std::io::ErrorKind;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 use ledger::leases::ServerId;
+use rustls::CertificateError;
 use sqlx::postgres::PgConnectOptions;
 use sqlx::{AssertSqlSafe, Connection, PgConnection, Row};
 use tokio::time::timeout;
@@ -62,10 +64,10 @@ async fn keeps_sessions(first: &mut PgConnection, options: &PgConnectOptions) ->
     Ok(is_kept)
 }
 
-fn has_an_unusable_certificate(error: &sqlx::Error) -> bool {
-    let sqlx::Error::Io(error) = error else { return false };
-    let cause = error.get_ref().and_then(|cause| cause.downcast_ref());
-    matches!(cause, Some(rustls::Error::InvalidCertificate(rustls::CertificateError::Other(_))))
+fn certificate_error(error: &sqlx::Error) -> Option<&CertificateError> {
+    let sqlx::Error::Io(error) = error else { return None };
+    let rustls::Error::InvalidCertificate(why) = error.get_ref()?.downcast_ref()? else { return None };
+    Some(why)
 }
 
 /// One connection, to a database that is fit for use.
@@ -74,15 +76,20 @@ pub async fn connect(options: &PgConnectOptions) -> Result<PgConnection> {
     let host = options.get_socket().map_or(options.get_host().into(), |folder| folder.to_string_lossy());
     let place = format!("{host}:{}", options.get_port());
     let failed = |cause: String| {
-        anyhow!(
-            "cannot connect to PostgreSQL at {place} ({cause}); check database_url, or remove it for a private database"
-        )
+        anyhow!("cannot connect to PostgreSQL at {place} ({cause}); check that it runs, and check database_url")
     };
     let connected = timeout(PATIENCE, PgConnection::connect_with(&options)).await;
     let mut first = match connected.map_err(|_| failed("no answer in 10 s".into()))? {
-        Err(error) if has_an_unusable_certificate(&error) => bail!(
+        Err(error) if matches!(certificate_error(&error), Some(CertificateError::Other(_))) => bail!(
             "the certificate of the PostgreSQL at {place} cannot be used ({error}). The one that Citus makes for itself is of \
              X.509 version 1: put another in its ssl_cert_file and ssl_key_file, such as one from `openssl req -x509`"
+        ),
+        Err(sqlx::Error::Io(error)) if error.kind() == ErrorKind::NotFound && !host.starts_with('/') => {
+            bail!("a certificate or key that database_url names is not there; give the whole path of its file")
+        }
+        Err(error) if certificate_error(&error).is_some() => bail!(
+            "the certificate of the PostgreSQL at {place} is not trusted ({error}); the sslrootcert in database_url must be \
+             its own or its authority's, and it must have the name {host}"
         ),
         outcome => outcome.map_err(|error| failed(error.to_string()))?,
     };

@@ -60,9 +60,11 @@ const DEAL: &str = "
     INSERT INTO leases SELECT * FROM unnest($1, $2)
     ON CONFLICT (work) DO UPDATE SET server = excluded.server WHERE leases.server <> excluded.server";
 
+/// Cloned machines have one name, and are told apart by their numbers.
 async fn members(executor: impl sqlx::PgExecutor<'_>) -> Result<Vec<Member>> {
-    let select = "SELECT id, name, started_at, extract(epoch FROM now() - seen_at)::float8, dealt_at
-                  FROM servers ORDER BY name, id";
+    let select = "SELECT id, CASE WHEN count(*) OVER (PARTITION BY name) > 1 THEN name || '#' || id ELSE name END,
+                      started_at, extract(epoch FROM now() - seen_at)::float8, dealt_at
+                  FROM servers ORDER BY servers.name, id";
     let rows: Vec<(ServerId, String, Stamp, f64, Option<Stamp>)> = sqlx::query_as(select).fetch_all(executor).await?;
     let member = |(id, name, Stamp(started), seconds, dealt_at): (_, _, _, _, Option<Stamp>)| Member {
         id,

@@ -18,8 +18,9 @@ use super::{Seat, Store, WorkerDown};
 
 /// Counts the transactions that the coordinator has not told the worker the end of. Their rows may have been acknowledged,
 /// and are unseen. The series is too long for its memory and goes to a file, so that a full disk fails it.
-pub(super) const PROBE: &str = "
-    SELECT count(*) FROM pg_prepared_xacts WHERE gid LIKE 'citus%' AND database = current_database()
+const PROBE: &str = "
+    SELECT CASE WHEN current_setting('transaction_read_only')::boolean THEN 'it is read-only' ELSE count(*)::text END
+    FROM pg_prepared_xacts WHERE gid LIKE 'citus%' AND database = current_database()
         AND prepared < greatest(pg_postmaster_start_time(), now() - interval '20 s')
     HAVING (SELECT count(*) FROM set_config('work_mem', '64kB', true) AS limited, generate_series(length(limited), 10000)) > 0";
 
@@ -45,6 +46,12 @@ pub(super) async fn ask_each(
         .into_iter()
         .map(|(worker, is_up, said)| (worker, if is_up { Ok(said) } else { Err(printable(&said)) }))
         .collect())
+}
+
+/// For each worker, how many of its transactions are unfinished, or why it cannot be used.
+pub(super) async fn probe_each(executor: impl PgExecutor<'_>) -> Result<BTreeMap<String, Result<u64, String>>> {
+    let count = |said: String| said.parse().map_err(|_| said);
+    Ok(ask_each(executor, PROBE).await?.into_iter().map(|(worker, said)| (worker, said.and_then(count))).collect())
 }
 
 /// Returns the workers of the rows that were written.
@@ -77,18 +84,18 @@ impl Probe {
     /// Asks each worker, and records those that have gone or come back. `last_up` is when all were last asked. The minutes
     /// of an outage and the `margin` before it are summarised again when it ends.
     pub async fn check(&mut self, layout: &Layout, last_up: Time, margin: Duration) -> Result<()> {
-        let answers = ask_each(&mut self.0, PROBE).await?;
+        let answers = probe_each(&mut self.0).await?;
         let all_answer = answers.values().all(Result::is_ok);
-        if all_answer && answers.values().flatten().any(|count| count != "0") {
+        if all_answer && answers.values().flatten().any(|&count| count > 0) {
             // Only a superuser may. Citus also does it by itself, each minute.
             sqlx::query("SELECT recover_prepared_transactions()").execute(&mut self.0).await.ok();
         }
-        let outage = |(worker, said): (String, Result<String, String>)| {
+        let outage = |(worker, said): (String, Result<u64, String>)| {
             // While another is down, a worker that is well can have a transaction that waits for that one.
-            let is_unfinished = |count: &str| count != "0" && (all_answer || layout.check(&worker).is_err());
+            let is_unfinished = |count: u64| count > 0 && (all_answer || layout.check(&worker).is_err());
             let reason = match said {
                 Ok(count) => {
-                    is_unfinished(&count).then(|| "it has transactions that Citus has yet to recover".into())?
+                    is_unfinished(count).then(|| "it has transactions that Citus has yet to recover".into())?
                 }
                 Err(why) => why,
             };
@@ -160,6 +167,17 @@ impl Store {
         tokio::select! {
             outcome = work => outcome,
             Some(worker) = gone => Err(worker.into()),
+        }
+    }
+
+    /// For a part of `status` or `/metrics`, which must answer while a worker fails. `None` if it could not be had from a cluster.
+    pub async fn if_workers_answer<T>(&self, work: impl Future<Output = Result<T>>) -> Result<Option<T>> {
+        match self.unless_a_worker_goes(work).await {
+            Err(error) if self.layout().is_distributed() && (error.is::<WorkerDown>() || error.is::<sqlx::Error>()) => {
+                tracing::warn!("a part of the status is left out: {error}");
+                Ok(None)
+            }
+            outcome => outcome.map(Some),
         }
     }
 

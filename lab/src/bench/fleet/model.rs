@@ -303,8 +303,15 @@ impl Model {
 
     pub fn switch_report(&self, switch: usize, start: Time) -> (String, SwitchReport) {
         let at = start + WINDOW / 4;
-        let port =
-            |(name, counters)| PortSamples { name, samples: vec![sample(at, counters)], ..PortSamples::default() };
+        let port = |(name, counters): (String, _)| {
+            // The link between the sites grows with the fleet. One that is full would be an incident, and more work.
+            let speed = SPEED * if name == "Wan1" { self.hosts.div_ceil(10_000) as u64 } else { 1 };
+            PortSamples {
+                name,
+                samples: vec![sample(at, counters).with(Field::Speed, speed)],
+                ..PortSamples::default()
+            }
+        };
         let ports = self.ports(switch, at).into_iter().map(port).collect();
         (self.switch_name(switch), SwitchReport { span: Span::new(start, start + WINDOW), ports, routes: None })
     }

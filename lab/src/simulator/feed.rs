@@ -22,7 +22,9 @@ use crate::harness::product::{Server, upload};
 use crate::harness::sandbox::Sandbox;
 use crate::harness::waiting::pause;
 
+/// It takes the servers' lock for making partitions. On Citus the two can deadlock, and unlike a server this does not try again.
 const STORE: &str = "
+    SELECT pg_advisory_lock(x'7265636f6e000001'::bigint);
     INSERT INTO sources (name, kind) SELECT DISTINCT name, 'switch' FROM fed WHERE name NOT IN (SELECT name FROM sources);
     INSERT INTO switch_reports SELECT start, 1, row_number() OVER (), id, decode(body, 'hex') FROM fed JOIN sources USING (name);
     UPDATE sources SET first_start = least(first_start, first), last_end = greatest(last_end, last), heard_at = now(), ports = seen

@@ -250,6 +250,21 @@ fn a_worker_that_is_up_but_takes_no_reports_is_named_with_the_reason() -> Result
 }
 
 #[test]
+fn an_upload_that_repeats_reports_stores_only_its_new_ones() -> Result<()> {
+    let Some(programs) = citus_programs() else { return Ok(()) };
+    let home = Sandbox::new()?;
+    let cluster = Database::citus(&home, &programs, 2)?;
+    let server = Server::start(&home, "127.0.0.1:0", &cluster.setting())?;
+    let now = since_epoch().as_secs();
+    let reports = |count: u64| (0..count).map(|place| report(now - 100 + place * 10, 10)).collect();
+    for count in [2, 2, 5] {
+        upload(&server, "h1", reports(count))?;
+        assert_eq!(cluster.sql("SELECT count(*) FROM host_reports")?, count.to_string());
+    }
+    Ok(())
+}
+
+#[test]
 fn status_and_metrics_answer_from_the_first_moment_of_a_workers_outage() -> Result<()> {
     let Some(programs) = citus_programs() else { return Ok(()) };
     let home = Sandbox::new()?;

@@ -29,8 +29,7 @@ pub struct SwitchWindow {
 }
 
 const ADD_REPORTS: &str = "
-    INSERT INTO switch_reports (source, window_start, run, sequence, body) SELECT * FROM unnest($1, $2, $3, $4, $5)
-    ON CONFLICT DO NOTHING";
+    INSERT INTO switch_reports (source, window_start, run, sequence, body) SELECT * FROM unnest($1, $2, $3, $4, $5)";
 
 /// `due` is in the order of the statement for hosts, so that the two take their locks alike. The last part is for a report
 /// that was held up, or that ends a hole: the minutes of the hole then get the bytes that moved in it.
@@ -74,15 +73,13 @@ impl Store {
         let ids = column(self.keys(&names, "switch").await?, |key| key.id);
         let reports = ids.iter().zip(windows).filter_map(|(&id, one)| Some((id, one, &one.report.as_ref()?.0)));
         let reports: Vec<_> = reports.collect();
-        let mut transaction = self.pool.begin().await?;
-        sqlx::query(ADD_REPORTS)
+        let insert = sqlx::query(ADD_REPORTS)
             .bind(column(&reports, |(id, ..)| *id))
             .bind(column(&reports, |(_, one, _)| Stamp(one.span.start)))
             .bind(column(&reports, |(_, one, _)| one.run))
             .bind(column(&reports, |(_, one, _)| one.sequence))
-            .bind(column(&reports, |(.., body)| &body[..]))
-            .execute(&mut *transaction)
-            .await?;
+            .bind(column(&reports, |(.., body)| &body[..]));
+        let mut transaction = self.begin_with_reports(vec![insert]).await?;
         sqlx::query(NOTE)
             .bind(ids)
             .bind(column(windows, |one| one.reported().map(|span| Stamp(span.start))))

@@ -13,14 +13,18 @@ use ledger::model::time::{DAY, HOUR, SLOT, Span, Time};
 use ledger::samples::books::MAX_WINDOW;
 use sqlx::postgres::PgArguments;
 use sqlx::query::Query;
-use sqlx::{AssertSqlSafe, Postgres};
+use sqlx::{AssertSqlSafe, Execute, Postgres, SqlStr, Transaction};
 use wire::proto::Hole;
 
-use super::Store;
 use super::causes::slots;
 use super::due::Marks;
 use super::timestamp::Stamp;
-use super::watches;
+use super::{Store, has_code, watches};
+
+/// Citus gives this code for any row that a worker refuses while it is copied there, such as a repeat.
+const REFUSED_BY_A_WORKER: &str = "XX000";
+
+type Statement = Query<'static, Postgres, PgArguments>;
 
 /// A report as it came, and what must be known of it to store it.
 pub struct Arrival {
@@ -185,6 +189,38 @@ impl Store {
         Ok(column(self.keys(names, kind).await?, |key| layout.worker_of(key.hash).into()))
     }
 
+    /// Begins a transaction with `inserts`, leaving out the rows that are there already.
+    ///
+    /// For `ON CONFLICT` Citus opens a connection for each piece of the table, which costs twenty times what the insert
+    /// does. Few reports are repeats, so there it is first tried without.
+    pub(super) async fn begin_with_reports(&self, inserts: Vec<Statement>) -> Result<Transaction<'static, Postgres>> {
+        let mut parts = Vec::new();
+        for mut insert in inserts {
+            let arguments = insert.take_arguments().map_err(sqlx::Error::Encode)?.unwrap_or_default();
+            parts.push((insert.sql(), arguments));
+        }
+        if self.layout().is_distributed() {
+            match self.begin_with(parts.clone(), "").await {
+                Err(error) if has_code(&error, REFUSED_BY_A_WORKER) => {}
+                outcome => return Ok(outcome?),
+            }
+        }
+        Ok(self.begin_with(parts, "ON CONFLICT DO NOTHING").await?)
+    }
+
+    async fn begin_with(
+        &self,
+        inserts: Vec<(SqlStr, PgArguments)>,
+        clause: &str,
+    ) -> sqlx::Result<Transaction<'static, Postgres>> {
+        let mut transaction = self.pool.begin().await?;
+        for (insert, arguments) in inserts {
+            let insert = AssertSqlSafe(format!("{} {clause}", insert.as_str()));
+            sqlx::query_with(insert, arguments).execute(&mut *transaction).await?;
+        }
+        Ok(transaction)
+    }
+
     /// No host may come twice.
     pub async fn add_hosts(&self, uploads: &[HostUpload]) -> Result<()> {
         let ids = column(self.keys(&column(uploads, |one| one.host.as_str()), "host").await?, |key| key.id);
@@ -202,24 +238,24 @@ impl Store {
             sqlx::query(ADD_HOLE).bind(id).bind(start).bind(end).bind(count).execute(&self.pool).await?;
         }
         self.add_clock_faults(&ids, uploads).await?;
-        let mut transaction = self.pool.begin().await?;
         let (long, usual) = reports.iter().partition::<Vec<_>, _>(|(_, one)| one.span.duration() > MAX_WINDOW);
+        let mut inserts = Vec::new();
         for (table, own) in [("host_reports", usual), ("long_reports", long)].iter().filter(|(_, own)| !own.is_empty())
         {
             let insert = format!(
                 "INSERT INTO {table} (source, window_start, window_end, run, sequence, body)
-                 SELECT * FROM unnest($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING"
+                 SELECT * FROM unnest($1, $2, $3, $4, $5, $6)"
             );
-            sqlx::query(AssertSqlSafe(insert))
+            let insert = sqlx::query(AssertSqlSafe(insert))
                 .bind(column(own, |(id, _)| *id))
                 .bind(column(own, |(_, one)| Stamp(one.span.start)))
                 .bind(column(own, |(_, one)| Stamp(one.span.end)))
                 .bind(column(own, |(_, one)| one.run))
                 .bind(column(own, |(_, one)| one.sequence))
-                .bind(column(own, |(_, one)| &one.body[..]))
-                .execute(&mut *transaction)
-                .await?;
+                .bind(column(own, |(_, one)| &one.body[..]));
+            inserts.push(insert);
         }
+        let mut transaction = self.begin_with_reports(inserts).await?;
         Self::statement(&ids, uploads, &reports)?.execute(&mut *transaction).await?;
         Ok(transaction.commit().await?)
     }
@@ -244,11 +280,7 @@ impl Store {
         Ok(())
     }
 
-    fn statement(
-        ids: &[i32],
-        uploads: &[HostUpload],
-        reports: &[(i32, &Arrival)],
-    ) -> Result<Query<'static, Postgres, PgArguments>> {
+    fn statement(ids: &[i32], uploads: &[HostUpload], reports: &[(i32, &Arrival)]) -> Result<Statement> {
         let eventful = reports.iter().filter(|(_, one)| one.is_eventful);
         let due: BTreeSet<(i32, Time)> =
             eventful.flat_map(|&(id, one)| slots(one.span).map(move |slot| (id, slot))).collect();

@@ -111,9 +111,9 @@ async fn live(options: &Options) -> Result<Diagnosis> {
     let start = now();
     let watch = Watch::start(&options.counting, begun.stacks, &mut sampler).await?;
     if std::io::stderr().is_terminal() {
-        eprintln!("Watching for {}; Ctrl-C ends it sooner.", ledger::model::text::duration(length));
+        terminal::remark!("Watching for {}; Ctrl-C ends it sooner.", ledger::model::text::duration(length));
     } else {
-        eprintln!("ready");
+        terminal::remark!("ready");
     }
     let facts = options.counting.facts(&watched);
     let (mut case, end) = (

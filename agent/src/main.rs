@@ -1,5 +1,8 @@
 //! `reconcile-agent`: counts a host's bytes by owner, and reports them or shows them.
 
+// Those macros panic when they cannot write.
+#![warn(clippy::print_stdout, clippy::print_stderr)]
+
 mod cost;
 mod courier;
 mod credential;
@@ -126,7 +129,9 @@ fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
 fn main() -> ExitCode {
     let cli = Cli::parse();
     let level = if cli.verbose { tracing::Level::DEBUG } else { tracing::Level::INFO };
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).with_max_level(level).init();
+    let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).with_max_level(level);
+    // It would report a failure to write with `eprintln!`, which panics.
+    log.log_internal_errors(false).init();
     let done = runtime().map_err(anyhow::Error::from).and_then(|runtime| {
         runtime.block_on(async {
             match cli.command {
@@ -141,7 +146,7 @@ fn main() -> ExitCode {
         })
     });
     let Err(error) = done else { return ExitCode::SUCCESS };
-    eprintln!("reconcile-agent: {}", ledger::model::text::printable(&format!("{error:#}")));
+    terminal::remark!("reconcile-agent: {}", ledger::model::text::printable(&format!("{error:#}")));
     let misused = error.is::<BadInput>()
         || error.is::<nic_stats::pasted::Mistake>()
         || matches!(error.downcast_ref(), Some(host_ebpf::Error::NotCgroup(_)));

@@ -64,6 +64,6 @@ pub async fn preview(Options { window, reporting }: Options, json: bool) -> Resu
     let mut upload = serde_json::to_value(courier::upload(&host, Vec::new(), status, 0))?;
     upload["reports"] = serde_json::to_value([report])?;
     readable("", &mut upload);
-    eprintln!("This is every field of one upload, whose report has {} bytes. Nothing was sent.", packed.len());
+    terminal::remark!("This is every field of one upload, whose report has {} bytes. Nothing was sent.", packed.len());
     if json { terminal::print_json(&upload) } else { terminal::print(&lines("", &upload)) }
 }

@@ -193,7 +193,7 @@ pub async fn top(options: Options, json: bool) -> Result<()> {
     let mut sampler = Sampler::start(&options.counting, true, begun.rdma).await?;
     let live = !json && std::io::stdout().is_terminal();
     if !live {
-        eprintln!("ready");
+        terminal::remark!("ready");
     }
     let mut totals = Totals {
         start: sampler.opened(),

@@ -1,10 +1,14 @@
 //! `reconcile`: the server, and the command line that asks it questions.
 
+// Those macros panic when they cannot write.
+#![warn(clippy::print_stdout, clippy::print_stderr)]
+
 mod answers;
 mod api;
 mod cli;
 mod config;
 mod doctor;
+mod failure;
 mod fetching;
 mod import;
 mod ingest;
@@ -45,9 +49,9 @@ async fn main() -> ExitCode {
     rustls::crypto::ring::default_provider().install_default().ok();
 
     let Err(error) = cli.run().await else { return ExitCode::SUCCESS };
-    let lines: Vec<String> = format!("{error:#}").lines().map(ledger::model::text::printable).collect();
+    let lines: Vec<String> = failure::describe(&*error).lines().map(ledger::model::text::printable).collect();
     let mistakes = error.is::<config::Mistakes>();
-    eprintln!("{}{}", if mistakes { "" } else { "reconcile: " }, lines.join("\n"));
+    terminal::remark!("{}{}", if mistakes { "" } else { "reconcile: " }, lines.join("\n"));
     ExitCode::from(if mistakes || error.is::<BadInput>() { 2 } else { 1 })
 }
 

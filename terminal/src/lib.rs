@@ -37,6 +37,15 @@ pub fn print(text: &str) -> anyhow::Result<()> {
     written.or_else(|error| if error.kind() == ErrorKind::BrokenPipe { Ok(()) } else { Err(error.into()) })
 }
 
+/// Writes a line to standard error. Where `eprintln!` would panic, as on a full disk or a closed pipe, the line is dropped.
+#[macro_export]
+macro_rules! remark {
+    ($($argument:tt)*) => {{
+        use ::std::io::Write as _;
+        writeln!(::std::io::stderr(), $($argument)*).ok();
+    }};
+}
+
 pub fn print_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
     print(&(serde_json::to_string_pretty(value)? + "\n"))
 }

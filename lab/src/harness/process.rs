@@ -27,11 +27,21 @@ pub struct Launch<'a> {
     gid: Option<u32>,
     /// Files or folders that the program sees in place of others.
     masks: Vec<(PathBuf, &'static str)>,
+    has_full_log: bool,
 }
 
 impl<'a> Launch<'a> {
     pub(crate) fn new(sandbox: &'a Sandbox, program: PathBuf) -> Self {
-        Self { sandbox, command: Command::new(program), node: None, cgroup: None, uid: 0, gid: None, masks: Vec::new() }
+        Self {
+            sandbox,
+            command: Command::new(program),
+            node: None,
+            cgroup: None,
+            uid: 0,
+            gid: None,
+            masks: Vec::new(),
+            has_full_log: false,
+        }
     }
 
     /// In this node's namespace and cgroup.
@@ -55,6 +65,11 @@ impl<'a> Launch<'a> {
     pub fn seeing(mut self, own: PathBuf, in_place_of: &'static str) -> Self {
         self.masks.push((own, in_place_of));
         self
+    }
+
+    /// Nothing can be written to its standard error.
+    pub fn with_its_log_on_a_full_disk(self) -> Self {
+        Self { has_full_log: true, ..self }
     }
 
     pub fn arg(mut self, argument: impl AsRef<OsStr>) -> Self {
@@ -112,6 +127,9 @@ impl<'a> Launch<'a> {
             .stdin(Stdio::piped())
             .stdout(File::create(&out)?)
             .stderr(File::create(&err)?);
+        if self.has_full_log {
+            self.command.stderr(File::options().write(true).open("/dev/full")?);
+        }
         let child = self.command.spawn().with_context(|| format!("cannot start {name}"))?;
         Ok(Running { child, name, out, err, heard: false })
     }

@@ -68,6 +68,30 @@ fn nothing_is_acknowledged_while_the_database_refuses_it() -> Result<()> {
 }
 
 #[test]
+fn a_log_that_cannot_be_written_stops_no_agent_and_changes_no_exit_status() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    pair(&sandbox)?;
+    let server = Server::start(&sandbox, "127.0.0.1:0", "")?;
+    let agent = server.agent("a")?.with_its_log_on_a_full_disk().start()?;
+    server.await_sources(1)?;
+    let (span, ()) = during(|| send_1_242_000_bytes(&sandbox, 1001))?;
+    assert_eq!(claimed(&settled(&server, "a:eth0", &span)?["directions"][0], json!({"uid": 1001})), 1_242_000);
+    agent.stop()?;
+
+    for (program, mistake) in
+        [("reconcile", "check --config /absent.toml"), ("reconcile-agent", "top --interface absent0")]
+    {
+        let launch = || anyhow::Ok(sandbox.launch(binary(program)?).on("a").args(mistake));
+        let (told, untold) = (launch()?.start()?.end()?, launch()?.with_its_log_on_a_full_disk().start()?.end()?);
+        assert!(
+            told.err.contains("absent") && !told.status.success() && untold.status == told.status,
+            "{told:?} {untold:?}"
+        );
+    }
+    Ok(())
+}
+
+#[test]
 fn an_agent_with_no_hooks_books_the_nics_counters_as_unseen_and_one_with_them_reports_its_cost() -> Result<()> {
     let sandbox = Sandbox::new()?;
     pair(&sandbox)?;

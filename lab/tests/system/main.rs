@@ -9,6 +9,7 @@ mod cleanup;
 mod connecting;
 mod connections;
 mod dashboard;
+mod database_logins;
 mod delivery;
 mod enrolment;
 mod fabric;

@@ -22,6 +22,7 @@ use tokio::sync::{Semaphore, mpsc};
 use tokio_stream::wrappers::ReceiverStream;
 
 use super::{Api, Refusal, asked, export_flows};
+use crate::failure::describe;
 use crate::render::report::sheet::name as inert;
 use crate::store::{Packed, Reach, Source, put_in_order};
 
@@ -244,7 +245,7 @@ pub async fn export(
         let outcome = work(&out).await;
         drop(turn);
         if let Err(error) = outcome {
-            tracing::warn!("an export was cut short: {error:#}");
+            tracing::warn!("an export was cut short: {}", describe(&*error));
             out.send(Err(error)).await.ok();
         }
     });

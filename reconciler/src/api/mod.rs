@@ -54,6 +54,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use crate::failure::describe;
 use crate::query::samples::Reading;
 use crate::render::report::Format;
 use crate::render::words;
@@ -196,10 +197,10 @@ impl From<anyhow::Error> for Refusal {
         } else if error.is::<sqlx::Error>() {
             Self::new(
                 StatusCode::SERVICE_UNAVAILABLE,
-                format!("the server cannot use its database ({error}); see its log"),
+                format!("the server cannot use its database ({}); see its log", describe(&*error)),
             )
         } else {
-            Self::new(StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}"))
+            Self::new(StatusCode::INTERNAL_SERVER_ERROR, describe(&*error))
         }
     }
 }

@@ -13,6 +13,7 @@ use wire::secret;
 
 use super::guard::{self, Login};
 use super::{Api, Refusal};
+use crate::failure::describe;
 use crate::state::Server;
 use crate::store::StoredSession;
 
@@ -35,7 +36,7 @@ pub fn cookie(headers: &HeaderMap) -> Option<&str> {
 
 /// Whoever asks is not yet known, so it gives no detail.
 fn away(error: anyhow::Error) -> Refusal {
-    tracing::warn!("cannot check a browser's login: {error}");
+    tracing::warn!("cannot check a browser's login: {}", describe(&*error));
     Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the server cannot use its database; see its log")
 }
 

@@ -79,7 +79,7 @@ impl Command {
                 if cli.json {
                     return print_json(&json!({ "token": token, "configuration": lines }));
                 }
-                eprintln!(
+                terminal::remark!(
                     "The token, which is kept nowhere: {token}\nAdd this to the configuration, and reload the server:"
                 );
                 print(&format!("\n{lines}"))
@@ -87,7 +87,7 @@ impl Command {
             Self::JoinToken { duration, names } => {
                 let (terms, show) =
                     (Terms { names: names.clone(), expires_at: now() + *duration }, |made: &NewJoinToken| {
-                        eprintln!(
+                        terminal::remark!(
                             "{} enrols {} until {:.0}. Give agents this line as --join-token-file:",
                             made.terms.id,
                             printable(&made.terms.names),

@@ -26,7 +26,7 @@ pub fn check(path: &Path, json: bool) -> Result<()> {
             &json!({ "ok": true, "mistakes": [], "warnings": warnings, "sites": sites, "switches": switches, "links": links }),
         );
     }
-    config.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+    config.warnings.iter().for_each(|warning| terminal::remark!("warning: {warning}"));
     let switches = count(switches, "switch");
     print(&format!(
         "{} is valid: {}, {switches}, {}.\n",

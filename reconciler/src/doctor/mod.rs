@@ -24,6 +24,7 @@ use terminal::{BadInput, print, print_json, units};
 
 use crate::answers::status::Status;
 use crate::config::{Config, SwitchSource};
+use crate::failure::describe;
 use crate::server::tunnel;
 use checks::{Checkup, Level, Note};
 
@@ -65,8 +66,12 @@ async fn database(config: &Config) -> Note {
             );
         }
         let mut faults = cluster.warnings;
-        faults
-            .extend(crate::store::check_backups(&options).await.err().map(|error| format!("not backed up: {error:#}")));
+        faults.extend(
+            crate::store::check_backups(&options)
+                .await
+                .err()
+                .map(|error| format!("not backed up: {}", describe(&*error))),
+        );
         let usable = match cluster.workers.len() {
             0 => "it can be used".into(),
             workers => format!("it can be used, with Citus and {}", count(workers, "worker")),
@@ -77,7 +82,7 @@ async fn database(config: &Config) -> Note {
             (Level::Warning, format!("{usable}, but {}", faults.join("; and ")))
         })
     };
-    let (level, text) = examined.await.unwrap_or_else(|error| (Level::Failed, format!("{error:#}")));
+    let (level, text) = examined.await.unwrap_or_else(|error| (Level::Failed, describe(&*error)));
     Note { check: "database", level, text }
 }
 
@@ -144,7 +149,7 @@ pub async fn doctor(options: &Options, json: bool, ask: impl AsyncFnOnce(&Config
         .with_style(ProgressStyle::with_template("{spinner} {bar:40} {pos} of {len} switches, {elapsed}")?);
     progress.enable_steady_tick(Duration::from_millis(200));
     if progress.is_hidden() && !chosen.is_empty() {
-        eprintln!("Watching the switches for {} each, {AT_ONCE} at a time.", text::duration(options.duration));
+        terminal::remark!("Watching the switches for {} each, {AT_ONCE} at a time.", text::duration(options.duration));
     }
     let tunnels = Arc::new(Tunnels::default());
     let listening = listen_for_tunnels(&config, &chosen, &tunnels);

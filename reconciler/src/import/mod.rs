@@ -153,8 +153,8 @@ pub async fn import(options: &Options, json: bool) -> Result<()> {
         }));
     }
     notes.extend(inventory.notes.are_cut_short().then(|| "--json lists all that each note is about".into()));
-    notes.iter().for_each(|note| eprintln!("note: {}", printable(note)));
-    eprintln!(
+    notes.iter().for_each(|note| terminal::remark!("note: {}", printable(note)));
+    terminal::remark!(
         "{}, {switches} {} and {}.",
         count(sites, "site"),
         if switches == 1 { "switch" } else { "switches" },

@@ -8,6 +8,7 @@ use ledger::model::text::printable;
 use terminal::now;
 use tokio::sync::{mpsc, oneshot};
 
+use crate::failure::describe;
 use crate::state::{Live, Server};
 use crate::store::{HostUpload, SwitchWindow, WorkerDown};
 
@@ -84,10 +85,10 @@ async fn store<P: Parcel>(server: &Server, worker: &str, parcels: &[P]) -> Vec<b
     server.stalls.begin(worker, P::KIND, now());
     let outcome = server.store.unless_a_worker_goes(P::add(server, parcels)).await;
     let why =
-        outcome.as_ref().err().filter(|error| !error.is::<WorkerDown>()).map(|error| printable(&error.to_string()));
+        outcome.as_ref().err().filter(|error| !error.is::<WorkerDown>()).map(|error| printable(&describe(&**error)));
     server.stalls.end(worker, P::KIND, why, now());
     let Err(error) = outcome else { return vec![true; parcels.len()] };
-    tracing::warn!("cannot store {}: {error}", P::WHOSE);
+    tracing::warn!("cannot store {}: {}", P::WHOSE, describe(&*error));
     let mut stored = Vec::new();
     for parcel in parcels.chunks(1) {
         stored.push(parcels.len() > 1 && is_bad_data(&error) && P::add(server, parcel).await.is_ok());
@@ -132,8 +133,9 @@ async fn keep_sorting<P: Parcel, H: Send + 'static>(live: Live, mut queue: mpsc:
         let server = live.now();
         let names: Vec<&str> = arrived.iter().map(|one| one.parcel.source()).collect();
         let workers = server.store.workers_of(&names, P::KIND).await;
-        let workers =
-            workers.inspect_err(|error| tracing::warn!("cannot store {}: {error}", P::WHOSE)).unwrap_or_default();
+        let workers = workers
+            .inspect_err(|error| tracing::warn!("cannot store {}: {}", P::WHOSE, describe(&**error)))
+            .unwrap_or_default();
         let layout = server.store.layout();
         for (one, worker) in arrived.drain(..).zip(workers).filter(|(_, worker)| layout.check(worker).is_ok()) {
             let own = queues.entry(worker).or_insert_with_key(|worker| {

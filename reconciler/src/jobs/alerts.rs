@@ -30,6 +30,7 @@ use tokio::time::{Instant, sleep};
 
 use super::host_causes;
 use super::record::Step;
+use crate::failure::describe;
 use crate::notify::routing_keys;
 use crate::pipeline::{self, Rhythm};
 use crate::query::check::{self, Check};
@@ -438,10 +439,8 @@ async fn keep_looking(live: &Live) {
             look_at_the_workers_alone(&server, &last).await.ok();
         }
         let next = outcome.unwrap_or_else(|error| {
-            tracing::warn!("cannot look for findings: {error:#}");
-            server
-                .latest
-                .send_modify(|latest| latest.error = Some(ledger::model::text::fit(&format!("{error:#}"), 300)));
+            tracing::warn!("cannot look for findings: {}", describe(&*error));
+            server.latest.send_modify(|latest| latest.error = Some(ledger::model::text::fit(&describe(&*error), 300)));
             now() + server.config.timing.window.max(Duration::from_secs(1))
         });
         drop(server);

@@ -10,6 +10,7 @@ use terminal::now;
 use tokio::time::sleep;
 
 use super::host_causes;
+use crate::failure::describe;
 use crate::notify::MAIL;
 use crate::notify::mail::NIGHTLY;
 use crate::query::report;
@@ -69,7 +70,7 @@ pub async fn keep_reporting(live: &Live) {
     loop {
         let server = &live.now();
         if let Err(error) = make_those_due(server).await {
-            tracing::warn!("cannot make the report: {error:#}");
+            tracing::warn!("cannot make the report: {}", describe(&*error));
         }
         sleep(server.config.timing.window.max(Duration::from_secs(5))).await;
     }

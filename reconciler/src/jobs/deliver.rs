@@ -7,6 +7,7 @@ use ledger::findings::delivery::Fate;
 use terminal::now;
 use tokio::time::{sleep, timeout};
 
+use crate::failure::describe;
 use crate::notify::routing_keys::RoutingKeys;
 use crate::notify::{self, MAIL, PAGERDUTY, TARGETS, TEAM_MAIL, TEAM_WEBHOOK, WEBHOOK, mail, pagerduty, teams};
 use crate::state::{Live, Server};
@@ -81,7 +82,7 @@ async fn keep_sending(live: &Live, target: &'static str) {
             Ok(Some(pause)) => sleep(pause).await,
             Ok(None) => drop(timeout(Duration::from_secs(1), server.posted.notified()).await),
             Err(error) => {
-                tracing::warn!("cannot use the outbox: {error:#}");
+                tracing::warn!("cannot use the outbox: {}", describe(&*error));
                 sleep(Duration::from_secs(5)).await;
             }
         }

@@ -12,6 +12,7 @@ use ledger::topology::{Link, Port, Topology};
 use terminal::now;
 use tokio::time::Instant;
 
+use crate::failure::describe;
 use crate::state::Server;
 use crate::store::{Due, Reach, Source, Whose, WorkerDown};
 
@@ -56,7 +57,9 @@ async fn derive(server: &Arc<Server>, due: Due, sources: &[Source]) -> Result<()
     });
     let found = found.await.map_err(anyhow::Error::from).flatten();
     // A slot that cannot be derived must not hold up the others for ever.
-    let found = found.inspect_err(|error| tracing::warn!("cannot derive the causes of {}: {error:#}", host.name)).ok();
+    let found = found
+        .inspect_err(|error| tracing::warn!("cannot derive the causes of {}: {}", host.name, describe(&**error)))
+        .ok();
     server.store.settle(due, found.as_deref()).await
 }
 

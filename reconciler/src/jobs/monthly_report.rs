@@ -11,6 +11,7 @@ use ledger::usage::names::By;
 use terminal::now;
 use tokio::time::sleep;
 
+use crate::failure::describe;
 use crate::notify::MAIL;
 use crate::notify::mail::{File, MONTHLY, Mail};
 use crate::query::usage::{self, Asking};
@@ -75,7 +76,7 @@ pub async fn keep_reporting(live: &Live) {
     loop {
         let server = &live.now();
         if let Err(error) = mail_if_due(server).await {
-            tracing::warn!("cannot make the monthly report: {error:#}");
+            tracing::warn!("cannot make the monthly report: {}", describe(&*error));
         }
         sleep((server.config.timing.window * 6).max(Duration::from_secs(5))).await;
     }

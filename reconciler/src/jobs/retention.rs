@@ -8,6 +8,7 @@ use ledger::model::time::{DAY, HOUR, SLOT, Span};
 use terminal::now;
 use tokio::time::{Instant, sleep};
 
+use crate::failure::describe;
 use crate::state::{Live, Server};
 
 /// A slot is sealed this long after its end. By then it and the next, which reads its margin, have been summed up.
@@ -67,7 +68,7 @@ async fn repeat(live: &Live, what: &str, work: impl AsyncFn(&Server) -> Result<D
         if server.store.layout().is_whole() {
             match server.store.unless_a_worker_goes(work(&server)).await {
                 Ok(wanted) => pause = wanted,
-                Err(error) => tracing::warn!("cannot {what}: {error:#}"),
+                Err(error) => tracing::warn!("cannot {what}: {}", describe(&*error)),
             }
         }
         drop(server);

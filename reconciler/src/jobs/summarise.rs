@@ -10,6 +10,7 @@ use terminal::now;
 use tokio::time::{Instant, sleep};
 
 use super::host_causes;
+use crate::failure::describe;
 use crate::pipeline::{self, Rhythm, Which, shared};
 use crate::state::{Live, Server};
 use crate::store::Whose;
@@ -84,7 +85,7 @@ async fn repeat(
             Ok(true) => continue,
             Ok(false) => pause(&server),
             Err(error) => {
-                tracing::warn!("cannot summarise the samples: {error:#}");
+                tracing::warn!("cannot summarise the samples: {}", describe(&*error));
                 usual_pause(&server)
             }
         };

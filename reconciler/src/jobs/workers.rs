@@ -7,6 +7,7 @@ use ledger::model::time::Time;
 use terminal::now;
 use tokio::time::{Instant, sleep, timeout};
 
+use crate::failure::describe;
 use crate::state::{Live, Server};
 use crate::store::Probe;
 
@@ -46,7 +47,7 @@ pub async fn keep_checking(live: &Live) {
         if server.store.layout().is_distributed()
             && let Err(error) = timeout(PATIENCE, watcher.check(&server)).await.map_err(anyhow::Error::from).flatten()
         {
-            tracing::warn!("cannot check the database's workers: {error:#}");
+            tracing::warn!("cannot check the database's workers: {}", describe(&*error));
         }
         drop(server);
         sleep(PAUSE).await;

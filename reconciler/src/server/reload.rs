@@ -16,6 +16,7 @@ use tokio::time::sleep;
 
 use crate::config::Config;
 use crate::config::logins::Logins;
+use crate::failure::describe;
 use crate::ingest::lldp;
 use crate::state::eras::Eras;
 use crate::state::{Lasting, Server};
@@ -125,11 +126,11 @@ pub async fn keep_current(path: &Path, address: &str, mut hangups: Signal, publi
                     tracing::info!("reloaded the configuration");
                 }
                 Err(error) => {
-                    let lines: Vec<String> = format!("{error:#}").lines().take(20).map(ledger::model::text::printable).collect();
+                    let lines: Vec<String> = describe(&*error).lines().take(20).map(ledger::model::text::printable).collect();
                     let why = format!("the new one was refused and the old one stands: {}", lines.join("; "));
                     server.reload_error.send_replace(Some(why.clone()));
                     if let Err(error) = server.store.audit(["SIGHUP", "reload", "the old configuration stands"], Some(400)).await {
-                        tracing::warn!("cannot write to the audit log: {error:#}");
+                        tracing::warn!("cannot write to the audit log: {}", describe(&*error));
                     }
                     tracing::warn!("the configuration: {why}");
                 }
@@ -151,7 +152,7 @@ pub async fn keep_current(path: &Path, address: &str, mut hangups: Signal, publi
                     anyhow::Ok(())
                 };
                 if let Err(error) = renewed.await {
-                    tracing::warn!("cannot take in what the switches say: {error:#}");
+                    tracing::warn!("cannot take in what the switches say: {}", describe(&*error));
                 }
             }
         }

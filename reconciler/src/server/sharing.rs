@@ -11,6 +11,7 @@ use ledger::topology::Topology;
 use terminal::now;
 use tokio::time::{Instant, sleep, timeout};
 
+use crate::failure::describe;
 use crate::state::share::Share;
 use crate::state::{Live, Server};
 use crate::store::packing::pack_json;
@@ -153,7 +154,7 @@ impl Sharing {
             let outcome = self.beat(&server).await;
             if let Err(error) = &outcome {
                 if was_well {
-                    tracing::warn!("cannot renew this server's leases: {error:#}");
+                    tracing::warn!("cannot renew this server's leases: {}", describe(&**error));
                 }
                 server.store.check_pooler().await?;
             }

@@ -17,6 +17,7 @@ use wire::secret;
 use super::peer::{Peer, server_user};
 use super::{Live, Server};
 use crate::config::AgentListen;
+use crate::failure::describe;
 use crate::store::Credential;
 
 /// A host gets 50 uploads a second, and may save up 100.
@@ -43,7 +44,7 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 pub fn unreachable(error: anyhow::Error) -> Status {
-    tracing::warn!("cannot check an agent's credential: {error}");
+    tracing::warn!("cannot check an agent's credential: {}", describe(&*error));
     Status::unavailable("the server cannot reach its database")
 }
 

@@ -10,6 +10,8 @@ use sqlx::postgres::PgConnectOptions;
 use sqlx::{AssertSqlSafe, Connection, PgConnection, Row};
 use tokio::time::timeout;
 
+use crate::failure::describe;
+
 const OLDEST_POSTGRES: u32 = 150_000;
 const PATIENCE: Duration = Duration::from_secs(10);
 /// With one for its seat, one for expiry and two for a backup, this fits PgBouncer's default pool of 20.
@@ -70,6 +72,11 @@ fn certificate_error(error: &sqlx::Error) -> Option<&CertificateError> {
     Some(why)
 }
 
+fn flaw(error: &sqlx::Error) -> Option<&webpki::Error> {
+    let CertificateError::Other(why) = certificate_error(error)? else { return None };
+    why.0.downcast_ref()
+}
+
 /// One connection, to a database that is fit for use.
 pub async fn connect(options: &PgConnectOptions) -> Result<PgConnection> {
     let options = plain(options);
@@ -80,9 +87,13 @@ pub async fn connect(options: &PgConnectOptions) -> Result<PgConnection> {
     };
     let connected = timeout(PATIENCE, PgConnection::connect_with(&options)).await;
     let mut first = match connected.map_err(|_| failed("no answer in 10 s".into()))? {
-        Err(error) if matches!(certificate_error(&error), Some(CertificateError::Other(_))) => bail!(
-            "the certificate of the PostgreSQL at {place} cannot be used ({error}). The one that Citus makes for itself is of \
-             X.509 version 1: put another in its ssl_cert_file and ssl_key_file, such as one from `openssl req -x509`"
+        Err(error) if matches!(flaw(&error), Some(webpki::Error::UnsupportedCertVersion)) => bail!(
+            "the certificate of the PostgreSQL at {place} is of X.509 version 1, like the one that Citus makes for itself, and \
+             cannot be used; put another in its ssl_cert_file and ssl_key_file, such as one from `openssl req -x509`"
+        ),
+        Err(error) if matches!(flaw(&error), Some(webpki::Error::CaUsedAsEndEntity)) => bail!(
+            "the certificate of the PostgreSQL at {place} is marked as an authority's, and cannot be checked as a server's; \
+             make another, and give `openssl req -x509` the option `-addext basicConstraints=CA:FALSE`"
         ),
         Err(sqlx::Error::Io(error)) if error.kind() == ErrorKind::NotFound && !host.starts_with('/') => {
             bail!("a certificate or key that database_url names is not there; give the whole path of its file")
@@ -91,7 +102,7 @@ pub async fn connect(options: &PgConnectOptions) -> Result<PgConnection> {
             "the certificate of the PostgreSQL at {place} is not trusted ({error}); the sslrootcert in database_url must be \
              its own or its authority's, and it must have the name {host}"
         ),
-        outcome => outcome.map_err(|error| failed(error.to_string()))?,
+        outcome => outcome.map_err(|error| failed(describe(&error)))?,
     };
     if first.server_version_num().is_some_and(|version| version < OLDEST_POSTGRES) {
         bail!("the PostgreSQL at {place} is too old; use version 15 or later");
@@ -99,7 +110,7 @@ pub async fn connect(options: &PgConnectOptions) -> Result<PgConnection> {
     match timeout(PATIENCE, keeps_sessions(&mut first, &options)).await {
         Ok(Ok(true)) => Ok(first),
         Ok(Ok(false)) => Err(SharedSessions(place).into()),
-        Ok(Err(error)) => Err(failed(error.to_string())),
+        Ok(Err(error)) => Err(failed(describe(&error))),
         Err(_) => bail!(
             "the database at {place} let us in, but did not answer on two connections in 10 s; if it is a pooler, \
              check that it reaches PostgreSQL, and give it a pool_size of 20 for each server"

@@ -15,6 +15,7 @@ use super::due::{Redo, mark, marks};
 use super::timestamp::Stamp;
 use super::write::column;
 use super::{Seat, Store, WorkerDown};
+use crate::failure::describe;
 
 /// Counts the transactions that the coordinator has not told the worker the end of. Their rows may have been acknowledged,
 /// and are unseen. The series is too long for its memory and goes to a file, so that a full disk fails it.
@@ -174,7 +175,7 @@ impl Store {
     pub async fn if_workers_answer<T>(&self, work: impl Future<Output = Result<T>>) -> Result<Option<T>> {
         match self.unless_a_worker_goes(work).await {
             Err(error) if self.layout().is_distributed() && (error.is::<WorkerDown>() || error.is::<sqlx::Error>()) => {
-                tracing::warn!("a part of the status is left out: {error}");
+                tracing::warn!("a part of the status is left out: {}", describe(&*error));
                 Ok(None)
             }
             outcome => outcome.map(Some),

@@ -19,6 +19,7 @@ use terminal::now;
 use tokio::time::{sleep, timeout};
 
 use crate::config::{Config, SwitchSource};
+use crate::failure::describe;
 use crate::state::exporter::Exporter;
 use crate::state::exporters::lock;
 use crate::state::{Live, Server, Stopping};
@@ -197,7 +198,7 @@ pub async fn keep_collecting(live: Live, socket: socket::Socket, stopping: Stopp
             taken.and(stored).and(waiting.follow_leases(&server).await)
         };
         if let Err(error) = server.store.unless_a_worker_goes(work).await {
-            tracing::warn!("cannot store flow samples: {error:#}");
+            tracing::warn!("cannot store flow samples: {}", describe(&*error));
         }
         if is_last {
             return Ok(());

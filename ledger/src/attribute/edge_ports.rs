@@ -53,7 +53,7 @@ fn edge<'a>(
     }
     let cabled = link.and_then(Link::host).map(|end| (end.device.as_str(), Some(end.name.as_str())));
     let agent = cabled.or_else(|| Some((hosts(neighbour?)?, None)));
-    let agent = agent.filter(|(host, _)| books.reports(host).next().is_some() || books.elsewhere.contains(*host));
+    let agent = agent.filter(|(host, _)| books.reports(host).next().is_some() || books.elsewhere.contains(host));
     let beyond = link.and_then(|link| {
         link.ends.iter().find_map(|end| if let End::Site(site) = end { Some(site.as_str()) } else { None })
     });
@@ -88,9 +88,8 @@ fn edge<'a>(
 pub fn edges<'a>(books: &'a Books, wanted: impl Fn(&str) -> bool) -> Vec<Edge<'a>> {
     let ports = books.switches.keys().filter(|name| wanted(name)).flat_map(|name| books.distinct_ports(name));
     let switches = Names::of(books.topology.switches.keys().map(String::as_str));
-    let elsewhere = books.elsewhere.iter().map(String::as_str).filter(|host| !books.hosts.contains_key(*host));
-    let hosts = std::cell::LazyCell::new(|| Names::of(books.hosts().chain(elsewhere)));
-    ports.filter_map(|port| edge(books, &switches, |name| hosts.find(name), port)).collect()
+    let hosts = std::cell::LazyCell::new(|| Names::of(books.hosts()));
+    ports.filter_map(|port| edge(books, &switches, |name| hosts.find_with(&books.elsewhere, name), port)).collect()
 }
 
 /// What a host received from and sent to each single address.

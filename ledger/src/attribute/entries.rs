@@ -1,6 +1,10 @@
 //! The claims on one direction of a link: each account and each window once, and the bytes of each pair.
 
+use std::hash::{BuildHasher, Hash};
+
 use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
 use serde::{Deserialize, Serialize};
 
 use super::address_map::Far;
@@ -47,21 +51,26 @@ impl Entry<'_> {
 #[derive(Debug)]
 pub struct Numbered<T> {
     pub all: Vec<T>,
-    places: HashMap<T, usize>,
+    /// Each one's hash and place. The table grows without reading the things again, whose owners lie all over the memory.
+    places: HashTable<(u64, usize)>,
+    hasher: RandomState,
 }
 
 impl<T> Default for Numbered<T> {
     fn default() -> Self {
-        Self { all: Vec::new(), places: HashMap::default() }
+        Self { all: Vec::new(), places: HashTable::new(), hasher: RandomState::default() }
     }
 }
 
-impl<T: Copy + Eq + std::hash::Hash> Numbered<T> {
+impl<T: Eq + Hash> Numbered<T> {
     pub fn place(&mut self, thing: T) -> usize {
-        *self.places.entry(thing).or_insert_with(|| {
+        let hash = self.hasher.hash_one(&thing);
+        let found = self.places.entry(hash, |&(own, place)| own == hash && self.all[place] == thing, |&(own, _)| own);
+        let found = found.or_insert_with(|| {
             self.all.push(thing);
-            self.all.len() - 1
-        })
+            (hash, self.all.len() - 1)
+        });
+        found.get().1
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::address_map::{Census, Far};
-use super::entries::{Entries, Entry, Part};
+use super::entries::{Entries, Entry, Numbered, Part};
 use super::initiator;
 use super::notes::Note;
 use crate::model::host_sample::{Claim, HostReport, InterfaceReport, Peer};
@@ -18,11 +18,18 @@ use crate::topology::Port;
 
 /// How one claim's TCP fared on its way across.
 #[derive(Clone, Copy, Debug)]
-pub struct Passage<'a> {
-    pub entry: Entry<'a>,
+pub struct Passage {
+    /// Its place in [`Passages::accounts`].
+    pub account: usize,
     pub window: Span,
     pub frames: u64,
     pub fare: Fare,
+}
+
+#[derive(Debug, Default)]
+pub struct Passages<'a> {
+    pub accounts: Numbered<Entry<'a>>,
+    pub all: Vec<Passage>,
 }
 
 /// The claims on one direction of a link, in the measuring port's framing.
@@ -37,7 +44,7 @@ pub struct Crossing<'a> {
     pub has_senders: bool,
     /// The counted claims as the agents counted them.
     pub raw: BTreeMap<Span, Traffic>,
-    pub passages: Vec<Passage<'a>>,
+    pub passages: Passages<'a>,
     /// Bytes that hosts on either side moved without knowing where to, or that late agents may yet claim.
     pub unplaced: Vec<(Span, u64)>,
     pub late: Vec<(Span, u64)>,
@@ -91,7 +98,8 @@ impl<'a> Crossing<'a> {
         let is_this_way =
             if entry.received { claim.rx.bytes > claim.tx.bytes } else { claim.tx.bytes >= claim.rx.bytes };
         if claim.fare.samples > 0 && is_this_way {
-            self.passages.push(Passage { entry, window, frames: claim.tx.frames, fare: claim.fare });
+            let account = self.passages.accounts.place(entry);
+            self.passages.all.push(Passage { account, window, frames: claim.tx.frames, fare: claim.fare });
         }
     }
 

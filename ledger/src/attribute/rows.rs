@@ -8,7 +8,7 @@ use super::address_map::Far;
 use super::entries::{Entries, Entry};
 use super::grouping::{Key, Teams, group};
 use super::initiator::{self, RowKey};
-use super::link_claims::Crossing;
+use super::link_claims::{Crossing, Passages};
 use crate::answer::ClaimRow;
 use crate::answer::Grouping;
 use crate::model::owner::Kind;
@@ -52,8 +52,13 @@ impl Rows<'_> {
     /// Only a sender knows what it had to send again, so a row that received takes that from its peers' agents.
     fn add_fares(&self, rows: &mut [ClaimRow], span: Span) {
         let (mut own, mut between) = (HashMap::<RowKey, Sum>::default(), HashMap::<(&str, &str, _), Sum>::default());
-        for passage in self.crossing.passages.iter().filter(|passage| share_within(span, passage.window, 100) >= 50) {
-            let (entry, sum) = (self.as_asked(passage.entry), (passage.fare, passage.frames));
+        let Passages { accounts, all } = &self.crossing.passages;
+        let mut sums: Vec<Option<Sum>> = vec![None; accounts.all.len()];
+        for passage in all.iter().filter(|passage| share_within(span, passage.window, 100) >= 50) {
+            add(sums[passage.account].get_or_insert_default(), (passage.fare, passage.frames));
+        }
+        for (entry, sum) in accounts.all.iter().zip(sums).filter_map(|(&entry, sum)| Some((self.as_asked(entry), sum?)))
+        {
             add(own.entry((entry.host, entry.owner, entry.received, entry.port)).or_default(), sum);
             if let (Far::Host(receiver), false) = (entry.far, entry.received) {
                 add(between.entry((entry.host, receiver, entry.port)).or_default(), sum);

@@ -25,6 +25,7 @@ use crate::summary::port_rates::PortRates;
 use crate::summary::record::Record;
 use crate::summary::shards::{Shard, shards};
 use crate::summary::summarise::Summariser;
+use crate::topology::discovery::FleetNames;
 use crate::topology::{Bundle, End, Link};
 
 pub struct Pipeline<'a> {
@@ -32,7 +33,7 @@ pub struct Pipeline<'a> {
     /// What services said, if the books have not been divided by it.
     pub services: &'a [(String, Batch)],
     shards: Vec<Shard>,
-    hosts: Arc<BTreeSet<String>>,
+    hosts: Arc<FleetNames>,
     /// The time that has samples.
     sampled: Span,
     minutes: RefCell<BTreeMap<Time, Rc<Merged>>>,
@@ -43,7 +44,8 @@ impl<'a> Pipeline<'a> {
     pub fn new(books: &'a Books<'a>, shard_count: u16) -> Self {
         let hosts: BTreeSet<String> = books.hosts().map(String::from).chain(books.roster.keys().cloned()).collect();
         let shards = shards(books.topology, hosts.iter().map(String::as_str), shard_count);
-        Self { books, services: &[], shards, hosts: hosts.into(), sampled: books.span(), minutes: RefCell::default() }
+        let hosts = FleetNames::of(hosts.iter().map(String::as_str)).into();
+        Self { books, services: &[], shards, hosts, sampled: books.span(), minutes: RefCell::default() }
     }
 
     fn summarise(&self, minutes: &[Span]) -> Vec<Merged> {

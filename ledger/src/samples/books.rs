@@ -15,6 +15,7 @@ use crate::model::port_names;
 use crate::model::port_sample::{Labels, PortSample, RouteTable, SwitchReport, around};
 use crate::model::time::{Span, Time};
 use crate::model::traffic::Traffic;
+use crate::topology::discovery::FleetNames;
 use crate::topology::{End, Port, Topology};
 
 /// The longest window. A report can be longer, when its agent was down or stalled.
@@ -83,7 +84,7 @@ pub struct Books<'a> {
     /// By host: the times whose reports were set aside, and why.
     pub(crate) distrusted: BTreeMap<String, Vec<(Span, Distrust)>>,
     /// Hosts whose agents were reporting, although their reports are not at hand.
-    pub elsewhere: Arc<BTreeSet<String>>,
+    pub elsewhere: Arc<FleetNames>,
     pub(crate) hosts: BTreeMap<String, Reports>,
     pub(crate) switches: BTreeMap<String, BTreeMap<String, Vec<PortSample>>>,
     /// By switch. A report that is entered twice counts twice.

@@ -21,6 +21,7 @@ pub struct Margins {
 }
 
 impl Margins {
+    /// It reads every switch, so it is not for a loop over hosts or links.
     pub fn of(topology: &Topology, timing: Timing) -> Self {
         let habits = || topology.switches.values().map(|switch| switch.habits);
         Self {

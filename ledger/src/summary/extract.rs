@@ -193,9 +193,8 @@ impl Fleet {
         HostReport { span, run, sequence, last, lag, owners, interfaces, blind, vitals, ..HostReport::default() }
     }
 
-    fn add_host(&self, books: &Books, host: &str, extracts: &mut [(Span, Extract)]) {
+    fn add_host(&self, books: &Books, margins: Margins, host: &str, extracts: &mut [(Span, Extract)]) {
         let topology = books.topology;
-        let margins = Margins::of(topology, books.timing);
         let filtered: Vec<HostReport> = books.reports(host).map(|report| self.filter(topology, host, report)).collect();
         let is_serving = filtered.iter().flat_map(|report| &report.owners).any(|owner| topology.is_a_services(owner));
         for (span, Extract { hosts, notes, .. }) in extracts {
@@ -291,7 +290,7 @@ impl Fleet {
             extracts.push((span, Extract { hosts: Vec::new(), switches, notes }));
         }
         for host in shard.own.iter().filter(|name| !books.topology.switches.contains_key(*name)) {
-            self.add_host(books, host, &mut extracts);
+            self.add_host(books, margins, host, &mut extracts);
         }
         extracts.into_iter().map(|(_, extract)| extract).collect()
     }

@@ -15,7 +15,7 @@ use super::record::{Record, is_turned};
 use super::summarise::Summariser;
 use crate::attribute::address_map::Far;
 use crate::attribute::entries::{Entry, Numbered, Part};
-use crate::attribute::link_claims::{Crossing, Passage};
+use crate::attribute::link_claims::{Crossing, Passage, Passages};
 use crate::attribute::notes::Note;
 use crate::flows::points::Sampling;
 use crate::measure::link::Member;
@@ -164,11 +164,13 @@ impl MinuteOwners {
         let sampling = ways.each_mut().map(|way| std::mem::take(&mut way.sampling).into_owned());
         let ways = ways.each_mut().map(|Claims { crossing, .. }| {
             let mut entries = std::mem::take(&mut crossing.entries);
-            let fare = |&Passage { entry, window, frames, fare }: &Passage<'a>| {
+            let Passages { accounts, all: passages } = std::mem::take(&mut crossing.passages);
+            let places: Vec<usize> = accounts.all.into_iter().map(|entry| entries.accounts.place(entry)).collect();
+            let fare = |Passage { account, window, frames, fare }| {
                 let figures = [frames, fare.retransmits, fare.rtt_micros, fare.samples];
-                (entries.accounts.place(entry), entries.windows.place(window), figures)
+                (places[account], entries.windows.place(window), figures)
             };
-            let fares = crossing.passages.iter().map(fare).collect();
+            let fares = passages.into_iter().map(fare).collect();
             let account = |entry: &Entry<'a>| {
                 let far = match entry.far {
                     Far::Host(host) => Ok(names.place(host)),
@@ -205,11 +207,15 @@ impl MinuteOwners {
         let amounts =
             amounts.iter().filter_map(|&(account, window, bytes)| Some((places[account], own[window]?, bytes)));
         entries.amounts.extend(amounts);
-        for &(account, window, [frames, retransmits, rtt_micros, samples]) in fares {
+        let (passages, mut among_passages) = (&mut crossing.passages, vec![None; accounts.len()]);
+        passages.all.reserve(fares.len());
+        for &(account, window, [frames, retransmits, rtt_micros, samples]) in
+            fares.iter().filter(|one| own[one.1].is_some())
+        {
+            let entry = entries.accounts.all[places[account]];
+            let account = *among_passages[account].get_or_insert_with(|| passages.accounts.place(entry));
             let fare = Fare { retransmits, rtt_micros, samples };
-            let passage =
-                Passage { entry: entries.accounts.all[places[account]], window: windows[window], frames, fare };
-            crossing.passages.extend(own[window].map(|_| passage));
+            passages.all.push(Passage { account, window: windows[window], frames, fare });
         }
     }
 }

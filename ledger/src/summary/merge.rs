@@ -93,19 +93,19 @@ impl<'a> Merging<'a> {
         };
         ports.subtract(topology, &appliances, onward);
         ports.fold();
-        let of_link = |bundle| {
-            let minute = LinkMinute::of(links.samples(&bundle, true), span);
+        let of_link = |bundle| (LinkMinute::of(links.samples(&bundle, true), span), Keep::of(topology.kind(&bundle)));
+        let minutes: Vec<_> = topology.shared_bundles().map(of_link).collect();
+        let serving = books.hosts().filter(|_| !topology.services.is_empty());
+        let service_owners = Gathering::of(&books, serving, span, |owner| topology.is_a_services(owner));
+        // The reports are most of the memory in use, and the records can have it.
+        drop(links);
+        drop(books);
+        let with_record = |(minute, keep): (LinkMinute, Keep)| {
             // From what is stored, so that the records of its parts add up to just this.
             let mut record = minute.record(span)?;
-            record.fold(Keep::of(topology.kind(&bundle)));
+            record.fold(keep);
             Some((minute, record))
         };
-        let serving = books.hosts().filter(|_| !topology.services.is_empty());
-        Merged {
-            links: topology.shared_bundles().filter_map(of_link).collect(),
-            service_owners: Gathering::of(&books, serving, span, |owner| topology.is_a_services(owner)),
-            attendance,
-            ports,
-        }
+        Merged { links: minutes.into_iter().filter_map(with_record).collect(), service_owners, attendance, ports }
     }
 }

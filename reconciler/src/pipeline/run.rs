@@ -14,6 +14,7 @@ use ledger::summary::link_samples::Links;
 use ledger::summary::merge::{Merged, Merging};
 use ledger::summary::shards::{SHARDS, Shard, shards};
 use ledger::topology::Topology;
+use ledger::topology::discovery::FleetNames;
 use tokio::task::{JoinSet, spawn_blocking};
 
 use crate::state::{Server, present};
@@ -39,7 +40,7 @@ pub struct Run {
     sources: Arc<Vec<Source>>,
     /// Each source that is present, with its place among them.
     places: HashMap<String, usize>,
-    hosts: Arc<BTreeSet<String>>,
+    hosts: Arc<FleetNames>,
     shards: Vec<Shard>,
     said: Said,
     now: Time,
@@ -82,13 +83,13 @@ impl Run {
             .filter(|(_, one)| is_present(one))
             .map(|(place, one)| (one.name.clone(), place))
             .collect();
-        let hosts: BTreeSet<String> =
-            places.keys().filter(|name| !topology.switches.contains_key(*name)).cloned().collect();
+        let hosts: BTreeSet<&str> =
+            places.keys().map(String::as_str).filter(|name| !topology.switches.contains_key(*name)).collect();
         let margins = Margins::of(&topology, server.config.timing);
         Ok(Self {
-            shards: shards(&topology, hosts.iter().map(String::as_str), SHARDS),
+            shards: shards(&topology, hosts.iter().copied(), SHARDS),
             said: server.store.said(&topology, margins.service_hosts(span)).await?,
-            hosts: hosts.into(),
+            hosts: FleetNames::of(hosts.into_iter()).into(),
             server: Arc::clone(server),
             sources: Arc::clone(sources),
             topology,
@@ -164,7 +165,7 @@ impl Run {
         let most = (contacts::KEPT / self.shards.len().max(1)).max(contacts::FEWEST);
         for shard in shards() {
             for &part in &batch.parts {
-                let hosts = shard.own.iter().filter(|name| self.hosts.contains(*name));
+                let hosts = shard.own.iter().filter(|name| self.hosts.contains(name));
                 let mut own = Summing::of(&books, hosts.map(String::as_str), part, |_| true);
                 own.bound(most, &self.topology.prefixes);
                 done.summaries.push(summary(Kind::Contacts, part, shard, pack(&own.finish())?));

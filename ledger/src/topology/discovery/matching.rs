@@ -20,6 +20,11 @@ fn is_alike(own: &str, heard: &str) -> bool {
     short(own) == short(heard) && (own.eq_ignore_ascii_case(heard) || !own.contains('.') || !heard.contains('.'))
 }
 
+fn choose<'a>(names: impl Iterator<Item = &'a str> + Clone, heard: &str) -> Option<&'a str> {
+    let alike = names.filter(|own| is_alike(own, heard));
+    alike.clone().find(|own| *own == heard).or(only(alike))
+}
+
 impl<'a> Names<'a> {
     pub fn of(names: impl Iterator<Item = &'a str>) -> Self {
         let mut by_short: HashMap<String, Vec<&str>> = HashMap::new();
@@ -28,8 +33,33 @@ impl<'a> Names<'a> {
     }
 
     pub fn find(&self, name: &str) -> Option<&'a str> {
-        let alike = self.0.get(&short(name))?.iter().copied().filter(|own| is_alike(own, name));
-        alike.clone().find(|own| *own == name).or(only(alike))
+        choose(self.0.get(&short(name))?.iter().copied(), name)
+    }
+
+    /// Among these and the fleet's together.
+    pub fn find_with(&self, fleet: &'a FleetNames, name: &str) -> Option<&'a str> {
+        let own = self.0.get(&short(name)).map_or(&[][..], Vec::as_slice);
+        choose(own.iter().copied().chain(fleet.like(name).filter(|other| !own.contains(other))), name)
+    }
+}
+
+/// The names of all the fleet's hosts. They are indexed once, so that no shard has to read them all.
+#[derive(Debug, Default)]
+pub struct FleetNames(HashMap<String, Vec<String>>);
+
+impl FleetNames {
+    /// `names` has each once.
+    pub fn of<'a>(names: impl Iterator<Item = &'a str>) -> Self {
+        let owned = |(short, all): (String, Vec<&str>)| (short, all.into_iter().map(String::from).collect());
+        Self(Names::of(names).0.into_iter().map(owned).collect())
+    }
+
+    fn like(&self, name: &str) -> impl Iterator<Item = &str> + Clone + use<'_> {
+        self.0.get(&short(name)).into_iter().flatten().map(String::as_str)
+    }
+
+    pub fn contains(&self, name: &str) -> bool {
+        self.like(name).any(|own| own == name)
     }
 }
 
@@ -166,5 +196,23 @@ impl<'a> Matcher<'a> {
             self.host(one) == Some(device) || one.system.as_ref().is_some_and(|name| is_alike(device, name))
         };
         neighbours.iter().find_map(|one| one.system.as_deref()).filter(|_| !neighbours.iter().any(may_be))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_shard_finds_the_host_that_the_whole_fleet_would_whichever_names_it_has_itself() {
+        let all = ["db1.ny.example", "db1.chi.example", "Web1", "gpu1.ny.example"];
+        let fleet = FleetNames::of(all.into_iter());
+        let heard = ["db1", "DB1.chi.example", "web1.ny.example", "gpu1", "gpu1.chi.example", "nas1"];
+        let meant = [None, Some(all[1]), Some(all[2]), Some(all[3]), None, None];
+        for count in 0..=all.len() {
+            let own = Names::of(all[..count].iter().copied());
+            assert_eq!(heard.map(|name| own.find_with(&fleet, name)), meant, "with {count} of its own");
+        }
+        assert_eq!(["Web1", "web1", "gpu1"].map(|name| fleet.contains(name)), [true, false, false]);
     }
 }

@@ -5,8 +5,8 @@ mod matching;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use matching::Names;
 use matching::{Far, Matcher};
+pub use matching::{FleetNames, Names};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

@@ -129,7 +129,7 @@ fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
 fn main() -> ExitCode {
     let cli = Cli::parse();
     let level = if cli.verbose { tracing::Level::DEBUG } else { tracing::Level::INFO };
-    let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).with_max_level(level);
+    let log = tracing_subscriber::fmt().with_writer(terminal::log::writer).with_target(false).with_max_level(level);
     // It would report a failure to write with `eprintln!`, which panics.
     log.log_internal_errors(false).init();
     let done = runtime().map_err(anyhow::Error::from).and_then(|runtime| {

@@ -226,6 +226,7 @@ impl Reporting {
 
 pub async fn run(options: Options) -> Result<()> {
     let begun = options.reporting.begin()?;
+    let _log = terminal::log::never_wait();
     let (host, server) = (options.reporting.host()?, Server::new(&options.upload)?);
     let state = Arc::new(State::open(&options.state_dir)?);
     let spool = Spool::open(&state.spool_folder(), options.spool_size * 1_000_000).context("cannot open the spool")?;

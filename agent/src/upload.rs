@@ -121,7 +121,7 @@ pub struct Failure {
 fn fix_for(cause: &str) -> &'static str {
     let fixes = [
         ("not valid for name", "give --server a name that the certificate has"),
-        ("expired", "check this host's clock, and renew the server's certificate"),
+        ("certificate expired", "check this host's clock, and renew the server's certificate"),
         ("not valid yet", "check this host's clock"),
         ("invalid peer certificate", "give --ca-file, or RECONCILE_CA_FILE, a copy of this server's ca.pem"),
         ("corrupt message", "this port has no TLS; give the server [agent_tls]"),
@@ -141,5 +141,16 @@ impl From<Status> for Failure {
             None => status.message().to_owned(),
         };
         Self { cause, is_denial: matches!(status.code(), Code::Unauthenticated | Code::PermissionDenied) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::fix_for;
+
+    #[test]
+    fn a_timeout_is_not_taken_for_an_expired_certificate() {
+        assert!(fix_for("Timeout expired").contains("agent_listen"));
+        assert!(fix_for("invalid peer certificate: certificate expired: verification time 2").contains("renew"));
     }
 }

@@ -11,6 +11,7 @@ pub mod access;
 pub mod answer;
 pub mod attribute;
 pub mod balance;
+pub mod clocks;
 pub mod collect;
 pub mod daily_report;
 pub mod diagnose;

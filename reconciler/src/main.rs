@@ -42,7 +42,7 @@ async fn main() -> ExitCode {
     let levels = Targets::new().with_default(Level::ERROR).with_targets([("reconcile", own), ("switch_clients", own)]);
     // Its failures are told with the switch's name and the fix.
     let levels = levels.with_target("async_snmp", LevelFilter::OFF);
-    let log = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    let log = tracing_subscriber::fmt::layer().with_writer(terminal::log::writer).with_target(false);
     tracing_subscriber::registry().with(log).with(levels).init();
     // ring lacks post-quantum key exchange, but tonic and sqlx use it too, and it builds without CMake.
     #[allow(deprecated)]

@@ -2,6 +2,7 @@
 
 pub mod diagnosis;
 pub mod layout;
+pub mod log;
 pub mod manual;
 pub mod units;
 

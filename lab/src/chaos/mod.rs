@@ -91,13 +91,7 @@ fn agent(sandbox: &Sandbox, host: &str) -> Result<Running> {
     let folder = sandbox.folder.display();
     let mut agent = product::agent(sandbox, host, "run")?.args("--no-stacks --interface eth0 --name").arg(host);
     if host == "b" {
-        let library = fs::read_dir("/usr/lib")?
-            .flatten()
-            .map(|own| own.path().join("faketime/libfaketimeMT.so.1"))
-            .find(|path| path.exists());
-        agent = agent.env("LD_PRELOAD", library.context("apt-get install libfaketime")?).env("FAKETIME_NO_CACHE", "1");
-        agent =
-            agent.env("FAKETIME_TIMESTAMP_FILE", format!("{folder}/clock")).env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
+        agent = agent.with_the_clock_in(format!("{folder}/clock"))?;
     }
     agent.arg(format!("--server=unix:{folder}/witness.sock")).arg(format!("--state-dir={folder}/{host}/state")).start()
 }

@@ -3,6 +3,7 @@
 use std::ffi::{CString, OsStr};
 use std::fs::{self, File};
 use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -27,7 +28,8 @@ pub struct Launch<'a> {
     gid: Option<u32>,
     /// Files or folders that the program sees in place of others.
     masks: Vec<(PathBuf, &'static str)>,
-    has_full_log: bool,
+    /// In place of a file of its own.
+    log: Option<File>,
 }
 
 impl<'a> Launch<'a> {
@@ -40,7 +42,7 @@ impl<'a> Launch<'a> {
             uid: 0,
             gid: None,
             masks: Vec::new(),
-            has_full_log: false,
+            log: None,
         }
     }
 
@@ -68,8 +70,28 @@ impl<'a> Launch<'a> {
     }
 
     /// Nothing can be written to its standard error.
-    pub fn with_its_log_on_a_full_disk(self) -> Self {
-        Self { has_full_log: true, ..self }
+    pub fn with_its_log_on_a_full_disk(self) -> Result<Self> {
+        Ok(Self { log: Some(File::options().write(true).open("/dev/full")?), ..self })
+    }
+
+    /// Its standard error is a pipe that is full, and that nobody reads.
+    pub fn with_its_log_stuck(self) -> Result<Self> {
+        let path = self.sandbox.folder.join("stuck");
+        if !path.exists() {
+            nix::unistd::mkfifo(&path, nix::sys::stat::Mode::S_IRWXU)?;
+        }
+        let log = File::options().read(true).write(true).open(&path)?;
+        let mut filler = File::options().write(true).custom_flags(nix::libc::O_NONBLOCK).open(&path)?;
+        while filler.write(&[b'\n'; 4096]).is_ok() {}
+        Ok(Self { log: Some(log), ..self })
+    }
+
+    /// Its clock is as far from the machine's as the file says, such as `+5m`, whenever it looks.
+    pub fn with_the_clock_in(self, file: impl AsRef<OsStr>) -> Result<Self> {
+        let mut paths = fs::read_dir("/usr/lib")?.flatten().map(|own| own.path().join("faketime/libfaketimeMT.so.1"));
+        let library = paths.find(|path| path.exists()).context("apt-get install libfaketime")?;
+        let launch = self.env("LD_PRELOAD", library).env("FAKETIME_TIMESTAMP_FILE", file);
+        Ok(launch.env("FAKETIME_NO_CACHE", "1").env("FAKETIME_DONT_FAKE_MONOTONIC", "1"))
     }
 
     pub fn arg(mut self, argument: impl AsRef<OsStr>) -> Self {
@@ -127,8 +149,8 @@ impl<'a> Launch<'a> {
             .stdin(Stdio::piped())
             .stdout(File::create(&out)?)
             .stderr(File::create(&err)?);
-        if self.has_full_log {
-            self.command.stderr(File::options().write(true).open("/dev/full")?);
+        if let Some(log) = self.log {
+            self.command.stderr(log);
         }
         let child = self.command.spawn().with_context(|| format!("cannot start {name}"))?;
         Ok(Running { child, name, out, err, heard: false })

@@ -240,6 +240,7 @@ fn a_worker_that_is_up_but_takes_no_reports_is_named_with_the_reason() -> Result
     on_the_worker("ALTER SYSTEM SET default_transaction_read_only = on")?;
     on_the_worker("SELECT pg_reload_conf()")?;
     await_down("it is read-only")?;
+    assert_eq!(server.json("hosts")?["provisional"], true);
     let doctor = run(&home, &cluster, "doctor", &cluster.setting())?;
     assert!(!doctor.status.success() && doctor.out.contains("read-only"), "{doctor:?}");
     mend("default_transaction_read_only")?;
@@ -306,6 +307,26 @@ fn the_doctor_names_a_clusters_wrong_settings_and_a_worker_is_not_taken_for_the_
     }
     assert!(said.contains("cannot log in from 198.18.50.12:5432 to 198.18.50.11:5432, so"), "{said}");
     assert!(!said.contains("max_connections") && !said.contains("coordinator"), "{said}");
+
+    // As after its standby has taken over at another address.
+    cluster.sql("SELECT citus_set_coordinator_host('198.18.50.11', 1)")?;
+    let said = assert_done(run(&home, &cluster, "doctor --json", &cluster.setting()));
+    assert!(said.contains("coordinator at 198.18.50.11:1") && said.contains("citus_set_coordinator_host"), "{said}");
+    Ok(())
+}
+
+#[test]
+fn the_doctor_fails_a_worker_that_lacks_its_tables() -> Result<()> {
+    let Some(programs) = citus_programs() else { return Ok(()) };
+    let home = Sandbox::new()?;
+    let cluster = Database::citus(&home, &programs, 2)?;
+    Server::start(&home, "127.0.0.1:0", &cluster.setting())?.process.stop()?;
+    assert_done(run(&home, &cluster, "doctor", &cluster.setting()));
+    cluster.sql(
+        "UPDATE pg_dist_placement SET groupid = (SELECT groupid FROM pg_dist_node WHERE nodename = '198.18.50.12')",
+    )?;
+    let doctor = run(&home, &cluster, "doctor --json", &cluster.setting())?;
+    assert!(!doctor.status.success() && doctor.out.contains("198.18.50.12:5432 lacks tables"), "{doctor:?}");
     Ok(())
 }
 

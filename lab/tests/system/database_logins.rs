@@ -63,6 +63,12 @@ fn each_certificate_that_cannot_be_used_says_its_own_fix_and_the_manuals_is_take
     assert_refused(&backup("verify-full")?, 1, &["is not trusted", "sslrootcert"]);
     assert_refused(&backup("verify-full&sslrootcert=server.crt")?, 1, &["is not there", "whole path"]);
 
+    fs::write(sandbox.folder.join("clock"), "+60d")?;
+    let later = sandbox.launch(binary("reconcile")?).on(NODE).with_the_clock_in(sandbox.folder.join("clock"))?;
+    assert_refused(&backup(&checked)?, 1, &connected);
+    let later = later.args("backup /nowhere --config").arg(sandbox.folder.join("own.toml"));
+    assert_refused(&later.start()?.end()?, 1, &["has expired", "renew it"]);
+
     certify(&sandbox, &mut database, &self_signed("-addext subjectAltName=IP:127.0.0.1"))?;
     let ended = backup(&checked)?;
     assert_refused(&ended, 1, &["basicConstraints=CA:FALSE"]);

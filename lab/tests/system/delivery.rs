@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use lab::harness::product::Server;
 use lab::harness::sandbox::{Sandbox, binary};
-use lab::harness::waiting::pause;
+use lab::harness::waiting::{pause, until};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
@@ -72,7 +72,7 @@ fn a_log_that_cannot_be_written_stops_no_agent_and_changes_no_exit_status() -> R
     let sandbox = Sandbox::new()?;
     pair(&sandbox)?;
     let server = Server::start(&sandbox, "127.0.0.1:0", "")?;
-    let agent = server.agent("a")?.with_its_log_on_a_full_disk().start()?;
+    let agent = server.agent("a")?.with_its_log_on_a_full_disk()?.start()?;
     server.await_sources(1)?;
     let (span, ()) = during(|| send_1_242_000_bytes(&sandbox, 1001))?;
     assert_eq!(claimed(&settled(&server, "a:eth0", &span)?["directions"][0], json!({"uid": 1001})), 1_242_000);
@@ -82,12 +82,30 @@ fn a_log_that_cannot_be_written_stops_no_agent_and_changes_no_exit_status() -> R
         [("reconcile", "check --config /absent.toml"), ("reconcile-agent", "top --interface absent0")]
     {
         let launch = || anyhow::Ok(sandbox.launch(binary(program)?).on("a").args(mistake));
-        let (told, untold) = (launch()?.start()?.end()?, launch()?.with_its_log_on_a_full_disk().start()?.end()?);
+        let (told, untold) = (launch()?.start()?.end()?, launch()?.with_its_log_on_a_full_disk()?.start()?.end()?);
         assert!(
             told.err.contains("absent") && !told.status.success() && untold.status == told.status,
             "{told:?} {untold:?}"
         );
     }
+    Ok(())
+}
+
+#[test]
+fn a_log_that_nobody_reads_holds_up_neither_the_server_nor_an_agent() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    pair(&sandbox)?;
+    let mut server = Server::start(&sandbox, "127.0.0.1:0", "")?;
+    server.process.signal(Signal::SIGTERM).and_then(|()| server.process.end())?;
+    let at_the_same_port = Server::configuration(&sandbox, server.url.trim_start_matches("http://"), "");
+    std::fs::write(sandbox.folder.join("reconcile.toml"), at_the_same_port)?;
+    let again = sandbox.launch(binary("reconcile")?).args("serve --config").arg(sandbox.folder.join("reconcile.toml"));
+    server.process = again.arg("--data-dir").arg(Server::data_dir(&sandbox)).with_its_log_stuck()?.start()?;
+    until("it to answer", || Ok(server.json("status").ok()))?;
+    let _agent = server.agent("a")?.with_its_log_stuck()?.start()?;
+    server.await_sources(1)?;
+    let (span, ()) = during(|| send_1_242_000_bytes(&sandbox, 1001))?;
+    assert_eq!(claimed(&settled(&server, "a:eth0", &span)?["directions"][0], json!({"uid": 1001})), 1_242_000);
     Ok(())
 }
 

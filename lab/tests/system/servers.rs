@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use anyhow::Result;
 use lab::harness::process::Running;
 use lab::harness::product::Server;
-use lab::harness::sandbox::Sandbox;
+use lab::harness::sandbox::{Sandbox, binary};
 use lab::harness::waiting::{since_epoch, until};
 use lab::stand_ins::pagerduty::Pager;
 use nix::sys::signal::Signal;
@@ -61,6 +61,83 @@ fn servers_on_cloned_machines_are_told_apart() -> Result<()> {
     let [one, other] = [0, 1].map(|place| status["servers"][place]["name"].as_str().unwrap());
     assert!(one != other && one.starts_with("clone:8470#") && other.starts_with("clone:8470#"), "{status}");
     Ok(())
+}
+
+/// Its clock is `ahead`, until the file `clock` says otherwise.
+fn with_a_clock<'a>(sandbox: &'a Sandbox, ahead: &str, setting: &str) -> Result<Server<'a>> {
+    fs::write(sandbox.folder.join("clock"), ahead)?;
+    let launch = sandbox.launch(binary("reconcile")?).with_the_clock_in(sandbox.folder.join("clock"))?;
+    Server::start_as(sandbox, launch, None, &Server::configuration(sandbox, "127.0.0.1:0", setting))
+}
+
+fn says(server: &Server, words: &str) -> Result<()> {
+    until(words, || Ok(server.json("status")?["servers"].to_string().contains(words).then_some(())))
+}
+
+#[test]
+fn a_server_whose_clock_the_others_disagree_with_stops_and_one_that_is_alone_says_so() -> Result<()> {
+    let [home, wrong, right] = [(); 3].map(|()| Sandbox::new().unwrap());
+    let (_postgres, setting) = database(&home)?;
+    // The server that made the database would have a vote for a few seconds more.
+    psql(&home, "DELETE FROM servers")?;
+    let mut first = with_a_clock(&wrong, "+5m", &setting)?;
+    says(&first, "its clock is 5 min ahead of the database's")?;
+    let second = Server::start(&right, "127.0.0.1:0", &setting)?;
+    assert_refused(&first.process.end()?, 1, &["clock is 5 min ahead of the other servers'"]);
+    until("the other to lead", || Ok((second.json("status")?["leading"] == true).then_some(())))
+}
+
+#[test]
+fn a_server_with_a_wrong_date_removes_no_report_and_refuses_none_for_good() -> Result<()> {
+    let (home, own, now) = (Sandbox::new()?, Sandbox::new()?, since_epoch().as_secs());
+    let (_postgres, setting) = database(&home)?;
+    let mut server = with_a_clock(&own, "+0", &setting)?;
+    upload(&server, "h1", vec![report(now - 20, 10)])?;
+    fs::write(own.folder.join("next"), "+8d")?;
+    fs::rename(own.folder.join("next"), own.folder.join("clock"))?;
+    let refusal = upload(&server, "h1", vec![report(now - 10, 10)]).unwrap_err().to_string();
+    assert!(refusal.contains("not sure of its own clock"), "{refusal}");
+    assert_refused(&server.process.end()?, 1, &["clock is 8 days ahead of the database's"]);
+    let refusal = with_a_clock(&own, "+8d", &setting).err().expect("it started");
+    assert!(format!("{refusal:#}").contains("clock is 8 days ahead of the database's"), "{refusal:#}");
+    assert_eq!(psql(&home, "SELECT count(*) FROM host_reports")?, "1");
+    Ok(())
+}
+
+#[test]
+fn a_database_that_is_read_only_is_named_and_no_agent_is_blamed() -> Result<()> {
+    let (home, own, now) = (Sandbox::new()?, Sandbox::new()?, since_epoch().as_secs());
+    let (_postgres, setting) = database(&home)?;
+    let server = Server::start(&own, "127.0.0.1:0", &setting)?;
+    upload(&server, "h1", vec![report(now - 20, 10)])?;
+    until("it to be missed", || Ok((server.json("status")?["agents"][0]["state"] == "silent").then_some(())))?;
+    let set = |value| {
+        psql(&home, &format!("ALTER SYSTEM SET default_transaction_read_only = {value}"))?;
+        psql(&home, "SELECT pg_reload_conf()")
+    };
+    let is_ready = || {
+        let curl = own.launch("curl").args("-s --noproxy *").arg(format!("{}/readyz", server.url));
+        anyhow::Ok(curl.start()?.finish()? == "ready\n")
+    };
+    set("on")?;
+    says(&server, "its database is read-only")?;
+    assert!(server.json("status")?["agents"][0]["state"] == "waiting" && !is_ready()?);
+    let run = |command| reconcile(&own, &format!("{command} --config {}/reconcile.toml", own.folder.display()));
+    let doctor = run("doctor")?;
+    assert!(!doctor.status.success() && doctor.out.contains("it is read-only"), "{doctor:?}");
+    set("off")?;
+    until("it to be ready", || Ok(is_ready()?.then_some(())))?;
+    Ok(upload(&server, "h1", vec![report(now - 10, 10)]).map(drop)?)
+}
+
+#[test]
+fn status_names_the_keys_in_which_two_servers_differ() -> Result<()> {
+    let [home, first, second] = [(); 3].map(|()| Sandbox::new().unwrap());
+    let (_postgres, setting) = database(&home)?;
+    let one = Server::start(&first, "127.0.0.1:0", &setting)?;
+    let _other =
+        Server::start(&second, "127.0.0.1:0", &format!("{setting}retention = '2h'\n[[policy]]\ngap = 'info'"))?;
+    says(&one, "in [[policy]], retention;")
 }
 
 #[test]

@@ -72,7 +72,7 @@ pub struct Hosts {
     pub end: Time,
     pub cause: Option<CauseKind>,
     pub by: Option<String>,
-    /// Some of the latest reports have not been looked at yet.
+    /// Some of the latest reports have not been looked at yet, or wait for a worker of the database.
     pub provisional: bool,
     /// All that were watched in the span.
     pub total: usize,

@@ -63,7 +63,8 @@ impl Api {
         span: Span,
     ) -> Result<(Vec<&'a Source>, Vec<fleet_correlation::Host>, bool), Refusal> {
         let _turn = self.turn().await?;
-        let provisional = host_causes::catch_up(&self.server, crate::store::Whose::All, PATIENCE).await? > 0;
+        let is_behind = host_causes::catch_up(&self.server, crate::store::Whose::All, PATIENCE).await? > 0;
+        let provisional = is_behind || self.server.store.layout().down.iter().any(|(_, since)| *since < span.end);
         let (members, hosts) = self.server.fleet(sources, span).await?.into_iter().unzip();
         Ok((members, hosts, provisional))
     }

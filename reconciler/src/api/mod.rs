@@ -207,9 +207,9 @@ impl From<anyhow::Error> for Refusal {
 
 async fn ready(State(api): State<Api>) -> Result<&'static str, Refusal> {
     // It needs no login, so it gives no detail.
-    let away = |_| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the server cannot use its database; see its log");
-    api.server.store.ping().await.map_err(away)?;
-    Ok("ready\n")
+    let away = || Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the server cannot use its database; see its log");
+    let is_ready = !api.server.is_database_read_only() && api.server.store.ping().await.is_ok();
+    is_ready.then_some("ready\n").ok_or_else(away)
 }
 
 type Wrap<'a> = &'a dyn Fn(Router<Root>) -> Router<Root>;

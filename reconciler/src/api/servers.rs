@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use ledger::findings::database::Outage;
 use ledger::leases::{Leases, ServerId, Work};
-use ledger::model::text::duration;
+use ledger::model::text::{duration, some_of};
 use ledger::model::time::{Span, Time};
 
 use crate::answers::servers::{ServerStatus, WorkerStatus};
@@ -14,7 +14,7 @@ use crate::state::Server;
 use crate::state::notes::{AllNotes, Notes};
 use crate::state::share::{OVERDUE, Share};
 use crate::store::due::Redo;
-use crate::store::{Member, Worker};
+use crate::store::{CHECK_THE_WORKER, Member, READ_ONLY, Worker};
 
 /// By the server: since when the oldest work that it should have done has waited.
 async fn waiting_since(server: &Server, leases: &Leases, now: Time) -> Result<BTreeMap<ServerId, Time>> {
@@ -38,7 +38,10 @@ async fn waiting_since(server: &Server, leases: &Leases, now: Time) -> Result<BT
     Ok(oldest)
 }
 
-fn problems(member: &Member, own: &Notes, leader: Option<&Notes>) -> Vec<String> {
+fn problems(server: &Server, member: &Member, own: &Notes, leader: Option<&(Member, Notes)>) -> Vec<String> {
+    if server.is_database_read_only() {
+        return vec![format!("its database is {READ_ONLY}")];
+    }
     // One that has only just started has left no notes yet.
     let leader = leader.filter(|_| !own.version.is_empty());
     let all = [
@@ -46,19 +49,29 @@ fn problems(member: &Member, own: &Notes, leader: Option<&Notes>) -> Vec<String>
             let time = duration(member.silent_for);
             format!("it has not used the database for {time}; after 20 s the other servers take its work")
         }),
-        leader.filter(|one| one.configuration != own.configuration).map(|_| {
-            "its network, window or retention differs from that of the server that looks for findings; give every server \
-             the same configuration, and reload each"
-                .into()
+        member.clock.and_then(|clock| clock.against_the_database(server.config.timing.clock_error)).map(|words| {
+            format!("its clock is {words} the database's; set both by NTP, before any host's clock that seems off")
         }),
-        leader.filter(|one| one.version != own.version).map(|one| format!("another server has version {}; upgrade all", one.version)),
+        leader.and_then(|(other, theirs)| {
+            let keys = own.configuration.differences(&theirs.configuration);
+            (!keys.is_empty()).then(|| {
+                format!(
+                    "its configuration differs from that of {} in {}; give every server the same, and reload each",
+                    other.name,
+                    some_of(&keys)
+                )
+            })
+        }),
+        leader
+            .filter(|(_, theirs)| theirs.version != own.version)
+            .map(|(_, theirs)| format!("another server has version {}; upgrade all", theirs.version)),
     ];
     all.into_iter().flatten().collect()
 }
 
 pub async fn servers(server: &Server, all: &AllNotes, leases: &Leases, now: Time) -> Result<Vec<ServerStatus>> {
     let waiting = waiting_since(server, leases, now).await?;
-    let leader = all.each().find(|notes| notes.leader.is_some());
+    let leader = all.0.iter().find(|(_, notes)| notes.leader.is_some());
     let status = |(member, notes): &(Member, Notes)| {
         let own = leases.iter().filter(|(_, id)| **id == member.id).map(|(work, _)| work.clone());
         let share = Share::of(own, notes.leader.is_some());
@@ -72,7 +85,7 @@ pub async fn servers(server: &Server, all: &AllNotes, leases: &Leases, now: Time
             switches: share.switches.len(),
             shards: share.shards.len(),
             lag_seconds: waiting.get(&member.id).map_or(0.0, |&since| now.since(since).as_secs_f64()),
-            problems: problems(member, notes, leader),
+            problems: problems(server, member, notes, leader),
         }
     };
     Ok(all.0.iter().map(status).collect())
@@ -87,8 +100,8 @@ pub async fn workers(server: &Server, now: Time) -> Result<Vec<WorkerStatus>> {
         let trouble = down.or(own().next()).map(|Outage { start, reason, .. }| {
             let time = duration(now.since(*start));
             format!(
-                "it has taken no reports for {time} ({reason}), so the hosts and switches that it stores are late; see its \
-                 log, and whether it runs, can be reached, and has disk and connections left"
+                "it has taken no reports for {time} ({reason}), so the hosts and switches that it stores are late; \
+                 {CHECK_THE_WORKER}"
             )
         });
         let unused =

@@ -74,6 +74,7 @@ pub fn heard(server: &Server, name: &str, source: Option<&Source>, now: Time) ->
         {
             Health::Reporting
         }
+        Some(_) if server.is_database_read_only() => Health::Waiting,
         // It could not report to a server that was not running.
         Some(_) if now.since(server.serving_since()) <= server.config.timing.window * 3 && !server.config.simulated => {
             Health::Waiting

@@ -1,6 +1,7 @@
 //! The server's configuration file.
 
 mod access;
+mod digests;
 pub mod flows;
 mod links;
 pub mod logins;
@@ -26,6 +27,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+pub use digests::Digests;
 use ledger::attribute::grouping::Teams;
 use ledger::model::port_sample::Habits;
 use ledger::samples::books::Timing;
@@ -113,6 +115,7 @@ pub struct Config {
     pub telling: telling::Telling,
     /// The data is made up: no switch is read, and every page and report says so.
     pub simulated: bool,
+    pub digests: Digests,
     /// What is allowed, but probably not meant.
     pub warnings: Vec<Mistake>,
 }
@@ -174,6 +177,7 @@ impl Config {
         teams::read(&mut top, &mut config);
         telling::read(&mut top, &mut config);
         drop(top);
+        config.digests = Digests::of(&documents);
         config.warnings = file.finish()?;
         Ok(config)
     }

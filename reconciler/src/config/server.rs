@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use ledger::samples::books::Timing;
 use ledger::topology::Topology;
-use sqlx::postgres::PgConnectOptions;
+use reqwest::Url;
+use sqlx::postgres::{PgConnectOptions, PgSslMode};
 use terminal::units;
 
 use super::reader::Table;
@@ -125,12 +126,52 @@ pub fn read(top: &mut Table) -> Config {
         teams: Default::default(),
         telling: Default::default(),
         simulated: top.flag("simulated"),
+        digests: Default::default(),
         warnings: Vec::new(),
     }
 }
 
+/// The driver passes over an option that it does not know, and a connection would then be less safe than was meant.
+const TLS_OPTIONS: [&str; 9] =
+    ["sslmode", "sslrootcert", "sslcert", "sslkey", "ssl-mode", "ssl-root-cert", "ssl-ca", "ssl-cert", "ssl-key"];
+
 pub fn database_url(text: &str) -> Result<String, String> {
-    let has_scheme = ["postgres://", "postgresql://"].iter().any(|scheme| text.starts_with(scheme));
-    let is_valid = has_scheme && text.parse::<PgConnectOptions>().is_ok();
-    if is_valid { Ok(text.to_owned()) } else { Err("write it like postgres://USER@HOST/DATABASE".into()) }
+    const FORM: &str = "write it like postgres://USER@HOST/DATABASE";
+    if !["postgres://", "postgresql://"].iter().any(|scheme| text.starts_with(scheme)) {
+        return Err(FORM.into());
+    }
+    let url =
+        Url::parse(text).map_err(|_| format!("{FORM}, with one host; in a password, write / # ? as %2F %23 %3F"))?;
+    let is_about_tls = |key: &str| ["ssl", "tls"].iter().any(|word| key.to_lowercase().contains(word));
+    if url.host_str().is_some_and(|host| host.contains(',')) {
+        Err("it takes one host; for a standby, use a name or an address that moves to it".into())
+    } else if url.query_pairs().any(|(key, _)| is_about_tls(&key) && !TLS_OPTIONS.contains(&&*key)) {
+        Err("it has an option for TLS that would be ignored; those that work are sslmode, sslrootcert, sslcert and sslkey".into())
+    } else if url.query_pairs().any(|(key, value)| key == "sslmode" && value.parse::<PgSslMode>().is_err()) {
+        Err("sslmode is one of disable, allow, prefer, require, verify-ca and verify-full".into())
+    } else {
+        text.parse::<PgConnectOptions>().map(|_| text.to_owned()).map_err(|_| FORM.into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::database_url;
+
+    #[test]
+    fn a_mistake_in_the_databases_url_is_named_and_its_password_is_not() {
+        let mistakes = [
+            ("s3cret@db/books?ssl_mode=verify-full", "would be ignored"),
+            ("s3cret@db/books?sslmode=verify-full&SSLRootCert=/ca.pem", "would be ignored"),
+            ("s3cret@db/books?sslmode=verify_full", "verify-ca and verify-full"),
+            ("s3cret@db1,db2/books", "takes one host"),
+            ("s3cret@db1:5432,db2:5432/books", "with one host"),
+            ("s3cret/x@db/books", "%2F"),
+        ];
+        for (rest, words) in mistakes {
+            let said = database_url(&format!("postgres://me:{rest}")).unwrap_err();
+            assert!(said.contains(words) && !said.contains("s3cret"), "{rest}: {said}");
+        }
+        database_url("postgres://me:a%2Fb@db/books?sslmode=verify-full&sslrootcert=/ca.pem&connect_timeout=5").unwrap();
+    }
 }

@@ -61,11 +61,17 @@ async fn database(config: &Config) -> Note {
         crate::store::examine(&options).await?;
         let cluster = crate::store::examine_cluster(&options).await?.unwrap_or_default();
         if let Some((worker, Some(why))) = cluster.workers.iter().find(|(_, why)| why.is_some()) {
+            bail!("its worker {worker} cannot be used ({why}); {}", crate::store::CHECK_THE_WORKER);
+        } else if let Some(worker) = cluster.without_reports.first() {
             bail!(
-                "its worker {worker} cannot be used ({why}); see its log, and whether it runs, lets this user in from the coordinator, and has disk and connections left"
+                "its worker {worker} lacks tables that the coordinator has placed there; if you gave citus_update_node the \
+                 address of another machine than that worker's own standby, run it again"
             );
         }
         let mut faults = cluster.warnings;
+        let clock = crate::store::examine_clock(&options).await?;
+        let clock = clock.and_then(|clock| clock.against_the_database(config.timing.clock_error));
+        faults.extend(clock.map(|words| format!("this machine's clock is {words} the database's, so set both by NTP")));
         faults.extend(
             crate::store::check_backups(&options)
                 .await

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::fmt::rfc2822::DateTimePrinter;
+use ledger::clocks::FUTURE;
 use ledger::model::host_sample::HostReport;
 use ledger::model::text::{self, bounded};
 use ledger::model::time::{Span, Time};
@@ -20,13 +21,12 @@ use wire::secret;
 use super::address_map::Directory;
 use super::batch::{LEAST, Queue};
 use crate::state::gate::{self, Papers};
+use crate::state::share::check_clock_now;
 use crate::state::{Live, Server};
 use crate::store::due::{Marks, Redo, marks};
 use crate::store::{Arrival, ClockFault, HostUpload};
 
 const MAX_HOLES: usize = 64;
-/// A report that ends further ahead than this comes from a wrong clock.
-const FUTURE: Duration = Duration::from_secs(600);
 /// An upload can wait this long when a large fleet reports all at once, which looks like a clock that is behind.
 const SLOW_UPLOAD: Duration = Duration::from_secs(10);
 /// The bytes of reports that may wait to be stored: those that are fresh, and apart from them those of backlogs, which
@@ -178,6 +178,8 @@ impl Ingest for Service {
         let renew = server.config.agent_listen.needs_credentials()
             && server.gate.check(&server, host, &Papers::of(&request, host)).await?;
         server.gate.pace(host)?;
+        let in_doubt = || Status::unavailable("the server is not sure of its own clock");
+        server.check_clock().map_err(|_| in_doubt())?;
         let request = request.into_inner();
         if request.reports.len() > wire::MAX_REPORTS_PER_UPLOAD {
             return Err(Status::invalid_argument("an upload holds at most 256 reports"));
@@ -191,7 +193,15 @@ impl Ingest for Service {
         let window = server.config.timing.window;
         let read = move || read(&server, request, heard_at);
         let (upload, refused) = if is_backlog { self.in_turn(read).await? } else { read() }?;
+        // The agent deletes what is refused.
+        if !refused.is_empty() {
+            let server = self.live.now();
+            check_clock_now(&server.store, server.config.timing.clock_error).await.map_err(|_| in_doubt())?;
+        }
         if !self.queue.store(upload, room).await {
+            if self.live.now().is_database_read_only() {
+                return Err(Status::unavailable("the server's database is read-only"));
+            }
             let is_on_workers = self.live.now().store.layout().is_distributed();
             let worker = if is_on_workers { ", or the worker of it that stores this host" } else { "" };
             return Err(Status::unavailable(format!("the server cannot reach its database{worker}")));

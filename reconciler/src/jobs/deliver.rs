@@ -106,6 +106,7 @@ async fn keep_beating(live: &Live) {
                 !all.iter().any(|one| one.target == PAGERDUTY && one.waiting_since.is_some_and(is_stuck))
             });
         let error = match address.url() {
+            _ if server.is_database_read_only() => Some("withheld, because the database is read-only".into()),
             _ if !is_watching => Some("withheld, because findings are not being looked for".into()),
             _ if !can_page => Some("withheld, because pages are not getting through".into()),
             Err(why) => Some(why),

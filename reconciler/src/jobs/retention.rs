@@ -9,6 +9,7 @@ use terminal::now;
 use tokio::time::{Instant, sleep};
 
 use crate::failure::describe;
+use crate::state::share::check_clock_now;
 use crate::state::{Live, Server};
 
 /// A slot is sealed this long after its end. By then it and the next, which reads its margin, have been summed up.
@@ -17,6 +18,7 @@ const SETTLED: Duration = Duration::from_mins(10);
 const REST: u32 = 100;
 
 async fn expire(server: &Server) -> Result<Duration> {
+    check_clock_now(&server.store, server.config.timing.clock_error).await?;
     // An hour's margin, so that a report that was just young enough to accept still finds its partition.
     let (store, oldest) = (&server.store, now() - server.config.retention - HOUR);
     let expired = store.expire(oldest).await.and(store.expire_owners(oldest).await);

@@ -154,8 +154,9 @@ pub fn hosts(answer: &Hosts, zone: &TimeZone) -> String {
     if !answer.hosts.is_empty() && (answer.by.is_none() || is_filtered) {
         parts.push(list(answer, zone));
     }
-    let late =
-        answer.provisional.then(|| sentence("Provisional: the server is still working through the latest reports."));
+    let late = answer.provisional.then(|| {
+        sentence("Provisional: some reports are late, or still being worked through. See `reconcile status`.")
+    });
     parts.extend(late);
     parts.join("\n")
 }

@@ -30,7 +30,7 @@ use crate::api;
 use crate::config::Config;
 use crate::ingest::{self, address_map};
 use crate::jobs;
-use crate::state::{Background, Lasting, Live, Server, Stopping, gate, tls};
+use crate::state::{Background, Lasting, Live, Server, Stopping, gate, share, tls};
 use crate::store::private::Private;
 use crate::store::{MAX_BYTES, Store, Vault};
 
@@ -75,6 +75,7 @@ async fn run(
     stop: impl Future<Output = ()>,
 ) -> Result<()> {
     let store = Store::open(database).await?;
+    share::check_clock_now(&store, config.timing.clock_error).await?;
     let address = sockets.api.url.clone();
     store.encrypt_clear_keys(&vault, data_dir.is_some()).await.context("cannot encrypt the stored routing keys")?;
     let (latest, heartbeat_error, reload_error, disagreements, feeds, services, posted) = Default::default();
@@ -108,6 +109,7 @@ async fn run(
         roster: Sender::default(),
         share: Sender::default(),
         members: Sender::default(),
+        is_database_read_only: Sender::default(),
         gate: gate::Gate::default(),
         data_dir,
         agent_url: sockets.agents.url.clone(),
@@ -188,6 +190,7 @@ async fn run(
 }
 
 pub async fn serve(path: &Path, data_dir: Option<PathBuf>) -> Result<()> {
+    let _log = terminal::log::never_wait();
     let (hangups, config) = (signal(SignalKind::hangup())?, Config::load(path)?);
     config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     crate::allow_many_files();

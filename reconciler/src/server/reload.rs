@@ -72,9 +72,7 @@ impl Server {
         let eras = Eras::of(&history, &topology);
         let margins = Margins::of(&topology, config.timing);
         let needs_login = settle_logins(store, &config.logins).await?;
-        let shared = format!("{} {:?} {:?}", serde_json::to_string(&config.entries)?, config.timing, config.retention);
-        let fingerprint = hex::encode(ring::digest::digest(&ring::digest::SHA256, shared.as_bytes()));
-        Ok(Arc::new(Self { lasting, config, needs_login, fingerprint, traits, history, topology, eras, margins }))
+        Ok(Arc::new(Self { lasting, config, needs_login, traits, history, topology, eras, margins }))
     }
 
     pub fn detected(&self, switch: &str) -> Option<&'static Profile> {

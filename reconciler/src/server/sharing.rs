@@ -12,10 +12,10 @@ use terminal::now;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::failure::describe;
-use crate::state::share::Share;
+use crate::state::share::{OVERDUE, Share};
 use crate::state::{Live, Server};
 use crate::store::packing::pack_json;
-use crate::store::{Greeting, Seat};
+use crate::store::{Greeting, Seat, is_read_only};
 
 const BEAT: Duration = Duration::from_secs(1);
 /// When the database is back after an outage, the other servers get this long to find it before their work is dealt out.
@@ -73,6 +73,7 @@ impl Seated {
         let members = self.seat.members().await?;
         let dealt_at = members.iter().find(|one| one.id == server.store.server_id).and_then(|own| own.dealt_at);
         server.members.send_replace(members);
+        let is_leading = is_leading && server.check_clock().is_ok();
         let before = server.share();
         if dealt_at.is_none() || dealt_at != self.read_at || is_leading != before.is_leading {
             let share = Share::of(self.seat.own_leases().await?, is_leading);
@@ -138,6 +139,7 @@ impl Sharing {
             server.stalls.start_again(now());
         }
         let outcome = timeout(BEAT * 15, seated.beat(server, &access)).await.map_err(anyhow::Error::from).flatten();
+        server.is_database_read_only.send_replace(outcome.as_ref().is_err_and(is_read_only));
         match outcome {
             Ok(()) => self.seated = Some(seated),
             Err(_) => drop(timeout(BEAT, seated.seat.give_up()).await),
@@ -145,9 +147,9 @@ impl Sharing {
         outcome
     }
 
-    /// Ends if the database is no longer safe to use.
+    /// Ends if the database is no longer safe to use, or this server's clock is wrong.
     pub async fn keep_on(mut self, live: &Live) -> Result<()> {
-        let mut was_well = true;
+        let (mut was_well, mut in_doubt_since) = (true, None);
         loop {
             sleep(BEAT).await;
             let server = live.now();
@@ -159,6 +161,14 @@ impl Sharing {
                 server.store.check_pooler().await?;
             }
             was_well = outcome.is_ok();
+            // If it is the database's clock that has jumped, the others' readings soon follow.
+            match server.check_clock() {
+                Err(wrong) if was_well && in_doubt_since.get_or_insert_with(Instant::now).elapsed() > OVERDUE => {
+                    return Err(wrong.into());
+                }
+                Err(_) if was_well => {}
+                _ => in_doubt_since = None,
+            }
         }
     }
 }

@@ -109,6 +109,8 @@ pub struct Lasting {
     pub share: Sender<Arc<share::Share>>,
     /// The servers that share the database, this one too.
     pub members: Sender<Vec<Member>>,
+    /// Whether the database refused this server's latest renewal of its leases for that reason.
+    pub is_database_read_only: Sender<bool>,
     pub gate: gate::Gate,
     /// That of the private database.
     pub data_dir: Option<PathBuf>,
@@ -124,8 +126,6 @@ pub struct Server {
     pub config: Arc<Config>,
     /// The configuration has logins, or had them and does not say `no_login`.
     pub needs_login: bool,
-    /// Of the configuration's network and timing, which all servers must have alike.
-    pub fingerprint: String,
     pub traits: BTreeMap<String, Traits>,
     pub history: History,
     /// The network as it is now.

@@ -15,6 +15,7 @@ use super::Server;
 use super::exporters::lock;
 use crate::answers::flows::FlowStatus;
 use crate::answers::status::Tally;
+use crate::config::Digests;
 use crate::store::Member;
 use crate::store::packing::unpack_json;
 
@@ -63,8 +64,7 @@ pub struct LeadersNotes {
 #[serde(default)]
 pub struct Notes {
     pub version: String,
-    /// Servers that have the same network and timing have the same.
-    pub configuration: String,
+    pub configuration: Digests,
     pub agents: u64,
     pub switches: BTreeMap<String, SwitchNotes>,
     pub flows: Option<FlowStatus>,
@@ -140,7 +140,7 @@ impl Server {
         services.values_mut().filter(|_| !is_leading).for_each(|tally| tally.scrape_errors.clear());
         Notes {
             version: env!("CARGO_PKG_VERSION").into(),
-            configuration: self.fingerprint.clone(),
+            configuration: self.config.digests.clone(),
             agents: self.uploads.in_the_last(self.config.timing.window, now),
             switches: feeds.into_iter().filter_map(|(name, feed)| Some((name, SwitchNotes::of(&feed)?))).collect(),
             flows: self.flow_address.map(|address| self.exporters.status(address, now)),
@@ -162,8 +162,8 @@ impl Server {
         let id = self.store.server_id;
         let mut members = self.store.members().await?;
         if members.iter().all(|member| member.id != id) {
-            let name = self.name.clone();
-            members.push(Member { id, name, started: self.started, silent_for: Duration::ZERO, dealt_at: None });
+            let (name, started) = (self.name.clone(), self.started);
+            members.push(Member { id, name, started, silent_for: Duration::ZERO, dealt_at: None, clock: None });
         }
         let stored: BTreeMap<_, _> = self.store.notes().await?.into_iter().collect();
         let with_notes = |member: Member| {

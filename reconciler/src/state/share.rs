@@ -4,10 +4,12 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ledger::leases::Work;
+use ledger::clocks::{Ahead, WrongClock};
+use ledger::leases::{ServerId, Work};
 use ledger::model::time::Time;
 
-use super::Lasting;
+use super::{Lasting, Server};
+use crate::store::{Member, Store};
 
 /// A server says each second that it runs. One that has not for this long may be hanging, with its switches unread.
 pub const OVERDUE: Duration = Duration::from_secs(5);
@@ -37,7 +39,32 @@ impl Share {
     }
 }
 
+/// `own` is the clock of the server that has this `id`.
+fn vote_on_clock(own: Option<Ahead>, id: ServerId, all: &[Member], clock_error: Duration) -> Result<(), WrongClock> {
+    let running = all.iter().filter(|member| member.id != id && member.silent_for < OVERDUE);
+    let others: Vec<Ahead> = running.filter_map(|member| member.clock).collect();
+    own.map_or(Ok(()), |own| own.check(&others, clock_error))
+}
+
+/// Asks the database now: before a server starts, and before it refuses or removes reports for their age.
+pub async fn check_clock_now(store: &Store, clock_error: Duration) -> anyhow::Result<()> {
+    Ok(vote_on_clock(store.clock_ahead().await?, store.server_id, &store.members().await?, clock_error)?)
+}
+
+impl Server {
+    /// As the clocks were a second ago.
+    pub fn check_clock(&self) -> Result<(), WrongClock> {
+        let (members, id) = (self.members.borrow(), self.store.server_id);
+        let own = members.iter().find(|member| member.id == id).and_then(|own| own.clock);
+        vote_on_clock(own, id, &members, self.config.timing.clock_error)
+    }
+}
+
 impl Lasting {
+    pub fn is_database_read_only(&self) -> bool {
+        *self.is_database_read_only.borrow()
+    }
+
     pub fn share(&self) -> Arc<Share> {
         Arc::clone(&self.share.borrow())
     }

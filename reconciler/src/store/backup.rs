@@ -99,8 +99,8 @@ impl Database {
         let is_ours = sqlx::query_scalar::<_, bool>("SELECT to_regclass('_sqlx_migrations') IS NOT NULL");
         let mut connection = connect(&self.options).await?;
         let cluster = cluster_checks::examine(&mut connection).await?.unwrap_or_default();
-        if let Some((worker, _)) = cluster.workers.iter().find(|(_, why)| why.is_some()) {
-            bail!("the database's worker {worker} is down, and a backup would lack its reports; start it first");
+        if let Some((worker, Some(why))) = cluster.workers.iter().find(|(_, why)| why.is_some()) {
+            bail!("the database's worker {worker} is down ({why}), and a backup would lack its reports");
         }
         let is_ours = is_ours.fetch_one(&mut connection).await?;
         ensure!(is_ours, "no server has used this database, so there is nothing to back up; check database_url");

@@ -27,6 +27,8 @@ const SETTINGS: [[&str; 4]; 6] = [
 pub struct Cluster {
     /// Each worker, and why it cannot be used if it cannot.
     pub workers: Vec<(String, Option<String>)>,
+    /// The workers that are up, but lack tables that should be there.
+    pub without_reports: Vec<String>,
     /// Each with the fix.
     pub warnings: Vec<String>,
 }
@@ -55,17 +57,37 @@ async fn warnings(connection: &mut PgConnection) -> Result<Vec<String>> {
         warnings
             .extend((!nodes.is_empty()).then(|| format!("set {name} to {wanted} on {}, or {harm}", some_of(&nodes))));
     }
-    // Workers connect to each other only when pieces are moved, which would then be tried for ever.
-    let apart = "SELECT from_nodename || ':' || from_nodeport || ' to ' || to_nodename || ':' || to_nodeport
-                 FROM citus_check_cluster_node_health() WHERE result IS NOT TRUE ORDER BY 1";
-    let apart: Vec<String> = sqlx::query_scalar(apart).fetch_all(connection).await?;
-    warnings.extend((!apart.is_empty()).then(|| {
+    warnings.extend(apart(connection).await?);
+    Ok(warnings)
+}
+
+/// Workers connect to each other and to the coordinator only when pieces are moved, which would then be tried for ever.
+async fn apart(connection: &mut PgConnection) -> Result<Option<String>> {
+    let select = "SELECT from_nodename || ':' || from_nodeport, to_nodename || ':' || to_nodeport
+                  FROM citus_check_cluster_node_health() WHERE result IS NOT TRUE ORDER BY 1, 2";
+    let apart: Vec<(String, String)> = sqlx::query_as(select).fetch_all(&mut *connection).await?;
+    let own = "SELECT nodename || ':' || nodeport FROM pg_dist_node WHERE groupid = 0 AND noderole = 'primary'";
+    let own: Option<String> = sqlx::query_scalar(own).fetch_optional(connection).await?;
+    if let Some(own) = own.filter(|own| apart.contains(&(own.clone(), own.clone()))) {
+        return Ok(Some(format!(
+            "Citus cannot log in to the coordinator at {own}, so a worker cannot be added; if the coordinator has another \
+             address now, give that to citus_set_coordinator_host, and otherwise check its .pgpass and pg_hba.conf"
+        )));
+    }
+    let pairs: Vec<String> = apart.iter().map(|(from, to)| format!("{from} to {to}")).collect();
+    Ok((!pairs.is_empty()).then(|| {
         format!(
             "Citus cannot log in from {}, so a worker cannot be added; check .pgpass on the first and pg_hba.conf on the second",
-            some_of(&apart)
+            some_of(&pairs)
         )
-    }));
-    Ok(warnings)
+    }))
+}
+
+async fn without_reports(connection: &mut PgConnection) -> Result<Vec<String>> {
+    let select = "SELECT DISTINCT nodename || ':' || nodeport
+                  FROM pg_dist_partition, run_command_on_placements(logicalrelid, $$SELECT to_regclass('%s') IS NULL$$)
+                  WHERE logicalrelid = to_regclass('host_reports') AND result = 't' ORDER BY 1";
+    Ok(sqlx::query_scalar(select).fetch_all(connection).await?)
 }
 
 /// `None` without Citus.
@@ -77,6 +99,9 @@ pub(super) async fn examine(connection: &mut PgConnection) -> Result<Option<Clus
     super::connect::settle(connection).await?;
     let answers = probe_each(&mut *connection).await?;
     let workers: Vec<_> = answers.into_iter().map(|(name, said)| (name, said.err())).collect();
-    let can_be_asked = !workers.is_empty() && workers.iter().all(|(_, why)| why.is_none());
-    Ok(Some(Cluster { warnings: if can_be_asked { warnings(connection).await? } else { Vec::new() }, workers }))
+    if workers.is_empty() || workers.iter().any(|(_, why)| why.is_some()) {
+        return Ok(Some(Cluster { workers, ..Cluster::default() }));
+    }
+    let without_reports = without_reports(connection).await?;
+    Ok(Some(Cluster { workers, without_reports, warnings: warnings(connection).await? }))
 }

@@ -1,15 +1,17 @@
 //! Connections to PostgreSQL, direct or through a pooler that keeps sessions.
 
 use std::io::ErrorKind;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
+use ledger::clocks::Ahead;
 use ledger::leases::ServerId;
 use rustls::CertificateError;
 use sqlx::postgres::PgConnectOptions;
 use sqlx::{AssertSqlSafe, Connection, PgConnection, Row};
 use tokio::time::timeout;
 
+use super::timestamp::Stamp;
 use crate::failure::describe;
 
 const OLDEST_POSTGRES: u32 = 150_000;
@@ -54,6 +56,13 @@ pub async fn backend(connection: &mut PgConnection) -> sqlx::Result<i32> {
     sqlx::raw_sql("SELECT pg_backend_pid()").fetch_one(connection).await?.try_get(0)
 }
 
+/// `None` if the database was too slow to tell.
+pub async fn clock_ahead(connection: &mut PgConnection) -> sqlx::Result<Option<Ahead>> {
+    let asked = Instant::now();
+    let Stamp(theirs) = sqlx::query_scalar("SELECT clock_timestamp()").fetch_one(connection).await?;
+    Ok(Ahead::measure(theirs, terminal::now(), asked.elapsed()))
+}
+
 /// A pooler that lends a session for one transaction gives either the same to two clients, or several to one.
 async fn keeps_sessions(first: &mut PgConnection, options: &PgConnectOptions) -> sqlx::Result<bool> {
     let mut second = PgConnection::connect_with(options).await?;
@@ -70,6 +79,10 @@ fn certificate_error(error: &sqlx::Error) -> Option<&CertificateError> {
     let sqlx::Error::Io(error) = error else { return None };
     let rustls::Error::InvalidCertificate(why) = error.get_ref()?.downcast_ref()? else { return None };
     Some(why)
+}
+
+fn is_out_of_date(why: &CertificateError) -> bool {
+    matches!(why, CertificateError::ExpiredContext { .. } | CertificateError::NotValidYetContext { .. })
 }
 
 fn flaw(error: &sqlx::Error) -> Option<&webpki::Error> {
@@ -98,6 +111,9 @@ pub async fn connect(options: &PgConnectOptions) -> Result<PgConnection> {
         Err(sqlx::Error::Io(error)) if error.kind() == ErrorKind::NotFound && !host.starts_with('/') => {
             bail!("a certificate or key that database_url names is not there; give the whole path of its file")
         }
+        Err(error) if certificate_error(&error).is_some_and(is_out_of_date) => bail!(
+            "the certificate of the PostgreSQL at {place} has expired, or is not valid yet; renew it, or set this machine's clock"
+        ),
         Err(error) if certificate_error(&error).is_some() => bail!(
             "the certificate of the PostgreSQL at {place} is not trusted ({error}); the sslrootcert in database_url must be \
              its own or its authority's, and it must have the name {host}"

@@ -75,7 +75,7 @@ pub use sessions::StoredSession;
 pub use switches::SwitchWindow;
 pub use test_pages::TestLetter;
 pub use vault::{StoredKey, Vault};
-pub use workers::{Probe, Worker};
+pub use workers::{CHECK_THE_WORKER, Probe, Worker};
 pub use write::{Arrival, ClockFault, HostUpload};
 
 static MIGRATIONS: Migrator = sqlx::migrate!("../migrations");
@@ -96,7 +96,10 @@ pub async fn examine(options: &PgConnectOptions) -> Result<()> {
     let may_create = sqlx::query_scalar::<_, Option<bool>>("SELECT has_schema_privilege(current_schema(), 'CREATE')");
     let mut connection = connect(options).await?;
     cluster_checks::refuse_a_worker(&mut connection).await?;
-    if may_create.fetch_one(&mut connection).await? != Some(true) {
+    if sqlx::query_scalar("SELECT current_setting('transaction_read_only')::boolean").fetch_one(&mut connection).await?
+    {
+        bail!("it is {READ_ONLY}");
+    } else if may_create.fetch_one(&mut connection).await? != Some(true) {
         bail!("its user may not make tables; run GRANT CREATE ON SCHEMA public TO {}", options.get_username());
     }
     Ok(())
@@ -107,6 +110,11 @@ pub async fn examine_cluster(options: &PgConnectOptions) -> Result<Option<Cluste
     cluster_checks::examine(&mut connect(options).await?).await
 }
 
+/// How far this machine's clock is ahead of the database's.
+pub async fn examine_clock(options: &PgConnectOptions) -> Result<Option<ledger::clocks::Ahead>> {
+    Ok(connect::clock_ahead(&mut connect(options).await?).await?)
+}
+
 /// Whether a backup of it could be made here.
 pub async fn check_backups(options: &PgConnectOptions) -> Result<()> {
     programs::find("pg_dump", backup::version(options).await?, "it").map(drop)
@@ -115,6 +123,14 @@ pub async fn check_backups(options: &PgConnectOptions) -> Result<()> {
 /// Whether PostgreSQL refused a statement with this SQLSTATE.
 fn has_code(error: &sqlx::Error, code: &str) -> bool {
     error.as_database_error().and_then(|error| error.code()).is_some_and(|own| own == code)
+}
+
+pub const READ_ONLY: &str = "read-only, so nothing can be stored; if it is a standby, promote it or put the primary in \
+                             database_url, and otherwise turn default_transaction_read_only off";
+
+/// Whether a statement failed because the database is read-only.
+pub fn is_read_only(error: &anyhow::Error) -> bool {
+    error.downcast_ref().is_some_and(|error| has_code(error, "25006"))
 }
 
 /// Whether a statement gave up waiting for a lock.

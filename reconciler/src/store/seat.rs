@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use ledger::clocks::Ahead;
 use ledger::leases::{Access, Leases, ServerId, Work};
 use ledger::model::time::Time;
 use sqlx::{Connection, PgConnection};
 
-use super::connect::{SharedSessions, backend, connect};
+use super::connect::{SharedSessions, backend, clock_ahead, connect};
 use super::timestamp::Stamp;
 use super::write::column;
 use super::{Lock, Store};
@@ -31,6 +32,7 @@ pub struct Member {
     pub silent_for: Duration,
     /// When its leases last changed.
     pub dealt_at: Option<Time>,
+    pub clock: Option<Ahead>,
 }
 
 /// What a server says of itself, each second.
@@ -43,8 +45,9 @@ pub struct Greeting<'a> {
 }
 
 const GREET: &str = "
-    INSERT INTO servers (id, name, started_at, access, notes) VALUES ($1, $2, $3, $4, $5)
+    INSERT INTO servers (id, name, started_at, access, notes, clock_ahead) VALUES ($1, $2, $3, $4, $5, $6)
     ON CONFLICT (id) DO UPDATE SET seen_at = now(), notes = coalesce($5, servers.notes),
+        clock_ahead = coalesce($6, servers.clock_ahead),
         access = CASE WHEN servers.access = $4 THEN servers.access ELSE $4 END";
 
 /// A server that hangs may be in the middle of a transaction, whose locks would hold up the one that takes its work.
@@ -63,16 +66,18 @@ const DEAL: &str = "
 /// Cloned machines have one name, and are told apart by their numbers.
 async fn members(executor: impl sqlx::PgExecutor<'_>) -> Result<Vec<Member>> {
     let select = "SELECT id, CASE WHEN count(*) OVER (PARTITION BY name) > 1 THEN name || '#' || id ELSE name END,
-                      started_at, extract(epoch FROM now() - seen_at)::float8, dealt_at
+                      started_at, extract(epoch FROM now() - seen_at)::float8, dealt_at, clock_ahead
                   FROM servers ORDER BY servers.name, id";
-    let rows: Vec<(ServerId, String, Stamp, f64, Option<Stamp>)> = sqlx::query_as(select).fetch_all(executor).await?;
-    let member = |(id, name, Stamp(started), seconds, dealt_at): (_, _, _, _, Option<Stamp>)| Member {
-        id,
-        name,
-        started,
-        silent_for: Duration::try_from_secs_f64(seconds).unwrap_or_default(),
-        dealt_at: dealt_at.map(|stamp| stamp.0),
-    };
+    let rows = sqlx::query_as(select).fetch_all(executor).await?;
+    let member =
+        |(id, name, Stamp(started), seconds, dealt_at, clock): (_, _, _, _, Option<Stamp>, Option<f64>)| Member {
+            id,
+            name,
+            started,
+            silent_for: Duration::try_from_secs_f64(seconds).unwrap_or_default(),
+            dealt_at: dealt_at.map(|stamp| stamp.0),
+            clock: clock.map(Ahead),
+        };
     Ok(rows.into_iter().map(member).collect())
 }
 
@@ -86,8 +91,9 @@ impl Seat {
     /// Fails if the session is no longer the one that has the locks.
     pub async fn greet(&mut self, Greeting { name, started, access, notes }: Greeting<'_>) -> Result<()> {
         ensure!(backend(&mut self.connection).await? == self.backend, "its session has changed");
+        let clock = clock_ahead(&mut self.connection).await?.map(|ahead| ahead.0);
         let greet = sqlx::query(GREET).bind(self.id).bind(name).bind(Stamp(started));
-        greet.bind(serde_json::to_string(access)?).bind(notes).execute(&mut self.connection).await?;
+        greet.bind(serde_json::to_string(access)?).bind(notes).bind(clock).execute(&mut self.connection).await?;
         Ok(())
     }
 
@@ -160,6 +166,10 @@ impl Store {
 
     pub async fn members(&self) -> Result<Vec<Member>> {
         members(&self.pool).await
+    }
+
+    pub async fn clock_ahead(&self) -> Result<Option<Ahead>> {
+        Ok(clock_ahead(&mut *self.pool.acquire().await?).await?)
     }
 
     pub async fn leases(&self) -> Result<Leases> {

@@ -25,6 +25,10 @@ const PROBE: &str = "
         AND prepared < greatest(pg_postmaster_start_time(), now() - interval '20 s')
     HAVING (SELECT count(*) FROM set_config('work_mem', '64kB', true) AS limited, generate_series(length(limited), 10000)) > 0";
 
+/// Citus tells a client only that it failed to connect, and writes the reason in the coordinator's log.
+pub const CHECK_THE_WORKER: &str = "see its log and the coordinator's, and whether it runs, can be written to, lets this \
+                                    user in from the coordinator, and has disk and connections left";
+
 /// By then every server knows that a worker is back.
 const TO_SPREAD: Duration = Duration::from_secs(4);
 
@@ -102,6 +106,7 @@ impl Probe {
             };
             Some(Outage { worker, start: last_up, finish: None, reason })
         };
+        let members: Vec<String> = answers.keys().cloned().collect();
         let down: Vec<Outage> = answers.into_iter().filter_map(outage).collect();
         if down.is_empty() && layout.is_whole() {
             return Ok(());
@@ -121,7 +126,10 @@ impl Probe {
         for Outage { worker, reason, .. } in down.iter().filter(|one| gone.contains(&one.worker)) {
             tracing::warn!("the database's worker {worker} is down: {reason}");
         }
-        back.iter().for_each(|(worker, _)| tracing::info!("the database's worker {worker} is back"));
+        for (worker, _) in &back {
+            let fate = if members.contains(worker) { "is back" } else { "is no longer in the cluster" };
+            tracing::info!("the database's worker {worker} {fate}");
+        }
         Ok(())
     }
 

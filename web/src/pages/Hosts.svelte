@@ -108,7 +108,7 @@
     <Opening words={got.words} />
     <p class="faint">
       {place.during(spanOf(got))}{got.provisional
-        ? " · provisional: the latest reports are still being worked through"
+        ? " · provisional: some reports are late, or still being worked through"
         : ""}
     </p>
     {#if got.total || got.no_data}

@@ -32,11 +32,15 @@ test:
 	cargo build --workspace --bins --tests --locked
 	cargo test --workspace --locked $(AS_ROOT) -- --test-threads 2
 
+# It runs alone. Beside another cluster's test its servers get too little of two cores, and report that their writes wait.
+CITUS_CHAOS := citus::when_servers_workers_and_the_coordinator_fail
+
 test-citus:
 	@test -n "$(RECONCILE_TEST_CITUS)" || { echo "set RECONCILE_TEST_CITUS to a folder of PostgreSQL's programs with Citus"; exit 1; }
 	@scripts/install test
 	cargo build --workspace --bins --tests --locked
-	cargo test --workspace --locked $(AS_ROOT) -- --test-threads 2 citus
+	cargo test --workspace --locked $(AS_ROOT) -- --test-threads 2 citus --skip $(CITUS_CHAOS)
+	cargo test --workspace --locked $(AS_ROOT) --test system -- $(CITUS_CHAOS)
 
 test-guest:
 	@scripts/install test

@@ -149,7 +149,7 @@ fn upkeep(status: &Status) -> String {
     };
     let lag = age.map(|age| {
         let spooled = if lag.spooled_reports == 0 { "none".into() } else { text::number(lag.spooled_reports) };
-        format!("Lag: the latest report is {age} old; {spooled} in spools; {sums}.")
+        format!("Lag: the latest report is {age} old; {spooled} in spools, as last reported; {sums}.")
     });
     let room = match (disk.free_bytes.map(text::volume), disk.growth_bytes_per_day.zip(disk.days_left)) {
         (None, _) => "Disk: not known; set database_size to see the days left.".into(),

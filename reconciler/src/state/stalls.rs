@@ -59,10 +59,9 @@ impl Stalls {
             worker: worker.clone(),
             start: stall.since,
             finish: Some(stall.failed_at.unwrap_or(now)),
-            reason: stall
-                .error
-                .clone()
-                .unwrap_or_else(|| "writes to it are waiting, as behind a lock or a slow disk".into()),
+            reason: stall.error.clone().unwrap_or_else(|| {
+                "writes to it are waiting, as for a lock, a slow disk, or CPU there or on a server".into()
+            }),
         };
         lasting.map(outage).collect()
     }

@@ -109,7 +109,7 @@
         </dd>
         <dt>Lag</dt>
         <dd>
-          {status.lag.spooled_reports ? count(status.lag.spooled_reports, "report") : "nothing"} in spools;
+          {status.lag.spooled_reports ? count(status.lag.spooled_reports, "report") : "nothing"} in spools, as last reported;
           {status.lag.overdue_slots ? `${count(status.lag.overdue_slots, "slot")} overdue` : "the sums are up to date"}
         </dd>
         <Deliveries {status} />

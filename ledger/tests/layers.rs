@@ -36,7 +36,7 @@ fn wrong_imports(folder: &str, order: &str) -> Vec<String> {
 
 #[test]
 fn no_module_imports_a_later_one() {
-    let ledger = "model access topology answer samples collect measure attribute flows balance routing diagnose summary leases query usage findings daily_report";
+    let ledger = "model access topology answer samples collect measure attribute flows balance routing diagnose summary leases clocks query usage findings daily_report";
     let server =
         "fetching config store answers render notify state pipeline query ingest jobs api server import doctor cli";
     assert_eq!([wrong_imports("ledger", ledger), wrong_imports("reconciler", server)].concat(), [""; 0]);

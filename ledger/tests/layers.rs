@@ -37,8 +37,7 @@ fn wrong_imports(folder: &str, order: &str) -> Vec<String> {
 #[test]
 fn no_module_imports_a_later_one() {
     let ledger = "model access topology answer samples collect measure attribute flows balance routing diagnose summary leases clocks query usage findings daily_report";
-    let server =
-        "fetching config store answers render notify state pipeline query ingest jobs api server import doctor cli";
+    let server = "failure fetching config store answers render notify state pipeline query ingest jobs api server import doctor cli";
     assert_eq!([wrong_imports("ledger", ledger), wrong_imports("reconciler", server)].concat(), [""; 0]);
     assert!(!wrong_imports("ledger", &ledger.split(' ').rev().collect::<Vec<_>>().join(" ")).is_empty());
 }

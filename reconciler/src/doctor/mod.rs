@@ -58,8 +58,8 @@ async fn database(config: &Config) -> Note {
                 .map(|()| (Level::Ok, "a private PostgreSQL can be run".into()));
         };
         let options = url.parse()?;
-        crate::store::examine(&options).await?;
-        let cluster = crate::store::examine_cluster(&options).await?.unwrap_or_default();
+        let clock = crate::store::examine(&options).await?;
+        let cluster = crate::store::examine_cluster(&options).await?;
         if let Some((worker, Some(why))) = cluster.workers.iter().find(|(_, why)| why.is_some()) {
             bail!("its worker {worker} cannot be used ({why}); {}", crate::store::CHECK_THE_WORKER);
         } else if let Some(worker) = cluster.without_reports.first() {
@@ -69,7 +69,6 @@ async fn database(config: &Config) -> Note {
             );
         }
         let mut faults = cluster.warnings;
-        let clock = crate::store::examine_clock(&options).await?;
         let clock = clock.and_then(|clock| clock.against_the_database(config.timing.clock_error));
         faults.extend(clock.map(|words| format!("this machine's clock is {words} the database's, so set both by NTP")));
         faults.extend(

@@ -162,12 +162,12 @@ impl Sharing {
             }
             was_well = outcome.is_ok();
             // If it is the database's clock that has jumped, the others' readings soon follow.
-            match server.check_clock() {
-                Err(wrong) if was_well && in_doubt_since.get_or_insert_with(Instant::now).elapsed() > OVERDUE => {
-                    return Err(wrong.into());
-                }
-                Err(_) if was_well => {}
-                _ => in_doubt_since = None,
+            let Some(wrong) = server.check_clock().err().filter(|_| was_well) else {
+                in_doubt_since = None;
+                continue;
+            };
+            if in_doubt_since.get_or_insert_with(Instant::now).elapsed() > OVERDUE {
+                return Err(wrong.into());
             }
         }
     }

@@ -98,8 +98,8 @@ impl Database {
         let mut dump = self.command(&programs::find("pg_dump", version(&self.options).await?, "the database")?);
         let is_ours = sqlx::query_scalar::<_, bool>("SELECT to_regclass('_sqlx_migrations') IS NOT NULL");
         let mut connection = connect(&self.options).await?;
-        let cluster = cluster_checks::examine(&mut connection).await?.unwrap_or_default();
-        if let Some((worker, Some(why))) = cluster.workers.iter().find(|(_, why)| why.is_some()) {
+        let workers = cluster_checks::workers(&mut connection).await?;
+        if let Some((worker, Some(why))) = workers.iter().find(|(_, why)| why.is_some()) {
             bail!("the database's worker {worker} is down ({why}), and a backup would lack its reports");
         }
         let is_ours = is_ours.fetch_one(&mut connection).await?;

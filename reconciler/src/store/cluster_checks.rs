@@ -90,18 +90,21 @@ async fn without_reports(connection: &mut PgConnection) -> Result<Vec<String>> {
     Ok(sqlx::query_scalar(select).fetch_all(connection).await?)
 }
 
-/// `None` without Citus.
-pub(super) async fn examine(connection: &mut PgConnection) -> Result<Option<Cluster>> {
+/// Each worker, and why it cannot be used if it cannot. A single PostgreSQL has none.
+pub(super) async fn workers(connection: &mut PgConnection) -> Result<Vec<(String, Option<String>)>> {
     if !citus::is_installed(connection).await? {
-        return Ok(None);
+        return Ok(Vec::new());
     }
     refuse_a_worker(connection).await?;
     super::connect::settle(connection).await?;
-    let answers = probe_each(&mut *connection).await?;
-    let workers: Vec<_> = answers.into_iter().map(|(name, said)| (name, said.err())).collect();
+    Ok(probe_each(connection).await?.into_iter().map(|(name, said)| (name, said.err())).collect())
+}
+
+pub(super) async fn examine(connection: &mut PgConnection) -> Result<Cluster> {
+    let workers = workers(connection).await?;
     if workers.is_empty() || workers.iter().any(|(_, why)| why.is_some()) {
-        return Ok(Some(Cluster { workers, ..Cluster::default() }));
+        return Ok(Cluster { workers, ..Cluster::default() });
     }
     let without_reports = without_reports(connection).await?;
-    Ok(Some(Cluster { workers, without_reports, warnings: warnings(connection).await? }))
+    Ok(Cluster { workers, without_reports, warnings: warnings(connection).await? })
 }

@@ -92,7 +92,8 @@ pub struct Store {
 }
 
 /// Whether a server could use this database. It changes nothing.
-pub async fn examine(options: &PgConnectOptions) -> Result<()> {
+/// Returns how far this machine's clock is ahead of the database's.
+pub async fn examine(options: &PgConnectOptions) -> Result<Option<ledger::clocks::Ahead>> {
     let may_create = sqlx::query_scalar::<_, Option<bool>>("SELECT has_schema_privilege(current_schema(), 'CREATE')");
     let mut connection = connect(options).await?;
     cluster_checks::refuse_a_worker(&mut connection).await?;
@@ -102,17 +103,12 @@ pub async fn examine(options: &PgConnectOptions) -> Result<()> {
     } else if may_create.fetch_one(&mut connection).await? != Some(true) {
         bail!("its user may not make tables; run GRANT CREATE ON SCHEMA public TO {}", options.get_username());
     }
-    Ok(())
+    Ok(connect::clock_ahead(&mut connection).await?)
 }
 
-/// `None` for a single PostgreSQL.
-pub async fn examine_cluster(options: &PgConnectOptions) -> Result<Option<Cluster>> {
+/// A single PostgreSQL has no workers.
+pub async fn examine_cluster(options: &PgConnectOptions) -> Result<Cluster> {
     cluster_checks::examine(&mut connect(options).await?).await
-}
-
-/// How far this machine's clock is ahead of the database's.
-pub async fn examine_clock(options: &PgConnectOptions) -> Result<Option<ledger::clocks::Ahead>> {
-    Ok(connect::clock_ahead(&mut connect(options).await?).await?)
 }
 
 /// Whether a backup of it could be made here.
